@@ -1,0 +1,3 @@
+//! The `ftrma` command.
+
+fn main() {}

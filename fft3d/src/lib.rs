@@ -1,0 +1,1 @@
+//! The NAS FT benchmark on ftcore.

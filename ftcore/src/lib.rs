@@ -1,0 +1,1 @@
+//! Fault tolerance for one-sided MPI programs.

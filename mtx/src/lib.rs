@@ -1,0 +1,1 @@
+//! Streaming Matrix Market input and output.

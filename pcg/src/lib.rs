@@ -1,0 +1,1 @@
+//! Fault-tolerant preconditioned conjugate gradients on ftcore.

@@ -1,0 +1,1 @@
+//! Matrix multiplication with algorithm-based fault tolerance on ftcore.
