@@ -1,1 +1,3 @@
 //! Fault tolerance for one-sided MPI programs.
+
+pub mod checksum;
