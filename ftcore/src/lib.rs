@@ -1,3 +1,76 @@
-//! Fault tolerance for one-sided MPI programs.
+//! Lets one-sided MPI programs survive the loss of processes.
+//!
+//! A program declares its state, and hands its loop to the library. It has no recovery code.
+//!
+//! ```no_run
+//! # #[cfg(not(feature = "mpi"))] fn main() {}
+//! # #[cfg(feature = "mpi")]
+//! fn main() -> std::process::ExitCode {
+//!     ftcore::main(|job| {
+//!         let right = ftcore::Rank::new((job.rank().index() + 1) % job.ranks());
+//!         let cells = job.window::<f64>("cells", 2)?;
+//!         job.steps(1000, |step| {
+//!             let edge = step.local(&cells)?[1];
+//!             step.put(&cells, right, 0, &[edge])?;
+//!             step.close()?;
+//!             let mut cells = step.local_mut(&cells)?;
+//!             cells[1] = 0.5 * cells[0] + 1.0;
+//!             Ok(())
+//!         })
+//!     })
+//! }
+//! ```
+//!
+//! `ftrma run -n 4 --kill 2@500 -- PROGRAM` runs it, kills a rank and recovers.
+//!
+//! - [`Job`] declares state and runs the loop, and [`Step`] communicates.
+//! - [`sim`] runs a job with kills in a plain test, with no MPI.
+//! - [`Supervisor`] launches a job and keeps it alive, as `ftrma` does.
+//!
+//! The logging and checkpoint protocols build on ftRMA: Besta and Hoefler, *Fault Tolerance for
+//! Remote Memory Access Programming Models*, HPDC 2014.
+
+// Without MPI only the simulator drives the protocol, and what real processes use lies idle.
+#![cfg_attr(not(feature = "mpi"), allow(dead_code, unused_imports))]
 
 pub mod checksum;
+pub mod sim;
+
+mod api;
+mod checkpoint;
+mod connection;
+mod control;
+mod coordinator;
+mod daly;
+mod error;
+mod hash;
+mod host;
+mod ids;
+mod log;
+mod memory;
+mod node;
+mod options;
+mod parity;
+mod plan;
+#[cfg(feature = "mpi")]
+mod process;
+mod report;
+mod rma;
+mod runtime;
+mod supervisor;
+mod transport;
+
+pub use api::{
+    Array, Fetch, Group, Job, Local, LocalMut, Lock, Phase, Protected, Step, Value, Window,
+};
+pub use daly::daly_interval;
+pub use error::{Error, Result, Status};
+pub use ids::Rank;
+pub use options::{
+    Corruption, FLAGS, Flag, Interval, Kill, Network, Options, Protocol, Redundancy,
+};
+#[cfg(feature = "mpi")]
+pub use process::main;
+pub use report::{CheckpointCost, Checkpoints, Event, Level, Rate, Recovery, Report, Rung};
+pub use rma::{At, Number, Op};
+pub use supervisor::{Footprint, Supervisor, is_supervised};

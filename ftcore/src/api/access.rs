@@ -1,0 +1,213 @@
+//! Puts, gets and atomics.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, cast_slice_mut};
+
+use super::{Step, Window};
+use crate::ids::Rank;
+use crate::rma::{Access, Arithmetic, At, Claim, Number, Op, Verb, out_of_bounds};
+use crate::{Error, Result};
+
+/// What a get or an atomic will have fetched once its epoch closes. [`Step::take`] redeems it.
+#[derive(Debug)]
+#[must_use = "what was fetched is kept until it is taken, or the step ends"]
+pub struct Fetch<T> {
+    claim: Claim,
+    begun: u64,
+    element: PhantomData<fn() -> T>,
+}
+
+/// # Accesses
+///
+/// None of them waits. Each takes effect by the end of its epoch: the next
+/// [`flush`](Self::flush), [`unlock`](Self::unlock), [`complete`](Self::complete) or
+/// [`gsync`](Self::gsync) that covers its target. Within an epoch, only atomics from one origin to
+/// one element keep their order.
+impl Step<'_> {
+    fn issue<T: Pod>(
+        &self,
+        (verb, arithmetic): (Verb, Arithmetic),
+        window: &Window<T>,
+        (target, at, len): (Rank, At, usize),
+        mut fill: impl FnMut(usize, &mut [T]),
+    ) -> Result<Fetch<T>> {
+        self.check_peer("an access", target)?;
+        let access = Access { verb, arithmetic, window: window.id, element: size_of::<T>() };
+        let claim = self.job.origin.borrow_mut().issue(
+            target,
+            access,
+            at,
+            len,
+            &mut |first, bytes| fill(first, cast_slice_mut(bytes)),
+            &mut |batch| self.job.runtime.send_and_poll(target, batch),
+        )?;
+        Ok(Fetch { claim, begun: self.begun(), element: PhantomData })
+    }
+
+    fn begun(&self) -> u64 {
+        self.job.course.as_ref().map_or(0, |course| course.begun)
+    }
+
+    /// Writes `data` into `target`'s window.
+    pub fn put<'a, T: Pod>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        at: impl Into<At<'a>>,
+        data: &[T],
+    ) -> Result<()> {
+        self.put_with(window, target, at, data.len(), copy_from(data))
+    }
+
+    /// A put of `len` elements that `fill` makes in place: in the outgoing packet, which is also
+    /// the log entry, or in this rank's own window.
+    ///
+    /// `fill(first, piece)` must write all of `piece`, which is the access's elements from `first`
+    /// on. Pieces are whole blocks where a block fits in a packet, and else parts of one.
+    pub fn put_with<'a, T: Pod>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        at: impl Into<At<'a>>,
+        len: usize,
+        fill: impl FnMut(usize, &mut [T]),
+    ) -> Result<()> {
+        let at = at.into();
+        if target == self.rank() && len > 0 && self.closed.is_none() && self.is_free(window)? {
+            return self.put_here(window, at, len, fill);
+        }
+        self.issue((Verb::PUT, Arithmetic::default()), window, (target, at, len), fill).map(drop)
+    }
+
+    /// Whether a put to this rank can skip the batch without overtaking anything.
+    fn is_free<T>(&self, window: &Window<T>) -> Result<bool> {
+        let queued = self.job.origin.borrow().is_incomplete(self.rank());
+        Ok(!queued && !self.job.runtime.lock().node.regions.get_mut(window.id)?.is_borrowed())
+    }
+
+    fn put_here<T: Pod>(
+        &self,
+        window: &Window<T>,
+        at: At,
+        len: usize,
+        mut fill: impl FnMut(usize, &mut [T]),
+    ) -> Result<()> {
+        let (block, blocks) = at.blocks(len)?;
+        let mut memory = self.local_mut(window)?;
+        for index in 0..blocks {
+            let start = at.start(index);
+            let Some(piece) = memory.get_mut(start..start.saturating_add(block)) else {
+                let mut engine = self.job.runtime.lock();
+                return Err(out_of_bounds(
+                    self.rank(),
+                    start,
+                    block,
+                    engine.node.regions.get_mut(window.id)?,
+                ));
+            };
+            fill(index * block, piece);
+        }
+        Ok(())
+    }
+
+    /// Reads `len` elements of `target`'s window.
+    pub fn get<'a, T: Pod>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        at: impl Into<At<'a>>,
+        len: usize,
+    ) -> Result<Fetch<T>> {
+        self.issue((Verb::GET, Arithmetic::default()), window, (target, at.into(), len), |_, _| {})
+    }
+
+    /// Combines `data` into `target`'s window, each element atomically.
+    pub fn accumulate<'a, T: Number>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        at: impl Into<At<'a>>,
+        data: &[T],
+        op: Op,
+    ) -> Result<()> {
+        let what = (Verb::ACCUMULATE, Arithmetic::of::<T>(op)?);
+        self.issue(what, window, (target, at.into(), data.len()), copy_from(data)).map(drop)
+    }
+
+    /// As [`accumulate`](Self::accumulate), and fetches the old values.
+    pub fn get_accumulate<'a, T: Number>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        at: impl Into<At<'a>>,
+        data: &[T],
+        op: Op,
+    ) -> Result<Fetch<T>> {
+        // An atomic read needs no operands, since a batch is applied in one move anyway.
+        if op == Op::Keep {
+            return self.get(window, target, at, data.len());
+        }
+        let what = (Verb::GET_ACCUMULATE, Arithmetic::of::<T>(op)?);
+        self.issue(what, window, (target, at.into(), data.len()), copy_from(data))
+    }
+
+    /// [`get_accumulate`](Self::get_accumulate) on one element.
+    pub fn fetch_and_op<T: Number>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        index: usize,
+        value: T,
+        op: Op,
+    ) -> Result<Fetch<T>> {
+        self.get_accumulate(window, target, index, &[value], op)
+    }
+
+    /// For each element, atomically: writes the `new` value if the old one has the `expected`
+    /// bits. Fetches the old values.
+    pub fn compare_and_swap<'a, T: Number>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        at: impl Into<At<'a>>,
+        expected: &[T],
+        new: &[T],
+    ) -> Result<Fetch<T>> {
+        if expected.len() != new.len() {
+            return Err(Error::program(
+                "compare_and_swap needs as many new values as expected ones",
+            ));
+        }
+        let what = (Verb::COMPARE_AND_SWAP, Arithmetic::default());
+        self.issue(what, window, (target, at.into(), new.len()), |first, operands| {
+            let (left, right) = operands.split_at_mut(operands.len() / 2);
+            copy_from(expected)(first, left);
+            copy_from(new)(first, right);
+        })
+    }
+
+    /// What was fetched. It is an error to ask before the epoch has closed, or in a later step.
+    pub fn take<T: Pod>(&self, fetch: Fetch<T>) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); fetch.claim.bytes / size_of::<T>()];
+        self.take_into(fetch, &mut values).map(|()| values)
+    }
+
+    /// As [`take`](Self::take), into a slice of the right length.
+    pub fn take_into<T: Pod>(&self, fetch: Fetch<T>, out: &mut [T]) -> Result<()> {
+        let why = if fetch.begun != self.begun() {
+            "a fetch is taken after its step has ended"
+        } else if fetch.claim.bytes != size_of_val(out) {
+            "a fetch is taken into a slice of another length"
+        } else if !self.job.origin.borrow_mut().take(fetch.claim, cast_slice_mut(out)) {
+            "a fetch is taken before a flush or gsync has completed it"
+        } else {
+            return Ok(());
+        };
+        Err(Error::program(why))
+    }
+}
+
+fn copy_from<T: Copy>(data: &[T]) -> impl Fn(usize, &mut [T]) {
+    |first, piece| piece.copy_from_slice(&data[first..][..piece.len()])
+}

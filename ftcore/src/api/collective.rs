@@ -1,0 +1,179 @@
+//! Collectives over a group.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::group::{Call, Tree};
+use super::{Group, Step};
+use crate::ids::Rank;
+use crate::rma::{Arithmetic, Letter, Number, Op, combine};
+use crate::transport::Kind;
+use crate::{Error, Result};
+
+/// One collective call, as this rank sees it. Positions count from the root.
+struct Exchange<'a> {
+    step: &'a Step<'a>,
+    call: Call,
+    signature: u64,
+    /// `None` for all ranks.
+    members: Option<&'a [Rank]>,
+    root: usize,
+    tree: Tree,
+}
+
+impl Exchange<'_> {
+    fn rank_at(&self, position: usize) -> Rank {
+        let index = (position + self.root) % self.tree.size;
+        self.members.map_or(Rank::new(index), |members| members[index])
+    }
+
+    fn send<T: Pod>(&self, to: usize, data: &[T]) -> Result<()> {
+        self.step.send(self.rank_at(to), self.signature, cast_slice(data), &[])
+    }
+
+    fn receive(&self, from: usize) -> Result<Letter> {
+        self.step.receive(self.call.name(), self.rank_at(from), Kind::COLLECTIVE, self.signature)
+    }
+
+    fn reduce<T: Number>(&self, values: &mut [T], op: Op) -> Result<()> {
+        for child in self.tree.children() {
+            combine(op, values, &self.receive(child.position)?.to_vec());
+        }
+        self.tree.parent().map_or(Ok(()), |parent| self.send(parent, values))
+    }
+
+    fn broadcast<T: Pod>(&self, data: &mut [T]) -> Result<()> {
+        if let Some(parent) = self.tree.parent() {
+            self.receive(parent)?.copy_to(cast_slice_mut(data));
+        }
+        self.tree.children().rev().try_for_each(|child| self.send(child.position, data))
+    }
+
+    /// Every member's data, in the group's order, at the root.
+    fn gather<T: Pod>(&self, data: &[T]) -> Result<Vec<Vec<T>>> {
+        if self.tree.position != 0 {
+            return self.send(0, data).map(|()| Vec::new());
+        }
+        let others = (1..self.tree.size).map(|from| Ok(self.receive(from)?.to_vec()));
+        let mut all = [Ok(data.to_vec())].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+        all.rotate_right(self.root);
+        Ok(all)
+    }
+}
+
+/// # Collectives
+///
+/// Only the group's members call one, and all in the same order. None completes an access.
+/// Reductions combine in an order that depends on the group alone.
+impl Step<'_> {
+    fn exchange<'a>(
+        &'a mut self,
+        call: Call,
+        group: &'a Group,
+        root: Option<Rank>,
+        arguments: [usize; 3],
+    ) -> Result<Exchange<'a>> {
+        let members = group.0.as_deref();
+        members
+            .unwrap_or_default()
+            .iter()
+            .try_for_each(|&rank| self.check_peer(call.name(), rank))?;
+        self.check_open(call.name())?;
+        let size = members.map_or(self.job.plan.steppers(), <[Rank]>::len);
+        let index_of = |rank: Rank| {
+            let index =
+                members.map_or(Some(rank.index()), |all| all.iter().position(|&r| r == rank));
+            let why = || {
+                Error::program(format!("rank {rank} is not in the group of this {}", call.name()))
+            };
+            index.filter(|&index| index < size).ok_or_else(why)
+        };
+        let own: usize = index_of(self.rank())?;
+        let root: usize = root.map_or(Ok(0), index_of)?;
+        self.before_waiting(false)?;
+        let [a, b, c] = arguments;
+        let signature = call.signature(&[size, root, a, b, c].map(|word| word as u64));
+        let tree = Tree { position: (own + size - root) % size, size };
+        Ok(Exchange { step: self, call, signature, members, root, tree })
+    }
+
+    /// Waits until every member has called it.
+    pub fn barrier(&mut self, group: &Group) -> Result<()> {
+        let exchange = self.exchange(Call::Barrier, group, None, [0; 3])?;
+        exchange.reduce::<u64>(&mut [], Op::Keep)?;
+        exchange.broadcast::<u64>(&mut [])
+    }
+
+    /// Copies the root's `data` to every member's.
+    pub fn broadcast<T: Pod>(&mut self, group: &Group, root: Rank, data: &mut [T]) -> Result<()> {
+        self.exchange(Call::Broadcast, group, Some(root), [size_of::<T>(), data.len(), 0])?
+            .broadcast(data)
+    }
+
+    /// At the root, every member's `data`, of any lengths, in the group's order. Elsewhere nothing.
+    pub fn gather<T: Pod>(&mut self, group: &Group, root: Rank, data: &[T]) -> Result<Vec<Vec<T>>> {
+        self.exchange(Call::Gather, group, Some(root), [size_of::<T>(), 0, 0])?.gather(data)
+    }
+
+    /// Every member's `data`, of any lengths, in the group's order.
+    pub fn all_gather<T: Pod>(&mut self, group: &Group, data: &[T]) -> Result<Vec<Vec<T>>> {
+        let exchange = self.exchange(Call::AllGather, group, None, [size_of::<T>(), 0, 0])?;
+        let parts = exchange.gather(data)?;
+        let mut lengths: Vec<usize> = parts.iter().map(Vec::<T>::len).collect();
+        lengths.resize(exchange.tree.size, 0);
+        exchange.broadcast(&mut lengths)?;
+        let mut joined = parts.concat();
+        joined.resize(lengths.iter().sum(), T::zeroed());
+        exchange.broadcast(&mut joined)?;
+        let mut rest = joined.into_iter();
+        Ok(lengths.into_iter().map(|len| rest.by_ref().take(len).collect()).collect())
+    }
+
+    /// Sends `parts[i]` to member `i`, and returns what each member sent this rank.
+    pub fn all_to_all<T: Pod>(&mut self, group: &Group, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
+        let exchange = self.exchange(Call::AllToAll, group, None, [size_of::<T>(), 0, 0])?;
+        let Tree { position, size } = exchange.tree;
+        if parts.len() != size {
+            return Err(Error::program(format!(
+                "all_to_all has {} parts for {size} ranks",
+                parts.len()
+            )));
+        }
+        (position + 1..size).chain(0..position).try_for_each(|to| exchange.send(to, &parts[to]))?;
+        let part = |from: usize| {
+            if from == position {
+                Ok(parts[from].clone())
+            } else {
+                Ok(exchange.receive(from)?.to_vec())
+            }
+        };
+        (0..size).map(part).collect()
+    }
+
+    /// Combines every member's `values` into the root's. The others' are left as they were.
+    pub fn reduce<T: Number>(
+        &mut self,
+        group: &Group,
+        root: Rank,
+        values: &mut [T],
+        op: Op,
+    ) -> Result<()> {
+        let is_root = root == self.rank();
+        let exchange = self.exchange(Call::Reduce, group, Some(root), reduction(values, op)?)?;
+        if is_root {
+            exchange.reduce(values, op)
+        } else {
+            exchange.reduce(&mut values.to_vec(), op)
+        }
+    }
+
+    /// Combines every member's `values`, and gives all of them the same bits.
+    pub fn all_reduce<T: Number>(&mut self, group: &Group, values: &mut [T], op: Op) -> Result<()> {
+        let exchange = self.exchange(Call::AllReduce, group, None, reduction(values, op)?)?;
+        exchange.reduce(values, op)?;
+        exchange.broadcast(values)
+    }
+}
+
+fn reduction<T: Number>(values: &[T], op: Op) -> Result<[usize; 3]> {
+    Ok([Arithmetic::of::<T>(op)?.number.into(), op as usize, values.len()])
+}

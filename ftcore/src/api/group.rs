@@ -1,0 +1,142 @@
+//! Sets of ranks, the trees over them, and the letters that they exchange.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::Step;
+use crate::hash;
+use crate::ids::Rank;
+use crate::rma::Letter;
+use crate::runtime::Awaited;
+use crate::transport::Kind;
+use crate::{Error, Result};
+
+/// The ranks that take part in a collective. Every member must list them in the same order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group(pub(super) Option<Vec<Rank>>);
+
+impl Group {
+    /// Every rank that runs the program, checksum ranks too.
+    pub fn all() -> Self {
+        Self(None)
+    }
+
+    /// These ranks, in this order. A rank that is named again counts once.
+    pub fn new(ranks: impl IntoIterator<Item = Rank>) -> Self {
+        let mut seen = BTreeSet::new();
+        Self(Some(ranks.into_iter().filter(|&rank| seen.insert(rank)).collect()))
+    }
+}
+
+/// A node of a binomial tree over `0..size`, in which every subtree is a run of positions.
+#[derive(Clone, Copy)]
+pub(super) struct Tree {
+    pub position: usize,
+    pub size: usize,
+}
+
+impl Tree {
+    pub fn parent(self) -> Option<usize> {
+        (self.position > 0).then(|| self.position & (self.position - 1))
+    }
+
+    pub fn span(self) -> Range<usize> {
+        let width =
+            if self.position == 0 { self.size } else { 1 << self.position.trailing_zeros() };
+        self.position..(self.position + width).min(self.size)
+    }
+
+    /// In increasing order, which is the order of arithmetic.
+    pub fn children(self) -> impl DoubleEndedIterator<Item = Self> {
+        let levels = self.span().len().next_power_of_two().trailing_zeros();
+        (0..levels).map(move |level| Self { position: self.position + (1 << level), ..self })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Call {
+    Signal,
+    Gsync,
+    Close,
+    Resize,
+    Barrier,
+    Broadcast,
+    Gather,
+    AllGather,
+    AllToAll,
+    Reduce,
+    AllReduce,
+}
+
+const NAMES: [&str; 11] = [
+    "post or complete",
+    "gsync",
+    "the gsync that closes the step",
+    "resize",
+    "barrier",
+    "broadcast",
+    "gather",
+    "all_gather",
+    "all_to_all",
+    "reduce",
+    "all_reduce",
+];
+
+impl Call {
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize]
+    }
+
+    /// Equal on ranks that make this call with the same `arguments`. Its low byte names the call.
+    pub fn signature(self, arguments: &[u64]) -> u64 {
+        hash::of_words(arguments) << 8 | self as u64
+    }
+}
+
+impl Step<'_> {
+    pub(super) fn members(&self, call: &str, group: &Group) -> Result<Vec<Rank>> {
+        self.check_open(call)?;
+        match &group.0 {
+            None => Ok((0..self.job.plan.steppers()).map(Rank::new).collect()),
+            Some(ranks) => {
+                ranks.iter().map(|&rank| self.check_peer(call, rank).map(|()| rank)).collect()
+            }
+        }
+    }
+
+    pub(super) fn send(
+        &self,
+        to: Rank,
+        signature: u64,
+        body: &[u8],
+        directive: &[u8],
+    ) -> Result<()> {
+        self.job
+            .runtime
+            .call(|node| node.send_letter(to, Kind::COLLECTIVE, signature, body, directive))
+    }
+
+    /// The next letter of this kind from a rank, which must be part of the same call.
+    pub(super) fn receive(
+        &self,
+        call: &'static str,
+        from: Rank,
+        kind: Kind,
+        signature: u64,
+    ) -> Result<Letter> {
+        let letter =
+            self.job.runtime.wait(Awaited::Peers(call), |node| Ok(node.mail.letter(from, kind)))?;
+        let header = letter.last().header();
+        let theirs = NAMES.get(usize::from(header.tag as u8)).unwrap_or(&"another call");
+        let why = if header.step != self.id {
+            format!("is in {}: all must stop in the same step", header.step)
+        } else if header.tag as u8 != signature as u8 {
+            format!("is in {theirs}, and this rank in {call}")
+        } else if header.tag != signature {
+            format!("has other windows, or other arguments to {call}")
+        } else {
+            return Ok(letter);
+        };
+        Err(Error::program(format!("the ranks disagree: rank {from} {why}")))
+    }
+}

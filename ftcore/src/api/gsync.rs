@@ -1,0 +1,152 @@
+//! The synchronisation of all ranks.
+//!
+//! It goes up a tree and down again. On the way, ranks learn how many batches to wait for. A count
+//! travels only as high as the lowest subtree that has its target, so a rank's traffic grows with
+//! its subtree's neighbours and not with the job.
+
+use std::collections::BTreeMap;
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+
+use super::Step;
+use super::group::{Call, Tree};
+use crate::checkpoint::Directive;
+use crate::ids::{Rank, StepId};
+use crate::rma::{Arithmetic, Number, Op, RegionId, combine};
+use crate::runtime::Awaited;
+use crate::transport::Kind;
+use crate::{Error, Result};
+
+/// Batches, by the number of their target.
+type Counts = BTreeMap<u32, u32>;
+
+/// One gsync, as it goes through this rank.
+struct Fence<'a, T> {
+    call: Call,
+    signature: u64,
+    counts: Counts,
+    values: &'a mut [T],
+    directive: Directive,
+}
+
+/// # Synchronisation with all ranks
+impl Step<'_> {
+    /// Completes every rank's accesses. Those that were not flushed take effect here, in the order
+    /// of their origins, so their result is the same in every run. Until then they wait in their
+    /// target's memory.
+    pub fn gsync(&mut self) -> Result<()> {
+        self.fence::<u64>(Call::Gsync, &mut [], Op::Keep, None)
+    }
+
+    /// The gsync that ends the step, early, so that it doubles as the program's last one. Only
+    /// local work may follow.
+    pub fn close(&mut self) -> Result<()> {
+        self.close_with::<u64>(&mut [], Op::Keep)
+    }
+
+    /// [`close`](Self::close), and an [`all_reduce`](Self::all_reduce) over all ranks in the same
+    /// messages.
+    pub fn close_with<T: Number>(&mut self, values: &mut [T], op: Op) -> Result<()> {
+        if let Some((_, target)) = self.locks.first() {
+            return Err(Error::program(format!("the step ends with a lock on rank {target} held")));
+        }
+        if self.started.is_some() || self.posted.is_some() {
+            return Err(Error::program("the step ends without the complete or wait that is due"));
+        }
+        self.fence(Call::Close, values, op, None)
+    }
+
+    pub(super) fn gsync_and_resize(&mut self, window: RegionId, bytes: usize) -> Result<()> {
+        self.fence::<u64>(Call::Resize, &mut [], Op::Keep, Some((window, bytes)))
+    }
+
+    fn fence<T: Number>(
+        &mut self,
+        call: Call,
+        values: &mut [T],
+        op: Op,
+        resize: Option<(RegionId, usize)>,
+    ) -> Result<()> {
+        self.check_open(call.name())?;
+        let closing = matches!(call, Call::Close);
+        let arithmetic = Arithmetic::of::<T>(op)?;
+        let all = closing && std::mem::take(&mut self.job.course().wants_checkpoint);
+        let origin = self.job.origin.get_mut();
+        let (sent, windows, ranks) = self.job.runtime.call(|node| {
+            let sent = origin.seal_for_gsync(|target, batch| node.send(target, batch));
+            let windows = if node.step() == StepId::SETUP { node.regions.signature() } else { 0 };
+            (sent, windows, if closing { node.demands() } else { Vec::new() })
+        })?;
+        self.before_waiting(closing)?;
+
+        let window = resize.map_or(0, |(window, _)| window.0.into());
+        let arguments = [windows, window, arithmetic.number.into(), op as u64, values.len() as u64];
+        let mut fence = Fence {
+            call,
+            signature: call.signature(&arguments),
+            counts: sent.iter().map(|&(target, batches)| (target.0, batches)).collect(),
+            values,
+            directive: Directive::default(),
+        };
+        fence.directive.merge(Directive { all, ranks, ..Directive::default() });
+        self.traverse(&mut fence, op)?;
+
+        let batches = fence.counts.get(&self.rank().0).copied().unwrap_or(0);
+        self.job
+            .runtime
+            .wait(Awaited::Peers(call.name()), |node| node.end_epoch(batches, closing, resize))?;
+        self.closed = closing.then_some(fence.directive);
+        self.await_replies(call.name(), &sent.iter().map(|&(target, _)| target).collect::<Vec<_>>())
+    }
+
+    fn traverse<T: Number>(&self, fence: &mut Fence<T>, op: Op) -> Result<()> {
+        let tree = Tree { position: self.rank().index(), size: self.job.plan.steppers() };
+        for child in tree.children() {
+            let (values, wishes) = self.hear(fence, child.position)?;
+            combine(op, fence.values, &values);
+            fence.directive.merge(wishes);
+        }
+        if let Some(parent) = tree.parent() {
+            self.say(fence, parent, |target| !tree.span().contains(&target))?;
+            let (values, decision) = self.hear(fence, parent)?;
+            fence.values.copy_from_slice(&values);
+            fence.directive = decision;
+        } else if matches!(fence.call, Call::Close) {
+            let next = self.next.filter(|_| self.id != StepId::REPAIR).unwrap_or_default();
+            let wishes = std::mem::take(&mut fence.directive);
+            fence.directive = self.job.runtime.call(|node| node.decide(wishes, next))?;
+        }
+        tree.children().rev().try_for_each(|child| {
+            self.say(fence, child.position, |target| child.span().contains(&target))
+        })
+    }
+
+    /// Sends the values, and hands over the counts of some targets.
+    fn say<T: Number>(
+        &self,
+        fence: &mut Fence<T>,
+        to: usize,
+        targets: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        let mut body = cast_slice::<T, u8>(fence.values).to_vec();
+        fence.counts.retain(|&target, &mut batches| {
+            let leaves = targets(target as usize);
+            if leaves {
+                body.extend(cast_slice(&[target, batches]));
+            }
+            !leaves
+        });
+        self.send(Rank::new(to), fence.signature, &body, &fence.directive.encode())
+    }
+
+    fn hear<T: Number>(&self, fence: &mut Fence<T>, from: usize) -> Result<(Vec<T>, Directive)> {
+        let letter =
+            self.receive(fence.call.name(), Rank::new(from), Kind::COLLECTIVE, fence.signature)?;
+        let body = letter.to_vec::<u8>();
+        let (values, counts) = body.split_at(size_of_val(fence.values));
+        for [target, batches] in pod_collect_to_vec::<u8, [u32; 2]>(counts) {
+            *fence.counts.entry(target).or_default() += batches;
+        }
+        Ok((pod_collect_to_vec(values), Directive::decode(letter.last().directive())))
+    }
+}

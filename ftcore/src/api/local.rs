@@ -1,0 +1,98 @@
+//! Borrows of a rank's own memory.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use super::Protected;
+use crate::Result;
+use crate::rma::RegionId;
+use crate::runtime::{Awaited, Runtime};
+
+/// A shared borrow. While it lasts, remote accesses to that window wait.
+pub struct Local<'a, D: ?Sized> {
+    runtime: &'a Runtime,
+    region: RegionId,
+    data: NonNull<D>,
+}
+
+/// An exclusive borrow. While it lasts, remote accesses to that window wait.
+pub struct LocalMut<'a, D: ?Sized>(Local<'a, D>, PhantomData<&'a mut D>);
+
+impl<'a, D: ?Sized> Local<'a, D> {
+    fn lend(
+        runtime: &'a Runtime,
+        handle: &impl Protected<Data = D>,
+        exclusive: bool,
+        in_step: bool,
+    ) -> Result<Self> {
+        let region = RegionId(handle.region());
+        let bytes = if in_step {
+            // The wait is for a replay to apply the runs that came before this borrow.
+            runtime.wait(Awaited::Peers("local"), |node| {
+                node.look(|node| node.regions.get_mut(region)?.lend(exclusive))
+            })?
+        } else {
+            runtime.lock().node.regions.get_mut(region)?.lend(exclusive)?
+        };
+        Ok(Self { runtime, region, data: cast(handle, bytes) })
+    }
+
+    pub(super) fn new(
+        runtime: &'a Runtime,
+        handle: &impl Protected<Data = D>,
+        in_step: bool,
+    ) -> Result<Self> {
+        Self::lend(runtime, handle, false, in_step)
+    }
+}
+
+fn cast<P: Protected>(_: &P, bytes: NonNull<[u8]>) -> NonNull<P::Data> {
+    P::cast(bytes)
+}
+
+impl<'a, D: ?Sized> LocalMut<'a, D> {
+    pub(super) fn new(
+        runtime: &'a Runtime,
+        handle: &impl Protected<Data = D>,
+        in_step: bool,
+    ) -> Result<Self> {
+        Local::lend(runtime, handle, true, in_step).map(|local| Self(local, PhantomData))
+    }
+}
+
+impl<D: ?Sized> Deref for Local<'_, D> {
+    type Target = D;
+
+    fn deref(&self) -> &D {
+        // SAFETY: the region is on loan to this guard, so it is neither freed nor written by anyone
+        // else. It is aligned and initialised, and any bytes are valid `Pod`s.
+        unsafe { self.data.as_ref() }
+    }
+}
+
+impl<D: ?Sized> Deref for LocalMut<'_, D> {
+    type Target = D;
+
+    fn deref(&self) -> &D {
+        &self.0
+    }
+}
+
+impl<D: ?Sized> DerefMut for LocalMut<'_, D> {
+    fn deref_mut(&mut self) -> &mut D {
+        // SAFETY: as in `Local::deref`, and the loan is exclusive.
+        unsafe { self.0.data.as_mut() }
+    }
+}
+
+impl<D: ?Sized> Drop for Local<'_, D> {
+    fn drop(&mut self) {
+        let mut engine = self.runtime.lock();
+        if let Ok(region) = engine.node.regions.get_mut(self.region) {
+            region.give_back();
+        }
+        engine.node.serve();
+        engine.flush();
+    }
+}

@@ -1,0 +1,147 @@
+//! One step of one rank.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use super::{Array, Job, Local, LocalMut, Protected, Window};
+use crate::checkpoint::Directive;
+use crate::control::Fact;
+use crate::ids::{Rank, StepId};
+use crate::options::Kill;
+use crate::rma::RegionId;
+use crate::runtime::Awaited;
+use crate::{Error, Result};
+
+/// What a step is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Before step 0: reading input, and set-up that communicates.
+    Setup,
+    /// The step with this number.
+    Step(u64),
+    /// After the last: verifying, and writing results to a temporary file that is then renamed.
+    Finish,
+    /// Under [`Protocol::Abft`](crate::Protocol::Abft), after a failure: rebuilding the
+    /// [`lost`](Step::lost) ranks' state.
+    Repair,
+}
+
+/// The only way to communicate. It ends in a gsync, with no lock held.
+///
+/// Calls that can wait for a peer take `&mut self`, so no borrow lasts across one:
+///
+/// ```compile_fail,E0502
+/// # fn f(step: &mut ftcore::Step, cells: ftcore::Window<f64>) -> ftcore::Result<()> {
+/// let borrowed = step.local(&cells)?;
+/// step.gsync()?;
+/// println!("{}", borrowed[0]);
+/// # Ok(()) }
+/// ```
+pub struct Step<'job> {
+    pub(super) job: &'job mut Job,
+    pub(super) id: StepId,
+    /// The step that follows, as far as is known.
+    pub(super) next: Option<StepId>,
+    /// The decision that came with the closing gsync, once that is over.
+    pub(super) closed: Option<Directive>,
+    pub(super) locks: Vec<(RegionId, Rank)>,
+    /// The groups of an open `start` and an open `post`.
+    pub(super) started: Option<Vec<Rank>>,
+    pub(super) posted: Option<Vec<Rank>>,
+    pub(super) facts: RefCell<Vec<Fact>>,
+    pub(super) lost: Vec<Rank>,
+    /// The calls that could wait so far, and the kill that is to come at one of them.
+    pub(super) waits: u64,
+    pub(super) kill: Option<Kill>,
+}
+
+impl Step<'_> {
+    /// What this step is for.
+    pub fn phase(&self) -> Phase {
+        match (self.id, self.id.index()) {
+            (_, Some(index)) => Phase::Step(index),
+            (StepId::SETUP, _) => Phase::Setup,
+            (StepId::REPAIR, _) => Phase::Repair,
+            _ => Phase::Finish,
+        }
+    }
+
+    /// The step's number, or 0 in a phase that has none.
+    pub fn index(&self) -> u64 {
+        self.id.index().unwrap_or(0)
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> Rank {
+        self.job.rank()
+    }
+
+    /// The number of compute ranks.
+    pub fn ranks(&self) -> usize {
+        self.job.ranks()
+    }
+
+    /// Borrows this rank's data, by the rules of a `RefCell`.
+    pub fn local<P: Protected>(&self, handle: &P) -> Result<Local<'_, P::Data>> {
+        Local::new(&self.job.runtime, handle, true)
+    }
+
+    /// Borrows this rank's data mutably, by the rules of a `RefCell`.
+    pub fn local_mut<P: Protected>(&self, handle: &P) -> Result<LocalMut<'_, P::Data>> {
+        LocalMut::new(&self.job.runtime, handle, true)
+    }
+
+    /// Completes all accesses as [`gsync`](Self::gsync) does, and gives this rank's part of the
+    /// window `len` elements. Those that fit are kept, and new ones are zero. All ranks call it.
+    pub fn resize<T: Pod>(&mut self, window: &Window<T>, len: usize) -> Result<()> {
+        self.gsync_and_resize(window.id, len.saturating_mul(size_of::<T>()))
+    }
+
+    /// Gives an array `len` elements. Those that fit are kept, and new ones are zero.
+    pub fn resize_array<T: Pod>(&mut self, array: &Array<T>, len: usize) -> Result<()> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        self.job.runtime.call(|node| node.regions.get_mut(array.id)?.resize(bytes))?
+    }
+
+    /// Makes this the last numbered step. All ranks call it, in the same step.
+    pub fn stop(&mut self) {
+        if self.id != StepId::FINISH {
+            self.next = Some(StepId::FINISH);
+        }
+    }
+
+    /// The time since the Unix epoch. It is logged, so a replay reads the same.
+    pub fn now(&self) -> Result<Duration> {
+        let now = self.job.runtime.lock().wire.now();
+        self.logged("now", now.as_nanos() as u64).map(Duration::from_nanos)
+    }
+
+    /// A random number. It is logged, so a replay draws the same.
+    pub fn random(&self) -> Result<u64> {
+        self.logged("random", self.job.runtime.scheduler.random())
+    }
+
+    fn logged(&self, call: &'static str, fresh: u64) -> Result<u64> {
+        self.check_open(call)?;
+        self.job.runtime.wait(Awaited::Peers(call), |node| Ok(node.read(fresh)))
+    }
+
+    pub(super) fn check_open(&self, call: &str) -> Result<()> {
+        match self.closed {
+            None => Ok(()),
+            Some(_) => Err(Error::program(format!("{call} is called after the step was closed"))),
+        }
+    }
+
+    pub(super) fn check_peer(&self, call: &str, rank: Rank) -> Result<()> {
+        if !self.job.plan.is_stepper(rank) {
+            let last = self.job.plan.steppers() - 1;
+            return Err(Error::program(format!(
+                "{call} names rank {rank}, but the last is {last}"
+            )));
+        }
+        self.check_open(call)
+    }
+}

@@ -1,0 +1,166 @@
+//! Flushes, locks, and post/start/complete/wait.
+
+use super::group::Call;
+use super::{Group, Step, Window};
+use crate::ids::Rank;
+use crate::rma::{LockChange, RegionId};
+use crate::runtime::Awaited;
+use crate::transport::Kind;
+use crate::{Error, Result};
+
+/// The kinds of lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    /// Held together with any number of other shared ones.
+    Shared,
+    /// Held alone.
+    Exclusive,
+}
+
+/// # Synchronisation with some ranks
+///
+/// A target serves these when they reach it, also while it computes, unless it has borrowed the
+/// window.
+impl Step<'_> {
+    /// Completes this rank's accesses to `target`. It needs no lock.
+    pub fn flush(&mut self, target: Rank) -> Result<()> {
+        self.check_peer("flush", target)?;
+        if !self.job.origin.get_mut().is_incomplete(target) {
+            return Ok(());
+        }
+        self.complete_with("flush", &[target], RegionId(0), LockChange::NONE)
+    }
+
+    /// Completes all of this rank's accesses.
+    pub fn flush_all(&mut self) -> Result<()> {
+        let targets = self.job.origin.get_mut().incomplete_targets();
+        self.complete_with("flush_all", &targets, RegionId(0), LockChange::NONE)
+    }
+
+    fn complete_with(
+        &mut self,
+        call: &'static str,
+        targets: &[Rank],
+        window: RegionId,
+        lock: LockChange,
+    ) -> Result<()> {
+        let origin = self.job.origin.get_mut();
+        self.job.runtime.call(|node| {
+            for &target in targets {
+                let mut batch = origin.seal_for_flush(target);
+                (batch.header_mut().window, batch.header_mut().lock) = (window.0, lock.0);
+                node.send(target, batch);
+            }
+        })?;
+        self.before_waiting(false)?;
+        if targets.contains(&self.rank()) {
+            self.job.runtime.wait(Awaited::Peers(call), |node| node.serve_own())?;
+        }
+        self.await_replies(call, targets)
+    }
+
+    pub(super) fn await_replies(&mut self, call: &'static str, mut targets: &[Rank]) -> Result<()> {
+        let origin = self.job.origin.get_mut();
+        self.job.runtime.wait(Awaited::Peers(call), |node| {
+            while let Some((&target, rest)) = targets.split_first() {
+                if !origin.collect(target, || node.mail.reply(target)) {
+                    return Ok(None);
+                }
+                targets = rest;
+            }
+            Ok(Some(()))
+        })
+    }
+
+    /// Waits for the lock of `target`'s part of a window. Locks bind only those who take them.
+    pub fn lock<T>(&mut self, window: &Window<T>, target: Rank, kind: Lock) -> Result<()> {
+        self.check_peer("lock", target)?;
+        if self.locks.contains(&(window.id, target)) {
+            return Err(Error::program(format!("the lock on rank {target} is taken twice")));
+        }
+        let change = if kind == Lock::Shared { LockChange::SHARE } else { LockChange::EXCLUDE };
+        self.complete_with("lock", &[target], window.id, change)?;
+        self.locks.push((window.id, target));
+        Ok(())
+    }
+
+    /// Completes this rank's accesses to `target`, and releases the lock.
+    pub fn unlock<T>(&mut self, window: &Window<T>, target: Rank) -> Result<()> {
+        self.release("unlock", window.id, &[target])
+    }
+
+    /// Takes a shared lock on every rank, in rank order so that it cannot deadlock with others
+    /// who lock in that order.
+    pub fn lock_all<T>(&mut self, window: &Window<T>) -> Result<()> {
+        (0..self.job.plan.steppers())
+            .try_for_each(|rank| self.lock(window, Rank::new(rank), Lock::Shared))
+    }
+
+    /// Completes all of this rank's accesses, and releases the locks of [`lock_all`](Self::lock_all).
+    pub fn unlock_all<T>(&mut self, window: &Window<T>) -> Result<()> {
+        let all: Vec<_> = (0..self.job.plan.steppers()).map(Rank::new).collect();
+        self.release("unlock_all", window.id, &all)
+    }
+
+    fn release(&mut self, call: &'static str, window: RegionId, targets: &[Rank]) -> Result<()> {
+        for &target in targets.iter().rev() {
+            let held = self.locks.iter().rposition(|&lock| lock == (window, target));
+            let why = || {
+                Error::program(format!("{call} releases a lock on rank {target} that is not held"))
+            };
+            self.locks.remove(held.ok_or_else(why)?);
+        }
+        self.complete_with(call, targets, window, LockChange::RELEASE)
+    }
+
+    /// Opens this rank's windows to the `origins`, until [`wait`](Self::wait).
+    pub fn post(&mut self, origins: &Group) -> Result<()> {
+        let origins = self.members("post", origins)?;
+        if self.posted.replace(origins.clone()).is_some() {
+            return Err(Error::program("post is called twice with no wait between"));
+        }
+        self.signal(&origins, Kind::POSTED)
+    }
+
+    /// Waits until the `targets` have posted.
+    pub fn start(&mut self, targets: &Group) -> Result<()> {
+        let targets = self.members("start", targets)?;
+        if self.started.replace(targets.clone()).is_some() {
+            return Err(Error::program("start is called twice with no complete between"));
+        }
+        self.await_signals("start", &targets, Kind::POSTED)
+    }
+
+    /// Completes the accesses to the targets of [`start`](Self::start), and tells them so.
+    pub fn complete(&mut self) -> Result<()> {
+        let targets = self
+            .started
+            .take()
+            .ok_or_else(|| Error::program("complete is called without start"))?;
+        let mut accessed = self.job.origin.get_mut().incomplete_targets();
+        accessed.retain(|target| targets.contains(target));
+        self.complete_with("complete", &accessed, RegionId(0), LockChange::NONE)?;
+        self.signal(&targets, Kind::COMPLETED)
+    }
+
+    /// Waits until the origins of [`post`](Self::post) have completed.
+    pub fn wait(&mut self) -> Result<()> {
+        let origins =
+            self.posted.take().ok_or_else(|| Error::program("wait is called without post"))?;
+        self.await_signals("wait", &origins, Kind::COMPLETED)
+    }
+
+    fn signal(&self, ranks: &[Rank], kind: Kind) -> Result<()> {
+        let signature = Call::Signal.signature(&[]);
+        self.job.runtime.call(|node| {
+            ranks.iter().for_each(|&to| node.send_letter(to, kind, signature, &[], &[]))
+        })
+    }
+
+    fn await_signals(&mut self, call: &'static str, ranks: &[Rank], kind: Kind) -> Result<()> {
+        self.before_waiting(false)?;
+        ranks.iter().try_for_each(|&from| {
+            self.receive(call, from, kind, Call::Signal.signature(&[])).map(drop)
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! The decision to checkpoint. Wishes ride up a step's closing gsync, and the decision rides down.
+//!
+//! It is not part of what a replay reproduces. It need not be, because it counts only in the
+//! generation that made it, and a replay starts a new one.
+
+use crate::ids::{Generation, Rank};
+
+/// More ranks than this checkpoint as if all had been asked, which bounds a directive's size.
+const MOST_RANKS: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Directive {
+    pub generation: Generation,
+    /// A coordinated checkpoint.
+    pub all: bool,
+    /// The program's own checkpoint, under `abft`.
+    pub own: bool,
+    /// Ranks whose checkpoint a peer's log demands.
+    pub ranks: Vec<Rank>,
+}
+
+impl Directive {
+    pub fn merge(&mut self, other: Self) {
+        self.all |= other.all;
+        self.ranks.extend(other.ranks);
+        self.ranks.sort_unstable();
+        self.ranks.dedup();
+        self.all |= self.ranks.len() > MOST_RANKS;
+        self.ranks.truncate(MOST_RANKS);
+    }
+
+    pub fn starts_round(&self) -> bool {
+        self.all || !self.ranks.is_empty()
+    }
+
+    pub fn includes(&self, rank: Rank) -> bool {
+        self.all || self.ranks.contains(&rank)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        if !self.starts_round() && !self.own {
+            return Vec::new();
+        }
+        let head = [self.generation.0, self.all.into(), self.own.into()];
+        let words = head.into_iter().chain(self.ranks.iter().map(|rank| rank.0));
+        words.flat_map(u32::to_ne_bytes).collect()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Self {
+        match bytemuck::pod_collect_to_vec::<u8, u32>(bytes)[..] {
+            [generation, all, own, ref ranks @ ..] => Self {
+                generation: Generation(generation),
+                all: all != 0,
+                own: own != 0,
+                ranks: ranks.iter().copied().map(Rank).collect(),
+            },
+            _ => Self::default(),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! In-memory checkpoints and their parity.
+//!
+//! A store is a heap of 4 KiB blocks, and an image or a parity is a table of them. A block that
+//! a committed table names never changes: a new table shares what is the same and gets new blocks
+//! for the rest. So a checkpoint writes and sends only what changed, constant data is kept once,
+//! zeros are not kept at all, and an attempt that a failure cuts short harms nothing.
+
+mod directive;
+mod image;
+mod keeper;
+mod medium;
+mod rebuild;
+mod round;
+mod store;
+mod stream;
+
+pub(crate) use directive::Directive;
+pub(crate) use keeper::Keeper;
+pub(crate) use medium::{Directory, Medium, Shelf};

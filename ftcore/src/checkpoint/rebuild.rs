@@ -1,0 +1,79 @@
+//! Rebuilding a lost rank's image. Each survivor of its group sends its own share, and the
+//! replacement sums them.
+
+use std::io;
+
+use super::image::{Image, blocks_in};
+use super::keeper::Keeper;
+use super::store::{Block, Table};
+use super::stream::{Item, Stream, unpack};
+use crate::control::{Label, Notice};
+use crate::ids::{Rank, StepId};
+use crate::parity::Coefficient;
+use crate::transport::{Kind, Outbox, Packet};
+
+pub(super) struct Rebuild {
+    label: Label,
+    table: Table,
+    senders_left: usize,
+}
+
+impl Keeper {
+    /// Starts this rank's part in rebuilding `images` from the latest set, without `lost`.
+    pub fn start_rebuild(&mut self, images: &[(Rank, Label)], lost: &[Rank], out: &Outbox) {
+        let senders: Vec<Rank> = self.group.ranks().filter(|rank| !lost.contains(rank)).collect();
+        for (target, label) in images {
+            if *target == out.rank {
+                let table = Table(vec![Block::default(); blocks_in(label)]);
+                self.rebuild =
+                    Some(Rebuild { label: label.clone(), table, senders_left: senders.len() });
+            } else if senders.contains(&out.rank) && self.group.members.contains(target) {
+                self.queue_share(*target, blocks_in(label), lost, out);
+            }
+        }
+    }
+
+    fn queue_share(&mut self, target: Rank, blocks: usize, lost: &[Rank], out: &Outbox) {
+        // The supervisor has checked that there is a recipe; the hash would show if not.
+        let recipe = self.stripes.rebuild(target, lost).unwrap_or_default();
+        for part in recipe.into_iter().filter(|part| part.from == out.rank) {
+            let source =
+                if part.is_parity { &self.latest.parity } else { &self.latest.image.table };
+            let items = part.target.blocks(blocks).filter_map(|index| {
+                let block = source.get(part.source.block(part.target.row(index)));
+                (block.place != 0).then_some(Item { row: index, blocks: [block, Block::default()] })
+            });
+            self.streams.push_back(Stream::Blocks {
+                to: vec![target],
+                kind: Kind::SHARE,
+                boundary: StepId::default(),
+                code: part.coefficient.0.into(),
+                items: items.collect::<Vec<_>>().into_iter(),
+            });
+        }
+        let end = Stream::end(vec![target], out.empty(Kind::SHARE), StepId::default(), out);
+        self.streams.push_back(end);
+    }
+
+    pub(super) fn receive_share(&mut self, packet: &Packet, out: &mut Outbox) -> io::Result<()> {
+        let Some(rebuild) = &mut self.rebuild else { return Ok(()) };
+        let coefficient = Coefficient(packet.header().window as u16);
+        for (index, bytes) in unpack(packet) {
+            let sum = self.store.add(rebuild.table.get(index), false, coefficient, bytes)?;
+            rebuild.table.set(index, sum);
+        }
+        rebuild.senders_left -= usize::from(packet.header().last);
+        if rebuild.senders_left == 0 {
+            // After a mismatch `rebuild` stays, so the rank waits for the next decree.
+            match Image::labelled(std::mem::take(&mut rebuild.table), rebuild.label.clone()) {
+                Some(image) => (self.latest.image, self.rebuild) = (image, None),
+                None => out.notify(Notice::Damaged),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_rebuilding(&self) -> bool {
+        self.rebuild.is_some()
+    }
+}

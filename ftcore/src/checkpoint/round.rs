@@ -1,0 +1,133 @@
+//! Taking a checkpoint, and updating its parity.
+//!
+//! The code is linear, so each rank that takes part sends its holders the XOR of its new image
+//! and its latest one, and they add it to a copy of their latest parity. Ranks that do not take
+//! part send nothing: an uncoordinated checkpoint is a coordinated one with fewer senders.
+
+use std::io;
+
+use super::Directive;
+use super::image::Image;
+use super::keeper::{Keeper, Set, record_name, store_error};
+use super::store::Table;
+use super::stream::{Item, Stream, unpack};
+use crate::Result;
+use crate::control::Label;
+use crate::control::Notice;
+use crate::ids::Round;
+use crate::rma::Regions;
+use crate::transport::{Draft, Kind, Outbox, Packet};
+
+/// A round that is not yet committed.
+pub(super) struct Attempt {
+    pub round: Round,
+    image: Option<Image>,
+    parity: Option<Table>,
+    /// How many ranks have sent all their deltas.
+    senders: usize,
+}
+
+impl Attempt {
+    fn new(round: Round) -> Self {
+        Self { round, image: None, parity: None, senders: 0 }
+    }
+
+    pub fn apply_to(self, set: &mut Set) {
+        if let Some(image) = self.image {
+            set.image = image;
+        }
+        if let Some(parity) = self.parity {
+            set.parity = parity;
+        }
+    }
+}
+
+impl Keeper {
+    /// Copies the state into the store, and returns its label and the bytes that this wrote. The
+    /// parity follows in the background. The previous round must have been committed.
+    pub fn take(
+        &mut self,
+        round: Round,
+        directive: &Directive,
+        regions: &Regions,
+        out: &Outbox,
+    ) -> Result<(Label, u64)> {
+        let latest = &self.latest.image;
+        let base =
+            self.initial.as_ref().filter(|_| latest.label.parts.is_empty()).unwrap_or(latest);
+        let (image, written) = Image::take(regions, base, &mut self.store).map_err(store_error)?;
+        if directive.all {
+            self.record(round, &image).map_err(store_error)?;
+        }
+        self.queue_deltas(round, directive, &image.table, out);
+        let label = image.label.clone();
+        self.attempt.get_or_insert(Attempt::new(round)).image = Some(image);
+        Ok((label, written))
+    }
+
+    /// Writes down where an image is, for the process that follows a relaunch.
+    fn record(&mut self, round: Round, image: &Image) -> io::Result<()> {
+        let medium = &mut self.store.medium;
+        medium.save(&record_name("image", round), bytemuck::cast_slice(&image.table.0))?;
+        medium.save(&record_name("label", round), &serde_json::to_vec(&image.label)?)
+    }
+
+    fn queue_deltas(&mut self, round: Round, directive: &Directive, new: &Table, out: &Outbox) {
+        let nothing = Table::default();
+        let old = if self.degraded { &nothing } else { &self.latest.image.table };
+        for (stripe, share, holders) in self.stripes.of_data(out.rank) {
+            let items = share
+                .blocks(new.len().max(old.len()))
+                .map(|index| Item {
+                    row: share.row(index),
+                    blocks: [new.get(index), old.get(index)],
+                })
+                .filter(|item| item.blocks[0] != item.blocks[1]);
+            self.streams.push_back(Stream::Blocks {
+                to: holders.to_vec(),
+                kind: Kind::DELTA,
+                boundary: round.boundary,
+                code: stripe as u32,
+                items: items.collect::<Vec<_>>().into_iter(),
+            });
+        }
+        // Dedicated holders take no part in the gsync, so they learn from this who else sends.
+        let end = Draft::with_body(&out.pool, Kind::DELTA, &directive.encode());
+        let holders = self.stripes.holders_of(|rank| rank == out.rank);
+        self.streams.push_back(Stream::end(holders, end, round.boundary, out));
+    }
+
+    pub(super) fn receive_delta(&mut self, packet: Packet, out: &mut Outbox) -> io::Result<()> {
+        let header = *packet.header();
+        let round = Round { generation: header.generation, boundary: header.step };
+        let attempt = self.attempt.get_or_insert(Attempt::new(round));
+        if attempt.round != round {
+            self.early.push(packet);
+            return Ok(());
+        }
+        let committed = &self.latest.parity;
+        let start = || if self.degraded { Table::default() } else { committed.clone() };
+        let parity = attempt.parity.get_or_insert_with(start);
+        if header.last == 0 {
+            let place = self.stripes.parity(header.window as usize, out.rank, header.from);
+            let (share, weight) = place.ok_or(io::ErrorKind::InvalidData)?;
+            for (row, bytes) in unpack(&packet) {
+                let index = share.block(row);
+                let old = parity.get(index);
+                parity.set(index, self.store.add(old, old == committed.get(index), weight, bytes)?);
+            }
+            return Ok(());
+        }
+        attempt.senders += 1;
+        let directive = Directive::decode(packet.body());
+        let wards = self.stripes.wards_of(out.rank);
+        if attempt.senders == wards.into_iter().filter(|&ward| directive.includes(ward)).count() {
+            if directive.all {
+                let name = record_name("parity", round);
+                self.store.medium.save(&name, bytemuck::cast_slice(&parity.0))?;
+            }
+            out.notify(Notice::Held(round));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! The heap of blocks, and the tables that name them.
+
+use std::io;
+use std::sync::LazyLock;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Medium;
+use crate::hash;
+use crate::parity::{Coefficient, add_multiple};
+
+/// The unit in which checkpoints are compared, stored and coded.
+pub(crate) const BLOCK: usize = 4096;
+pub(super) static ZEROS: [u8; BLOCK] = [0; BLOCK];
+static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::of_bytes(&ZEROS));
+
+/// A stored block. The default is a block of zeros, which takes no room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Block {
+    /// Its place in the heap, from 1.
+    pub place: u64,
+    /// Zero for zeros, wherever they are stored.
+    pub hash: u64,
+}
+
+pub(super) fn hash_block(bytes: &[u8]) -> u64 {
+    hash::of_bytes(bytes) ^ *HASH_OF_ZEROS
+}
+
+/// An image or a parity. Beyond its end it reads as zeros.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Table(pub Vec<Block>);
+
+impl Table {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&self, index: usize) -> Block {
+        self.0.get(index).copied().unwrap_or_default()
+    }
+
+    pub fn set(&mut self, index: usize, block: Block) {
+        if index >= self.0.len() {
+            self.0.resize(index + 1, Block::default());
+        }
+        self.0[index] = block;
+    }
+
+    /// A hash of the contents, wherever they are stored.
+    pub fn hash(&self) -> u64 {
+        hash::of_words(&self.0.iter().map(|block| block.hash).collect::<Vec<_>>())
+    }
+}
+
+pub(super) struct Store {
+    pub medium: Box<dyn Medium>,
+    /// Unused places, the lowest last, so that new blocks lie in order.
+    free: Vec<u64>,
+}
+
+impl Store {
+    /// Nothing is free until the first sweep, so an old store's blocks are safe.
+    pub fn new(medium: Box<dyn Medium>) -> Self {
+        Self { medium, free: Vec::new() }
+    }
+
+    fn capacity(&self) -> usize {
+        self.medium.heap().len() / BLOCK
+    }
+
+    /// Frees every block that none of `tables` names.
+    pub fn sweep<'a>(&mut self, tables: impl IntoIterator<Item = &'a Table>) {
+        let mut used = vec![false; self.capacity() + 1];
+        for block in tables.into_iter().flat_map(|table| &table.0) {
+            used[block.place as usize] = true;
+        }
+        self.free.clear();
+        self.free.extend((1..used.len()).rev().filter(|&p| !used[p]).map(|p| p as u64));
+    }
+
+    /// Makes the heap at least this many blocks long.
+    pub fn reserve(&mut self, blocks: usize) -> io::Result<()> {
+        let old = self.capacity();
+        if blocks > old {
+            self.medium.grow(blocks * BLOCK)?;
+            self.free.splice(0..0, (old as u64 + 1..=blocks as u64).rev());
+        }
+        Ok(())
+    }
+
+    fn allocate(&mut self) -> io::Result<u64> {
+        loop {
+            match self.free.pop() {
+                Some(place) => return Ok(place),
+                None => self.reserve(self.capacity() + (self.capacity() / 8).clamp(4, 2048))?,
+            }
+        }
+    }
+
+    pub fn read(&self, block: Block) -> &[u8] {
+        match block.place {
+            0 => &ZEROS,
+            place => &self.medium.heap()[span(place)],
+        }
+    }
+
+    pub fn is_whole(&self, block: Block) -> bool {
+        block.place as usize <= self.capacity() && hash_block(self.read(block)) == block.hash
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<Block> {
+        let place = self.allocate()?;
+        self.medium.heap_mut()[span(place)].copy_from_slice(bytes);
+        Ok(Block { place, hash: hash_block(bytes) })
+    }
+
+    /// `old ⊕ coefficient · bytes`, in `old`'s place unless a committed table `shares` it.
+    pub fn add(
+        &mut self,
+        old: Block,
+        shares: bool,
+        coefficient: Coefficient,
+        bytes: &[u8],
+    ) -> io::Result<Block> {
+        let mut sum = [0; BLOCK];
+        add_multiple(&mut sum, self.read(old), coefficient, bytes);
+        if !shares && old.place != 0 {
+            self.free.push(old.place);
+        }
+        self.write(&sum)
+    }
+}
+
+fn span(place: u64) -> std::ops::Range<usize> {
+    (place as usize - 1) * BLOCK..place as usize * BLOCK
+}

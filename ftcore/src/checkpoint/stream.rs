@@ -1,0 +1,69 @@
+//! Blocks on their way to other ranks, packed only as fast as the wire takes them.
+//!
+//! A packet's body is its blocks, then a row number for each.
+
+use super::store::{BLOCK, Block, Store};
+use crate::ids::{Rank, StepId};
+use crate::parity::xor_of;
+use crate::transport::{Draft, Kind, Outbox, Packet};
+
+const ROW: usize = size_of::<u64>();
+
+/// The XOR of two blocks, for one row of the receiver's table.
+pub(super) struct Item {
+    pub row: usize,
+    pub blocks: [Block; 2],
+}
+
+pub(super) enum Stream {
+    Blocks {
+        to: Vec<Rank>,
+        kind: Kind,
+        boundary: StepId,
+        /// The stripe of a delta, or the coefficient of a share.
+        code: u32,
+        items: std::vec::IntoIter<Item>,
+    },
+    /// Follows a sender's last blocks.
+    End { to: Vec<Rank>, packet: Packet },
+}
+
+impl Stream {
+    pub fn end(to: Vec<Rank>, mut draft: Draft, boundary: StepId, out: &Outbox) -> Self {
+        let header = draft.header_mut();
+        (header.last, header.step) = (1, boundary);
+        Self::End { to, packet: out.seal(draft) }
+    }
+
+    /// Sends the next packet. True if that was the last.
+    pub fn advance(&mut self, store: &Store, out: &mut Outbox) -> bool {
+        let (to, packet, finished) = match self {
+            Self::End { to, packet } => (to, packet.clone(), true),
+            Self::Blocks { items, .. } if items.len() == 0 => return true,
+            Self::Blocks { to, kind, boundary, code, items } => {
+                let count = items.len().min(out.chunk / (BLOCK + ROW)).max(1);
+                let mut draft = Draft::new(&out.pool, *kind, count * (BLOCK + ROW));
+                let header = draft.header_mut();
+                (header.step, header.window) = (*boundary, *code);
+                let body = draft.extend(&out.pool, count * (BLOCK + ROW));
+                let (blocks, rows) = body.split_at_mut(count * BLOCK);
+                let places = blocks.chunks_mut(BLOCK).zip(rows.chunks_mut(ROW));
+                for ((block, row), item) in places.zip(items.by_ref()) {
+                    xor_of(block, store.read(item.blocks[0]), store.read(item.blocks[1]));
+                    row.copy_from_slice(&(item.row as u64).to_ne_bytes());
+                }
+                (to, out.seal(draft), items.len() == 0)
+            }
+        };
+        out.packets.extend(to.iter().map(|&rank| (rank, packet.clone())));
+        finished
+    }
+}
+
+/// The rows and blocks in a packet.
+pub(super) fn unpack(packet: &Packet) -> impl Iterator<Item = (usize, &[u8])> {
+    let body = packet.body();
+    let (blocks, rows) = body.split_at(body.len() / (BLOCK + ROW) * BLOCK);
+    let rows = rows.as_chunks::<ROW>().0.iter().map(|row| u64::from_ne_bytes(*row) as usize);
+    rows.zip(blocks.chunks(BLOCK))
+}

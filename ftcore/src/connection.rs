@@ -1,0 +1,89 @@
+//! The control connection between a process and its supervisor: lines of JSON over TCP.
+
+use std::io::{self, BufRead, Read, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::control::Notice;
+use crate::ids::{Generation, Process};
+use crate::plan::Plan;
+
+/// Where the supervisor listens, and the secret that it asks for. They are in the environment,
+/// which unlike a command line other users cannot read.
+pub(crate) const ADDRESS_VARIABLE: &str = "FTCORE_SUPERVISOR";
+pub(crate) const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
+
+/// The longest line from a stranger, and from a process that has shown the token.
+pub(crate) const LONGEST_HELLO: u64 = 4 << 10;
+pub(crate) const LONGEST_LINE: u64 = 256 << 20;
+
+pub(crate) const PULSE_PERIOD: Duration = Duration::from_millis(200);
+
+/// A process's first line.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    /// New for each launch, so that a straggler from an old one is a stranger.
+    pub token: String,
+    pub version: String,
+    pub process: Process,
+    pub pid: u32,
+    pub host: String,
+}
+
+/// The supervisor's first line. Orders follow.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Welcome {
+    pub plan: Plan,
+    pub launch: u32,
+    /// The job's node-local directory.
+    pub directory: PathBuf,
+    /// Whether there are more busy processes than cores.
+    pub crowded: bool,
+}
+
+/// A process's other lines.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Upward {
+    Notice(Generation, Notice),
+    Pulse(Pulse),
+}
+
+/// A sign of life, from a thread that never touches MPI.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Pulse {
+    /// Since the last pulse the program has only waited, and nothing has happened.
+    pub idle: bool,
+    /// The call that it last waited in, if that was for peers.
+    pub call: Option<String>,
+    pub sent: u64,
+    pub received: u64,
+    /// One MPI call, none of which should block, has lasted for seconds.
+    pub stuck: bool,
+}
+
+pub(crate) fn write_line(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line)
+}
+
+/// Fails at the end of the stream too, and on a line longer than `limit`.
+pub(crate) fn read_line<T: DeserializeOwned>(
+    stream: &mut impl BufRead,
+    limit: u64,
+) -> io::Result<T> {
+    let mut line = Vec::new();
+    stream.take(limit).read_until(b'\n', &mut line)?;
+    if line.last() != Some(&b'\n') {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(serde_json::from_slice(&line)?)
+}
+
+pub(crate) fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname");
+    name.map_or("localhost".into(), |name| name.trim().to_owned())
+}

@@ -1,0 +1,187 @@
+//! What the supervisor and the processes tell each other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Status;
+use crate::ids::{Generation, Process, Rank, Round, StepId, StoreId};
+use crate::options::{Corruption, Kill};
+use crate::parity::Group;
+
+/// From the supervisor to a process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Decree(Box<Decree>),
+    /// To a replacement: these ranks have something to tell it.
+    Witnesses(Vec<Rank>),
+    /// To rank 0: the interval is over.
+    CheckpointDue,
+    /// The round is complete, for these ranks or (`None`) for all.
+    Commit {
+        round: Round,
+        ranks: Option<Vec<Rank>>,
+    },
+    /// Destroy this store and die by `SIGKILL`.
+    Die(StoreId),
+    /// Every rank has finished its last step.
+    End,
+}
+
+/// Starts a generation. It says all that a spare needs to know to take a seat.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Decree {
+    pub generation: Generation,
+    pub seat: Rank,
+    pub store: StoreId,
+    pub group: Option<Group>,
+    pub roster: Roster,
+    /// Ranks lost since the last coordinated checkpoint, and with them what they held.
+    pub exposed: Vec<Rank>,
+    /// The images to rebuild from parity.
+    pub rebuild: Vec<(Rank, Label)>,
+    /// Whether a rollback would go to the start, for want of a checkpoint.
+    pub unsaved: bool,
+    pub checkpoint_due: bool,
+    pub kills: Vec<Kill>,
+    pub corruptions: Vec<Corruption>,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Action {
+    /// After a relaunch: open the store and say whether it holds this round.
+    Adopt(Round),
+    /// All go back to the coordinated checkpoint. The first start is a rollback to the set-up.
+    Rollback(StepId),
+    /// The exposed ranks go back to their newest checkpoints, and replay.
+    Replay(StepId),
+    /// The program rebuilds these ranks.
+    Repair(Vec<Rank>),
+}
+
+/// Who is where. It lists only what failures have changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Roster {
+    /// Ranks that are not in the process of the same number.
+    pub moved: BTreeMap<Rank, Process>,
+    pub dead: Vec<Process>,
+    /// When every rank last went back.
+    pub all_born: Generation,
+    /// Ranks that have gone back alone since.
+    pub born: BTreeMap<Rank, Generation>,
+}
+
+impl Roster {
+    pub fn process_of(&self, rank: Rank) -> Process {
+        self.moved.get(&rank).copied().unwrap_or(Process(rank.0))
+    }
+
+    /// Whatever a rank said before this generation belongs to a life that was undone.
+    pub fn birth_of(&self, rank: Rank) -> Generation {
+        self.born.get(&rank).copied().unwrap_or(self.all_born)
+    }
+}
+
+/// Identifies a rank's checkpoint, so that a rebuilt one can be read and checked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Label {
+    pub hash: u64,
+    pub parts: Vec<Part>,
+}
+
+/// A window or protected value in a checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub name: String,
+    pub bytes: u64,
+    /// False for scratch, of which only the size is kept.
+    pub saved: bool,
+}
+
+/// From a process to the supervisor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Notice {
+    /// MPI has started.
+    Up,
+    /// The set-up code has run.
+    Ready {
+        steps: u64,
+        scan: Duration,
+    },
+    Progress(StepId),
+    /// The answer to a decree that recovers.
+    Heard {
+        step: Option<StepId>,
+        witness_for: Vec<Rank>,
+        gap: Option<String>,
+    },
+    Adopted {
+        whole: bool,
+    },
+    /// From rank 0: a round has begun for these ranks or (`None`) for all.
+    Began {
+        round: Round,
+        ranks: Option<Vec<Rank>>,
+        demanded: u32,
+    },
+    /// This rank's image is in its store.
+    Stored {
+        round: Round,
+        label: Label,
+        stop: Duration,
+        written: u64,
+    },
+    /// The parity that this rank holds is complete.
+    Held(Round),
+    /// This rank has made a determinant.
+    Racy,
+    /// The rung in progress cannot serve.
+    Cannot(String),
+    /// A checkpoint in memory does not match its hash.
+    Damaged,
+    /// The rank has restored or repaired its state, and goes on at this step.
+    Resumed(StepId),
+    /// The rank waits at this kill's moment.
+    Parked(Kill),
+    Corrupted(Corruption),
+    Output {
+        step: StepId,
+        facts: Vec<Fact>,
+    },
+    Warning(String),
+    /// The rank has finished its last step.
+    Done(Usage),
+    Failed {
+        status: Status,
+        message: String,
+    },
+    /// The process is about to exit, having used this much.
+    Leaving {
+        cpu: Duration,
+        peak_memory: u64,
+    },
+}
+
+/// A step's output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Fact {
+    Print(String),
+    Warn(String),
+    Digest(u128),
+    Verified(bool, String),
+    Result(String, serde_json::Value),
+    Work(f64, String),
+    TimerStarted(Duration),
+    TimerStopped(Duration),
+}
+
+/// What logging took on one rank.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub log_peak: u64,
+    pub log_budget: u64,
+    pub events: u64,
+    pub determinants: u64,
+}

@@ -1,0 +1,434 @@
+//! Failures, and the choice of the rung that recovers from them.
+//!
+//! An *episode* lasts from a failure until the job is protected again. Within one, the job only
+//! goes down the ladder, and each decision starts afresh with all the ranks lost so far.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::seating::Seating;
+use super::{Command, Coordinator, Stage};
+use crate::Status;
+use crate::control::{Action, Decree, Label, Order};
+use crate::ids::{Process, Rank, StepId, name_ranks};
+use crate::options::Protocol;
+use crate::report::{Event, Recovery, Rung};
+
+/// Ranks that die together are rarely noticed in the same instant.
+const GRACE: Duration = Duration::from_millis(1);
+/// How often one rank, or the launch, may fail without the job getting any further.
+const TRIES: usize = 4;
+
+pub(super) struct Episode {
+    started: Duration,
+    pub decide_at: Option<Duration>,
+    rung: Rung,
+    reason: Option<String>,
+    lost: BTreeSet<Rank>,
+    /// Those of them whose state the program has yet to rebuild, under `abft`.
+    unrepaired: BTreeSet<Rank>,
+    /// The ranks that have yet to answer the decree, and each replacement's witnesses so far.
+    unheard: usize,
+    witnesses: BTreeMap<Rank, Vec<Rank>>,
+    /// The ranks that have yet to go on computing.
+    stopped: BTreeSet<Rank>,
+    restarted: Option<Duration>,
+    from: Option<StepId>,
+}
+
+impl Coordinator {
+    /// A process is dead, or has been declared so.
+    pub fn lost(&mut self, process: Process, cause: &str) {
+        if self.stage == Stage::Over || !self.seating.is_alive(process) {
+            return;
+        }
+        self.seating.mark_dead(process);
+        self.commands.push(Command::Kill(process));
+        if self.stage == Stage::Ending {
+            if self.seating.living().next().is_none() {
+                self.stage = Stage::Over;
+            }
+            return;
+        }
+        let (rank, injected) =
+            (self.seating.rank_of(process), self.injector.dying.remove(&process));
+        let store = self.seating.store_of(process);
+        if injected || !self.ledger.stores.contains(&store) {
+            self.commands.push(Command::Remove(store));
+        }
+        let who = rank.map_or("a spare".into(), |rank| format!("rank {rank}"));
+        let cause = format!("{who} {}", if injected { "was killed by --kill" } else { cause });
+        self.announce(Event::Failure { rank, cause: cause.clone() });
+        if self.stage != Stage::Running {
+            self.episode().lost.extend(rank);
+            self.setbacks.extend((!injected).then_some(rank));
+            return self.relaunch(format!("{cause} while the job was starting"));
+        }
+        if let Some(rank) = rank {
+            self.exposed.insert(rank);
+            self.setbacks.extend((!injected).then_some(Some(rank)));
+            let has_state = self.plan.is_stepper(rank);
+            self.episode().lost.insert(rank);
+            self.episode().unrepaired.extend(has_state.then_some(rank));
+        } else if !injected {
+            return;
+        }
+        let decide_at = if injected { self.now } else { self.now + GRACE };
+        self.episode().decide_at.get_or_insert(decide_at);
+    }
+
+    /// The launcher has died, or the job has stopped moving.
+    pub fn broken(&mut self, cause: &str) {
+        match self.stage {
+            Stage::Over => {}
+            Stage::Ending => self.stage = Stage::Over,
+            _ => {
+                self.announce(Event::Failure { rank: None, cause: cause.to_owned() });
+                self.setbacks.push(None);
+                self.relaunch(cause.to_owned());
+            }
+        }
+    }
+
+    /// Nothing moves, and these processes wait in these calls. If `all_delivered`, no message is
+    /// on its way, so outside a recovery it is the program that has deadlocked.
+    pub fn stalled(&mut self, waits: Vec<(Process, String)>, all_delivered: bool) {
+        const NAMED: usize = 8;
+        let waits = waits.into_iter().filter_map(|(process, call)| {
+            Some(format!("rank {} waits in {call}", self.seating.rank_of(process)?))
+        });
+        let waits = waits.take(NAMED).collect::<Vec<_>>().join(", ");
+        match self.stage {
+            Stage::Running if self.episode.is_some() => {
+                self.cannot(format!("the recovery stalled: {waits}"))
+            }
+            Stage::Running if all_delivered && !waits.is_empty() => {
+                self.end(Status::Wrong, format!("the program has deadlocked: {waits}"));
+            }
+            _ => self.broken(&format!("the job stalled: {waits}")),
+        }
+    }
+
+    /// The rung in progress cannot serve.
+    pub(super) fn cannot(&mut self, why: String) {
+        let now = self.now;
+        if self.episode.as_ref().is_none_or(|episode| episode.rung >= Rung::Rollback) {
+            return self.broken(&why);
+        }
+        self.descend(Rung::Rollback, why);
+        self.episode().decide_at.get_or_insert(now);
+    }
+
+    fn episode(&mut self) -> &mut Episode {
+        self.episode.get_or_insert_with(|| Episode {
+            started: self.now,
+            decide_at: None,
+            rung: Rung::Abft,
+            reason: None,
+            lost: BTreeSet::new(),
+            unrepaired: BTreeSet::new(),
+            unheard: 0,
+            witnesses: BTreeMap::new(),
+            stopped: BTreeSet::new(),
+            restarted: None,
+            from: None,
+        })
+    }
+
+    pub fn is_deciding(&self) -> bool {
+        !self.injector.dying.is_empty()
+            || self.episode.as_ref().is_some_and(|e| e.decide_at.is_some())
+    }
+
+    fn descend(&mut self, rung: Rung, why: String) {
+        let episode = self.episode();
+        if episode.rung < rung {
+            (episode.rung, episode.reason) = (rung, Some(why));
+        }
+    }
+
+    /// The job has got this far.
+    pub(super) fn reached(&mut self, step: StepId) {
+        if step > self.furthest {
+            self.furthest = step;
+            self.setbacks.clear();
+        }
+    }
+
+    /// Ends the job if it cannot or should not be recovered.
+    fn gives_up(&mut self, cause: &str) -> bool {
+        let tries = |who| self.setbacks.iter().filter(|&other| other == who).count();
+        let place = match self.furthest {
+            StepId::REPAIR => "before its first step".to_owned(),
+            step => format!("without getting past {step}"),
+        };
+        let (status, why) = match self.setbacks.iter().find(|&who| tries(who) >= TRIES) {
+            Some(Some(rank)) => (
+                Status::Wrong,
+                format!(
+                    "rank {rank} died {TRIES} times {place}, so the program itself seems to crash there"
+                ),
+            ),
+            Some(None) => (Status::Lost, format!("the job failed {TRIES} times {place}: {cause}")),
+            None if self.plan.protocol() == Protocol::None && self.stage == Stage::Running => (
+                Status::Lost,
+                format!("{cause}, and --protocol none keeps nothing to recover from"),
+            ),
+            None => return false,
+        };
+        self.end(status, why);
+        true
+    }
+
+    pub(super) fn recover(&mut self) {
+        if !self.injector.dying.is_empty() {
+            return;
+        }
+        let lost = format!("{} failed", name_ranks(&self.exposed));
+        if self.gives_up(&lost) {
+            return;
+        }
+        let exposed: Vec<Rank> = self.exposed.iter().copied().collect();
+        let too_many = format!("{lost} together, which is more than the parity covers");
+        if self.beyond_parity(&exposed).is_some() {
+            self.descend(Rung::Rollback, too_many.clone());
+        }
+        let rung = self.choose(&exposed);
+        if rung >= Rung::Rollback {
+            self.ledger.roll_back();
+        }
+        if self.beyond_parity(&exposed).is_some() {
+            // The stores of processes that merely died are still there for a new launch to open.
+            return self.relaunch(too_many);
+        }
+        let Some(spares) = self.seating.fill(exposed.iter().copied()) else {
+            return self.relaunch("no spare was left".into());
+        };
+        spares.into_iter().for_each(|spare| self.announce_start(spare));
+        let steppers: Vec<Rank> =
+            exposed.iter().copied().filter(|&rank| self.plan.is_stepper(rank)).collect();
+        match rung {
+            Rung::Abft => self.repair(),
+            Rung::Local => self.replay(&steppers),
+            _ => self.roll_back(),
+        }
+    }
+
+    /// The highest rung that can serve.
+    fn choose(&mut self, exposed: &[Rank]) -> Rung {
+        let steppers: Vec<Rank> =
+            exposed.iter().copied().filter(|&rank| self.plan.is_stepper(rank)).collect();
+        let witnesses = exposed.iter().filter(|&&rank| !self.plan.is_holder(rank)).count();
+        let boundaries: BTreeSet<_> =
+            steppers.iter().map(|&rank| self.ledger.boundary_of(rank)).collect();
+        let together = format!("{} were lost together", name_ranks(exposed));
+        let protocol = self.plan.protocol();
+        if protocol == Protocol::Abft {
+            return self.episode().rung;
+        } else if !protocol.logs() && !steppers.is_empty() {
+            let episode = self.episode();
+            episode.rung = episode.rung.max(Rung::Rollback);
+        } else if witnesses > 1 && steppers.iter().any(|rank| self.racy.contains(rank)) {
+            self.descend(
+                Rung::Rollback,
+                format!(
+                    "{together}, and logs serve one at a time when the order of accesses is free"
+                ),
+            );
+        } else if boundaries.len() > 1 {
+            self.descend(
+                Rung::Rollback,
+                format!("{together}, and their checkpoints are of different steps"),
+            );
+        }
+        let episode = self.episode();
+        episode.rung = episode.rung.max(Rung::Local);
+        episode.rung
+    }
+
+    /// A rank whose latest image cannot be rebuilt without `lost`.
+    fn beyond_parity(&self, lost: &[Rank]) -> Option<Rank> {
+        let images = self.ledger.images_of(lost.iter().copied());
+        images.into_iter().map(|(rank, _)| rank).find(|rank| {
+            let group = self.groups.iter().find(|group| group.members.contains(rank));
+            group.is_none_or(|group| group.stripes().rebuild(*rank, lost).is_none())
+        })
+    }
+
+    /// Ends the job if the coordinated checkpoint cannot be rebuilt without the stores of `gone`.
+    pub(super) fn is_lost_without(&mut self, gone: &[Rank]) -> bool {
+        self.ledger.roll_back();
+        let Some(rank) = self.beyond_parity(gone) else { return false };
+        let group = self.groups.iter().find(|group| group.members.contains(&rank));
+        let gone: Vec<Rank> =
+            group.iter().flat_map(|g| g.ranks()).filter(|r| gone.contains(r)).collect();
+        let why = format!(
+            "the checkpoints of {} are lost, which is more than their group's parity of {} can \
+             rebuild; --parity {} would have saved the job",
+            name_ranks(&gone),
+            self.plan.options.parity,
+            gone.len()
+        );
+        self.end(Status::Lost, why);
+        true
+    }
+
+    pub(super) fn relaunch(&mut self, why: String) {
+        let dying = std::mem::take(&mut self.injector.dying);
+        self.commands.extend(
+            dying.into_iter().map(|process| Command::Remove(self.seating.store_of(process))),
+        );
+        let is_destroyed = |rank: &Rank| {
+            self.ledger
+                .stores
+                .get(rank.index())
+                .is_some_and(|store| self.injector.destroyed.contains(store))
+        };
+        let gone: Vec<Rank> = self.seats().filter(is_destroyed).collect();
+        if self.gives_up(&why) || self.is_lost_without(&gone) {
+            return;
+        }
+        self.descend(Rung::Relaunch, why);
+        self.episode().decide_at = None;
+        self.stage = Stage::Launching;
+        self.ledger.abandon();
+        let next = Seating::for_launch(&self.plan, self.seating.launch + 1);
+        let old = std::mem::replace(&mut self.seating, next);
+        self.commands.push(Command::Launch(self.seating.launch));
+        let unused = old
+            .stores
+            .into_iter()
+            .enumerate()
+            .filter(|(rank, store)| self.ledger.stores.get(*rank) != Some(store));
+        self.commands.extend(unused.map(|(_, store)| Command::Remove(store)));
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        let from = self.ledger.roll_back();
+        self.stage = Stage::Running;
+        self.restart(self.steppers().collect());
+        self.decree(Action::Rollback(from), &self.ledger.images_of(self.exposed.iter().copied()));
+    }
+
+    fn replay(&mut self, steppers: &[Rank]) {
+        let from = steppers.first().map_or(StepId::NEVER, |&rank| self.ledger.boundary_of(rank));
+        self.restart(steppers.to_vec());
+        self.decree(Action::Replay(from), &self.ledger.images_of(steppers.iter().copied()));
+    }
+
+    fn repair(&mut self) {
+        let lost: Vec<Rank> = self.episode().unrepaired.iter().copied().collect();
+        self.restart(self.steppers().collect());
+        self.decree(Action::Repair(lost.clone()), &self.ledger.images_of(lost));
+    }
+
+    /// These ranks are about to go back.
+    fn restart(&mut self, ranks: Vec<Rank>) {
+        self.answered.retain(|rank| !ranks.contains(rank));
+        let seats = self.plan.seats();
+        if let Some(episode) = &mut self.episode {
+            (episode.unheard, episode.restarted, episode.from) = (seats, None, None);
+            episode.witnesses = ranks.iter().map(|&rank| (rank, Vec::new())).collect();
+            episode.stopped = ranks.into_iter().collect();
+        }
+    }
+
+    /// Starts a generation.
+    pub(super) fn decree(&mut self, action: Action, rebuild: &[(Rank, Label)]) {
+        self.generation.0 += 1;
+        let roster = &mut self.seating.roster;
+        if let Action::Replay(_) = action {
+            roster.born.extend(self.exposed.iter().map(|&rank| (rank, self.generation)));
+        } else {
+            roster.all_born = self.generation;
+            roster.born.clear();
+        }
+        self.ledger.abandon();
+        self.injector.parked.clear();
+        let mut decree = Decree {
+            generation: self.generation,
+            seat: Rank::ROOT,
+            store: self.seating.stores[0],
+            group: None,
+            roster: self.seating.roster.clone(),
+            exposed: self.exposed.iter().copied().collect(),
+            rebuild: rebuild.to_vec(),
+            unsaved: self.ledger.round.is_none(),
+            checkpoint_due: self.episode.is_some() && self.needs_checkpoint(),
+            kills: self.injector.kills.clone(),
+            corruptions: self.injector.corruptions.clone(),
+            action,
+        };
+        let groups =
+            self.groups.iter().flat_map(|group| group.ranks().map(move |rank| (rank, group)));
+        let groups: BTreeMap<Rank, _> = groups.collect();
+        for seat in self.seats() {
+            (decree.seat, decree.store) = (seat, self.seating.stores[seat.index()]);
+            decree.group = groups.get(&seat).map(|&group| group.clone());
+            let process = self.seating.roster.process_of(seat);
+            self.commands.push(Command::Send(process, Order::Decree(Box::new(decree.clone()))));
+        }
+    }
+
+    /// Whether a recovery has to end with a checkpoint, to restore parity and the use of logs.
+    fn needs_checkpoint(&self) -> bool {
+        match self.plan.protocol() {
+            Protocol::None => false,
+            Protocol::Abft => self.ledger.round.is_some(),
+            _ => true,
+        }
+    }
+
+    /// A rank has heard the decree.
+    pub(super) fn heard(&mut self, rank: Rank, witness_for: Vec<Rank>, gap: Option<String>) {
+        if let Some(why) = gap {
+            return self.cannot(why);
+        }
+        let Some(episode) = self.episode.as_mut().filter(|episode| episode.rung == Rung::Local)
+        else {
+            return;
+        };
+        for lost in witness_for {
+            episode.witnesses.entry(lost).and_modify(|witnesses| witnesses.push(rank));
+        }
+        episode.unheard -= 1;
+        if episode.unheard == 0 {
+            for (lost, witnesses) in std::mem::take(&mut episode.witnesses) {
+                self.send(lost, Order::Witnesses(witnesses));
+            }
+        }
+    }
+
+    /// A rank has its state back.
+    pub(super) fn resumed(&mut self, rank: Rank, step: StepId) {
+        let is_deciding = self.is_deciding();
+        let Some(episode) = &mut self.episode else { return };
+        episode.stopped.remove(&rank);
+        episode.from = Some(step);
+        if episode.stopped.is_empty() && !is_deciding {
+            episode.restarted = Some(self.now);
+            episode.unrepaired.clear();
+            if !self.needs_checkpoint() {
+                self.exposed.clear();
+                self.conclude();
+            }
+        }
+    }
+
+    /// The job is protected again, or has finished.
+    pub(super) fn conclude(&mut self) {
+        let Some(episode) = self.episode.take() else { return };
+        let since = |then: Duration| then.saturating_sub(episode.started).as_secs_f64();
+        let recovery = Recovery {
+            kind: episode.rung,
+            from_step: self.index_of(episode.from.unwrap_or(self.furthest)),
+            seconds: since(self.now),
+            restart_seconds: since(episode.restarted.unwrap_or(episode.started)),
+            ranks: episode.lost.into_iter().collect(),
+            reason: episode.reason,
+        };
+        self.results.forget_positions();
+        self.results.recoveries.push(recovery.clone());
+        self.announce(Event::Recovered(recovery));
+    }
+}

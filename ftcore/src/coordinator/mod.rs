@@ -1,0 +1,209 @@
+//! The supervisor's decisions, as a state machine: who is alive, which checkpoint counts, how to
+//! recover and how the job ends. It does no I/O and reads no clock.
+
+mod injection;
+mod ladder;
+mod ledger;
+mod notices;
+mod results;
+mod seating;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::injection::Injector;
+use self::ladder::Episode;
+use self::ledger::Ledger;
+use self::results::Results;
+use self::seating::Seating;
+use crate::control::{Action, Order};
+use crate::ids::{Generation, Process, Rank, StepId, StoreId};
+use crate::parity::Group;
+use crate::plan::Plan;
+use crate::report::{Event, Report};
+use crate::{Error, Status};
+
+/// What the coordinator wants done.
+#[derive(Debug)]
+pub(crate) enum Command {
+    /// End every process there is, and start the job's anew as this launch.
+    Launch(u32),
+    Send(Process, Order),
+    /// Kill a process that has been declared dead but may still be there.
+    Kill(Process),
+    Remove(StoreId),
+    Announce(Event),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// Waiting for every process to start MPI.
+    Launching,
+    /// Waiting for every rank to say whether its old store is whole.
+    Adopting,
+    Running,
+    /// The end is declared, and the processes are leaving.
+    Ending,
+    Over,
+}
+
+pub(crate) struct Coordinator {
+    plan: Arc<Plan>,
+    groups: Vec<Group>,
+    stage: Stage,
+    generation: Generation,
+    now: Duration,
+    seating: Seating,
+    ledger: Ledger,
+    injector: Injector,
+    results: Results,
+    /// Ranks lost since the last coordinated checkpoint. What they held for others is gone.
+    exposed: BTreeSet<Rank>,
+    /// Ranks that have made determinants.
+    racy: BTreeSet<Rank>,
+    /// Ranks that have answered the stage's question: adopted their store, or finished.
+    answered: BTreeSet<Rank>,
+    episode: Option<Episode>,
+    /// Who has failed since the job last got further than ever before.
+    setbacks: Vec<Option<Rank>>,
+    furthest: StepId,
+    pub commands: Vec<Command>,
+}
+
+impl Coordinator {
+    pub fn new(plan: Arc<Plan>, now: Duration) -> Self {
+        Self {
+            groups: plan.groups(),
+            stage: Stage::Launching,
+            generation: Generation::default(),
+            now,
+            seating: Seating::new(&plan),
+            ledger: Ledger::new(&plan),
+            injector: Injector::new(&plan),
+            results: Results::new(&plan),
+            exposed: BTreeSet::new(),
+            racy: BTreeSet::new(),
+            answered: BTreeSet::new(),
+            episode: None,
+            setbacks: Vec::new(),
+            furthest: StepId::default(),
+            commands: vec![Command::Launch(0)],
+            plan,
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.stage == Stage::Over
+    }
+
+    pub fn is_launching(&self) -> bool {
+        self.stage == Stage::Launching
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.stage == Stage::Ending
+    }
+
+    /// Whether the process has been told to kill itself.
+    pub fn is_dying(&self, process: Process) -> bool {
+        self.injector.dying.contains(&process)
+    }
+
+    pub fn is_seated(&self, process: Process) -> bool {
+        self.seating.rank_of(process).is_some()
+    }
+
+    /// When `advance` next has something to do.
+    pub fn deadline(&self) -> Option<Duration> {
+        let decision = self.episode.as_ref().and_then(|episode| episode.decide_at);
+        let is_running = self.stage == Stage::Running;
+        decision.into_iter().chain(self.ledger.due_at).min().filter(|_| is_running)
+    }
+
+    /// Moves the clock on. Call it before each input, and at the `deadline`.
+    pub fn advance(&mut self, now: Duration) {
+        self.now = now;
+        if self.stage != Stage::Running {
+            return;
+        }
+        if self.episode.as_mut().is_some_and(|e| e.decide_at.take_if(|at| *at <= now).is_some()) {
+            self.recover();
+        } else if self.ledger.due_at.take_if(|at| *at <= now).is_some() {
+            self.send(Rank::ROOT, Order::CheckpointDue);
+            self.ledger.asked(&self.plan, now);
+        }
+    }
+
+    /// A process has connected, before starting MPI.
+    pub fn hello(&mut self, process: Process, pid: u32, host: String) {
+        self.seating.greet(process, pid, host);
+        self.announce_start(process);
+        if self.injector.kills_at_start(process) {
+            self.order_death(process);
+        }
+    }
+
+    /// Ends the job for a reason from outside the protocol.
+    pub fn abort(&mut self, error: &Error) {
+        self.end(error.status(), error.to_string());
+    }
+
+    fn end(&mut self, status: Status, why: String) {
+        if self.stage != Stage::Over {
+            self.stage = Stage::Over;
+            self.results.fail(status, why);
+        }
+    }
+
+    /// The report of a job whose options were refused.
+    pub fn refusal(error: &Error) -> Report {
+        let mut coordinator = Self::new(Arc::new(Plan::smallest()), Duration::ZERO);
+        coordinator.abort(error);
+        coordinator.report()
+    }
+
+    pub fn report(self) -> Report {
+        self.results.into_report(&self.plan, &self.ledger)
+    }
+
+    fn announce(&mut self, event: Event) {
+        self.commands.push(Command::Announce(event));
+    }
+
+    fn announce_start(&mut self, process: Process) {
+        let (pid, host) = self.seating.identity(process);
+        self.announce(Event::Started { rank: self.seating.rank_of(process), pid, host });
+    }
+
+    fn send(&mut self, rank: Rank, order: Order) {
+        self.commands.push(Command::Send(self.seating.roster.process_of(rank), order));
+    }
+
+    fn seats(&self) -> impl Iterator<Item = Rank> + use<> {
+        (0..self.plan.seats()).map(Rank::new)
+    }
+
+    fn steppers(&self) -> impl Iterator<Item = Rank> + use<> {
+        (0..self.plan.steppers()).map(Rank::new)
+    }
+
+    /// Every process has started MPI.
+    fn launched(&mut self) {
+        self.exposed.clear();
+        self.answered.clear();
+        match self.ledger.round {
+            Some(round) => {
+                self.stage = Stage::Adopting;
+                self.seating.use_stores(&self.ledger.stores);
+                self.decree(Action::Adopt(round), &[]);
+            }
+            None => self.roll_back(),
+        }
+    }
+
+    /// The users' number for a step, or for the nearest one.
+    fn index_of(&self, step: StepId) -> u64 {
+        step.index().unwrap_or(if step == StepId::FINISH { self.results.steps } else { 0 })
+    }
+}

@@ -1,0 +1,132 @@
+//! Sorts what the processes say.
+
+use super::{Command, Coordinator, Stage};
+use crate::Status;
+use crate::control::{Notice, Order};
+use crate::ids::{Generation, Process, Rank, StepId};
+use crate::report::Event;
+
+impl Coordinator {
+    /// A process says something, in the generation that it has last heard of.
+    pub fn notice(&mut self, process: Process, generation: Generation, notice: Notice) {
+        if self.stage == Stage::Over || !self.seating.is_alive(process) {
+            return;
+        }
+        match (notice, self.seating.rank_of(process)) {
+            (Notice::Up, _) => {
+                if self.seating.mark_up(process) && self.stage == Stage::Launching {
+                    self.launched();
+                }
+            }
+            // What a victim says while its store is being destroyed is no news.
+            (Notice::Failed { .. }, _) if self.injector.dying.contains(&process) => {}
+            (Notice::Failed { status, message }, _) => self.end(status, message),
+            (Notice::Leaving { cpu, peak_memory }, _) => self.results.note_exit(cpu, peak_memory),
+            (notice, Some(rank)) => self.notice_of_any_generation(rank, generation, notice),
+            (_, None) => {}
+        }
+    }
+
+    fn notice_of_any_generation(&mut self, rank: Rank, generation: Generation, notice: Notice) {
+        match notice {
+            Notice::Ready { steps, scan } => {
+                self.results.steps = steps;
+                self.ledger.note_scan(&self.plan, scan);
+            }
+            Notice::Progress(step) => self.progress(step),
+            Notice::Racy => drop(self.racy.insert(rank)),
+            Notice::Corrupted(flip) => self.injector.corruptions.retain(|other| *other != flip),
+            Notice::Output { step, facts } => {
+                let events = self.results.take_output(rank, step, facts);
+                self.commands.extend(events.into_iter().map(Command::Announce));
+            }
+            Notice::Warning(text) => {
+                let warning = self.results.warn_once(text);
+                self.commands.extend(warning.map(Command::Announce));
+            }
+            Notice::Done(usage) if generation >= self.seating.roster.birth_of(rank) => {
+                self.results.note_usage(usage);
+                self.answered.insert(rank);
+                self.try_finish();
+            }
+            notice if generation == self.generation => self.notice_of_this_generation(rank, notice),
+            _ => {}
+        }
+    }
+
+    fn notice_of_this_generation(&mut self, rank: Rank, notice: Notice) {
+        match (self.stage, notice) {
+            (Stage::Adopting, Notice::Adopted { whole }) => self.adopted(rank, whole),
+            (Stage::Running, Notice::Heard { step, witness_for, gap }) => {
+                if let Some(step) = step {
+                    self.results.note_position(rank, step);
+                    self.reached(step);
+                }
+                self.heard(rank, witness_for, gap);
+            }
+            (Stage::Running, Notice::Began { round, ranks, demanded }) => {
+                self.began(round, ranks, demanded)
+            }
+            (Stage::Running, Notice::Stored { round, label, stop, written }) => {
+                self.stored(rank, round, label, stop, written);
+            }
+            (Stage::Running, Notice::Held(round)) => self.held(rank, round),
+            (Stage::Running, Notice::Cannot(why)) => self.cannot(why),
+            (Stage::Running, Notice::Damaged) => {
+                self.broken(&format!("rank {rank}'s checkpoint is damaged"))
+            }
+            (Stage::Running, Notice::Resumed(step)) => {
+                if self.episode.is_some() {
+                    self.results.note_return(rank, step, self.plan.protocol());
+                }
+                self.resumed(rank, step);
+            }
+            (Stage::Running, Notice::Parked(kill)) => self.parked(rank, kill),
+            _ => {}
+        }
+    }
+
+    /// Rank 0 has begun this step.
+    fn progress(&mut self, step: StepId) {
+        self.reached(step);
+        if step <= StepId::SETUP {
+            return;
+        }
+        self.results.note_progress(step);
+        if self.results.running_since.is_none() {
+            self.results.running_since = Some(self.now);
+            self.ledger.schedule(&self.plan, self.now);
+            self.announce(Event::Running);
+        }
+        self.announce(Event::Progress { step: self.index_of(step), steps: self.results.steps });
+    }
+
+    fn adopted(&mut self, rank: Rank, whole: bool) {
+        self.answered.insert(rank);
+        self.exposed.extend((!whole).then_some(rank));
+        let gone: Vec<Rank> = self.exposed.iter().copied().collect();
+        if self.answered.len() == self.plan.seats() && !self.is_lost_without(&gone) {
+            self.answered.clear();
+            self.roll_back();
+        }
+    }
+
+    /// Declares the end once every rank has finished. Whoever has died since no longer matters.
+    fn try_finish(&mut self) {
+        if self.stage != Stage::Running || self.answered.len() < self.plan.steppers() {
+            return;
+        }
+        if self.is_deciding() {
+            self.episode = None;
+        }
+        self.conclude();
+        self.stage = Stage::Ending;
+        self.results.finished_at = Some(self.now);
+        if let Some(fault) = self.injector.unfired() {
+            self.results
+                .fail(Status::BadInput, format!("{fault} never fired: the job did not get there"));
+        }
+        self.commands
+            .extend(self.seating.living().map(|process| Command::Send(process, Order::End)));
+    }
+}

@@ -1,0 +1,149 @@
+//! A replacement's way back to where its rank was lost.
+//!
+//! The witnesses tell it what they received from the rank, give back its determinants, and resend
+//! their logs. It then runs the program from its checkpoint. It applies runs only as the
+//! determinants say, and sends nothing that a peer already has, but checks that it would have
+//! sent the same. Once nothing is owed, its state is one that agrees with every survivor's.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::channel::{Tally, lane};
+use super::determinant::{Choice, Determinant, Key, records};
+use crate::ids::{Rank, StepId};
+use crate::transport::{Header, Kind, Packet};
+
+pub(crate) struct Replay {
+    /// Whether no other rank replays too, so that nothing it waits for is yet to be made.
+    alone: bool,
+    witnesses: Option<Vec<Rank>>,
+    testified: BTreeSet<Rank>,
+    resent: usize,
+    /// What each peer has that is yet to be made again: the counts, and what is left of the hashes.
+    owed: BTreeMap<Rank, VecDeque<Tally>>,
+    determinants: BTreeMap<Key, Determinant>,
+    departure: Option<String>,
+}
+
+impl Replay {
+    pub fn new(alone: bool) -> Self {
+        Self {
+            alone,
+            witnesses: None,
+            testified: BTreeSet::new(),
+            resent: 0,
+            owed: BTreeMap::new(),
+            determinants: BTreeMap::new(),
+            departure: None,
+        }
+    }
+
+    pub fn expect(&mut self, witnesses: Vec<Rank>) {
+        self.witnesses = Some(witnesses);
+    }
+
+    pub fn hear(&mut self, packet: &Packet) {
+        let from = packet.header().from;
+        match packet.header().kind {
+            Kind::TALLIES => {
+                for tally in records::<Tally>(packet.body()).filter(|tally| tally.count != [0, 0]) {
+                    self.owed.entry(from).or_default().push_back(tally);
+                }
+            }
+            Kind::HELD => {
+                self.determinants
+                    .extend(records::<Determinant>(packet.body()).map(|d| (d.key(), d)));
+            }
+            Kind::TESTIFIED => drop(self.testified.insert(from)),
+            _ => self.resent += 1,
+        }
+    }
+
+    /// From here on, old packets from `witness` are its log rather than strays.
+    pub fn has_heard(&self, witness: Rank) -> bool {
+        self.testified.contains(&witness)
+    }
+
+    pub fn can_start(&self) -> bool {
+        self.witnesses.as_ref().is_some_and(|all| all.len() == self.testified.len())
+    }
+
+    /// Whether the rank is back where its peers last saw it.
+    pub fn has_caught_up(&self) -> bool {
+        self.can_start()
+            && self.owed.is_empty()
+            && self.determinants.is_empty()
+            && self.departure.is_none()
+    }
+
+    /// Whether `to` got this packet from the rank's earlier life.
+    pub fn was_delivered(&self, to: Rank, header: &Header) -> bool {
+        let Some(tally) = self.owed.get(&to).and_then(VecDeque::front) else { return false };
+        // A peer that is in a later step has all of this one, so a packet that it lacks is wrong.
+        tally.step != header.step || header.number < tally.count[lane(header)]
+    }
+
+    /// Takes a packet that `was_delivered` off what is owed.
+    pub fn compare(&mut self, to: Rank, packet: &Packet) {
+        let (header, lane) = (packet.header(), lane(packet.header()));
+        let Some(tallies) = self.owed.get_mut(&to) else { return };
+        let tally = &mut tallies[0];
+        tally.hash[lane] = tally.hash[lane].wrapping_sub(packet.fingerprint());
+        let is_last = header.number + 1 == tally.count[lane];
+        if tally.step != header.step || is_last && tally.hash[lane] != 0 {
+            return self.depart(header.step, &format!("it sent rank {to} something else"));
+        }
+        if is_last {
+            tally.count[lane] = 0;
+        }
+        if tally.count == [0, 0] {
+            tallies.pop_front();
+        }
+        if tallies.is_empty() {
+            self.owed.remove(&to);
+        }
+    }
+
+    /// The choice that comes before the program next looks at its windows, if any.
+    pub fn due(&self, step: StepId, tick: u64) -> Option<Choice> {
+        let next = self.determinants.values().next()?;
+        ((next.step, next.tick()) <= (step, tick)).then(|| next.choice())
+    }
+
+    /// The choice that was due has been made again, as the determinant with this key.
+    pub fn made(&mut self, key: Key) {
+        if self.determinants.pop_first().is_none_or(|(first, _)| first != key) {
+            self.depart(key.0, "a determinant is missing");
+        }
+    }
+
+    pub fn end_step(&mut self, step: StepId) {
+        let tallies = self.owed.values().filter_map(VecDeque::front).map(|tally| tally.step);
+        if tallies.chain(self.determinants.keys().next().map(|key| key.0)).any(|owed| owed <= step)
+        {
+            self.depart(step, "it did less than before");
+        }
+    }
+
+    /// The program waits for a peer, and nothing more has arrived. The first run got further on
+    /// what the logs hold, so with all of them here this wait would never end.
+    pub fn blocked(&mut self, step: StepId) {
+        if self.alone
+            && self.can_start()
+            && self.resent == self.testified.len()
+            && !self.has_caught_up()
+        {
+            self.depart(step, "it waits for something that it did not need before");
+        }
+    }
+
+    pub fn depart(&mut self, step: StepId, how: &str) {
+        self.departure.get_or_insert_with(|| {
+            format!("the replay of {step} departed from the first run ({how}), so the program is not deterministic")
+        });
+    }
+
+    /// Why the replay is not the first run, if it is not.
+    pub fn departure(&self) -> Option<&str> {
+        self.departure.as_deref()
+    }
+}

@@ -1,0 +1,75 @@
+//! Zeroed, aligned memory at a fixed address.
+
+use std::alloc::{self, Layout};
+use std::io;
+use std::ptr::NonNull;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+const ALIGN: usize = 64;
+const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// An allocation whose pages are all touched. It hands out raw pointers only, so that its owner
+/// can lend parts of it to different threads.
+pub(crate) struct Pages {
+    start: NonNull<u8>,
+    backing: Backing,
+}
+
+enum Backing {
+    Heap(Layout),
+    Map(#[expect(dead_code, reason = "unmaps when dropped")] MmapRaw),
+}
+
+// SAFETY: `Pages` owns its memory and has no tie to a thread.
+unsafe impl Send for Pages {}
+
+impl Pages {
+    pub fn zeroed(len: usize) -> io::Result<Self> {
+        if len < HUGE_PAGE {
+            let layout = Layout::from_size_align(len.max(1), ALIGN).map_err(io::Error::other)?;
+            // SAFETY: the layout's size is not zero.
+            let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+            let start = start.ok_or(io::ErrorKind::OutOfMemory)?;
+            return Ok(Self { start, backing: Backing::Heap(layout) });
+        }
+        let padded = len.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
+        let map = MmapRaw::from(MmapOptions::new().len(padded).map_anon()?);
+        // Huge pages are a hint that a kernel may refuse.
+        let _ = map.advise(memmap2::Advice::HugePage);
+        let start = map.as_mut_ptr().wrapping_add(map.as_ptr().align_offset(HUGE_PAGE));
+        for offset in (0..len).step_by(PAGE) {
+            // SAFETY: aligning skipped less than the padding, so `start + len` is in the map.
+            unsafe { start.add(offset).write_volatile(0) };
+        }
+        let start = NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self { start, backing: Backing::Map(map) })
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if let Backing::Heap(layout) = self.backing {
+            // SAFETY: `start` came from the allocator with this layout.
+            unsafe { alloc::dealloc(self.start.as_ptr(), layout) };
+        }
+    }
+}
+
+/// Asks for the cache line at `offset`, which need not lie inside `memory`.
+#[inline(always)]
+pub(crate) fn prefetch(memory: &[u8], offset: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(memory.as_ptr().wrapping_add(offset).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (memory, offset);
+}

@@ -1,0 +1,93 @@
+//! The one table behind the job flags and their `FTCORE_*` variables.
+
+use super::Options;
+use super::values::{count, duration, size};
+use crate::{Error, Result};
+
+/// A job flag.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Flag {
+    /// Its long name, without the dashes.
+    pub name: &'static str,
+    /// What to call its value, or `None` for a switch.
+    pub value: Option<&'static str>,
+    /// One line of help.
+    pub help: &'static str,
+    set: fn(&mut Options, &str) -> Result<()>,
+}
+
+macro_rules! flags {
+    ($($name:literal $value:expr, $help:literal, |$o:ident, $v:ident| $set:expr;)*) => {
+        &[$(Flag { name: $name, value: $value, help: $help, set: |$o, $v| {
+            $set;
+            Ok(())
+        } },)*]
+    };
+}
+
+/// Every job flag, in the order of the help text.
+pub const FLAGS: &[Flag] = flags! {
+    "ranks" Some("N"), "Compute ranks; parity, checksum and logger processes come on top [default: 2]",
+        |o, v| o.ranks = count(v)?;
+    "threads" Some("T"), "Threads in a rank [default: the cores that are left]",
+        |o, v| o.threads = Some(count(v)?);
+    "spares" Some("S"), "Idle replacements [default: the parity]",
+        |o, v| o.spares = Some(count(v)?);
+    "protocol" Some("NAME"), "none, checkpoint, log-puts, log-gets, log, ml or abft [default: log; abft for pdgemm and pcg]",
+        |o, v| o.protocol = v.parse()?;
+    "interval" Some("daly|STEPS|DURATION"), "Time between coordinated checkpoints [default: daly]",
+        |o, v| o.interval = v.parse()?;
+    "mtbf" Some("DURATION"), "The whole job's mean time between failures [default: 24h]",
+        |o, v| o.mtbf = duration(v)?;
+    "group" Some("G"), "Ranks in a parity group [default: up to 8]",
+        |o, v| o.group = Some(count(v)?);
+    "parity" Some("M"), "How many of a group may be lost together [default: 1]",
+        |o, v| o.parity = count(v)?;
+    "redundancy" Some("FORM"), "spread, dedicated or partner [default: spread]",
+        |o, v| o.redundancy = v.parse()?;
+    "log-budget" Some("SIZE"), "Log memory for each rank [default: 8 times its state, if that fits]",
+        |o, v| o.log_budget = Some(size(v)?);
+    "loggers" Some("L"), "Event loggers under --protocol ml [default: 1]",
+        |o, v| o.loggers = count(v)?;
+    "checksum-ranks" Some("C"), "Checksum ranks of your own program under --protocol abft",
+        |o, v| o.checksum_ranks = count(v)?;
+    "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm]",
+        |o, v| o.store_dir = Some(v.into());
+    "network" Some("NAME"), "auto or tcp [default: auto]",
+        |o, v| o.network = v.parse()?;
+    "patience" Some("DURATION"), "How long a process may be silent, or the job stalled [default: 10s]",
+        |o, v| o.patience = duration(v)?;
+    "kill" Some("RANKS@STEP"), "SIGKILL these ranks in that step and destroy their stores; repeatable",
+        |o, v| for kill in v.split_whitespace() { o.kills.push(kill.parse()?) };
+    "corrupt" Some("RANK@STEP"), "Flip a high bit in that rank's live data; repeatable",
+        |o, v| for flip in v.split_whitespace() { o.corruptions.push(flip.parse()?) };
+};
+
+impl Flag {
+    /// The environment variable that stands for this flag.
+    pub fn variable(&self) -> String {
+        format!("FTCORE_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+}
+
+impl Options {
+    /// Sets an option as the flag `--name value` does.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let flag = FLAGS.iter().find(|flag| flag.name == name);
+        let flag = flag.ok_or_else(|| Error::input(format!("there is no job flag --{name}")))?;
+        (flag.set)(self, value).map_err(|why| Error::input(format!("--{name} {value}: {why}")))
+    }
+
+    /// Sets every option whose `FTCORE_*` variable is set.
+    pub fn set_from_env(&mut self) -> Result<()> {
+        for flag in FLAGS {
+            let variable = flag.variable();
+            if let Some(value) = std::env::var(&variable).ok().filter(|value| !value.is_empty()) {
+                (flag.set)(self, &value)
+                    .map_err(|why| Error::input(format!("{variable}={value}: {why}")))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! The values of the job flags, and their spellings.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// An enum whose variants have one spelling each, on the command line and in JSON.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match text {
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err(Error::input(format!("expected one of {}", [$($word),*].join(", ")))),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $word,)*
+                })
+            }
+        }
+    };
+}
+
+choice! {
+    /// How a job is protected.
+    Protocol {
+        /// Not at all.
+        None = "none",
+        /// Coordinated checkpoints; a failure rolls every rank back.
+        Checkpoint = "checkpoint",
+        /// As `Log`, but what gets fetch is not logged.
+        LogPuts = "log-puts",
+        /// As `Log`, but puts are not logged.
+        LogGets = "log-gets",
+        /// Checkpoints and causal access logs; only the lost rank goes back.
+        Log = "log",
+        /// Checkpoints and pessimistic message logging through event loggers.
+        Ml = "ml",
+        /// The program repairs itself from its own checksums.
+        Abft = "abft",
+    }
+}
+
+impl Protocol {
+    pub(crate) fn logs(self) -> bool {
+        matches!(self, Self::LogPuts | Self::LogGets | Self::Log | Self::Ml)
+    }
+}
+
+choice! {
+    /// Where a checkpoint's redundancy lives.
+    Redundancy {
+        /// Parity, held by the group's members in turn.
+        Spread = "spread",
+        /// Parity, held by extra processes.
+        Dedicated = "dedicated",
+        /// A copy at home and one with a partner.
+        Partner = "partner",
+    }
+}
+
+choice! {
+    /// What carries MPI's traffic.
+    Network {
+        /// Shared memory on one host.
+        Auto = "auto",
+        /// TCP, even on one host.
+        Tcp = "tcp",
+    }
+}
+
+/// The time between coordinated checkpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Interval {
+    /// Daly's optimum, from the measured cost of a checkpoint and the MTBF.
+    Daly,
+    /// Before every step whose number is a multiple of this.
+    Steps(u64),
+    /// This long after the last one.
+    Time(Duration),
+}
+
+impl FromStr for Interval {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let interval = match text.parse() {
+            _ if text == "daly" => Some(Self::Daly),
+            Ok(steps) => (steps > 0).then_some(Self::Steps(steps)),
+            Err(_) => duration(text).ok().map(Self::Time),
+        };
+        interval.ok_or_else(|| {
+            Error::input("expected daly, a number of steps above 0, or a duration such as 30s")
+        })
+    }
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Daly => f.write_str("at Daly's interval"),
+            Self::Steps(1) => f.write_str("every step"),
+            Self::Steps(steps) => write!(f, "every {steps} steps"),
+            Self::Time(time) => write!(f, "every {}", humantime::format_duration(*time)),
+        }
+    }
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    let time = humantime::parse_duration(text).ok().filter(|time| !time.is_zero());
+    time.map(|time| time.min(CENTURY))
+        .ok_or_else(|| Error::input("expected a duration above 0, such as 30s, 10m or 24h"))
+}
+
+pub(super) fn size(text: &str) -> Result<u64> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    bytes
+        .filter(|&bytes| bytes > 0)
+        .ok_or_else(|| Error::input("expected a size above 0, such as 64MiB or 2G"))
+}
+
+pub(super) fn count(text: &str) -> Result<usize> {
+    text.parse().map_err(|_| Error::input("expected a whole number"))
+}

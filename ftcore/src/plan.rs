@@ -1,0 +1,205 @@
+//! A job's options, checked and with their defaults worked out. Every process has a copy.
+//!
+//! Ranks are numbered in this order: compute ranks, checksum ranks, dedicated parity holders,
+//! event loggers. The first two kinds run the program, and are the *steppers*.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Rank;
+use crate::options::{Interval, Kill, Options, Protocol, Redundancy, Victims};
+use crate::parity::{Group, Holding, partition};
+use crate::transport::OVERHEAD;
+use crate::{Error, Result};
+
+const MOST_PROCESSES: usize = 1 << 24;
+const LARGEST_GROUP: usize = 255;
+const DEFAULT_GROUP: usize = 8;
+/// The default log budget is this many times the state: a checkpoint then costs a small part of
+/// what the logged traffic did.
+const BUDGET_PER_STATE: u64 = 8;
+const SMALLEST_DEFAULT_BUDGET: u64 = 256 << 20;
+
+/// The longest bodies on shared memory, and over TCP, where Open MPI survives only small ones.
+pub(crate) const LARGE_CHUNK: usize = (256 << 10) - OVERHEAD;
+pub(crate) const SMALL_CHUNK: usize = (32 << 10) - OVERHEAD;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub options: Options,
+    pub group: usize,
+    pub holders: usize,
+    pub loggers: usize,
+    pub spares: usize,
+    pub threads: usize,
+    /// The longest body of a packet.
+    pub chunk: usize,
+    /// The memory that a default log budget may take.
+    pub log_room: u64,
+    /// Whether to touch logs and stores ahead of their use.
+    pub touch: bool,
+}
+
+impl Plan {
+    pub fn new(options: &Options) -> Result<Self> {
+        check(options)?;
+        let plan = Self::resolve(options.clone());
+        plan.check_faults()?;
+        Ok(plan)
+    }
+
+    /// One unprotected rank.
+    pub fn smallest() -> Self {
+        Self::resolve(Options { protocol: Protocol::None, ..Options::new(1) })
+    }
+
+    fn resolve(mut options: Options) -> Self {
+        let protected = options.protocol != Protocol::None;
+        if options.protocol != Protocol::Abft {
+            options.checksum_ranks = 0;
+        }
+        options.kills = merge(options.kills);
+        let mut plan = Self {
+            group: options.group.unwrap_or(DEFAULT_GROUP),
+            holders: 0,
+            loggers: if options.protocol == Protocol::Ml { options.loggers } else { 0 },
+            spares: if protected { options.spares.unwrap_or(options.parity) } else { 0 },
+            threads: options.threads.unwrap_or(1),
+            chunk: LARGE_CHUNK,
+            log_room: u64::MAX,
+            touch: false,
+            options,
+        };
+        plan.holders = plan.groups().iter().map(|g| g.ranks().count() - g.members.len()).sum();
+        plan
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.options.protocol
+    }
+
+    pub fn steppers(&self) -> usize {
+        self.options.ranks + self.options.checksum_ranks
+    }
+
+    pub fn is_stepper(&self, rank: Rank) -> bool {
+        rank.index() < self.steppers()
+    }
+
+    pub fn is_holder(&self, rank: Rank) -> bool {
+        (self.steppers()..self.steppers() + self.holders).contains(&rank.index())
+    }
+
+    /// Ranks of all kinds.
+    pub fn seats(&self) -> usize {
+        self.steppers() + self.holders + self.loggers
+    }
+
+    pub fn processes(&self) -> usize {
+        self.seats() + self.spares
+    }
+
+    pub fn logger_of(&self, rank: Rank) -> Option<Rank> {
+        let turn = rank.index().checked_rem(self.loggers)?;
+        Some(Rank::new(self.steppers() + self.holders + turn))
+    }
+
+    pub fn log_budget(&self, state_bytes: u64) -> u64 {
+        let wanted = state_bytes.saturating_mul(BUDGET_PER_STATE).max(SMALLEST_DEFAULT_BUDGET);
+        self.options.log_budget.unwrap_or(wanted.min(self.log_room))
+    }
+
+    /// The ranks that must reach a kill's moment before it fires.
+    pub fn triggers(&self, kill: &Kill) -> Vec<Rank> {
+        let victims = kill.ranks().iter().copied().filter(|&rank| self.is_stepper(rank));
+        Some(victims.collect::<Vec<_>>()).filter(|v| !v.is_empty()).unwrap_or(vec![Rank::ROOT])
+    }
+
+    /// The parity groups, each a run of neighbouring ranks.
+    pub fn groups(&self) -> Vec<Group> {
+        let (steppers, m) = (self.steppers(), self.options.parity);
+        if self.protocol() == Protocol::None {
+            return Vec::new();
+        }
+        let form = if steppers <= m { Redundancy::Dedicated } else { self.options.redundancy };
+        let (largest, smallest) = match form {
+            Redundancy::Dedicated => (self.group, 1),
+            Redundancy::Spread => (self.group.max(m + 1), m + 1),
+            Redundancy::Partner => (m + 1, m + 1),
+        };
+        let groups = partition(steppers, largest, smallest).enumerate().map(|(index, run)| Group {
+            members: run.map(Rank::new).collect(),
+            holding: match form {
+                Redundancy::Spread => Holding::Spread(m),
+                Redundancy::Partner => Holding::Partners(m),
+                Redundancy::Dedicated => Holding::Dedicated(
+                    (0..m).map(|j| Rank::new(steppers + index * m + j)).collect(),
+                ),
+            },
+        });
+        groups.collect()
+    }
+
+    fn check_faults(&self) -> Result<()> {
+        let last = self.seats() - 1;
+        for kill in &self.options.kills {
+            if let Some(rank) = kill.ranks().iter().find(|rank| rank.index() > last) {
+                let why = format!("--kill {kill}: there is no rank {rank}; the last is {last}");
+                return Err(Error::input(why));
+            }
+        }
+        match self.options.corruptions.iter().find(|flip| !self.is_stepper(flip.rank)) {
+            Some(flip) => Err(Error::input(format!("--corrupt {flip}: no such rank has data"))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check(o: &Options) -> Result<()> {
+    let counts = [o.ranks, o.checksum_ranks, o.loggers, o.spares.unwrap_or(0)];
+    let spread = o.redundancy == Redundancy::Spread && o.protocol != Protocol::Abft;
+    let why = match o.group {
+        _ if o.ranks == 0 => "--ranks must be at least 1".into(),
+        _ if counts.iter().any(|&count| count > MOST_PROCESSES) => {
+            format!("a job can have at most {MOST_PROCESSES} ranks, spares or loggers")
+        }
+        _ if o.threads == Some(0) => "--threads must be at least 1".into(),
+        _ if o.loggers == 0 => "--loggers must be at least 1".into(),
+        _ if o.interval == Interval::Steps(0) => "--interval must be at least 1 step".into(),
+        _ if o.protocol == Protocol::None => return Ok(()),
+        _ if !(1..LARGEST_GROUP).contains(&o.parity) => format!(
+            "--parity must be from 1 to {}; for no protection use --protocol none",
+            LARGEST_GROUP - 1
+        ),
+        Some(group) if !(1..=LARGEST_GROUP).contains(&group) => {
+            format!("--group must be from 1 to {LARGEST_GROUP}")
+        }
+        Some(group) if spread && group <= o.parity => format!(
+            "a group of {group} cannot survive the loss of {}: raise --group, lower --parity, or \
+             use --redundancy dedicated",
+            o.parity
+        ),
+        _ => return Ok(()),
+    };
+    Err(Error::input(why))
+}
+
+/// Kills of ranks at the same moment are one kill.
+fn merge(kills: Vec<Kill>) -> Vec<Kill> {
+    let mut merged: Vec<Kill> = Vec::new();
+    for kill in kills {
+        let same = merged.iter_mut().find(|k| k.moment == kill.moment && !k.ranks().is_empty());
+        match (same, &kill.victims) {
+            (Some(Kill { victims: Victims::Ranks(ranks), .. }), Victims::Ranks(more)) => {
+                ranks.extend(more);
+            }
+            _ => merged.push(kill),
+        }
+    }
+    for kill in &mut merged {
+        if let Victims::Ranks(ranks) = &mut kill.victims {
+            ranks.sort_unstable();
+            ranks.dedup();
+        }
+    }
+    merged
+}

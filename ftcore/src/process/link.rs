@@ -1,0 +1,161 @@
+//! A process's end of the control connection, and the two threads that tend it.
+
+use std::collections::VecDeque;
+use std::io::{self, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fs, thread};
+
+use super::bell::{Door, Doors};
+use super::vitals::{Chart, Vitals};
+use crate::connection::{self, Hello, LONGEST_LINE, PULSE_PERIOD, Upward, Welcome};
+use crate::control::{Notice, Order};
+use crate::ids::{Generation, Process, StoreId};
+use crate::{Error, Result, Status};
+
+const GREETING_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Link {
+    pub process: Process,
+    pub welcome: Welcome,
+    pub doors: Doors,
+    pub vitals: Vitals,
+    /// Processes that were sent a flush since the program last nudged them.
+    pub to_nudge: Mutex<Vec<Process>>,
+    stream: Mutex<TcpStream>,
+    orders: Mutex<VecDeque<Order>>,
+    has_orders: AtomicBool,
+}
+
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Link {
+    pub fn connect(address: &str, token: String, process: Process) -> Result<Arc<Self>> {
+        Self::try_connect(address, token, process).map_err(|error| {
+            Error::lost(format!("cannot reach the supervisor at {address}: {error}"))
+        })
+    }
+
+    fn try_connect(address: &str, token: String, process: Process) -> io::Result<Arc<Self>> {
+        let address: SocketAddr = address.parse().map_err(io::Error::other)?;
+        let stream = TcpStream::connect_timeout(&address, GREETING_LIMIT)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(GREETING_LIMIT))?;
+        let version = env!("CARGO_PKG_VERSION").into();
+        let hello = Hello {
+            token,
+            version,
+            process,
+            pid: std::process::id(),
+            host: connection::host_name(),
+        };
+        connection::write_line(&stream, &hello)?;
+        let mut reader = BufReader::new(stream.try_clone()?);
+        let welcome: Welcome = connection::read_line(&mut reader, LONGEST_LINE)?;
+        stream.set_read_timeout(None)?;
+        let bells = welcome.directory.join(format!("bells-{}", welcome.launch));
+        let link = Arc::new(Self {
+            process,
+            doors: Doors::open(&bells, welcome.plan.processes())?,
+            welcome,
+            vitals: Vitals::default(),
+            to_nudge: Mutex::default(),
+            stream: Mutex::new(stream),
+            orders: Mutex::default(),
+            has_orders: AtomicBool::new(false),
+        });
+        let (listener, beater) = (link.clone(), link.clone());
+        thread::Builder::new()
+            .name("ftcore-orders".into())
+            .spawn(move || listener.listen(reader))?;
+        thread::Builder::new().name("ftcore-pulse".into()).spawn(move || beater.beat())?;
+        Ok(link)
+    }
+
+    pub fn door(&self) -> &Door {
+        self.doors.of(self.process)
+    }
+
+    fn write(&self, line: &Upward) {
+        // If the supervisor has gone, the listening thread deals with it.
+        let _ = connection::write_line(&*locked(&self.stream), line);
+    }
+
+    pub fn notify(&self, generation: Generation, notice: Notice) {
+        self.write(&Upward::Notice(generation, notice));
+    }
+
+    pub fn order(&self) -> Option<Order> {
+        if !self.has_orders.load(SeqCst) {
+            return None;
+        }
+        let mut orders = locked(&self.orders);
+        self.has_orders.store(orders.len() > 1, SeqCst);
+        orders.pop_front()
+    }
+
+    /// Sleeps until there is an order, or the supervisor has gone and the process with it.
+    pub fn await_order(&self) -> Order {
+        loop {
+            if let Some(order) = self.order() {
+                return order;
+            }
+            self.door().program.sleep(Duration::from_secs(60), || false);
+        }
+    }
+
+    fn beat(&self) {
+        let mut chart = Chart::default();
+        loop {
+            thread::sleep(PULSE_PERIOD);
+            self.write(&Upward::Pulse(self.vitals.pulse(&mut chart)));
+        }
+    }
+
+    fn listen(&self, mut reader: BufReader<TcpStream>) {
+        while let Ok(order) = connection::read_line(&mut reader, LONGEST_LINE) {
+            if let Order::Die(store) = order {
+                self.die(store);
+            }
+            let mut orders = locked(&self.orders);
+            orders.push_back(order);
+            self.has_orders.store(true, SeqCst);
+            drop(orders);
+            self.door().program.ring();
+            self.door().helper.ring();
+        }
+        self.abandon();
+    }
+
+    /// An injected failure, as if the node had gone.
+    fn die(&self, store: StoreId) {
+        let _silence = locked(&self.stream);
+        // The supervisor removes whatever this leaves.
+        let _ = fs::remove_dir_all(self.welcome.directory.join(store.to_string()));
+        // SAFETY: no memory is involved.
+        unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
+    }
+
+    /// Without a supervisor nobody will use the stores again, or clear them away.
+    fn abandon(&self) -> ! {
+        let _ = writeln!(
+            io::stderr(),
+            "ftcore: process {} has lost its supervisor, and leaves",
+            self.process.0
+        );
+        // Others are removing it too, or still writing to it.
+        for _ in 0..10 {
+            if fs::remove_dir_all(&self.welcome.directory).is_ok()
+                || !self.welcome.directory.exists()
+            {
+                break;
+            }
+        }
+        // SAFETY: `_exit` is safe at any point, and runs none of MPI's handlers.
+        unsafe { libc::_exit(Status::Lost.code().into()) }
+    }
+}

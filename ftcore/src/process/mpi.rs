@@ -1,0 +1,165 @@
+//! The few MPI calls that the `messages` engine makes. None of them blocks after start-up.
+
+use std::ffi::{c_int, c_void};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ptr;
+
+use mpi::ffi;
+
+use crate::ids::Process;
+use crate::memory::{Buffer, Pool};
+use crate::transport::Packet;
+use crate::{Error, Result};
+
+const TAG: c_int = 0x4654;
+const SUCCESS: c_int = 0;
+
+/// Proof that MPI has started. Calls need `&mut`, which serialises them as MPI was promised.
+pub(super) struct World {
+    pub rank: Process,
+    pub size: usize,
+}
+
+pub(super) fn start() -> Result<World> {
+    let (mut provided, mut rank, mut size) = (0, 0, 0);
+    // SAFETY: the pointers are valid or may be null, and the handles are MPI's own constants.
+    unsafe {
+        // A peer's death must not end this process too.
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        let wanted = ffi::RSMPI_THREAD_SERIALIZED;
+        if ffi::MPI_Init_thread(ptr::null_mut(), ptr::null_mut(), wanted, &mut provided) != SUCCESS
+        {
+            return Err(Error::lost("MPI did not start"));
+        }
+        if provided < wanted {
+            return Err(Error::input("this MPI lacks MPI_THREAD_SERIALIZED"));
+        }
+        ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_WORLD, ffi::RSMPI_ERRORS_RETURN);
+        ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_SELF, ffi::RSMPI_ERRORS_RETURN);
+        ffi::MPI_Comm_rank(ffi::RSMPI_COMM_WORLD, &mut rank);
+        ffi::MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size);
+    }
+    Ok(World { rank: Process(rank as u32), size: size as usize })
+}
+
+/// A send or a receive in progress. Dropping it leaks its memory, which MPI may yet use.
+pub(super) struct Transfer<T> {
+    request: ffi::MPI_Request,
+    memory: ManuallyDrop<T>,
+    state: State,
+}
+
+// SAFETY: a request may be used from any thread, one at a time.
+unsafe impl<T: Send> Send for Transfer<T> {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Pending,
+    Complete,
+    Failed,
+}
+
+impl<T> Transfer<T> {
+    fn new(memory: T, begin: impl FnOnce(*mut ffi::MPI_Request) -> c_int) -> Self {
+        // SAFETY: the constant is never written.
+        let mut request = unsafe { ffi::RSMPI_REQUEST_NULL };
+        let state = if begin(&mut request) == SUCCESS { State::Pending } else { State::Failed };
+        Self { request, memory: ManuallyDrop::new(memory), state }
+    }
+
+    /// The memory, if MPI is done with it.
+    pub fn finish(self) -> Option<T> {
+        (self.state == State::Complete).then(|| ManuallyDrop::into_inner(self.memory))
+    }
+}
+
+/// A buffer, and the length of the message that goes into it.
+pub(super) type Arrival = Transfer<(Buffer, usize)>;
+
+impl World {
+    pub fn send(&mut self, to: Process, packet: Packet) -> Transfer<Packet> {
+        let (start, len) = (packet.bytes().as_ptr().cast(), packet.bytes().len() as c_int);
+        // SAFETY: the transfer keeps the bytes alive and unchanged until MPI has completed it.
+        Transfer::new(packet, |request| unsafe {
+            ffi::MPI_Isend(
+                start,
+                len,
+                ffi::RSMPI_UINT8_T,
+                to.0 as c_int,
+                TAG,
+                ffi::RSMPI_COMM_WORLD,
+                request,
+            )
+        })
+    }
+
+    /// Starts to receive the next message, if there is one. One from a process that is not
+    /// `wanted` is left where it is, since its data may have gone with its sender.
+    pub fn receive(
+        &mut self,
+        pool: &Pool,
+        wanted: impl Fn(Process) -> bool,
+    ) -> Option<(Process, Arrival)> {
+        let (mut found, mut len) = (0, 0);
+        let mut status = MaybeUninit::zeroed();
+        // SAFETY: all pointers are to live locals, a zeroed status is a valid one, and the transfer
+        // keeps the buffer to itself until MPI has completed it.
+        unsafe {
+            let (mut message, world) = (ffi::RSMPI_MESSAGE_NULL, ffi::RSMPI_COMM_WORLD);
+            if ffi::MPI_Improbe(
+                ffi::RSMPI_ANY_SOURCE,
+                TAG,
+                world,
+                &mut found,
+                &mut message,
+                status.as_mut_ptr(),
+            ) != SUCCESS
+            {
+                self.acknowledge_failures();
+                return None;
+            }
+            let status: ffi::MPI_Status = status.assume_init();
+            let from = Process(status.MPI_SOURCE as u32);
+            if found == 0 || !wanted(from) {
+                return None;
+            }
+            ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len);
+            let mut buffer = pool.take(len as usize);
+            let start = buffer.as_mut_ptr().cast();
+            let begin =
+                |request| ffi::MPI_Imrecv(start, len, ffi::RSMPI_UINT8_T, &mut message, request);
+            Some((from, Transfer::new((buffer, len as usize), begin)))
+        }
+    }
+
+    pub fn test<T>(&mut self, transfer: &mut Transfer<T>) -> State {
+        if transfer.state == State::Pending {
+            let mut complete = 0;
+            // SAFETY: the request is active.
+            let code = unsafe {
+                ffi::MPI_Test(&mut transfer.request, &mut complete, ffi::RSMPI_STATUS_IGNORE)
+            };
+            transfer.state = match (code, complete) {
+                (SUCCESS, 0) => State::Pending,
+                (SUCCESS, _) => State::Complete,
+                _ => State::Failed,
+            };
+        }
+        transfer.state
+    }
+
+    /// Under ULFM, a probe for any source fails until each death has been acknowledged. The call
+    /// is looked up at run time, so that one binary serves Open MPI 4.1 and 5.
+    fn acknowledge_failures(&mut self) {
+        type Acknowledge = unsafe extern "C" fn(ffi::MPI_Comm, c_int, *mut c_int) -> c_int;
+        // SAFETY: where the symbol exists it has this signature, and null becomes `None`.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"MPIX_Comm_ack_failed".as_ptr());
+            if let Some(acknowledge) =
+                std::mem::transmute::<*mut c_void, Option<Acknowledge>>(symbol)
+            {
+                acknowledge(ffi::RSMPI_COMM_WORLD, self.size as c_int, &mut 0);
+            }
+        }
+    }
+}

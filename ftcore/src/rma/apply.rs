@@ -1,0 +1,170 @@
+//! Applies a batch to the windows.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::access::{HEAD, Head, Verb, padded};
+use super::number::{Number, combine, with_number};
+use super::{Region, Regions};
+use crate::ids::Rank;
+use crate::memory::{Pool, prefetch};
+use crate::transport::{Draft, Kind, Packet};
+use crate::{Error, Result};
+
+/// How many indexed blocks ahead to ask for memory.
+const LOOKAHEAD: usize = 24;
+
+/// Applies every access in order, and returns the reply if the batch needs one.
+pub(super) fn apply(batch: &Packet, regions: &mut Regions, pool: &Pool) -> Result<Option<Draft>> {
+    let mut reply = None;
+    let mut rest = batch.body();
+    while !rest.is_empty() {
+        let head: Head = *bytemuck::from_bytes(&rest[..HEAD]);
+        let region = regions.get_mut(head.window)?;
+        let indices = &rest[HEAD..][..head.index_bytes()];
+        rest = &rest[HEAD + padded(indices.len())..];
+        let operands = &rest[..head.operand_bytes(region.element)];
+        rest = &rest[padded(operands.len())..];
+
+        let fetched = if head.verb.fetches() {
+            let bytes = head.elements() * region.element;
+            reply.get_or_insert_with(|| Draft::new(pool, Kind::REPLY, bytes)).extend(pool, bytes)
+        } else {
+            &mut []
+        };
+        let blocks = Blocks { head, indices, element: region.element, limit: region.elements() };
+        apply_one(&blocks, region, operands, fetched).map_err(|start| {
+            out_of_bounds(batch.header().from, start, head.block as usize, region)
+        })?;
+    }
+    let flushes = batch.header().last != 0;
+    Ok(reply.or_else(|| flushes.then(|| Draft::new(pool, Kind::REPLY, 0))))
+}
+
+pub(crate) fn out_of_bounds(origin: Rank, start: usize, len: usize, region: &Region) -> Error {
+    Error::program(format!(
+        "an access by rank {origin} is out of bounds: {len} elements at {start} in window {:?}, \
+         which has {} here",
+        region.name,
+        region.elements()
+    ))
+}
+
+/// `Err` is the start of a block that is out of bounds.
+type Applied = std::result::Result<(), usize>;
+
+struct Blocks<'a> {
+    head: Head,
+    indices: &'a [u8],
+    element: usize,
+    limit: usize,
+}
+
+impl Blocks<'_> {
+    /// Calls `visit` with each block's bytes in the window, and in the access.
+    #[inline(always)]
+    fn each<W: AsRef<[u8]>>(
+        &self,
+        mut window: W,
+        mut visit: impl FnMut(&mut W, Range<usize>, Range<usize>),
+    ) -> Applied {
+        let (block, element) = (self.head.block as usize, self.element);
+        let last = self.limit.checked_sub(block);
+        let bytes = block * element;
+        for index in 0..self.head.blocks as usize {
+            if self.head.index_width != 0 && index + LOOKAHEAD < self.head.blocks as usize {
+                prefetch(window.as_ref(), self.start(index + LOOKAHEAD).wrapping_mul(element));
+            }
+            let start = self.start(index);
+            if last.is_none_or(|last| start > last) {
+                return Err(start);
+            }
+            let (here, there) = (start * element, index * bytes);
+            // A constant length lets the compiler turn the commonest copies into moves.
+            match bytes {
+                8 => visit(&mut window, here..here + 8, there..there + 8),
+                16 => visit(&mut window, here..here + 16, there..there + 16),
+                _ => visit(&mut window, here..here + bytes, there..there + bytes),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn start(&self, index: usize) -> usize {
+        match self.head.index_width {
+            0 => self.head.offset.saturating_add(self.head.stride.saturating_mul(index as u64))
+                as usize,
+            4 => u32::from_ne_bytes(self.indices.as_chunks().0[index]) as usize,
+            _ => u64::from_ne_bytes(self.indices.as_chunks().0[index]) as usize,
+        }
+    }
+}
+
+fn apply_one(blocks: &Blocks, region: &mut Region, operands: &[u8], fetched: &mut [u8]) -> Applied {
+    let Head { verb, arithmetic, .. } = blocks.head;
+    match verb {
+        Verb::GET => blocks.each(
+            region.bytes(),
+            #[inline(always)]
+            |window, here, there| {
+                fetched[there].copy_from_slice(&window[here]);
+            },
+        ),
+        Verb::PUT => blocks.each(
+            region.bytes_mut(),
+            #[inline(always)]
+            |window, here, there| {
+                window[here].copy_from_slice(&operands[there]);
+            },
+        ),
+        Verb::COMPARE_AND_SWAP if blocks.element == 4 => {
+            swap::<4>(blocks, region, operands, fetched)
+        }
+        Verb::COMPARE_AND_SWAP => swap::<8>(blocks, region, operands, fetched),
+        _ => with_number!(arithmetic, accumulate(blocks, region, operands, fetched)),
+    }
+}
+
+fn accumulate<T: Number>(
+    blocks: &Blocks,
+    region: &mut Region,
+    new: &[u8],
+    old: &mut [u8],
+) -> Applied {
+    let op = blocks.head.arithmetic.op();
+    blocks.each(
+        region.bytes_mut(),
+        #[inline(always)]
+        |window, here, there| {
+            if !old.is_empty() {
+                old[there.clone()].copy_from_slice(&window[here.clone()]);
+            }
+            combine::<T>(op, cast_slice_mut(&mut window[here]), cast_slice(&new[there]));
+        },
+    )
+}
+
+/// Compares bits, so a NaN can be expected.
+fn swap<const N: usize>(
+    blocks: &Blocks,
+    region: &mut Region,
+    operands: &[u8],
+    old: &mut [u8],
+) -> Applied {
+    let (expected, new) = operands.split_at(operands.len() / 2);
+    blocks.each(
+        region.bytes_mut(),
+        #[inline(always)]
+        |window, here, there| {
+            old[there.clone()].copy_from_slice(&window[here.clone()]);
+            let pairs =
+                expected[there.clone()].as_chunks::<N>().0.iter().zip(new[there].as_chunks().0);
+            for (cell, (expected, new)) in window[here].as_chunks_mut::<N>().0.iter_mut().zip(pairs)
+            {
+                *cell = if cell == expected { *new } else { *cell };
+            }
+        },
+    )
+}

@@ -1,0 +1,21 @@
+//! Remote memory access by messages: an origin packs accesses into batches, and their target
+//! applies them.
+
+mod access;
+mod apply;
+mod at;
+mod mail;
+mod number;
+mod origin;
+mod region;
+mod target;
+
+pub(crate) use access::{Access, Verb};
+pub(crate) use apply::out_of_bounds;
+pub use at::At;
+pub(crate) use mail::{Letter, Mail};
+pub(crate) use number::{Arithmetic, combine};
+pub use number::{Number, Op};
+pub(crate) use origin::{Claim, Origin};
+pub(crate) use region::{Exposure, Region, RegionId, Regions};
+pub(crate) use target::{LockChange, Target};

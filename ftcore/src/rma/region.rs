@@ -1,0 +1,175 @@
+//! The memory of windows and protected values, and who has borrowed it.
+
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::hash;
+use crate::memory::Pages;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct RegionId(pub u32);
+
+impl RegionId {
+    /// Its bit in a set of windows. Sharing a bit only makes a batch wait longer.
+    pub fn bit(self) -> u64 {
+        1 << (self.0 % 64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exposure {
+    /// Saved, and open to remote access.
+    Window,
+    /// Open to remote access, but not saved.
+    Scratch,
+    /// Saved only.
+    Private,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Loan {
+    Shared(u32),
+    Exclusive,
+}
+
+const UNBORROWED: Loan = Loan::Shared(0);
+
+pub(crate) struct Region {
+    pub name: String,
+    pub element: usize,
+    exposure: Exposure,
+    pages: Pages,
+    len: usize,
+    loan: Loan,
+    /// Grows whenever the contents may have changed.
+    version: u64,
+}
+
+impl Region {
+    pub fn new(name: &str, exposure: Exposure, element: usize, len: usize) -> Result<Self> {
+        let len = len.saturating_mul(element);
+        let (name, pages) = (name.to_owned(), allocate(name, len)?);
+        Ok(Self { name, element, exposure, pages, len, loan: UNBORROWED, version: 0 })
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.exposure != Exposure::Scratch
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.loan != UNBORROWED
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn elements(&self) -> usize {
+        self.len / self.element
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        assert!(self.loan != Loan::Exclusive, "{} is borrowed", self.name);
+        // SAFETY: the pages hold `len` initialised bytes, and nobody may write them meanwhile.
+        unsafe { std::slice::from_raw_parts(self.pages.start().as_ptr(), self.len) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        assert!(!self.is_borrowed(), "{} is borrowed", self.name);
+        self.version += 1;
+        // SAFETY: the pages hold `len` initialised bytes, and there is no other reference to them.
+        unsafe { std::slice::from_raw_parts_mut(self.pages.start().as_ptr(), self.len) }
+    }
+
+    /// Keeps the bytes that fit, and zeroes any new ones.
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        if self.is_borrowed() {
+            return Err(Error::program(format!("{:?} is resized while borrowed", self.name)));
+        }
+        if len != self.len {
+            let pages = allocate(&self.name, len)?;
+            // SAFETY: both allocations have at least the smaller length, and they are distinct.
+            unsafe {
+                pages.start().copy_from_nonoverlapping(self.pages.start(), len.min(self.len))
+            };
+            (self.pages, self.len) = (pages, len);
+            self.version += 1;
+        }
+        Ok(())
+    }
+
+    /// Lends the memory, by the rules of a `RefCell`, until `give_back`.
+    pub fn lend(&mut self, exclusive: bool) -> Result<NonNull<[u8]>> {
+        self.loan = match (self.loan, exclusive) {
+            (UNBORROWED, true) => Loan::Exclusive,
+            (Loan::Shared(count), false) => Loan::Shared(count + 1),
+            _ => return Err(Error::program(format!("{:?} is already borrowed", self.name))),
+        };
+        self.version += u64::from(exclusive);
+        Ok(NonNull::slice_from_raw_parts(self.pages.start(), self.len))
+    }
+
+    pub fn give_back(&mut self) {
+        self.loan = match self.loan {
+            Loan::Shared(count) => Loan::Shared(count - 1),
+            Loan::Exclusive => UNBORROWED,
+        };
+    }
+}
+
+fn allocate(name: &str, len: usize) -> Result<Pages> {
+    Pages::zeroed(len)
+        .map_err(|error| Error::input(format!("cannot allocate {len} bytes for {name:?}: {error}")))
+}
+
+#[derive(Default)]
+pub(crate) struct Regions(Vec<Region>);
+
+impl Regions {
+    pub fn add(&mut self, region: Region) -> Result<RegionId> {
+        if self.iter().any(|other| other.name == region.name) {
+            return Err(Error::program(format!("{:?} is declared twice", region.name)));
+        }
+        self.0.push(region);
+        Ok(RegionId(self.0.len() as u32 - 1))
+    }
+
+    pub fn get_mut(&mut self, id: RegionId) -> Result<&mut Region> {
+        let region = self.0.get_mut(id.0 as usize);
+        region.ok_or_else(|| Error::program("an access names a window that this rank lacks"))
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, Region> {
+        self.0.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, Region> {
+        self.0.iter_mut()
+    }
+
+    /// The set of windows that a local borrow keeps remote accesses out of.
+    pub fn borrowed(&self) -> u64 {
+        let lent = |(_, r): &(u32, &Region)| r.is_borrowed() && r.exposure != Exposure::Private;
+        (0..).zip(&self.0).filter(lent).fold(0, |set, (id, _)| set | RegionId(id).bit())
+    }
+
+    /// The bytes that a checkpoint saves.
+    pub fn state_bytes(&self) -> usize {
+        self.iter().filter(|region| region.is_saved()).map(|region| region.len).sum()
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        self.iter().map(|region| region.len).sum()
+    }
+
+    /// The same on ranks that declared the same names and types in the same order.
+    pub fn signature(&self) -> u64 {
+        self.iter().fold(0, |so_far, r| {
+            let name = hash::of_bytes(r.name.as_bytes());
+            hash::of_words(&[so_far, name, r.element as u64, r.exposure as u64])
+        })
+    }
+}

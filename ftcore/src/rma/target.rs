@@ -1,0 +1,147 @@
+//! The target's side: batches wait here until they may be applied.
+//!
+//! An origin's batches up to one that flushes are a *run*. A run is applied in one move, as soon
+//! as it is in this rank's epoch and no borrow or lock is in its way, so the order of runs is a
+//! determinant. Batches that no flush follows are applied inside the gsync, in the order of their
+//! origins, and need none.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::apply::apply;
+use super::{RegionId, Regions};
+use crate::Result;
+use crate::ids::{Epoch, Rank, StepId};
+use crate::memory::Pool;
+use crate::transport::{Draft, Header, Packet};
+
+/// What the batch that ends a run does to a window's lock. A run that asks for a lock simply
+/// waits until it is free; its origin is waiting too, so nothing queues behind it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LockChange(pub u8);
+
+impl LockChange {
+    pub const NONE: Self = Self(0);
+    pub const SHARE: Self = Self(1);
+    pub const EXCLUDE: Self = Self(2);
+    pub const RELEASE: Self = Self(3);
+}
+
+struct Holders {
+    exclusive: bool,
+    count: usize,
+}
+
+type Time = (StepId, Epoch);
+
+fn time_of(header: &Header) -> Time {
+    (header.step, header.epoch)
+}
+
+#[derive(Default)]
+pub(crate) struct Target {
+    queues: BTreeMap<Rank, VecDeque<Packet>>,
+    /// The origin of each whole run, oldest first.
+    runs: VecDeque<Rank>,
+    waiting: BTreeMap<Time, u32>,
+    locks: BTreeMap<RegionId, Holders>,
+}
+
+impl Target {
+    pub fn enqueue(&mut self, batch: Packet) {
+        let header = batch.header();
+        if header.last != 0 {
+            self.runs.push_back(header.from);
+        }
+        *self.waiting.entry(time_of(header)).or_default() += 1;
+        self.queues.entry(header.from).or_default().push_back(batch);
+    }
+
+    pub fn has_runs(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    /// Whether the next run from `origin` is here, and may be applied now.
+    pub fn can_serve(&self, origin: Rank, now: Time, regions: &Regions) -> bool {
+        let mut windows = 0;
+        let queue = self.queues.get(&origin).into_iter().flatten();
+        let mut headers = queue.map(Packet::header).take_while(|header| time_of(header) == now);
+        let Some(last) = headers.find(|header| {
+            windows |= header.tag;
+            header.last != 0
+        }) else {
+            return false;
+        };
+        let lock_is_free = match (LockChange(last.lock), self.locks.get(&RegionId(last.window))) {
+            (LockChange::SHARE, Some(holders)) => !holders.exclusive,
+            (LockChange::EXCLUDE, Some(_)) => false,
+            _ => true,
+        };
+        lock_is_free && windows & regions.borrowed() == 0
+    }
+
+    /// The origin, other than `own`, of the oldest run that may be applied now.
+    pub fn next_to_serve(&self, own: Rank, now: Time, regions: &Regions) -> Option<Rank> {
+        self.runs.iter().copied().find(|&rank| rank != own && self.can_serve(rank, now, regions))
+    }
+
+    /// Applies the run that `can_serve` allowed.
+    pub fn serve(
+        &mut self,
+        origin: Rank,
+        regions: &mut Regions,
+        pool: &Pool,
+        replies: &mut Vec<(Rank, Draft)>,
+    ) -> Result<()> {
+        if let Some(position) = self.runs.iter().position(|&rank| rank == origin) {
+            self.runs.remove(position);
+        }
+        while let Some(batch) = self.queues.get_mut(&origin).and_then(VecDeque::pop_front) {
+            let header = batch.header();
+            self.waiting.entry(time_of(header)).and_modify(|count| *count -= 1);
+            replies.extend(apply(&batch, regions, pool)?.map(|reply| (origin, reply)));
+            if header.last != 0 {
+                self.change_lock(RegionId(header.window), LockChange(header.lock));
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn change_lock(&mut self, window: RegionId, change: LockChange) {
+        if change == LockChange::NONE {
+            return;
+        }
+        let exclusive = change == LockChange::EXCLUDE;
+        let holders = self.locks.entry(window).or_insert(Holders { exclusive, count: 0 });
+        match (change, holders.count) {
+            (LockChange::RELEASE, 0 | 1) => drop(self.locks.remove(&window)),
+            (LockChange::RELEASE, _) => holders.count -= 1,
+            _ => holders.count += 1,
+        }
+    }
+
+    /// How many batches of this epoch are here and not yet applied.
+    pub fn waiting(&self, now: Time) -> u32 {
+        self.waiting.get(&now).copied().unwrap_or(0)
+    }
+
+    /// Applies all of them, in the order of their origins.
+    pub fn end_epoch(
+        &mut self,
+        now: Time,
+        regions: &mut Regions,
+        pool: &Pool,
+        replies: &mut Vec<(Rank, Draft)>,
+    ) -> Result<()> {
+        if self.waiting.remove(&now).unwrap_or(0) == 0 {
+            return Ok(());
+        }
+        for (&origin, queue) in &mut self.queues {
+            while let Some(batch) = queue.front().filter(|batch| time_of(batch.header()) == now) {
+                replies.extend(apply(batch, regions, pool)?.map(|reply| (origin, reply)));
+                queue.pop_front();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Runs a whole job in one thread, with no MPI, under a seeded schedule.
+//!
+//! The protocol code and the supervisor's decisions are the real ones. The simulator delays
+//! messages, serves ranks in the middle of their computing, and kills them at any point. A seed
+//! always gives the same run.
+//!
+//! ```
+//! use ftcore::{Options, Rung, sim::Sim};
+//!
+//! let mut options = Options::new(3);
+//! options.set("kill", "1@4")?;
+//! let report = Sim::new(options).seed(7).run(|job| {
+//!     let total = job.value("total", 0_u64)?;
+//!     job.steps(10, |step| {
+//!         *step.local_mut(&total)? += step.index();
+//!         step.result("total", *step.local(&total)?);
+//!         Ok(())
+//!     })
+//! });
+//! assert_eq!(report.result["total"], 45);
+//! assert_eq!(report.recoveries[0].kind, Rung::Local);
+//! # Ok::<(), ftcore::Error>(())
+//! ```
+
+mod cluster;
+mod network;
+mod process;
+mod shelf;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use self::cluster::Cluster;
+use crate::coordinator::Coordinator;
+use crate::plan::{Plan, SMALL_CHUNK};
+use crate::{Job, Options, Report, Result};
+
+/// A simulated job.
+#[derive(Clone, Debug)]
+pub struct Sim {
+    options: Options,
+    seed: u64,
+    chunk: usize,
+    random_kills: usize,
+}
+
+impl Sim {
+    /// A job with these options, and seed 0.
+    pub fn new(options: Options) -> Self {
+        Self { options, seed: 0, chunk: SMALL_CHUNK, random_kills: 0 }
+    }
+
+    /// Chooses the schedule.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Sets the most that a packet carries, at least 128 bytes, so that small tests cut batches.
+    #[must_use]
+    pub fn chunk(self, bytes: usize) -> Self {
+        Self { chunk: bytes.max(128), ..self }
+    }
+
+    /// Also kills up to `count` processes at random moments, and destroys their stores. The job
+    /// is first run without them, to learn how long it is.
+    #[must_use]
+    pub fn random_kills(self, count: usize) -> Self {
+        Self { random_kills: count, ..self }
+    }
+
+    /// Runs `program` on every rank.
+    pub fn run(&self, program: impl Fn(&mut Job) -> Result<()>) -> Report {
+        self.run_marked(program).0
+    }
+
+    /// As [`run`](Self::run), and names the rare paths that the run took: `stall`, and `kill in`
+    /// followed by `start-up`, `checkpoint`, `trim`, `replay`, `repair`, `compute` or the name of
+    /// the call that the victim waited in.
+    pub fn run_marked(
+        &self,
+        program: impl Fn(&mut Job) -> Result<()>,
+    ) -> (Report, BTreeSet<String>) {
+        let plan = match Plan::new(&self.options) {
+            Ok(plan) => Arc::new(Plan { chunk: self.chunk, ..plan }),
+            Err(error) => return (Coordinator::refusal(&error), BTreeSet::new()),
+        };
+        let mut kills = Vec::new();
+        if self.random_kills > 0 {
+            let length = Cluster::new(plan.clone(), self.seed, Vec::new(), &program).run().moves;
+            kills = self.moments(length);
+        }
+        let outcome = Cluster::new(plan, self.seed, kills, &program).run();
+        (outcome.report, outcome.marks)
+    }
+
+    /// When to kill, the last first. Half of the later kills follow closely on the one before, to
+    /// strike its recovery.
+    fn moments(&self, length: u64) -> Vec<u64> {
+        let mut random = fastrand::Rng::with_seed(!self.seed);
+        let mut moments = vec![random.u64(..=length)];
+        while moments.len() < self.random_kills {
+            let spread = length >> random.u32(..6);
+            let soon = moments[moments.len() - 1] + random.u64(..=spread);
+            moments.push(if random.bool() { soon } else { random.u64(..=length) });
+        }
+        moments.sort_unstable_by(|a, b| b.cmp(a));
+        moments
+    }
+}

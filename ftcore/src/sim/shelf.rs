@@ -1,0 +1,75 @@
+//! Simulated stores, which outlive their processes unless they are destroyed.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::checkpoint::{Medium, Shelf};
+use crate::ids::StoreId;
+
+#[derive(Default)]
+struct Contents {
+    heap: Vec<u8>,
+    records: BTreeMap<String, Vec<u8>>,
+}
+
+/// The stores that no process has open.
+#[derive(Clone, Default)]
+pub(super) struct Stores(Arc<Mutex<BTreeMap<StoreId, Contents>>>);
+
+impl Stores {
+    fn closed(&self) -> MutexGuard<'_, BTreeMap<StoreId, Contents>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn destroy(&self, store: StoreId) {
+        self.closed().remove(&store);
+    }
+}
+
+impl Shelf for Stores {
+    fn open(&self, id: StoreId) -> io::Result<Box<dyn Medium>> {
+        let contents = self.closed().remove(&id).unwrap_or_default();
+        Ok(Box::new(Open { id, contents, shelf: self.clone() }))
+    }
+}
+
+struct Open {
+    id: StoreId,
+    contents: Contents,
+    shelf: Stores,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.shelf.closed().insert(self.id, std::mem::take(&mut self.contents));
+    }
+}
+
+impl Medium for Open {
+    fn heap(&self) -> &[u8] {
+        &self.contents.heap
+    }
+
+    fn heap_mut(&mut self) -> &mut [u8] {
+        &mut self.contents.heap
+    }
+
+    fn grow(&mut self, len: usize) -> io::Result<()> {
+        self.contents.heap.resize(len, 0);
+        Ok(())
+    }
+
+    fn save(&mut self, name: &str, record: &[u8]) -> io::Result<()> {
+        self.contents.records.insert(name.to_owned(), record.to_vec());
+        Ok(())
+    }
+
+    fn load(&self, name: &str) -> io::Result<Vec<u8>> {
+        self.contents.records.get(name).cloned().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn remove(&mut self, name: &str) {
+        self.contents.records.remove(name);
+    }
+}

@@ -1,0 +1,37 @@
+//! Says in one line what protects a job.
+
+use crate::options::Protocol;
+use crate::parity::Holding;
+use crate::plan::Plan;
+
+pub(super) fn of(plan: &Plan) -> String {
+    let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
+    let ranks = count(plan.options.ranks, "rank");
+    let groups = plan.groups();
+    let Some(largest) = groups.iter().max_by_key(|group| group.members.len()) else {
+        return format!("{ranks}, unprotected");
+    };
+    let (interval, m, size) = (plan.options.interval, plan.options.parity, largest.ranks().count());
+    let how = match plan.protocol() {
+        Protocol::Abft => format!(
+            "the program's own checksums on {}",
+            count(plan.options.checksum_ranks, "more rank")
+        ),
+        Protocol::Checkpoint => format!("checkpoints {interval}"),
+        Protocol::Ml => format!(
+            "message logs with {}, and checkpoints {interval}",
+            count(plan.loggers, "logger")
+        ),
+        protocol => format!("access logs ({protocol}) and checkpoints {interval}"),
+    };
+    let survives = match largest.holding {
+        _ if plan.protocol() == Protocol::Abft => format!("any {m} may be lost at once"),
+        Holding::Partners(_) => format!("each has {}", count(m, "partner")),
+        Holding::Spread(_) => format!("any {m} in a group of {size} may be lost at once"),
+        Holding::Dedicated(_) => format!(
+            "any {m} in a group of {size} may be lost at once, with parity on {}",
+            count(plan.holders, "more rank")
+        ),
+    };
+    format!("{ranks}, protected by {how}; {survives}; {}", count(plan.spares, "spare"))
+}

@@ -1,0 +1,70 @@
+//! The job's node-local directory, which has its stores and all of MPI's files.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+const PREFIX: &str = "ftcore-";
+/// Locked for as long as the job lives. The kernel lets go of it however the supervisor ends.
+const LOCK: &str = "ftcore.lock";
+
+/// Removes the directory when dropped.
+pub(super) struct Workspace {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// Unguessable text.
+pub(super) fn random_hex<const BYTES: usize>() -> io::Result<String> {
+    let mut bytes = [0; BYTES];
+    File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+impl Workspace {
+    pub fn create(parent: Option<&Path>) -> Result<Self> {
+        let default = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
+        let parent = parent.map(Path::to_owned).or(default).unwrap_or_else(std::env::temp_dir);
+        clear_dead_jobs(&parent);
+        Self::create_in(&parent).map_err(|error| {
+            Error::input(format!("cannot keep stores in {}: {error}", parent.display()))
+        })
+    }
+
+    fn create_in(parent: &Path) -> io::Result<Self> {
+        fs::create_dir_all(parent)?;
+        let path = std::path::absolute(parent)?.join(format!("{PREFIX}{}", random_hex::<6>()?));
+        DirBuilder::new().mode(0o700).create(&path)?;
+        // The lock gets its name only once it is held, so no other job takes this one for dead.
+        let lock = File::create(path.join("new.lock"))?;
+        lock.lock()?;
+        fs::rename(path.join("new.lock"), path.join(LOCK))?;
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        // If this fails, the next job clears it.
+        let _ = fs::remove_dir_all(&self.path);
+    }
+}
+
+/// Removes what jobs left that were killed whole.
+fn clear_dead_jobs(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
+        {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
