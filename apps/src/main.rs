@@ -1,3 +1,45 @@
 //! The `ftrma` command.
 
-fn main() {}
+mod app;
+mod console;
+mod event_log;
+mod job;
+mod job_flags;
+mod summary;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::job_flags::JobFlags;
+
+/// Runs MPI jobs that survive the loss of processes.
+#[derive(Parser)]
+#[command(name = "ftrma", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run any program that uses ftcore
+    Run {
+        #[command(flatten)]
+        flags: JobFlags,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+        program: Vec<OsString>,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run { flags, program } => job::run_program(&flags, program),
+    };
+    outcome.unwrap_or_else(|error| {
+        console::say(format_args!("error: {error}"));
+        error.status().into()
+    })
+}

@@ -1,0 +1,53 @@
+//! What a person sees while a job runs.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use ftcore::Event;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A message on standard error. A closed one must not end the job.
+pub fn say(message: impl Display) {
+    let _ = writeln!(io::stderr(), "ftrma: {message}");
+}
+
+pub struct Console {
+    /// Draws nothing unless standard error is a terminal.
+    bar: ProgressBar,
+    /// Whether standard output is kept for the report.
+    quiet: bool,
+}
+
+impl Console {
+    pub fn new(quiet: bool) -> Self {
+        let style = ProgressStyle::with_template("step {pos}/{len} {wide_bar} {elapsed}");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self {
+            bar: ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
+            quiet,
+        }
+    }
+
+    pub fn show(&mut self, event: &Event) {
+        match event {
+            Event::Protection { description, .. } => say(description),
+            Event::Progress { step, steps, .. } => {
+                self.bar.set_length(*steps);
+                self.bar.set_position(*step);
+            }
+            Event::Failure { cause, .. } => self.above_bar(|| say(cause)),
+            Event::Recovered(recovery) => self.above_bar(|| say(recovery)),
+            Event::Warning { text, .. } => self.above_bar(|| say(format_args!("warning: {text}"))),
+            Event::Output { text, .. } if self.quiet => {
+                self.above_bar(|| drop(writeln!(io::stderr(), "{text}")))
+            }
+            Event::Output { text, .. } => self.above_bar(|| drop(writeln!(io::stdout(), "{text}"))),
+            Event::Finished { .. } => self.bar.finish_and_clear(),
+            _ => {}
+        }
+    }
+
+    fn above_bar(&self, print: impl FnOnce()) {
+        if self.bar.length().is_some() { self.bar.suspend(print) } else { print() }
+    }
+}

@@ -1,0 +1,264 @@
+//! Runs the real command, and checks that every job ends in time and leaves nothing behind.
+
+// Each test file uses its own part of this.
+#![allow(dead_code)]
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A job that takes longer than this has hung.
+const LIMIT: Duration = Duration::from_secs(180);
+
+/// Runs `ftrma` with these space-separated arguments and `--json`.
+pub fn ftrma(arguments: &str) -> Outcome {
+    Running::start(arguments).finish()
+}
+
+/// Runs `ftrma` with exactly these arguments, for commands that are not jobs.
+pub fn plain<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Outcome {
+    Running::spawn(|command, _| {
+        command.args(arguments);
+    })
+    .finish()
+}
+
+/// Makes the calling test the program of the jobs that it starts with [`own`]. Call it first.
+pub fn be_program(program: impl FnOnce(&mut ftcore::Job) -> ftcore::Result<()>) {
+    if ftcore::is_supervised() {
+        ftcore::main(program);
+        std::process::exit(0);
+    }
+}
+
+/// Runs the calling test's program with these job flags.
+pub fn own(flags: &str) -> Outcome {
+    Running::own(flags).finish()
+}
+
+/// True in the first process of the job that asks with this name, and in no other.
+pub fn first_time(name: &str) -> bool {
+    File::create_new(job_file(name)).is_ok()
+}
+
+/// In a program: a path in the directory that it shares with its test.
+pub fn job_file(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("TEST_DIRECTORY").expect("started by the harness")).join(name)
+}
+
+/// In a program: waits for [`Running::touch`] or [`first_time`], making no call to ftcore.
+pub fn await_file(name: &str) {
+    await_some(name, || job_file(name).exists().then_some(()));
+}
+
+pub fn signal(pid: u32, signal: i32) {
+    // SAFETY: no memory is involved, and `pid` belongs to a job that this test started.
+    unsafe { libc::kill(pid as i32, signal) };
+}
+
+/// A real `SIGKILL` of the calling process, once a job.
+pub fn die_once(name: &str) {
+    if first_time(name) {
+        signal(std::process::id(), libc::SIGKILL);
+    }
+}
+
+/// Polls until `probe` gives a value.
+pub fn await_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < LIMIT, "timed out waiting for {what}");
+        thread::sleep(Duration::from_millis(3));
+    }
+}
+
+pub fn is_running(pid: u32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/stat"));
+    status.is_ok_and(|status| !status.rsplit(')').next().is_some_and(|rest| rest.starts_with(" Z")))
+}
+
+pub struct Running {
+    child: Child,
+    files: TempDir,
+    stores: TempDir,
+}
+
+impl Running {
+    /// `configure` gets the command, and the path for its `--events`.
+    pub fn spawn(configure: impl FnOnce(&mut Command, &Path)) -> Self {
+        let files = tempfile::tempdir().unwrap();
+        let stores = tempfile::tempdir_in("/dev/shm").unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ftrma"));
+        command
+            .env("FTCORE_STORE_DIR", stores.path())
+            .env("TEST_DIRECTORY", files.path())
+            .stdin(Stdio::null())
+            .stdout(File::create(files.path().join("stdout")).unwrap())
+            .stderr(File::create(files.path().join("stderr")).unwrap());
+        configure(&mut command, &files.path().join("events"));
+        Self { child: command.spawn().unwrap(), files, stores }
+    }
+
+    pub fn start(arguments: &str) -> Self {
+        Self::spawn(|command, events| {
+            command.args(arguments.split_whitespace()).args(["--json", "--events"]).arg(events);
+        })
+    }
+
+    pub fn own(flags: &str) -> Self {
+        let test = thread::current().name().expect("a test's thread has its name").to_owned();
+        Self::spawn(|command, events| {
+            command
+                .arg("run")
+                .args(flags.split_whitespace())
+                .args(["--json", "--events"])
+                .arg(events);
+            command.arg("--").arg(std::env::current_exe().unwrap());
+            command.args(["--exact", &test, "--include-ignored", "--nocapture", "--quiet"]);
+        })
+    }
+
+    /// The supervisor's process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stores(&self) -> &Path {
+        self.stores.path()
+    }
+
+    /// Makes [`first_time`] false for this name, or lets a program that waits for the file go on.
+    pub fn touch(&self, name: &str) {
+        File::create(self.files.path().join(name)).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.files.path().join(name)).unwrap_or_default()
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        self.read("events").lines().map_while(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// Waits for the `count`th event of a kind.
+    pub fn await_event(&self, kind: &str, count: usize) -> Value {
+        await_some(kind, || {
+            let events = self.events();
+            let is_over = events.last().is_some_and(|event| event["event"] == "finished");
+            let found = events.into_iter().filter(|event| event["event"] == kind).nth(count - 1);
+            assert!(
+                found.is_some() || !is_over,
+                "the job ended before {kind}:\n{}",
+                self.read("stderr")
+            );
+            found
+        })
+    }
+
+    /// The process that has this rank now, or the newest spare.
+    pub fn pid_of(&self, rank: Option<usize>) -> u32 {
+        let is_it =
+            |event: &Value| event["event"] == "started" && event["rank"] == Value::from(rank);
+        self.events().into_iter().rfind(is_it).expect("it has started")["pid"].as_u64().unwrap()
+            as u32
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.events().iter().filter_map(|event| Some(event["pid"].as_u64()? as u32)).collect()
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        let status = await_some("the job to end", || self.child.try_wait().unwrap());
+        let (stdout, stderr) = (self.read("stdout"), self.read("stderr"));
+        // A supervisor that was itself killed leaves the clearing up to its processes.
+        if status.code().is_some() {
+            let left: Vec<_> = self.pids().into_iter().filter(|&pid| is_running(pid)).collect();
+            assert!(left.is_empty(), "processes {left:?} outlived the job:\n{stderr}");
+            assert_eq!(fs::read_dir(self.stores()).unwrap().count(), 0, "stores outlived the job");
+        }
+        let report = serde_json::from_str(&stdout).unwrap_or_default();
+        Outcome {
+            status: status.code().unwrap_or(-1),
+            report,
+            events: self.events(),
+            stdout,
+            stderr,
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            eprintln!("the job was still running:\n{}", self.read("stderr"));
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: i32,
+    /// `Null` if standard output is not JSON.
+    pub report: Value,
+    pub events: Vec<Value>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// Asserts status 0.
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.status, 0, "{}{}", self.stderr, self.stdout);
+        self
+    }
+
+    /// Asserts status 0 and a verified result.
+    #[track_caller]
+    pub fn verified(self) -> Self {
+        assert_eq!(self.report["verified"], true, "{}{}", self.stderr, self.stdout);
+        self.ok()
+    }
+
+    /// Asserts this status, and a message with these words.
+    #[track_caller]
+    pub fn fails(self, status: i32, words: &str) -> Self {
+        assert_eq!(self.status, status, "{}{}", self.stderr, self.stdout);
+        assert!(self.stderr.contains(words), "no {words:?} in:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn digest(&self) -> &str {
+        self.report["digest"].as_str().unwrap_or_else(|| panic!("no digest:\n{}", self.stderr))
+    }
+
+    /// The kind of each recovery.
+    pub fn kinds(&self) -> Vec<&str> {
+        let recoveries = self.report["recoveries"].as_array().into_iter().flatten();
+        recoveries.filter_map(|recovery| recovery["kind"].as_str()).collect()
+    }
+
+    /// Asserts the clean run's digest, after recoveries of these kinds.
+    #[track_caller]
+    pub fn recovered(self, clean: &Self, kinds: &[&str]) -> Self {
+        assert_eq!(
+            (self.digest(), self.kinds()),
+            (clean.digest(), kinds.to_vec()),
+            "{}",
+            self.stderr
+        );
+        self.ok()
+    }
+}
