@@ -24,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Fill a distributed hashtable through RMA atomics
+    Dht(app::Invocation<app::dht::Args>),
     /// Run any program that uses ftcore
     Run {
         #[command(flatten)]
@@ -36,6 +38,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Dht(invocation) => invocation.run(),
         Command::Run { flags, program } => job::run_program(&flags, program),
     };
     outcome.unwrap_or_else(|error| {

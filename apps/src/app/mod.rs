@@ -1,5 +1,6 @@
 //! The applications' flags. Each application is a library; its file here joins it to the command.
-#![allow(dead_code)]
+
+pub mod dht;
 
 use std::process::ExitCode;
 
