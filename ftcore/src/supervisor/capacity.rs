@@ -71,8 +71,8 @@ fn stored_states(plan: &Plan) -> f64 {
     one_set.sum::<f64>() * if plan.protocol() == Protocol::Abft { 1.0 } else { 2.0 }
 }
 
-/// What the kernel could give, within the limits of this process's control groups.
-fn available_memory() -> Option<u64> {
+/// The bytes that the kernel could give, within the limits of this process's control groups.
+pub fn available_memory() -> Option<u64> {
     let info = fs::read_to_string("/proc/meminfo").ok()?;
     let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
     let available = line.trim().trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024;

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Instant;
 
-pub use self::capacity::Footprint;
+pub use self::capacity::{Footprint, available_memory};
 use self::launcher::Launcher;
 use self::oversight::Oversight;
 use self::workspace::Workspace;
