@@ -20,8 +20,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(quiet: bool) -> Self {
-        let style = ProgressStyle::with_template("step {pos}/{len} {wide_bar} {elapsed}");
-        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+        let style = style("step {pos}/{len} {wide_bar} {elapsed}");
         Self {
             bar: ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
             quiet,
@@ -32,6 +31,10 @@ impl Console {
         match event {
             Event::Protection { description, .. } => say(description),
             Event::Progress { step, steps, .. } => {
+                // A loop that ends only by `stop` has no total to show.
+                if *steps == u64::MAX {
+                    self.bar.set_style(style("step {pos} {elapsed}"));
+                }
                 self.bar.set_length(*steps);
                 self.bar.set_position(*step);
             }
@@ -50,4 +53,8 @@ impl Console {
     fn above_bar(&self, print: impl FnOnce()) {
         if self.bar.length().is_some() { self.bar.suspend(print) } else { print() }
     }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
 }
