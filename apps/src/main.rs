@@ -26,6 +26,8 @@ struct Cli {
 enum Command {
     /// Fill a distributed hashtable through RMA atomics
     Dht(app::Invocation<app::dht::Args>),
+    /// Solve a sparse symmetric positive definite system by conjugate gradients
+    Pcg(app::Invocation<app::pcg::Args>),
     /// Run any program that uses ftcore
     Run {
         #[command(flatten)]
@@ -39,6 +41,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Dht(invocation) => invocation.run(),
+        Command::Pcg(invocation) => invocation.run(),
         Command::Run { flags, program } => job::run_program(&flags, program),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,0 +1,92 @@
+//! `ftrma pcg`.
+
+use std::path::PathBuf;
+
+use ftcore::{Footprint, Job, Options, Protocol, Result};
+use pcg::{Matrix, Preconditioner, Problem, Vector};
+
+use super::App;
+
+/// The set-up holds the rows as read and as assembled, besides their final layout.
+const SETUP_COPIES: u64 = 2;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("system").required(true).args(["poisson", "matrix"]))]
+pub struct Args {
+    /// Solve the 7-point Poisson problem on a cube with this many points an edge
+    #[arg(long, value_name = "EDGE")]
+    poisson: Option<usize>,
+    /// A symmetric positive definite matrix A, in Matrix Market format
+    #[arg(long, value_name = "FILE")]
+    matrix: Option<PathBuf>,
+    /// The right-hand side b [default: A times a vector of ones]
+    #[arg(long, value_name = "FILE")]
+    rhs: Option<PathBuf>,
+    /// The first x [default: 0]
+    #[arg(long, value_name = "FILE")]
+    x0: Option<PathBuf>,
+    /// Stop when the residual's norm is at most this times b's
+    #[arg(long, value_name = "T", default_value = "1e-8", allow_hyphen_values = true)]
+    tol: f64,
+    /// Give up after this many iterations [default: 10 times the rows, at least 1000]
+    #[arg(long, value_name = "K")]
+    max_iterations: Option<u64>,
+    /// What approximates A
+    #[arg(long, value_name = "P", default_value = "jacobi")]
+    preconditioner: PreconditionerName,
+    /// Write x to this Matrix Market file, even if it has not converged
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Write each iteration's relative residual to this CSV file
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum PreconditionerName {
+    /// The identity
+    None,
+    /// The diagonal
+    Jacobi,
+    /// Incomplete Cholesky factors of each rank's diagonal block
+    #[value(aliases = ["ic", "ic0", "block-ic"])]
+    Cholesky,
+}
+
+impl Args {
+    fn problem(&self) -> Problem<'_> {
+        let cube = Matrix::Poisson(self.poisson.unwrap_or_default());
+        let mut problem = Problem::new(self.matrix.as_deref().map_or(cube, Matrix::File));
+        problem.rhs = self.rhs.as_deref().map(Vector::File);
+        problem.guess = self.x0.as_deref().map(Vector::File);
+        problem.tolerance = self.tol;
+        problem.max_iterations = self.max_iterations;
+        problem.preconditioner = match self.preconditioner {
+            PreconditionerName::None => Preconditioner::None,
+            PreconditionerName::Jacobi => Preconditioner::Jacobi,
+            PreconditionerName::Cholesky => Preconditioner::BlockCholesky,
+        };
+        problem.out = self.out.as_deref();
+        problem.history = self.history.as_deref();
+        problem
+    }
+}
+
+impl App for Args {
+    const NAME: &str = "pcg";
+    const PROTOCOL: Protocol = Protocol::Abft;
+
+    fn prepare(&self, options: &mut Options) -> Result<Footprint> {
+        if options.protocol == Protocol::Abft {
+            options.checksum_ranks =
+                pcg::checksum_ranks(options.ranks, options.group, options.parity)?;
+        }
+        let memory = ftcore::available_memory().unwrap_or(u64::MAX);
+        let state = self.problem().check(memory)? / options.ranks.max(1) as u64;
+        Ok(Footprint { state, other: state.saturating_mul(SETUP_COPIES) })
+    }
+
+    fn run(&self, job: &mut Job) -> Result<()> {
+        pcg::solve(job, &self.problem()).map(drop)
+    }
+}
