@@ -22,6 +22,8 @@ const TRIES: usize = 4;
 pub(super) struct Episode {
     started: Duration,
     pub decide_at: Option<Duration>,
+    /// Whether anything has been decreed for it.
+    pub is_under_way: bool,
     rung: Rung,
     reason: Option<String>,
     lost: BTreeSet<Rank>,
@@ -123,6 +125,7 @@ impl Coordinator {
         self.episode.get_or_insert_with(|| Episode {
             started: self.now,
             decide_at: None,
+            is_under_way: false,
             rung: Rung::Abft,
             reason: None,
             lost: BTreeSet::new(),
@@ -329,6 +332,7 @@ impl Coordinator {
         if let Some(episode) = &mut self.episode {
             (episode.unheard, episode.restarted, episode.from) = (seats, None, None);
             episode.witnesses = ranks.iter().map(|&rank| (rank, Vec::new())).collect();
+            episode.is_under_way = true;
             episode.stopped = ranks.into_iter().collect();
         }
     }
@@ -403,7 +407,11 @@ impl Coordinator {
     pub(super) fn resumed(&mut self, rank: Rank, step: StepId) {
         let is_deciding = self.is_deciding();
         let Some(episode) = &mut self.episode else { return };
-        episode.stopped.remove(&rank);
+        // Word of a rank's first start can arrive after a failure.
+        if !episode.stopped.remove(&rank) {
+            return;
+        }
+        self.results.note_return(rank, step, self.plan.protocol());
         episode.from = Some(step);
         if episode.stopped.is_empty() && !is_deciding {
             episode.restarted = Some(self.now);

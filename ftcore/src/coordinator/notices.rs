@@ -75,12 +75,7 @@ impl Coordinator {
             (Stage::Running, Notice::Damaged) => {
                 self.broken(&format!("rank {rank}'s checkpoint is damaged"))
             }
-            (Stage::Running, Notice::Resumed(step)) => {
-                if self.episode.is_some() {
-                    self.results.note_return(rank, step, self.plan.protocol());
-                }
-                self.resumed(rank, step);
-            }
+            (Stage::Running, Notice::Resumed(step)) => self.resumed(rank, step),
             (Stage::Running, Notice::Parked(kill)) => self.parked(rank, kill),
             _ => {}
         }
@@ -116,9 +111,7 @@ impl Coordinator {
         if self.stage != Stage::Running || self.answered.len() < self.plan.steppers() {
             return;
         }
-        if self.is_deciding() {
-            self.episode = None;
-        }
+        self.episode.take_if(|episode| !episode.is_under_way);
         self.conclude();
         self.stage = Stage::Ending;
         self.results.finished_at = Some(self.now);
