@@ -196,6 +196,12 @@ impl Step<'_> {
 
     fn pass_boundary(&mut self) -> Result<()> {
         if self.closed.is_none() {
+            let repairs_itself = self.job.protocol() == Protocol::Abft;
+            if self.id == StepId::SETUP && repairs_itself && !self.job.course().wants_checkpoint {
+                // With a gsync of its own, every rank is fit for a repair before any is in step 0.
+                self.gsync()?;
+                self.job.course().is_set_up = true;
+            }
             self.close()?;
         }
         if self.id == StepId::REPAIR && self.next.is_none() {
