@@ -28,6 +28,8 @@ enum Command {
     Dht(app::Invocation<app::dht::Args>),
     /// Solve a sparse symmetric positive definite system by conjugate gradients
     Pcg(app::Invocation<app::pcg::Args>),
+    /// Multiply dense matrices, C = alpha A B + beta C, protected by checksums
+    Pdgemm(app::Invocation<app::pdgemm::Args>),
     /// Run any program that uses ftcore
     Run {
         #[command(flatten)]
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Dht(invocation) => invocation.run(),
         Command::Pcg(invocation) => invocation.run(),
+        Command::Pdgemm(invocation) => invocation.run(),
         Command::Run { flags, program } => job::run_program(&flags, program),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,1 +1,41 @@
-//! Matrix multiplication with algorithm-based fault tolerance on ftcore.
+//! C = αAB + βC on a block-cyclic grid of processes that may be killed at any moment.
+//!
+//! The algorithm is SUMMA. Under the protocol `abft`, further process rows and columns hold
+//! weighted checksums which the multiplication itself keeps true, after Bosilca, Delmas, Dongarra
+//! and Langou (JPDC 2009). They rebuild lost processes without a rollback, and find corrupted
+//! elements. Under any other protocol, `ftcore` protects the same code.
+//!
+//! ```
+//! use ftcore::{Options, Protocol, sim::Sim};
+//! use pdgemm::{Grid, Problem};
+//!
+//! let problem = Problem::random("60x50x40".parse().unwrap());
+//! let mut options = Options::new(4);
+//! options.protocol = Protocol::Abft;
+//! options.checksum_ranks = Grid::squarest(4).checksum_ranks(options.parity);
+//! options.kills = vec!["1@3".parse().unwrap()];
+//! // A real job calls `ftcore::main` with the same closure.
+//! let report = Sim::new(options).run(|job| pdgemm::run(job, &problem));
+//! assert_eq!(report.verified, Some(true));
+//! ```
+
+mod blas;
+mod code;
+mod corruption;
+mod layout;
+mod meter;
+mod output;
+mod phases;
+mod problem;
+mod process;
+mod repair;
+mod residual;
+mod scales;
+mod shape;
+mod source;
+mod summa;
+
+pub use phases::run;
+pub use problem::Problem;
+pub use shape::{Grid, Shape};
+pub use source::{MatrixFile, Source};

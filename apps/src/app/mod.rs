@@ -2,6 +2,7 @@
 
 pub mod dht;
 pub mod pcg;
+pub mod pdgemm;
 
 use std::process::ExitCode;
 

@@ -1,0 +1,81 @@
+//! `ftrma pdgemm`.
+
+use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use ftcore::{Error, Footprint, Job, Options, Protocol, Result};
+use pdgemm::{Grid, MatrixFile, Problem, Shape, Source};
+
+use super::App;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Multiply random matrices: A is MxK and B is KxN
+    #[arg(long, value_name = "N|MxNxK", default_value = "2048", conflicts_with_all = ["a", "b"])]
+    size: Shape,
+    /// The left factor, a Matrix Market file
+    #[arg(long, value_name = "FILE", requires = "b", value_parser = matrix_file())]
+    a: Option<MatrixFile>,
+    /// The right factor
+    #[arg(long, value_name = "FILE", requires = "a", value_parser = matrix_file())]
+    b: Option<MatrixFile>,
+    /// The matrix to add to the product. With --size it is random unless given
+    #[arg(long, value_name = "FILE")]
+    c: Option<PathBuf>,
+    /// The factor of AB
+    #[arg(long, default_value_t = 1.0, allow_hyphen_values = true)]
+    alpha: f64,
+    /// The factor of C, which is not read if this is 0 [default: 1 with --c, else 0]
+    #[arg(long, allow_hyphen_values = true)]
+    beta: Option<f64>,
+    /// The process grid [default: the squarest]
+    #[arg(long, value_name = "PxQ")]
+    grid: Option<Grid>,
+    /// The edge of a block and the depth of a panel [default: 256, less for small matrices]
+    #[arg(long, value_name = "NB")]
+    block: Option<usize>,
+    /// Write the result as a Matrix Market file, gzipped if the name ends in .gz
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+/// Headers are read with the flags, so that a spare needs no file when it takes a rank.
+fn matrix_file() -> impl TypedValueParser<Value = MatrixFile> {
+    PathBufValueParser::new().try_map(MatrixFile::open)
+}
+
+impl Args {
+    fn problem(&self) -> Result<Problem> {
+        let mut problem = match (&self.a, &self.b) {
+            (Some(a), Some(b)) => Problem::from_files(a, b),
+            _ => Problem::random(self.size),
+        };
+        problem.alpha = self.alpha;
+        problem.beta = self.beta.unwrap_or(f64::from(self.c.is_some()));
+        if let Some(path) = &self.c {
+            problem.c = Source::File(path.clone());
+        } else if self.a.is_some() && problem.beta != 0.0 {
+            return Err(Error::input("--beta needs a matrix to scale: give --c FILE"));
+        }
+        (problem.grid, problem.block, problem.out) = (self.grid, self.block, self.out.clone());
+        Ok(problem)
+    }
+}
+
+impl App for Args {
+    const NAME: &str = "pdgemm";
+    const PROTOCOL: Protocol = Protocol::Abft;
+
+    fn prepare(&self, options: &mut Options) -> Result<Footprint> {
+        let problem = self.problem()?;
+        if options.protocol == Protocol::Abft {
+            options.checksum_ranks =
+                problem.grid_for(options.ranks)?.checksum_ranks(options.parity);
+        }
+        problem.check(options.ranks)
+    }
+
+    fn run(&self, job: &mut Job) -> Result<()> {
+        pdgemm::run(job, &self.problem()?)
+    }
+}

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# What checksums cost pdgemm: processor seconds summed over all ranks, with and without them.
+#
+#     bench-scripts/pdgemm-abft.sh [N [ROUNDS]]
+#
+# The checksum ranks alone make the ratio (P+M)(Q+M)/PQ. Runs on each of GRIDS, with M = PARITY.
+# Needs jq. FTRMA names the command.
+set -euo pipefail
+
+ftrma=${FTRMA:-$(dirname "$0")/../target/release/ftrma}
+size=${1:-4096}
+rounds=${2:-3}
+parity=${PARITY:-1}
+read -ra grids <<<"${GRIDS:-2x2 4x4}"
+
+for grid in "${grids[@]}"; do
+    p=${grid%x*} q=${grid#*x}
+    job=("$ftrma" pdgemm --size "$size" --grid "$grid" -n $((p * q)) --threads 1 --json)
+    for ((round = 0; round < rounds; round++)); do
+        "${job[@]}" --protocol none
+        "${job[@]}" --protocol abft --parity "$parity"
+    done | jq -rs --arg grid "$grid" --argjson all $(((p + parity) * (q + parity))) '
+        def rounded: . * 1000 | round / 1000;
+        def median($protocol; part):
+            map(select(.protocol == $protocol).result.processor_seconds | part)
+            | sort | .[length / 2 | floor];
+        (median("abft"; .multiply) / median("none"; .multiply)) as $ratio
+        | ($all / .[0].ranks) as $ideal
+        | (("none", "abft") as $protocol
+           | "\($grid) \($protocol): multiply \(median($protocol; .multiply) | rounded) s,"
+             + " encode \(median($protocol; .encode) | rounded) s,"
+             + " verify \(median($protocol; .verify) | rounded) s"),
+          "\($grid) abft / none: \($ratio | rounded) = \($ratio / $ideal | rounded) x \($ideal)"
+    '
+done

@@ -1,0 +1,77 @@
+//! The extents of a product and of its process grid, as users write them.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// The extents of a product: A is `m` × `k`, B is `k` × `n` and C is `m` × `n`.
+///
+/// Parses from `N` or `MxNxK`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// The rows of A and C.
+    pub m: usize,
+    /// The columns of B and C.
+    pub n: usize,
+    /// The columns of A and the rows of B.
+    pub k: usize,
+}
+
+impl FromStr for Shape {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match extents(text).as_deref() {
+            Some(&[n]) => Ok(Self { m: n, n, k: n }),
+            Some(&[m, n, k]) => Ok(Self { m, n, k }),
+            _ => Err("expected N or MxNxK in positive whole numbers, such as 2048 or 300x200x100"),
+        }
+    }
+}
+
+/// The grid of compute ranks, numbered row by row. Parses from `PxQ`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    /// P, the number of process rows.
+    pub rows: usize,
+    /// Q, the number of process columns.
+    pub columns: usize,
+}
+
+impl Grid {
+    /// The grid of `ranks` ranks that is closest to a square, and so needs the fewest checksums.
+    pub fn squarest(ranks: usize) -> Self {
+        let rows = (1..=ranks.isqrt()).rfind(|&rows| ranks.is_multiple_of(rows)).unwrap_or(1);
+        Self { rows, columns: ranks / rows }
+    }
+
+    /// P·Q.
+    pub fn ranks(self) -> usize {
+        self.rows.saturating_mul(self.columns)
+    }
+
+    /// The ranks that `parity` further process rows and columns add: (P+M)(Q+M) − PQ.
+    pub fn checksum_ranks(self, parity: usize) -> usize {
+        parity.saturating_mul(self.rows.saturating_add(self.columns).saturating_add(parity))
+    }
+}
+
+impl FromStr for Grid {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match extents(text).as_deref() {
+            Some(&[rows, columns]) => Ok(Self { rows, columns }),
+            _ => Err("expected PxQ in positive whole numbers, such as 2x3"),
+        }
+    }
+}
+
+impl fmt::Display for Grid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.rows, self.columns)
+    }
+}
+
+fn extents(text: &str) -> Option<Vec<usize>> {
+    text.split(['x', 'X']).map(|part| part.parse().ok().filter(|&extent| extent > 0)).collect()
+}
