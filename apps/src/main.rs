@@ -24,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the NAS FT benchmark, a three-dimensional FFT
+    Fft3d(app::Invocation<app::fft3d::Args>),
     /// Fill a distributed hashtable through RMA atomics
     Dht(app::Invocation<app::dht::Args>),
     /// Solve a sparse symmetric positive definite system by conjugate gradients
@@ -42,6 +44,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Fft3d(invocation) => invocation.run(),
         Command::Dht(invocation) => invocation.run(),
         Command::Pcg(invocation) => invocation.run(),
         Command::Pdgemm(invocation) => invocation.run(),

@@ -1,6 +1,7 @@
 //! The applications' flags. Each application is a library; its file here joins it to the command.
 
 pub mod dht;
+pub mod fft3d;
 pub mod pcg;
 pub mod pdgemm;
 

@@ -1,0 +1,45 @@
+//! `ftrma fft3d`
+
+use fft3d::{Class, Problem, Size};
+use ftcore::{Footprint, Job, Options, Result};
+
+use super::App;
+
+/// What the three smallest classes run.
+const DEFAULT_ITERATIONS: u32 = 6;
+
+/// The problem to solve.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A NAS class, which is checked against its published checksums: S, W, A, B, C, D or E
+    #[arg(long, default_value = "S", conflicts_with_all = ["size", "iterations"])]
+    class: Class,
+    /// Any grid, in place of a class
+    #[arg(long, value_name = "NXxNYxNZ")]
+    size: Option<Size>,
+    /// Iterations for --size [default: 6]
+    #[arg(long, value_name = "K", requires = "size", value_parser = clap::value_parser!(u32).range(1..))]
+    iterations: Option<u32>,
+}
+
+impl Args {
+    fn problem(&self) -> Problem {
+        let iterations = self.iterations.unwrap_or(DEFAULT_ITERATIONS);
+        self.size.map_or(self.class.problem(), |size| Problem { size, iterations })
+    }
+}
+
+impl App for Args {
+    const NAME: &str = "fft3d";
+
+    fn prepare(&self, options: &mut Options) -> Result<Footprint> {
+        let problem = self.problem();
+        problem.check(options.protocol)?;
+        let memory = problem.memory(options.ranks, options.threads.unwrap_or(1));
+        Ok(Footprint { state: memory.protected, other: memory.scratch })
+    }
+
+    fn run(&self, job: &mut Job) -> Result<()> {
+        fft3d::run(job, self.problem())
+    }
+}
