@@ -23,6 +23,7 @@ pub struct JobFlags {
 impl JobFlags {
     /// Flags override `FTCORE_*` variables, which override the defaults.
     pub fn options(&self, protocol: Protocol) -> Result<Options> {
+        let protocol = if ftcore::mpi_survives_death() { protocol } else { Protocol::Checkpoint };
         let mut options = Options::default();
         (options.protocol, options.quiet) = (protocol, self.json);
         options.set_from_env()?;

@@ -28,6 +28,9 @@ pub(crate) struct Hello {
     /// New for each launch, so that a straggler from an old one is a stranger.
     pub token: String,
     pub version: String,
+    /// What `MPI_Get_library_version` begins with.
+    #[serde(default)]
+    pub library: String,
     pub process: Process,
     pub pid: u32,
     pub host: String,

@@ -73,4 +73,4 @@ pub use options::{
 pub use process::main;
 pub use report::{CheckpointCost, Checkpoints, Event, Level, Rate, Recovery, Report, Rung};
 pub use rma::{At, Number, Op};
-pub use supervisor::{Footprint, Supervisor, available_memory, is_supervised};
+pub use supervisor::{Footprint, Supervisor, available_memory, is_supervised, mpi_survives_death};

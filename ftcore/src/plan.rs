@@ -37,6 +37,8 @@ pub(crate) struct Plan {
     pub log_room: u64,
     /// Whether to touch logs and stores ahead of their use.
     pub touch: bool,
+    /// Why the job cannot go on after a death, if every recovery has to be a relaunch.
+    pub frailty: Option<String>,
 }
 
 impl Plan {
@@ -67,10 +69,16 @@ impl Plan {
             chunk: LARGE_CHUNK,
             log_room: u64::MAX,
             touch: false,
+            frailty: None,
             options,
         };
         plan.holders = plan.groups().iter().map(|g| g.ranks().count() - g.members.len()).sum();
         plan
+    }
+
+    /// Spares are of no use to a job that ends with its first death.
+    pub fn recover_by_relaunch(&mut self, why: String) {
+        (self.spares, self.frailty) = (0, Some(why));
     }
 
     pub fn protocol(&self) -> Protocol {

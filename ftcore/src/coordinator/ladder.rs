@@ -191,6 +191,9 @@ impl Coordinator {
         if self.gives_up(&lost) {
             return;
         }
+        if let Some(why) = self.plan.frailty.clone() {
+            return self.relaunch(why);
+        }
         let exposed: Vec<Rank> = self.exposed.iter().copied().collect();
         let too_many = format!("{lost} together, which is more than the parity covers");
         if self.beyond_parity(&exposed).is_some() {

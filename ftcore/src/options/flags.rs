@@ -54,6 +54,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.checksum_ranks = count(v)?;
     "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm]",
         |o, v| o.store_dir = Some(v.into());
+    "launcher" Some("PATH"), "The mpirun to use [default: the first on the PATH that suits the program]",
+        |o, v| o.launcher = Some(v.into());
     "network" Some("NAME"), "auto or tcp [default: auto]",
         |o, v| o.network = v.parse()?;
     "patience" Some("DURATION"), "How long a process may be silent, or the job stalled [default: 10s]",

@@ -44,6 +44,8 @@ pub struct Options {
     pub loggers: usize,
     /// Where stores live.
     pub store_dir: Option<PathBuf>,
+    /// The `mpirun` to start the job with.
+    pub launcher: Option<PathBuf>,
     /// What carries MPI's traffic.
     pub network: Network,
     /// How long a process may be silent, or a job without progress, before it counts as failed.
@@ -73,6 +75,7 @@ impl Options {
             log_budget: None,
             loggers: 1,
             store_dir: None,
+            launcher: None,
             network: Network::Auto,
             patience: Duration::from_secs(10),
             quiet: false,

@@ -41,6 +41,9 @@ impl Link {
     }
 
     fn try_connect(address: &str, token: String, process: Process) -> io::Result<Arc<Self>> {
+        // Hydra tells of a death by this signal, which would end every survivor.
+        // SAFETY: no memory is involved.
+        unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
         let address: SocketAddr = address.parse().map_err(io::Error::other)?;
         let stream = TcpStream::connect_timeout(&address, GREETING_LIMIT)?;
         stream.set_nodelay(true)?;
@@ -49,6 +52,7 @@ impl Link {
         let hello = Hello {
             token,
             version,
+            library: super::library_version(),
             process,
             pid: std::process::id(),
             host: connection::host_name(),

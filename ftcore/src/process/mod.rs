@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use self::link::Link;
+pub(crate) use self::mpi::library_version;
 use self::pacing::{Helper, Pacer};
 use self::wire::MpiWire;
 use crate::checkpoint::Directory;

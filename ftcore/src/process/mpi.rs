@@ -20,6 +20,19 @@ pub(super) struct World {
     pub size: usize,
 }
 
+/// The first line of the library's description of itself. MPI need not have started.
+pub(crate) fn library_version() -> String {
+    const LONGEST: usize = 200;
+    // SAFETY: the buffer has the length that MPI asks for.
+    let text = unsafe {
+        let mut text = vec![0_u8; ffi::RSMPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
+        ffi::MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0);
+        text
+    };
+    let line = text.iter().take_while(|byte| !matches!(byte, 0 | b'\n')).take(LONGEST);
+    line.map(|&byte| char::from(byte)).collect()
+}
+
 pub(super) fn start() -> Result<World> {
     let (mut provided, mut rank, mut size) = (0, 0, 0);
     // SAFETY: the pointers are valid or may be null, and the handles are MPI's own constants.

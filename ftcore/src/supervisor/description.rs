@@ -33,5 +33,9 @@ pub(super) fn of(plan: &Plan) -> String {
             count(plan.holders, "more rank")
         ),
     };
-    format!("{ranks}, protected by {how}; {survives}; {}", count(plan.spares, "spare"))
+    let recovery = match &plan.frailty {
+        Some(why) => format!("{why}, so recovery is by relaunch"),
+        None => count(plan.spares, "spare"),
+    };
+    format!("{ranks}, protected by {how}; {survives}; {recovery}")
 }

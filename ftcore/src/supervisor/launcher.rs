@@ -1,15 +1,15 @@
 //! Starts `mpirun` so that the job outlives a death, and ends it.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use super::flavour::{self, Flavour, Installed};
 use crate::options::Network;
 use crate::plan::Plan;
 use crate::{Error, Result};
@@ -18,7 +18,7 @@ use crate::{Error, Result};
 const PARTING: Duration = Duration::from_millis(500);
 
 /// What MPI prints about a death that the supervisor reports anyway.
-const NOISE: [&str; 7] = [
+const NOISE: [&str; 10] = [
     "PMIX ERROR",
     "Read -1, expected",
     "mca_btl_tcp_",
@@ -26,62 +26,74 @@ const NOISE: [&str; 7] = [
     "btl_tcp_endpoint.c",
     "ORTE_ERROR_LOG",
     "PRTE ERROR",
+    "YOUR APPLICATION TERMINATED WITH THE EXIT STRING",
+    "This typically refers to a problem with your application.",
+    "Please see the FAQ page for debugging suggestions",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Flavour {
-    OpenMpi4,
-    OpenMpi5,
-}
-
 pub(super) struct Launcher {
-    mpirun: PathBuf,
-    flavour: Flavour,
+    mpirun: Installed,
     command: Vec<OsString>,
 }
 
-fn find_program(name: &Path) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| {
-        fs::metadata(path)
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let found = match name.components().count() {
-        1 => std::env::split_paths(&std::env::var_os("PATH")?)
-            .map(|dir| dir.join(name))
-            .find(is_executable),
-        _ => None,
-    };
-    std::path::absolute(found.or(Some(name.to_owned()).filter(is_executable))?).ok()
-}
-
 impl Launcher {
-    pub fn find(mut command: Vec<OsString>) -> Result<Self> {
+    /// `chosen` is the value of `--launcher`.
+    pub fn find(chosen: Option<&Path>, mut command: Vec<OsString>) -> Result<Self> {
         let program =
             command.first_mut().ok_or_else(|| Error::input("there is no program to run"))?;
         let missing = || Error::input(format!("cannot run {}: no such program", program.display()));
-        *program = find_program(Path::new(program)).ok_or_else(missing)?.into();
-        let mpirun = find_program(Path::new("mpirun"))
-            .ok_or_else(|| Error::input("mpirun is not on the PATH: install or load Open MPI"))?;
-        let version = Command::new(&mpirun).arg("--version").stdin(Stdio::null()).output()?;
-        let version = String::from_utf8_lossy(&version.stdout);
-        let version = version.lines().next().unwrap_or_default();
-        let number = version.split_once("(Open MPI) ").or(version.split_once("(OpenRTE) "));
-        let flavour = match number
-            .and_then(|(_, number)| number.split('.').next()?.parse::<u32>().ok())
-        {
-            Some(4) => Flavour::OpenMpi4,
-            Some(5..) => Flavour::OpenMpi5,
-            _ => {
-                let why = format!("{} is {version:?}, not Open MPI 4.1 or later", mpirun.display());
-                return Err(Error::input(why));
-            }
-        };
-        Ok(Self { mpirun, flavour, command })
+        *program = flavour::find_program(Path::new(program)).ok_or_else(missing)?.into();
+        Ok(Self { mpirun: Installed::find(chosen, Path::new(program))?, command })
     }
 
-    /// Open MPI's settings for surviving deaths. `docs/architecture.md` gives the reasons.
+    /// Why the job cannot go on after a death, if it cannot.
+    pub fn frailty(&self) -> Option<String> {
+        let Installed { flavour, name, .. } = &self.mpirun;
+        (!flavour.is_open_mpi()).then(|| format!("{name} cannot survive a death"))
+    }
+
+    /// Refuses a process whose `MPI_Get_library_version` is of another MPI than the launcher's.
+    pub fn accept(&self, library: &str) -> Result<()> {
+        let Installed { path, flavour, name } = &self.mpirun;
+        if flavour.can_start(Flavour::of(library)) {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "the program uses {}, but {} belongs to {name}: give the program's own mpirun with \
+             --launcher, or build it again with this MPI's mpicc",
+            flavour::name_of(library),
+            path.display()
+        )))
+    }
+
+    /// The variables that set MPI up. `docs/mpi.md` gives the reasons.
+    fn variables(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
+        match self.mpirun.flavour {
+            Flavour::OpenMpi4 | Flavour::OpenMpi5 => {
+                let settings = self.settings(plan, directory).into_iter();
+                settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)).collect()
+            }
+            Flavour::Mpich => {
+                let network: &[_] = match plan.options.network {
+                    Network::Tcp => &[
+                        ("MPIR_CVAR_NOLOCAL", "1"),
+                        ("UCX_TLS", "tcp,self"),
+                        ("UCX_NET_DEVICES", "lo"),
+                        ("FI_PROVIDER", "tcp"),
+                        ("FI_TCP_IFACE", "lo"),
+                    ],
+                    // UCX's other ways to share memory abort a process that reads from a dead one.
+                    _ => &[("UCX_TLS", "posix,self")],
+                };
+                network.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+            }
+            Flavour::Other => Vec::new(),
+        }
+    }
+
+    /// Open MPI's settings for surviving deaths.
     fn settings(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
-        let memory = if self.flavour == Flavour::OpenMpi4 { "vader" } else { "sm" };
+        let memory = if self.mpirun.flavour == Flavour::OpenMpi4 { "vader" } else { "sm" };
         let mut settings: Vec<(String, OsString)> = vec![
             ("pml".into(), "ob1".into()),
             ("osc".into(), "sm".into()),
@@ -90,7 +102,7 @@ impl Launcher {
         if plan.options.network == Network::Tcp {
             settings.push(("btl".into(), "tcp,self".into()));
             settings.push(("btl_tcp_if_include".into(), "lo".into()));
-            if self.flavour == Flavour::OpenMpi4 {
+            if self.mpirun.flavour == Flavour::OpenMpi4 {
                 settings.push(("opal_event_include".into(), "epoll".into()));
             }
         } else {
@@ -110,18 +122,21 @@ impl Launcher {
         variables: &[(&str, &str)],
     ) -> io::Result<Mpirun> {
         fs::create_dir(directory)?;
-        let mut command = Command::new(&self.mpirun);
-        command.args(match self.flavour {
-            Flavour::OpenMpi4 => &["--enable-recovery", "--oversubscribe"][..],
-            Flavour::OpenMpi5 => &["--with-ft", "ulfm", "--map-by", ":oversubscribe"],
+        let mut command = Command::new(&self.mpirun.path);
+        command.args(match self.mpirun.flavour {
+            Flavour::OpenMpi4 => &["--enable-recovery", "--oversubscribe", "--bind-to", "none"][..],
+            Flavour::OpenMpi5 => {
+                &["--with-ft", "ulfm", "--map-by", ":oversubscribe", "--bind-to", "none"]
+            }
+            // The supervisor ends the survivors itself, and so knows who died first.
+            Flavour::Mpich => &["-disable-auto-cleanup", "-launcher", "fork"],
+            Flavour::Other => &[],
         });
-        command
-            .args(["--bind-to", "none", "-n", &plan.processes().to_string()])
-            .args(&self.command);
-        let settings = self.settings(plan, directory).into_iter();
+        command.args(["-n", &plan.processes().to_string()]).args(&self.command);
+        let is_hydra = self.mpirun.flavour == Flavour::Mpich;
         let threads = plan.threads.to_string();
         command
-            .envs(settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)))
+            .envs(self.variables(plan, directory))
             .envs(variables.iter().copied())
             .envs(
                 ["RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"]
@@ -136,30 +151,60 @@ impl Launcher {
                     .map(|name| (name, directory)),
             )
             .stdin(Stdio::null())
-            .stdout(if plan.options.quiet { io::stderr().into() } else { Stdio::inherit() })
+            .stdout(match plan.options.quiet {
+                // Hydra reports a death on standard output.
+                _ if is_hydra => Stdio::piped(),
+                true => io::stderr().into(),
+                false => Stdio::inherit(),
+            })
             .stderr(Stdio::piped())
             // Signals from the terminal are for the supervisor alone.
             .process_group(0);
         let mut child = command.spawn()?;
-        let (finished, drained) = mpsc::channel();
-        let lines = child.stderr.take().map(|stderr| BufReader::new(stderr).split(b'\n'));
-        thread::Builder::new().name("ftcore-stderr".into()).spawn(move || {
-            for line in lines.into_iter().flatten().map_while(io::Result::ok) {
-                let text = String::from_utf8_lossy(&line);
-                if !NOISE.iter().any(|noise| text.contains(noise)) {
-                    let _ = writeln!(io::stderr(), "{text}");
-                }
-            }
-            let _ = finished.send(());
-        })?;
-        Ok(Mpirun { child, drained })
+        let (open, drained) = mpsc::channel();
+        if plan.options.quiet {
+            forward(child.stdout.take(), io::stderr(), open.clone())?;
+        } else {
+            forward(child.stdout.take(), io::stdout(), open.clone())?;
+        }
+        forward(child.stderr.take(), io::stderr(), open)?;
+        Ok(Mpirun { child, drained, has_proxy: is_hydra })
     }
+}
+
+/// Copies all lines but the noise, and drops `open` after the last.
+fn forward(
+    from: Option<impl Read + Send + 'static>,
+    mut to: impl Write + Send + 'static,
+    open: Sender<()>,
+) -> io::Result<()> {
+    let Some(from) = from else { return Ok(()) };
+    let copy = move || {
+        for mut line in BufReader::new(from).split(b'\n').map_while(io::Result::ok) {
+            let text = String::from_utf8_lossy(&line);
+            if !NOISE.iter().any(|noise| text.contains(noise)) {
+                line.push(b'\n');
+                let _ = to.write_all(&line);
+            }
+        }
+        drop(open);
+    };
+    thread::Builder::new().name("ftcore-output".into()).spawn(copy).map(drop)
+}
+
+fn children_of(pid: u32) -> Vec<u32> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 /// A running `mpirun`. Dropping it ends it.
 pub(super) struct Mpirun {
     child: Child,
+    /// Disconnects when all its output has been passed on.
     drained: Receiver<()>,
+    /// Whether the job's processes are its grandchildren.
+    has_proxy: bool,
 }
 
 impl Mpirun {
@@ -174,15 +219,13 @@ impl Mpirun {
 
     /// Its processes, including any that have yet to connect.
     pub fn children(&mut self) -> Vec<u32> {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid()))
-            .ok()
-            .filter(|_| self.exit().is_none());
-        let lists = tasks
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
-        lists.collect::<String>().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+        match self.exit() {
+            Some(_) => Vec::new(),
+            None if self.has_proxy => {
+                children_of(self.pid()).into_iter().flat_map(children_of).collect()
+            }
+            None => children_of(self.pid()),
+        }
     }
 }
 

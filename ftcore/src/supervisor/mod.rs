@@ -2,6 +2,7 @@
 
 mod capacity;
 mod description;
+mod flavour;
 mod launcher;
 mod listener;
 mod oversight;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::time::Instant;
 
 pub use self::capacity::{Footprint, available_memory};
+pub use self::flavour::mpi_survives_death;
 use self::launcher::Launcher;
 use self::oversight::Oversight;
 use self::workspace::Workspace;
@@ -50,9 +52,13 @@ impl Supervisor {
         }
         let name = command.first().and_then(|program| Path::new(program).file_name());
         let name = name.unwrap_or_default().to_string_lossy().into_owned();
+        let launcher = Launcher::find(options.launcher.as_deref(), command)?;
+        if let Some(why) = launcher.frailty() {
+            plan.recover_by_relaunch(why);
+        }
         let workspace = Workspace::create(options.store_dir.as_deref())?;
         plan.log_room = capacity::check(&plan, footprint, workspace.path())?;
-        Ok(Self { launcher: Launcher::find(command)?, plan, workspace, name, started })
+        Ok(Self { launcher, plan, workspace, name, started })
     }
 
     /// Runs the job to its end, and leaves no process or shared memory behind. It handles

@@ -159,13 +159,18 @@ impl<'a> Oversight<'a> {
 
     fn greet(&mut self, hello: Hello, stream: Arc<TcpStream>) {
         let Some(launch) = &mut self.launch else { return };
-        let Hello { process, pid, host, version, .. } = hello;
+        let Hello { process, pid, host, version, library, .. } = hello;
         if version != env!("CARGO_PKG_VERSION") {
             let why = format!(
                 "the program has ftcore {version}, but this supervisor {}",
                 env!("CARGO_PKG_VERSION")
             );
             return self.coordinator.abort(&Error::input(why));
+        }
+        if let Err(error) = self.launcher.accept(&library) {
+            // Ended before its connection is, so that it has nothing to say about that.
+            launch.members.insert(process, Member { stream: Some(stream), pid: Pid::hold(pid) });
+            return self.coordinator.abort(&error);
         }
         if process.index() >= self.plan.processes() || launch.members.contains_key(&process) {
             return drop(stream.shutdown(Shutdown::Both));

@@ -1,0 +1,99 @@
+//! Jobs that must end well on whichever MPI the tests were built with. `.ci/other-mpis` runs them
+//! on MPICH and on Open MPI 5.
+
+mod harness;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use ftcore::{Job, Rank, Result, mpi_survives_death};
+use harness::{Outcome, Running, be_program, own};
+
+/// Values go round a ring. Rank 1 waits in step 5 for the file `go` if the file `hold` is there.
+fn ring(job: &mut Job) -> Result<()> {
+    let right = Rank::new((job.rank().index() + 1) % job.ranks());
+    let (cells, inbox) = (job.array::<u64>("cells", 50_000)?, job.window::<u64>("inbox", 50_000)?);
+    job.steps(8, |step| {
+        let rank = step.rank().index() as u64;
+        if (step.index(), rank) == (5, 1) && harness::job_file("hold").exists() {
+            harness::await_file("go");
+        }
+        let own = step.local(&cells)?.to_vec();
+        step.put(&inbox, right, 0, &own)?;
+        step.close()?;
+        let arrived = step.local(&inbox)?.to_vec();
+        let next: Vec<u64> = arrived.iter().zip(0..).map(|(x, i)| 3 * x + i + rank).collect();
+        step.local_mut(&cells)?.copy_from_slice(&next);
+        step.digest(rank, &next);
+        Ok(())
+    })
+}
+
+fn rung(in_place: &str) -> &str {
+    if mpi_survives_death() { in_place } else { "relaunch" }
+}
+
+#[track_caller]
+fn assert_no_noise(run: &Outcome) {
+    // The program is a test, whose runner announces itself.
+    let is_ours =
+        |line: &&str| ["", "running 1 test"].contains(line) || line.starts_with("ftrma: ");
+    let noise: Vec<_> = run.stderr.lines().filter(|line| !is_ours(line)).collect();
+    assert!(noise.is_empty(), "{}", noise.join("\n"));
+}
+
+#[test]
+fn an_injected_kill_is_survived_in_silence() {
+    be_program(ring);
+    let clean = own("-n 3").ok();
+    assert_no_noise(&clean);
+    assert_eq!(clean.stderr.contains("recovery is by relaunch"), !mpi_survives_death());
+    assert_eq!(clean.report["protocol"], if mpi_survives_death() { "log" } else { "checkpoint" });
+    for (flags, kind) in [
+        ("--kill 1@5", "local"),
+        ("--kill 1@5 --network tcp", "local"),
+        ("--kill 0,2@5 --parity 2 --protocol checkpoint", "rollback"),
+    ] {
+        let run = own(&format!("-n 3 --interval 2 {flags}")).recovered(&clean, &[rung(kind)]);
+        assert_no_noise(&run);
+    }
+}
+
+#[test]
+fn a_kill_from_outside_is_blamed_on_its_victim() {
+    be_program(ring);
+    let clean = own("-n 3").ok();
+    let job = Running::own("-n 3 --interval 2");
+    job.touch("hold");
+    job.await_event("checkpoint", 1);
+    harness::signal(job.pid_of(Some(2)), libc::SIGKILL);
+    assert_eq!(job.await_event("failure", 1)["rank"], 2);
+    job.touch("go");
+    let run = job.finish().recovered(&clean, &[rung("local")]);
+    assert_no_noise(&run);
+    assert_eq!(run.report["recoveries"][0]["ranks"], serde_json::json!([2]), "{}", run.stderr);
+}
+
+#[test]
+fn a_launcher_of_another_mpi_is_refused() {
+    be_program(ring);
+    let (version, name) = match mpi_survives_death() {
+        true => ("HYDRA build details: Version: 4.0.2", "MPICH 4.0.2"),
+        false => ("mpirun (Open MPI) 4.1.4", "Open MPI 4.1.4"),
+    };
+    let directory = tempfile::tempdir().unwrap();
+    let launcher = directory.path().join("mpirun");
+    let script = format!(
+        "#!/bin/sh\n[ \"$1\" = --version ] && echo '{version}' && exit\n\
+         while [ \"$1\" != -n ]; do shift; done\nshift 2\nPMI_RANK=0 exec \"$@\"\n"
+    );
+    // Written by another process: a file that one of these threads has open cannot be run.
+    let write = ["-c", "printf %s \"$1\" > \"$2\"", "sh", &script, launcher.to_str().unwrap()];
+    assert!(std::process::Command::new("sh").args(write).status().unwrap().success());
+    fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755)).unwrap();
+    let run = own(&format!("--launcher {}", launcher.display()));
+    let run = run.fails(2, &format!("belongs to {name}"));
+    assert_no_noise(&run);
+    assert_eq!(run.stderr.matches("error").count(), 1, "{}", run.stderr);
+    own("--launcher /no/such/mpirun").fails(2, "--launcher /no/such/mpirun: no such program");
+}
