@@ -29,7 +29,6 @@ impl Console {
 
     pub fn show(&mut self, event: &Event) {
         match event {
-            Event::Protection { description, .. } => say(description),
             Event::Progress { step, steps, .. } => {
                 // A loop that ends only by `stop` has no total to show.
                 if *steps == u64::MAX {
@@ -38,15 +37,12 @@ impl Console {
                 self.bar.set_length(*steps);
                 self.bar.set_position(*step);
             }
-            Event::Failure { cause, .. } => self.above_bar(|| say(cause)),
-            Event::Recovered(recovery) => self.above_bar(|| say(recovery)),
-            Event::Warning { text, .. } => self.above_bar(|| say(format_args!("warning: {text}"))),
             Event::Output { text, .. } if self.quiet => {
                 self.above_bar(|| drop(writeln!(io::stderr(), "{text}")))
             }
             Event::Output { text, .. } => self.above_bar(|| drop(writeln!(io::stdout(), "{text}"))),
             Event::Finished { .. } => self.bar.finish_and_clear(),
-            _ => {}
+            event => event.message().into_iter().for_each(|line| self.above_bar(|| say(line))),
         }
     }
 

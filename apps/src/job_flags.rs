@@ -1,7 +1,5 @@
 //! The flags that every job takes. ftcore has their table; this makes clap arguments of it.
 
-use std::path::PathBuf;
-
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use ftcore::{FLAGS, Options, Protocol, Result};
 
@@ -12,12 +10,6 @@ const HEADING: &str = "Job flags";
 pub struct JobFlags {
     #[command(flatten)]
     settings: Settings,
-    /// Print the report as JSON, alone on standard output
-    #[arg(long)]
-    pub json: bool,
-    /// Write events to this file, as JSON Lines
-    #[arg(long, value_name = "FILE")]
-    pub events: Option<PathBuf>,
 }
 
 impl JobFlags {
@@ -25,7 +17,7 @@ impl JobFlags {
     pub fn options(&self, protocol: Protocol) -> Result<Options> {
         let protocol = if ftcore::mpi_survives_death() { protocol } else { Protocol::Checkpoint };
         let mut options = Options::default();
-        (options.protocol, options.quiet) = (protocol, self.json);
+        options.protocol = protocol;
         options.set_from_env()?;
         self.settings.0.iter().try_for_each(|(name, value)| options.set(name, value))?;
         Ok(options)

@@ -2,7 +2,7 @@
 
 mod app;
 mod console;
-mod event_log;
+mod inspect;
 mod job;
 mod job_flags;
 mod summary;
@@ -32,6 +32,8 @@ enum Command {
     Pcg(app::Invocation<app::pcg::Args>),
     /// Multiply dense matrices, C = alpha A B + beta C, protected by checksums
     Pdgemm(app::Invocation<app::pdgemm::Args>),
+    /// List and verify the checkpoints in a directory
+    Inspect(inspect::Args),
     /// Run any program that uses ftcore
     Run {
         #[command(flatten)]
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         Command::Dht(invocation) => invocation.run(),
         Command::Pcg(invocation) => invocation.run(),
         Command::Pdgemm(invocation) => invocation.run(),
+        Command::Inspect(args) => args.run(),
         Command::Run { flags, program } => job::run_program(&flags, program),
     };
     outcome.unwrap_or_else(|error| {

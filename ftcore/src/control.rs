@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Status;
+use crate::durable::RankFile;
 use crate::ids::{Generation, Process, Rank, Round, StepId, StoreId};
 use crate::options::{Corruption, Kill};
 use crate::parity::Group;
@@ -16,8 +17,18 @@ pub(crate) enum Order {
     Decree(Box<Decree>),
     /// To a replacement: these ranks have something to tell it.
     Witnesses(Vec<Rank>),
-    /// To rank 0: the interval is over.
-    CheckpointDue,
+    /// To rank 0.
+    CheckpointDue(Due),
+    /// Write the coordinated checkpoint to disk under this number, as changes to `base`.
+    Archive {
+        number: u64,
+        base: Option<(u64, RankFile)>,
+    },
+    /// Take this checkpoint on disk for the coordinated one.
+    Load {
+        number: u64,
+        file: RankFile,
+    },
     /// The round is complete, for these ranks or (`None`) for all.
     Commit {
         round: Round,
@@ -27,6 +38,19 @@ pub(crate) enum Order {
     Die(StoreId),
     /// Every rank has finished its last step.
     End,
+    /// From a supervisor that lives in process 0, and so cannot end processes: exit like this.
+    Dismiss(Status),
+}
+
+/// What the supervisor wants at the next boundary.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Due {
+    /// A coordinated checkpoint.
+    pub all: bool,
+    /// The program's own checkpoint, under `abft`.
+    pub own: bool,
+    /// No step after the checkpoint.
+    pub halt: bool,
 }
 
 /// Starts a generation. It says all that a spare needs to know to take a seat.
@@ -43,7 +67,9 @@ pub(crate) struct Decree {
     pub rebuild: Vec<(Rank, Label)>,
     /// Whether a rollback would go to the start, for want of a checkpoint.
     pub unsaved: bool,
-    pub checkpoint_due: bool,
+    /// Whether the checkpoint came from disk, and has no parity yet.
+    pub bare: bool,
+    pub due: Due,
     pub kills: Vec<Kill>,
     pub corruptions: Vec<Corruption>,
     pub action: Action,
@@ -53,6 +79,8 @@ pub(crate) struct Decree {
 pub(crate) enum Action {
     /// After a relaunch: open the store and say whether it holds this round.
     Adopt(Round),
+    /// Do nothing but what further orders say.
+    Wait,
     /// All go back to the coordinated checkpoint. The first start is a rollback to the set-up.
     Rollback(StepId),
     /// The exposed ranks go back to their newest checkpoints, and replay.
@@ -84,11 +112,18 @@ impl Roster {
     }
 }
 
-/// Identifies a rank's checkpoint, so that a rebuilt one can be read and checked.
+/// Identifies a rank's checkpoint, so that a rebuilt one can be read and checked. It is part of
+/// the disk format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Label {
     pub hash: u64,
     pub parts: Vec<Part>,
+}
+
+impl Label {
+    pub fn state_bytes(&self) -> u64 {
+        self.parts.iter().filter(|part| part.saved).map(|part| part.bytes).sum()
+    }
 }
 
 /// A window or protected value in a checkpoint.
@@ -120,11 +155,19 @@ pub(crate) enum Notice {
     Adopted {
         whole: bool,
     },
+    Loaded {
+        damage: Option<String>,
+    },
+    Archived {
+        number: u64,
+        file: Result<RankFile, String>,
+    },
     /// From rank 0: a round has begun for these ranks or (`None`) for all.
     Began {
         round: Round,
         ranks: Option<Vec<Rank>>,
         demanded: u32,
+        halt: bool,
     },
     /// This rank's image is in its store.
     Stored {

@@ -42,7 +42,9 @@ mod connection;
 mod control;
 mod coordinator;
 mod daly;
+mod durable;
 mod error;
+mod event;
 mod hash;
 mod host;
 mod ids;
@@ -64,13 +66,17 @@ pub use api::{
     Array, Fetch, Group, Job, Local, LocalMut, Lock, Phase, Protected, Step, Value, Window,
 };
 pub use daly::daly_interval;
+pub use durable::{Inspected, inspect};
 pub use error::{Error, Result, Status};
+pub use event::{Event, Level};
 pub use ids::Rank;
 pub use options::{
     Corruption, FLAGS, Flag, Interval, Kill, Network, Options, Protocol, Redundancy,
 };
 #[cfg(feature = "mpi")]
-pub use process::main;
-pub use report::{CheckpointCost, Checkpoints, Event, Level, Rate, Recovery, Report, Rung};
+pub use process::{main, main_with};
+pub use report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
 pub use rma::{At, Number, Op};
-pub use supervisor::{Footprint, Supervisor, available_memory, is_supervised, mpi_survives_death};
+pub use supervisor::{
+    Footprint, Supervisor, available_memory, is_launched, is_supervised, mpi_survives_death,
+};

@@ -85,6 +85,14 @@ impl Plan {
         self.options.protocol
     }
 
+    /// `None` without a checkpoint directory.
+    pub fn disk_interval(&self) -> Option<Interval> {
+        self.options
+            .checkpoint_dir
+            .as_ref()
+            .map(|_| self.options.disk_interval.unwrap_or(self.options.interval))
+    }
+
     pub fn steppers(&self) -> usize {
         self.options.ranks + self.options.checksum_ranks
     }
@@ -126,19 +134,23 @@ impl Plan {
     pub fn groups(&self) -> Vec<Group> {
         let (steppers, m) = (self.steppers(), self.options.parity);
         if self.protocol() == Protocol::None {
-            return Vec::new();
+            // A checkpoint on its way to disk passes through memory, with no parity.
+            let alone =
+                |rank| Group { members: vec![Rank::new(rank)], holding: Holding::Spread(0) };
+            return (0..steppers).filter(|_| self.disk_interval().is_some()).map(alone).collect();
         }
         let form = if steppers <= m { Redundancy::Dedicated } else { self.options.redundancy };
         let (largest, smallest) = match form {
             Redundancy::Dedicated => (self.group, 1),
             Redundancy::Spread => (self.group.max(m + 1), m + 1),
-            Redundancy::Partner => (m + 1, m + 1),
+            Redundancy::Partner | Redundancy::PartnerOnly => (m + 1, m + 1),
         };
         let groups = partition(steppers, largest, smallest).enumerate().map(|(index, run)| Group {
             members: run.map(Rank::new).collect(),
             holding: match form {
                 Redundancy::Spread => Holding::Spread(m),
                 Redundancy::Partner => Holding::Partners(m),
+                Redundancy::PartnerOnly => Holding::PartnerOnly,
                 Redundancy::Dedicated => Holding::Dedicated(
                     (0..m).map(|j| Rank::new(steppers + index * m + j)).collect(),
                 ),
@@ -173,7 +185,20 @@ fn check(o: &Options) -> Result<()> {
         _ if o.threads == Some(0) => "--threads must be at least 1".into(),
         _ if o.loggers == 0 => "--loggers must be at least 1".into(),
         _ if o.interval == Interval::Steps(0) => "--interval must be at least 1 step".into(),
+        _ if o.keep == 0 => "--keep must be at least 1".into(),
+        _ if o.checkpoint_dir.is_none()
+            && (o.resume || o.time_limit.is_some() || o.disk_interval.is_some()) =>
+        {
+            "--resume, --time-limit and --disk-interval need a --checkpoint-dir".into()
+        }
         _ if o.protocol == Protocol::None => return Ok(()),
+        _ if o.redundancy == Redundancy::PartnerOnly
+            && (o.parity != 1 || o.checkpoint_dir.is_some()) =>
+        {
+            "--redundancy partner-only has one copy and none at home: for --parity above 1 or a \
+             --checkpoint-dir, use partner"
+                .into()
+        }
         _ if !(1..LARGEST_GROUP).contains(&o.parity) => format!(
             "--parity must be from 1 to {}; for no protection use --protocol none",
             LARGEST_GROUP - 1

@@ -1,4 +1,4 @@
-//! What a job tells its user: events while it runs, and a report at its end.
+//! What a job tells its user at its end.
 
 use std::fmt;
 
@@ -76,6 +76,8 @@ pub struct Checkpoints {
     pub uncoordinated: u64,
     /// The uncoordinated ones that a peer's log budget demanded.
     pub demand: u64,
+    /// The coordinated ones that were also written to disk.
+    pub disk: u64,
 }
 
 /// What the last coordinated checkpoint took.
@@ -140,6 +142,9 @@ pub struct Report {
     pub steps_repeated: Vec<u64>,
     /// Every recovery, in order.
     pub recoveries: Vec<Recovery>,
+    /// The step at which the job was resumed from disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumed_from_step: Option<u64>,
     /// The program's own results.
     pub result: serde_json::Map<String, serde_json::Value>,
     /// Every warning, in order.
@@ -147,91 +152,4 @@ pub struct Report {
     /// The lines that the program printed. Only the simulator keeps them.
     #[serde(skip)]
     pub output: Vec<String>,
-}
-
-/// Where a checkpoint is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Level {
-    /// In the nodes' memory, with parity.
-    Memory,
-}
-
-/// Something that happened in a job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Event {
-    /// The job is about to start.
-    #[non_exhaustive]
-    Protection {
-        /// What it survives, and how.
-        description: String,
-    },
-    /// A launcher such as `mpirun` has started.
-    #[non_exhaustive]
-    Launched {
-        /// Its process id.
-        pid: u32,
-    },
-    /// A process has started, or a spare has taken a rank.
-    #[non_exhaustive]
-    Started {
-        /// `None` for a spare.
-        rank: Option<Rank>,
-        /// Its process id.
-        pid: u32,
-        /// Its host's name.
-        host: String,
-    },
-    /// The first numbered step has begun.
-    Running,
-    /// Rank 0 has reached a step. It says so a few times a second at most.
-    #[non_exhaustive]
-    Progress {
-        /// The step.
-        step: u64,
-        /// The most that there can be.
-        steps: u64,
-    },
-    /// A checkpoint is complete.
-    #[non_exhaustive]
-    Checkpoint {
-        /// The step that it precedes.
-        step: u64,
-        /// Where it is.
-        level: Level,
-        /// Its ranks, if not all.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        ranks: Option<Vec<Rank>>,
-    },
-    /// Something has failed.
-    #[non_exhaustive]
-    Failure {
-        /// The rank that was lost, if one was.
-        rank: Option<Rank>,
-        /// What happened.
-        cause: String,
-    },
-    /// The job is protected again.
-    Recovered(Recovery),
-    /// The program has printed a line.
-    #[non_exhaustive]
-    Output {
-        /// The line.
-        text: String,
-    },
-    /// Something needs the user's attention.
-    #[non_exhaustive]
-    Warning {
-        /// What.
-        text: String,
-    },
-    /// The job is over.
-    #[non_exhaustive]
-    Finished {
-        /// The exit status.
-        status: u8,
-    },
 }

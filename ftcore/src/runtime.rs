@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::Result;
 use crate::control::{Notice, Order};
+use crate::durable::{Errand, read_rank_file};
 use crate::ids::Rank;
 use crate::node::Node;
 use crate::transport::{Draft, Wire};
@@ -43,10 +44,7 @@ impl Engine {
         // Output leaves before each order, since a decree changes where ranks are.
         self.flush();
         while let Some(order) = self.wire.order() {
-            if let Order::Decree(decree) = &order {
-                decree.roster.dead.iter().for_each(|&dead| self.wire.forget(dead));
-            }
-            self.node.order(order);
+            self.obey(order);
             self.flush();
             moved = true;
         }
@@ -61,6 +59,30 @@ impl Engine {
             moved = true;
         }
         moved
+    }
+
+    fn obey(&mut self, order: Order) {
+        let Node { plan, keeper, out, .. } = &mut self.node;
+        let (disk, rank) =
+            (plan.options.checkpoint_dir.as_ref().zip(keeper.as_mut()), out.rank.index());
+        match (order, disk) {
+            (Order::Archive { number, base }, Some((directory, keeper))) => {
+                let (directory, image, heap) =
+                    (directory.clone(), keeper.pin(), keeper.heap_path());
+                self.wire.archive(Errand { directory, number, rank, base, image, heap });
+            }
+            (Order::Load { number, file }, Some((directory, keeper))) => {
+                let loaded = keeper
+                    .load(&file.label, |take| read_rank_file(directory, number, rank, &file, take));
+                out.notify(Notice::Loaded { damage: loaded.err() });
+            }
+            (order, _) => {
+                if let Order::Decree(decree) = &order {
+                    decree.roster.dead.iter().for_each(|&dead| self.wire.forget(dead));
+                }
+                self.node.order(order);
+            }
+        }
     }
 
     pub fn notify(&mut self, notice: Notice) {

@@ -74,6 +74,19 @@ impl App for Args {
         self.benchmark()?.footprint(options.ranks)
     }
 
+    fn problem(&self) -> Result<String> {
+        let Benchmark { inserts, keys, lookups, seed, table } = self.benchmark()?;
+        let skew = if let Keys::Zipf { exponent } = keys {
+            format!(" zipf={exponent}")
+        } else {
+            String::new()
+        };
+        Ok(format!(
+            "inserts={inserts} capacity={} batch={} lookups={lookups} seed={seed}{skew}",
+            table.capacity, table.batch
+        ))
+    }
+
     fn run(&self, job: &mut Job) -> Result<()> {
         self.benchmark()?.run(job)
     }

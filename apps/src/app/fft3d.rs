@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 impl Args {
-    fn problem(&self) -> Problem {
+    fn transform(&self) -> Problem {
         let iterations = self.iterations.unwrap_or(DEFAULT_ITERATIONS);
         self.size.map_or(self.class.problem(), |size| Problem { size, iterations })
     }
@@ -33,13 +33,18 @@ impl App for Args {
     const NAME: &str = "fft3d";
 
     fn prepare(&self, options: &mut Options) -> Result<Footprint> {
-        let problem = self.problem();
+        let problem = self.transform();
         problem.check(options.protocol)?;
         let memory = problem.memory(options.ranks, options.threads.unwrap_or(1));
         Ok(Footprint { state: memory.protected, other: memory.scratch })
     }
 
+    fn problem(&self) -> Result<String> {
+        let Problem { size, iterations } = self.transform();
+        Ok(format!("size={size} iterations={iterations}"))
+    }
+
     fn run(&self, job: &mut Job) -> Result<()> {
-        fft3d::run(job, self.problem())
+        fft3d::run(job, self.transform())
     }
 }

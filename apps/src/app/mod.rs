@@ -5,9 +5,12 @@ pub mod fft3d;
 pub mod pcg;
 pub mod pdgemm;
 
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ftcore::{Footprint, Job, Options, Protocol, Result};
+use ftcore::{Error, Footprint, Job, Options, Protocol, Result};
 
 use crate::job;
 use crate::job_flags::JobFlags;
@@ -23,8 +26,24 @@ pub trait App: clap::Args {
     /// says how much memory a rank needs.
     fn prepare(&self, options: &mut Options) -> Result<Footprint>;
 
+    /// Everything that the state depends on, so that another problem's checkpoints are refused.
+    /// Checkpoints record it, so it must read the same in every release.
+    fn problem(&self) -> Result<String>;
+
     /// Runs one rank.
     fn run(&self, job: &mut Job) -> Result<()>;
+}
+
+/// Names input files by their contents, wherever they are.
+fn name_files<const N: usize>(files: [(&str, &Option<PathBuf>); N]) -> Result<String> {
+    let mut names = String::new();
+    for (flag, path) in files.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?))) {
+        let mut hash = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc64Nvme);
+        let read = File::open(path).and_then(|mut file| io::copy(&mut file, &mut hash));
+        read.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
+        names += &format!(" {flag}={:016x}", hash.finalize());
+    }
+    Ok(names)
 }
 
 /// An application's subcommand.
@@ -39,13 +58,27 @@ pub struct Invocation<A: App> {
 impl<A: App> Invocation<A> {
     /// Supervises a job whose processes are this same command line.
     pub fn run(&self) -> Result<ExitCode> {
-        if ftcore::is_supervised() {
-            return Ok(ftcore::main(|job| self.app.run(job)));
+        if ftcore::is_launched() {
+            return Ok(ftcore::main_with(|| self.options(), |job| self.app.run(job)));
         }
         let mut options = self.flags.options(A::PROTOCOL)?;
         let footprint = self.app.prepare(&mut options)?;
+        self.name_problem(&mut options)?;
         let command =
             [std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1));
-        job::supervise(&self.flags, &options, command.collect(), footprint, Some(A::NAME))
+        job::supervise(&options, command.collect(), footprint)
+    }
+
+    fn options(&self) -> Result<Options> {
+        let mut options = self.flags.options(A::PROTOCOL)?;
+        self.name_problem(&mut options).map(|()| options)
+    }
+
+    fn name_problem(&self, options: &mut Options) -> Result<()> {
+        options.problem = match options.checkpoint_dir {
+            Some(_) => format!("{} {}", A::NAME, self.app.problem()?),
+            None => A::NAME.into(),
+        };
+        Ok(())
     }
 }

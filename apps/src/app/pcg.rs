@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use ftcore::{Footprint, Job, Options, Protocol, Result};
 use pcg::{Matrix, Preconditioner, Problem, Vector};
 
-use super::App;
+use super::{App, name_files};
+use clap::ValueEnum;
 
 /// The set-up holds the rows as read and as assembled, besides their final layout.
 const SETUP_COPIES: u64 = 2;
@@ -54,7 +55,7 @@ enum PreconditionerName {
 }
 
 impl Args {
-    fn problem(&self) -> Problem<'_> {
+    fn system(&self) -> Problem<'_> {
         let cube = Matrix::Poisson(self.poisson.unwrap_or_default());
         let mut problem = Problem::new(self.matrix.as_deref().map_or(cube, Matrix::File));
         problem.rhs = self.rhs.as_deref().map(Vector::File);
@@ -82,11 +83,19 @@ impl App for Args {
                 pcg::checksum_ranks(options.ranks, options.group, options.parity)?;
         }
         let memory = ftcore::available_memory().unwrap_or(u64::MAX);
-        let state = self.problem().check(memory)? / options.ranks.max(1) as u64;
+        let state = self.system().check(memory)? / options.ranks.max(1) as u64;
         Ok(Footprint { state, other: state.saturating_mul(SETUP_COPIES) })
     }
 
+    fn problem(&self) -> Result<String> {
+        let files = name_files([("matrix", &self.matrix), ("rhs", &self.rhs), ("x0", &self.x0)])?;
+        let cube = self.poisson.map(|edge| format!(" poisson={edge}")).unwrap_or_default();
+        let name = self.preconditioner.to_possible_value().unwrap_or_else(|| "".into());
+        let history = if self.history.is_some() { " history" } else { "" };
+        Ok(format!("preconditioner={}{cube}{files}{history}", name.get_name()))
+    }
+
     fn run(&self, job: &mut Job) -> Result<()> {
-        pcg::solve(job, &self.problem()).map(drop)
+        pcg::solve(job, &self.system()).map(drop)
     }
 }

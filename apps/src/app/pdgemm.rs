@@ -6,7 +6,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use ftcore::{Error, Footprint, Job, Options, Protocol, Result};
 use pdgemm::{Grid, MatrixFile, Problem, Shape, Source};
 
-use super::App;
+use super::{App, name_files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +45,7 @@ fn matrix_file() -> impl TypedValueParser<Value = MatrixFile> {
 }
 
 impl Args {
-    fn problem(&self) -> Result<Problem> {
+    fn product(&self) -> Result<Problem> {
         let mut problem = match (&self.a, &self.b) {
             (Some(a), Some(b)) => Problem::from_files(a, b),
             _ => Problem::random(self.size),
@@ -67,7 +67,7 @@ impl App for Args {
     const PROTOCOL: Protocol = Protocol::Abft;
 
     fn prepare(&self, options: &mut Options) -> Result<Footprint> {
-        let problem = self.problem()?;
+        let problem = self.product()?;
         if options.protocol == Protocol::Abft {
             options.checksum_ranks =
                 problem.grid_for(options.ranks)?.checksum_ranks(options.parity);
@@ -75,7 +75,17 @@ impl App for Args {
         problem.check(options.ranks)
     }
 
+    fn problem(&self) -> Result<String> {
+        let Problem { shape: Shape { m, n, k }, a, b, c, alpha, beta, .. } = self.product()?;
+        let [a, b, c] =
+            [a, b, c].map(|source| if let Source::File(path) = source { Some(path) } else { None });
+        let files = name_files([("a", &a), ("b", &b), ("c", &c)])?;
+        let grid = self.grid.map(|grid| format!(" grid={grid}")).unwrap_or_default();
+        let block = self.block.map(|block| format!(" block={block}")).unwrap_or_default();
+        Ok(format!("size={m}x{n}x{k} alpha={alpha} beta={beta}{grid}{block}{files}"))
+    }
+
     fn run(&self, job: &mut Job) -> Result<()> {
-        pdgemm::run(job, &self.problem()?)
+        pdgemm::run(job, &self.product()?)
     }
 }

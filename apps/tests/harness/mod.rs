@@ -95,9 +95,14 @@ pub struct Running {
 impl Running {
     /// `configure` gets the command, and the path for its `--events`.
     pub fn spawn(configure: impl FnOnce(&mut Command, &Path)) -> Self {
+        Self::command(Command::new(env!("CARGO_BIN_EXE_ftrma")), configure)
+    }
+
+    /// The same for a command that runs `ftrma` in its turn.
+    pub fn command(mut command: Command, configure: impl FnOnce(&mut Command, &Path)) -> Self {
         let files = tempfile::tempdir().unwrap();
         let stores = tempfile::tempdir_in("/dev/shm").unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ftrma"));
+
         command
             .env("FTCORE_STORE_DIR", stores.path())
             .env("TEST_DIRECTORY", files.path())
@@ -115,6 +120,10 @@ impl Running {
     }
 
     pub fn own(flags: &str) -> Self {
+        Self::own_with(flags, |_| {})
+    }
+
+    pub fn own_with(flags: &str, configure: impl FnOnce(&mut Command)) -> Self {
         let test = thread::current().name().expect("a test's thread has its name").to_owned();
         Self::spawn(|command, events| {
             command
@@ -124,6 +133,7 @@ impl Running {
                 .arg(events);
             command.arg("--").arg(std::env::current_exe().unwrap());
             command.args(["--exact", &test, "--include-ignored", "--nocapture", "--quiet"]);
+            configure(command);
         })
     }
 
@@ -139,6 +149,11 @@ impl Running {
     /// Makes [`first_time`] false for this name, or lets a program that waits for the file go on.
     pub fn touch(&self, name: &str) {
         File::create(self.files.path().join(name)).unwrap();
+    }
+
+    /// Waits for the program to make its [`job_file`] of this name.
+    pub fn await_file(&self, name: &str) {
+        await_some(name, || self.files.path().join(name).exists().then_some(()));
     }
 
     fn read(&self, name: &str) -> String {

@@ -72,10 +72,15 @@ impl Step<'_> {
         let arithmetic = Arithmetic::of::<T>(op)?;
         let all = closing && std::mem::take(&mut self.job.course().wants_checkpoint);
         let origin = self.job.origin.get_mut();
-        let (sent, windows, ranks) = self.job.runtime.call(|node| {
+        let (sent, windows, ranks, veto) = self.job.runtime.call(|node| {
             let sent = origin.seal_for_gsync(|target, batch| node.send(target, batch));
             let windows = if node.step() == StepId::SETUP { node.regions.signature() } else { 0 };
-            (sent, windows, if closing { node.demands() } else { Vec::new() })
+            (
+                sent,
+                windows,
+                if closing { node.demands() } else { Vec::new() },
+                closing && node.is_catching_up(),
+            )
         })?;
         self.before_waiting(closing)?;
 
@@ -88,7 +93,7 @@ impl Step<'_> {
             values,
             directive: Directive::default(),
         };
-        fence.directive.merge(Directive { all, ranks, ..Directive::default() });
+        fence.directive.merge(Directive { all, ranks, veto, ..Directive::default() });
         self.traverse(&mut fence, op)?;
 
         let batches = fence.counts.get(&self.rank().0).copied().unwrap_or(0);
@@ -106,6 +111,7 @@ impl Step<'_> {
             combine(op, fence.values, &values);
             fence.directive.merge(wishes);
         }
+
         if let Some(parent) = tree.parent() {
             self.say(fence, parent, |target| !tree.span().contains(&target))?;
             let (values, decision) = self.hear(fence, parent)?;

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use super::{Job, Step};
-use crate::checkpoint::Directive;
-use crate::control::Notice;
+use crate::checkpoint::{Directive, Keeper};
+use crate::control::{Fact, Notice};
 use crate::error::Cause;
 use crate::ids::{Rank, StepId};
-use crate::node::Resume;
+use crate::node::{Node, Resume};
 use crate::options::Protocol;
 use crate::runtime::Awaited;
 use crate::{Error, Result};
@@ -167,6 +167,11 @@ impl Job {
         } else {
             drop(engine);
         }
+        self.runtime.wait(Awaited::Supervisor, |node| {
+            let is_halted = directive.halt && directive.generation == node.out.generation;
+            Ok((!is_halted && !node.keeper.as_ref().is_some_and(Keeper::is_sending_state))
+                .then_some(()))
+        })?;
         // A repair relies on the program's exact checkpoint, so no step runs ahead of it.
         if self.protocol() == Protocol::Abft { self.await_commit() } else { Ok(()) }
     }
@@ -179,8 +184,13 @@ impl Job {
 impl Step<'_> {
     /// Ends the step, given what the program made of it. An error from here ends the job.
     pub(super) fn end(mut self, outcome: Result<()>) -> Result<()> {
+        let has_run = outcome.is_ok();
         let Err(error) = outcome.and_then(|()| self.pass_boundary()) else { return Ok(()) };
-        let engine = self.job.runtime.lock();
+        let mut engine = self.job.runtime.lock();
+        // A repair may go on after a step that has done all its work, which then never runs again.
+        if has_run && matches!(engine.node.resume, Some(Resume::Repair(_))) {
+            self.emit(&mut engine.node);
+        }
         engine.node.fault()?;
         // In an interrupted step the program may have run into nonsense. A real error comes again.
         let (interrupted, replaying) = (engine.node.resume.is_some(), engine.node.is_catching_up());
@@ -194,6 +204,13 @@ impl Step<'_> {
         Ok(())
     }
 
+    fn emit(&self, node: &mut Node) {
+        let facts = self.facts.take();
+        if !facts.is_empty() {
+            node.out.notify(Notice::Output { step: self.id, facts });
+        }
+    }
+
     fn pass_boundary(&mut self) -> Result<()> {
         if self.closed.is_none() {
             let repairs_itself = self.job.protocol() == Protocol::Abft;
@@ -204,19 +221,26 @@ impl Step<'_> {
             }
             self.close()?;
         }
+        let is_finding = |fact: &Fact| matches!(fact, Fact::Digest(_) | Fact::Verified(..));
+        if self.job.protocol() == Protocol::Abft
+            && self.id.index().is_some()
+            && self.facts.get_mut().iter().any(is_finding)
+        {
+            return Err(Error::program(
+                "under abft, digest and verify belong in the finish: a repair may skip a lost rank's step",
+            ));
+        }
         if self.id == StepId::REPAIR && self.next.is_none() {
             return Err(Error::program("a repair must call resume_at"));
         }
-        let (id, next, mut facts) = (self.id, self.next, self.facts.take());
+        let (id, next) = (self.id, self.next);
         self.job.runtime.wait(Awaited::Supervisor, |node| {
             // Output must not depend on a determinant that could still be lost.
             if node.logs.awaits_logger() {
                 return Ok(None);
             }
             node.end_step()?;
-            if !facts.is_empty() {
-                node.out.notify(Notice::Output { step: id, facts: std::mem::take(&mut facts) });
-            }
+            self.emit(node);
             match (id, next) {
                 (StepId::REPAIR, Some(next)) => node.out.notify(Notice::Resumed(next)),
                 (_, None) => node.out.notify(Notice::Done(node.logs.usage)),
@@ -226,8 +250,14 @@ impl Step<'_> {
             node.provide(id == StepId::SETUP && is_first_start).map(Some)
         })?;
         let directive = self.closed.take().unwrap_or_default();
-        if let Some(boundary) = next.filter(|_| directive.starts_round()) {
-            self.job.checkpoint(&directive, boundary)?;
+        match next {
+            Some(boundary) if directive.starts_round() => {
+                self.job.checkpoint(&directive, boundary)?
+            }
+            Some(next) if self.job.plan.options.speculate => {
+                self.job.runtime.call(|node| node.speculate(next))??
+            }
+            _ => {}
         }
         let course = self.job.course();
         (course.next, course.is_set_up, course.last_waits) = (next, true, self.waits);

@@ -15,6 +15,10 @@ pub(crate) struct Directive {
     pub all: bool,
     /// The program's own checkpoint, under `abft`.
     pub own: bool,
+    /// No step follows the checkpoint.
+    pub halt: bool,
+    /// A rank is still catching up, and might not pass a decision on.
+    pub veto: bool,
     /// Ranks whose checkpoint a peer's log demands.
     pub ranks: Vec<Rank>,
 }
@@ -22,6 +26,7 @@ pub(crate) struct Directive {
 impl Directive {
     pub fn merge(&mut self, other: Self) {
         self.all |= other.all;
+        self.veto |= other.veto;
         self.ranks.extend(other.ranks);
         self.ranks.sort_unstable();
         self.ranks.dedup();
@@ -38,20 +43,28 @@ impl Directive {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        if !self.starts_round() && !self.own {
+        if !self.starts_round() && !self.own && !self.veto {
             return Vec::new();
         }
-        let head = [self.generation.0, self.all.into(), self.own.into()];
+        let head = [
+            self.generation.0,
+            self.all.into(),
+            self.own.into(),
+            self.halt.into(),
+            self.veto.into(),
+        ];
         let words = head.into_iter().chain(self.ranks.iter().map(|rank| rank.0));
         words.flat_map(u32::to_ne_bytes).collect()
     }
 
     pub fn decode(bytes: &[u8]) -> Self {
         match bytemuck::pod_collect_to_vec::<u8, u32>(bytes)[..] {
-            [generation, all, own, ref ranks @ ..] => Self {
+            [generation, all, own, halt, veto, ref ranks @ ..] => Self {
                 generation: Generation(generation),
                 all: all != 0,
                 own: own != 0,
+                halt: halt != 0,
+                veto: veto != 0,
                 ranks: ranks.iter().copied().map(Rank).collect(),
             },
             _ => Self::default(),

@@ -1,5 +1,6 @@
 //! A rank's protected state as a table of blocks. Each region starts a new block.
 
+use std::borrow::Cow;
 use std::io;
 
 use super::store::{BLOCK, Block, Store, Table, ZEROS};
@@ -8,25 +9,31 @@ use crate::rma::Regions;
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
-pub(super) struct Image {
+pub(crate) struct Image {
     pub table: Table,
     pub label: Label,
     /// The version of each region that is known to equal its part, in this process.
-    versions: Vec<u64>,
+    pub(super) versions: Vec<Option<u64>>,
 }
 
-fn blocks_of(part: &Part) -> usize {
+pub(super) fn blocks_of(part: &Part) -> usize {
     if part.saved { (part.bytes as usize).div_ceil(BLOCK) } else { 0 }
 }
 
-pub(super) fn blocks_in(label: &Label) -> usize {
+pub(crate) fn blocks_in(label: &Label) -> usize {
     label.parts.iter().map(blocks_of).sum()
+}
+
+/// A block's bytes, filled up with zeros if it is a region's last.
+pub(super) fn padded(bytes: &[u8]) -> Cow<'_, [u8]> {
+    if bytes.len() == BLOCK { bytes.into() } else { [bytes, &ZEROS[bytes.len()..]].concat().into() }
 }
 
 impl Image {
     /// An image that another process took, if `table` is what `label` describes.
-    pub fn labelled(table: Table, label: Label) -> Option<Self> {
-        (table.hash() == label.hash).then_some(Self { table, label, versions: Vec::new() })
+    pub(super) fn labelled(table: Table, label: Label) -> Option<Self> {
+        let versions = vec![None; label.parts.len()];
+        (table.hash() == label.hash).then_some(Self { table, label, versions })
     }
 
     fn blocks(&self, part: usize) -> &[Block] {
@@ -35,42 +42,47 @@ impl Image {
         &self.table.0[parts[..part].iter().map(blocks_of).sum()..][..blocks_of(own)]
     }
 
-    /// Saves the regions, sharing with `base` what is unchanged. Also returns the bytes written.
-    pub fn take(regions: &Regions, base: &Self, store: &mut Store) -> io::Result<(Self, u64)> {
-        let (mut image, mut written) = (Self::default(), 0);
+    /// An image of the regions, which shares with `base` those that are known to be unchanged.
+    /// `save` is given each other block with its forerunner, and says what stands for it now.
+    pub(super) fn take(
+        regions: &Regions,
+        base: &Self,
+        mut save: impl FnMut(&[u8], Block) -> io::Result<Block>,
+    ) -> io::Result<Self> {
+        let mut image = Self::default();
         for (index, region) in regions.iter().enumerate() {
             let (bytes, saved, old) = (region.bytes(), region.is_saved(), base.blocks(index));
+            let version = Some(region.version());
             image.label.parts.push(Part {
                 name: region.name.clone(),
                 bytes: bytes.len() as u64,
                 saved,
             });
-            image.versions.push(region.version());
-            if !saved || base.versions.get(index) == Some(&region.version()) {
+            image.versions.push(version);
+            if !saved || base.versions.get(index) == Some(&version) {
                 image.table.0.extend(old);
                 continue;
             }
-            let mut padded = ZEROS;
-            for (position, mut bytes) in bytes.chunks(BLOCK).enumerate() {
-                if bytes.len() < BLOCK {
-                    padded[..bytes.len()].copy_from_slice(bytes);
-                    bytes = &padded;
-                }
-                let old = old.get(position).copied().unwrap_or_default();
-                image.table.0.push(if store.read(old) == bytes {
-                    old
-                } else {
-                    written += BLOCK as u64;
-                    store.write(bytes)?
-                });
+            for (position, bytes) in bytes.chunks(BLOCK).enumerate() {
+                image
+                    .table
+                    .0
+                    .push(save(&padded(bytes), old.get(position).copied().unwrap_or_default())?);
             }
         }
         image.label.hash = image.table.hash();
-        Ok((image, written))
+        Ok(image)
+    }
+
+    /// Each block's region, and its position there.
+    pub(super) fn origins(&self) -> impl Iterator<Item = (usize, usize)> {
+        let parts = self.label.parts.iter().enumerate();
+        parts
+            .flat_map(|(region, part)| (0..blocks_of(part)).map(move |position| (region, position)))
     }
 
     /// Puts the regions back as they were. False if a block does not match its hash.
-    pub fn restore(&mut self, regions: &mut Regions, store: &Store) -> Result<bool> {
+    pub(super) fn restore(&mut self, regions: &mut Regions, store: &Store) -> Result<bool> {
         let ours: Vec<_> = regions.iter().map(|region| &region.name).collect();
         let theirs: Vec<_> = self.label.parts.iter().map(|part| &part.name).collect();
         if ours != theirs {
@@ -79,7 +91,7 @@ impl Image {
             )));
         }
         for (index, region) in regions.iter_mut().enumerate() {
-            if self.versions.get(index) == Some(&region.version()) {
+            if self.versions[index] == Some(region.version()) {
                 continue;
             }
             region.resize(self.label.parts[index].bytes as usize)?;
@@ -90,7 +102,7 @@ impl Image {
                 bytes.copy_from_slice(&store.read(block)[..bytes.len()]);
             }
         }
-        self.versions = regions.iter().map(|region| region.version()).collect();
+        self.versions = regions.iter().map(|region| Some(region.version())).collect();
         Ok(true)
     }
 }

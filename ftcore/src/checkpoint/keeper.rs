@@ -6,12 +6,15 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 
 use super::Medium;
 use super::image::Image;
 use super::rebuild::Rebuild;
 use super::round::Attempt;
-use super::store::{BLOCK, Store, Table};
+use super::speculation::Speculation;
+use super::store::{BLOCK, Block, Store, Table};
 use super::stream::Stream;
 use crate::control::Label;
 use crate::ids::{Rank, Round};
@@ -45,6 +48,9 @@ pub(crate) struct Keeper {
     pub(super) early: Vec<Packet>,
     pub(super) rebuild: Option<Rebuild>,
     pub(super) streams: VecDeque<Stream>,
+    pub(super) speculation: Speculation,
+    /// Images that are being written to disk.
+    pinned: Vec<Weak<Image>>,
 }
 
 pub(super) fn store_error(error: io::Error) -> Error {
@@ -70,12 +76,16 @@ impl Keeper {
             early: Vec::new(),
             rebuild: None,
             streams: VecDeque::new(),
+            speculation: Speculation::default(),
+            pinned: Vec::new(),
         }
     }
 
     pub fn save_initial(&mut self, regions: &Regions) -> Result<()> {
-        let taken = Image::take(regions, &Image::default(), &mut self.store);
-        self.initial = Some(taken.map_err(store_error)?.0);
+        let taken = Image::take(regions, &Image::default(), |bytes, old| {
+            self.store.write_if_changed(bytes, old)
+        });
+        self.initial = Some(taken.map_err(store_error)?);
         Ok(())
     }
 
@@ -85,7 +95,7 @@ impl Keeper {
         let parity = match self.group.holding {
             Holding::Spread(m) => blocks * m / (self.group.members.len() - m),
             Holding::Partners(m) => blocks * m,
-            Holding::Dedicated(_) => 0,
+            Holding::PartnerOnly | Holding::Dedicated(_) => 0,
         };
         self.store.reserve(2 * (blocks + parity)).map_err(store_error)
     }
@@ -100,14 +110,15 @@ impl Keeper {
     }
 
     /// A new generation: drops whatever is not committed.
-    pub fn abandon(&mut self, exposed: &[Rank], roll_back: bool) {
+    pub fn abandon(&mut self, exposed: &[Rank], bare: bool, roll_back: bool) {
         if let Some(attempt) = self.attempt.take() {
             self.remove_records(attempt.round);
         }
         self.early.clear();
         self.streams.clear();
         self.rebuild = None;
-        self.degraded = self.group.ranks().any(|rank| exposed.contains(&rank));
+        self.speculation.abandon();
+        self.degraded = bare || self.group.ranks().any(|rank| exposed.contains(&rank));
         if roll_back {
             self.latest = self.coordinated.clone();
         }
@@ -137,9 +148,67 @@ impl Keeper {
     }
 
     fn sweep(&mut self) {
-        let sets = [&self.coordinated, &self.latest].into_iter();
-        let tables = sets.flat_map(|set| [&set.image.table, &set.parity]);
-        self.store.sweep(tables.chain(self.initial.iter().map(|image| &image.table)));
+        self.pinned.retain(|image| image.strong_count() > 0);
+        let pinned: Vec<_> = self.pinned.iter().filter_map(Weak::upgrade).collect();
+        let images = self
+            .initial
+            .iter()
+            .chain(self.speculation.image())
+            .chain(pinned.iter().map(|image| &**image));
+        let tables = [&self.coordinated, &self.latest].map(|set| [&set.image.table, &set.parity]);
+        self.store.sweep(tables.into_iter().flatten().chain(images.map(|image| &image.table)));
+    }
+
+    /// The coordinated image, whose blocks stay in place for as long as it is held.
+    pub fn pin(&mut self) -> Arc<Image> {
+        let image = Arc::new(self.coordinated.image.clone());
+        self.pinned.push(Arc::downgrade(&image));
+        image
+    }
+
+    pub fn heap_path(&self) -> PathBuf {
+        self.store.medium.heap_path()
+    }
+
+    /// Replaces all that the store has with the image whose blocks `read` passes on.
+    pub fn load(
+        &mut self,
+        label: &Label,
+        read: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> Result<(), String>,
+    ) -> Result<(), String> {
+        (self.coordinated, self.latest) = Default::default();
+        self.sweep();
+        let mut table = Table::default();
+        read(&mut |bytes| {
+            self.store.write_if_changed(bytes, Block::default()).map(|block| table.0.push(block))
+        })?;
+        self.coordinated.image =
+            Image::labelled(table, label.clone()).ok_or("an image does not match its hash")?;
+        Ok(())
+    }
+
+    /// Starts to store blocks ahead, unless a round is in progress.
+    pub fn begin_speculating(&mut self) {
+        if self.attempt.is_none()
+            && self.group.keeps_images()
+            && !self.latest.image.label.parts.is_empty()
+        {
+            self.speculation.begin(&self.latest.image);
+        }
+    }
+
+    pub fn blocks_to_speculate(&self) -> usize {
+        self.speculation.blocks_left()
+    }
+
+    /// Goes through up to `count` more blocks. False if it could not.
+    pub fn speculate(&mut self, count: usize, regions: &Regions) -> Result<bool> {
+        self.speculation.advance(count, regions, &mut self.store).map_err(store_error)
+    }
+
+    /// Whether a checkpoint is sent from the state itself, which must then keep still.
+    pub fn is_sending_state(&self) -> bool {
+        !self.group.keeps_images() && self.has_blocks_to_send()
     }
 
     /// Takes over the checkpoint that an earlier launch left. False unless all of it is whole.
@@ -156,7 +225,7 @@ impl Keeper {
             table.0.iter().all(|&block| self.store.is_whole(block)).then_some(table)
         };
         let mut set = Set::default();
-        if self.group.members.contains(&rank) {
+        if self.group.members.contains(&rank) && self.group.keeps_images() {
             let label: Label = serde_json::from_slice(&load("label")?).ok()?;
             set.image = Image::labelled(table("image")?, label)?;
         }
@@ -184,8 +253,9 @@ impl Keeper {
     }
 
     /// Sends one packet of blocks.
-    pub fn send_blocks(&mut self, out: &mut Outbox) {
-        if self.streams.front_mut().is_some_and(|stream| stream.advance(&self.store, out)) {
+    pub fn send_blocks(&mut self, regions: &Regions, out: &mut Outbox) {
+        if self.streams.front_mut().is_some_and(|stream| stream.advance(&self.store, regions, out))
+        {
             self.streams.pop_front();
         }
     }

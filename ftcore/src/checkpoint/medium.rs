@@ -9,10 +9,16 @@ use memmap2::{Advice, MmapMut, RemapOptions};
 
 use crate::ids::StoreId;
 
+const HEAP: &str = "heap";
+
 /// Memory that outlives its process: a heap, and small named records.
 pub(crate) trait Medium: Send {
     fn heap(&self) -> &[u8];
     fn heap_mut(&mut self) -> &mut [u8];
+    /// Where another thread can read the heap, if it is a file.
+    fn heap_path(&self) -> PathBuf {
+        PathBuf::new()
+    }
     fn grow(&mut self, len: usize) -> io::Result<()>;
     fn save(&mut self, name: &str, record: &[u8]) -> io::Result<()>;
     fn load(&self, name: &str) -> io::Result<Vec<u8>>;
@@ -35,7 +41,7 @@ impl Shelf for Directory {
             fs::create_dir(&directory)?;
         }
         let mut options = File::options();
-        let file = options.read(true).write(true).create(true).open(directory.join("heap"))?;
+        let file = options.read(true).write(true).create(true).open(directory.join(HEAP))?;
         let map = if file.metadata()?.len() == 0 { None } else { Some(map(&file)?) };
         Ok(Box::new(Files { directory, file, map }))
     }
@@ -59,6 +65,10 @@ impl Medium for Files {
 
     fn heap_mut(&mut self) -> &mut [u8] {
         self.map.as_deref_mut().unwrap_or_default()
+    }
+
+    fn heap_path(&self) -> PathBuf {
+        self.directory.join(HEAP)
     }
 
     fn grow(&mut self, len: usize) -> io::Result<()> {

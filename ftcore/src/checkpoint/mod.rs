@@ -11,9 +11,12 @@ mod keeper;
 mod medium;
 mod rebuild;
 mod round;
+mod speculation;
 mod store;
 mod stream;
 
 pub(crate) use directive::Directive;
+pub(crate) use image::{Image, blocks_in};
 pub(crate) use keeper::Keeper;
 pub(crate) use medium::{Directory, Medium, Shelf};
+pub(crate) use store::{BLOCK, hash_block};

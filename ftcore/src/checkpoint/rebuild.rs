@@ -6,7 +6,7 @@ use std::io;
 use super::image::{Image, blocks_in};
 use super::keeper::Keeper;
 use super::store::{Block, Table};
-use super::stream::{Item, Stream, unpack};
+use super::stream::{Item, Source, Stream, unpack};
 use crate::control::{Label, Notice};
 use crate::ids::{Rank, StepId};
 use crate::parity::Coefficient;
@@ -21,13 +21,13 @@ pub(super) struct Rebuild {
 impl Keeper {
     /// Starts this rank's part in rebuilding `images` from the latest set, without `lost`.
     pub fn start_rebuild(&mut self, images: &[(Rank, Label)], lost: &[Rank], out: &Outbox) {
-        let senders: Vec<Rank> = self.group.ranks().filter(|rank| !lost.contains(rank)).collect();
         for (target, label) in images {
+            let is_sender = |rank: &Rank| rank != target && !lost.contains(rank);
             if *target == out.rank {
                 let table = Table(vec![Block::default(); blocks_in(label)]);
-                self.rebuild =
-                    Some(Rebuild { label: label.clone(), table, senders_left: senders.len() });
-            } else if senders.contains(&out.rank) && self.group.members.contains(target) {
+                let senders_left = self.group.ranks().filter(is_sender).count();
+                self.rebuild = Some(Rebuild { label: label.clone(), table, senders_left });
+            } else if is_sender(&out.rank) && self.group.members.contains(target) {
                 self.queue_share(*target, blocks_in(label), lost, out);
             }
         }
@@ -41,7 +41,8 @@ impl Keeper {
                 if part.is_parity { &self.latest.parity } else { &self.latest.image.table };
             let items = part.target.blocks(blocks).filter_map(|index| {
                 let block = source.get(part.source.block(part.target.row(index)));
-                (block.place != 0).then_some(Item { row: index, blocks: [block, Block::default()] })
+                (block.place != 0)
+                    .then_some(Item { row: index, source: Source::Stored(block, Block::default()) })
             });
             self.streams.push_back(Stream::Blocks {
                 to: vec![target],

@@ -9,8 +9,8 @@ use std::io;
 use super::Directive;
 use super::image::Image;
 use super::keeper::{Keeper, Set, record_name, store_error};
-use super::store::Table;
-use super::stream::{Item, Stream, unpack};
+use super::store::{BLOCK, Block, Table, hash_block};
+use super::stream::{Item, Source, Stream, unpack};
 use crate::Result;
 use crate::control::Label;
 use crate::control::Notice;
@@ -52,17 +52,39 @@ impl Keeper {
         regions: &Regions,
         out: &Outbox,
     ) -> Result<(Label, u64)> {
+        let (image, written) = self.copy(regions).map_err(store_error)?;
+        if directive.all && self.group.keeps_images() {
+            self.record(round, &image).map_err(store_error)?;
+        }
+        self.queue_deltas(round, directive, &image, out);
+        let label = image.label.clone();
+        let kept = if self.group.keeps_images() { image } else { Image::default() };
+        self.attempt.get_or_insert(Attempt::new(round)).image = Some(kept);
+        Ok((label, written * BLOCK as u64))
+    }
+
+    /// The new image, and how many blocks it has that are new.
+    fn copy(&mut self, regions: &Regions) -> io::Result<(Image, u64)> {
+        if !self.group.keeps_images() {
+            let hash_only = |bytes: &[u8], _| Ok(Block { place: 0, hash: hash_block(bytes) });
+            let image = Image::take(regions, &Image::default(), hash_only)?;
+            let blocks = image.table.len() as u64;
+            return Ok((image, blocks));
+        }
         let latest = &self.latest.image;
         let base =
             self.initial.as_ref().filter(|_| latest.label.parts.is_empty()).unwrap_or(latest);
-        let (image, written) = Image::take(regions, base, &mut self.store).map_err(store_error)?;
-        if directive.all {
-            self.record(round, &image).map_err(store_error)?;
-        }
-        self.queue_deltas(round, directive, &image.table, out);
-        let label = image.label.clone();
-        self.attempt.get_or_insert(Attempt::new(round)).image = Some(image);
-        Ok((label, written))
+        let base = self.speculation.image().unwrap_or(base);
+        let mut written = 0;
+        let image = Image::take(regions, base, |bytes, old| {
+            self.store.write_if_changed(bytes, old).inspect(|new| written += u64::from(*new != old))
+        })?;
+        self.speculation.settle(latest, &image);
+        Ok((image, written))
+    }
+
+    fn codes_whole_images(&self) -> bool {
+        self.degraded || !self.group.keeps_images()
     }
 
     /// Writes down where an image is, for the process that follows a relaunch.
@@ -72,17 +94,21 @@ impl Keeper {
         medium.save(&record_name("label", round), &serde_json::to_vec(&image.label)?)
     }
 
-    fn queue_deltas(&mut self, round: Round, directive: &Directive, new: &Table, out: &Outbox) {
-        let nothing = Table::default();
-        let old = if self.degraded { &nothing } else { &self.latest.image.table };
+    fn queue_deltas(&mut self, round: Round, directive: &Directive, image: &Image, out: &Outbox) {
+        let (new, nothing) = (&image.table, Table::default());
+        let old = if self.codes_whole_images() { &nothing } else { &self.latest.image.table };
+        let live: Vec<_> = image.origins().take_while(|_| !self.group.keeps_images()).collect();
         for (stripe, share, holders) in self.stripes.of_data(out.rank) {
-            let items = share
+            let changed = share
                 .blocks(new.len().max(old.len()))
-                .map(|index| Item {
-                    row: share.row(index),
-                    blocks: [new.get(index), old.get(index)],
-                })
-                .filter(|item| item.blocks[0] != item.blocks[1]);
+                .filter(|&index| new.get(index) != old.get(index));
+            let items = changed.map(|index| Item {
+                row: share.row(index),
+                source: match live.get(index) {
+                    Some(&(region, position)) => Source::Live { region, position },
+                    None => Source::Stored(new.get(index), old.get(index)),
+                },
+            });
             self.streams.push_back(Stream::Blocks {
                 to: holders.to_vec(),
                 kind: Kind::DELTA,
@@ -98,7 +124,7 @@ impl Keeper {
     }
 
     pub(super) fn receive_delta(&mut self, packet: Packet, out: &mut Outbox) -> io::Result<()> {
-        let header = *packet.header();
+        let (header, afresh) = (*packet.header(), self.codes_whole_images());
         let round = Round { generation: header.generation, boundary: header.step };
         let attempt = self.attempt.get_or_insert(Attempt::new(round));
         if attempt.round != round {
@@ -106,7 +132,7 @@ impl Keeper {
             return Ok(());
         }
         let committed = &self.latest.parity;
-        let start = || if self.degraded { Table::default() } else { committed.clone() };
+        let start = || if afresh { Table::default() } else { committed.clone() };
         let parity = attempt.parity.get_or_insert_with(start);
         if header.last == 0 {
             let place = self.stripes.parity(header.window as usize, out.rank, header.from);

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Medium;
 use crate::hash;
+use crate::memory::copy_past_cache;
 use crate::parity::{Coefficient, add_multiple};
 
 /// The unit in which checkpoints are compared, stored and coded.
@@ -17,20 +18,20 @@ static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::of_bytes(&ZEROS));
 /// A stored block. The default is a block of zeros, which takes no room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Block {
+pub(crate) struct Block {
     /// Its place in the heap, from 1.
     pub place: u64,
     /// Zero for zeros, wherever they are stored.
     pub hash: u64,
 }
 
-pub(super) fn hash_block(bytes: &[u8]) -> u64 {
+pub(crate) fn hash_block(bytes: &[u8]) -> u64 {
     hash::of_bytes(bytes) ^ *HASH_OF_ZEROS
 }
 
 /// An image or a parity. Beyond its end it reads as zeros.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Table(pub Vec<Block>);
+pub(crate) struct Table(pub Vec<Block>);
 
 impl Table {
     pub fn len(&self) -> usize {
@@ -110,10 +111,18 @@ impl Store {
         block.place as usize <= self.capacity() && hash_block(self.read(block)) == block.hash
     }
 
-    pub fn write(&mut self, bytes: &[u8]) -> io::Result<Block> {
-        let place = self.allocate()?;
-        self.medium.heap_mut()[span(place)].copy_from_slice(bytes);
-        Ok(Block { place, hash: hash_block(bytes) })
+    /// `old` if it has the hash of `bytes`, so that an unchanged block is read once and `old`
+    /// not at all. Otherwise a new block.
+    pub fn write_if_changed(&mut self, bytes: &[u8], old: Block) -> io::Result<Block> {
+        match hash_block(bytes) {
+            hash if hash == old.hash => Ok(old),
+            0 => Ok(Block::default()),
+            hash => {
+                let place = self.allocate()?;
+                copy_past_cache(&mut self.medium.heap_mut()[span(place)], bytes);
+                Ok(Block { place, hash })
+            }
+        }
     }
 
     /// `old ⊕ coefficient · bytes`, in `old`'s place unless a committed table `shares` it.
@@ -129,7 +138,7 @@ impl Store {
         if !shares && old.place != 0 {
             self.free.push(old.place);
         }
-        self.write(&sum)
+        self.write_if_changed(&sum, Block::default())
     }
 }
 

@@ -2,17 +2,26 @@
 //!
 //! A packet's body is its blocks, then a row number for each.
 
+use super::image::padded;
 use super::store::{BLOCK, Block, Store};
 use crate::ids::{Rank, StepId};
 use crate::parity::xor_of;
+use crate::rma::Regions;
 use crate::transport::{Draft, Kind, Outbox, Packet};
 
 const ROW: usize = size_of::<u64>();
 
-/// The XOR of two blocks, for one row of the receiver's table.
+/// A block for one row of the receiver's table.
 pub(super) struct Item {
     pub row: usize,
-    pub blocks: [Block; 2],
+    pub source: Source,
+}
+
+pub(super) enum Source {
+    /// The XOR of two stored blocks.
+    Stored(Block, Block),
+    /// A block of the state itself. The program waits until it has been sent.
+    Live { region: usize, position: usize },
 }
 
 pub(super) enum Stream {
@@ -36,7 +45,7 @@ impl Stream {
     }
 
     /// Sends the next packet. True if that was the last.
-    pub fn advance(&mut self, store: &Store, out: &mut Outbox) -> bool {
+    pub fn advance(&mut self, store: &Store, regions: &Regions, out: &mut Outbox) -> bool {
         let (to, packet, finished) = match self {
             Self::End { to, packet } => (to, packet.clone(), true),
             Self::Blocks { items, .. } if items.len() == 0 => return true,
@@ -49,7 +58,14 @@ impl Stream {
                 let (blocks, rows) = body.split_at_mut(count * BLOCK);
                 let places = blocks.chunks_mut(BLOCK).zip(rows.chunks_mut(ROW));
                 for ((block, row), item) in places.zip(items.by_ref()) {
-                    xor_of(block, store.read(item.blocks[0]), store.read(item.blocks[1]));
+                    match item.source {
+                        Source::Stored(a, b) => xor_of(block, store.read(a), store.read(b)),
+                        Source::Live { region, position } => {
+                            let bytes =
+                                &regions.iter().as_slice()[region].bytes()[position * BLOCK..];
+                            block.copy_from_slice(&padded(&bytes[..bytes.len().min(BLOCK)]));
+                        }
+                    }
                     row.copy_from_slice(&(item.row as u64).to_ne_bytes());
                 }
                 (to, out.seal(draft), items.len() == 0)

@@ -10,14 +10,24 @@ use super::seating::Seating;
 use super::{Command, Coordinator, Stage};
 use crate::Status;
 use crate::control::{Action, Decree, Label, Order};
+use crate::event::Event;
 use crate::ids::{Process, Rank, StepId, name_ranks};
 use crate::options::Protocol;
-use crate::report::{Event, Recovery, Rung};
+use crate::report::{Recovery, Rung};
 
 /// Ranks that die together are rarely noticed in the same instant.
 const GRACE: Duration = Duration::from_millis(1);
 /// How often one rank, or the launch, may fail without the job getting any further.
 const TRIES: usize = 4;
+/// The same for failures at different steps, which are less likely to be the program's own.
+const SCATTERED_TRIES: usize = 32;
+
+/// A failure, of a rank or the launch.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Setback {
+    who: Option<Rank>,
+    step: StepId,
+}
 
 pub(super) struct Episode {
     started: Duration,
@@ -63,12 +73,13 @@ impl Coordinator {
         self.announce(Event::Failure { rank, cause: cause.clone() });
         if self.stage != Stage::Running {
             self.episode().lost.extend(rank);
-            self.setbacks.extend((!injected).then_some(rank));
+            self.note_setback(rank, injected);
             return self.relaunch(format!("{cause} while the job was starting"));
         }
         if let Some(rank) = rank {
             self.exposed.insert(rank);
-            self.setbacks.extend((!injected).then_some(Some(rank)));
+            self.abandon_write();
+            self.note_setback(Some(rank), injected);
             let has_state = self.plan.is_stepper(rank);
             self.episode().lost.insert(rank);
             self.episode().unrepaired.extend(has_state.then_some(rank));
@@ -86,7 +97,7 @@ impl Coordinator {
             Stage::Ending => self.stage = Stage::Over,
             _ => {
                 self.announce(Event::Failure { rank: None, cause: cause.to_owned() });
-                self.setbacks.push(None);
+                self.note_setback(None, false);
                 self.relaunch(cause.to_owned());
             }
         }
@@ -150,8 +161,22 @@ impl Coordinator {
         }
     }
 
+    fn note_setback(&mut self, who: Option<Rank>, injected: bool) {
+        if !injected {
+            self.setbacks.push(Setback { who, step: self.results.latest });
+        }
+    }
+
     /// The job has got this far.
     pub(super) fn reached(&mut self, step: StepId) {
+        // Where the survivors say that they were is the best word on where the last failure struck.
+        if let Some(setback) = self
+            .setbacks
+            .last_mut()
+            .filter(|_| self.episode.as_ref().is_some_and(|e| !e.stopped.is_empty()))
+        {
+            setback.step = setback.step.max(step);
+        }
         if step > self.furthest {
             self.furthest = step;
             self.setbacks.clear();
@@ -160,12 +185,20 @@ impl Coordinator {
 
     /// Ends the job if it cannot or should not be recovered.
     fn gives_up(&mut self, cause: &str) -> bool {
-        let tries = |who| self.setbacks.iter().filter(|&other| other == who).count();
+        // A crash is as far as the job gets each time, give or take the step that ranks can be apart.
+        let is_there = |setback: &&Setback| setback.step.next().next() >= self.furthest;
+        let tries =
+            |who| self.setbacks.iter().filter(is_there).filter(|other| other.who == who).count();
         let place = match self.furthest {
             StepId::REPAIR => "before its first step".to_owned(),
             step => format!("without getting past {step}"),
         };
-        let (status, why) = match self.setbacks.iter().find(|&who| tries(who) >= TRIES) {
+        let (status, why) = match self
+            .setbacks
+            .iter()
+            .map(|setback| setback.who)
+            .find(|&who| tries(who) >= TRIES)
+        {
             Some(Some(rank)) => (
                 Status::Wrong,
                 format!(
@@ -173,6 +206,9 @@ impl Coordinator {
                 ),
             ),
             Some(None) => (Status::Lost, format!("the job failed {TRIES} times {place}: {cause}")),
+            None if self.setbacks.len() >= SCATTERED_TRIES => {
+                (Status::Lost, format!("the job failed {SCATTERED_TRIES} times {place}: {cause}"))
+            }
             None if self.plan.protocol() == Protocol::None && self.stage == Stage::Running => (
                 Status::Lost,
                 format!("{cause}, and --protocol none keeps nothing to recover from"),
@@ -196,14 +232,14 @@ impl Coordinator {
         }
         let exposed: Vec<Rank> = self.exposed.iter().copied().collect();
         let too_many = format!("{lost} together, which is more than the parity covers");
-        if self.beyond_parity(&exposed).is_some() {
+        if self.beyond_parity(&exposed, false).is_some() {
             self.descend(Rung::Rollback, too_many.clone());
         }
         let rung = self.choose(&exposed);
         if rung >= Rung::Rollback {
             self.ledger.roll_back();
         }
-        if self.beyond_parity(&exposed).is_some() {
+        if self.beyond_parity(&exposed, rung >= Rung::Rollback).is_some() {
             // The stores of processes that merely died are still there for a new launch to open.
             return self.relaunch(too_many);
         }
@@ -241,6 +277,12 @@ impl Coordinator {
                     "{together}, and logs serve one at a time when the order of accesses is free"
                 ),
             );
+        } else if steppers
+            .iter()
+            .any(|&rank| self.setbacks.iter().filter(|s| s.who == Some(rank)).count() >= TRIES - 1)
+        {
+            // It may be the logs themselves that are too much for its memory.
+            self.descend(Rung::Rollback, "replacements kept dying in their replay".into());
         } else if boundaries.len() > 1 {
             self.descend(
                 Rung::Rollback,
@@ -252,29 +294,48 @@ impl Coordinator {
         episode.rung
     }
 
-    /// A rank whose latest image cannot be rebuilt without `lost`.
-    fn beyond_parity(&self, lost: &[Rank]) -> Option<Rank> {
-        let images = self.ledger.images_of(lost.iter().copied());
+    /// The images to rebuild when these ranks are `lost`, and they alone or `all` go back.
+    fn images_needed(&self, lost: &[Rank], all: bool) -> Vec<(Rank, Label)> {
+        match all && self.groups.iter().any(|group| !group.keeps_images()) {
+            true => self.ledger.images_of(self.steppers()),
+            false => self.ledger.images_of(lost.iter().copied()),
+        }
+    }
+
+    /// A rank whose image is needed, and cannot be rebuilt.
+    fn beyond_parity(&self, lost: &[Rank], all: bool) -> Option<Rank> {
+        let images = self.images_needed(lost, all);
         images.into_iter().map(|(rank, _)| rank).find(|rank| {
             let group = self.groups.iter().find(|group| group.members.contains(rank));
-            group.is_none_or(|group| group.stripes().rebuild(*rank, lost).is_none())
+            self.ledger.bare
+                || group.is_none_or(|group| group.stripes().rebuild(*rank, lost).is_none())
         })
     }
 
-    /// Ends the job if the coordinated checkpoint cannot be rebuilt without the stores of `gone`.
+    /// If the coordinated checkpoint cannot be rebuilt without the stores of `gone`, falls back
+    /// on the disk or else ends the job.
     pub(super) fn is_lost_without(&mut self, gone: &[Rank]) -> bool {
         self.ledger.roll_back();
-        let Some(rank) = self.beyond_parity(gone) else { return false };
+        let Some(rank) = self.beyond_parity(gone, true) else { return false };
+        if self.archive.has_checkpoint() {
+            self.ledger.bare = true;
+            return false;
+        }
         let group = self.groups.iter().find(|group| group.members.contains(&rank));
         let gone: Vec<Rank> =
             group.iter().flat_map(|g| g.ranks()).filter(|r| gone.contains(r)).collect();
-        let why = format!(
-            "the checkpoints of {} are lost, which is more than their group's parity of {} can \
-             rebuild; --parity {} would have saved the job",
-            name_ranks(&gone),
-            self.plan.options.parity,
-            gone.len()
-        );
+        let (ranks, parity) = (name_ranks(&gone), self.plan.options.parity);
+        let why = if group.is_some_and(|group| !group.keeps_images()) {
+            format!(
+                "the only copy of rank {rank}'s checkpoint was lost with {ranks}; --redundancy partner would have saved the job"
+            )
+        } else {
+            format!(
+                "the checkpoints of {ranks} are lost, which is more than their group's parity of {parity} can \
+                 rebuild; --parity {} or a --checkpoint-dir would have saved the job",
+                gone.len()
+            )
+        };
         self.end(Status::Lost, why);
         true
     }
@@ -298,6 +359,7 @@ impl Coordinator {
         self.episode().decide_at = None;
         self.stage = Stage::Launching;
         self.ledger.abandon();
+        self.abandon_write();
         let next = Seating::for_launch(&self.plan, self.seating.launch + 1);
         let old = std::mem::replace(&mut self.seating, next);
         self.commands.push(Command::Launch(self.seating.launch));
@@ -313,7 +375,8 @@ impl Coordinator {
         let from = self.ledger.roll_back();
         self.stage = Stage::Running;
         self.restart(self.steppers().collect());
-        self.decree(Action::Rollback(from), &self.ledger.images_of(self.exposed.iter().copied()));
+        let exposed: Vec<Rank> = self.exposed.iter().copied().collect();
+        self.decree(Action::Rollback(from), &self.images_needed(&exposed, true));
     }
 
     fn replay(&mut self, steppers: &[Rank]) {
@@ -352,6 +415,8 @@ impl Coordinator {
         }
         self.ledger.abandon();
         self.injector.parked.clear();
+        let mut due = self.archive.due();
+        due.all |= (self.episode.is_some() || self.ledger.bare) && self.needs_checkpoint();
         let mut decree = Decree {
             generation: self.generation,
             seat: Rank::ROOT,
@@ -361,7 +426,8 @@ impl Coordinator {
             exposed: self.exposed.iter().copied().collect(),
             rebuild: rebuild.to_vec(),
             unsaved: self.ledger.round.is_none(),
-            checkpoint_due: self.episode.is_some() && self.needs_checkpoint(),
+            bare: self.ledger.bare,
+            due,
             kills: self.injector.kills.clone(),
             corruptions: self.injector.corruptions.clone(),
             action,

@@ -9,10 +9,11 @@ use std::time::Duration;
 use super::{Command, Coordinator};
 use crate::control::{Label, Order};
 use crate::daly_interval;
+use crate::event::{Event, Level};
 use crate::ids::{Rank, Round, StepId, StoreId};
 use crate::options::{Interval, Protocol};
 use crate::plan::Plan;
-use crate::report::{CheckpointCost, Checkpoints, Event, Level};
+use crate::report::{CheckpointCost, Checkpoints};
 
 /// A rank's newest checkpoint in a set. `None` is the state that the set-up code makes.
 type Entry = Option<(StepId, Label)>;
@@ -36,6 +37,8 @@ pub(super) struct Ledger {
     /// The coordinated checkpoint, if there is one, and the stores that have it.
     pub round: Option<Round>,
     pub stores: Vec<StoreId>,
+    /// Whether it is of no use without the disk: it has no parity, or too many stores are gone.
+    pub bare: bool,
     coordinated: Vec<Entry>,
     latest: Vec<Entry>,
     attempts: BTreeMap<Round, Attempt>,
@@ -51,6 +54,7 @@ impl Ledger {
         Self {
             round: None,
             stores: Vec::new(),
+            bare: false,
             coordinated: vec![None; plan.steppers()],
             latest: vec![None; plan.steppers()],
             attempts: BTreeMap::new(),
@@ -59,6 +63,12 @@ impl Ledger {
             estimate: Duration::from_millis(1),
             due_at: None,
         }
+    }
+
+    /// The ranks have read a checkpoint from disk.
+    pub fn start_from(&mut self, round: Round, labels: impl Iterator<Item = Label>) {
+        self.coordinated = labels.map(|label| Some((round.boundary, label))).collect();
+        (self.round, self.bare) = (Some(round), true);
     }
 
     pub fn abandon(&mut self) {
@@ -132,8 +142,7 @@ impl Coordinator {
         let attempt = self.ledger.attempts.entry(round).or_default();
         attempt.start.get_or_insert(self.now.saturating_sub(stop));
         attempt.cost.stop_seconds = attempt.cost.stop_seconds.max(stop.as_secs_f64());
-        attempt.cost.state_bytes +=
-            label.parts.iter().filter(|p| p.saved).map(|p| p.bytes).sum::<u64>();
+        attempt.cost.state_bytes += label.state_bytes();
         attempt.cost.written_bytes += written;
         attempt.stored.insert(rank, label);
         self.try_commit(round);
@@ -186,13 +195,15 @@ impl Coordinator {
     fn commit_coordinated(&mut self, round: Round, cost: CheckpointCost) {
         let ledger = &mut self.ledger;
         ledger.coordinated.clone_from(&ledger.latest);
-        (ledger.round, ledger.cost) = (Some(round), Some(cost));
+        (ledger.round, ledger.cost, ledger.bare) = (Some(round), Some(cost), false);
         let old = std::mem::replace(&mut ledger.stores, self.seating.stores.clone());
         let replaced = old.into_iter().zip(&ledger.stores).filter(|(old, new)| old != *new);
         self.commands.extend(replaced.map(|(old, _)| Command::Remove(old)));
         ledger.schedule(&self.plan, self.now);
         self.reached(round.boundary);
+        self.results.settle(round.boundary);
         self.exposed.clear();
         self.conclude();
+        self.consider_archiving(round);
     }
 }

@@ -1,6 +1,7 @@
 //! The supervisor's decisions, as a state machine: who is alive, which checkpoint counts, how to
 //! recover and how the job ends. It does no I/O and reads no clock.
 
+mod archive;
 mod injection;
 mod ladder;
 mod ledger;
@@ -12,16 +13,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::archive::Archive;
 use self::injection::Injector;
-use self::ladder::Episode;
+use self::ladder::{Episode, Setback};
 use self::ledger::Ledger;
 use self::results::Results;
 use self::seating::Seating;
-use crate::control::{Action, Order};
+use crate::control::{Action, Due, Order};
+use crate::durable::Manifest;
+use crate::event::Event;
 use crate::ids::{Generation, Process, Rank, StepId, StoreId};
+use crate::options::Protocol;
 use crate::parity::Group;
 use crate::plan::Plan;
-use crate::report::{Event, Report};
+use crate::report::Report;
 use crate::{Error, Status};
 
 /// What the coordinator wants done.
@@ -34,6 +39,10 @@ pub(crate) enum Command {
     Kill(Process),
     Remove(StoreId),
     Announce(Event),
+    /// Commit the last of these on disk, keep only these, and answer with `published`.
+    Publish(Vec<Manifest>),
+    /// Remove what a failed write has left on disk.
+    DiscardPartial,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +51,8 @@ enum Stage {
     Launching,
     /// Waiting for every rank to say whether its old store is whole.
     Adopting,
+    /// Waiting for every rank to read its checkpoint from disk.
+    Loading,
     Running,
     /// The end is declared, and the processes are leaving.
     Ending,
@@ -56,6 +67,7 @@ pub(crate) struct Coordinator {
     now: Duration,
     seating: Seating,
     ledger: Ledger,
+    archive: Archive,
     injector: Injector,
     results: Results,
     /// Ranks lost since the last coordinated checkpoint. What they held for others is gone.
@@ -66,7 +78,7 @@ pub(crate) struct Coordinator {
     answered: BTreeSet<Rank>,
     episode: Option<Episode>,
     /// Who has failed since the job last got further than ever before.
-    setbacks: Vec<Option<Rank>>,
+    setbacks: Vec<Setback>,
     furthest: StepId,
     pub commands: Vec<Command>,
 }
@@ -80,6 +92,7 @@ impl Coordinator {
             now,
             seating: Seating::new(&plan),
             ledger: Ledger::new(&plan),
+            archive: Archive::default(),
             injector: Injector::new(&plan),
             results: Results::new(&plan),
             exposed: BTreeSet::new(),
@@ -118,7 +131,12 @@ impl Coordinator {
     pub fn deadline(&self) -> Option<Duration> {
         let decision = self.episode.as_ref().and_then(|episode| episode.decide_at);
         let is_running = self.stage == Stage::Running;
-        decision.into_iter().chain(self.ledger.due_at).min().filter(|_| is_running)
+        decision
+            .into_iter()
+            .chain(self.ledger.due_at)
+            .chain(self.archive.due_at)
+            .min()
+            .filter(|_| is_running)
     }
 
     /// Moves the clock on. Call it before each input, and at the `deadline`.
@@ -130,8 +148,11 @@ impl Coordinator {
         if self.episode.as_mut().is_some_and(|e| e.decide_at.take_if(|at| *at <= now).is_some()) {
             self.recover();
         } else if self.ledger.due_at.take_if(|at| *at <= now).is_some() {
-            self.send(Rank::ROOT, Order::CheckpointDue);
+            let own = self.plan.protocol() == Protocol::Abft;
+            self.send(Rank::ROOT, Order::CheckpointDue(Due { all: !own, own, halt: false }));
             self.ledger.asked(&self.plan, now);
+        } else {
+            self.advance_disk();
         }
     }
 
@@ -147,6 +168,12 @@ impl Coordinator {
     /// Ends the job for a reason from outside the protocol.
     pub fn abort(&mut self, error: &Error) {
         self.end(error.status(), error.to_string());
+    }
+
+    /// There is nothing to do, so nothing is launched.
+    pub fn call_off(&mut self) {
+        self.commands.retain(|command| !matches!(command, Command::Launch(_)));
+        self.stage = Stage::Over;
     }
 
     fn end(&mut self, status: Status, why: String) {
@@ -171,6 +198,11 @@ impl Coordinator {
         self.commands.push(Command::Announce(event));
     }
 
+    pub fn warn(&mut self, text: String) {
+        let warning = self.results.warn_once(text);
+        self.commands.extend(warning.map(Command::Announce));
+    }
+
     fn announce_start(&mut self, process: Process) {
         let (pid, host) = self.seating.identity(process);
         self.announce(Event::Started { rank: self.seating.rank_of(process), pid, host });
@@ -193,6 +225,11 @@ impl Coordinator {
         self.exposed.clear();
         self.answered.clear();
         match self.ledger.round {
+            _ if self.archive.has_checkpoint()
+                && (self.ledger.round.is_none() || self.ledger.bare) =>
+            {
+                self.load()
+            }
             Some(round) => {
                 self.stage = Stage::Adopting;
                 self.seating.use_stores(&self.ledger.stores);

@@ -3,8 +3,8 @@
 use super::{Command, Coordinator, Stage};
 use crate::Status;
 use crate::control::{Notice, Order};
+use crate::event::Event;
 use crate::ids::{Generation, Process, Rank, StepId};
-use crate::report::Event;
 
 impl Coordinator {
     /// A process says something, in the generation that it has last heard of.
@@ -40,10 +40,8 @@ impl Coordinator {
                 let events = self.results.take_output(rank, step, facts);
                 self.commands.extend(events.into_iter().map(Command::Announce));
             }
-            Notice::Warning(text) => {
-                let warning = self.results.warn_once(text);
-                self.commands.extend(warning.map(Command::Announce));
-            }
+            Notice::Warning(text) => self.warn(text),
+            Notice::Archived { number, file } => self.archived(rank, number, file),
             Notice::Done(usage) if generation >= self.seating.roster.birth_of(rank) => {
                 self.results.note_usage(usage);
                 self.answered.insert(rank);
@@ -57,6 +55,7 @@ impl Coordinator {
     fn notice_of_this_generation(&mut self, rank: Rank, notice: Notice) {
         match (self.stage, notice) {
             (Stage::Adopting, Notice::Adopted { whole }) => self.adopted(rank, whole),
+            (Stage::Loading, Notice::Loaded { damage }) => self.loaded(rank, damage),
             (Stage::Running, Notice::Heard { step, witness_for, gap }) => {
                 if let Some(step) = step {
                     self.results.note_position(rank, step);
@@ -64,8 +63,9 @@ impl Coordinator {
                 }
                 self.heard(rank, witness_for, gap);
             }
-            (Stage::Running, Notice::Began { round, ranks, demanded }) => {
-                self.began(round, ranks, demanded)
+            (Stage::Running, Notice::Began { round, ranks, demanded, halt }) => {
+                self.archive.halted = halt.then_some(round);
+                self.began(round, ranks, demanded);
             }
             (Stage::Running, Notice::Stored { round, label, stop, written }) => {
                 self.stored(rank, round, label, stop, written);
@@ -91,6 +91,7 @@ impl Coordinator {
         if self.results.running_since.is_none() {
             self.results.running_since = Some(self.now);
             self.ledger.schedule(&self.plan, self.now);
+            self.schedule_disk();
             self.announce(Event::Running);
         }
         self.announce(Event::Progress { step: self.index_of(step), steps: self.results.steps });
@@ -100,21 +101,25 @@ impl Coordinator {
         self.answered.insert(rank);
         self.exposed.extend((!whole).then_some(rank));
         let gone: Vec<Rank> = self.exposed.iter().copied().collect();
-        if self.answered.len() == self.plan.seats() && !self.is_lost_without(&gone) {
-            self.answered.clear();
-            self.roll_back();
+        if self.answered.len() < self.plan.seats() || self.is_lost_without(&gone) {
+            return;
         }
+        self.answered.clear();
+        if self.ledger.bare { self.load() } else { self.roll_back() }
     }
 
     /// Declares the end once every rank has finished. Whoever has died since no longer matters.
-    fn try_finish(&mut self) {
+    pub(super) fn try_finish(&mut self) {
         if self.stage != Stage::Running || self.answered.len() < self.plan.steppers() {
+            return;
+        }
+        self.results.finished_at = Some(self.now);
+        if self.archive.is_writing() {
             return;
         }
         self.episode.take_if(|episode| !episode.is_under_way);
         self.conclude();
         self.stage = Stage::Ending;
-        self.results.finished_at = Some(self.now);
         if let Some(fault) = self.injector.unfired() {
             self.results
                 .fail(Status::BadInput, format!("{fault} never fired: the job did not get there"));

@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::ledger::Ledger;
-use crate::Status;
 use crate::control::{Fact, Usage};
+use crate::durable::Findings;
+use crate::event::Event;
 use crate::ids::{Rank, StepId};
 use crate::options::Protocol;
 use crate::plan::Plan;
-use crate::report::{Event, Rate, Recovery, Report};
+use crate::report::{Rate, Recovery, Report};
+use crate::{Status, hash};
 
 #[derive(Clone, Default)]
 struct Record {
     /// The last step whose lines were printed.
     printed: StepId,
+    /// A hash of the lines of each step that may run again.
+    lines: BTreeMap<StepId, u64>,
     /// The facts of each step's newest run.
     facts: BTreeMap<StepId, Vec<Fact>>,
     /// The step that the rank was in when the failure came, if it said so.
@@ -28,9 +32,12 @@ pub(super) struct Results {
     pub recoveries: Vec<Recovery>,
     pub running_since: Option<Duration>,
     pub finished_at: Option<Duration>,
+    pub resumed_from: Option<u64>,
+    earlier: Findings,
     ranks: Vec<Record>,
+    work: Option<(f64, String)>,
     /// The last step that any rank is known to have been in.
-    latest: StepId,
+    pub latest: StepId,
     timer: (Option<Duration>, Option<Duration>),
     failure: Option<(Status, String)>,
     warnings: Vec<String>,
@@ -60,12 +67,23 @@ impl Results {
         let is_new = step > record.printed || step == StepId::REPAIR;
         record.printed = record.printed.max(step);
         let (mut events, mut kept) = (Vec::new(), Vec::new());
+        let lines = facts
+            .iter()
+            .filter_map(|fact| if let Fact::Print(text) = fact { Some(text) } else { None });
+        let hash = lines
+            .fold(0, |so_far, text| hash::of_words(&[so_far, hash::of_bytes(text.as_bytes())]));
+        if hash != 0 && *record.lines.entry(step).or_insert(hash) != hash && !is_new {
+            events.extend(self.warn_once(format!(
+                "steps that rank {rank} repeated would have printed other lines than the first time"
+            )));
+        }
         for fact in facts {
             match fact {
                 Fact::Print(text) => events.extend(is_new.then_some(Event::Output { text })),
                 Fact::Warn(text) => events.extend(self.warn_once(text)),
                 Fact::TimerStarted(at) => drop(self.timer.0.get_or_insert(at)),
                 Fact::TimerStopped(at) => self.timer.1 = Some(at),
+                Fact::Work(amount, unit) => self.work = Some((amount, unit)),
                 fact => kept.push(fact),
             }
         }
@@ -117,32 +135,53 @@ impl Results {
         self.peak_memory += peak_memory;
     }
 
+    /// The sum of what the steps before `boundary` have reported.
+    pub fn findings_before(&self, boundary: StepId) -> Findings {
+        let mut sum = self.earlier.clone();
+        for fact in self
+            .ranks
+            .iter()
+            .flat_map(|record| record.facts.range(..boundary))
+            .flat_map(|(_, facts)| facts)
+        {
+            match fact {
+                Fact::Digest(hash) => sum.digest = Some(hash.wrapping_add(sum.digest.unwrap_or(0))),
+                Fact::Verified(ok, why) => {
+                    sum.verified = Some(*ok && sum.verified != Some(false));
+                    sum.failure = sum.failure.or_else(|| (!ok).then(|| why.clone()));
+                }
+                Fact::Result(name, value) => drop(sum.result.insert(name.clone(), value.clone())),
+                _ => {}
+            }
+        }
+        sum
+    }
+
+    /// No step before `boundary` will run again, so their facts need not be kept apart.
+    pub fn settle(&mut self, boundary: StepId) {
+        self.earlier = self.findings_before(boundary);
+        for record in &mut self.ranks {
+            record.facts = record.facts.split_off(&boundary);
+            record.lines = record.lines.split_off(&boundary);
+        }
+    }
+
+    /// The job goes on from a checkpoint on disk, which has these findings.
+    pub fn start_from(&mut self, findings: Findings) {
+        self.earlier = findings;
+        self.ranks.iter_mut().for_each(|record| record.facts.clear());
+    }
+
     pub fn into_report(mut self, plan: &Plan, ledger: &Ledger) -> Report {
         let (start, stop) =
             (self.timer.0.or(self.running_since), self.timer.1.or(self.finished_at));
         let seconds =
             start.zip(stop).map_or(0.0, |(start, stop)| stop.saturating_sub(start).as_secs_f64());
-        let (mut digest, mut verified, mut rate) = (None, None, None);
-        let mut result = serde_json::Map::new();
-        let facts = self
-            .ranks
-            .iter_mut()
-            .flat_map(|record| std::mem::take(&mut record.facts).into_values());
-        for fact in facts.flatten() {
-            match fact {
-                Fact::Digest(hash) => digest = Some(hash.wrapping_add(digest.unwrap_or(0))),
-                Fact::Verified(true, _) => drop(verified.get_or_insert(true)),
-                Fact::Verified(false, why) => {
-                    verified = Some(false);
-                    self.failure.get_or_insert((Status::Wrong, why));
-                }
-                Fact::Result(name, value) => drop(result.insert(name, value)),
-                Fact::Work(amount, unit) if seconds > 0.0 => {
-                    rate = Some(Rate { value: amount / seconds, unit })
-                }
-                _ => {}
-            }
-        }
+        let Findings { digest, verified, failure, result } = self.findings_before(StepId::NEVER);
+        self.failure = self.failure.take().or(failure.map(|why| (Status::Wrong, why)));
+        // A resumed job has done only a part of the work.
+        let work = self.work.take().filter(|_| seconds > 0.0 && self.resumed_from.is_none());
+        let rate = work.map(|(amount, unit)| Rate { value: amount / seconds, unit });
         let (finished, logs) = (self.finished_at.is_some(), plan.protocol().logs());
         Report {
             app: String::new(),
@@ -172,6 +211,7 @@ impl Results {
                 .map(|record| record.repeated)
                 .collect(),
             recoveries: self.recoveries,
+            resumed_from_step: self.resumed_from,
             result,
             warnings: self.warnings,
             output: Vec::new(),

@@ -53,6 +53,7 @@ pub(super) struct Channel {
     complete_from: StepId,
     /// The budget was reached: nothing is kept until the peer next checkpoints.
     pub dropped: bool,
+
     /// The bytes that the round in progress will free.
     pub trimming: usize,
 }
@@ -125,6 +126,13 @@ impl Channel {
         self.trim(StepId::NEVER);
         self.dropped = true;
         self.lose(now.max(self.newest_held.0));
+    }
+
+    /// The peer is checkpointing at `boundary`. Entries are kept again, unless some from beyond it
+    /// are lost already, which takes another checkpoint to mend.
+    pub fn expect_trim(&mut self, boundary: StepId) {
+        self.dropped &= !self.is_complete_from(boundary);
+        self.trimming = self.bytes();
     }
 
     pub fn is_complete_from(&self, step: StepId) -> bool {

@@ -25,6 +25,8 @@ pub(crate) struct Logs {
     newest: Key,
     /// Packets that wait for the logger to acknowledge a determinant.
     held_back: VecDeque<(Key, Rank, Packet)>,
+    /// Determinants since this rank's last checkpoint.
+    recorded: u64,
     bytes: usize,
     warned: bool,
     pub usage: Usage,
@@ -39,6 +41,7 @@ impl Logs {
             unsafe_ones: VecDeque::new(),
             newest: Key::default(),
             held_back: VecDeque::new(),
+            recorded: 0,
             bytes: 0,
             warned: false,
             usage: Usage { log_budget: u64::MAX, ..Usage::default() },
@@ -157,6 +160,7 @@ impl Logs {
             out.notify(Notice::Racy);
         }
         self.usage.determinants += 1;
+        self.recorded += 1;
         let determinant = Determinant::new(self.next_key(step), tick, choice);
         self.unsafe_ones.push_back(determinant);
         if let Some(logger) = self.logger {
@@ -190,13 +194,17 @@ impl Logs {
 
     /// The peers that should checkpoint now. From half the budget on, these are the ones that
     /// pin most, down to a quarter.
-    pub fn demands(&self) -> Vec<Rank> {
+    pub fn demands(&self, own: Rank) -> Vec<Rank> {
         if !self.protocol.logs() {
             return Vec::new();
         }
         let pinned = |channel: &Channel| channel.bytes().saturating_sub(channel.trimming) as u64;
         let mut peers: Vec<_> =
             self.channels.iter().filter(|(_, c)| c.dropped).map(|(&p, _)| p).collect();
+        // With no peer to hold them, or a logger that cannot ask, determinants wait for their maker.
+        if self.recorded * size_of::<Determinant>() as u64 >= self.usage.log_budget / 2 {
+            peers.push(own);
+        }
         let mut total: u64 = self.channels.values().map(pinned).sum();
         if total >= self.usage.log_budget / 2 {
             let mut largest: Vec<_> =
@@ -213,10 +221,10 @@ impl Logs {
     }
 
     /// The directive's ranks are checkpointing, so what is logged for them from here on is useful.
-    pub fn round_began(&mut self, directive: &Directive) {
+    pub fn round_began(&mut self, directive: &Directive, boundary: StepId) {
         for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| directive.includes(**peer))
         {
-            (channel.dropped, channel.trimming) = (false, channel.bytes());
+            channel.expect_trim(boundary);
         }
     }
 
@@ -231,6 +239,9 @@ impl Logs {
             self.bytes -= channel.bytes();
             channel.trim(boundary);
             self.bytes += channel.bytes();
+        }
+        if includes(own) {
+            self.recorded = 0;
         }
         if includes(own) && self.logger.is_none() {
             self.unsafe_ones.retain(|determinant| determinant.step >= boundary);

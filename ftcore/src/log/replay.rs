@@ -137,8 +137,10 @@ impl Replay {
     }
 
     pub fn depart(&mut self, step: StepId, how: &str) {
+        // Ranks that replay together can also differ in what only the other had seen.
+        let verdict = if self.alone { ", so the program is not deterministic" } else { "" };
         self.departure.get_or_insert_with(|| {
-            format!("the replay of {step} departed from the first run ({how}), so the program is not deterministic")
+            format!("the replay of {step} departed from the first run ({how}){verdict}")
         });
     }
 

@@ -1,7 +1,9 @@
 //! Memory that is touched once and then reused: a copy into fresh pages is ten times as slow.
 
+mod cache;
 mod pages;
 mod pool;
 
-pub(crate) use pages::{Pages, prefetch};
+pub(crate) use cache::{copy_past_cache, prefetch};
+pub(crate) use pages::Pages;
 pub(crate) use pool::{Buffer, Pool};

@@ -60,16 +60,3 @@ impl Drop for Pages {
         }
     }
 }
-
-/// Asks for the cache line at `offset`, which need not lie inside `memory`.
-#[inline(always)]
-pub(crate) fn prefetch(memory: &[u8], offset: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(memory.as_ptr().wrapping_add(offset).cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (memory, offset);
-}

@@ -9,13 +9,6 @@ use crate::ids::{Rank, Round, StepId};
 use crate::options::{Interval, Protocol};
 use crate::{Error, Result};
 
-/// The checkpoints that the supervisor has asked rank 0 for.
-#[derive(Default)]
-pub(super) struct Due {
-    pub all: bool,
-    pub own: bool,
-}
-
 impl Node {
     pub fn begin_step(&mut self, step: StepId) {
         self.position = Position { step: Some(step), open: true, ..Position::default() };
@@ -37,23 +30,31 @@ impl Node {
 
     /// The ranks whose checkpoint this rank's log needs.
     pub fn demands(&self) -> Vec<Rank> {
-        self.logs.demands().into_iter().filter(|&peer| self.plan.is_stepper(peer)).collect()
+        self.logs
+            .demands(self.rank())
+            .into_iter()
+            .filter(|&peer| self.plan.is_stepper(peer))
+            .collect()
     }
 
     /// Rank 0 turns the wishes of all ranks into the decision for the boundary before `next`.
     pub fn decide(&mut self, mut wishes: Directive, next: StepId) -> Directive {
         // A replay's earlier decisions were abandoned with their generation.
-        if self.keeper.is_none() || self.is_catching_up() || self.step() == StepId::FINISH {
+        if self.keeper.is_none()
+            || wishes.veto
+            || self.is_catching_up()
+            || self.step() == StepId::FINISH
+        {
             return Directive::default();
         }
         let due = std::mem::take(&mut self.due);
-        let on_schedule = match (self.plan.options.interval, next.index()) {
-            (Interval::Steps(every), Some(index)) => index > 0 && index.is_multiple_of(every),
-            _ => false,
-        };
-        let abft = self.plan.protocol() == Protocol::Abft;
-        wishes.all |= due.all || on_schedule && !abft;
+        let on_schedule = self.plan.options.interval.falls_on(next);
+        let for_disk = self.plan.disk_interval().is_some_and(|interval| interval.falls_on(next));
+        let (abft, unprotected) =
+            (self.plan.protocol() == Protocol::Abft, self.plan.protocol() == Protocol::None);
+        wishes.all |= due.all || for_disk || on_schedule && !abft && !unprotected;
         wishes.own = due.own || on_schedule && abft;
+        wishes.halt = due.halt;
         wishes.generation = self.out.generation;
         wishes
     }
@@ -82,21 +83,43 @@ impl Node {
                 round,
                 ranks: (!all).then(|| directive.ranks.clone()),
                 demanded,
+                halt: directive.halt,
             });
         }
         let directive = Directive { all, ..directive.clone() };
         self.begun = Some(round);
-        self.logs.round_began(&directive);
+        self.logs.round_began(&directive, boundary);
         if self.is_committed() {
             self.logs.round_abandoned();
         }
         match self.keeper.as_mut().filter(|_| directive.includes(self.out.rank)) {
             Some(keeper) => {
                 let (label, written) = keeper.take(round, &directive, &self.regions, &self.out)?;
+                self.rhythm = boundary
+                    .index()
+                    .map(|now| (now, now.saturating_sub(self.rhythm.map_or(0, |(last, _)| last))));
                 Ok(Some((round, label, written)))
             }
             None => Ok(None),
         }
+    }
+
+    /// Stores blocks ahead in the last quarter of the steps before a checkpoint is expected. What
+    /// waits and the helper thread have not got through is spread over the boundaries that are left.
+    pub fn speculate(&mut self, next: StepId) -> Result<()> {
+        let rhythm = self.rhythm.zip(next.index()).filter(|_| self.plan.options.speculate);
+        let Some((keeper, ((last, gap), next))) = self.keeper.as_mut().zip(rhythm) else {
+            return Ok(());
+        };
+        let steps_left = (last + gap).saturating_sub(next).max(1);
+        if steps_left <= gap.div_ceil(4) {
+            keeper.begin_speculating();
+            keeper.speculate(
+                keeper.blocks_to_speculate().div_ceil(steps_left as usize),
+                &self.regions,
+            )?;
+        }
+        Ok(())
     }
 
     pub fn report_stored(&mut self, (round, label, written): (Round, Label, u64), stop: Duration) {
@@ -105,7 +128,9 @@ impl Node {
 
     pub(super) fn commit(&mut self, round: Round, ranks: Option<&[Rank]>) {
         self.committed = Some(round);
-        self.unsaved &= ranks.is_some();
+        if ranks.is_none() {
+            (self.unsaved, self.replay) = (false, None);
+        }
         self.logs.trim(round.boundary, ranks, self.out.rank);
         let keeper = self.keeper.as_mut();
         if let Some(Err(error)) = keeper.map(|k| k.commit(round, ranks.is_none(), &mut self.out)) {

@@ -1,8 +1,8 @@
 //! Sorts what arrives.
 
 use super::Node;
-use crate::control::Order;
-use crate::options::Protocol;
+use crate::control::{Due, Order};
+
 use crate::transport::{Kind, Packet};
 
 impl Node {
@@ -70,12 +70,17 @@ impl Node {
                     replay.expect(witnesses);
                 }
             }
-            Order::CheckpointDue if self.plan.protocol() == Protocol::Abft => self.due.own = true,
-            Order::CheckpointDue => self.due.all = true,
+            Order::CheckpointDue(Due { all, own, halt }) => {
+                self.due = Due {
+                    all: all || self.due.all,
+                    own: own || self.due.own,
+                    halt: halt || self.due.halt,
+                };
+            }
             Order::Commit { round, ranks } => self.commit(round, ranks.as_deref()),
             Order::End => self.ended = true,
-            // The process's driver acts on this one.
-            Order::Die(_) => {}
+            // The process's driver acts on these.
+            Order::Die(_) | Order::Dismiss(_) | Order::Archive { .. } | Order::Load { .. } => {}
         }
     }
 }

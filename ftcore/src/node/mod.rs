@@ -3,6 +3,7 @@
 //! drive the same code.
 
 mod boundary;
+
 mod inbound;
 mod recovery;
 mod serving;
@@ -11,8 +12,8 @@ use std::sync::Arc;
 
 pub(crate) use recovery::Resume;
 
-use crate::checkpoint::{Keeper, Medium};
-use crate::control::{Decree, Notice, Roster};
+use crate::checkpoint::{BLOCK, Keeper, Medium};
+use crate::control::{Decree, Due, Notice, Roster};
 use crate::ids::{Epoch, Rank, Round, StepId};
 use crate::log::{Logs, Replay};
 use crate::memory::Pool;
@@ -60,7 +61,9 @@ pub(crate) struct Node {
     premature: Vec<Packet>,
     /// An error that came up outside the program's calls.
     fault: Option<Error>,
-    due: boundary::Due,
+    due: Due,
+    /// This rank's last checkpoint, and the steps between that and the one before.
+    rhythm: Option<(u64, u64)>,
     /// The newest round that this rank knows to have begun, and the newest committed.
     begun: Option<Round>,
     committed: Option<Round>,
@@ -94,7 +97,8 @@ impl Node {
             replay: None,
             premature: Vec::new(),
             fault: None,
-            due: boundary::Due::default(),
+            due: Due::default(),
+            rhythm: None,
             begun: None,
             committed: None,
             plan,
@@ -185,12 +189,16 @@ impl Node {
         }
     }
 
-    /// Sends one packet of a checkpoint or a rebuild. False if there is none.
+    /// Does a packet's worth of a checkpoint or a rebuild. False if there is none.
     pub fn work_in_background(&mut self) -> bool {
         match &mut self.keeper {
             Some(keeper) if keeper.has_blocks_to_send() && !self.paused => {
-                keeper.send_blocks(&mut self.out);
+                keeper.send_blocks(&self.regions, &mut self.out);
                 true
+            }
+            Some(keeper) if keeper.blocks_to_speculate() > 0 => {
+                let advanced = keeper.speculate(self.out.chunk.div_ceil(BLOCK), &self.regions);
+                advanced.map_err(|error| self.fault = Some(error)).unwrap_or(false)
             }
             _ => false,
         }

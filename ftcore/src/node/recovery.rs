@@ -1,6 +1,6 @@
 //! A rank's part in a new generation.
 
-use super::{Node, boundary::Due};
+use super::Node;
 use crate::Result;
 use crate::control::{Action, Decree, Notice};
 use crate::ids::{Rank, StepId};
@@ -23,7 +23,7 @@ impl Node {
         (self.out.generation, self.roster) = (generation, roster);
         (self.kills, self.corruptions) = (decree.kills, decree.corruptions);
         (self.unsaved, self.paused, self.begun) = (decree.unsaved, false, None);
-        self.due = Due { all: decree.checkpoint_due, own: false };
+        self.due = decree.due;
         self.logs.round_abandoned();
         let (rank, step) = (self.rank(), self.position.step);
 
@@ -32,13 +32,16 @@ impl Node {
             self.out.notify(Notice::Adopted { whole });
             return self.go_back(Resume::Wait);
         }
+        if let Action::Wait = action {
+            return self.go_back(Resume::Wait);
+        }
         if let Some(keeper) = &mut self.keeper {
-            keeper.abandon(&exposed, matches!(action, Action::Rollback(_)));
+            keeper.abandon(&exposed, decree.bare, matches!(action, Action::Rollback(_)));
             keeper.start_rebuild(&rebuild, &exposed, &self.out);
         }
         let (mut witness_for, mut gap) = (Vec::new(), None);
         match action {
-            Action::Adopt(_) => {}
+            Action::Adopt(_) | Action::Wait => {}
             Action::Rollback(from) => self.go_back(Resume::Restore(from)),
             Action::Repair(lost) => self.go_back(Resume::Repair(lost)),
             Action::Replay(from) if exposed.contains(&rank) => {

@@ -1,7 +1,7 @@
 //! The one table behind the job flags and their `FTCORE_*` variables.
 
 use super::Options;
-use super::values::{count, duration, size};
+use super::values::{count, duration, size, switch};
 use crate::{Error, Result};
 
 /// A job flag.
@@ -44,7 +44,7 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.group = Some(count(v)?);
     "parity" Some("M"), "How many of a group may be lost together [default: 1]",
         |o, v| o.parity = count(v)?;
-    "redundancy" Some("FORM"), "spread, dedicated or partner [default: spread]",
+    "redundancy" Some("FORM"), "spread, dedicated, partner or partner-only [default: spread]",
         |o, v| o.redundancy = v.parse()?;
     "log-budget" Some("SIZE"), "Log memory for each rank [default: 8 times its state, if that fits]",
         |o, v| o.log_budget = Some(size(v)?);
@@ -52,6 +52,18 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.loggers = count(v)?;
     "checksum-ranks" Some("C"), "Checksum ranks of your own program under --protocol abft",
         |o, v| o.checksum_ranks = count(v)?;
+    "speculate" None, "Store pages that have settled ahead of a checkpoint, to shorten its stop",
+        |o, v| o.speculate = switch(v)?;
+    "checkpoint-dir" Some("DIR"), "Also write checkpoints to this shared directory",
+        |o, v| o.checkpoint_dir = Some(v.into());
+    "disk-interval" Some("daly|STEPS|DURATION"), "Time between checkpoints on disk [default: --interval]",
+        |o, v| o.disk_interval = Some(v.parse()?);
+    "keep" Some("N"), "Checkpoints to keep on disk [default: 2]",
+        |o, v| o.keep = count(v)?;
+    "resume" None, "Go on from the newest checkpoint in --checkpoint-dir",
+        |o, v| o.resume = switch(v)?;
+    "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long",
+        |o, v| o.time_limit = Some(duration(v)?);
     "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm]",
         |o, v| o.store_dir = Some(v.into());
     "launcher" Some("PATH"), "The mpirun to use [default: the first on the PATH that suits the program]",
@@ -60,6 +72,10 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.network = v.parse()?;
     "patience" Some("DURATION"), "How long a process may be silent, or the job stalled [default: 10s]",
         |o, v| o.patience = duration(v)?;
+    "json" None, "Print the report as JSON, alone on standard output",
+        |o, v| o.quiet = switch(v)?;
+    "events" Some("FILE"), "Write events to this file, as JSON Lines",
+        |o, v| o.events = Some(v.into());
     "kill" Some("RANKS@STEP"), "SIGKILL these ranks in that step and destroy their stores; repeatable",
         |o, v| for kill in v.split_whitespace() { o.kills.push(kill.parse()?) };
     "corrupt" Some("RANK@STEP"), "Flip a high bit in that rank's live data; repeatable",
@@ -79,6 +95,12 @@ impl Options {
         let flag = FLAGS.iter().find(|flag| flag.name == name);
         let flag = flag.ok_or_else(|| Error::input(format!("there is no job flag --{name}")))?;
         (flag.set)(self, value).map_err(|why| Error::input(format!("--{name} {value}: {why}")))
+    }
+
+    /// The defaults, changed by any `FTCORE_*` variables.
+    pub fn from_env() -> Result<Self> {
+        let mut options = Self::default();
+        options.set_from_env().map(|()| options)
     }
 
     /// Sets every option whose `FTCORE_*` variable is set.

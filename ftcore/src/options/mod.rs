@@ -42,6 +42,23 @@ pub struct Options {
     pub log_budget: Option<u64>,
     /// Event loggers under [`Protocol::Ml`].
     pub loggers: usize,
+    /// Whether to store changed pages ahead of a checkpoint.
+    pub speculate: bool,
+    /// The shared directory for checkpoints on disk.
+    pub checkpoint_dir: Option<PathBuf>,
+    /// The time between those.
+    pub disk_interval: Option<Interval>,
+    /// How many of them are kept.
+    pub keep: usize,
+    /// Whether to go on from the newest.
+    pub resume: bool,
+    /// When to checkpoint and stop.
+    pub time_limit: Option<Duration>,
+    /// Names what the job computes, so that it never resumes another's checkpoints. If empty, it
+    /// is the program's name and arguments.
+    pub problem: String,
+    /// The file to write events to.
+    pub events: Option<PathBuf>,
     /// Where stores live.
     pub store_dir: Option<PathBuf>,
     /// The `mpirun` to start the job with.
@@ -50,7 +67,7 @@ pub struct Options {
     pub network: Network,
     /// How long a process may be silent, or a job without progress, before it counts as failed.
     pub patience: Duration,
-    /// Sends the program's standard output to standard error, as `--json` does.
+    /// Keeps standard output for the report as JSON. The program's goes to standard error.
     pub quiet: bool,
     /// Failures to inject.
     pub kills: Vec<Kill>,
@@ -74,6 +91,14 @@ impl Options {
             redundancy: Redundancy::Spread,
             log_budget: None,
             loggers: 1,
+            speculate: false,
+            checkpoint_dir: None,
+            disk_interval: None,
+            keep: 2,
+            resume: false,
+            time_limit: None,
+            problem: String::new(),
+            events: None,
             store_dir: None,
             launcher: None,
             network: Network::Auto,

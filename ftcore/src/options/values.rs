@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::StepId;
 use crate::{Error, Result};
 
 /// An enum whose variants have one spelling each, on the command line and in JSON.
@@ -74,6 +75,8 @@ choice! {
         Dedicated = "dedicated",
         /// A copy at home and one with a partner.
         Partner = "partner",
+        /// A copy with a partner only. It serves local recovery, but no rollback without a store.
+        PartnerOnly = "partner-only",
     }
 }
 
@@ -97,6 +100,13 @@ pub enum Interval {
     Steps(u64),
     /// This long after the last one.
     Time(Duration),
+}
+
+impl Interval {
+    /// Whether it is a number of steps that comes round at this boundary.
+    pub(crate) fn falls_on(self, boundary: StepId) -> bool {
+        matches!((self, boundary.index()), (Self::Steps(every), Some(index @ 1..)) if index.is_multiple_of(every))
+    }
 }
 
 impl FromStr for Interval {
@@ -137,6 +147,14 @@ pub(super) fn size(text: &str) -> Result<u64> {
     bytes
         .filter(|&bytes| bytes > 0)
         .ok_or_else(|| Error::input("expected a size above 0, such as 64MiB or 2G"))
+}
+
+pub(super) fn switch(text: &str) -> Result<bool> {
+    match &*text.to_lowercase() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err(Error::input("expected 1 or 0")),
+    }
 }
 
 pub(super) fn count(text: &str) -> Result<usize> {

@@ -17,6 +17,8 @@ pub(crate) enum Holding {
     Spread(usize),
     /// Each member is copied to this many that follow it.
     Partners(usize),
+    /// Each member is copied to the next, and keeps no copy itself.
+    PartnerOnly,
     /// These ranks hold one parity each, and no state.
     Dedicated(Vec<Rank>),
 }
@@ -49,18 +51,25 @@ impl Group {
         self.members.iter().chain(dedicated).copied()
     }
 
+    /// Whether members keep their own checkpoints.
+    pub fn keeps_images(&self) -> bool {
+        self.holding != Holding::PartnerOnly
+    }
+
     pub fn stripes(&self) -> Stripes {
         let size = self.members.len();
         let run = |start: usize, len: usize| -> Vec<Rank> {
             (start..start + len).map(|i| self.members[i % size]).collect()
         };
+        let partners = |m| {
+            (0..size).map(|turn| Stripe { data: run(turn, 1), holders: run(turn + 1, m) }).collect()
+        };
         Stripes(match self.holding {
             Holding::Spread(m) => (0..size)
                 .map(|turn| Stripe { holders: run(turn, m), data: run(turn + m, size - m) })
                 .collect(),
-            Holding::Partners(m) => (0..size)
-                .map(|turn| Stripe { data: run(turn, 1), holders: run(turn + 1, m) })
-                .collect(),
+            Holding::Partners(m) => partners(m),
+            Holding::PartnerOnly => partners(1),
             Holding::Dedicated(ref holders) => {
                 vec![Stripe { data: self.members.clone(), holders: holders.clone() }]
             }
@@ -137,13 +146,15 @@ impl Stripes {
         Some((self.share(stripe, holder, |s| &s.holders), Coefficient::weight(parity, piece)))
     }
 
-    /// How to rebuild `target`'s image without the `lost` ranks, which include it.
+    /// How to rebuild `target`'s image without it, or the `lost` ranks.
     pub fn rebuild(&self, target: Rank, lost: &[Rank]) -> Option<Vec<Contribution>> {
         let mut contributions = Vec::new();
         for (index, share, _) in self.of_data(target) {
             let Stripe { data, holders } = &self.0[index];
             let pieces: Vec<Rank> = data.iter().chain(holders).copied().collect();
-            let gone: Vec<_> = (0..pieces.len()).filter(|&i| lost.contains(&pieces[i])).collect();
+            let gone: Vec<_> = (0..pieces.len())
+                .filter(|&i| pieces[i] == target || lost.contains(&pieces[i]))
+                .collect();
             let wanted = data.iter().position(|&rank| rank == target)?;
             let recipe = code::recipe(data.len(), holders.len(), &gone, wanted)?;
             for (piece, coefficient) in recipe.into_iter().enumerate().filter(|(_, c)| c.0 != 0) {

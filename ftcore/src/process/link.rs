@@ -1,8 +1,10 @@
 //! A process's end of the control connection, and the two threads that tend it.
 
 use std::collections::VecDeque;
+use std::fs::DirBuilder;
 use std::io::{self, BufReader, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::unix::fs::DirBuilderExt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -11,7 +13,7 @@ use std::{fs, thread};
 use super::bell::{Door, Doors};
 use super::vitals::{Chart, Vitals};
 use crate::connection::{self, Hello, LONGEST_LINE, PULSE_PERIOD, Upward, Welcome};
-use crate::control::{Notice, Order};
+use crate::control::{Decree, Notice, Order};
 use crate::ids::{Generation, Process, StoreId};
 use crate::{Error, Result, Status};
 
@@ -41,10 +43,10 @@ impl Link {
     }
 
     fn try_connect(address: &str, token: String, process: Process) -> io::Result<Arc<Self>> {
-        // Hydra tells of a death by this signal, which would end every survivor.
-        // SAFETY: no memory is involved.
-        unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
-        let address: SocketAddr = address.parse().map_err(io::Error::other)?;
+        let address = address
+            .to_socket_addrs()?
+            .find(SocketAddr::is_ipv4)
+            .ok_or(io::ErrorKind::AddrNotAvailable)?;
         let stream = TcpStream::connect_timeout(&address, GREETING_LIMIT)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(GREETING_LIMIT))?;
@@ -61,6 +63,7 @@ impl Link {
         let mut reader = BufReader::new(stream.try_clone()?);
         let welcome: Welcome = connection::read_line(&mut reader, LONGEST_LINE)?;
         stream.set_read_timeout(None)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&welcome.directory)?;
         let bells = welcome.directory.join(format!("bells-{}", welcome.launch));
         let link = Arc::new(Self {
             process,
@@ -112,6 +115,15 @@ impl Link {
         }
     }
 
+    /// The decree that gives this process a rank, unless the job ends first.
+    pub fn await_seat(&self) -> Option<Box<Decree>> {
+        match self.await_order() {
+            Order::Decree(decree) => Some(decree),
+            Order::Dismiss(status) => self.exit(status),
+            _ => None,
+        }
+    }
+
     fn beat(&self) {
         let mut chart = Chart::default();
         loop {
@@ -122,15 +134,22 @@ impl Link {
 
     fn listen(&self, mut reader: BufReader<TcpStream>) {
         while let Ok(order) = connection::read_line(&mut reader, LONGEST_LINE) {
-            if let Order::Die(store) = order {
-                self.die(store);
+            match order {
+                Order::Die(store) => self.die(store),
+                Order::Dismiss(Status::Done) => self.clear(),
+                Order::Dismiss(status) => self.exit(status),
+                _ => {}
             }
+            let is_last = matches!(order, Order::Dismiss(_));
             let mut orders = locked(&self.orders);
             orders.push_back(order);
             self.has_orders.store(true, SeqCst);
             drop(orders);
             self.door().program.ring();
             self.door().helper.ring();
+            if is_last {
+                return;
+            }
         }
         self.abandon();
     }
@@ -151,6 +170,10 @@ impl Link {
             "ftcore: process {} has lost its supervisor, and leaves",
             self.process.0
         );
+        self.exit(Status::Lost)
+    }
+
+    fn clear(&self) {
         // Others are removing it too, or still writing to it.
         for _ in 0..10 {
             if fs::remove_dir_all(&self.welcome.directory).is_ok()
@@ -159,7 +182,11 @@ impl Link {
                 break;
             }
         }
+    }
+
+    fn exit(&self, status: Status) -> ! {
+        self.clear();
         // SAFETY: `_exit` is safe at any point, and runs none of MPI's handlers.
-        unsafe { libc::_exit(Status::Lost.code().into()) }
+        unsafe { libc::_exit(status.code().into()) }
     }
 }

@@ -4,6 +4,7 @@ mod bell;
 mod link;
 mod mpi;
 mod pacing;
+mod unsupervised;
 mod vitals;
 mod wire;
 
@@ -17,42 +18,70 @@ use self::pacing::{Helper, Pacer};
 use self::wire::MpiWire;
 use crate::checkpoint::Directory;
 use crate::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE};
-use crate::control::{Notice, Order};
+use crate::control::Notice;
 use crate::ids::{Generation, Process};
 use crate::memory::Pool;
 use crate::node::Node;
 use crate::runtime::{Engine, Runtime};
-use crate::{Error, Job, Result, host};
+use crate::{Error, Job, Options, Result, Status, host};
 
 /// Where launchers put a process's rank before MPI has started.
 const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 /// Runs `program` as one rank of a job. Return its result from your own `main`.
 ///
-/// A process that the job keeps as a spare, a parity holder or a logger may never call `program`.
+/// Under `ftrma run`, a process that the job keeps as a spare, a parity holder or a logger may never
+/// call `program`. Started in any other way, the job takes its options from `FTCORE_*` variables,
+/// and has only checkpoints on disk.
 pub fn main(program: impl FnOnce(&mut Job) -> Result<()>) -> ExitCode {
-    match supervised(program) {
-        // The job's status is the supervisor's, and any other would only make `mpirun` complain.
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("ftcore: {error}");
-            error.status().into()
-        }
-    }
+    main_with(Options::from_env, program)
 }
 
-fn supervised(program: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
-    let variable = |name: &str| std::env::var(name).ok();
-    let (Some(address), Some(token)) = (variable(ADDRESS_VARIABLE), variable(TOKEN_VARIABLE))
-    else {
-        return Err(Error::input("start this program with `ftrma run -- PROGRAM`"));
+/// As [`main`], for a program with flags of its own. `options` is called only where there is no
+/// supervisor to give them.
+pub fn main_with(
+    options: impl FnOnce() -> Result<Options>,
+    program: impl FnOnce(&mut Job) -> Result<()>,
+) -> ExitCode {
+    let outcome = match variable(ADDRESS_VARIABLE).zip(variable(TOKEN_VARIABLE)) {
+        // The job's status is the supervisor's, and any other would only make `mpirun` complain.
+        Some((address, token)) => supervised(&address, token, program).map(|()| ExitCode::SUCCESS),
+        None => unsupervised::run(options(), program),
     };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("ftcore: {error}");
+        error.status().into()
+    })
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn supervised(
+    address: &str,
+    token: String,
+    program: impl FnOnce(&mut Job) -> Result<()>,
+) -> Result<()> {
+    // Hydra tells of a death by this signal, which would end every survivor.
+    // SAFETY: no memory is involved.
+    unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
     let number = RANK_VARIABLES.iter().find_map(|name| variable(name)?.parse().ok());
     let process =
         Process(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
-    let link = Link::connect(&address, token, process)?;
-    if let Err(error) = mpi::start().and_then(|world| take_part(world, &link, program)) {
+    let link = Link::connect(address, token, process)?;
+    match mpi::start() {
+        // A peer may have died meanwhile. To the supervisor this is one more death.
+        Err(error) if error.status() == Status::Lost => return Err(error),
+        world => leave(&link, world.and_then(|world| take_part(world, &link, program))),
+    }
+    // `MPI_Finalize` can hang after a death, so it is not called.
+    Ok(())
+}
+
+fn leave(link: &Link, outcome: Result<()>) {
+    if let Err(error) = outcome {
         link.notify(
             Generation::default(),
             Notice::Failed { status: error.status(), message: error.to_string() },
@@ -61,8 +90,6 @@ fn supervised(program: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
     let _ = std::io::stdout().flush();
     let (cpu, peak_memory) = vitals::usage();
     link.notify(Generation::default(), Notice::Leaving { cpu, peak_memory });
-    // `MPI_Finalize` can hang after a death, so it is never called.
-    Ok(())
 }
 
 fn take_part(
@@ -80,7 +107,7 @@ fn take_part(
         )));
     }
     link.notify(Generation::default(), Notice::Up);
-    let Order::Decree(decree) = link.await_order() else { return Ok(()) };
+    let Some(decree) = link.await_seat() else { return Ok(()) };
     let store = host::open_store(&Directory(link.welcome.directory.clone()), &decree)?;
     let pool = Pool::default();
     let node = Node::new(plan, pool.clone(), store, *decree);

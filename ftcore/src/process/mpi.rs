@@ -39,6 +39,8 @@ pub(super) fn start() -> Result<World> {
     unsafe {
         // A peer's death must not end this process too.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        // Nor must a checkpoint that exceeds the limit on a file's size.
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         let wanted = ffi::RSMPI_THREAD_SERIALIZED;
         if ffi::MPI_Init_thread(ptr::null_mut(), ptr::null_mut(), wanted, &mut provided) != SUCCESS
         {
@@ -53,6 +55,51 @@ pub(super) fn start() -> Result<World> {
         ffi::MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size);
     }
     Ok(World { rank: Process(rank as u32), size: size as usize })
+}
+
+/// Only for a job in which nobody has died: after a death it can hang.
+pub(super) fn finish() {
+    // SAFETY: MPI has started, and is not used again.
+    unsafe { ffi::MPI_Finalize() };
+}
+
+/// Blocking collectives, for the start of a job that has no supervisor to connect to yet.
+impl World {
+    pub fn spans_hosts(&mut self) -> bool {
+        let mut size = 0;
+        // SAFETY: the pointers are to live locals, and the new communicator is freed here.
+        unsafe {
+            let (mut host, kind) = (ffi::RSMPI_COMM_NULL, ffi::RSMPI_COMM_TYPE_SHARED);
+            ffi::MPI_Comm_split_type(
+                ffi::RSMPI_COMM_WORLD,
+                kind,
+                0,
+                ffi::RSMPI_INFO_NULL,
+                &mut host,
+            );
+            ffi::MPI_Comm_size(host, &mut size);
+            ffi::MPI_Comm_free(&mut host);
+        }
+        size as usize != self.size
+    }
+
+    /// Gives every process the bytes of process 0.
+    pub fn broadcast(&mut self, bytes: &mut Vec<u8>) {
+        // SAFETY: the pointer and the length are those of one live slice.
+        let send = |bytes: &mut [u8]| unsafe {
+            ffi::MPI_Bcast(
+                bytes.as_mut_ptr().cast(),
+                bytes.len() as c_int,
+                ffi::RSMPI_UINT8_T,
+                0,
+                ffi::RSMPI_COMM_WORLD,
+            );
+        };
+        let mut len = bytes.len().to_ne_bytes();
+        send(&mut len);
+        bytes.resize(usize::from_ne_bytes(len), 0);
+        send(bytes);
+    }
 }
 
 /// A send or a receive in progress. Dropping it leaks its memory, which MPI may yet use.

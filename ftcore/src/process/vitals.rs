@@ -33,6 +33,8 @@ pub(super) struct Vitals {
     sleeps: Counter,
     /// Odd inside MPI.
     pub mpi: Counter,
+    /// Threads that are writing to disk.
+    pub writers: AtomicU64,
     call: Mutex<Option<&'static str>>,
 }
 
@@ -54,7 +56,8 @@ impl Vitals {
     pub fn pulse(&self, chart: &mut Chart) -> Pulse {
         let activity = [self.sent.get(), self.received.get(), self.calls.get()];
         let (sleeps, mpi) = (self.sleeps.get(), self.mpi.get());
-        let idle = activity == chart.activity && sleeps != chart.sleeps;
+        let idle =
+            activity == chart.activity && sleeps != chart.sleeps && self.writers.load(Relaxed) == 0;
         let pulses_in_mpi =
             if mpi % 2 == 1 && mpi == chart.mpi { chart.pulses_in_mpi + 1 } else { 0 };
         *chart = Chart { activity, sleeps, mpi, pulses_in_mpi };

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
+use std::{io, thread};
 
 use super::link::{Link, locked};
 use super::mpi::{Arrival, State, Transfer, World};
 use crate::control::{Notice, Order};
+use crate::durable::Errand;
 use crate::ids::{Generation, Process};
 use crate::memory::Pool;
 use crate::transport::{Kind, Packet, Wire};
@@ -150,6 +153,24 @@ impl Wire for MpiWire {
 
     fn is_busy(&self) -> bool {
         !self.outgoing.is_empty() || !self.incoming.is_empty()
+    }
+
+    fn archive(&mut self, errand: Errand) {
+        let (link, number) = (self.link.clone(), errand.number);
+        let report = move |link: &Link, file: io::Result<_>| {
+            let file = file.map_err(|error| error.to_string());
+            link.notify(Generation::default(), Notice::Archived { number, file });
+        };
+        let write = move || {
+            link.vitals.writers.fetch_add(1, Relaxed);
+            let file = errand.run();
+            drop(errand);
+            report(&link, file);
+            link.vitals.writers.fetch_sub(1, Relaxed);
+        };
+        if let Err(error) = thread::Builder::new().name("ftcore-disk".into()).spawn(write) {
+            report(&self.link, Err(error));
+        }
     }
 
     fn notify(&mut self, generation: Generation, notice: Notice) {

@@ -63,6 +63,10 @@ impl Region {
         self.loan != UNBORROWED
     }
 
+    pub fn is_being_written(&self) -> bool {
+        self.loan == Loan::Exclusive
+    }
+
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -72,7 +76,7 @@ impl Region {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        assert!(self.loan != Loan::Exclusive, "{} is borrowed", self.name);
+        assert!(!self.is_being_written(), "{} is borrowed", self.name);
         // SAFETY: the pages hold `len` initialised bytes, and nobody may write them meanwhile.
         unsafe { std::slice::from_raw_parts(self.pages.start().as_ptr(), self.len) }
     }

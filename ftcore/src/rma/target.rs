@@ -40,8 +40,8 @@ fn time_of(header: &Header) -> Time {
 #[derive(Default)]
 pub(crate) struct Target {
     queues: BTreeMap<Rank, VecDeque<Packet>>,
-    /// The origin of each whole run, oldest first.
-    runs: VecDeque<Rank>,
+    /// Each origin that has whole runs here, in turn, with the number of them.
+    runs: VecDeque<(Rank, usize)>,
     waiting: BTreeMap<Time, u32>,
     locks: BTreeMap<RegionId, Holders>,
 }
@@ -50,7 +50,10 @@ impl Target {
     pub fn enqueue(&mut self, batch: Packet) {
         let header = batch.header();
         if header.last != 0 {
-            self.runs.push_back(header.from);
+            match self.runs.iter_mut().rfind(|(origin, _)| *origin == header.from) {
+                Some((_, runs)) => *runs += 1,
+                None => self.runs.push_back((header.from, 1)),
+            }
         }
         *self.waiting.entry(time_of(header)).or_default() += 1;
         self.queues.entry(header.from).or_default().push_back(batch);
@@ -81,7 +84,10 @@ impl Target {
 
     /// The origin, other than `own`, of the oldest run that may be applied now.
     pub fn next_to_serve(&self, own: Rank, now: Time, regions: &Regions) -> Option<Rank> {
-        self.runs.iter().copied().find(|&rank| rank != own && self.can_serve(rank, now, regions))
+        self.runs
+            .iter()
+            .map(|&(rank, _)| rank)
+            .find(|&rank| rank != own && self.can_serve(rank, now, regions))
     }
 
     /// Applies the run that `can_serve` allowed.
@@ -92,8 +98,9 @@ impl Target {
         pool: &Pool,
         replies: &mut Vec<(Rank, Draft)>,
     ) -> Result<()> {
-        if let Some(position) = self.runs.iter().position(|&rank| rank == origin) {
-            self.runs.remove(position);
+        let position = self.runs.iter().position(|&(rank, _)| rank == origin);
+        if let Some((_, runs @ 2..)) = position.and_then(|position| self.runs.remove(position)) {
+            self.runs.push_back((origin, runs - 1));
         }
         while let Some(batch) = self.queues.get_mut(&origin).and_then(VecDeque::pop_front) {
             let header = batch.header();

@@ -9,11 +9,12 @@ use super::process::{Pause, Program, Seated};
 use super::shelf::Stores;
 use crate::control::{Decree, Notice, Order};
 use crate::coordinator::{Command, Coordinator};
+use crate::event::Event;
 use crate::ids::{Generation, Process, StoreId};
 use crate::memory::Pool;
 use crate::node::Node;
 use crate::plan::Plan;
-use crate::report::{Event, Report};
+use crate::report::Report;
 use crate::runtime::{Awaited, Engine};
 use crate::{Error, Result, host};
 
@@ -284,7 +285,7 @@ impl<'p> Cluster<'p> {
                     Command::Kill(process) => self.kill(process),
                     Command::Remove(store) => self.stores.destroy(store),
                     Command::Announce(Event::Output { text }) => self.output.push(text),
-                    Command::Announce(_) => {}
+                    Command::Announce(_) | Command::Publish(_) | Command::DiscardPartial => {}
                 }
             }
         }

@@ -33,7 +33,7 @@ use std::sync::Arc;
 use self::cluster::Cluster;
 use crate::coordinator::Coordinator;
 use crate::plan::{Plan, SMALL_CHUNK};
-use crate::{Job, Options, Report, Result};
+use crate::{Error, Job, Options, Report, Result};
 
 /// A simulated job.
 #[derive(Clone, Debug)]
@@ -81,7 +81,11 @@ impl Sim {
         &self,
         program: impl Fn(&mut Job) -> Result<()>,
     ) -> (Report, BTreeSet<String>) {
-        let plan = match Plan::new(&self.options) {
+        let plan = match self.options.checkpoint_dir {
+            Some(_) => Err(Error::input("the simulator has no disk: leave out checkpoint_dir")),
+            None => Plan::new(&self.options),
+        };
+        let plan = match plan {
             Ok(plan) => Arc::new(Plan { chunk: self.chunk, ..plan }),
             Err(error) => return (Coordinator::refusal(&error), BTreeSet::new()),
         };

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::control::{Notice, Order};
+use crate::durable::Errand;
 use crate::ids::{Generation, Process};
 use crate::transport::{Packet, Wire};
 
@@ -109,6 +110,9 @@ impl Wire for SimWire {
     fn backlog(&self) -> usize {
         self.network.lock().inboxes[self.own.index()].sending
     }
+
+    /// The simulator refuses a checkpoint directory.
+    fn archive(&mut self, _: Errand) {}
 
     fn notify(&mut self, generation: Generation, notice: Notice) {
         self.network.lock().push(Some(self.own), None, Message::Notice(generation, notice));

@@ -64,6 +64,7 @@ fn stored_states(plan: &Plan) -> f64 {
         match group.holding {
             Holding::Spread(m) => members * members / (members - m as f64),
             Holding::Partners(m) => members * (1 + m) as f64,
+            Holding::PartnerOnly => members,
             Holding::Dedicated(holders) => members + holders.len() as f64,
         }
     });

@@ -5,10 +5,23 @@ use crate::parity::Holding;
 use crate::plan::Plan;
 
 pub(super) fn of(plan: &Plan) -> String {
+    match plan.options.checkpoint_dir.as_ref().zip(plan.disk_interval()) {
+        Some((directory, interval)) => {
+            format!("{}; saved in {} {interval}", in_memory(plan), directory.display())
+        }
+        None => in_memory(plan),
+    }
+}
+
+fn in_memory(plan: &Plan) -> String {
     let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
     let ranks = count(plan.options.ranks, "rank");
     let groups = plan.groups();
-    let Some(largest) = groups.iter().max_by_key(|group| group.members.len()) else {
+    let Some(largest) = groups
+        .iter()
+        .max_by_key(|group| group.members.len())
+        .filter(|_| plan.protocol() != Protocol::None)
+    else {
         return format!("{ranks}, unprotected");
     };
     let (interval, m, size) = (plan.options.interval, plan.options.parity, largest.ranks().count());
@@ -27,6 +40,9 @@ pub(super) fn of(plan: &Plan) -> String {
     let survives = match largest.holding {
         _ if plan.protocol() == Protocol::Abft => format!("any {m} may be lost at once"),
         Holding::Partners(_) => format!("each has {}", count(m, "partner")),
+        Holding::PartnerOnly => {
+            "each has a partner with its only copy, so a rollback needs every store".into()
+        }
         Holding::Spread(_) => format!("any {m} in a group of {size} may be lost at once"),
         Holding::Dedicated(_) => format!(
             "any {m} in a group of {size} may be lost at once, with parity on {}",

@@ -4,7 +4,7 @@ use std::io::{self, BufReader};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::SyncSender;
 use std::thread;
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(super) enum Input {
 }
 
 /// An input, and the launch that it comes from.
-pub(super) type Inputs = Sender<(u32, Input)>;
+pub(super) type Inputs = SyncSender<(u32, Input)>;
 
 /// Stops listening when dropped.
 pub(super) struct Listener {
@@ -33,8 +33,11 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub fn open(launch: u32, inputs: Inputs) -> io::Result<Self> {
-        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    pub fn open(launch: u32, inputs: Inputs, many_hosts: bool) -> io::Result<Self> {
+        let socket = TcpListener::bind((
+            if many_hosts { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST },
+            0,
+        ))?;
         let listener = Self {
             address: socket.local_addr()?,
             token: random_hex::<16>()?,
@@ -63,7 +66,8 @@ impl Drop for Listener {
     fn drop(&mut self) {
         self.closed.store(true, SeqCst);
         // Wakes the accepting thread.
-        let _ = TcpStream::connect_timeout(&self.address, LIMIT);
+        let _ =
+            TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, self.address.port()).into(), LIMIT);
     }
 }
 

@@ -2,39 +2,68 @@
 
 mod capacity;
 mod description;
+pub(crate) mod embedded;
+mod event_log;
 mod flavour;
 mod launcher;
 mod listener;
 mod oversight;
 mod pid;
+mod signals;
 mod watch;
 mod workspace;
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 pub use self::capacity::{Footprint, available_memory};
+use self::event_log::EventLog;
 pub use self::flavour::mpi_survives_death;
 use self::launcher::Launcher;
 use self::oversight::Oversight;
+pub(crate) use self::signals::Signals;
 use self::workspace::Workspace;
-use crate::connection::ADDRESS_VARIABLE;
+use crate::connection::{self, ADDRESS_VARIABLE};
+use crate::control::Order;
 use crate::coordinator::Coordinator;
+use crate::durable::Vault;
 use crate::options::Network;
 use crate::plan::{Plan, SMALL_CHUNK};
-use crate::{Event, Options, Report, Result};
+use crate::{Error, Event, Options, Report, Result, Status};
 
 /// Whether a [`Supervisor`] started this process. A command can so be its own job's program.
 pub fn is_supervised() -> bool {
     std::env::var_os(ADDRESS_VARIABLE).is_some()
 }
 
+/// Whether an MPI launcher started this process, with or without a [`Supervisor`].
+pub fn is_launched() -> bool {
+    // A Slurm batch script has SLURM_PROCID too, so that is no sign.
+    is_supervised()
+        || ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]
+            .iter()
+            .any(|name| std::env::var_os(name).is_some())
+}
+
+/// Where a job's processes come from.
+enum Start {
+    Launcher(Launcher),
+    /// They are running already, and this is process 0.
+    Embedded {
+        invite: Sender<embedded::Outcome>,
+        many_hosts: bool,
+    },
+}
+
 /// Runs a program that calls `ftcore::main` as a job, and keeps it alive.
 pub struct Supervisor {
     plan: Plan,
-    launcher: Launcher,
+    start: Start,
     workspace: Workspace,
+    vault: Option<Vault>,
+    events: Option<EventLog>,
     name: String,
     started: Instant,
 }
@@ -43,38 +72,98 @@ impl Supervisor {
     /// Checks that `command`, a program and its arguments, can run with these options and a
     /// `footprint` for each rank. Nothing is started yet.
     pub fn new(options: &Options, command: Vec<OsString>, footprint: Footprint) -> Result<Self> {
+        let launcher = Launcher::find(options.launcher.as_deref(), command.clone())?;
+        Self::prepare(options, &command, footprint, Start::Launcher(launcher))
+    }
+
+    fn prepare(
+        options: &Options,
+        command: &[OsString],
+        footprint: Footprint,
+        start: Start,
+    ) -> Result<Self> {
         let started = Instant::now();
         let mut plan = Plan::new(options)?;
         plan.touch = true;
         plan.threads = options.threads.unwrap_or((capacity::cores() / plan.steppers()).max(1));
-        if options.network == Network::Tcp {
+        if options.network == Network::Tcp
+            || matches!(start, Start::Embedded { many_hosts: true, .. })
+        {
             plan.chunk = SMALL_CHUNK;
         }
-        let name = command.first().and_then(|program| Path::new(program).file_name());
-        let name = name.unwrap_or_default().to_string_lossy().into_owned();
-        let launcher = Launcher::find(options.launcher.as_deref(), command)?;
-        if let Some(why) = launcher.frailty() {
+        if let Start::Launcher(launcher) = &start
+            && let Some(why) = launcher.frailty()
+        {
             plan.recover_by_relaunch(why);
         }
+        if options.problem.is_empty() {
+            let program =
+                command.iter().take(1).filter_map(|program| Path::new(program).file_name());
+            let words = program.chain(command.iter().skip(1).map(OsString::as_os_str));
+            plan.options.problem =
+                words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        }
+        // The processes may start in another directory.
+        plan.options.checkpoint_dir = options
+            .checkpoint_dir
+            .as_ref()
+            .map(std::path::absolute)
+            .transpose()
+            .map_err(Error::input)?;
+        let name = plan.options.problem.split(' ').next().unwrap_or_default().to_owned();
         let workspace = Workspace::create(options.store_dir.as_deref())?;
         plan.log_room = capacity::check(&plan, footprint, workspace.path())?;
-        Ok(Self { launcher, plan, workspace, name, started })
+        let vault = plan
+            .options
+            .checkpoint_dir
+            .as_ref()
+            .map(|path| Vault::open(path, &plan))
+            .transpose()?;
+        let events = options.events.as_deref().map(EventLog::create).transpose()?;
+        Ok(Self { plan, start, workspace, vault, events, name, started })
     }
 
-    /// Runs the job to its end, and leaves no process or shared memory behind. It handles
-    /// `SIGINT`, `SIGTERM`, `SIGHUP` and `SIGUSR1` meanwhile, by ending the job.
-    pub fn run(self, mut observe: impl FnMut(&Event)) -> Report {
+    /// Runs the job to its end, and leaves no process or shared memory behind. Meanwhile `SIGINT`,
+    /// `SIGTERM`, `SIGHUP` and `SIGUSR1` stop the job, after a checkpoint if it has a directory.
+    pub fn run(self, observe: impl FnMut(&Event)) -> Report {
+        self.run_then(observe, |_| {})
+    }
+
+    /// `conclude` gets the report while the processes of an embedded supervisor are still there.
+    fn run_then(mut self, mut show: impl FnMut(&Event), conclude: impl FnOnce(&Report)) -> Report {
+        let mut observe = |event: &Event| {
+            show(event);
+            self.events.iter_mut().for_each(|log| log.append(event));
+        };
         observe(&Event::Protection { description: description::of(&self.plan) });
-        let transport =
-            if self.plan.options.network == Network::Tcp { "tcp" } else { "shared memory" };
-        let report =
-            match Oversight::new(self.plan, self.launcher, self.workspace.path(), &mut observe) {
+        let transport = match self.start {
+            Start::Embedded { .. } => "MPI's own choice",
+            _ if self.plan.options.network == Network::Tcp => "tcp",
+            _ => "shared memory",
+        };
+        let vault = self.vault.as_mut();
+        let (report, guests) =
+            match Oversight::new(self.plan, self.start, self.workspace.path(), vault, &mut observe)
+            {
                 Ok(oversight) => oversight.run(),
-                Err(error) => Coordinator::refusal(&error),
+                Err(error) => (Coordinator::refusal(&error), Vec::new()),
             };
         drop(self.workspace);
-        observe(&Event::Finished { status: report.status.code() });
         let wall_seconds = self.started.elapsed().as_secs_f64();
-        Report { app: self.name, transport: transport.into(), wall_seconds, ..report }
+        let report = Report { app: self.name, transport: transport.into(), wall_seconds, ..report };
+        let vault =
+            self.vault.filter(|vault| report.status == Status::Done && vault.finished.is_none());
+        if let Some(Err(error)) = vault.map(|vault| vault.finish(&report)) {
+            observe(&Event::Warning {
+                text: format!("the job's end could not be recorded on disk: {error}"),
+            });
+        }
+        observe(&Event::Finished { status: report.status.code() });
+        conclude(&report);
+        for guest in guests.iter().rev() {
+            // One that does not hear this leaves when the connection closes.
+            let _ = connection::write_line(&**guest, &Order::Dismiss(report.status));
+        }
+        report
     }
 }

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
-use signal_hook::SigId;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
-
-use super::capacity;
-use super::launcher::{Launcher, Mpirun};
+use super::launcher::Mpirun;
 use super::listener::{Input, Inputs, Listener};
 use super::pid::{self, Pid};
+use super::signals::{Request, Signals};
 use super::watch::{Finding, Watch};
+use super::{Start, capacity};
 use crate::connection::{self, ADDRESS_VARIABLE, Hello, TOKEN_VARIABLE, Upward, Welcome};
+use crate::control::Notice;
 use crate::coordinator::{Command, Coordinator};
+use crate::durable::Vault;
 use crate::ids::Process;
 use crate::plan::Plan;
 use crate::{Error, Event, Report, Result};
@@ -27,6 +27,9 @@ use crate::{Error, Event, Report, Result};
 const TICK: Duration = Duration::from_millis(50);
 /// How long a killed process may take to go.
 const EXIT_LIMIT: Duration = Duration::from_secs(5);
+
+/// Inputs that may wait. Beyond that, a process that prints faster than its output is read waits too.
+const QUEUE: usize = 1024;
 
 struct Member {
     /// `None` once it is dead.
@@ -57,42 +60,53 @@ impl Drop for Launch {
 
 pub(super) struct Oversight<'a> {
     plan: Arc<Plan>,
-    launcher: Launcher,
+    start: Start,
     directory: &'a Path,
+    vault: Option<&'a Vault>,
     observe: &'a mut dyn FnMut(&Event),
     coordinator: Coordinator,
     launch: Option<Launch>,
     inputs: (Inputs, Receiver<(u32, Input)>),
     /// A steady clock that starts at the time of day, as the ranks' timers do.
     origin: (Duration, Instant),
-    signal: Arc<AtomicUsize>,
-    handlers: Vec<SigId>,
+    signals: Signals,
+    guests: Vec<Arc<TcpStream>>,
+    /// Whether any process has ever connected.
+    has_met: bool,
+
+    /// When `--time-limit` is up.
+    limit: Option<Duration>,
 }
 
 impl<'a> Oversight<'a> {
     pub fn new(
         plan: Plan,
-        launcher: Launcher,
+        start: Start,
         directory: &'a Path,
+        mut vault: Option<&'a mut Vault>,
         observe: &'a mut dyn FnMut(&Event),
     ) -> Result<Self> {
         pid::prepare_to_supervise();
-        let signal = Arc::new(AtomicUsize::new(0));
-        let handlers = [SIGHUP, SIGINT, SIGTERM, SIGUSR1].map(|number| {
-            signal_hook::flag::register_usize(number, signal.clone(), number as usize)
-        });
         let (plan, time) = (Arc::new(plan), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let mut coordinator = Coordinator::new(plan.clone(), time);
+        if let Some(vault) = &mut vault {
+            coordinator.use_disk(std::mem::take(&mut vault.manifests), vault.next);
+            vault.warnings.drain(..).for_each(|warning| coordinator.warn(warning));
+        }
         Ok(Self {
-            coordinator: Coordinator::new(plan.clone(), time),
+            coordinator,
+            limit: plan.options.time_limit.map(|limit| time + limit),
             plan,
-            launcher,
+            start,
             directory,
+            vault: vault.map(|vault| &*vault),
             observe,
             launch: None,
-            inputs: mpsc::channel(),
+            inputs: mpsc::sync_channel(QUEUE),
             origin: (time, Instant::now()),
-            signal,
-            handlers: handlers.into_iter().collect::<io::Result<_>>()?,
+            signals: Signals::catch()?,
+            guests: Vec::new(),
+            has_met: false,
         })
     }
 
@@ -100,7 +114,12 @@ impl<'a> Oversight<'a> {
         self.origin.0 + self.origin.1.elapsed()
     }
 
-    pub fn run(mut self) -> Report {
+    /// Also returns the connections of an embedded supervisor's processes, which wait to be dismissed.
+    pub fn run(mut self) -> (Report, Vec<Arc<TcpStream>>) {
+        let finished = self.vault.and_then(|vault| vault.finished.clone());
+        if finished.is_some() {
+            self.coordinator.call_off();
+        }
         let mut next_tick = self.now();
         loop {
             self.carry_out();
@@ -109,8 +128,10 @@ impl<'a> Oversight<'a> {
             }
             let wake =
                 self.coordinator.deadline().map_or(next_tick, |deadline| deadline.min(next_tick));
-            let input = self.inputs.1.recv_timeout(wake.saturating_sub(self.now()));
+            let before = self.now();
+            let input = self.inputs.1.recv_timeout(wake.saturating_sub(before));
             let now = self.now();
+            self.launch.iter_mut().for_each(|launch| launch.watch.listened(now - before));
             self.coordinator.advance(now);
             self.carry_out();
             match input {
@@ -126,10 +147,7 @@ impl<'a> Oversight<'a> {
             }
         }
         self.launch = None;
-        for handler in self.handlers {
-            signal_hook::low_level::unregister(handler);
-        }
-        self.coordinator.report()
+        (finished.unwrap_or_else(|| self.coordinator.report()), self.guests)
     }
 
     fn take(&mut self, input: Input) {
@@ -143,7 +161,14 @@ impl<'a> Oversight<'a> {
             }
             Input::Line(process, Upward::Notice(generation, notice)) if is_alive(process) => {
                 launch.watch.heard(process);
+                let is_gone = matches!(
+                    (&notice, &self.start),
+                    (Notice::Leaving { .. }, Start::Embedded { .. })
+                );
                 self.coordinator.notice(process, generation, notice);
+                if is_gone {
+                    self.closed(process);
+                }
             }
             Input::Closed(process) if is_alive(process) => self.closed(process),
             _ => {}
@@ -167,7 +192,9 @@ impl<'a> Oversight<'a> {
             );
             return self.coordinator.abort(&Error::input(why));
         }
-        if let Err(error) = self.launcher.accept(&library) {
+        if let Start::Launcher(launcher) = &self.start
+            && let Err(error) = launcher.accept(&library)
+        {
             // Ended before its connection is, so that it has nothing to say about that.
             launch.members.insert(process, Member { stream: Some(stream), pid: Pid::hold(pid) });
             return self.coordinator.abort(&error);
@@ -186,8 +213,14 @@ impl<'a> Oversight<'a> {
         };
         // If this fails, the connection's end follows.
         let _ = connection::write_line(&*stream, &welcome);
-        launch.members.insert(process, Member { stream: Some(stream), pid: Pid::hold(pid) });
+        let is_own = matches!(self.start, Start::Launcher(_));
+        self.guests.extend((!is_own).then(|| stream.clone()));
+        launch.members.insert(
+            process,
+            Member { stream: Some(stream), pid: Pid::hold(pid).filter(|_| is_own) },
+        );
         launch.watch.heard(process);
+        self.has_met = true;
         self.coordinator.hello(process, pid, host);
     }
 
@@ -198,7 +231,8 @@ impl<'a> Oversight<'a> {
         };
         let Some(status) = launch.mpirun.as_mut().and_then(Mpirun::exit) else { return false };
         match status.code() {
-            Some(_) if launch.number == 0 && launch.members.is_empty() => {
+            // Once could be a signal to `mpirun`.
+            Some(_) if launch.number > 0 && !self.has_met => {
                 self.coordinator.abort(&Error::program(
                     "the program ended without joining the job: it must call ftcore::main",
                 ))
@@ -213,15 +247,19 @@ impl<'a> Oversight<'a> {
     }
 
     fn tick(&mut self, now: Duration) {
-        if let signal @ 1.. = self.signal.swap(0, SeqCst) {
-            let name = signal_hook::low_level::signal_name(signal as _).unwrap_or("a signal");
-            return self.coordinator.abort(&Error::lost(format!("stopped by {name}")));
+        match self.signals.take() {
+            Some(Request::Stop(signal)) => self.coordinator.stop(format!("stopped by {signal}")),
+            Some(Request::Abort) => self.coordinator.abort(&Error::lost("interrupted twice")),
+            None if self.limit.take_if(|limit| *limit <= now).is_some() => {
+                self.coordinator.stop("stopped at the time limit".into());
+            }
+            None => {}
         }
         if self.check_launcher() {
             return;
         }
         let is_launching = self.coordinator.is_launching();
-        match self.launch.as_mut().and_then(|launch| launch.watch.tick(now, is_launching)) {
+        match self.launch.as_mut().and_then(|launch| launch.watch.tick(is_launching)) {
             Some(Finding::Dead(process, cause)) => self.coordinator.lost(process, cause),
             Some(Finding::Stalled { waits, all_delivered }) => {
                 self.coordinator.stalled(waits, all_delivered)
@@ -234,33 +272,41 @@ impl<'a> Oversight<'a> {
     }
 
     fn carry_out(&mut self) {
-        for command in std::mem::take(&mut self.coordinator.commands) {
-            match command {
-                Command::Launch(number) => {
-                    if let Err(error) = self.relaunch(number) {
-                        self.coordinator
-                            .abort(&Error::lost(format!("cannot start mpirun: {error}")));
-                    }
+        while !self.coordinator.commands.is_empty() {
+            std::mem::take(&mut self.coordinator.commands)
+                .into_iter()
+                .for_each(|command| self.execute(command));
+        }
+    }
+
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::Launch(number) => {
+                if let Err(error) = self.relaunch(number) {
+                    self.coordinator.abort(&Error::lost(format!("cannot start mpirun: {error}")));
                 }
-                Command::Send(process, order) => {
-                    let stream = self
-                        .launch
-                        .as_ref()
-                        .and_then(|l| l.members.get(&process)?.stream.as_deref());
-                    // Half an order is worse than none, so the process then counts as dead.
-                    if let Some(stream) =
-                        stream.filter(|&stream| connection::write_line(stream, &order).is_err())
-                    {
-                        let _ = stream.shutdown(Shutdown::Read);
-                    }
-                }
-                Command::Kill(process) => self.kill(process),
-                // What cannot be removed now goes with the directory.
-                Command::Remove(store) => {
-                    drop(fs::remove_dir_all(self.directory.join(store.to_string())))
-                }
-                Command::Announce(event) => (self.observe)(&event),
             }
+            Command::Send(process, order) => {
+                let stream =
+                    self.launch.as_ref().and_then(|l| l.members.get(&process)?.stream.as_deref());
+                // Half an order is worse than none, so the process then counts as dead.
+                if let Some(stream) =
+                    stream.filter(|&stream| connection::write_line(stream, &order).is_err())
+                {
+                    let _ = stream.shutdown(Shutdown::Read);
+                }
+            }
+            Command::Kill(process) => self.kill(process),
+            // What cannot be removed now goes with the directory.
+            Command::Remove(store) => {
+                drop(fs::remove_dir_all(self.directory.join(store.to_string())))
+            }
+            Command::Publish(kept) => {
+                let outcome = self.vault.map_or(Ok(()), |vault| vault.publish(&kept));
+                self.coordinator.published(outcome.map_err(|error| error.to_string()));
+            }
+            Command::DiscardPartial => self.vault.into_iter().for_each(Vault::discard_partial),
+            Command::Announce(event) => (self.observe)(&event),
         }
     }
 
@@ -279,19 +325,28 @@ impl<'a> Oversight<'a> {
         if let Some(old) = self.launch.take().map(|old| old.number) {
             let _ = fs::remove_dir_all(files(old));
         }
-        let listener = Listener::open(number, self.inputs.0.clone())?;
-        let address = listener.address.to_string();
-        let variables = [(ADDRESS_VARIABLE, &*address), (TOKEN_VARIABLE, &*listener.token)];
-        let mpirun = self.launcher.start(&self.plan, &files(number), &variables)?;
-        (self.observe)(&Event::Launched { pid: mpirun.pid() });
-        let watch = Watch::new(self.plan.options.patience, self.now());
-        self.launch = Some(Launch {
-            number,
-            _listener: listener,
-            mpirun: Some(mpirun),
-            members: BTreeMap::new(),
-            watch,
-        });
+        let many_hosts = matches!(self.start, Start::Embedded { many_hosts: true, .. });
+        let listener = Listener::open(number, self.inputs.0.clone(), many_hosts)?;
+        let host =
+            if many_hosts { connection::host_name() } else { listener.address.ip().to_string() };
+        let address = format!("{host}:{}", listener.address.port());
+        let mpirun = match &self.start {
+            Start::Launcher(launcher) => {
+                let variables = [(ADDRESS_VARIABLE, &*address), (TOKEN_VARIABLE, &*listener.token)];
+                let mpirun = launcher.start(&self.plan, &files(number), &variables)?;
+                (self.observe)(&Event::Launched { pid: mpirun.pid() });
+                Some(mpirun)
+            }
+            Start::Embedded { invite, .. } => {
+                let invitation =
+                    (number == 0).then(|| invite.send(Ok((address, listener.token.clone()))).ok());
+                invitation.flatten().ok_or_else(|| io::Error::other("there is no supervisor"))?;
+                None
+            }
+        };
+        let watch = Watch::new(self.plan.options.patience);
+        self.launch =
+            Some(Launch { number, _listener: listener, mpirun, members: BTreeMap::new(), watch });
         Ok(())
     }
 }

@@ -21,12 +21,12 @@ pub(super) enum Finding {
     NeverStarted,
 }
 
-/// Keeps a clock of its own that stops when the supervisor does, so that time for which the whole
-/// job was suspended is held against nobody.
+/// Its clock runs only while the supervisor listens. Time for which the whole job was suspended, or
+/// for which the supervisor was held up by its own output, is so held against nobody.
 pub(super) struct Watch {
     patience: Duration,
     clock: Duration,
-    last_tick: Duration,
+
     pulses: BTreeMap<Process, (Duration, Pulse)>,
     /// The last time that a process connected, or did anything but wait.
     moved: Duration,
@@ -34,10 +34,10 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub fn new(patience: Duration, now: Duration) -> Self {
+    pub fn new(patience: Duration) -> Self {
         let (clock, moved) = (Duration::ZERO, Duration::ZERO);
         let patience = patience.max(3 * PULSE_PERIOD);
-        Self { patience, clock, last_tick: now, pulses: BTreeMap::new(), moved, has_deaths: false }
+        Self { patience, clock, pulses: BTreeMap::new(), moved, has_deaths: false }
     }
 
     /// A process has said something other than a pulse.
@@ -59,9 +59,11 @@ impl Watch {
         (self.moved, self.has_deaths) = (self.clock, true);
     }
 
-    pub fn tick(&mut self, now: Duration, is_launching: bool) -> Option<Finding> {
-        self.clock +=
-            now.saturating_sub(std::mem::replace(&mut self.last_tick, now)).min(PULSE_PERIOD);
+    pub fn listened(&mut self, time: Duration) {
+        self.clock += time.min(PULSE_PERIOD);
+    }
+
+    pub fn tick(&mut self, is_launching: bool) -> Option<Finding> {
         let mut oldest = self.clock;
         for (&process, (heard, pulse)) in &self.pulses {
             if pulse.stuck {

@@ -9,6 +9,7 @@ pub(crate) use outbox::Outbox;
 pub(crate) use packet::{Draft, Header, Kind, OVERHEAD, Packet};
 
 use crate::control::{Notice, Order};
+use crate::durable::Errand;
 use crate::ids::{Generation, Process};
 
 /// A process's connections: MPI and the supervisor's socket, or the simulator. No call blocks.
@@ -24,6 +25,8 @@ pub(crate) trait Wire: Send {
     fn is_busy(&self) -> bool {
         self.backlog() > 0
     }
+    /// Writes a checkpoint to disk in the background, and tells the supervisor how that went.
+    fn archive(&mut self, errand: Errand);
     fn notify(&mut self, generation: Generation, notice: Notice);
     fn order(&mut self) -> Option<Order>;
     /// The time since the Unix epoch.

@@ -5,10 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-use ftcore::{Error, Event, Result};
+use crate::{Error, Event, Result};
 use serde::Serialize;
-
-use crate::console::say;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -19,7 +17,7 @@ struct Line<'a> {
 }
 
 /// `None` once a write has failed.
-pub struct EventLog(Option<File>);
+pub(super) struct EventLog(Option<File>);
 
 impl EventLog {
     pub fn create(path: &Path) -> Result<Self> {
@@ -35,7 +33,7 @@ impl EventLog {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         let line = serde_json::to_string(&Line { event, time }).map_err(io::Error::from);
         if let Err(error) = line.and_then(|line| file.write_all((line + "\n").as_bytes())) {
-            say(format_args!("warning: no more events are written: {error}"));
+            let _ = writeln!(io::stderr(), "ftcore: warning: no more events are written: {error}");
             self.0 = None;
         }
     }

@@ -1,0 +1,262 @@
+//! When a checkpoint goes to disk, which one to resume from, and stopping after one.
+
+use std::time::Duration;
+
+use super::{Command, Coordinator, Stage};
+use crate::control::{Action, Due, Order};
+use crate::durable::{Manifest, RankFile};
+use crate::event::{Event, Level};
+use crate::ids::{Rank, Round, StepId};
+use crate::options::Interval;
+use crate::{Status, daly_interval};
+
+/// A write may take this many times the patience.
+const WRITE_LIMIT: u32 = 360;
+/// Stands in for a write's cost, in seconds, until one has been measured.
+const FIRST_GUESS: f64 = 1.0;
+
+#[derive(Default)]
+pub(super) struct Archive {
+    /// The checkpoints on disk that are not known to be damaged, oldest first.
+    kept: Vec<Manifest>,
+    next: u64,
+    cost: Option<f64>,
+    pub due_at: Option<Duration>,
+    /// The next coordinated checkpoint goes to disk.
+    wanted: bool,
+    /// The present one does, as soon as the write in progress is over.
+    waiting: bool,
+    writing: Option<Writing>,
+    /// Why the job is to stop, and the round at which its ranks have.
+    stopping: Option<String>,
+    pub halted: Option<Round>,
+    /// What is wrong with the checkpoint being loaded.
+    damage: Option<String>,
+}
+
+struct Writing {
+    round: Round,
+    manifest: Manifest,
+    files_left: usize,
+    began: Duration,
+    error: Option<String>,
+}
+
+impl Archive {
+    pub fn has_checkpoint(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writing.is_some()
+    }
+
+    /// What rank 0 is yet to be asked for.
+    pub fn due(&self) -> Due {
+        let halt = self.stopping.is_some();
+        Due { all: self.wanted || halt, own: false, halt }
+    }
+}
+
+impl Coordinator {
+    /// Gives the job a checkpoint directory, with these checkpoints to resume from.
+    pub fn use_disk(&mut self, kept: Vec<Manifest>, next: u64) {
+        self.archive = Archive { kept, next, ..Archive::default() };
+    }
+
+    /// Ends the job after a checkpoint on disk, or at once if it keeps none.
+    pub fn stop(&mut self, why: String) {
+        if self.stage == Stage::Ending {
+            return;
+        } else if self.plan.options.checkpoint_dir.is_none() {
+            return self
+                .end(Status::Lost, format!("{why}, with no --checkpoint-dir to resume from"));
+        }
+        if self.archive.stopping.replace(why).is_some() {
+            return;
+        }
+        if self.stage == Stage::Running {
+            self.send(Rank::ROOT, Order::CheckpointDue(self.archive.due()));
+        }
+        self.announce(Event::Stopping);
+    }
+
+    /// Starts the disk's interval.
+    pub(super) fn schedule_disk(&mut self) {
+        let interval = match self.plan.disk_interval() {
+            None | Some(Interval::Steps(_)) => return,
+            Some(Interval::Time(time)) => time,
+            Some(Interval::Daly) => {
+                let cost = self.archive.cost.unwrap_or(FIRST_GUESS);
+                Duration::from_secs_f64(daly_interval(cost, self.plan.options.mtbf.as_secs_f64()))
+            }
+        };
+        self.archive.due_at = Some(self.now + interval);
+    }
+
+    pub(super) fn advance_disk(&mut self) {
+        let now = self.now;
+        if self.archive.due_at.take_if(|at| *at <= now).is_some() {
+            self.archive.wanted = true;
+            self.send(Rank::ROOT, Order::CheckpointDue(self.archive.due()));
+        }
+        let limit = self.plan.options.patience.saturating_mul(WRITE_LIMIT);
+        if self
+            .archive
+            .writing
+            .as_ref()
+            .is_some_and(|writing| now.saturating_sub(writing.began) > limit)
+        {
+            self.published(Err("it took too long".into()));
+        }
+    }
+
+    /// A coordinated checkpoint has been committed in memory.
+    pub(super) fn consider_archiving(&mut self, round: Round) {
+        let on_schedule =
+            self.plan.disk_interval().is_some_and(|interval| interval.falls_on(round.boundary));
+        let archive = &mut self.archive;
+        archive.waiting |=
+            std::mem::take(&mut archive.wanted) || on_schedule || archive.halted == Some(round);
+        self.start_writing();
+    }
+
+    /// A slow disk so gets the newest checkpoint each time, and misses some between.
+    fn start_writing(&mut self) {
+        let is_ready =
+            self.archive.waiting && self.archive.writing.is_none() && self.exposed.is_empty();
+        let Some(round) = self.ledger.round.filter(|_| is_ready && self.stage == Stage::Running)
+        else {
+            return;
+        };
+        let manifest = Manifest {
+            number: self.archive.next,
+            problem: self.plan.options.problem.clone(),
+            ranks: self.plan.options.ranks,
+            step: self.index_of(round.boundary),
+            at_finish: round.boundary == StepId::FINISH,
+            time: self.now.as_secs(),
+            findings: self.results.findings_before(round.boundary),
+            files: vec![RankFile::default(); self.plan.steppers()],
+        };
+        for rank in self.steppers() {
+            let base = self
+                .archive
+                .kept
+                .last()
+                .map(|base| (base.number, base.files[rank.index()].clone()));
+            self.send(rank, Order::Archive { number: manifest.number, base });
+        }
+        (self.archive.next, self.archive.waiting) = (manifest.number + 1, false);
+        let files_left = self.plan.steppers();
+        self.archive.writing =
+            Some(Writing { round, manifest, files_left, began: self.now, error: None });
+    }
+
+    /// A rank has written its file, or failed to.
+    pub(super) fn archived(&mut self, rank: Rank, number: u64, file: Result<RankFile, String>) {
+        let Some(writing) = self.archive.writing.as_mut().filter(|w| w.manifest.number == number)
+        else {
+            return;
+        };
+        writing.files_left -= 1;
+        match file {
+            Ok(file) => writing.manifest.files[rank.index()] = file,
+            Err(why) => writing.error = Some(why),
+        }
+        match (writing.files_left, writing.error.clone()) {
+            (0, Some(why)) => self.published(Err(why)),
+            (0, None) => {
+                let old = &self.archive.kept;
+                let old = &old[old.len().saturating_sub(self.plan.options.keep - 1)..];
+                self.commands.push(Command::Publish(
+                    [old, std::slice::from_ref(&writing.manifest)].concat(),
+                ));
+            }
+            _ => {}
+        }
+    }
+
+    /// A writer has died, so the checkpoint that ends the recovery goes to disk instead.
+    pub(super) fn abandon_write(&mut self) {
+        let was_writing = self.archive.writing.take_if(|writing| writing.files_left > 0).is_some();
+        self.archive.wanted |= std::mem::take(&mut self.archive.waiting) || was_writing;
+    }
+
+    /// The write in progress is over.
+    pub fn published(&mut self, outcome: Result<(), String>) {
+        let Some(Writing { round, manifest, began, .. }) = self.archive.writing.take() else {
+            return;
+        };
+        let step = manifest.step;
+        match outcome {
+            Ok(()) => {
+                let archive = &mut self.archive;
+                archive.kept.push(manifest);
+                archive.kept.drain(..archive.kept.len().saturating_sub(self.plan.options.keep));
+                archive.cost = Some(self.now.saturating_sub(began).as_secs_f64().max(1e-3));
+                self.ledger.counts.disk += 1;
+                self.announce(Event::Checkpoint { step, level: Level::Disk, ranks: None });
+            }
+            Err(why) => {
+                self.commands.push(Command::DiscardPartial);
+                self.warn(format!("a checkpoint could not be written to disk: {why}"));
+            }
+        }
+        if let Some(why) =
+            self.archive.stopping.clone().filter(|_| self.archive.halted == Some(round))
+        {
+            return match self.archive.kept.last().map(|newest| newest.step) {
+                Some(step) => self.end(
+                    Status::Stopped,
+                    format!("{why}; run again with --resume to go on from step {step}"),
+                ),
+                None => {
+                    self.end(Status::Lost, format!("{why}, and no checkpoint could be written"))
+                }
+            };
+        }
+        self.schedule_disk();
+        self.start_writing();
+        self.try_finish();
+    }
+
+    /// Has the ranks read the newest checkpoint on disk, in place of what their stores have.
+    pub(super) fn load(&mut self) {
+        let Some(manifest) = self.archive.kept.last().cloned() else { return };
+        self.stage = Stage::Loading;
+        self.answered.clear();
+        self.exposed.clear();
+        self.decree(Action::Wait, &[]);
+        for (rank, file) in self.steppers().zip(manifest.files) {
+            self.send(rank, Order::Load { number: manifest.number, file });
+        }
+    }
+
+    pub(super) fn loaded(&mut self, rank: Rank, damage: Option<String>) {
+        self.answered.insert(rank);
+        self.archive.damage = self.archive.damage.take().or(damage);
+        let newest =
+            self.archive.kept.last().filter(|_| self.answered.len() == self.plan.steppers());
+        let Some(manifest) = newest.cloned() else { return };
+        if let Some(why) = self.archive.damage.take() {
+            self.archive.kept.pop();
+            let damaged =
+                format!("the checkpoint of step {} on disk is damaged ({why})", manifest.step);
+            if !self.archive.has_checkpoint() {
+                return self.end(Status::Lost, format!("{damaged}, and no older one is left"));
+            }
+            self.warn(format!("{damaged}, so the job falls back to an older one"));
+            return self.load();
+        }
+        if self.results.running_since.is_none() {
+            self.results.resumed_from = Some(manifest.step);
+            self.announce(Event::Resumed { step: manifest.step });
+        }
+        let round = Round { generation: self.generation, boundary: manifest.boundary() };
+        self.results.start_from(manifest.findings);
+        self.ledger.start_from(round, manifest.files.into_iter().map(|file| file.label));
+        self.answered.clear();
+        self.roll_back();
+    }
+}

@@ -1,0 +1,224 @@
+//! A checkpoint directory, in the hands of the one job that may use it.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::layout::{self, FINISHED, LOCK, MANIFEST, Stage};
+use super::manifest::{self, FORMAT, Manifest, Unreadable};
+use crate::plan::Plan;
+use crate::{Error, Report, Result};
+
+#[derive(Serialize, Deserialize)]
+struct Finished {
+    problem: String,
+    report: Report,
+}
+
+pub(crate) struct Vault {
+    directory: PathBuf,
+    problem: String,
+    _lock: File,
+    /// The checkpoints to resume from, oldest first.
+    pub manifests: Vec<Manifest>,
+    /// Above the number of every checkpoint there has been.
+    pub next: u64,
+    /// The report of the job, if it had finished.
+    pub finished: Option<Report>,
+    pub warnings: Vec<String>,
+}
+
+impl Vault {
+    /// Changes nothing in a directory that it refuses.
+    pub fn open(directory: &Path, plan: &Plan) -> Result<Self> {
+        let unusable = |error| {
+            Error::input(format!("cannot keep checkpoints in {}: {error}", directory.display()))
+        };
+        fs::create_dir_all(directory).map_err(unusable)?;
+        let mut options = File::options();
+        let lock = options
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(directory.join(LOCK))
+            .map_err(unusable)?;
+        let mut warnings = Vec::new();
+        // The kernel lets go of the lock however its job ends.
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                return Err(Error::input(format!(
+                    "{} is in use by another job",
+                    directory.display()
+                )));
+            }
+            Err(error) => warnings
+                .push(format!("cannot lock {} against other jobs: {error}", directory.display())),
+        }
+        let listed = layout::list(directory).map_err(unusable)?;
+        let mut vault = Self {
+            directory: directory.to_owned(),
+            problem: plan.options.problem.clone(),
+            _lock: lock,
+            manifests: Vec::new(),
+            next: listed.last().map_or(1, |(number, _)| number.saturating_add(1)),
+            finished: None,
+            warnings,
+        };
+        let damage = vault.survey(&listed)?;
+        let has_checkpoints = listed.iter().any(|(_, stage)| *stage != Stage::Partial);
+        vault.prepare(plan, has_checkpoints, damage)?;
+        Ok(vault)
+    }
+
+    /// Reads what is there, and returns what is wrong with it.
+    fn survey(&mut self, listed: &[(u64, Stage)]) -> Result<Vec<String>> {
+        let mut damage = Vec::new();
+        for &(number, stage) in listed.iter().filter(|(_, stage)| *stage == Stage::Committed) {
+            match Manifest::read(&stage.path(&self.directory, number).join(MANIFEST), number) {
+                Ok(manifest) => {
+                    self.check_problem(&manifest.problem)?;
+                    self.manifests.push(manifest);
+                }
+                Err(Unreadable::Damaged(why)) => {
+                    damage.push(format!("checkpoint {number} is damaged ({why})"))
+                }
+                Err(Unreadable::Newer(format)) => return Err(too_new(&self.directory, format)),
+            }
+        }
+        // Without a whole one the job is resumed from its last checkpoint, and finishes again.
+        match manifest::read::<Finished>(&self.directory.join(FINISHED)) {
+            Ok(finished) => {
+                self.check_problem(&finished.problem)?;
+                self.finished = Some(finished.report);
+            }
+            Err(Unreadable::Damaged(_)) => {}
+            Err(Unreadable::Newer(format)) => return Err(too_new(&self.directory, format)),
+        }
+        Ok(damage)
+    }
+
+    fn check_problem(&self, theirs: &str) -> Result<()> {
+        if theirs == self.problem {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "{} has the checkpoints of another problem, {theirs:?}; this is {:?}",
+            self.directory.display(),
+            self.problem
+        )))
+    }
+
+    fn prepare(&mut self, plan: &Plan, has_checkpoints: bool, damage: Vec<String>) -> Result<()> {
+        let name = self.directory.display();
+        match (plan.options.resume, self.finished.is_some(), self.manifests.last()) {
+            (true, true, _) => {
+                self.warnings.push(format!("the job in {name} has already finished"))
+            }
+            // A finished job's checkpoints are of no more use, so the same job may run again.
+            (false, true, _) => {
+                (self.finished, self.manifests) = (None, Vec::new());
+                self.keep_only(&[]);
+                fs::remove_file(self.directory.join(FINISHED))?;
+            }
+            (false, false, _) if has_checkpoints => {
+                return Err(Error::input(format!(
+                    "{name} has the checkpoints of an unfinished job: add --resume, or choose another directory"
+                )));
+            }
+            (false, false, _) => {}
+            (true, false, None) if has_checkpoints => {
+                return Err(Error::lost(format!(
+                    "no checkpoint in {name} can be used: {}",
+                    damage.join("; ")
+                )));
+            }
+            (true, false, None) => self
+                .warnings
+                .push(format!("{name} has no checkpoint yet, so the job starts afresh")),
+            (true, false, Some(newest))
+                if (newest.ranks, newest.files.len()) != (plan.options.ranks, plan.steppers()) =>
+            {
+                return Err(Error::input(format!(
+                    "the checkpoints in {name} are of {} ranks and {} checksum ranks; this job has {} and {}",
+                    newest.ranks,
+                    newest.files.len().saturating_sub(newest.ranks),
+                    plan.options.ranks,
+                    plan.options.checksum_ranks
+                )));
+            }
+            (true, false, Some(_)) => {
+                self.manifests.retain(|manifest| manifest.files.len() == plan.steppers());
+                self.warnings
+                    .extend(damage.into_iter().map(|why| format!("{why}, and is passed over")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits the last of `kept`, whose ranks' files are written, and then removes all others.
+    pub fn publish(&self, kept: &[Manifest]) -> io::Result<()> {
+        let Some(new) = kept.last() else { return Ok(()) };
+        let partial = Stage::Partial.path(&self.directory, new.number);
+        manifest::write(&partial.join(MANIFEST), new)?;
+        layout::sync(&partial)?;
+        fs::rename(partial, Stage::Committed.path(&self.directory, new.number))?;
+        layout::sync(&self.directory)?;
+        self.keep_only(kept);
+        Ok(())
+    }
+
+    /// What cannot be removed now does no harm, and is tried again after the next checkpoint.
+    fn keep_only(&self, kept: &[Manifest]) {
+        for (number, stage) in layout::list(&self.directory).unwrap_or_default() {
+            let path = |stage: Stage| stage.path(&self.directory, number);
+            let is_used = |rank: usize| {
+                kept.iter().any(|m| m.files.get(rank).is_some_and(|f| f.uses.contains(&number)))
+            };
+            match stage {
+                Stage::Committed if kept.iter().any(|manifest| manifest.number == number) => {}
+                Stage::Committed if fs::rename(path(stage), path(Stage::Retired)).is_err() => {}
+                Stage::Partial => clear(&path(stage), |_| false),
+                _ => clear(&path(Stage::Retired), is_used),
+            }
+        }
+    }
+
+    /// Frees the room of every write that did not succeed.
+    pub fn discard_partial(&self) {
+        for (number, stage) in layout::list(&self.directory).unwrap_or_default() {
+            if stage == Stage::Partial {
+                clear(&stage.path(&self.directory, number), |_| false);
+            }
+        }
+    }
+
+    /// Records that the job has finished, so that resuming it does nothing.
+    pub fn finish(&self, report: &Report) -> io::Result<()> {
+        let finished = Finished { problem: self.problem.clone(), report: report.clone() };
+        manifest::write(&self.directory.join(FINISHED), &finished)?;
+        layout::sync(&self.directory)
+    }
+}
+
+pub(super) fn too_new(directory: &Path, format: u32) -> Error {
+    Error::input(format!(
+        "{} has a checkpoint of format {format}, but this release reads formats up to {FORMAT}: use a newer one",
+        directory.display()
+    ))
+}
+
+/// Removes ftcore's own files from a checkpoint's directory, and that too if it is then empty.
+fn clear(path: &Path, is_used: impl Fn(usize) -> bool) {
+    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if name == MANIFEST
+            || name.to_str().and_then(layout::rank_of).is_some_and(|rank| !is_used(rank))
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    let _ = fs::remove_dir(path);
+}

@@ -1,0 +1,69 @@
+//! The supervisor of a job that was started without one: a thread of process 0.
+//!
+//! It can start and replace no process, so all that the job has is checkpoints on disk.
+
+use std::io::{self, Write};
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+
+use super::{Footprint, Start, Supervisor};
+use crate::{Error, Event, Options, Protocol, Report, Result, Status};
+
+/// The address and the token with which processes connect, or how they exit if there is no work.
+pub(crate) type Outcome = std::result::Result<(String, String), Status>;
+
+/// Starts the thread, which ends by dismissing every process with the job's status.
+pub(crate) fn start(mut options: Options, processes: usize, many_hosts: bool) -> Result<Outcome> {
+    (options.ranks, options.protocol) = (processes, Protocol::None);
+    if !options.kills.is_empty() {
+        return Err(Error::input("--kill needs a supervisor: start the job with ftrma"));
+    }
+    let (invite, invitation): (Sender<Outcome>, _) = mpsc::channel();
+    let called_off = invite.clone();
+    let command: Vec<_> = std::env::args_os().collect();
+    let supervisor = Supervisor::prepare(
+        &options,
+        &command,
+        Footprint::default(),
+        Start::Embedded { invite, many_hosts },
+    )?;
+    say(match options.checkpoint_dir {
+        Some(_) => {
+            "there is no supervisor, so after a failure this job can only be resumed from disk"
+        }
+        None => "there is no supervisor and no FTCORE_CHECKPOINT_DIR, so this job is unprotected",
+    });
+    let run = move || {
+        let report = supervisor
+            .run_then(|event| show(event, options.quiet), |report| conclude(report, options.quiet));
+        called_off.send(Err(report.status))
+    };
+    thread::Builder::new().name("ftcore-supervisor".into()).spawn(run)?;
+    invitation.recv().map_err(|_| Error::lost("the job could not start"))
+}
+
+fn say(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "ftcore: {message}");
+}
+
+fn show(event: &Event, quiet: bool) {
+    match event {
+        Event::Output { text } if quiet => drop(writeln!(io::stderr(), "{text}")),
+        Event::Output { text } => drop(writeln!(io::stdout(), "{text}")),
+        event => event.message().into_iter().for_each(say),
+    }
+}
+
+fn conclude(report: &Report, json: bool) {
+    if let Some(line) = serde_json::to_string(report).ok().filter(|_| json) {
+        let _ = writeln!(io::stdout(), "{line}");
+    }
+    match (&report.error, &report.digest) {
+        (Some(why), _) => say(why),
+        (None, Some(digest)) if report.verified.is_some() => {
+            say(format_args!("verified, with digest {digest}"))
+        }
+        (None, Some(digest)) => say(format_args!("finished, with digest {digest}")),
+        (None, None) => {}
+    }
+}
