@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Times one 3D transform in ftrma and in FFTW-MPI, in turn, with one rank on each core.
+#
+#   bench-scripts/fft-vs-fftw.sh [CLASS [RANKS [RUNS]]]     defaults: A 2 5
+#
+# ftrma's time is that of the whole benchmark over its transforms, so it also pays for the random
+# fill, the evolution and the checksums. FFTW's is the transform alone. Needs `make build`,
+# libfftw3-mpi-dev and jq. FTRMA names another binary,
+# and FFTW_WISDOM a file that keeps the plans.
+set -euo pipefail
+export LC_ALL=C OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+
+class=${1:-A} ranks=${2:-2} runs=${3:-5}
+here=$(cd "$(dirname "$0")" && pwd)
+ftrma=${FTRMA:-$here/../target/release/ftrma}
+
+fail() {
+    echo "fft-vs-fftw: $1" >&2
+    exit 2
+}
+
+case $class in
+    S) size=(64 64 64) ;;
+    W) size=(128 128 32) ;;
+    A) size=(256 256 128) ;;
+    B) size=(512 256 256) ;;
+    C) size=(512 512 512) ;;
+    *) fail "the class must be S, W, A, B or C" ;;
+esac
+[[ $ranks =~ ^[1-9][0-9]*$ && $runs =~ ^[1-9][0-9]*$ ]] || fail "RANKS and RUNS must be positive numbers"
+[[ -x $ftrma ]] || fail "$ftrma is missing: run make build"
+command -v jq >/dev/null || fail "jq is missing"
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mpicc -O2 "$here/peers/fftw.c" -o "$work/fftw" -lfftw3_mpi -lfftw3 -lm ||
+    fail "cannot build the peer: it needs mpicc and libfftw3-mpi-dev"
+
+# Prints the seconds of one transform under a protocol, and fails unless the run verified.
+ours() {
+    "$ftrma" fft3d --class "$class" -n "$ranks" --threads 1 --protocol "$1" --json 2>"$work/stderr" |
+        jq -e 'select(.verified) | .seconds / (1 + (.result.checksums | length))' ||
+        { cat "$work/stderr" >&2 && return 1; }
+}
+
+median() {
+    sort -g "$1" | awk '{ v[NR] = $1 } END { print (v[int((NR + 1) / 2)] + v[int(NR / 2) + 1]) / 2 }'
+}
+
+for ((run = 0; run < runs; run++)); do
+    mpirun -n "$ranks" --bind-to core "$work/fftw" "${size[@]}" "${FFTW_WISDOM:-$work/wisdom}" >>"$work/FFTW-MPI"
+    ours none >>"$work/unprotected"
+    ours log >>"$work/logged"
+done
+
+echo "class $class on $ranks ranks, median of $runs runs"
+for side in FFTW-MPI unprotected logged; do
+    awk -v side="$side" -v time="$(median "$work/$side")" -v peer="$(median "$work/FFTW-MPI")" \
+        'BEGIN { printf "%-12s %8.2f ms a transform  %5.2f times as fast\n", side, 1000 * time, peer / time }'
+done
