@@ -1,11 +1,15 @@
 //! The `ftrma` command.
 
 mod app;
+mod chart;
 mod console;
+mod files;
 mod inspect;
 mod job;
 mod job_flags;
+mod plan;
 mod summary;
+mod table;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -42,6 +46,8 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
         program: Vec<OsString>,
     },
+    /// Predict the groups, parity and interval that suit a machine
+    Plan(Box<plan::Flags>),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +58,7 @@ fn main() -> ExitCode {
         Command::Pdgemm(invocation) => invocation.run(),
         Command::Inspect(args) => args.run(),
         Command::Run { flags, program } => job::run_program(&flags, program),
+        Command::Plan(flags) => plan::run(&flags),
     };
     outcome.unwrap_or_else(|error| {
         console::say(format_args!("error: {error}"));

@@ -1,0 +1,114 @@
+//! Charts as plain data, and their SVG.
+
+mod axis;
+
+use ftcore::{Error, Result};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+pub use self::axis::Axis;
+
+const WIDTH: u32 = 900;
+const LEGEND_WIDTH: u32 = 200;
+const FONT: &str = "sans-serif";
+/// Okabe and Ito's colours, which the colour-blind can tell apart, then two greys.
+const PALETTE: [RGBColor; 9] = [
+    RGBColor(0, 114, 178),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(213, 94, 0),
+    RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
+    RGBColor(240, 228, 66),
+    RGBColor(60, 60, 60),
+    RGBColor(190, 190, 190),
+];
+
+pub type Point = (f64, f64);
+
+pub struct Chart {
+    pub title: String,
+    pub x: Axis,
+    pub y: Axis,
+    /// Later ones are drawn on top.
+    pub series: Vec<Series>,
+}
+
+/// Marks of one colour, with one entry in the legend.
+pub struct Series {
+    pub name: String,
+    pub colour: usize,
+    pub marks: Vec<Mark>,
+}
+
+pub enum Mark {
+    /// Dots, joined in order.
+    Line(Vec<Point>),
+}
+
+/// One SVG document with these charts below each other.
+pub fn svg(charts: &[Chart]) -> Result<String> {
+    let mut text = String::new();
+    draw_all(charts, &mut text)
+        .map_err(|why| Error::program(format!("cannot draw a chart: {why}")))?;
+    // XML has no way to write most control characters.
+    Ok(text.replace(|c: char| c.is_control() && c != '\n', " "))
+}
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn = std::result::Result<(), DrawingAreaErrorKind<std::io::Error>>;
+
+fn draw_all(charts: &[Chart], text: &mut String) -> Drawn {
+    let size = (WIDTH, charts.iter().map(Chart::height).sum());
+    let mut rest = SVGBackend::with_string(text, size).into_drawing_area();
+    rest.fill(&WHITE)?;
+    for chart in charts {
+        let area;
+        (area, rest) = rest.split_vertically(chart.height());
+        chart.draw(&area)?;
+    }
+    rest.present()
+}
+
+impl Chart {
+    fn height(&self) -> u32 {
+        self.y.pixels().max(20 * self.series.len() as u32) + 100
+    }
+
+    fn draw(&self, area: &Area) -> Drawn {
+        area.draw(&Text::new(self.title.as_str(), (12, 12), (FONT, 19)))?;
+        let (plot, legend) = area.split_horizontally(WIDTH - LEGEND_WIDTH);
+        let mut chart = ChartBuilder::on(&plot)
+            .margin(20)
+            .margin_top(42)
+            .margin_bottom(10)
+            .x_label_area_size(46)
+            .y_label_area_size(self.y.label_pixels())
+            .build_cartesian_2d(self.x.clone(), self.y.clone())?;
+        chart
+            .configure_mesh()
+            .bold_line_style(BLACK.mix(0.1))
+            .light_line_style(TRANSPARENT)
+            .label_style((FONT, 15))
+            .x_desc(&self.x.name)
+            .y_desc(&self.y.name)
+            .draw()?;
+        for (row, series) in self.series.iter().enumerate() {
+            let colour = PALETTE[series.colour % PALETTE.len()];
+            for mark in &series.marks {
+                match mark {
+                    Mark::Line(points) => {
+                        chart.draw_series([PathElement::new(&**points, colour.stroke_width(2))])?;
+                        chart.draw_series(
+                            points.iter().map(|&p| Circle::new(p, 3, colour.filled())),
+                        )?
+                    }
+                };
+            }
+            let top = 44 + 20 * row as i32;
+            legend.draw(&Rectangle::new([(0, top), (12, top + 12)], colour.filled()))?;
+            legend.draw(&Text::new(series.name.as_str(), (18, top + 1), (FONT, 15)))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Tries every choice on the machine, picks one, and simulates the protocols with it.
+
+use ftcore::{Error, Protocol, Result, daly_interval};
+use reliability::{Future, Layout, catastrophe_rate, daily_risk};
+use serde::Serialize;
+
+use super::Flags;
+use super::costs::{CostModel, PROTOCOLS};
+use super::site::Site;
+
+const SIMULATED_FAILURES: usize = 50_000;
+const SIZES: [usize; 6] = [1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20];
+/// A store holds the committed checkpoint and the next.
+const STORED_SETS: f64 = 2.0;
+
+/// One way to form groups.
+#[derive(Clone, Serialize)]
+pub struct Choice {
+    /// `naive`, or the level that the placement is aware of.
+    pub placement: String,
+    #[serde(skip)]
+    pub aware_of: usize,
+    /// The size that was asked for.
+    pub group: usize,
+    /// The size that the machine allows.
+    pub largest_group: usize,
+    pub parity: usize,
+    pub parity_share: f64,
+    pub store_bytes_per_rank: u64,
+    pub daily_risk: f64,
+    #[serde(skip)]
+    layout: Layout,
+}
+
+#[derive(Serialize)]
+pub struct Recommendation {
+    #[serde(flatten)]
+    pub choice: Choice,
+    pub meets_target: bool,
+    /// The best that the simulation found for coordinated checkpoints.
+    pub interval_seconds: f64,
+    pub daly_interval_seconds: f64,
+    pub job_mtbf_seconds: f64,
+}
+
+#[derive(Serialize)]
+pub struct Outlook {
+    pub protocol: Protocol,
+    pub useful_share: f64,
+    pub interval_seconds: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Size {
+    pub ranks: usize,
+    pub mtbf_seconds: f64,
+    pub protocols: Vec<Outlook>,
+}
+
+#[derive(Serialize)]
+pub struct Prediction {
+    /// Keeps a script from taking this for a measurement.
+    kind: &'static str,
+    pub machine: Site,
+    pub costs: CostModel,
+    pub target_risk: f64,
+    pub choices: Vec<Choice>,
+    pub recommendation: Recommendation,
+    pub sizes: Vec<Size>,
+}
+
+impl Prediction {
+    pub fn new(flags: &Flags) -> Result<Self> {
+        let costs = CostModel::new(flags)?;
+        let site = Site::new(flags, costs.exposed())?;
+        let choices = choices(flags, &site, &costs);
+        let choice = pick(&choices, flags.risk)?.clone();
+        let (ranks, mtbf) = (site.machine.count(0), site.mtbf());
+        let catastrophic =
+            mtbf * catastrophe_rate(&choice.layout, &site.hazards(), costs.exposed());
+        let simulate = |ranks| {
+            let future = Future::draw(site.arrivals(ranks), SIMULATED_FAILURES, flags.seed);
+            let outlook = |(protocol, _)| {
+                let costs = costs.of(protocol, catastrophic);
+                let interval_seconds = future.best_interval(&costs);
+                let interval = interval_seconds.unwrap_or(costs.job_length);
+                Outlook {
+                    protocol,
+                    useful_share: future.useful_share(&costs, interval),
+                    interval_seconds,
+                }
+            };
+            Size { ranks, mtbf_seconds: future.mtbf(), protocols: PROTOCOLS.map(outlook).into() }
+        };
+        let own = simulate(ranks);
+        let daly = daly_interval(costs.checkpoint_seconds.value, mtbf);
+        let checkpoints = own.protocols.iter().find(|o| o.protocol == Protocol::Checkpoint);
+        let recommendation = Recommendation {
+            meets_target: choice.daily_risk <= flags.risk,
+            choice,
+            interval_seconds: checkpoints.and_then(|o| o.interval_seconds).unwrap_or(daly),
+            daly_interval_seconds: daly,
+            job_mtbf_seconds: mtbf,
+        };
+        let others = SIZES.into_iter().filter(|&size| size != ranks).map(simulate);
+        let mut sizes: Vec<_> = others.chain([own]).collect();
+        sizes.sort_by_key(|size| size.ranks);
+        let target_risk = flags.risk;
+        Ok(Self {
+            kind: "prediction",
+            machine: site,
+            costs,
+            target_risk,
+            choices,
+            recommendation,
+            sizes,
+        })
+    }
+}
+
+fn choices(flags: &Flags, site: &Site, costs: &CostModel) -> Vec<Choice> {
+    let hazards = site.hazards();
+    let mut pairs: Vec<_> =
+        flags.parity.iter().flat_map(|&m| flags.group.iter().map(move |&g| (m, g))).collect();
+    pairs.sort_unstable();
+    pairs.dedup();
+    let choice = |(parity, group), aware_of: usize| {
+        let layout = Layout::new(&site.machine, aware_of, group, parity)?;
+        let store = STORED_SETS * costs.state_bytes.value * (1.0 + layout.parity_share());
+        Some(Choice {
+            placement: if aware_of == 0 { "naive" } else { &site.levels[aware_of].name }.into(),
+            aware_of,
+            group,
+            largest_group: layout.group(),
+            parity,
+            parity_share: layout.parity_share(),
+            store_bytes_per_rank: store as u64,
+            daily_risk: daily_risk(&layout, &hazards, costs.exposed()),
+            layout,
+        })
+    };
+    let levels = 0..site.machine.levels();
+    pairs.into_iter().flat_map(|pair| levels.clone().filter_map(move |k| choice(pair, k))).collect()
+}
+
+/// The least memory that meets the target, or else the least risk.
+fn pick(choices: &[Choice], target: f64) -> Result<&Choice> {
+    // Risks that differ only by rounding are equal, and then the lower level serves.
+    let key = |c: &Choice| (c.daily_risk.max(target) as f32, c.parity_share, c.daily_risk as f32);
+    let best = choices.iter().reduce(|best, next| if key(next) < key(best) { next } else { best });
+    best.ok_or_else(|| {
+        Error::input(
+            "no group on this machine is larger than its parity: raise --group or lower --parity",
+        )
+    })
+}
