@@ -121,8 +121,8 @@ fn a_job_killed_whole_twice_resumes_under_any_protocol() {
 fn every_application_is_killed_whole_twice_and_resumed() {
     for (job, protocols) in [
         ("fft3d --size 32x32x32 --iterations 400 --interval 10", &["checkpoint"][..]),
-        ("dht --inserts 100000 --batch 4 --interval 1", &["checkpoint"]),
-        ("pdgemm --size 600 --block 2 --interval 10", &["checkpoint", "abft"]),
+        ("dht --inserts 400000 --batch 64 --interval 1", &["checkpoint"]),
+        ("pdgemm --size 1200 --block 16 --interval 4", &["checkpoint", "abft"]),
         (
             "pcg --poisson 50 --preconditioner none --tol 1e-13 --interval 5",
             &["checkpoint", "abft"],

@@ -134,7 +134,8 @@ impl Store {
         bytes: &[u8],
     ) -> io::Result<Block> {
         let mut sum = [0; BLOCK];
-        add_multiple(&mut sum, self.read(old), coefficient, bytes);
+        sum.copy_from_slice(self.read(old));
+        add_multiple(&mut sum, coefficient, bytes);
         if !shares && old.place != 0 {
             self.free.push(old.place);
         }

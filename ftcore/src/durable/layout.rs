@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 pub(super) const LOCK: &str = "ftcore-checkpoints.lock";
 pub(super) const FINISHED: &str = "ftcore-finished";
 pub(super) const MANIFEST: &str = "manifest";
+/// What a manifest is renamed to when its checkpoint is retired.
+pub(super) const RETIRED: &str = "retired";
 
-/// The stages of a checkpoint's directory. Renaming takes it from one to the next.
+/// The stages of a checkpoint. One renaming takes it from each to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     Partial,
@@ -19,11 +21,7 @@ pub(super) enum Stage {
 
 impl Stage {
     fn name(self, number: u64) -> String {
-        let suffix = match self {
-            Self::Partial => ".partial",
-            Self::Committed => "",
-            Self::Retired => ".retired",
-        };
+        let suffix = if self == Self::Partial { ".partial" } else { "" };
         format!("ftcore-{number:06}{suffix}")
     }
 
@@ -42,15 +40,15 @@ pub(super) fn rank_of(name: &str) -> Option<usize> {
 
 /// Opens a rank's file of a checkpoint that is, or once was, committed.
 pub(super) fn open_rank(directory: &Path, number: u64, rank: usize) -> io::Result<File> {
-    let open = |stage: Stage| File::open(stage.path(directory, number).join(rank_name(rank)));
-    open(Stage::Committed).or_else(|error| open(Stage::Retired).map_err(|_| error))
+    File::open(Stage::Committed.path(directory, number).join(rank_name(rank)))
 }
 
 /// Every checkpoint's directory, oldest first.
 pub(super) fn list(directory: &Path) -> io::Result<Vec<(u64, Stage)>> {
     let parse = |name: &str| {
         let number = name.strip_prefix("ftcore-")?.split('.').next()?.parse().ok()?;
-        let stages = [Stage::Partial, Stage::Committed, Stage::Retired];
+        let is_retired = directory.join(name).join(RETIRED).exists();
+        let stages = [Stage::Partial, if is_retired { Stage::Retired } else { Stage::Committed }];
         Some((number, stages.into_iter().find(|stage| stage.name(number) == name)?))
     };
     let mut found = Vec::new();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{self, FINISHED, LOCK, MANIFEST, Stage};
+use super::layout::{self, FINISHED, LOCK, MANIFEST, RETIRED, Stage};
 use super::manifest::{self, FORMAT, Manifest, Unreadable};
 use crate::plan::Plan;
 use crate::{Error, Report, Result};
@@ -173,15 +173,15 @@ impl Vault {
     /// What cannot be removed now does no harm, and is tried again after the next checkpoint.
     fn keep_only(&self, kept: &[Manifest]) {
         for (number, stage) in layout::list(&self.directory).unwrap_or_default() {
-            let path = |stage: Stage| stage.path(&self.directory, number);
+            let path = stage.path(&self.directory, number);
             let is_used = |rank: usize| {
                 kept.iter().any(|m| m.files.get(rank).is_some_and(|f| f.uses.contains(&number)))
             };
             match stage {
                 Stage::Committed if kept.iter().any(|manifest| manifest.number == number) => {}
-                Stage::Committed if fs::rename(path(stage), path(Stage::Retired)).is_err() => {}
-                Stage::Partial => clear(&path(stage), |_| false),
-                _ => clear(&path(Stage::Retired), is_used),
+                Stage::Committed if retire(&path).is_err() => {}
+                Stage::Partial => clear(&path, |_| false),
+                _ => clear(&path, is_used),
             }
         }
     }
@@ -210,6 +210,12 @@ pub(super) fn too_new(directory: &Path, format: u32) -> Error {
     ))
 }
 
+fn retire(path: &Path) -> io::Result<()> {
+    // A damaged checkpoint may have no manifest.
+    fs::rename(path.join(MANIFEST), path.join(RETIRED))
+        .or_else(|_| fs::write(path.join(RETIRED), ""))
+}
+
 /// Removes ftcore's own files from a checkpoint's directory, and that too if it is then empty.
 fn clear(path: &Path, is_used: impl Fn(usize) -> bool) {
     for entry in fs::read_dir(path).into_iter().flatten().flatten() {
@@ -220,5 +226,10 @@ fn clear(path: &Path, is_used: impl Fn(usize) -> bool) {
             let _ = fs::remove_file(entry.path());
         }
     }
-    let _ = fs::remove_dir(path);
+    let names =
+        || fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    if names().all(|name| name == RETIRED) {
+        let _ = fs::remove_file(path.join(RETIRED));
+        let _ = fs::remove_dir(path);
+    }
 }

@@ -94,12 +94,40 @@ pub(crate) fn xor_of(out: &mut [u8], a: &[u8], b: &[u8]) {
     out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (a, b))| *out = a ^ b);
 }
 
-/// `out = base ⊕ coefficient · block`. Lengths are equal, and multiples of 64.
-pub(crate) fn add_multiple(out: &mut [u8], base: &[u8], coefficient: Coefficient, block: &[u8]) {
+/// `sum ⊕= coefficient · block`. The lengths are equal, and a multiple of 64.
+pub(crate) fn add_multiple(sum: &mut [u8], coefficient: Coefficient, block: &[u8]) {
     if coefficient == Coefficient::ONE {
-        return xor_of(out, base, block);
+        return add(sum, block);
     }
-    out.copy_from_slice(block);
-    ENGINE.mul(out.as_chunks_mut::<LANE>().0, coefficient.log());
-    out.iter_mut().zip(base).for_each(|(out, base)| *out ^= base);
+    // The library multiplies in place, so this goes through a buffer that stays in the cache.
+    let mut product = Aligned([[0; LANE]; 16]);
+    let (part, log) = (size_of_val(&product), coefficient.log());
+    for (sum, block) in sum.chunks_mut(part).zip(block.chunks(part)) {
+        let product = &mut product.0[..block.len() / LANE];
+        product.as_flattened_mut().copy_from_slice(block);
+        ENGINE.mul(product, log);
+        add(sum, product.as_flattened());
+    }
+}
+
+#[repr(align(64))]
+struct Aligned<T>(T);
+
+fn add(sum: &mut [u8], block: &[u8]) {
+    #[inline(always)]
+    fn plain(sum: &mut [u8], block: &[u8]) {
+        sum.iter_mut().zip(block).for_each(|(sum, byte)| *sum ^= byte);
+    }
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2")]
+        fn wide(sum: &mut [u8], block: &[u8]) {
+            plain(sum, block);
+        }
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has the feature.
+            return unsafe { wide(sum, block) };
+        }
+    }
+    plain(sum, block);
 }

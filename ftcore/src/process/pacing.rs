@@ -11,8 +11,11 @@ use crate::Result;
 use crate::plan::LARGE_CHUNK;
 use crate::runtime::{Awaited, Engine, Scheduler, Shared};
 
-/// How long to spin with a core to oneself, and without.
-const SPIN: Duration = Duration::from_millis(2);
+/// How long to spin with a core to oneself. The time shrinks whenever spinning was in vain, since
+/// another job may have pushed the peer onto this core, and grows whenever it paid.
+const LONGEST_SPIN: Duration = Duration::from_millis(2);
+const SHORTEST_SPIN: Duration = Duration::from_micros(50);
+/// With more busy processes than cores.
 const CROWDED_SPIN: Duration = Duration::from_micros(5);
 /// How long a target has to reach a call of its own before its helper is woken, which costs it more.
 const NUDGE_AFTER: Duration = Duration::from_micros(200);
@@ -35,11 +38,18 @@ fn finds_work(engine: &mut Engine) -> bool {
 pub(super) struct Pacer {
     link: Arc<Link>,
     idle_since: Cell<Instant>,
+    spin: Cell<Duration>,
+    has_slept: Cell<bool>,
 }
 
 impl Pacer {
     pub fn new(link: Arc<Link>) -> Self {
-        Self { link, idle_since: Cell::new(Instant::now()) }
+        Self {
+            link,
+            idle_since: Cell::new(Instant::now()),
+            spin: LONGEST_SPIN.into(),
+            has_slept: false.into(),
+        }
     }
 }
 
@@ -48,15 +58,19 @@ impl Scheduler for Pacer {
         let (link, now) = (&self.link, Instant::now());
         if polls == 0 {
             self.idle_since.set(now);
+            let spin =
+                if self.has_slept.take() { self.spin.get() / 2 } else { self.spin.get() * 9 / 8 };
+            self.spin.set(spin.clamp(SHORTEST_SPIN, LONGEST_SPIN));
         }
         let waited = now - self.idle_since.get();
-        let spin = if link.welcome.crowded { CROWDED_SPIN } else { SPIN };
+        let spin = if link.welcome.crowded { CROWDED_SPIN } else { self.spin.get() };
         if waited >= spin.min(NUDGE_AFTER) {
             locked(&link.to_nudge).drain(..).for_each(|target| link.doors.of(target).helper.ring());
         }
         if waited < spin {
             return std::hint::spin_loop();
         }
+        self.has_slept.set(true);
         link.vitals.sleeps_in(match awaited {
             Awaited::Peers(call) => Some(call),
             Awaited::Supervisor => None,

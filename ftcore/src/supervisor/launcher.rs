@@ -10,26 +10,13 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::flavour::{self, Flavour, Installed};
+use super::noise;
 use crate::options::Network;
 use crate::plan::Plan;
 use crate::{Error, Result};
 
 /// How long `mpirun` has to pass on the last of its processes' output.
 const PARTING: Duration = Duration::from_millis(500);
-
-/// What MPI prints about a death that the supervisor reports anyway.
-const NOISE: [&str; 10] = [
-    "PMIX ERROR",
-    "Read -1, expected",
-    "mca_btl_tcp_",
-    "btl_tcp_frag.c",
-    "btl_tcp_endpoint.c",
-    "ORTE_ERROR_LOG",
-    "PRTE ERROR",
-    "YOUR APPLICATION TERMINATED WITH THE EXIT STRING",
-    "This typically refers to a problem with your application.",
-    "Please see the FAQ page for debugging suggestions",
-];
 
 pub(super) struct Launcher {
     mpirun: Installed,
@@ -180,13 +167,11 @@ fn forward(
 ) -> io::Result<()> {
     let Some(from) = from else { return Ok(()) };
     let copy = move || {
-        for mut line in BufReader::new(from).split(b'\n').map_while(io::Result::ok) {
-            let text = String::from_utf8_lossy(&line);
-            if !NOISE.iter().any(|noise| text.contains(noise)) {
-                line.push(b'\n');
-                let _ = to.write_all(&line);
-            }
+        let mut filter = noise::Filter::default();
+        for line in BufReader::new(from).split(b'\n').map_while(io::Result::ok) {
+            let _ = to.write_all(&filter.pass(&line));
         }
+        let _ = to.write_all(&filter.rest());
         drop(open);
     };
     thread::Builder::new().name("ftcore-output".into()).spawn(copy).map(drop)

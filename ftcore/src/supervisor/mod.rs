@@ -7,6 +7,7 @@ mod event_log;
 mod flavour;
 mod launcher;
 mod listener;
+mod noise;
 mod oversight;
 mod pid;
 mod signals;

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
 
-const PREFIX: &str = "ftcore-";
-/// Locked for as long as the job lives. The kernel lets go of it however the supervisor ends.
-const LOCK: &str = "ftcore.lock";
+const PREFIX: &str = "ftcore-job-";
+const RANDOM_BYTES: usize = 6;
 
 /// Removes the directory when dropped.
 pub(super) struct Workspace {
     path: PathBuf,
+    /// The directory itself, so that it holds until the last of it has gone. The kernel lets go of
+    /// it however the job ends.
     _lock: File,
 }
 
@@ -36,12 +37,14 @@ impl Workspace {
 
     fn create_in(parent: &Path) -> io::Result<Self> {
         fs::create_dir_all(parent)?;
-        let path = std::path::absolute(parent)?.join(format!("{PREFIX}{}", random_hex::<6>()?));
-        DirBuilder::new().mode(0o700).create(&path)?;
-        // The lock gets its name only once it is held, so no other job takes this one for dead.
-        let lock = File::create(path.join("new.lock"))?;
-        lock.lock()?;
-        fs::rename(path.join("new.lock"), path.join(LOCK))?;
+        let path =
+            std::path::absolute(parent)?.join(format!("{PREFIX}{}", random_hex::<RANDOM_BYTES>()?));
+        // It gets its name only once it is locked, so no other job takes this one for dead.
+        let unnamed = path.with_extension("new");
+        DirBuilder::new().mode(0o700).create(&unnamed)?;
+        let lock = File::open(&unnamed)?;
+        lock.lock_shared()?;
+        fs::rename(unnamed, &path)?;
         Ok(Self { path, _lock: lock })
     }
 
@@ -60,9 +63,12 @@ impl Drop for Workspace {
 /// Removes what jobs left that were killed whole.
 fn clear_dead_jobs(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.file_type().is_ok_and(|kind| kind.is_dir())
-            && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
+        let name = entry.file_name();
+        let random = name.to_str().and_then(|name| name.strip_prefix(PREFIX));
+        if random.is_some_and(|hex| {
+            hex.len() == 2 * RANDOM_BYTES && hex.bytes().all(|digit| digit.is_ascii_hexdigit())
+        }) && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && File::open(entry.path()).is_ok_and(|lock| lock.try_lock().is_ok())
         {
             let _ = fs::remove_dir_all(entry.path());
         }

@@ -1,0 +1,65 @@
+//! A job for measuring checkpoints of 256 MiB a rank. Run it with `--interval 8`, and one of:
+//!
+//! - `dense`: every page changes between checkpoints, and the ranks rest after each.
+//! - `sparse`: the same with one page in 20.
+//! - `sweep`: each step works on the next eighth of the state, which suits speculation.
+//! - `churn`: each step changes every page, which does not.
+
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use ftcore::{Error, Group, Phase, Result, Step};
+
+const WORDS: usize = (256 << 20) / 8;
+const PAGE: usize = 4096 / 8;
+const INTERVAL: u64 = 8;
+
+/// The best time for a plain copy of the state, with all ranks copying at once.
+fn copy_time(step: &mut Step) -> Result<Duration> {
+    let (from, mut to, mut best) = (vec![1_u64; WORDS], vec![2; WORDS], Duration::MAX);
+    for _ in 0..5 {
+        step.barrier(&Group::all())?;
+        let start = Instant::now();
+        black_box(&mut to).copy_from_slice(black_box(&from));
+        best = best.min(start.elapsed());
+    }
+    Ok(best)
+}
+
+fn stir(words: &mut [u64]) {
+    words.iter_mut().for_each(|word| *word = word.wrapping_mul(0x9E37_79B9).wrapping_add(1));
+}
+
+fn main() -> ExitCode {
+    let workload = std::env::args().nth(1).unwrap_or_default();
+    let checkpoints = std::env::args().nth(2).and_then(|count| count.parse().ok()).unwrap_or(4);
+    ftcore::main(|job| {
+        let state = job.array::<u64>("state", WORDS)?;
+        job.local_mut(&state)?.iter_mut().zip(1..).for_each(|(word, value)| *word = value);
+        job.phases(checkpoints * INTERVAL + 1, |step| {
+            let turn = (step.index() % INTERVAL) as usize;
+            match (step.phase(), &*workload, turn) {
+                (Phase::Setup, ..) => {
+                    let seconds = copy_time(step)?.as_secs_f64();
+                    step.result("memcpy_seconds", seconds);
+                }
+                (Phase::Finish, ..) => {}
+                (_, "dense" | "sparse", 0) => std::thread::sleep(Duration::from_millis(400)),
+                (_, "dense", 1) | (_, "churn", _) => stir(&mut step.local_mut(&state)?),
+                (_, "sparse", 1) => {
+                    let first = (step.index() / INTERVAL) as usize;
+                    step.local_mut(&state)?.chunks_mut(PAGE).skip(first).step_by(20).for_each(stir);
+                }
+                (_, "dense" | "sparse", _) => {}
+                (_, "sweep", _) => {
+                    let eighth = WORDS / INTERVAL as usize;
+                    let mut state = step.local_mut(&state)?;
+                    (0..8).for_each(|_| stir(black_box(&mut state[turn * eighth..][..eighth])));
+                }
+                _ => return Err(Error::input("expected dense, sparse, sweep or churn")),
+            }
+            Ok(())
+        })
+    })
+}
