@@ -50,6 +50,7 @@ mod host;
 mod ids;
 mod log;
 mod memory;
+mod native;
 mod node;
 mod options;
 mod parity;
@@ -71,7 +72,7 @@ pub use error::{Error, Result, Status};
 pub use event::{Event, Level};
 pub use ids::Rank;
 pub use options::{
-    Corruption, FLAGS, Flag, Interval, Kill, Network, Options, Protocol, Redundancy,
+    Corruption, Engine, FLAGS, Flag, Interval, Kill, Network, Options, Protocol, Redundancy,
 };
 #[cfg(feature = "mpi")]
 pub use process::{main, main_with};

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Rank;
-use crate::options::{Interval, Kill, Options, Protocol, Redundancy, Victims};
+use crate::options::{Engine, Interval, Kill, Options, Protocol, Redundancy, Victims};
 use crate::parity::{Group, Holding, partition};
 use crate::transport::OVERHEAD;
 use crate::{Error, Result};
@@ -39,6 +39,8 @@ pub(crate) struct Plan {
     pub touch: bool,
     /// Why the job cannot go on after a death, if every recovery has to be a relaunch.
     pub frailty: Option<String>,
+    /// Whether accesses to native windows need their target to call MPI.
+    pub targets_poll: bool,
 }
 
 impl Plan {
@@ -70,8 +72,12 @@ impl Plan {
             log_room: u64::MAX,
             touch: false,
             frailty: None,
+            targets_poll: false,
             options,
         };
+        if plan.options.engine == Engine::Windows {
+            plan.recover_by_relaunch("native windows cannot survive a death".into());
+        }
         plan.holders = plan.groups().iter().map(|g| g.ranks().count() - g.members.len()).sum();
         plan
     }
@@ -199,6 +205,11 @@ fn check(o: &Options) -> Result<()> {
              --checkpoint-dir, use partner"
                 .into()
         }
+        _ if o.engine == Engine::Windows && o.protocol != Protocol::Checkpoint => format!(
+            "--protocol {} needs --engine messages: native windows cannot survive a death, so they \
+             take only --protocol checkpoint or none",
+            o.protocol
+        ),
         _ if !(1..LARGEST_GROUP).contains(&o.parity) => format!(
             "--parity must be from 1 to {}; for no protection use --protocol none",
             LARGEST_GROUP - 1

@@ -2,10 +2,11 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::{Pod, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::{Step, Window};
 use crate::ids::Rank;
+use crate::native::Operands;
 use crate::rma::{Access, Arithmetic, At, Claim, Number, Op, Verb, out_of_bounds};
 use crate::{Error, Result};
 
@@ -24,24 +25,32 @@ pub struct Fetch<T> {
 /// [`flush`](Self::flush), [`unlock`](Self::unlock), [`complete`](Self::complete) or
 /// [`gsync`](Self::gsync) that covers its target. Within an epoch, only atomics from one origin to
 /// one element keep their order.
+///
+/// On [`Engine::Windows`](crate::Engine::Windows) a borrow does not keep other ranks' accesses out,
+/// so MPI's rule applies: synchronise between an access and a local use of the same elements, if
+/// either writes.
 impl Step<'_> {
+    /// `ready` is what `fill` would write, if that is in memory already.
     fn issue<T: Pod>(
         &self,
         (verb, arithmetic): (Verb, Arithmetic),
         window: &Window<T>,
         (target, at, len): (Rank, At, usize),
+        ready: Option<&[T]>,
         mut fill: impl FnMut(usize, &mut [T]),
     ) -> Result<Fetch<T>> {
         self.check_peer("an access", target)?;
         let access = Access { verb, arithmetic, window: window.id, element: size_of::<T>() };
-        let claim = self.job.origin.borrow_mut().issue(
-            target,
-            access,
-            at,
-            len,
-            &mut |first, bytes| fill(first, cast_slice_mut(bytes)),
-            &mut |batch| self.job.runtime.send_and_poll(target, batch),
-        )?;
+        let (job, fill) =
+            (&*self.job, &mut |first, bytes: &mut [u8]| fill(first, cast_slice_mut(bytes)));
+        let claim = if let Some(native) = &job.native {
+            let operands =
+                ready.map_or(Operands::Made(fill), |data| Operands::Ready(cast_slice(data)));
+            native.borrow_mut().issue(&job.runtime, (target, at, len), access, operands)?
+        } else {
+            let send = &mut |batch| job.runtime.send_and_poll(target, batch);
+            job.origin.borrow_mut().issue(target, access, at, len, fill, send)?
+        };
         Ok(Fetch { claim, begun: self.begun(), element: PhantomData })
     }
 
@@ -57,7 +66,7 @@ impl Step<'_> {
         at: impl Into<At<'a>>,
         data: &[T],
     ) -> Result<()> {
-        self.put_with(window, target, at, data.len(), copy_from(data))
+        self.write(window, (target, at.into(), data.len()), Some(data), copy_from(data))
     }
 
     /// A put of `len` elements that `fill` makes in place: in the outgoing packet, which is also
@@ -73,11 +82,21 @@ impl Step<'_> {
         len: usize,
         fill: impl FnMut(usize, &mut [T]),
     ) -> Result<()> {
-        let at = at.into();
+        self.write(window, (target, at.into(), len), None, fill)
+    }
+
+    fn write<T: Pod>(
+        &self,
+        window: &Window<T>,
+        (target, at, len): (Rank, At, usize),
+        ready: Option<&[T]>,
+        fill: impl FnMut(usize, &mut [T]),
+    ) -> Result<()> {
         if target == self.rank() && len > 0 && self.closed.is_none() && self.is_free(window)? {
             return self.put_here(window, at, len, fill);
         }
-        self.issue((Verb::PUT, Arithmetic::default()), window, (target, at, len), fill).map(drop)
+        self.issue((Verb::PUT, Arithmetic::default()), window, (target, at, len), ready, fill)
+            .map(drop)
     }
 
     /// Whether a put to this rank can skip the batch without overtaking anything.
@@ -119,7 +138,13 @@ impl Step<'_> {
         at: impl Into<At<'a>>,
         len: usize,
     ) -> Result<Fetch<T>> {
-        self.issue((Verb::GET, Arithmetic::default()), window, (target, at.into(), len), |_, _| {})
+        self.issue(
+            (Verb::GET, Arithmetic::default()),
+            window,
+            (target, at.into(), len),
+            None,
+            |_, _| {},
+        )
     }
 
     /// Combines `data` into `target`'s window, each element atomically.
@@ -132,7 +157,8 @@ impl Step<'_> {
         op: Op,
     ) -> Result<()> {
         let what = (Verb::ACCUMULATE, Arithmetic::of::<T>(op)?);
-        self.issue(what, window, (target, at.into(), data.len()), copy_from(data)).map(drop)
+        self.issue(what, window, (target, at.into(), data.len()), Some(data), copy_from(data))
+            .map(drop)
     }
 
     /// As [`accumulate`](Self::accumulate), and fetches the old values.
@@ -145,11 +171,11 @@ impl Step<'_> {
         op: Op,
     ) -> Result<Fetch<T>> {
         // An atomic read needs no operands, since a batch is applied in one move anyway.
-        if op == Op::Keep {
+        if op == Op::Keep && self.job.native.is_none() {
             return self.get(window, target, at, data.len());
         }
         let what = (Verb::GET_ACCUMULATE, Arithmetic::of::<T>(op)?);
-        self.issue(what, window, (target, at.into(), data.len()), copy_from(data))
+        self.issue(what, window, (target, at.into(), data.len()), Some(data), copy_from(data))
     }
 
     /// [`get_accumulate`](Self::get_accumulate) on one element.
@@ -180,7 +206,7 @@ impl Step<'_> {
             ));
         }
         let what = (Verb::COMPARE_AND_SWAP, Arithmetic::default());
-        self.issue(what, window, (target, at.into(), new.len()), |first, operands| {
+        self.issue(what, window, (target, at.into(), new.len()), None, |first, operands| {
             let (left, right) = operands.split_at_mut(operands.len() / 2);
             copy_from(expected)(first, left);
             copy_from(new)(first, right);
@@ -199,12 +225,19 @@ impl Step<'_> {
             "a fetch is taken after its step has ended"
         } else if fetch.claim.bytes != size_of_val(out) {
             "a fetch is taken into a slice of another length"
-        } else if !self.job.origin.borrow_mut().take(fetch.claim, cast_slice_mut(out)) {
+        } else if !self.redeem(fetch.claim, cast_slice_mut(out)) {
             "a fetch is taken before a flush or gsync has completed it"
         } else {
             return Ok(());
         };
         Err(Error::program(why))
+    }
+
+    fn redeem(&self, claim: Claim, out: &mut [u8]) -> bool {
+        match &self.job.native {
+            Some(native) => native.borrow_mut().take(claim, out),
+            None => self.job.origin.borrow_mut().take(claim, out),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! travels only as high as the lowest subtree that has its target, so a rank's traffic grows with
 //! its subtree's neighbours and not with the job.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
@@ -33,7 +34,8 @@ struct Fence<'a, T> {
 impl Step<'_> {
     /// Completes every rank's accesses. Those that were not flushed take effect here, in the order
     /// of their origins, so their result is the same in every run. Until then they wait in their
-    /// target's memory.
+    /// target's memory. On [`Engine::Windows`](crate::Engine::Windows) they take effect at any time
+    /// until here, and in any order.
     pub fn gsync(&mut self) -> Result<()> {
         self.fence::<u64>(Call::Gsync, &mut [], Op::Keep, None)
     }
@@ -57,7 +59,9 @@ impl Step<'_> {
     }
 
     pub(super) fn gsync_and_resize(&mut self, window: RegionId, bytes: usize) -> Result<()> {
-        self.fence::<u64>(Call::Resize, &mut [], Op::Keep, Some((window, bytes)))
+        self.fence::<u64>(Call::Resize, &mut [], Op::Keep, Some((window, bytes)))?;
+        let native = self.job.native.as_mut().map(RefCell::get_mut);
+        native.map_or(Ok(()), |native| native.resized(&self.job.runtime, window))
     }
 
     fn fence<T: Number>(
@@ -71,6 +75,9 @@ impl Step<'_> {
         let closing = matches!(call, Call::Close);
         let arithmetic = Arithmetic::of::<T>(op)?;
         let all = closing && std::mem::take(&mut self.job.course().wants_checkpoint);
+        if let Some(native) = &mut self.job.native {
+            native.get_mut().flush_all(&self.job.runtime)?;
+        }
         let origin = self.job.origin.get_mut();
         let (sent, windows, ranks, veto) = self.job.runtime.call(|node| {
             let sent = origin.seal_for_gsync(|target, batch| node.send(target, batch));

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::step_loop::Course;
 use super::{Array, Local, LocalMut, Phase, Protected, Step, Value, Window};
 use crate::ids::Rank;
+use crate::native::Windows;
 use crate::options::Protocol;
 use crate::plan::Plan;
 use crate::rma::{Exposure, Origin, Region, RegionId};
@@ -26,17 +27,20 @@ pub struct Job {
     pub(super) plan: Arc<Plan>,
     pub(super) rank: Rank,
     pub(super) origin: RefCell<Origin>,
+    /// On the `windows` engine, takes the place of `origin`.
+    pub(super) native: Option<RefCell<Windows>>,
     /// `None` until the loop starts.
     pub(super) course: Option<Course>,
 }
 
 impl Job {
     pub(crate) fn new(runtime: Runtime) -> Self {
-        let engine = runtime.lock();
+        let mut engine = runtime.lock();
         let (plan, rank) = (engine.node.plan.clone(), engine.node.rank());
         let origin = RefCell::new(Origin::new(engine.node.out.pool.clone(), plan.chunk));
+        let native = engine.wire.fabric().map(|f| Windows::new(f, rank, plan.steppers()).into());
         drop(engine);
-        Self { runtime, plan, rank, origin, course: None }
+        Self { runtime, plan, rank, origin, native, course: None }
     }
 
     /// This rank.

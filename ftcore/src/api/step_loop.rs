@@ -95,6 +95,10 @@ impl Job {
             }
         };
         self.origin.get_mut().reset();
+        match self.native.as_mut().map(|native| native.get_mut().begin_step(&self.runtime)) {
+            Some(Err(error)) if error.cause() == Cause::Interrupted => return self.begin_step(),
+            outcome => outcome.transpose()?,
+        };
         let course = self.course();
         course.begun += 1;
         let next = course.after(id);

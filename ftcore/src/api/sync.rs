@@ -25,7 +25,7 @@ impl Step<'_> {
     /// Completes this rank's accesses to `target`. It needs no lock.
     pub fn flush(&mut self, target: Rank) -> Result<()> {
         self.check_peer("flush", target)?;
-        if !self.job.origin.get_mut().is_incomplete(target) {
+        if self.job.native.is_none() && !self.job.origin.get_mut().is_incomplete(target) {
             return Ok(());
         }
         self.complete_with("flush", &[target], RegionId(0), LockChange::NONE)
@@ -33,8 +33,15 @@ impl Step<'_> {
 
     /// Completes all of this rank's accesses.
     pub fn flush_all(&mut self) -> Result<()> {
-        let targets = self.job.origin.get_mut().incomplete_targets();
+        let targets = self.incomplete_targets();
         self.complete_with("flush_all", &targets, RegionId(0), LockChange::NONE)
+    }
+
+    fn incomplete_targets(&mut self) -> Vec<Rank> {
+        match &mut self.job.native {
+            Some(native) => native.get_mut().incomplete_targets(),
+            None => self.job.origin.get_mut().incomplete_targets(),
+        }
     }
 
     fn complete_with(
@@ -44,6 +51,12 @@ impl Step<'_> {
         window: RegionId,
         lock: LockChange,
     ) -> Result<()> {
+        if let Some(native) = self.job.native.as_mut().map(|native| native.get_mut()) {
+            targets
+                .iter()
+                .try_for_each(|&to| native.complete(&self.job.runtime, to, window, lock))?;
+            return self.before_waiting(false);
+        }
         let origin = self.job.origin.get_mut();
         self.job.runtime.call(|node| {
             for &target in targets {
@@ -137,7 +150,7 @@ impl Step<'_> {
             .started
             .take()
             .ok_or_else(|| Error::program("complete is called without start"))?;
-        let mut accessed = self.job.origin.get_mut().incomplete_targets();
+        let mut accessed = self.incomplete_targets();
         accessed.retain(|target| targets.contains(target));
         self.complete_with("complete", &accessed, RegionId(0), LockChange::NONE)?;
         self.signal(&targets, Kind::COMPLETED)

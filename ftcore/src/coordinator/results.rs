@@ -190,7 +190,7 @@ impl Results {
             ranks: plan.options.ranks,
             processes: plan.seats(),
             protocol: plan.protocol(),
-            engine: "messages".into(),
+            engine: plan.options.engine.to_string(),
             transport: String::new(),
             // A job that did not finish has no result to vouch for.
             verified: verified.filter(|&ok| finished || !ok),

@@ -18,6 +18,7 @@ pub(crate) struct Pages {
 }
 
 enum Backing {
+    Foreign,
     Heap(Layout),
     Map(#[expect(dead_code, reason = "unmaps when dropped")] MmapRaw),
 }
@@ -45,6 +46,18 @@ impl Pages {
         }
         let start = NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self { start, backing: Backing::Map(map) })
+    }
+
+    /// Memory that someone else frees.
+    ///
+    /// # Safety
+    /// It is initialised and aligned as `zeroed` would give it, and outlives the result.
+    pub unsafe fn foreign(start: NonNull<u8>) -> Self {
+        Self { start, backing: Backing::Foreign }
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.backing, Backing::Foreign)
     }
 
     pub fn start(&self) -> NonNull<u8> {

@@ -34,6 +34,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.threads = Some(count(v)?);
     "spares" Some("S"), "Idle replacements [default: the parity]",
         |o, v| o.spares = Some(count(v)?);
+    "engine" Some("NAME"), "messages, or windows: native MPI windows, under --protocol checkpoint or none [default: messages]",
+        |o, v| o.choose_engine(v.parse()?);
     "protocol" Some("NAME"), "none, checkpoint, log-puts, log-gets, log, ml or abft [default: log; abft for pdgemm and pcg]",
         |o, v| o.protocol = v.parse()?;
     "interval" Some("daly|STEPS|DURATION"), "Time between coordinated checkpoints [default: daly]",

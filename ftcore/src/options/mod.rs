@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use faults::{Corruption, Kill};
 pub(crate) use faults::{Moment, Victims};
 pub use flags::{FLAGS, Flag};
-pub use values::{Interval, Network, Protocol, Redundancy};
+pub use values::{Engine, Interval, Network, Protocol, Redundancy};
 
 /// The settings of a job. Each field is the job flag of the same name; `None` is its default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Options {
     pub spares: Option<usize>,
     /// How the job is protected.
     pub protocol: Protocol,
+    /// What carries out remote accesses.
+    pub engine: Engine,
     /// The time between coordinated checkpoints.
     pub interval: Interval,
     /// The whole job's mean time between failures.
@@ -84,6 +86,7 @@ impl Options {
             threads: None,
             spares: None,
             protocol: Protocol::Log,
+            engine: Engine::Messages,
             interval: Interval::Daly,
             mtbf: Duration::from_secs(24 * 3600),
             group: None,
@@ -106,6 +109,16 @@ impl Options {
             quiet: false,
             kills: Vec::new(),
             corruptions: Vec::new(),
+        }
+    }
+}
+
+impl Options {
+    /// `windows` has its own default protocol, which `--protocol` then overrides.
+    fn choose_engine(&mut self, engine: Engine) {
+        self.engine = engine;
+        if engine == Engine::Windows && self.protocol != Protocol::None {
+            self.protocol = Protocol::Checkpoint;
         }
     }
 }

@@ -67,6 +67,16 @@ impl Protocol {
 }
 
 choice! {
+    /// What carries out remote accesses.
+    Engine {
+        /// Batches in point-to-point messages, applied by their target.
+        Messages = "messages",
+        /// Native MPI-3 windows. They cannot survive a death, so every recovery is a relaunch.
+        Windows = "windows",
+    }
+}
+
+choice! {
     /// Where a checkpoint's redundancy lives.
     Redundancy {
         /// Parity, held by the group's members in turn.

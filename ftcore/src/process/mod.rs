@@ -6,6 +6,7 @@ mod mpi;
 mod pacing;
 mod unsupervised;
 mod vitals;
+mod windows;
 mod wire;
 
 use std::io::Write;
@@ -112,7 +113,7 @@ fn take_part(
     let pool = Pool::default();
     let node = Node::new(plan, pool.clone(), store, *decree);
     let engine =
-        Arc::new(Mutex::new(Engine::new(node, Box::new(MpiWire::new(world, link.clone(), pool)))));
+        Arc::new(Mutex::new(Engine::new(node, Box::new(MpiWire::new(world, link.clone(), pool)?))));
     let _helper = Helper::start(engine.clone(), link.clone())?;
     // MPI may still own some of the engine's buffers, so it is never dropped.
     std::mem::forget(engine.clone());

@@ -27,7 +27,7 @@ const SLEEP: Duration = Duration::from_millis(20);
 
 /// Over TCP a message can arrive after its bell, or from a host that has none.
 fn bells_suffice(link: &Link) -> bool {
-    link.welcome.plan.chunk == LARGE_CHUNK
+    link.welcome.plan.chunk == LARGE_CHUNK && !link.welcome.plan.targets_poll
 }
 
 /// A probe that finds nothing makes progress afterwards, so it takes two to be sure.

@@ -8,11 +8,14 @@ use std::{io, thread};
 
 use super::link::{Link, locked};
 use super::mpi::{Arrival, State, Transfer, World};
+use super::windows::MpiFabric;
 use crate::control::{Notice, Order};
 use crate::durable::Errand;
 use crate::ids::{Generation, Process};
 use crate::memory::Pool;
+use crate::native::Fabric;
 use crate::transport::{Kind, Packet, Wire};
+use crate::{Engine, Result};
 
 /// The most packets that MPI has for one peer. It bounds what that peer's death can strand.
 const IN_FLIGHT: usize = 32;
@@ -29,6 +32,7 @@ pub(super) struct MpiWire {
     world: World,
     link: Arc<Link>,
     pool: Pool,
+    fabric: Option<MpiFabric>,
     /// Only peers with something in progress have an entry.
     outgoing: BTreeMap<Process, Outgoing>,
     incoming: BTreeMap<Process, VecDeque<Arrival>>,
@@ -38,9 +42,12 @@ pub(super) struct MpiWire {
 }
 
 impl MpiWire {
-    pub fn new(world: World, link: Arc<Link>, pool: Pool) -> Self {
+    /// On the `windows` engine, all processes call it together.
+    pub fn new(world: World, link: Arc<Link>, pool: Pool) -> Result<Self> {
+        let is_native = link.welcome.plan.options.engine == Engine::Windows;
+        let fabric = is_native.then(|| MpiFabric::new(link.clone())).transpose()?;
         let (outgoing, incoming, cut_off) = Default::default();
-        Self { world, link, pool, outgoing, incoming, cut_off }
+        Ok(Self { world, link, pool, fabric, outgoing, incoming, cut_off })
     }
 
     /// Lets the pulse see a call that never returns.
@@ -179,6 +186,10 @@ impl Wire for MpiWire {
 
     fn order(&mut self) -> Option<Order> {
         self.link.order()
+    }
+
+    fn fabric(&mut self) -> Option<Box<dyn Fabric>> {
+        Some(Box::new(self.fabric.take()?))
     }
 
     fn now(&self) -> Duration {

@@ -21,7 +21,7 @@ impl Verb {
     pub const COMPARE_AND_SWAP: Self = Self(4);
 
     /// The values that it sends for each element.
-    pub(super) fn operands(self) -> usize {
+    pub fn operands(self) -> usize {
         match self {
             Self::GET => 0,
             Self::COMPARE_AND_SWAP => 2,

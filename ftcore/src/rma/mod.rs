@@ -13,6 +13,7 @@ mod target;
 pub(crate) use access::{Access, Verb};
 pub(crate) use apply::out_of_bounds;
 pub use at::At;
+pub(crate) use at::Shape;
 pub(crate) use mail::{Letter, Mail};
 pub(crate) use number::{Arithmetic, combine};
 pub use number::{Number, Op};

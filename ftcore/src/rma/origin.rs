@@ -14,8 +14,8 @@ use crate::transport::{Draft, Kind, Packet};
 /// Where an access's result will be, among all that a target returns in this step.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Claim {
-    target: Rank,
-    start: usize,
+    pub target: Rank,
+    pub start: usize,
     pub bytes: usize,
 }
 

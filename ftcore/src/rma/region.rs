@@ -59,6 +59,32 @@ impl Region {
         self.exposure != Exposure::Scratch
     }
 
+    pub fn is_window(&self) -> bool {
+        self.exposure != Exposure::Private
+    }
+
+    /// The contents may change unseen.
+    pub fn touch(&mut self) {
+        self.version += 1;
+    }
+
+    /// Takes `pages`, which hold a copy of the contents, for its memory.
+    pub fn move_to(&mut self, pages: Pages) {
+        assert!(!self.is_borrowed(), "{} is borrowed", self.name);
+        self.pages = pages;
+    }
+
+    /// Leaves any memory that is not its own.
+    pub fn own_memory(&mut self) -> Result<()> {
+        if self.pages.is_foreign() {
+            let pages = allocate(&self.name, self.len)?;
+            // SAFETY: both allocations have this length, and they are distinct.
+            unsafe { pages.start().copy_from_nonoverlapping(self.pages.start(), self.len) };
+            self.move_to(pages);
+        }
+        Ok(())
+    }
+
     pub fn is_borrowed(&self) -> bool {
         self.loan != UNBORROWED
     }

@@ -81,18 +81,19 @@ impl Launcher {
     /// Open MPI's settings for surviving deaths.
     fn settings(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
         let memory = if self.mpirun.flavour == Flavour::OpenMpi4 { "vader" } else { "sm" };
-        let mut settings: Vec<(String, OsString)> = vec![
-            ("pml".into(), "ob1".into()),
-            ("osc".into(), "sm".into()),
-            ("mpi_yield_when_idle".into(), "0".into()),
-        ];
+        let mut settings: Vec<(String, OsString)> =
+            vec![("pml".into(), "ob1".into()), ("mpi_yield_when_idle".into(), "0".into())];
         if plan.options.network == Network::Tcp {
+            let windows = if memory == "vader" { "pt2pt" } else { "rdma" };
+            settings.push(("osc".into(), windows.into()));
             settings.push(("btl".into(), "tcp,self".into()));
             settings.push(("btl_tcp_if_include".into(), "lo".into()));
             if self.mpirun.flavour == Flavour::OpenMpi4 {
                 settings.push(("opal_event_include".into(), "epoll".into()));
             }
         } else {
+            settings.push(("osc".into(), "sm".into()));
+            settings.push(("osc_sm_backing_directory".into(), directory.into()));
             settings.push(("btl".into(), format!("{memory},self").into()));
             settings.push((format!("btl_{memory}_free_list_max"), "-1".into()));
             settings.push((format!("btl_{memory}_segment_size"), "268435456".into()));

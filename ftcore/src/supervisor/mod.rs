@@ -92,6 +92,9 @@ impl Supervisor {
         {
             plan.chunk = SMALL_CHUNK;
         }
+        let shares_windows = matches!(&start, Start::Launcher(l) if l.frailty().is_none());
+        plan.targets_poll = options.engine == crate::Engine::Windows
+            && (!shares_windows || plan.chunk == SMALL_CHUNK);
         if let Start::Launcher(launcher) = &start
             && let Some(why) = launcher.frailty()
         {

@@ -11,6 +11,7 @@ pub(crate) use packet::{Draft, Header, Kind, OVERHEAD, Packet};
 use crate::control::{Notice, Order};
 use crate::durable::Errand;
 use crate::ids::{Generation, Process};
+use crate::native::Fabric;
 
 /// A process's connections: MPI and the supervisor's socket, or the simulator. No call blocks.
 pub(crate) trait Wire: Send {
@@ -29,6 +30,10 @@ pub(crate) trait Wire: Send {
     fn archive(&mut self, errand: Errand);
     fn notify(&mut self, generation: Generation, notice: Notice);
     fn order(&mut self) -> Option<Order>;
+    /// Hands over the native windows, if the job uses them.
+    fn fabric(&mut self) -> Option<Box<dyn Fabric>> {
+        None
+    }
     /// The time since the Unix epoch.
     fn now(&self) -> Duration;
 }

@@ -1,0 +1,51 @@
+//! What the `windows` engine needs from MPI.
+
+use std::ptr::NonNull;
+
+use crate::Result;
+use crate::ids::Rank;
+use crate::rma::{Arithmetic, Verb};
+
+/// A native window's number, the same on every rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slot(pub usize);
+
+/// One MPI call. Its local memory is contiguous, and all its lengths are in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub verb: Verb,
+    pub arithmetic: Arithmetic,
+    pub element: usize,
+    pub slot: Slot,
+    pub target: Rank,
+    pub offset: usize,
+    pub block: usize,
+    /// Only a put or a get has more than one, and they do not overlap.
+    pub blocks: usize,
+    pub stride: usize,
+    pub operands: *const u8,
+    /// A compare-and-swap has one element, and expects this value in it.
+    pub expected: *const u8,
+    pub results: *mut u8,
+}
+
+/// Native windows over the steppers, each in a passive epoch for as long as it lives. MPI takes
+/// one call at a time, so the caller holds the engine's lock.
+pub(crate) trait Fabric {
+    /// Takes part in a barrier without blocking. True once every rank is in it.
+    fn all_here(&mut self) -> Result<bool>;
+    /// Collective, and blocks.
+    fn all_gather(&mut self, own: [u64; 2]) -> Result<Vec<[u64; 2]>>;
+    /// Collective, and blocks. Frees the slot's window, and gives it one of new memory.
+    ///
+    /// # Safety
+    /// Nothing may refer to the old memory.
+    unsafe fn allocate(&mut self, slot: Slot, bytes: usize) -> Result<NonNull<u8>>;
+    /// # Safety
+    /// The transfer is within its window, and its pointers stay valid and unused until a flush.
+    unsafe fn start(&mut self, transfer: &Transfer) -> Result<()>;
+    /// Waits until MPI is done with the local memory of the transfers to `target`.
+    fn flush_local(&mut self, slot: Slot, target: Rank) -> Result<()>;
+    /// Waits until they have also taken effect.
+    fn flush(&mut self, slot: Slot, target: Rank) -> Result<()>;
+}
