@@ -3,6 +3,7 @@
 mod app;
 mod chart;
 mod console;
+mod doctor;
 mod files;
 mod inspect;
 mod job;
@@ -38,6 +39,8 @@ enum Command {
     Pdgemm(app::Invocation<app::pdgemm::Args>),
     /// List and verify the checkpoints in a directory
     Inspect(inspect::Args),
+    /// Kill ranks of small jobs, and say which recoveries the installed MPI allows
+    Doctor(doctor::Args),
     /// Run any program that uses ftcore
     Run {
         #[command(flatten)]
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Command::Pcg(invocation) => invocation.run(),
         Command::Pdgemm(invocation) => invocation.run(),
         Command::Inspect(args) => args.run(),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Run { flags, program } => job::run_program(&flags, program),
         Command::Plan(flags) => plan::run(&flags),
     };

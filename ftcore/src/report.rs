@@ -112,6 +112,8 @@ pub struct Report {
     pub protocol: Protocol,
     /// What carried out the accesses.
     pub engine: String,
+    /// The name and version of the job's MPI.
+    pub mpi: String,
     /// What carried MPI's traffic.
     pub transport: String,
     /// Whether the result passed its checks, if it has any.

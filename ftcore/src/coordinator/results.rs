@@ -191,6 +191,7 @@ impl Results {
             processes: plan.seats(),
             protocol: plan.protocol(),
             engine: plan.options.engine.to_string(),
+            mpi: String::new(),
             transport: String::new(),
             // A job that did not finish has no result to vouch for.
             verified: verified.filter(|&ok| finished || !ok),

@@ -51,10 +51,7 @@ impl Flavour {
 
     /// The MPI that this process is linked with.
     pub fn own() -> Option<Self> {
-        #[cfg(feature = "mpi")]
-        return Some(Self::of(&crate::process::library_version()));
-        #[cfg(not(feature = "mpi"))]
-        None
+        own_version().as_deref().map(Self::of)
     }
 
     /// A guess at a program's MPI. A script gives nothing away, and is taken to use this one's.
@@ -71,6 +68,18 @@ impl Flavour {
             .filter(|own| linked.is_none_or(|l| l.is_open_mpi() == own.is_open_mpi()))
             .or(linked)
     }
+}
+
+fn own_version() -> Option<String> {
+    #[cfg(feature = "mpi")]
+    return Some(crate::process::library_version());
+    #[cfg(not(feature = "mpi"))]
+    None
+}
+
+/// The short name of the MPI that this process is linked with.
+pub(super) fn own_name() -> String {
+    name_of(&own_version().unwrap_or_default())
 }
 
 /// Whether the processes of the MPI that this program is linked with can outlive one another.

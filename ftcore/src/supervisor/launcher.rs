@@ -33,6 +33,10 @@ impl Launcher {
         Ok(Self { mpirun: Installed::find(chosen, Path::new(program))?, command })
     }
 
+    pub fn mpi(&self) -> &str {
+        &self.mpirun.name
+    }
+
     /// Why the job cannot go on after a death, if it cannot.
     pub fn frailty(&self) -> Option<String> {
         let Installed { flavour, name, .. } = &self.mpirun;

@@ -145,6 +145,10 @@ impl Supervisor {
             _ if self.plan.options.network == Network::Tcp => "tcp",
             _ => "shared memory",
         };
+        let mpi = match &self.start {
+            Start::Launcher(launcher) => launcher.mpi().to_owned(),
+            Start::Embedded { .. } => flavour::own_name(),
+        };
         let vault = self.vault.as_mut();
         let (report, guests) =
             match Oversight::new(self.plan, self.start, self.workspace.path(), vault, &mut observe)
@@ -154,7 +158,8 @@ impl Supervisor {
             };
         drop(self.workspace);
         let wall_seconds = self.started.elapsed().as_secs_f64();
-        let report = Report { app: self.name, transport: transport.into(), wall_seconds, ..report };
+        let report =
+            Report { app: self.name, mpi, transport: transport.into(), wall_seconds, ..report };
         let vault =
             self.vault.filter(|vault| report.status == Status::Done && vault.finished.is_none());
         if let Some(Err(error)) = vault.map(|vault| vault.finish(&report)) {

@@ -1,0 +1,123 @@
+//! `ftrma doctor`: what the installed MPI survives, found by killing ranks of small jobs.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+
+use ftcore::{Error, FLAGS, Result, Status};
+use serde::Serialize;
+use serde_json::Value;
+
+const FFT: &str = "fft3d --class S --ranks 3 --interval 2";
+const PRODUCT: &str = "pdgemm --size 192 --block 32 --ranks 2";
+const KILL: &str = "--kill 1@3";
+
+/// The name of a trial, its job, and the kind of recovery that it is to show.
+const TRIALS: [(&str, &str, &str, &str); 6] = [
+    ("abft", PRODUCT, "--protocol abft", "abft"),
+    ("local", FFT, "--protocol log", "local"),
+    ("rollback", FFT, "--protocol checkpoint", "rollback"),
+    ("relaunch", FFT, "--protocol checkpoint --spares 0", "relaunch"),
+    ("local over TCP", FFT, "--protocol log --network tcp", "local"),
+    ("relaunch on native windows", FFT, "--engine windows", "relaunch"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The mpirun to try [default: the first on the PATH that suits this build]
+    #[arg(long, value_name = "PATH")]
+    launcher: Option<PathBuf>,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    mpi: String,
+    trials: Vec<Trial>,
+}
+
+#[derive(Serialize)]
+struct Trial {
+    name: &'static str,
+    /// The job ended with a verified result, after one recovery of the kind that was tried.
+    works: bool,
+    /// From the kill until the job was protected again.
+    seconds: Option<f64>,
+    /// What happened instead.
+    reason: Option<String>,
+    command: String,
+}
+
+impl Args {
+    /// Ends with status 3 if no trial works.
+    pub fn run(&self) -> Result<ExitCode> {
+        let clean = self.job(FFT)?;
+        if clean["verified"] != true {
+            let why = clean["error"].as_str().unwrap_or("its result is wrong");
+            return Err(Error::input(format!("a job without any kill fails: {why}")));
+        }
+        let mpi = clean["mpi"].as_str().unwrap_or_default().to_owned();
+        self.show(format_args!("{mpi}, on this host. One rank is killed in each job."));
+        let mut trials = Vec::new();
+        for (name, job, flags, kind) in TRIALS {
+            let command = format!("{job} {flags} {KILL}");
+            let outcome = judge(&self.job(&command)?, kind);
+            match &outcome {
+                Ok(seconds) => self.show(format_args!("  {name:<27} works, in {seconds:.3} s")),
+                Err(why) => self.show(format_args!("  {name:<27} no: {why}")),
+            }
+            let (works, command) = (outcome.is_ok(), format!("ftrma {command}"));
+            let (seconds, reason) = (outcome.clone().ok(), outcome.err());
+            trials.push(Trial { name, works, seconds, reason, command });
+        }
+        let status = if trials.iter().any(|t| t.works) { Status::Done } else { Status::Lost };
+        if self.json {
+            let text = serde_json::to_string(&Findings { mpi, trials }).map_err(io::Error::from)?;
+            writeln!(io::stdout(), "{text}")?;
+        }
+        Ok(status.into())
+    }
+
+    fn show(&self, line: std::fmt::Arguments) {
+        if !self.json {
+            let _ = writeln!(io::stdout(), "{line}");
+        }
+    }
+
+    /// A job's report. Its supervisor bounds every wait.
+    fn job(&self, arguments: &str) -> Result<Value> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(arguments.split(' ')).arg("--json").stdin(Stdio::null());
+        if let Some(launcher) = &self.launcher {
+            command.arg("--launcher").arg(launcher);
+        }
+        // Variables meant for the user's own jobs must not change a trial, or aim it at their files.
+        for flag in FLAGS.iter().filter(|flag| !["launcher", "store-dir"].contains(&flag.name)) {
+            command.env_remove(flag.variable());
+        }
+        let output = command.output()?;
+        serde_json::from_slice(&output.stdout).map_err(|_| {
+            let said = String::from_utf8_lossy(&output.stderr);
+            let last = said.lines().last().unwrap_or("a job ended without a report");
+            Error::input(last.trim_start_matches("ftrma: error: "))
+        })
+    }
+}
+
+/// The seconds that the recovery took, or why the trial failed.
+fn judge(report: &Value, kind: &str) -> Result<f64, String> {
+    let recoveries = report["recoveries"].as_array().map_or(&[][..], Vec::as_slice);
+    let text = |value: &Value, default: &str| value.as_str().unwrap_or(default).to_owned();
+    match recoveries {
+        _ if report["verified"] != true => Err(text(&report["error"], "the result is wrong")),
+        [only] if only["kind"] == kind => Ok(only["seconds"].as_f64().unwrap_or_default()),
+        [.., last] => Err(format!(
+            "it took a {} ({})",
+            text(&last["kind"], "recovery"),
+            text(&last["reason"], "after a second failure")
+        )),
+        [] => Err("the kill did not fire".into()),
+    }
+}
