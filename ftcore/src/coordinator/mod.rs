@@ -222,6 +222,8 @@ impl Coordinator {
 
     /// Every process has started MPI.
     fn launched(&mut self) {
+        // A destroyed store is made again under its old name, and says itself whether it is whole.
+        self.injector.destroyed.clear();
         self.exposed.clear();
         self.answered.clear();
         match self.ledger.round {
