@@ -58,6 +58,10 @@ impl Node {
                 }
             }
         }
+        // A rollback follows. Until then, the replacement must get nothing from beyond the gap.
+        if gap.is_some() {
+            self.resume = Some(Resume::Wait);
+        }
         self.out.notify(Notice::Heard { step, witness_for, gap });
     }
 

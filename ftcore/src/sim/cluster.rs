@@ -89,7 +89,7 @@ impl<'p> Cluster<'p> {
             }
             if self.moves > MOST_MOVES {
                 self.coordinator.abort(&Error::lost("the simulated job never ends"));
-            } else if !self.make_move() {
+            } else if !self.coordinator.is_over() && !self.make_move() {
                 self.stand_still();
             }
             self.carry_out();
