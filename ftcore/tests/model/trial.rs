@@ -84,6 +84,8 @@ impl Trial {
             (report, marks)
         };
         self.check_status(&report);
+        assert!(!marks.contains("stall"), "the job stalled: {:?}", report.recoveries);
+        check_reasons(&report);
         let rungs = report.recoveries.iter().map(|recovery| format!("{:?}", recovery.kind));
         let marks = marks.into_iter();
         marks.chain(rungs).chain([format!("{:?}", report.status)]).collect()
@@ -124,6 +126,15 @@ impl Trial {
             let repeats = (starts[rank] - runs * program.steps.len(), report.steps_repeated[rank]);
             assert_eq!(repeats, (0, 0), "survivor {rank} repeated steps: {recoveries:?}");
         }
+    }
+}
+
+/// The ladder forgives a broken replay by rolling back, which must not hide it from this test.
+fn check_reasons(report: &Report) {
+    const FAIR: [&str; 5] = ["together", "has a gap", "no spare", "was starting", "one checksum"];
+    for reason in report.recoveries.iter().filter_map(|recovery| recovery.reason.as_deref()) {
+        let is_fair = FAIR.iter().any(|words| reason.contains(words)) || reason.contains("set-up");
+        assert!(is_fair, "the job went down the ladder because {reason}");
     }
 }
 
