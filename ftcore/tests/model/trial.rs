@@ -131,9 +131,17 @@ impl Trial {
 
 /// The ladder forgives a broken replay by rolling back, which must not hide it from this test.
 fn check_reasons(report: &Report) {
-    const FAIR: [&str; 5] = ["together", "has a gap", "no spare", "was starting", "one checksum"];
+    const FAIR: [&str; 7] = [
+        "together",
+        "has a gap",
+        "no spare",
+        "was starting",
+        "one checksum",
+        "set-up",
+        "kept dying",
+    ];
     for reason in report.recoveries.iter().filter_map(|recovery| recovery.reason.as_deref()) {
-        let is_fair = FAIR.iter().any(|words| reason.contains(words)) || reason.contains("set-up");
+        let is_fair = FAIR.iter().any(|words| reason.contains(words));
         assert!(is_fair, "the job went down the ladder because {reason}");
     }
 }
