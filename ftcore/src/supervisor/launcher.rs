@@ -117,6 +117,15 @@ impl Launcher {
         let mut command = Command::new(&self.mpirun.path);
         command.args(match self.mpirun.flavour {
             Flavour::OpenMpi4 => &["--enable-recovery", "--oversubscribe", "--bind-to", "none"][..],
+            // Under ULFM the first window brings a warning, and a relaunch needs no ULFM.
+            Flavour::OpenMpi5 if plan.frailty.is_some() => &[
+                "--runtime-options",
+                "recoverable",
+                "--map-by",
+                ":oversubscribe",
+                "--bind-to",
+                "none",
+            ],
             Flavour::OpenMpi5 => {
                 &["--with-ft", "ulfm", "--map-by", ":oversubscribe", "--bind-to", "none"]
             }
