@@ -1,7 +1,10 @@
 //! The `ftrma` command.
 
 mod app;
+mod chaos;
 mod chart;
+mod child;
+mod compare;
 mod console;
 mod doctor;
 mod files;
@@ -15,7 +18,7 @@ mod table;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::job_flags::JobFlags;
 
@@ -49,12 +52,19 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
         program: Vec<OsString>,
     },
+    /// Measure the protocols side by side, with and without a failure
+    Compare(Box<compare::Flags>),
+    /// Merge saved comparisons into one report
+    Report(compare::ReportFlags),
+    /// Run a job again and again under random faults, and check it against a clean run
+    Chaos(chaos::Flags),
     /// Predict the groups, parity and interval that suit a machine
     Plan(Box<plan::Flags>),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let arguments = child::sort_arguments(Cli::command, std::env::args_os().collect());
+    let outcome = match Cli::parse_from(arguments).command {
         Command::Fft3d(invocation) => invocation.run(),
         Command::Dht(invocation) => invocation.run(),
         Command::Pcg(invocation) => invocation.run(),
@@ -62,6 +72,9 @@ fn main() -> ExitCode {
         Command::Inspect(args) => args.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Run { flags, program } => job::run_program(&flags, program),
+        Command::Compare(flags) => compare::run(&flags),
+        Command::Report(flags) => compare::report(&flags),
+        Command::Chaos(flags) => chaos::run(&flags),
         Command::Plan(flags) => plan::run(&flags),
     };
     outcome.unwrap_or_else(|error| {

@@ -51,3 +51,9 @@ pub fn figure(value: f64) -> String {
     let decimals = if value == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
     format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize)
 }
+
+/// How JSON spells a variant.
+pub fn word(variant: impl serde::Serialize) -> String {
+    let value = serde_json::to_value(variant).unwrap_or_default();
+    value.as_str().unwrap_or_default().to_owned()
+}

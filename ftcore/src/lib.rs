@@ -79,5 +79,5 @@ pub use process::{main, main_with};
 pub use report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
 pub use rma::{At, Number, Op};
 pub use supervisor::{
-    Footprint, Supervisor, available_memory, is_launched, is_supervised, mpi_survives_death,
+    Footprint, Needs, Supervisor, available_memory, is_launched, is_supervised, mpi_survives_death,
 };

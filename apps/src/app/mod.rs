@@ -61,12 +61,18 @@ impl<A: App> Invocation<A> {
         if ftcore::is_launched() {
             return Ok(ftcore::main_with(|| self.options(), |job| self.app.run(job)));
         }
-        let mut options = self.flags.options(A::PROTOCOL)?;
-        let footprint = self.app.prepare(&mut options)?;
+        let (mut options, footprint) = self.prepare()?;
         self.name_problem(&mut options)?;
         let command =
             [std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1));
         job::supervise(&options, command.collect(), footprint)
+    }
+
+    /// Checks flags and input, and starts nothing.
+    pub fn prepare(&self) -> Result<(Options, Footprint)> {
+        let mut options = self.flags.options(A::PROTOCOL)?;
+        let footprint = self.app.prepare(&mut options)?;
+        Ok((options, footprint))
     }
 
     fn options(&self) -> Result<Options> {

@@ -6,6 +6,7 @@ use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, Value
 use plotters::coord::types::RangedCoordf64;
 
 const PLOT_HEIGHT: u32 = 280;
+const LANE_HEIGHT: u32 = 24;
 
 #[derive(Clone)]
 pub struct Axis {
@@ -33,15 +34,31 @@ impl Axis {
         Self { name: name.into(), range, logarithmic: true, ticks }
     }
 
+    /// Named lanes from the top down, at 0, 1, 2 and so on.
+    pub fn lanes(names: Vec<String>) -> Self {
+        let range = names.len() as f64 - 0.5..-0.5;
+        let ticks = names.into_iter().enumerate().map(|(lane, name)| (lane as f64, name)).collect();
+        Self { name: String::new(), range, logarithmic: false, ticks }
+    }
+
+    pub(super) fn has_lanes(&self) -> bool {
+        self.range.start > self.range.end
+    }
+
+    /// The shortest length that shows.
+    pub(super) fn hair(&self) -> f64 {
+        (self.range.end - self.range.start) / 400.0
+    }
+
     /// The height that it wants when upright.
     pub(super) fn pixels(&self) -> u32 {
-        PLOT_HEIGHT
+        if self.has_lanes() { LANE_HEIGHT * self.ticks.len() as u32 } else { PLOT_HEIGHT }
     }
 
     /// The width that its labels and name want when upright.
     pub(super) fn label_pixels(&self) -> u32 {
         let longest = self.ticks.iter().map(|(_, label)| label.chars().count()).max();
-        (8 * longest.unwrap_or(0) as u32 + 36).min(340)
+        (7 * longest.unwrap_or(0) as u32 + 36).min(340)
     }
 }
 

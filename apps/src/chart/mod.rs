@@ -9,7 +9,7 @@ use plotters::prelude::*;
 pub use self::axis::Axis;
 
 const WIDTH: u32 = 900;
-const LEGEND_WIDTH: u32 = 200;
+const LEGEND_WIDTH: u32 = 140;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which the colour-blind can tell apart, then two greys.
 const PALETTE: [RGBColor; 9] = [
@@ -44,6 +44,10 @@ pub struct Series {
 pub enum Mark {
     /// Dots, joined in order.
     Line(Vec<Point>),
+    /// Along a lane of [`Axis::lanes`]. However short, it stays visible.
+    Bar { lane: usize, from: f64, to: f64 },
+    /// A range, over a bar.
+    Whisker { lane: usize, from: f64, to: f64 },
 }
 
 /// One SVG document with these charts below each other.
@@ -72,38 +76,54 @@ fn draw_all(charts: &[Chart], text: &mut String) -> Drawn {
 
 impl Chart {
     fn height(&self) -> u32 {
-        self.y.pixels().max(20 * self.series.len() as u32) + 100
+        (self.y.pixels() + 100).max(20 * self.series.len() as u32 + 50)
     }
 
     fn draw(&self, area: &Area) -> Drawn {
         area.draw(&Text::new(self.title.as_str(), (12, 12), (FONT, 19)))?;
-        let (plot, legend) = area.split_horizontally(WIDTH - LEGEND_WIDTH);
+        let longest = self.series.iter().map(|series| series.name.chars().count()).max();
+        let legend_width = (7 * longest.unwrap_or(0) as u32 + 24).clamp(LEGEND_WIDTH, WIDTH / 2);
+        let (plot, legend) = area.split_horizontally(WIDTH - legend_width);
         let mut chart = ChartBuilder::on(&plot)
             .margin(20)
+            .margin_right(32)
             .margin_top(42)
             .margin_bottom(10)
             .x_label_area_size(46)
             .y_label_area_size(self.y.label_pixels())
             .build_cartesian_2d(self.x.clone(), self.y.clone())?;
-        chart
-            .configure_mesh()
-            .bold_line_style(BLACK.mix(0.1))
+        let mut mesh = chart.configure_mesh();
+        if self.y.has_lanes() {
+            mesh.disable_y_mesh();
+        }
+        mesh.bold_line_style(BLACK.mix(0.1))
             .light_line_style(TRANSPARENT)
             .label_style((FONT, 15))
             .x_desc(&self.x.name)
             .y_desc(&self.y.name)
             .draw()?;
-        for (row, series) in self.series.iter().enumerate() {
+        let plot = chart.plotting_area();
+        for (row, series) in self.series.iter().filter(|s| !s.marks.is_empty()).enumerate() {
             let colour = PALETTE[series.colour % PALETTE.len()];
             for mark in &series.marks {
-                match mark {
-                    Mark::Line(points) => {
-                        chart.draw_series([PathElement::new(&**points, colour.stroke_width(2))])?;
-                        chart.draw_series(
-                            points.iter().map(|&p| Circle::new(p, 3, colour.filled())),
-                        )?
+                match *mark {
+                    Mark::Line(ref points) => {
+                        plot.draw(&PathElement::new(&**points, colour.stroke_width(2)))?;
+                        points
+                            .iter()
+                            .try_for_each(|&p| plot.draw(&Circle::new(p, 3, colour.filled())))?;
                     }
-                };
+                    Mark::Bar { lane, from, to } => {
+                        let (top, bottom) = (lane as f64 - 0.35, lane as f64 + 0.35);
+                        let to = to.max(from + self.x.hair());
+                        plot.draw(&Rectangle::new([(from, top), (to, bottom)], colour.filled()))?;
+                    }
+                    Mark::Whisker { lane, from, to } => {
+                        let end = |x| [-0.2, 0.2, 0.0].map(|offset| (x, lane as f64 + offset));
+                        let path = end(from).into_iter().chain(end(to).into_iter().rev());
+                        plot.draw(&PathElement::new(Vec::from_iter(path), BLACK))?;
+                    }
+                }
             }
             let top = 44 + 20 * row as i32;
             legend.draw(&Rectangle::new([(0, top), (12, top + 12)], colour.filled()))?;

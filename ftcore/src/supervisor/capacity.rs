@@ -24,6 +24,32 @@ pub struct Footprint {
     pub other: u64,
 }
 
+/// What a job takes of a machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Needs {
+    /// Its processes, spares included.
+    pub slots: usize,
+    /// The memory of those processes and their stores, without logs.
+    pub memory_bytes: u64,
+}
+
+impl Needs {
+    /// Checks the options, but not whether the job fits on this machine.
+    pub fn of(options: &crate::Options, footprint: Footprint) -> Result<Self> {
+        let plan = Plan::new(options)?;
+        let (live, stores) = memory(&plan, footprint);
+        Ok(Self { slots: plan.processes(), memory_bytes: (live + stores) as u64 })
+    }
+}
+
+/// The bytes of all processes, and of all stores.
+fn memory(plan: &Plan, footprint: Footprint) -> (f64, f64) {
+    let live = plan.steppers() as f64 * (footprint.state as f64 + footprint.other as f64)
+        + PROCESS * plan.processes() as f64;
+    (live, footprint.state as f64 * stored_states(plan))
+}
+
 pub(super) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -31,9 +57,7 @@ pub(super) fn cores() -> usize {
 /// Refuses a job that cannot fit. Returns the memory that is left for each rank's log.
 pub(super) fn check(plan: &Plan, footprint: Footprint, store_directory: &Path) -> Result<u64> {
     let ranks = plan.steppers() as f64;
-    let live = ranks * (footprint.state as f64 + footprint.other as f64)
-        + PROCESS * plan.processes() as f64;
-    let stores = footprint.state as f64 * stored_states(plan);
+    let (live, stores) = memory(plan, footprint);
     let size = |bytes: f64| ByteSize(bytes as u64);
     let memory = available_memory().map_or(f64::INFINITY, |bytes| bytes as f64);
     if live + stores > memory {

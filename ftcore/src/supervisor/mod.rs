@@ -19,7 +19,7 @@ use std::path::Path;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
-pub use self::capacity::{Footprint, available_memory};
+pub use self::capacity::{Footprint, Needs, available_memory};
 use self::event_log::EventLog;
 pub use self::flavour::mpi_survives_death;
 use self::launcher::Launcher;

@@ -1,0 +1,145 @@
+//! `ftrma chaos`: a job again and again under faults from outside, checked against a clean run.
+
+mod fault;
+mod processes;
+mod saboteur;
+mod tally;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use ftcore::{Error, Protocol, Report, Result, Status};
+use tempfile::TempDir;
+
+use self::fault::{Fault, Pace};
+use self::saboteur::Saboteur;
+use self::tally::{Tally, Trial, Verdict};
+use crate::child::{Ended, Runner, Workload, take};
+use crate::console::say;
+use crate::files;
+use crate::table::word;
+
+/// Short enough to land a fault inside a recovery.
+const POLL: Duration = Duration::from_micros(500);
+/// How long the two clean runs may take.
+const CLEAN_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
+/// A run has hung after this many times the clean one's time and the job's patience.
+const HANG: u32 = 12;
+
+#[derive(clap::Args)]
+#[command(override_usage = "ftrma chaos [OPTIONS] APP [its flags] [job flags]\n       \
+                      ftrma chaos [OPTIONS] [job flags] -- PROGRAM [ARGS]")]
+pub struct Flags {
+    /// Faulted runs
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
+    runs: u64,
+    /// The seed of the first run; each later one has the next
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    seed: u64,
+    /// The kinds of fault, which take turns [default: all]
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
+    faults: Vec<Fault>,
+    /// A faulted run that takes longer has hung [default: 12 times a clean run and --patience]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<humantime::Duration>,
+    /// Print the tally and every run as JSON
+    #[arg(long)]
+    json: bool,
+    #[arg(last = true, hide = true)]
+    job: Vec<String>,
+}
+
+pub fn run(flags: &Flags) -> Result<ExitCode> {
+    let workload = Workload::new(&flags.job)?;
+    let (options, _) = workload.rehearse()?;
+    let shm = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
+    let parent = options.store_dir.clone().or(shm).unwrap_or_else(std::env::temp_dir);
+    processes::adopt_orphans()?;
+    let mut runner = Runner::new(CLEAN_TIMEOUT, POLL)?;
+    let Some((clean, pace)) = rehearse(&runner, &workload)? else {
+        return Ok(Status::Stopped.into());
+    };
+    let usual = Duration::from_secs_f64(clean.wall_seconds) + options.patience;
+    runner.timeout = flags.timeout.map_or(HANG * usual, Into::into);
+    let kinds = if flags.faults.is_empty() { Fault::value_variants() } else { &flags.faults };
+    let mut trials = Vec::new();
+    for seed in (0..flags.runs).map(|run| flags.seed.wrapping_add(run)) {
+        let fault = kinds[(seed % kinds.len() as u64) as usize];
+        let stores = private_directory(&parent)?;
+        let mut job = workload.clone();
+        take(&mut job.flags, "store-dir");
+        job.flags.push(format!("--store-dir={}", stores.path().display()));
+        let mut saboteur =
+            Saboteur::new(fault.script(seed, &pace), seed, clean.ranks, stores.path());
+        let ended = runner.run(&job, |events| saboteur.act(events))?;
+        let left = [processes::end_orphans(), names_in(stores.path())].concat();
+        let Some(ended) = ended else { break };
+        let may_be_lost = fault.is_multiple() || options.protocol == Protocol::None;
+        let (verdict, why) = Verdict::of(&ended, &clean, &left, may_be_lost);
+        let timeout = flags.timeout.map(|time| format!(" --timeout '{time}'")).unwrap_or_default();
+        let command = format!(
+            "ftrma chaos --runs 1 --seed {seed} --faults {}{timeout} {workload}",
+            word(fault)
+        );
+        let trial = Trial::new(seed, fault, saboteur.into_deeds(), (verdict, why), command, ended);
+        say(&trial);
+        trials.push(trial);
+    }
+    let is_complete = trials.len() as u64 == flags.runs;
+    let tally = Tally::new(trials);
+    if flags.json {
+        files::print(files::json(&tally)?)?
+    } else {
+        files::print(&tally)?
+    }
+    Ok(match tally.failed {
+        0 if is_complete => Status::Done,
+        0 => Status::Stopped,
+        _ => Status::Wrong,
+    }
+    .into())
+}
+
+/// Two clean runs, which must agree. `None` if interrupted.
+fn rehearse(runner: &Runner, workload: &Workload) -> Result<Option<(Report, Pace)>> {
+    let report = |ended: &Ended| {
+        let why = format!("a run without faults failed with {}", ended.why());
+        let is_input = ended.status == Some(Status::BadInput.code().into());
+        ended.success().cloned().ok_or(if is_input {
+            Error::input(why)
+        } else {
+            Error::program(why)
+        })
+    };
+    let Some(first) = runner.run(workload, |_| ())? else { return Ok(None) };
+    let one = report(&first)?;
+    if one.digest.is_none() && one.verified.is_none() {
+        return Err(Error::input(
+            "the program gives neither a digest nor a check, so a wrong answer would pass",
+        ));
+    }
+    let Some(second) = runner.run(workload, |_| ())? else { return Ok(None) };
+    let other = report(&second)?;
+    if one.digest != other.digest {
+        return Err(Error::program(
+            "two runs without faults have different digests, so there is nothing to compare with",
+        ));
+    }
+    // A fault that is timed by the quicker run seldom comes too late.
+    let pace = Pace::of(if one.seconds < other.seconds { &first } else { &second });
+    Ok(Some((other, pace)))
+}
+
+fn private_directory(parent: &Path) -> Result<TempDir> {
+    let made = fs::create_dir_all(parent)
+        .and_then(|()| TempDir::with_prefix_in("chaos-", parent.canonicalize()?));
+    made.map_err(|why| files::bad(parent, why))
+}
+
+fn names_in(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.map(|entry| format!("the stores {}", entry.file_name().display())).collect()
+}

@@ -1,0 +1,9 @@
+//! Runs jobs as child `ftrma` commands, for the commands that run many.
+
+mod arguments;
+mod process;
+mod workload;
+
+pub use self::arguments::{sort_arguments, take};
+pub use self::process::{Ended, Runner, Timed};
+pub use self::workload::Workload;

@@ -1,0 +1,235 @@
+//! What a set of runs shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ftcore::{Event, Protocol, Report, Rung};
+use serde::Serialize;
+
+use super::archive::Run;
+use super::case::Case;
+use super::machine::Machine;
+use super::statistics::{differ, median, quantile};
+use super::sweep::PROTOCOLS;
+use crate::child::Workload;
+
+/// The first checkpoint precedes the loop, and one more says little.
+const ENOUGH_CHECKPOINTS: f64 = 3.0;
+
+#[derive(Serialize)]
+pub struct Results<'a> {
+    pub studies: Vec<Study<'a>>,
+    pub failures: Vec<Failed<'a>>,
+}
+
+/// A run that did not end with the right answer. No figure includes it.
+#[derive(Serialize)]
+pub struct Failed<'a> {
+    pub command: &'a str,
+    pub why: String,
+}
+
+/// One problem on one kind of machine.
+#[derive(Serialize)]
+pub struct Study<'a> {
+    pub problem: String,
+    pub weak: bool,
+    pub machine: &'a Machine,
+    pub hosts: BTreeSet<&'a str>,
+    pub rows: Vec<Row<'a>>,
+}
+
+/// The repeats of one case. Every figure is their median unless its name says otherwise.
+#[derive(Serialize)]
+pub struct Row<'a> {
+    #[serde(flatten)]
+    pub case: &'a Case,
+    pub command: &'a str,
+    pub transport: &'a str,
+    pub times: Vec<f64>,
+    pub seconds: f64,
+    pub quartile_seconds: (f64, f64),
+    pub rate: Option<f64>,
+    pub rate_unit: Option<&'a str>,
+    /// Beyond the compute ranks, without the spares.
+    pub extra_processes: usize,
+    pub spares: usize,
+    /// Against the faster engine's `none`, as a share.
+    pub slowdown: Option<f64>,
+    pub within_noise: bool,
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: f64,
+    pub log_peak_bytes: f64,
+    pub checkpoints: f64,
+    pub recovery_seconds: Option<f64>,
+    pub recovery_kinds: BTreeSet<Rung>,
+    /// Over all ranks.
+    pub steps_repeated: f64,
+    pub shares_cores: bool,
+    pub few_checkpoints: bool,
+    /// The run with the median time.
+    #[serde(skip)]
+    pub typical: &'a Run,
+}
+
+impl<'a> Results<'a> {
+    pub fn new(runs: &'a [Run]) -> Self {
+        let (mut good, mut failures) = (Vec::new(), Vec::new());
+        for run in runs {
+            match check(run, runs) {
+                Ok(report) => good.push((run, report)),
+                Err(why) => failures.push(Failed { command: &run.command, why }),
+            }
+        }
+        let studies = group(good, |a, b| {
+            problem(&a.case) == problem(&b.case) && a.machine.is_like(&b.machine)
+        });
+        Self { studies: studies.into_iter().filter_map(Study::new).collect(), failures }
+    }
+}
+
+type Good<'a> = (&'a Run, &'a Report);
+
+fn problem(case: &Case) -> (&Workload, bool) {
+    (case.grown_from.as_ref().unwrap_or(&case.workload), case.grown_from.is_some())
+}
+
+/// In the order of first appearance.
+fn group<'a>(runs: Vec<Good<'a>>, same: impl Fn(&Run, &Run) -> bool) -> Vec<Vec<Good<'a>>> {
+    let mut groups: Vec<Vec<Good>> = Vec::new();
+    for run in runs {
+        match groups.iter_mut().find(|group| same(group[0].0, run.0)) {
+            Some(group) => group.push(run),
+            None => groups.push(vec![run]),
+        }
+    }
+    groups
+}
+
+/// A run must end well, and a recovery must keep the digest of the undisturbed case.
+fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
+    let report = run.ended.success().ok_or_else(|| run.ended.why())?;
+    if run.case.failure.is_none() || report.recoveries.iter().any(|r| r.kind == Rung::Abft) {
+        return Ok(report);
+    }
+    let case = run.case.undisturbed();
+    let twins =
+        runs.iter().filter(|other| other.case == case && other.machine.is_like(&run.machine));
+    let digests: BTreeSet<_> =
+        twins.filter_map(|twin| Some(&twin.ended.success()?.digest)).collect();
+    if digests.len() == 1 && !digests.contains(&report.digest) {
+        return Err("its digest is not that of the run without a failure".into());
+    }
+    Ok(report)
+}
+
+impl<'a> Study<'a> {
+    fn new(runs: Vec<Good<'a>>) -> Option<Self> {
+        let first = runs.first()?.0;
+        let hosts = runs.iter().flat_map(|(run, _)| seats(run).into_values()).collect();
+        let cases = group(runs, |a, b| a.case == b.case);
+        let mut rows: Vec<_> = cases.iter().filter_map(|runs| Row::new(runs)).collect();
+        let order: Vec<_> = cases.iter().map(|runs| runs[0].0.case.undisturbed()).collect();
+        rows.sort_by_cached_key(|Row { case, .. }| {
+            let protocol = PROTOCOLS.iter().position(|&protocol| protocol == case.protocol);
+            let variant = order.iter().position(|other| *other == case.undisturbed());
+            (case.ranks, protocol, variant, case.failure.is_some())
+        });
+        for index in 0..rows.len() {
+            let case = rows[index].case;
+            let unprotected = rows.iter().filter(|row| {
+                (row.case.protocol, row.case.ranks, &row.case.workload)
+                    == (Protocol::None, case.ranks, &case.workload)
+            });
+            let Some(base) = unprotected.min_by(|a, b| a.seconds.total_cmp(&b.seconds)) else {
+                continue;
+            };
+            let within_noise = base.case != case && !differ(&rows[index].times, &base.times);
+            rows[index].slowdown =
+                Some(rows[index].seconds / base.seconds - 1.0).filter(|s| s.is_finite());
+            rows[index].within_noise = within_noise;
+        }
+        let (workload, weak) = problem(&first.case);
+        (!rows.is_empty()).then(|| Self {
+            problem: workload.to_string(),
+            weak,
+            machine: &first.machine,
+            hosts,
+            rows,
+        })
+    }
+
+    /// A word that is safe in a file's name.
+    pub fn app(&self) -> String {
+        self.problem.chars().take_while(char::is_ascii_alphanumeric).collect()
+    }
+
+    pub fn title(&self) -> String {
+        format!("{}{}", self.problem, if self.weak { " (grown with the ranks)" } else { "" })
+    }
+}
+
+/// The last host of each rank.
+fn seats(run: &Run) -> BTreeMap<usize, &str> {
+    let seats = run.ended.events.iter().filter_map(|timed| match &timed.event {
+        Event::Started { rank, host, .. } => Some((rank.as_ref()?.index(), host.as_str())),
+        _ => None,
+    });
+    seats.collect()
+}
+
+/// Spares sleep, and so do not count.
+fn shares_cores(run: &Run) -> bool {
+    let mut threads = BTreeMap::new();
+    for (rank, host) in seats(run) {
+        *threads.entry(host).or_insert(0) +=
+            run.threads.filter(|_| rank < run.case.ranks).unwrap_or(1);
+    }
+    threads.into_values().any(|threads| threads > run.machine.cores)
+}
+
+impl<'a> Row<'a> {
+    fn new(runs: &[Good<'a>]) -> Option<Self> {
+        let mut runs: Vec<_> = runs.iter().copied().filter(|(run, _)| run.repeat > 0).collect();
+        let times: Vec<_> = runs.iter().map(|(_, report)| report.seconds).collect();
+        runs.sort_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds));
+        let (typical, report) = *runs.get(runs.len() / 2)?;
+        let reports = || runs.iter().map(|&(_, report)| report);
+        let middle = |figure: fn(&Report) -> f64| median(reports().map(figure));
+        let checkpoints =
+            middle(|r| (r.checkpoints.coordinated + r.checkpoints.uncoordinated) as f64)?;
+        let recovered = reports().filter(|report| !report.recoveries.is_empty());
+        let first_launch =
+            typical.ended.events.iter().take_while(|t| !matches!(t.event, Event::Failure { .. }));
+        let case = &typical.case;
+        Some(Self {
+            case,
+            command: &typical.command,
+            transport: &report.transport,
+            seconds: quantile(&times, 0.5)?,
+            quartile_seconds: (quantile(&times, 0.25)?, quantile(&times, 0.75)?),
+            times,
+            rate: median(reports().filter_map(|report| Some(report.rate.as_ref()?.value))),
+            rate_unit: report.rate.as_ref().map(|rate| rate.unit.as_str()),
+            extra_processes: report.processes.saturating_sub(report.ranks),
+            spares: first_launch
+                .filter(|t| matches!(t.event, Event::Started { rank: None, .. }))
+                .count(),
+            slowdown: None,
+            within_noise: false,
+            cpu_seconds: middle(|report| report.cpu_seconds)?,
+            peak_memory_bytes: middle(|report| report.peak_memory_bytes as f64)?,
+            log_peak_bytes: middle(|report| report.log_peak_bytes as f64)?,
+            checkpoints,
+            recovery_seconds: median(
+                recovered.map(|r| r.recoveries.iter().map(|r| r.seconds).sum()),
+            ),
+            recovery_kinds: reports().flat_map(|r| &r.recoveries).map(|r| r.kind).collect(),
+            steps_repeated: middle(|report| report.steps_repeated.iter().sum::<u64>() as f64)?,
+            shares_cores: shares_cores(typical),
+            few_checkpoints: case.failure.is_none()
+                && !matches!(case.protocol, Protocol::None | Protocol::Abft)
+                && checkpoints < ENOUGH_CHECKPOINTS,
+            typical,
+        })
+    }
+}

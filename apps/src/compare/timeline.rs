@@ -1,0 +1,95 @@
+//! Each rank through a failure, as the supervisor's events tell it.
+
+use std::collections::BTreeSet;
+
+use ftcore::{Event, Rung};
+
+use super::archive::Run;
+use crate::chart::{Axis, Chart, Mark, Series};
+
+const MOST_LANES: usize = 24;
+
+#[derive(Clone, Copy)]
+enum State {
+    Running,
+    Surviving,
+    Unprotected,
+    Restoring,
+    Dead,
+    Checkpoint,
+}
+
+/// In the order of `State`, with their colours.
+const LEGEND: [(&str, usize); 6] = [
+    ("running", 5),
+    ("keeps its state", 8),
+    ("running, not yet protected", 2),
+    ("being restored", 1),
+    ("dead", 3),
+    ("checkpoint complete", 7),
+];
+
+pub fn chart(run: &Run) -> Option<Chart> {
+    let (ended, report) = (&run.ended, run.ended.report.as_ref()?);
+    let start = ended.time_of(|event| *event == Event::Running)?;
+    let end = ended.events.last()?.time - start;
+    let lost = report.recoveries.iter().flat_map(|r| &r.ranks).map(|rank| rank.index());
+    let mut ranks: BTreeSet<_> = lost.take(MOST_LANES).collect();
+    for rank in 0..report.processes.min(MOST_LANES) {
+        if ranks.len() < MOST_LANES {
+            ranks.insert(rank);
+        }
+    }
+    let mut series =
+        LEGEND.map(|(name, colour)| Series { name: name.into(), colour, marks: Vec::new() });
+    for (lane, &rank) in ranks.iter().enumerate() {
+        let mut add = |state: State, from: f64, to: f64| {
+            let (from, to) = (from - start, to - start);
+            series[state as usize].marks.push(Mark::Bar { lane, from, to });
+        };
+        add(State::Running, start, start + end);
+        follow(run, rank, &mut add);
+    }
+    let name =
+        |&rank: &usize| format!("rank {rank}{}", if rank < report.ranks { "" } else { " (extra)" });
+    let part = if ranks.len() < report.processes {
+        format!(", {} of {} ranks", ranks.len(), report.processes)
+    } else {
+        String::new()
+    };
+    Some(Chart {
+        title: format!("Timeline of {}{part}", run.case.label()),
+        x: Axis::linear("seconds from the first step until the job has shut down", end),
+        y: Axis::lanes(ranks.iter().map(name).collect()),
+        series: series.into(),
+    })
+}
+
+/// Calls `add` for each span in which the rank did something other than run.
+fn follow(run: &Run, rank: usize, add: &mut impl FnMut(State, f64, f64)) {
+    let mut died = None;
+    for timed in &run.ended.events {
+        match &timed.event {
+            Event::Failure { rank: Some(lost), .. } if lost.index() == rank => {
+                died.get_or_insert(timed.time);
+            }
+            Event::Started { rank: Some(seated), .. } if seated.index() == rank => {
+                died.take().into_iter().for_each(|died| add(State::Dead, died, timed.time));
+            }
+            Event::Checkpoint { ranks, .. }
+                if ranks.as_ref().is_none_or(|r| r.iter().any(|r| r.index() == rank)) =>
+            {
+                add(State::Checkpoint, timed.time, timed.time);
+            }
+            Event::Recovered(recovery) => {
+                let noticed = timed.time - recovery.seconds;
+                let restarted = noticed + recovery.restart_seconds;
+                let survives = matches!(recovery.kind, Rung::Local | Rung::Abft)
+                    && recovery.ranks.iter().all(|lost| lost.index() != rank);
+                add(if survives { State::Surviving } else { State::Restoring }, noticed, restarted);
+                add(State::Unprotected, restarted, timed.time);
+            }
+            _ => {}
+        }
+    }
+}

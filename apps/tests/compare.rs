@@ -1,0 +1,120 @@
+//! `ftrma compare` and `ftrma report`, over real jobs.
+
+mod harness;
+
+use std::fs;
+use std::path::Path;
+
+use harness::{Outcome, Running, await_some, be_program, plain, signal};
+use serde_json::Value;
+
+const TINY: &str = "dht --inserts 4000";
+
+fn run(arguments: &str) -> Outcome {
+    plain(arguments.split_whitespace())
+}
+
+fn kept(out: &Path) -> Vec<String> {
+    let entries = fs::read_dir(out.join("runs")).into_iter().flatten().flatten();
+    let names = entries.map(|entry| entry.file_name().into_string().unwrap());
+    names.filter(|name| name.ends_with(".json")).collect()
+}
+
+fn rows(outcome: &Outcome) -> &[Value] {
+    outcome.report["studies"][0]["rows"].as_array().unwrap()
+}
+
+#[test]
+fn an_interrupted_sweep_goes_on_and_merges_with_another() {
+    let directory = tempfile::tempdir().unwrap();
+    let (out, at) = (directory.path().join("a"), directory.path().display());
+    let sweep = format!("compare {TINY} --protocols log --repeats 1 --out {at}/a --json");
+    let first = Running::spawn(|command, _| {
+        command.args(sweep.split_whitespace());
+    });
+    await_some("a kept run", || kept(&out).pop());
+    signal(first.pid(), libc::SIGTERM);
+    first.finish().fails(75, "the same command goes on");
+    let before = kept(&out);
+
+    let whole = run(&sweep).ok();
+    assert_eq!(kept(&out).len(), 3);
+    assert!(before.iter().all(|name| kept(&out).contains(name)));
+    let [clean, killed] = rows(&whole) else { panic!("{}", whole.stdout) };
+    assert!(clean["slowdown"].is_null() && clean["few_checkpoints"] == true);
+    assert!(
+        killed["recovery_kinds"][0] == "local" && killed["steps_repeated"].as_f64() > Some(0.0)
+    );
+
+    run(&format!("compare {TINY} --protocols none --engines messages --repeats 1 --out {at}/b"))
+        .ok();
+    let outputs = format!("--json --csv {at}/r.csv --html {at}/r.html --svg {at}/svg");
+    let merged = run(&format!("report {at}/a {at}/b {at}/a {outputs}")).ok();
+    let [none, log, _] = rows(&merged) else { panic!("{}", merged.stdout) };
+    let ratio = log["seconds"].as_f64().unwrap() / none["seconds"].as_f64().unwrap();
+    assert_eq!(log["slowdown"], ratio - 1.0);
+    assert!(log["within_noise"] == true && log["times"] == clean["times"]);
+    let read = |name| fs::read_to_string(directory.path().join(name)).unwrap();
+    assert_eq!(read("r.csv").lines().count(), 4);
+    assert!(read("r.html").contains(killed["command"].as_str().unwrap()));
+    assert!(read("svg/1-dht-timeline-1-log.svg").contains("being restored"));
+}
+
+#[test]
+fn a_programs_text_stays_text_and_its_failure_is_reported() {
+    be_program(|job| job.steps(4, |_| Ok(())));
+    let directory = tempfile::tempdir().unwrap();
+    let page = directory.path().join("page.html");
+    let compare = format!(
+        "compare --protocols checkpoint --engines messages --repeats 1 --kill 0@9 --html {} --",
+        page.display()
+    );
+    let program = std::env::current_exe().unwrap();
+    let test = "a_programs_text_stays_text_and_its_failure_is_reported";
+    let words = [program.to_str().unwrap(), "--exact", test, "<script>"];
+    let outcome = plain(compare.split_whitespace().chain(words)).fails(1, "--kill 0@9");
+    assert!(outcome.stdout.contains("checkpoint") && !outcome.stdout.contains("+ kill"));
+    let page = fs::read_to_string(page).unwrap();
+    assert!(page.contains("Runs that failed") && page.contains("&lt;script&gt;"));
+    assert!(!page.contains("<script"));
+}
+
+#[test]
+fn a_dry_run_shows_a_sweep_that_this_machine_could_not_hold() {
+    let sweep =
+        "--protocols none,ml --ranks 64,512 --log-budget 1G,2G --repeats 10 --engines messages";
+    let report =
+        run(&format!("compare fft3d --class D {sweep} --weak --dry-run --json")).ok().report;
+    // For each size: none, and ml at two budgets without and with a failure.
+    assert_eq!(report["runs"], 2 * (3 + 5 * 10));
+    assert_eq!(report["slots"], 512 + 2);
+    assert!(report["memory_bytes"].as_u64() > Some(16 << 34));
+    let largest = &report["cases"][9]["case"]["workload"]["flags"];
+    assert_eq!(*largest, serde_json::json!(["--iterations", "25", "--size", "2048x2048x4096"]));
+}
+
+#[test]
+fn only_the_protocols_that_apply_are_run() {
+    let table = |app| run(&format!("compare --dry-run {app}")).ok().stdout;
+    assert!(table("pcg --poisson 8").contains("abft + kill"));
+    assert!(!table("dht").contains("abft") && !table("-- true").contains("abft"));
+    assert!(!table("dht --no-failures").contains("kill"));
+}
+
+#[test]
+fn bad_flags_are_refused_before_anything_runs() {
+    for (arguments, words) in [
+        ("compare", "expected either fft3d"),
+        ("compare lu", "expected either fft3d"),
+        ("compare dht --protocols abft", "no checksums"),
+        ("compare dht --interval 5,soon", "--interval soon"),
+        ("compare dht --colour red", "--colour"),
+        ("compare dht --events x", "for a single job"),
+        ("compare dht --weak", "--weak needs --inserts"),
+        ("compare dht --html /no/such/page.html", "a directory that exists"),
+        ("compare -- ./no-such-program", "no such program"),
+        ("report src", "not a directory of `compare --out`"),
+    ] {
+        run(arguments).fails(2, words);
+    }
+}
