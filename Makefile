@@ -10,7 +10,7 @@ demo: build
 	$(FTRMA) fft3d --class A -n 4 --interval 2 --kill 2@3
 
 test: packages
-	$(CARGO) test --workspace --locked
+	$(CARGO) test --workspace --features ftcore/ndarray --locked
 
 lint: packages
 	$(CARGO) fmt --all --check

@@ -3,8 +3,6 @@
 //! A program declares its state, and hands its loop to the library. It has no recovery code.
 //!
 //! ```no_run
-//! # #[cfg(not(feature = "mpi"))] fn main() {}
-//! # #[cfg(feature = "mpi")]
 //! fn main() -> std::process::ExitCode {
 //!     ftcore::main(|job| {
 //!         let right = ftcore::Rank::new((job.rank().index() + 1) % job.ranks());
@@ -62,10 +60,15 @@ mod rma;
 mod runtime;
 mod supervisor;
 mod transport;
+#[cfg(not(feature = "mpi"))]
+mod without_mpi;
 
 pub use api::{
     Array, Fetch, Group, Job, Local, LocalMut, Lock, Phase, Protected, Step, Value, Window,
 };
+#[cfg(feature = "ndarray")]
+pub use api::{NdArray, View, ViewMut};
+pub use api::{Object, Vector};
 pub use daly::daly_interval;
 pub use durable::{Inspected, inspect};
 pub use error::{Error, Result, Status};
@@ -81,3 +84,5 @@ pub use rma::{At, Number, Op};
 pub use supervisor::{
     Footprint, Needs, Supervisor, available_memory, is_launched, is_supervised, mpi_survives_death,
 };
+#[cfg(not(feature = "mpi"))]
+pub use without_mpi::main;

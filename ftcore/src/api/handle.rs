@@ -1,5 +1,6 @@
 //! Typed names for a rank's memory. They hold no data, so they are free to copy.
 
+use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
@@ -8,8 +9,8 @@ use bytemuck::Pod;
 
 use crate::rma::RegionId;
 
-/// A [`Window`], an [`Array`] or a [`Value`]: something that [`Step::local`](crate::Step::local)
-/// can borrow.
+/// A [`Window`], an [`Array`], a [`Value`], a [`Vector`] or an [`Object`]: something that
+/// [`Step::local`](crate::Step::local) can borrow.
 pub trait Protected: sealed::Sealed {
     /// What a borrow gives.
     type Data: ?Sized;
@@ -21,11 +22,14 @@ pub trait Protected: sealed::Sealed {
 pub(super) mod sealed {
     pub trait Sealed {
         fn region(&self) -> u32;
+
+        /// The type of the Rust value that it names, if it does not name plain bytes.
+        fn owned(&self) -> Option<std::any::TypeId>;
     }
 }
 
 macro_rules! handle {
-    ($(#[$doc:meta])* $name:ident, $data:ty, $cast:ident) => {
+    ($(#[$doc:meta])* $name:ident<T: $bound:tt>, $data:ty, $cast:ident, $owned:expr) => {
         $(#[$doc])*
         pub struct $name<T> {
             pub(crate) id: RegionId,
@@ -52,13 +56,17 @@ macro_rules! handle {
             }
         }
 
-        impl<T> sealed::Sealed for $name<T> {
+        impl<T: $bound> sealed::Sealed for $name<T> {
             fn region(&self) -> u32 {
                 self.id.0
             }
+
+            fn owned(&self) -> Option<TypeId> {
+                $owned.then(TypeId::of::<$data>)
+            }
         }
 
-        impl<T: Pod> Protected for $name<T> {
+        impl<T: $bound> Protected for $name<T> {
             type Data = $data;
 
             fn cast(bytes: NonNull<[u8]>) -> NonNull<$data> {
@@ -70,15 +78,27 @@ macro_rules! handle {
 
 handle! {
     /// Elements that other ranks can access.
-    Window, [T], to_slice
+    Window<T: Pod>, [T], to_slice, false
 }
 handle! {
     /// Protected elements that only this rank uses.
-    Array, [T], to_slice
+    Array<T: Pod>, [T], to_slice, false
 }
 handle! {
     /// One protected value.
-    Value, T, to_value
+    Value<T: Pod>, T, to_value, false
+}
+handle! {
+    /// A protected `Vec`.
+    Vector<T: Pod>, Vec<T>, to_owned, true
+}
+handle! {
+    /// A protected value that is saved through serde.
+    Object<T: 'static>, T, to_owned, true
+}
+
+fn to_owned<T>(address: NonNull<[u8]>) -> NonNull<T> {
+    address.cast()
 }
 
 fn to_slice<T>(bytes: NonNull<[u8]>) -> NonNull<[T]> {

@@ -32,11 +32,11 @@ impl Job {
 
     /// The kill that this rank sets off in a step.
     pub(super) fn kill_in(&self, step: StepId) -> Option<Kill> {
-        let index = step.index().filter(|_| !self.plan.options.kills.is_empty())?;
+        let middle = Moment::within(step).filter(|_| !self.plan.options.kills.is_empty())?;
         let node = &self.runtime.lock().node;
         self.find_kill(node, |moment| {
-            moment == Moment::Step(index)
-                || moment == Moment::Replay(index) && node.is_replacement()
+            moment == middle
+                || Some(moment) == step.index().map(Moment::Replay) && node.is_replacement()
         })
     }
 

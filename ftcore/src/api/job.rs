@@ -1,22 +1,24 @@
 //! A rank's set-up: what it is, and what state it has.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::step_loop::Course;
-use super::{Array, Local, LocalMut, Phase, Protected, Step, Value, Window};
+use super::{Array, Local, LocalMut, Phase, Protected, Step, Trace, Value, Window};
 use crate::ids::Rank;
 use crate::native::Windows;
 use crate::options::Protocol;
 use crate::plan::Plan;
-use crate::rma::{Exposure, Origin, Region, RegionId};
+use crate::rma::{Exposure, Origin, Owned, Region, RegionId};
 use crate::runtime::Runtime;
 use crate::{Error, Result};
 
 /// The largest element of a window. It has to fit in one packet.
 const LARGEST_ELEMENT: usize = 16 << 10;
+const TOO_LATE: &str = "it must be declared before the loop";
 
 /// One rank of a job, outside its steps.
 ///
@@ -31,6 +33,7 @@ pub struct Job {
     pub(super) native: Option<RefCell<Windows>>,
     /// `None` until the loop starts.
     pub(super) course: Option<Course>,
+    pub(super) probe: Option<Rc<RefCell<Trace>>>,
 }
 
 impl Job {
@@ -40,7 +43,7 @@ impl Job {
         let origin = RefCell::new(Origin::new(engine.node.out.pool.clone(), plan.chunk));
         let native = engine.wire.fabric().map(|f| Windows::new(f, rank, plan.steppers()).into());
         drop(engine);
-        Self { runtime, plan, rank, origin, native, course: None }
+        Self { runtime, plan, rank, origin, native, course: None, probe: None }
     }
 
     /// This rank.
@@ -106,7 +109,7 @@ impl Job {
     fn declare<T: Pod>(&mut self, name: &str, exposure: Exposure, len: usize) -> Result<RegionId> {
         let (size, align) = (size_of::<T>(), align_of::<T>());
         let why = match exposure {
-            _ if self.course.is_some() => "it must be declared before the loop",
+            _ if self.course.is_some() => TOO_LATE,
             _ if size == 0 || align > 64 => {
                 "its type must have a size, and an alignment of 64 at most"
             }
@@ -119,6 +122,19 @@ impl Job {
             }
         };
         Err(Error::program(format!("cannot declare {name:?}: {why}")))
+    }
+
+    pub(super) fn adopt(
+        &mut self,
+        name: &str,
+        element: usize,
+        owned: Box<dyn Owned>,
+    ) -> Result<RegionId> {
+        if self.course.is_some() {
+            return Err(Error::program(format!("cannot declare {name:?}: {TOO_LATE}")));
+        }
+        let region = Region::owning(name, element, owned)?;
+        self.runtime.lock().node.regions.add(region)
     }
 
     /// Borrows this rank's data, before or after the loop.

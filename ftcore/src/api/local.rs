@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use super::Protected;
 use crate::Result;
+use crate::node::Node;
 use crate::rma::RegionId;
 use crate::runtime::{Awaited, Runtime};
 
@@ -27,13 +28,13 @@ impl<'a, D: ?Sized> Local<'a, D> {
         in_step: bool,
     ) -> Result<Self> {
         let region = RegionId(handle.region());
+        let lend =
+            |node: &mut Node| node.regions.get_mut(region)?.lend_as(handle.owned(), exclusive);
         let bytes = if in_step {
             // The wait is for a replay to apply the runs that came before this borrow.
-            runtime.wait(Awaited::Peers("local"), |node| {
-                node.look(|node| node.regions.get_mut(region)?.lend(exclusive))
-            })?
+            runtime.wait(Awaited::Peers("local"), |node| node.look(lend))?
         } else {
-            runtime.lock().node.regions.get_mut(region)?.lend(exclusive)?
+            lend(&mut runtime.lock().node)?
         };
         Ok(Self { runtime, region, data: cast(handle, bytes) })
     }
@@ -66,7 +67,8 @@ impl<D: ?Sized> Deref for Local<'_, D> {
 
     fn deref(&self) -> &D {
         // SAFETY: the region is on loan to this guard, so it is neither freed nor written by anyone
-        // else. It is aligned and initialised, and any bytes are valid `Pod`s.
+        // else. It is aligned and initialised, and any bytes are valid `Pod`s. Any other type was
+        // checked when it was lent.
         unsafe { self.data.as_ref() }
     }
 }

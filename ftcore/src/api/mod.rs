@@ -8,16 +8,24 @@ mod handle;
 mod injection;
 mod job;
 mod local;
+#[cfg(feature = "ndarray")]
+mod nd_array;
+mod object;
 mod output;
+mod probe;
 mod repair;
 mod step;
 mod step_loop;
 mod sync;
+mod vector;
 
 pub use access::Fetch;
 pub use group::Group;
-pub use handle::{Array, Protected, Value, Window};
+pub use handle::{Array, Object, Protected, Value, Vector, Window};
 pub use job::Job;
 pub use local::{Local, LocalMut};
+#[cfg(feature = "ndarray")]
+pub use nd_array::{NdArray, View, ViewMut};
+pub(crate) use probe::Trace;
 pub use step::{Phase, Step};
 pub use sync::Lock;

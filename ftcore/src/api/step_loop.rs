@@ -59,6 +59,7 @@ impl Job {
         let start = engine.wire.now();
         let node = &mut engine.node;
         if let Some(keeper) = node.keeper.as_mut().filter(|_| node.unsaved) {
+            node.regions.encode()?;
             keeper.save_initial(&node.regions)?;
         }
         let scan = engine.wire.now().saturating_sub(start);
@@ -103,6 +104,7 @@ impl Job {
         course.begun += 1;
         let next = course.after(id);
         self.enter(id);
+        self.probe_before_step();
         let kill = self.kill_in(id);
         let facts = RefCell::default();
         let (locks, closed, started, posted) = (Vec::new(), None, None, None);
@@ -253,6 +255,7 @@ impl Step<'_> {
             let is_first_start = node.roster.dead.is_empty();
             node.provide(id == StepId::SETUP && is_first_start).map(Some)
         })?;
+        self.job.probe_after_step(id)?;
         let directive = self.closed.take().unwrap_or_default();
         match next {
             Some(boundary) if directive.starts_round() => {

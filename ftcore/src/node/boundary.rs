@@ -94,6 +94,7 @@ impl Node {
         }
         match self.keeper.as_mut().filter(|_| directive.includes(self.out.rank)) {
             Some(keeper) => {
+                self.regions.encode()?;
                 let (label, written) = keeper.take(round, &directive, &self.regions, &self.out)?;
                 self.rhythm = boundary
                     .index()

@@ -5,14 +5,15 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::Rank;
+use crate::ids::{Rank, StepId};
 use crate::{Error, Result};
 
 /// A `SIGKILL` to inject, parsed from `RANKS@STEP`.
 ///
 /// `RANKS` is a list such as `0,3`, or `host:NAME`. `STEP` is a number for the middle of that
 /// step, `N:checkpoint` for the middle of the first checkpoint from step N on, `N:replay` for a
-/// replacement's replay of step N, or `start` for MPI's start-up.
+/// replacement's replay of step N, `start` for MPI's start-up, or `setup` or `finish` for the
+/// steps before and after the numbered ones.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kill {
     pub(crate) victims: Victims,
@@ -28,15 +29,26 @@ pub(crate) enum Victims {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Moment {
     Start,
+    Setup,
+    Finish,
     Step(u64),
     Checkpoint(u64),
     Replay(u64),
 }
 
 impl Moment {
+    /// The middle of a step. No kill can name a repair.
+    pub fn within(step: StepId) -> Option<Self> {
+        match step {
+            StepId::SETUP => Some(Self::Setup),
+            StepId::FINISH => Some(Self::Finish),
+            _ => step.index().map(Self::Step),
+        }
+    }
+
     pub fn step(self) -> Option<u64> {
         match self {
-            Self::Start => None,
+            Self::Start | Self::Setup | Self::Finish => None,
             Self::Step(step) | Self::Checkpoint(step) | Self::Replay(step) => Some(step),
         }
     }
@@ -58,6 +70,8 @@ impl Kill {
         };
         let moment = match moment.split_once(':') {
             None if moment == "start" => Moment::Start,
+            None if moment == "setup" => Moment::Setup,
+            None if moment == "finish" => Moment::Finish,
             None => Moment::Step(moment.parse().ok()?),
             Some((step, "checkpoint")) => Moment::Checkpoint(step.parse().ok()?),
             Some((step, "replay")) => Moment::Replay(step.parse().ok()?),
@@ -90,6 +104,8 @@ impl fmt::Display for Kill {
         }
         match self.moment {
             Moment::Start => f.write_str("@start"),
+            Moment::Setup => f.write_str("@setup"),
+            Moment::Finish => f.write_str("@finish"),
             Moment::Step(step) => write!(f, "@{step}"),
             Moment::Checkpoint(step) => write!(f, "@{step}:checkpoint"),
             Moment::Replay(step) => write!(f, "@{step}:replay"),

@@ -7,6 +7,7 @@ mod at;
 mod mail;
 mod number;
 mod origin;
+mod owned;
 mod region;
 mod target;
 
@@ -18,5 +19,6 @@ pub(crate) use mail::{Letter, Mail};
 pub(crate) use number::{Arithmetic, combine};
 pub use number::{Number, Op};
 pub(crate) use origin::{Claim, Origin};
+pub(crate) use owned::{Anchored, Owned};
 pub(crate) use region::{Exposure, Region, RegionId, Regions};
 pub(crate) use target::{LockChange, Target};

@@ -1,9 +1,11 @@
 //! The memory of windows and protected values, and who has borrowed it.
 
+use std::any::TypeId;
 use std::ptr::NonNull;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Owned;
 use crate::hash;
 use crate::memory::Pages;
 use crate::{Error, Result};
@@ -46,13 +48,31 @@ pub(crate) struct Region {
     loan: Loan,
     /// Grows whenever the contents may have changed.
     version: u64,
+    /// The value that stands in for the pages, if there is one.
+    owned: Option<Box<dyn Owned>>,
 }
 
 impl Region {
     pub fn new(name: &str, exposure: Exposure, element: usize, len: usize) -> Result<Self> {
         let len = len.saturating_mul(element);
         let (name, pages) = (name.to_owned(), allocate(name, len)?);
-        Ok(Self { name, element, exposure, pages, len, loan: UNBORROWED, version: 0 })
+        Ok(Self { name, element, exposure, pages, len, loan: UNBORROWED, version: 0, owned: None })
+    }
+
+    pub fn owning(name: &str, element: usize, owned: Box<dyn Owned>) -> Result<Self> {
+        let mut region = Self::new(name, Exposure::Private, element, 0)?;
+        (region.len, region.owned) = (owned.bytes().len(), Some(owned));
+        region.encode().map(|()| region)
+    }
+
+    fn encode(&mut self) -> Result<()> {
+        assert!(self.owned.is_none() || !self.is_borrowed(), "{} is borrowed", self.name);
+        if let Some(owned) = &mut self.owned
+            && owned.encode().map_err(about(&self.name))?
+        {
+            (self.len, self.version) = (owned.bytes().len(), self.version + 1);
+        }
+        Ok(())
     }
 
     pub fn is_saved(&self) -> bool {
@@ -103,6 +123,9 @@ impl Region {
 
     pub fn bytes(&self) -> &[u8] {
         assert!(!self.is_being_written(), "{} is borrowed", self.name);
+        if let Some(owned) = &self.owned {
+            return owned.bytes();
+        }
         // SAFETY: the pages hold `len` initialised bytes, and nobody may write them meanwhile.
         unsafe { std::slice::from_raw_parts(self.pages.start().as_ptr(), self.len) }
     }
@@ -110,6 +133,9 @@ impl Region {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(!self.is_borrowed(), "{} is borrowed", self.name);
         self.version += 1;
+        if let Some(owned) = &mut self.owned {
+            return owned.bytes_mut();
+        }
         // SAFETY: the pages hold `len` initialised bytes, and there is no other reference to them.
         unsafe { std::slice::from_raw_parts_mut(self.pages.start().as_ptr(), self.len) }
     }
@@ -119,7 +145,10 @@ impl Region {
         if self.is_borrowed() {
             return Err(Error::program(format!("{:?} is resized while borrowed", self.name)));
         }
-        if len != self.len {
+        if let Some(owned) = &mut self.owned {
+            owned.resize(len).map_err(about(&self.name))?;
+            (self.len, self.version) = (len, self.version + 1);
+        } else if len != self.len {
             let pages = allocate(&self.name, len)?;
             // SAFETY: both allocations have at least the smaller length, and they are distinct.
             unsafe {
@@ -142,12 +171,39 @@ impl Region {
         Ok(NonNull::slice_from_raw_parts(self.pages.start(), self.len))
     }
 
+    /// As `lend`, for a handle that names a value of the type `owned`, or else plain bytes.
+    pub fn lend_as(&mut self, owned: Option<TypeId>, exclusive: bool) -> Result<NonNull<[u8]>> {
+        if self.owned.as_ref().map(|own| own.lends()) != owned {
+            let why = format!("{:?} is borrowed through another job's handle", self.name);
+            return Err(Error::program(why));
+        }
+        let bytes = self.lend(exclusive)?;
+        match self.owned.as_mut().map(|own| own.lend()) {
+            None => Ok(bytes),
+            Some(Ok((address, may_change))) => {
+                self.version += u64::from(may_change);
+                Ok(NonNull::slice_from_raw_parts(address, 0))
+            }
+            Some(Err(error)) => {
+                self.give_back();
+                Err(about(&self.name)(error))
+            }
+        }
+    }
+
     pub fn give_back(&mut self) {
         self.loan = match self.loan {
             Loan::Shared(count) => Loan::Shared(count - 1),
             Loan::Exclusive => UNBORROWED,
         };
+        if let Some(owned) = &self.owned {
+            self.len = owned.bytes().len();
+        }
     }
+}
+
+fn about(name: &str) -> impl Fn(Error) -> Error {
+    move |error| Error::program(format!("cannot protect {name:?}: {error}"))
 }
 
 fn allocate(name: &str, len: usize) -> Result<Pages> {
@@ -178,6 +234,11 @@ impl Regions {
 
     pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, Region> {
         self.0.iter_mut()
+    }
+
+    /// Brings every region's bytes up to date with its value, as a checkpoint needs them.
+    pub fn encode(&mut self) -> Result<()> {
+        self.iter_mut().try_for_each(Region::encode)
     }
 
     /// The set of windows that a local borrow keeps remote accesses out of.

@@ -22,6 +22,7 @@
 //! # Ok::<(), ftcore::Error>(())
 //! ```
 
+mod check;
 mod cluster;
 mod network;
 mod process;
@@ -35,19 +36,28 @@ use crate::coordinator::Coordinator;
 use crate::plan::{Plan, SMALL_CHUNK};
 use crate::{Error, Job, Options, Report, Result};
 
-/// A simulated job.
+/// A simulated job. [`check`](Self::check) tests a program with a kill at every step.
+///
+/// All ranks take turns on the calling thread, and change over inside ftcore's calls. So:
+///
+/// - **Holding a `std::sync::Mutex` across a call of [`Step`](crate::Step) hangs the simulation**
+///   once another rank wants it, and a `RefCell` panics.
+/// - The ranks share one address space. A `static`, a thread-local or whatever the program captures
+///   from its test is common to all ranks and outlives a kill, as it would not in a real job.
+/// - A killed rank's stack is unwound, so its destructors run. Each rank has 2 MiB of stack.
 #[derive(Clone, Debug)]
 pub struct Sim {
     options: Options,
     seed: u64,
     chunk: usize,
     random_kills: usize,
+    ignored: BTreeSet<String>,
 }
 
 impl Sim {
     /// A job with these options, and seed 0.
     pub fn new(options: Options) -> Self {
-        Self { options, seed: 0, chunk: SMALL_CHUNK, random_kills: 0 }
+        Self { options, seed: 0, chunk: SMALL_CHUNK, random_kills: 0, ignored: BTreeSet::new() }
     }
 
     /// Chooses the schedule.

@@ -1,0 +1,39 @@
+//! How [`Sim::check`](crate::sim::Sim::check) looks into a job.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::Job;
+use crate::ids::{Rank, StepId};
+use crate::options::Protocol;
+use crate::{Result, hash};
+
+/// The name and hash of all protected state, as each step left it the last time that it ran.
+pub(crate) type Trace = BTreeMap<(StepId, Rank), Vec<(String, u64)>>;
+
+impl Job {
+    pub(crate) fn attach_probe(&mut self, trace: Rc<RefCell<Trace>>) {
+        self.probe = Some(trace);
+    }
+
+    /// A replay from further back would compute again what the program forgot to protect, and so
+    /// hide the mistake. A program that repairs itself chooses its own checkpoints.
+    pub(super) fn probe_before_step(&mut self) {
+        if self.probe.is_some() && self.protocol() != Protocol::Abft {
+            self.course().wants_checkpoint = true;
+        }
+    }
+
+    pub(super) fn probe_after_step(&self, step: StepId) -> Result<()> {
+        let Some(trace) = self.probe.as_ref().filter(|_| step != StepId::REPAIR) else {
+            return Ok(());
+        };
+        let regions = &mut self.runtime.lock().node.regions;
+        regions.encode()?;
+        let saved = regions.iter().filter(|region| region.is_saved());
+        let hashes = saved.map(|region| (region.name.clone(), hash::of_bytes(region.bytes())));
+        trace.borrow_mut().insert((step, self.rank), hashes.collect());
+        Ok(())
+    }
+}

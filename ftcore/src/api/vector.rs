@@ -1,0 +1,68 @@
+//! Protected state that starts as a slice or a `Vec`.
+
+use std::any::TypeId;
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::{Array, Job, Vector, Window};
+use crate::rma::{Anchored, Owned};
+use crate::{Error, Result};
+
+/// # Slices and vectors
+impl Job {
+    /// A [`window`](Self::window) that starts as a copy of `data`.
+    pub fn window_from<T: Pod>(&mut self, name: &str, data: &[T]) -> Result<Window<T>> {
+        let window = self.window(name, data.len())?;
+        self.local_mut(&window)?.copy_from_slice(data);
+        Ok(window)
+    }
+
+    /// An [`array`](Self::array) that starts as a copy of `data`.
+    pub fn array_from<T: Pod>(&mut self, name: &str, data: &[T]) -> Result<Array<T>> {
+        let array = self.array(name, data.len())?;
+        self.local_mut(&array)?.copy_from_slice(data);
+        Ok(array)
+    }
+
+    /// Protects a vector. A borrow gives the `Vec` itself, to grow, shrink or replace, and a
+    /// checkpoint saves its elements from where they are, without its spare capacity.
+    pub fn vector<T: Pod + Send>(&mut self, name: &str, initial: Vec<T>) -> Result<Vector<T>> {
+        if size_of::<T>() == 0 {
+            return Err(Error::program(format!("cannot declare {name:?}: its type has no size")));
+        }
+        self.adopt(name, size_of::<T>(), Box::new(Anchored::new(initial))).map(Vector::new)
+    }
+}
+
+impl<T: Pod + Send> Owned for Anchored<Vec<T>> {
+    fn lends(&self) -> TypeId {
+        TypeId::of::<Vec<T>>()
+    }
+
+    fn lend(&mut self) -> Result<(NonNull<u8>, bool)> {
+        Ok((self.address(), false))
+    }
+
+    fn encode(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        cast_slice(self.get())
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        cast_slice_mut(self.get_mut())
+    }
+
+    fn resize(&mut self, bytes: usize) -> Result<()> {
+        if !bytes.is_multiple_of(size_of::<T>()) {
+            return Err(Error::input("it was saved with elements of another type"));
+        }
+        let (vector, len) = (self.get_mut(), bytes / size_of::<T>());
+        vector.try_reserve_exact(len.saturating_sub(vector.len())).map_err(Error::input)?;
+        vector.resize(len, T::zeroed());
+        Ok(())
+    }
+}
