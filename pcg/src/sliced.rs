@@ -11,11 +11,14 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use ftcore::{Array, Job, Local, Result, Step};
 
-use crate::kernels::{BLOCK, LANES};
+use crate::kernels::{BLOCK, LANES, prefetch};
 use crate::rows::Rows;
 use crate::solver::{narrow, store};
 
 type Strip = [f64; LANES];
+
+/// How many strips ahead of their use the values and indices are requested.
+const AHEAD: usize = 64;
 
 /// Where a slice begins. It is diagonal if it has as many indices as strips.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -75,7 +78,8 @@ impl Sliced {
                 strip: narrow(builder.strips.len())?,
                 index: narrow(builder.indices.len())?,
             });
-            reach[first / BLOCK] = reach[first / BLOCK].max(end as u32);
+            reach[first / BLOCK] =
+                reach[first / BLOCK].max(end.next_multiple_of(LANES).min(range.len()) as u32);
         }
         store(step, &self.starts, &starts)?;
         store(step, &self.strips, &builder.strips)?;
@@ -107,11 +111,13 @@ impl Borrowed<'_> {
 impl View<'_> {
     /// How many of the rank's own elements a block of rows reads, counted from the first. It includes the
     /// block's own rows.
+    #[inline]
     pub fn reach(&self, block: usize) -> usize {
         self.reach[block] as usize
     }
 
     /// Sets `y` to one block of the rows of A·x.
+    #[inline(always)]
     pub fn multiply(&self, block: usize, x: &[f64], y: &mut [f64]) {
         let first = block * (BLOCK / LANES);
         let (whole, rest) = y.as_chunks_mut::<LANES>();
@@ -131,11 +137,14 @@ impl View<'_> {
         let mut sums = [0.0; LANES];
         if indices.len() == strips.len() {
             for (strip, &column) in strips.iter().zip(indices) {
+                prefetch(strip, AHEAD);
                 let x = &x[column as usize..column as usize + LANES];
                 (0..LANES).for_each(|lane| sums[lane] += strip[lane] * x[lane]);
             }
         } else {
             for (strip, columns) in strips.iter().zip(indices.as_chunks::<LANES>().0) {
+                prefetch(strip, AHEAD);
+                prefetch(columns, AHEAD);
                 (0..LANES).for_each(|lane| sums[lane] += strip[lane] * x[columns[lane] as usize]);
             }
         }
