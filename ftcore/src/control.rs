@@ -146,6 +146,8 @@ pub(crate) enum Notice {
         scan: Duration,
     },
     Progress(StepId),
+    /// The loop ends with this step, which `stop` can make an earlier one than its last.
+    LastStep(StepId),
     /// The answer to a decree that recovers.
     Heard {
         step: Option<StepId>,

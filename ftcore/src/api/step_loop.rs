@@ -249,6 +249,7 @@ impl Step<'_> {
             self.emit(node);
             match (id, next) {
                 (StepId::REPAIR, Some(next)) => node.out.notify(Notice::Resumed(next)),
+                (_, Some(StepId::FINISH)) => node.out.notify(Notice::LastStep(id)),
                 (_, None) => node.out.notify(Notice::Done(node.logs.usage)),
                 _ => {}
             }

@@ -243,6 +243,6 @@ impl Coordinator {
 
     /// The users' number for a step, or for the nearest one.
     fn index_of(&self, step: StepId) -> u64 {
-        step.index().unwrap_or(if step == StepId::FINISH { self.results.steps } else { 0 })
+        step.index().unwrap_or(if step == StepId::FINISH { self.results.steps_taken() } else { 0 })
     }
 }

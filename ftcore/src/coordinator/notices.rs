@@ -34,6 +34,7 @@ impl Coordinator {
                 self.ledger.note_scan(&self.plan, scan);
             }
             Notice::Progress(step) => self.progress(step),
+            Notice::LastStep(step) => self.results.last_step = Some(step),
             Notice::Racy => drop(self.racy.insert(rank)),
             Notice::Corrupted(flip) => self.injector.corruptions.retain(|other| *other != flip),
             Notice::Output { step, facts } => {

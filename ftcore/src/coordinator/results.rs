@@ -29,6 +29,8 @@ struct Record {
 #[derive(Default)]
 pub(super) struct Results {
     pub steps: u64,
+    /// The step after which a rank last went on to the finish.
+    pub last_step: Option<StepId>,
     pub recoveries: Vec<Recovery>,
     pub running_since: Option<Duration>,
     pub finished_at: Option<Duration>,
@@ -109,18 +111,25 @@ impl Results {
         self.ranks.iter_mut().for_each(|record| record.position = None);
     }
 
+    /// How many steps come before the finish.
+    pub fn steps_taken(&self) -> u64 {
+        self.last_step.map_or(self.steps, |last| last.index().map_or(0, |index| index + 1))
+    }
+
     /// A rank goes on at `from`. One that died without a word was about where the others are.
     pub fn note_return(&mut self, rank: Rank, from: StepId, protocol: Protocol) {
+        let steps = self.steps_taken();
         let record = &mut self.ranks[rank.index()];
         record.facts.retain(|&step, _| step < from);
         let at = record.position.take().unwrap_or(self.latest);
         let count = |step: StepId| match step {
-            StepId::FINISH => self.steps,
+            StepId::FINISH => steps,
             _ => step.index().unwrap_or(0),
         };
         // A repair lets a rank take up the step that it was in, which is not repeating it.
         let begun = u64::from(at.index().is_some() && protocol != Protocol::Abft);
-        record.repeated += (count(at) + begun).saturating_sub(count(from));
+        let again = (count(at) + begun).saturating_sub(count(from));
+        record.repeated = record.repeated.saturating_add(again);
     }
 
     pub fn note_usage(&mut self, usage: Usage) {
