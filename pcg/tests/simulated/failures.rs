@@ -96,6 +96,7 @@ fn abft_survives_kills_at_any_moment() {
             let run = Run::new(with_faults(options, &[], &[]).seed(seed).random_kills(3), problem)
                 .found_ones(1e-6);
             assert_eq!((files.vector("x.mtx"), run.number("corrected")), (run.x(), 0.0));
+            assert!(run.report.steps_repeated.iter().all(|&steps| steps <= 3 * clean.len() as u64));
             let disturbed = files.history("history.csv");
             assert_eq!(disturbed.len(), clean.len());
             assert!(
