@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
-use ftcore::{Error, FLAGS, Result, Status};
+use ftcore::{Error, FLAGS, Multipath, Result, Status};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -36,6 +36,9 @@ pub struct Args {
 struct Findings {
     mpi: String,
     trials: Vec<Trial>,
+    /// This host's interfaces, and what it lacks to use several at once.
+    links: Vec<String>,
+    multipath_needs: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -72,9 +75,18 @@ impl Args {
             let (seconds, reason) = (outcome.clone().ok(), outcome.err());
             trials.push(Trial { name, works, seconds, reason, command });
         }
+        let Multipath { links, needs, .. } = Multipath::survey();
+        let names = if links.is_empty() { "none".into() } else { links.join(", ") };
+        if needs.is_empty() {
+            self.show(format_args!("Links: {names}. Jobs on several hosts use them together."));
+        } else {
+            self.show(format_args!("Links: {names}. For redundant links, as root on every host:"));
+            needs.iter().for_each(|need| self.show(format_args!("  {need}")));
+        }
         let status = if trials.iter().any(|t| t.works) { Status::Done } else { Status::Lost };
         if self.json {
-            let text = serde_json::to_string(&Findings { mpi, trials }).map_err(io::Error::from)?;
+            let findings = Findings { mpi, trials, links, multipath_needs: needs };
+            let text = serde_json::to_string(&findings).map_err(io::Error::from)?;
             writeln!(io::stdout(), "{text}")?;
         }
         Ok(status.into())
@@ -97,6 +109,8 @@ impl Args {
         for flag in FLAGS.iter().filter(|flag| !["launcher", "store-dir"].contains(&flag.name)) {
             command.env_remove(flag.variable());
         }
+        // The trials stay on this host, even in an allocation.
+        command.env_remove("SLURM_JOB_ID").env_remove("SLURM_JOBID");
         let output = command.output()?;
         serde_json::from_slice(&output.stdout).map_err(|_| {
             let said = String::from_utf8_lossy(&output.stderr);

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::control::Notice;
+use crate::errand::Errand;
 use crate::ids::{Generation, Process};
 use crate::plan::Plan;
 
@@ -17,10 +18,15 @@ pub(crate) const ADDRESS_VARIABLE: &str = "FTCORE_SUPERVISOR";
 pub(crate) const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
 
 /// The longest line from a stranger, and from a process that has shown the token.
-pub(crate) const LONGEST_HELLO: u64 = 4 << 10;
+pub(crate) const LONGEST_HELLO: usize = 4 << 10;
 pub(crate) const LONGEST_LINE: u64 = 256 << 20;
 
 pub(crate) const PULSE_PERIOD: Duration = Duration::from_millis(200);
+
+/// What the supervisor says to every caller: the job's name, which is the token's first part.
+pub(crate) fn banner(token: &str) -> String {
+    format!("ftcore {}\n", token.split('-').next().unwrap_or_default())
+}
 
 /// A process's first line.
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,18 +39,21 @@ pub(crate) struct Hello {
     pub library: String,
     pub process: Process,
     pub pid: u32,
+    /// When it started, which tells it from a later process with that id.
+    #[serde(default)]
+    pub born: u64,
     pub host: String,
 }
 
-/// The supervisor's first line. Orders follow.
+/// The supervisor's answer. Orders follow.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Welcome {
     pub plan: Plan,
     pub launch: u32,
     /// The job's node-local directory.
     pub directory: PathBuf,
-    /// Whether there are more busy processes than cores.
-    pub crowded: bool,
+    /// What is to be done on this host before MPI starts.
+    pub errands: Vec<Errand>,
 }
 
 /// A process's other lines.
@@ -52,6 +61,8 @@ pub(crate) struct Welcome {
 pub(crate) enum Upward {
     Notice(Generation, Notice),
     Pulse(Pulse),
+    /// The host's links that are up, whenever they change.
+    Links(Vec<String>),
 }
 
 /// A sign of life, from a thread that never touches MPI.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Status;
 use crate::durable::RankFile;
+use crate::errand::Errand;
 use crate::ids::{Generation, Process, Rank, Round, StepId, StoreId};
 use crate::options::{Corruption, Kill};
 use crate::parity::Group;
@@ -40,6 +41,9 @@ pub(crate) enum Order {
     End,
     /// From a supervisor that lives in process 0, and so cannot end processes: exit like this.
     Dismiss(Status),
+    /// To a process on another host that has been declared dead: exit, and touch nothing.
+    Expel,
+    Errand(Errand),
 }
 
 /// What the supervisor wants at the next boundary.

@@ -77,6 +77,26 @@ pub enum Event {
         /// What happened.
         cause: String,
     },
+    /// A [detector](crate::detector) has found a fault that by itself costs no process.
+    #[non_exhaustive]
+    Fault {
+        /// Its kind, such as `link`.
+        kind: String,
+        /// Where.
+        host: String,
+        /// What happened.
+        text: String,
+    },
+    /// Such a fault is over.
+    #[non_exhaustive]
+    Mended {
+        /// Its kind.
+        kind: String,
+        /// Where.
+        host: String,
+        /// What happened.
+        text: String,
+    },
     /// The job is protected again.
     Recovered(Recovery),
     /// The program has printed a line.
@@ -109,6 +129,7 @@ impl Event {
             Self::Resumed { step } => Some(format!("resumed from step {step}")),
             Self::Stopping => Some("taking a checkpoint before stopping".into()),
             Self::Failure { cause, .. } => Some(cause.clone()),
+            Self::Fault { text, .. } | Self::Mended { text, .. } => Some(text.clone()),
             Self::Recovered(recovery) => Some(recovery.to_string()),
             Self::Warning { text } => Some(format!("warning: {text}")),
             _ => None,

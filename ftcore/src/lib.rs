@@ -32,6 +32,7 @@
 #![cfg_attr(not(feature = "mpi"), allow(dead_code, unused_imports))]
 
 pub mod checksum;
+pub mod detector;
 pub mod sim;
 
 mod api;
@@ -41,17 +42,20 @@ mod control;
 mod coordinator;
 mod daly;
 mod durable;
+mod errand;
 mod error;
 mod event;
 mod hash;
 mod host;
 mod ids;
+mod interfaces;
 mod log;
 mod memory;
 mod native;
 mod node;
 mod options;
 mod parity;
+mod placement;
 mod plan;
 #[cfg(feature = "mpi")]
 mod process;
@@ -59,6 +63,7 @@ mod report;
 mod rma;
 mod runtime;
 mod supervisor;
+mod topology;
 mod transport;
 #[cfg(not(feature = "mpi"))]
 mod without_mpi;
@@ -75,14 +80,16 @@ pub use error::{Error, Result, Status};
 pub use event::{Event, Level};
 pub use ids::Rank;
 pub use options::{
-    Corruption, Engine, FLAGS, Flag, Interval, Kill, Network, Options, Protocol, Redundancy,
+    Corruption, Engine, FLAGS, Flag, Interval, Kill, Network, Options, Placement, Protocol,
+    Redundancy,
 };
 #[cfg(feature = "mpi")]
 pub use process::{main, main_with};
 pub use report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
 pub use rma::{At, Number, Op};
 pub use supervisor::{
-    Footprint, Needs, Supervisor, available_memory, is_launched, is_supervised, mpi_survives_death,
+    Footprint, Multipath, Needs, Supervisor, available_memory, is_launched, is_supervised,
+    mpi_survives_death,
 };
 #[cfg(not(feature = "mpi"))]
 pub use without_mpi::main;

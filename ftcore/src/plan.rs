@@ -3,15 +3,18 @@
 //! Ranks are numbered in this order: compute ranks, checksum ranks, dedicated parity holders,
 //! event loggers. The first two kinds run the program, and are the *steppers*.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Rank;
 use crate::options::{Engine, Interval, Kill, Options, Protocol, Redundancy, Victims};
 use crate::parity::{Group, Holding, partition};
+use crate::placement::{self, Layout};
 use crate::transport::OVERHEAD;
 use crate::{Error, Result};
 
-const MOST_PROCESSES: usize = 1 << 24;
+pub(crate) const MOST_PROCESSES: usize = 1 << 24;
 const LARGEST_GROUP: usize = 255;
 const DEFAULT_GROUP: usize = 8;
 /// The default log budget is this many times the state: a checkpoint then costs a small part of
@@ -37,16 +40,26 @@ pub(crate) struct Plan {
     pub log_room: u64,
     /// Whether to touch logs and stores ahead of their use.
     pub touch: bool,
+    /// Whether any process runs on another host than the supervisor's.
+    pub spans_hosts: bool,
+    /// Whether there are more busy processes than cores.
+    pub crowded: bool,
     /// Why the job cannot go on after a death, if every recovery has to be a relaunch.
     pub frailty: Option<String>,
     /// Whether accesses to native windows need their target to call MPI.
     pub targets_poll: bool,
+    /// Where a job on named hosts goes. Only the supervisor has it.
+    #[serde(skip)]
+    pub layout: Option<Arc<Layout>>,
 }
 
 impl Plan {
     pub fn new(options: &Options) -> Result<Self> {
         check(options)?;
-        let plan = Self::resolve(options.clone());
+        let mut plan = Self::resolve(options.clone());
+        if !options.hosts.is_empty() {
+            plan.layout = Some(placement::lay_out(&mut plan)?.into());
+        }
         plan.check_faults()?;
         Ok(plan)
     }
@@ -71,20 +84,28 @@ impl Plan {
             chunk: LARGE_CHUNK,
             log_room: u64::MAX,
             touch: false,
+            spans_hosts: false,
+            crowded: false,
             frailty: None,
             targets_poll: false,
+            layout: None,
             options,
         };
         if plan.options.engine == Engine::Windows {
             plan.recover_by_relaunch("native windows cannot survive a death".into());
         }
-        plan.holders = plan.groups().iter().map(|g| g.ranks().count() - g.members.len()).sum();
+        plan.set_group(plan.group);
         plan
     }
 
     /// Spares are of no use to a job that ends with its first death.
     pub fn recover_by_relaunch(&mut self, why: String) {
         (self.spares, self.frailty) = (0, Some(why));
+    }
+
+    pub fn set_group(&mut self, largest: usize) {
+        self.group = largest;
+        self.holders = self.groups().iter().map(|g| g.ranks().count() - g.members.len()).sum();
     }
 
     pub fn protocol(&self) -> Protocol {
@@ -136,7 +157,7 @@ impl Plan {
         Some(victims.collect::<Vec<_>>()).filter(|v| !v.is_empty()).unwrap_or(vec![Rank::ROOT])
     }
 
-    /// The parity groups, each a run of neighbouring ranks.
+    /// The parity groups, each a run of neighbouring ranks. A layout has others of these sizes.
     pub fn groups(&self) -> Vec<Group> {
         let (steppers, m) = (self.steppers(), self.options.parity);
         if self.protocol() == Protocol::None {
@@ -168,6 +189,11 @@ impl Plan {
     fn check_faults(&self) -> Result<()> {
         let last = self.seats() - 1;
         for kill in &self.options.kills {
+            if let (Victims::Host(name), Some(layout)) = (&kill.victims, &self.layout)
+                && layout.machine.find(name).is_none()
+            {
+                return Err(Error::input(format!("--kill {kill}: the job has no such host")));
+            }
             if let Some(rank) = kill.ranks().iter().find(|rank| rank.index() > last) {
                 let why = format!("--kill {kill}: there is no rank {rank}; the last is {last}");
                 return Err(Error::input(why));
@@ -189,6 +215,11 @@ fn check(o: &Options) -> Result<()> {
             format!("a job can have at most {MOST_PROCESSES} ranks, spares or loggers")
         }
         _ if o.threads == Some(0) => "--threads must be at least 1".into(),
+        _ if o.ranks_per_node == Some(0) => "--ranks-per-node must be at least 1".into(),
+        _ if o.spare_nodes > 0 && o.hosts.is_empty() => {
+            "--spare-nodes needs --hosts, --hostfile or a Slurm allocation".into()
+        }
+        _ if o.link_faults == 0 => "--link-faults must be at least 1".into(),
         _ if o.loggers == 0 => "--loggers must be at least 1".into(),
         _ if o.interval == Interval::Steps(0) => "--interval must be at least 1 step".into(),
         _ if o.keep == 0 => "--keep must be at least 1".into(),

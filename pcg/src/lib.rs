@@ -38,5 +38,5 @@ mod solver;
 
 pub use operator::{Operand, Operator};
 pub use problem::{Matrix, Preconditioner, Problem, Vector};
-pub use snapshots::checksum_ranks;
+pub use snapshots::{checksum_groups, checksum_ranks, group_for_hosts};
 pub use solver::{Solution, solve};

@@ -37,6 +37,26 @@ pub fn checksum_ranks(ranks: usize, group: Option<usize>, parity: usize) -> Resu
     Ok(ranks.div_ceil(group.unwrap_or(DEFAULT_GROUP).max(1)) * parity)
 }
 
+/// The ranks of each group, its `parity` checksum ranks last. Neighbouring ranks tend to share a
+/// node and fail together, so they go to different groups.
+pub fn checksum_groups(
+    ranks: usize,
+    checksum_ranks: usize,
+    parity: usize,
+) -> impl Iterator<Item = Vec<Rank>> {
+    let count = checksum_ranks / parity.max(1);
+    (0..count).map(move |first| {
+        let checksums = (ranks + first..ranks + checksum_ranks).step_by(count);
+        (first..ranks).step_by(count).chain(checksums).map(Rank::new).collect()
+    })
+}
+
+/// The largest group that, with its checksum ranks, can have at most `parity` ranks on each of
+/// `hosts`. `None` on one host, where no size helps.
+pub fn group_for_hosts(hosts: usize, parity: usize) -> Option<usize> {
+    (hosts > 1).then(|| (hosts - 1).saturating_mul(parity).min(DEFAULT_GROUP))
+}
+
 /// What a slot holds.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -73,12 +93,7 @@ impl Snapshots {
                 "under abft, pcg needs {parity} checksum ranks a group, such as {usual} in all, but the job has {spare}"
             )));
         }
-        // Neighbouring ranks tend to share a node and fail together, so they go to different groups.
-        let group = |first| {
-            (first..ranks).step_by(count).chain((ranks + first..ranks + spare).step_by(count))
-        };
-        let groups: Vec<Vec<Rank>> =
-            (0..count).map(|first| group(first).map(Rank::new).collect()).collect();
+        let groups: Vec<Vec<Rank>> = checksum_groups(ranks, spare, parity).collect();
         let members = groups
             .iter()
             .find(|members| members.contains(&job.rank()))

@@ -134,16 +134,8 @@ impl Layout {
         self.block.min(self.shape.k - panel * self.block)
     }
 
-    /// Compute ranks come first, then the checksum columns beside them, then the checksum rows.
     pub fn rank(&self, Place { row, column }: Place) -> Rank {
-        let Grid { rows, columns } = self.grid;
-        Rank::new(if row >= rows {
-            row * self.members(Line::Row) + column
-        } else if column >= columns {
-            rows * columns + row * self.checksums + column - columns
-        } else {
-            row * columns + column
-        })
+        self.grid.rank_at(row, column, self.checksums)
     }
 
     /// Every place, row by row.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use ftcore::Rank;
+
 /// The extents of a product: A is `m` × `k`, B is `k` × `n` and C is `m` × `n`.
 ///
 /// Parses from `N` or `MxNxK`.
@@ -52,6 +54,26 @@ impl Grid {
     /// The ranks that `parity` further process rows and columns add: (P+M)(Q+M) − PQ.
     pub fn checksum_ranks(self, parity: usize) -> usize {
         parity.saturating_mul(self.rows.saturating_add(self.columns).saturating_add(parity))
+    }
+
+    /// The ranks of each process row and each process column, which share `parity` checksums.
+    pub fn checksum_lines(self, parity: usize) -> impl Iterator<Item = Vec<Rank>> {
+        let [rows, columns] = [self.rows, self.columns].map(|count| count.saturating_add(parity));
+        let row = move |row| (0..columns).map(|column| self.rank_at(row, column, parity)).collect();
+        let column = move |column| (0..rows).map(|row| self.rank_at(row, column, parity)).collect();
+        (0..rows).map(row).chain((0..columns).map(column))
+    }
+
+    /// Compute ranks come first, then the checksum columns beside them, then the checksum rows.
+    pub(crate) fn rank_at(self, row: usize, column: usize, parity: usize) -> Rank {
+        let Self { rows, columns } = self;
+        Rank::new(if row >= rows {
+            row * (columns + parity) + column
+        } else if column >= columns {
+            rows * columns + row * parity + column - columns
+        } else {
+            row * columns + column
+        })
     }
 }
 

@@ -78,11 +78,15 @@ impl App for Args {
     const PROTOCOL: Protocol = Protocol::Abft;
 
     fn prepare(&self, options: &mut Options) -> Result<Footprint> {
+        let hosts = options.working_hosts();
         if options.protocol == Protocol::Abft {
-            options.checksum_ranks =
-                pcg::checksum_ranks(options.ranks, options.group, options.parity)?;
+            let (ranks, parity) = (options.ranks, options.parity);
+            let group = options.group.or(pcg::group_for_hosts(hosts, parity));
+            options.checksum_ranks = pcg::checksum_ranks(ranks, group, parity)?;
+            options.set_checksum_sets(pcg::checksum_groups(ranks, options.checksum_ranks, parity));
         }
-        let memory = ftcore::available_memory().unwrap_or(u64::MAX);
+        // The supervisor checks the memory of other hosts.
+        let memory = ftcore::available_memory().filter(|_| hosts == 1).unwrap_or(u64::MAX);
         let state = self.system().check(memory)? / options.ranks.max(1) as u64;
         Ok(Footprint { state, other: state.saturating_mul(SETUP_COPIES) })
     }

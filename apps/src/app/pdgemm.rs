@@ -69,8 +69,9 @@ impl App for Args {
     fn prepare(&self, options: &mut Options) -> Result<Footprint> {
         let problem = self.product()?;
         if options.protocol == Protocol::Abft {
-            options.checksum_ranks =
-                problem.grid_for(options.ranks)?.checksum_ranks(options.parity);
+            let grid = problem.grid_for(options.ranks)?;
+            options.checksum_ranks = grid.checksum_ranks(options.parity);
+            options.set_checksum_sets(grid.checksum_lines(options.parity));
         }
         problem.check(options.ranks)
     }

@@ -114,7 +114,12 @@ impl Running {
     }
 
     pub fn start(arguments: &str) -> Self {
+        Self::start_with(arguments, |_| {})
+    }
+
+    pub fn start_with(arguments: &str, configure: impl FnOnce(&mut Command)) -> Self {
         Self::spawn(|command, events| {
+            configure(command);
             command.args(arguments.split_whitespace()).args(["--json", "--events"]).arg(events);
         })
     }
@@ -187,8 +192,15 @@ impl Running {
             as u32
     }
 
+    /// The job's processes, but for those on test hosts, which have ids of their own.
     pub fn pids(&self) -> Vec<u32> {
-        self.events().iter().filter_map(|event| Some(event["pid"].as_u64()? as u32)).collect()
+        let own = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+        let is_here = |event: &&Value| event["host"].as_str().is_none_or(|host| host == own.trim());
+        self.events()
+            .iter()
+            .filter(is_here)
+            .filter_map(|event| Some(event["pid"].as_u64()? as u32))
+            .collect()
     }
 
     pub fn finish(mut self) -> Outcome {

@@ -64,6 +64,12 @@ impl Coordinator {
         self.archive = Archive { kept, next, ..Archive::default() };
     }
 
+    /// How long the last checkpoint on disk took, with its round in memory.
+    pub fn write_time(&self) -> Option<Duration> {
+        let in_memory = self.ledger.cost.map_or(0.0, |cost| cost.complete_seconds);
+        self.archive.cost.map(|cost| Duration::from_secs_f64(cost + in_memory))
+    }
+
     /// Ends the job after a checkpoint on disk, or at once if it keeps none.
     pub fn stop(&mut self, why: String) {
         if self.stage == Stage::Ending {

@@ -62,7 +62,7 @@ impl Coordinator {
             Victims::Ranks(ranks) => {
                 ranks.iter().map(|&rank| self.seating.roster.process_of(rank)).collect()
             }
-            Victims::Host(host) => self.seating.on_host(host),
+            Victims::Host(host) => self.condemn_host(host),
         };
         if victims.iter().all(|&process| self.seating.rank_of(process).is_none()) {
             return self.end(Status::BadInput, format!("--kill {kill}: no rank runs on that host"));

@@ -55,6 +55,7 @@ impl Coordinator {
             return;
         }
         self.seating.mark_dead(process);
+        self.note_loss(process);
         self.commands.push(Command::Kill(process));
         if self.stage == Stage::Ending {
             if self.seating.living().next().is_none() {
@@ -243,7 +244,7 @@ impl Coordinator {
             // The stores of processes that merely died are still there for a new launch to open.
             return self.relaunch(too_many);
         }
-        let Some(spares) = self.seating.fill(exposed.iter().copied()) else {
+        let Some(spares) = self.seat_spares(&exposed) else {
             return self.relaunch("no spare was left".into());
         };
         spares.into_iter().for_each(|spare| self.announce_start(spare));
@@ -303,7 +304,7 @@ impl Coordinator {
     }
 
     /// A rank whose image is needed, and cannot be rebuilt.
-    fn beyond_parity(&self, lost: &[Rank], all: bool) -> Option<Rank> {
+    pub(super) fn beyond_parity(&self, lost: &[Rank], all: bool) -> Option<Rank> {
         let images = self.images_needed(lost, all);
         images.into_iter().map(|(rank, _)| rank).find(|rank| {
             let group = self.groups.iter().find(|group| group.members.contains(rank));
@@ -406,6 +407,7 @@ impl Coordinator {
     /// Starts a generation.
     pub(super) fn decree(&mut self, action: Action, rebuild: &[(Rank, Label)]) {
         self.generation.0 += 1;
+        self.review_seating();
         let roster = &mut self.seating.roster;
         if let Action::Replay(_) = action {
             roster.born.extend(self.exposed.iter().map(|&rank| (rank, self.generation)));

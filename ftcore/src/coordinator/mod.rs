@@ -8,6 +8,7 @@ mod ledger;
 mod notices;
 mod results;
 mod seating;
+mod sites;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use self::ladder::{Episode, Setback};
 use self::ledger::Ledger;
 use self::results::Results;
 use self::seating::Seating;
+use self::sites::Sites;
 use crate::control::{Action, Due, Order};
 use crate::durable::Manifest;
 use crate::event::Event;
@@ -66,6 +68,7 @@ pub(crate) struct Coordinator {
     generation: Generation,
     now: Duration,
     seating: Seating,
+    sites: Sites,
     ledger: Ledger,
     archive: Archive,
     injector: Injector,
@@ -86,11 +89,12 @@ pub(crate) struct Coordinator {
 impl Coordinator {
     pub fn new(plan: Arc<Plan>, now: Duration) -> Self {
         Self {
-            groups: plan.groups(),
+            groups: plan.layout.as_ref().map_or_else(|| plan.groups(), |l| l.groups.clone()),
             stage: Stage::Launching,
             generation: Generation::default(),
             now,
             seating: Seating::new(&plan),
+            sites: Sites::default(),
             ledger: Ledger::new(&plan),
             archive: Archive::default(),
             injector: Injector::new(&plan),
@@ -158,6 +162,7 @@ impl Coordinator {
 
     /// A process has connected, before starting MPI.
     pub fn hello(&mut self, process: Process, pid: u32, host: String) {
+        self.locate(process, &host);
         self.seating.greet(process, pid, host);
         self.announce_start(process);
         if self.injector.kills_at_start(process) {
@@ -235,6 +240,7 @@ impl Coordinator {
             Some(round) => {
                 self.stage = Stage::Adopting;
                 self.seating.use_stores(&self.ledger.stores);
+                self.seat_by_stores();
                 self.decree(Action::Adopt(round), &[]);
             }
             None => self.roll_back(),

@@ -95,15 +95,30 @@ impl Seating {
         !self.is_alive(self.roster.process_of(rank))
     }
 
-    /// Gives each vacant rank to a spare, and returns those. `None`, with nothing changed, if
-    /// there are too few.
-    pub fn fill(&mut self, ranks: impl Iterator<Item = Rank>) -> Option<Vec<Process>> {
+    /// At the start of a launch, seats these ranks in other processes than those of their numbers.
+    pub fn rearrange(&mut self, moves: &[(Rank, Process)]) {
+        moves.iter().for_each(|(rank, _)| self.processes[rank.index()].rank = None);
+        for &(rank, process) in moves {
+            self.processes[process.index()].rank = Some(rank);
+            self.roster.moved.insert(rank, process);
+        }
+    }
+
+    /// Gives each vacant rank to the idle process at the index that `choose` gives, and returns
+    /// those. `None`, with nothing changed, if there are too few.
+    pub fn fill(
+        &mut self,
+        ranks: impl Iterator<Item = Rank>,
+        mut choose: impl FnMut(Rank, &[Process]) -> usize,
+    ) -> Option<Vec<Process>> {
         let vacant: Vec<Rank> = ranks.filter(|&rank| self.is_vacant(rank)).collect();
         let idle = self.living().filter(|&process| self.rank_of(process).is_none());
-        let spares: Vec<Process> = idle.take(vacant.len()).collect();
-        if spares.len() < vacant.len() {
+        let mut idle: Vec<Process> = idle.collect();
+        if idle.len() < vacant.len() {
             return None;
         }
+        let spares: Vec<Process> =
+            vacant.iter().map(|&rank| idle.remove(choose(rank, &idle))).collect();
         for (rank, &process) in vacant.into_iter().zip(&spares) {
             self.processes[process.index()].rank = Some(rank);
             self.roster.moved.insert(rank, process);

@@ -80,7 +80,12 @@ impl Node {
             Order::Commit { round, ranks } => self.commit(round, ranks.as_deref()),
             Order::End => self.ended = true,
             // The process's driver acts on these.
-            Order::Die(_) | Order::Dismiss(_) | Order::Archive { .. } | Order::Load { .. } => {}
+            Order::Die(_)
+            | Order::Dismiss(_)
+            | Order::Archive { .. }
+            | Order::Load { .. }
+            | Order::Expel
+            | Order::Errand(_) => {}
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Options;
 use super::values::{count, duration, size, switch};
+use crate::topology::{Topology, hosts_of_file, hosts_of_list};
 use crate::{Error, Result};
 
 /// A job flag.
@@ -64,14 +65,30 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.keep = count(v)?;
     "resume" None, "Go on from the newest checkpoint in --checkpoint-dir",
         |o, v| o.resume = switch(v)?;
-    "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long",
+    "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long [default: just before a Slurm allocation ends]",
         |o, v| o.time_limit = Some(duration(v)?);
     "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm]",
         |o, v| o.store_dir = Some(v.into());
-    "launcher" Some("PATH"), "The mpirun to use [default: the first on the PATH that suits the program]",
+    "launcher" Some("mpirun|srun|PATH"), "What starts the processes [default: the first mpirun on the PATH that suits the program]",
         |o, v| o.launcher = Some(v.into());
-    "network" Some("NAME"), "auto or tcp [default: auto]",
+    "launcher-args" Some("ARGS"), "Options to pass on to it, split as a shell would; repeatable",
+        |o, v| o.launcher_args.extend(shlex::split(v).ok_or_else(|| Error::input("a quote is not closed"))?);
+    "hosts" Some("LIST"), "Hosts to run on, such as a,b:4,n[1-8] [default: Slurm's allocation, or this host]",
+        |o, v| o.hosts = hosts_of_list(v)?;
+    "hostfile" Some("FILE"), "The same from a file, with a host on each line",
+        |o, v| o.hosts = hosts_of_file(v.as_ref())?;
+    "ranks-per-node" Some("R"), "Compute ranks on each host [default: as even as possible]",
+        |o, v| o.ranks_per_node = Some(count(v)?);
+    "spare-nodes" Some("K"), "Keep the last K hosts idle, to replace whole nodes",
+        |o, v| o.spare_nodes = count(v)?;
+    "topology" Some("FILE"), "Failure domains above the host, as TOML or Slurm's topology.conf",
+        |o, v| o.topology = Topology::read(v.as_ref())?.into();
+    "placement" Some("NAME"), "aware or naive: whether groups are spread over failure domains [default: aware]",
+        |o, v| o.placement = v.parse()?;
+    "network" Some("NAME"), "auto, site, survivable, multipath or tcp [default: auto]",
         |o, v| o.network = v.parse()?;
+    "link-faults" Some("N"), "Replace a host after this many link faults in ten minutes [default: 3]",
+        |o, v| o.link_faults = count(v)?;
     "patience" Some("DURATION"), "How long a process may be silent, or the job stalled [default: 10s]",
         |o, v| o.patience = duration(v)?;
     "json" None, "Print the report as JSON, alone on standard output",

@@ -5,6 +5,7 @@ mod flags;
 mod values;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,11 @@ use serde::{Deserialize, Serialize};
 pub use faults::{Corruption, Kill};
 pub(crate) use faults::{Moment, Victims};
 pub use flags::{FLAGS, Flag};
-pub use values::{Engine, Interval, Network, Protocol, Redundancy};
+pub use values::{Engine, Interval, Network, Placement, Protocol, Redundancy};
+
+use crate::ids::Rank;
+use crate::plan::MOST_PROCESSES;
+use crate::topology::{Host, Topology};
 
 /// The settings of a job. Each field is the job flag of the same name; `None` is its default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +27,8 @@ pub struct Options {
     pub ranks: usize,
     /// Ranks that hold the program's own checksums under [`Protocol::Abft`].
     pub checksum_ranks: usize,
+    #[serde(skip)]
+    pub(crate) checksum_sets: Vec<Vec<Rank>>,
     /// Threads in a rank.
     pub threads: Option<usize>,
     /// Idle replacements.
@@ -63,8 +70,23 @@ pub struct Options {
     pub events: Option<PathBuf>,
     /// Where stores live.
     pub store_dir: Option<PathBuf>,
-    /// The `mpirun` to start the job with.
+    /// The `mpirun` or `srun` to start the job with.
     pub launcher: Option<PathBuf>,
+    /// Further arguments for it.
+    pub launcher_args: Vec<String>,
+    /// How many link faults in ten minutes make a host count as failing.
+    pub link_faults: usize,
+    /// Set by `hosts` or `hostfile`. No rank needs what grows with the job, so none is sent it.
+    #[serde(skip)]
+    pub(crate) hosts: Vec<Host>,
+    #[serde(skip)]
+    pub(crate) topology: Arc<Topology>,
+    /// Compute ranks on each host.
+    pub ranks_per_node: Option<usize>,
+    /// How many of the hosts, the last ones, are kept to replace others.
+    pub spare_nodes: usize,
+    /// How ranks that protect each other are put on hosts.
+    pub placement: Placement,
     /// What carries MPI's traffic.
     pub network: Network,
     /// How long a process may be silent, or a job without progress, before it counts as failed.
@@ -83,6 +105,7 @@ impl Options {
         Self {
             ranks,
             checksum_ranks: 0,
+            checksum_sets: Vec::new(),
             threads: None,
             spares: None,
             protocol: Protocol::Log,
@@ -104,6 +127,13 @@ impl Options {
             events: None,
             store_dir: None,
             launcher: None,
+            launcher_args: Vec::new(),
+            link_faults: 3,
+            hosts: Vec::new(),
+            topology: Arc::default(),
+            ranks_per_node: None,
+            spare_nodes: 0,
+            placement: Placement::Aware,
             network: Network::Auto,
             patience: Duration::from_secs(10),
             quiet: false,
@@ -111,9 +141,16 @@ impl Options {
             corruptions: Vec::new(),
         }
     }
-}
 
-impl Options {
+    /// Says which ranks share a checksum under [`Protocol::Abft`], so that placement can keep each
+    /// set apart. Sets may overlap. Without them, all ranks count as one set.
+    pub fn set_checksum_sets(&mut self, sets: impl IntoIterator<Item = Vec<Rank>>) {
+        // A larger job is refused later, with its reason.
+        if self.ranks.saturating_add(self.checksum_ranks) <= MOST_PROCESSES {
+            self.checksum_sets = sets.into_iter().collect();
+        }
+    }
+
     /// `windows` has its own default protocol, which `--protocol` then overrides.
     fn choose_engine(&mut self, engine: Engine) {
         self.engine = engine;

@@ -93,10 +93,27 @@ choice! {
 choice! {
     /// What carries MPI's traffic.
     Network {
-        /// Shared memory on one host.
+        /// Shared memory on one host. On several, `Site` where there is a fast network, and else
+        /// `Multipath` where that is set up, or `Survivable`.
         Auto = "auto",
+        /// Whatever MPI is set up to use. Every recovery is a relaunch.
+        Site = "site",
+        /// What outlives a death: shared memory within a host, and TCP between hosts.
+        Survivable = "survivable",
+        /// As `Survivable`, with Multipath TCP over every link.
+        Multipath = "multipath",
         /// TCP, even on one host.
         Tcp = "tcp",
+    }
+}
+
+choice! {
+    /// How ranks that protect each other are put on hosts.
+    Placement {
+        /// Apart, at the highest level of the topology where that can be had.
+        Aware = "aware",
+        /// As neighbours, whatever their hosts.
+        Naive = "naive",
     }
 }
 

@@ -1,21 +1,22 @@
 //! A process's end of the control connection, and the two threads that tend it.
 
 use std::collections::VecDeque;
-use std::fs::DirBuilder;
 use std::io::{self, BufReader, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::os::unix::fs::DirBuilderExt;
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
 use super::bell::{Door, Doors};
+use super::dial::{Directions, Lifeline, Whereabouts};
 use super::vitals::{Chart, Vitals};
 use crate::connection::{self, Hello, LONGEST_LINE, PULSE_PERIOD, Upward, Welcome};
 use crate::control::{Decree, Notice, Order};
 use crate::ids::{Generation, Process, StoreId};
-use crate::{Error, Result, Status};
+use crate::interfaces::Interface;
+use crate::supervisor::{EXIT_LIMIT, Lodging};
+use crate::{Error, Result, Status, errand};
 
 const GREETING_LIMIT: Duration = Duration::from_secs(60);
 
@@ -26,6 +27,8 @@ pub(super) struct Link {
     pub vitals: Vitals,
     /// Processes that were sent a flush since the program last nudged them.
     pub to_nudge: Mutex<Vec<Process>>,
+    /// `None` in a job on one host.
+    lodging: Option<Lodging>,
     stream: Mutex<TcpStream>,
     orders: Mutex<VecDeque<Order>>,
     has_orders: AtomicBool,
@@ -38,16 +41,13 @@ pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Link {
     pub fn connect(address: &str, token: String, process: Process) -> Result<Arc<Self>> {
         Self::try_connect(address, token, process).map_err(|error| {
-            Error::lost(format!("cannot reach the supervisor at {address}: {error}"))
+            Error::lost(format!("cannot join the supervisor at {address}: {error}"))
         })
     }
 
     fn try_connect(address: &str, token: String, process: Process) -> io::Result<Arc<Self>> {
-        let address = address
-            .to_socket_addrs()?
-            .find(SocketAddr::is_ipv4)
-            .ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let stream = TcpStream::connect_timeout(&address, GREETING_LIMIT)?;
+        let mut directions = Directions::new(address, &token)?;
+        let stream = directions.dial()?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(GREETING_LIMIT))?;
         let version = env!("CARGO_PKG_VERSION").into();
@@ -57,13 +57,16 @@ impl Link {
             library: super::library_version(),
             process,
             pid: std::process::id(),
+            born: errand::birth_of(std::process::id()).unwrap_or_default(),
             host: connection::host_name(),
         };
         connection::write_line(&stream, &hello)?;
-        let mut reader = BufReader::new(stream.try_clone()?);
+        let mut reader = BufReader::new(Lifeline::new(stream.try_clone()?, directions));
         let welcome: Welcome = connection::read_line(&mut reader, LONGEST_LINE)?;
-        stream.set_read_timeout(None)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&welcome.directory)?;
+        reader.get_mut().wait_while_reachable(welcome.plan.options.patience.saturating_mul(2))?;
+        let lodging =
+            welcome.plan.spans_hosts.then(|| Lodging::take(&welcome.directory)).transpose()?;
+        fs::create_dir_all(errand::mpi_files(&welcome.directory, welcome.launch))?;
         let bells = welcome.directory.join(format!("bells-{}", welcome.launch));
         let link = Arc::new(Self {
             process,
@@ -71,6 +74,7 @@ impl Link {
             welcome,
             vitals: Vitals::default(),
             to_nudge: Mutex::default(),
+            lodging,
             stream: Mutex::new(stream),
             orders: Mutex::default(),
             has_orders: AtomicBool::new(false),
@@ -80,6 +84,10 @@ impl Link {
             .name("ftcore-orders".into())
             .spawn(move || listener.listen(reader))?;
         thread::Builder::new().name("ftcore-pulse".into()).spawn(move || beater.beat())?;
+        link.welcome
+            .errands
+            .iter()
+            .for_each(|errand| errand.run(&link.welcome.directory, EXIT_LIMIT));
         Ok(link)
     }
 
@@ -125,19 +133,32 @@ impl Link {
     }
 
     fn beat(&self) {
-        let mut chart = Chart::default();
+        let (mut chart, mut links) = (Chart::default(), Vec::new());
         loop {
+            if let Some(lodging) = &self.lodging {
+                lodging.renew();
+                let up: Vec<String> = Interface::all_up().into_iter().map(|up| up.name).collect();
+                if up != links {
+                    links.clone_from(&up);
+                    self.write(&Upward::Links(up));
+                }
+            }
             thread::sleep(PULSE_PERIOD);
             self.write(&Upward::Pulse(self.vitals.pulse(&mut chart)));
         }
     }
 
-    fn listen(&self, mut reader: BufReader<TcpStream>) {
+    fn listen(&self, mut reader: BufReader<Lifeline>) {
         while let Ok(order) = connection::read_line(&mut reader, LONGEST_LINE) {
             match order {
                 Order::Die(store) => self.die(store),
                 Order::Dismiss(Status::Done) => self.clear(),
                 Order::Dismiss(status) => self.exit(status),
+                Order::Expel => quit(Status::Done),
+                Order::Errand(errand) => {
+                    errand.run(&self.welcome.directory, Duration::ZERO);
+                    continue;
+                }
                 _ => {}
             }
             let is_last = matches!(order, Order::Dismiss(_));
@@ -151,7 +172,7 @@ impl Link {
                 return;
             }
         }
-        self.abandon();
+        self.abandon(reader.get_ref().directions.enquire());
     }
 
     /// An injected failure, as if the node had gone.
@@ -163,14 +184,19 @@ impl Link {
         unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
     }
 
-    /// Without a supervisor nobody will use the stores again, or clear them away.
-    fn abandon(&self) -> ! {
+    /// Without a supervisor nobody will use the stores again, or clear them away. While it may be
+    /// there, they can be those of living ranks.
+    fn abandon(&self, supervisor: Whereabouts) -> ! {
+        let is_last = || self.lodging.as_ref().is_none_or(Lodging::is_last_to_leave);
+        if supervisor == Whereabouts::Gone || supervisor == Whereabouts::OutOfReach && is_last() {
+            self.clear();
+        }
         let _ = writeln!(
             io::stderr(),
             "ftcore: process {} has lost its supervisor, and leaves",
             self.process.0
         );
-        self.exit(Status::Lost)
+        quit(Status::Lost)
     }
 
     fn clear(&self) {
@@ -186,7 +212,11 @@ impl Link {
 
     fn exit(&self, status: Status) -> ! {
         self.clear();
-        // SAFETY: `_exit` is safe at any point, and runs none of MPI's handlers.
-        unsafe { libc::_exit(status.code().into()) }
+        quit(status)
     }
+}
+
+fn quit(status: Status) -> ! {
+    // SAFETY: `_exit` is safe at any point, and runs none of MPI's handlers.
+    unsafe { libc::_exit(status.code().into()) }
 }

@@ -1,6 +1,7 @@
 //! A real process of a job: MPI, the control connection and the threads around the program.
 
 mod bell;
+mod dial;
 mod link;
 mod mpi;
 mod pacing;

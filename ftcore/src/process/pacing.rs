@@ -27,7 +27,8 @@ const SLEEP: Duration = Duration::from_millis(20);
 
 /// Over TCP a message can arrive after its bell, or from a host that has none.
 fn bells_suffice(link: &Link) -> bool {
-    link.welcome.plan.chunk == LARGE_CHUNK && !link.welcome.plan.targets_poll
+    let plan = &link.welcome.plan;
+    plan.chunk == LARGE_CHUNK && !plan.targets_poll && !plan.spans_hosts
 }
 
 /// A probe that finds nothing makes progress afterwards, so it takes two to be sure.
@@ -63,7 +64,7 @@ impl Scheduler for Pacer {
             self.spin.set(spin.clamp(SHORTEST_SPIN, LONGEST_SPIN));
         }
         let waited = now - self.idle_since.get();
-        let spin = if link.welcome.crowded { CROWDED_SPIN } else { self.spin.get() };
+        let spin = if link.welcome.plan.crowded { CROWDED_SPIN } else { self.spin.get() };
         if waited >= spin.min(NUDGE_AFTER) {
             locked(&link.to_nudge).drain(..).for_each(|target| link.doors.of(target).helper.ring());
         }

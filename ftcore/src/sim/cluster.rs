@@ -43,7 +43,7 @@ pub(super) struct Cluster<'p> {
     plan: Arc<Plan>,
     program: Program<'p>,
     coordinator: Coordinator,
-    network: SharedNetwork,
+    pub network: SharedNetwork,
     stores: Stores,
     pool: Pool,
     machines: Vec<Machine<'p>>,
@@ -223,6 +223,7 @@ impl<'p> Cluster<'p> {
     fn seat(&mut self, process: Process, decree: Decree) -> Result<()> {
         let machine = &mut self.machines[process.index()];
         machine.store = Some(decree.store);
+        self.stores.bring(decree.store, self.coordinator.host_of(process));
         let store = host::open_store(&self.stores, &decree)?;
         let node = Node::new(self.plan.clone(), self.pool.clone(), store, decree);
         let engine =
@@ -296,8 +297,16 @@ impl<'p> Cluster<'p> {
         self.machines.clear();
         self.machines.resize_with(self.plan.processes(), Machine::default);
         self.network.lock().reset(self.plan.processes());
+        let mut hosts = self.coordinator.place_launch(&self.coordinator.hosts_wanted()).to_vec();
+        // A launcher need not keep to the order that it was given.
+        if !hosts.is_empty() && self.stores.has_any() && self.random.bool() {
+            self.random.shuffle(&mut hosts);
+            self.marks.insert("shuffled hosts".into());
+        }
         for process in (0..self.plan.processes() as u32).map(Process) {
-            self.coordinator.hello(process, process.0, "simulator".into());
+            let host = hosts.get(process.index()).zip(self.plan.layout.as_ref());
+            let name = host.map_or("simulator", |(&host, layout)| layout.machine.name(host));
+            self.coordinator.hello(process, process.0, name.into());
             if !self.coordinator.is_dying(process) {
                 self.network.lock().push(
                     Some(process),

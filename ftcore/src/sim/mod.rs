@@ -26,6 +26,8 @@ mod check;
 mod cluster;
 mod network;
 mod process;
+#[cfg(test)]
+mod scale;
 mod shelf;
 
 use std::collections::BTreeSet;
@@ -84,8 +86,8 @@ impl Sim {
         self.run_marked(program).0
     }
 
-    /// As [`run`](Self::run), and names the rare paths that the run took: `stall`, and `kill in`
-    /// followed by `start-up`, `checkpoint`, `trim`, `replay`, `repair`, `compute` or the name of
+    /// As [`run`](Self::run), and names the rare paths that the run took: `stall`, `shuffled
+    /// hosts`, and `kill in` followed by `start-up`, `checkpoint`, `trim`, `replay`, `repair`, `compute` or the name of
     /// the call that the victim waited in.
     pub fn run_marked(
         &self,

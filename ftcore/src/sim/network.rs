@@ -35,6 +35,9 @@ pub(super) struct Network {
     pub busy: Vec<(End, End)>,
     pub inboxes: Vec<Inbox>,
     pub now: Duration,
+    /// The bytes that each process's control connection would have carried.
+    #[cfg(test)]
+    pub control_bytes: BTreeMap<Process, usize>,
 }
 
 impl Network {
@@ -46,6 +49,14 @@ impl Network {
     pub fn push(&mut self, from: End, to: End, message: Message) {
         if let (Some(from), Some(_)) = (from, to) {
             self.inboxes[from.index()].sending += 1;
+        }
+        #[cfg(test)]
+        if let Some((process, Ok(line))) = from.or(to).zip(match &message {
+            Message::Order(order) => Some(serde_json::to_vec(order)),
+            Message::Notice(_, notice) => Some(serde_json::to_vec(notice)),
+            _ => None,
+        }) {
+            *self.control_bytes.entry(process).or_default() += line.len();
         }
         let link = self.links.entry((from, to)).or_default();
         if link.is_empty() {

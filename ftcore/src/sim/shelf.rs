@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::checkpoint::{Medium, Shelf};
 use crate::ids::StoreId;
+use crate::placement::HostId;
 
 #[derive(Default)]
 struct Contents {
+    host: Option<HostId>,
     heap: Vec<u8>,
     records: BTreeMap<String, Vec<u8>>,
 }
@@ -20,6 +22,18 @@ pub(super) struct Stores(Arc<Mutex<BTreeMap<StoreId, Contents>>>);
 impl Stores {
     fn closed(&self) -> MutexGuard<'_, BTreeMap<StoreId, Contents>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_any(&self) -> bool {
+        !self.closed().is_empty()
+    }
+
+    /// A store is about to be opened on `host`. What it holds on another does not come along.
+    pub fn bring(&self, store: StoreId, host: Option<HostId>) {
+        let mut closed = self.closed();
+        if closed.get(&store).is_none_or(|contents| contents.host != host) {
+            closed.insert(store, Contents { host, ..Contents::default() });
+        }
     }
 
     pub fn destroy(&self, store: StoreId) {

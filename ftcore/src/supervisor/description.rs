@@ -2,9 +2,24 @@
 
 use crate::options::Protocol;
 use crate::parity::Holding;
+use crate::placement::Survival;
 use crate::plan::Plan;
 
 pub(super) fn of(plan: &Plan) -> String {
+    [protection(plan)]
+        .into_iter()
+        .chain(survival(plan).map(|s| s.statement()))
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+/// What the job survives on its hosts, if they were named.
+pub(super) fn survival(plan: &Plan) -> Option<Survival<'_>> {
+    let layout = plan.layout.as_ref()?;
+    Some(Survival::of(plan, &layout.machine, &layout.groups, &layout.seats))
+}
+
+fn protection(plan: &Plan) -> String {
     match plan.options.checkpoint_dir.as_ref().zip(plan.disk_interval()) {
         Some((directory, interval)) => {
             format!("{}; saved in {} {interval}", in_memory(plan), directory.display())

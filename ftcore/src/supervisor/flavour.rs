@@ -94,6 +94,8 @@ pub(super) struct Installed {
     pub flavour: Flavour,
     /// Its MPI, for messages.
     pub name: String,
+    /// Slurm's launcher starts any MPI, so its flavour is taken from the program.
+    pub is_srun: bool,
 }
 
 impl Installed {
@@ -103,7 +105,9 @@ impl Installed {
         if let Some(name) = chosen {
             let missing =
                 || Error::input(format!("--launcher {}: no such program", name.display()));
-            return find_program(name).map(Self::ask).ok_or_else(missing);
+            let found = find_program(name).map(Self::ask).ok_or_else(missing)?;
+            let of_program = Flavour::expected_of(program).filter(|_| found.is_srun);
+            return Ok(Self { flavour: of_program.unwrap_or(found.flavour), ..found });
         }
         let expected = Flavour::expected_of(program);
         let mut first = None;
@@ -123,7 +127,12 @@ impl Installed {
         let answer = Command::new(&path).arg("--version").stdin(Stdio::null()).output();
         let answer = answer.map(|answer| answer.stdout).unwrap_or_default();
         let answer = String::from_utf8_lossy(&answer);
-        Self { path, flavour: Flavour::of(&answer), name: name_of(&answer) }
+        Self {
+            path,
+            flavour: Flavour::of(&answer),
+            name: name_of(&answer),
+            is_srun: answer.starts_with("slurm"),
+        }
     }
 }
 

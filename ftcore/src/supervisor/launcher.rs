@@ -2,35 +2,42 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::flavour::{self, Flavour, Installed};
 use super::noise;
-use crate::options::Network;
+use super::route::Route;
 use crate::plan::Plan;
-use crate::{Error, Result};
+use crate::{Error, Options, Result};
 
 /// How long `mpirun` has to pass on the last of its processes' output.
 const PARTING: Duration = Duration::from_millis(500);
 
 pub(super) struct Launcher {
-    mpirun: Installed,
+    pub mpirun: Installed,
+    /// The user's own options for it.
+    pub options: Vec<String>,
+    pub route: Route,
     command: Vec<OsString>,
 }
 
 impl Launcher {
-    /// `chosen` is the value of `--launcher`.
-    pub fn find(chosen: Option<&Path>, mut command: Vec<OsString>) -> Result<Self> {
+    pub fn find(options: &Options, mut command: Vec<OsString>) -> Result<Self> {
         let program =
             command.first_mut().ok_or_else(|| Error::input("there is no program to run"))?;
         let missing = || Error::input(format!("cannot run {}: no such program", program.display()));
         *program = flavour::find_program(Path::new(program)).ok_or_else(missing)?.into();
-        Ok(Self { mpirun: Installed::find(chosen, Path::new(program))?, command })
+        let mpirun = Installed::find(options.launcher.as_deref(), Path::new(program))?;
+        Ok(Self {
+            mpirun,
+            options: options.launcher_args.clone(),
+            route: Route::SharedMemory,
+            command,
+        })
     }
 
     pub fn mpi(&self) -> &str {
@@ -40,13 +47,17 @@ impl Launcher {
     /// Why the job cannot go on after a death, if it cannot.
     pub fn frailty(&self) -> Option<String> {
         let Installed { flavour, name, .. } = &self.mpirun;
-        (!flavour.is_open_mpi()).then(|| format!("{name} cannot survive a death"))
+        if self.mpirun.is_srun {
+            return Some("srun ends all processes when one dies".into());
+        }
+        let of_mpi = (!flavour.is_open_mpi()).then(|| format!("{name} cannot survive a death"));
+        of_mpi.or_else(|| self.route.frailty())
     }
 
     /// Refuses a process whose `MPI_Get_library_version` is of another MPI than the launcher's.
     pub fn accept(&self, library: &str) -> Result<()> {
-        let Installed { path, flavour, name } = &self.mpirun;
-        if flavour.can_start(Flavour::of(library)) {
+        let Installed { path, flavour, name, is_srun } = &self.mpirun;
+        if *is_srun || flavour.can_start(Flavour::of(library)) {
             return Ok(());
         }
         Err(Error::input(format!(
@@ -65,8 +76,14 @@ impl Launcher {
                 settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)).collect()
             }
             Flavour::Mpich => {
-                let network: &[_] = match plan.options.network {
-                    Network::Tcp => &[
+                let network: &[_] = match self.route {
+                    Route::Site(_) => &[],
+                    Route::Tcp if plan.spans_hosts => &[
+                        ("MPIR_CVAR_NOLOCAL", "1"),
+                        ("UCX_TLS", "tcp,self"),
+                        ("FI_PROVIDER", "tcp"),
+                    ],
+                    Route::Tcp => &[
                         ("MPIR_CVAR_NOLOCAL", "1"),
                         ("UCX_TLS", "tcp,self"),
                         ("UCX_NET_DEVICES", "lo"),
@@ -85,56 +102,64 @@ impl Launcher {
     /// Open MPI's settings for surviving deaths.
     fn settings(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
         let memory = if self.mpirun.flavour == Flavour::OpenMpi4 { "vader" } else { "sm" };
-        let mut settings: Vec<(String, OsString)> =
-            vec![("pml".into(), "ob1".into()), ("mpi_yield_when_idle".into(), "0".into())];
-        if plan.options.network == Network::Tcp {
-            let windows = if memory == "vader" { "pt2pt" } else { "rdma" };
-            settings.push(("osc".into(), windows.into()));
-            settings.push(("btl".into(), "tcp,self".into()));
-            settings.push(("btl_tcp_if_include".into(), "lo".into()));
-            if self.mpirun.flavour == Flavour::OpenMpi4 {
-                settings.push(("opal_event_include".into(), "epoll".into()));
+        let mut settings: Vec<(String, OsString)> = [&format!("btl_{memory}"), "osc_sm"]
+            .map(|part| (format!("{part}_backing_directory"), directory.into()))
+            .into();
+        let mut set = |name: &str, value: &str| settings.push((name.into(), value.into()));
+        let transports = match self.route {
+            Route::Site(_) => return settings,
+            Route::SharedMemory => format!("{memory},self"),
+            Route::Tcp => "tcp,self".into(),
+            Route::Mixed | Route::Multipath(_) => format!("{memory},tcp,self"),
+        };
+        set("pml", "ob1");
+        let over_tcp = if memory == "vader" { "pt2pt" } else { "rdma" };
+        set("osc", if self.route.is_tcp() { over_tcp } else { "sm" });
+        set("btl", &transports);
+        set("mpi_yield_when_idle", "0");
+        set(&format!("btl_{memory}_free_list_max"), "-1");
+        set(&format!("btl_{memory}_segment_size"), "268435456");
+        if transports.contains("tcp") && self.mpirun.flavour == Flavour::OpenMpi4 {
+            set("opal_event_include", "epoll");
+        }
+        match &self.route {
+            Route::Tcp if !plan.spans_hosts => set("btl_tcp_if_include", "lo"),
+            // A connection can begin only on the first link, so all are made while that is up.
+            Route::Multipath(multipath) => {
+                set("btl_tcp_if_include", &multipath.subnet);
+                set("mpi_preconnect_all", "1");
+                // Data is given to a link as it enters the buffer, so a large one leaves the other
+                // links idle at the end of each exchange.
+                set("btl_tcp_sndbuf", "32768");
             }
-        } else {
-            settings.push(("osc".into(), "sm".into()));
-            settings.push(("osc_sm_backing_directory".into(), directory.into()));
-            settings.push(("btl".into(), format!("{memory},self").into()));
-            settings.push((format!("btl_{memory}_free_list_max"), "-1".into()));
-            settings.push((format!("btl_{memory}_segment_size"), "268435456".into()));
-            settings.push((format!("btl_{memory}_backing_directory"), directory.into()));
+            _ => {}
         }
         settings
     }
 
-    /// `directory` is for MPI's own files, which it leaves behind when it is not finalised.
+    /// `hosts` has the host of each process, unless all are on this one. `directory` is for MPI's
+    /// own files.
     pub fn start(
         &self,
         plan: &Plan,
+        hosts: &[&str],
         directory: &Path,
         variables: &[(&str, &str)],
     ) -> io::Result<Mpirun> {
         fs::create_dir(directory)?;
-        let mut command = Command::new(&self.mpirun.path);
+        let mut command = self.command_for(hosts, &directory.join("hosts"))?;
         command.args(match self.mpirun.flavour {
-            Flavour::OpenMpi4 => &["--enable-recovery", "--oversubscribe", "--bind-to", "none"][..],
+            _ if self.mpirun.is_srun => &[][..],
+            Flavour::OpenMpi4 => &["--enable-recovery"],
             // Under ULFM the first window brings a warning, and a relaunch needs no ULFM.
-            Flavour::OpenMpi5 if plan.frailty.is_some() => &[
-                "--runtime-options",
-                "recoverable",
-                "--map-by",
-                ":oversubscribe",
-                "--bind-to",
-                "none",
-            ],
-            Flavour::OpenMpi5 => {
-                &["--with-ft", "ulfm", "--map-by", ":oversubscribe", "--bind-to", "none"]
-            }
+            Flavour::OpenMpi5 if plan.frailty.is_some() => &["--runtime-options", "recoverable"],
+            Flavour::OpenMpi5 => &["--with-ft", "ulfm"],
             // The supervisor ends the survivors itself, and so knows who died first.
-            Flavour::Mpich => &["-disable-auto-cleanup", "-launcher", "fork"],
+            Flavour::Mpich => &["-disable-auto-cleanup"],
             Flavour::Other => &[],
         });
-        command.args(["-n", &plan.processes().to_string()]).args(&self.command);
-        let is_hydra = self.mpirun.flavour == Flavour::Mpich;
+        let is_hydra = self.mpirun.flavour == Flavour::Mpich && !self.mpirun.is_srun;
+        let has_agents = !hosts.is_empty() || self.mpirun.is_srun;
         let threads = plan.threads.to_string();
         command
             .envs(self.variables(plan, directory))
@@ -144,23 +169,20 @@ impl Launcher {
                     .map(|name| (name, &threads)),
             )
             .envs(
-                ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"]
-                    .map(|name| (name, "1")),
-            )
-            .envs(
                 ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"]
                     .map(|name| (name, directory)),
             )
-            .stdin(Stdio::null())
             .stdout(match plan.options.quiet {
                 // Hydra reports a death on standard output.
                 _ if is_hydra => Stdio::piped(),
                 true => io::stderr().into(),
                 false => Stdio::inherit(),
             })
-            .stderr(Stdio::piped())
-            // Signals from the terminal are for the supervisor alone.
-            .process_group(0);
+            .stderr(Stdio::piped());
+        if !hosts.is_empty() {
+            self.export(&mut command);
+        }
+        command.args(["-n", &plan.processes().to_string()]).args(&self.command);
         let mut child = command.spawn()?;
         let (open, drained) = mpsc::channel();
         if plan.options.quiet {
@@ -169,7 +191,7 @@ impl Launcher {
             forward(child.stdout.take(), io::stdout(), open.clone())?;
         }
         forward(child.stderr.take(), io::stderr(), open)?;
-        Ok(Mpirun { child, drained, has_proxy: is_hydra })
+        Ok(Mpirun { child, drained, has_proxy: is_hydra && !has_agents, has_agents })
     }
 }
 
@@ -191,7 +213,7 @@ fn forward(
     thread::Builder::new().name("ftcore-output".into()).spawn(copy).map(drop)
 }
 
-fn children_of(pid: u32) -> Vec<u32> {
+pub(super) fn children_of(pid: u32) -> Vec<u32> {
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists = tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
     lists.collect::<String>().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
@@ -204,6 +226,8 @@ pub(super) struct Mpirun {
     drained: Receiver<()>,
     /// Whether the job's processes are its grandchildren.
     has_proxy: bool,
+    /// Whether it starts processes through others, such as `ssh`.
+    pub has_agents: bool,
 }
 
 impl Mpirun {

@@ -1,16 +1,23 @@
 //! Launches a job, watches its processes, and carries out the coordinator's decisions.
 
+mod allocation;
 mod capacity;
 mod description;
 pub(crate) mod embedded;
 mod event_log;
 mod flavour;
+mod launch;
 mod launcher;
 mod listener;
+mod multipath;
 mod noise;
 mod oversight;
 mod pid;
+mod route;
 mod signals;
+mod spread;
+mod survey;
+mod venue;
 mod watch;
 mod workspace;
 
@@ -19,18 +26,24 @@ use std::path::Path;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
+use self::allocation::Curfew;
 pub use self::capacity::{Footprint, Needs, available_memory};
 use self::event_log::EventLog;
 pub use self::flavour::mpi_survives_death;
+pub(crate) use self::launch::EXIT_LIMIT;
 use self::launcher::Launcher;
-use self::oversight::Oversight;
+pub use self::multipath::Multipath;
+use self::oversight::{Orders, Oversight};
+pub(crate) use self::pid::Pid;
+use self::route::Route;
 pub(crate) use self::signals::Signals;
+pub(crate) use self::workspace::Lodging;
 use self::workspace::Workspace;
 use crate::connection::{self, ADDRESS_VARIABLE};
 use crate::control::Order;
 use crate::coordinator::Coordinator;
+use crate::detector::{Detector, Kind, Panel, Response};
 use crate::durable::Vault;
-use crate::options::Network;
 use crate::plan::{Plan, SMALL_CHUNK};
 use crate::{Error, Event, Options, Report, Result, Status};
 
@@ -60,8 +73,7 @@ enum Start {
 
 /// Runs a program that calls `ftcore::main` as a job, and keeps it alive.
 pub struct Supervisor {
-    plan: Plan,
-    start: Start,
+    orders: Orders,
     workspace: Workspace,
     vault: Option<Vault>,
     events: Option<EventLog>,
@@ -71,9 +83,9 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Checks that `command`, a program and its arguments, can run with these options and a
-    /// `footprint` for each rank. Nothing is started yet.
+    /// `footprint` for each rank. It asks other hosts what they have, but does not start the job.
     pub fn new(options: &Options, command: Vec<OsString>, footprint: Footprint) -> Result<Self> {
-        let launcher = Launcher::find(options.launcher.as_deref(), command.clone())?;
+        let launcher = Launcher::find(options, command.clone())?;
         Self::prepare(options, &command, footprint, Start::Launcher(launcher))
     }
 
@@ -81,15 +93,30 @@ impl Supervisor {
         options: &Options,
         command: &[OsString],
         footprint: Footprint,
-        start: Start,
+        mut start: Start,
     ) -> Result<Self> {
         let started = Instant::now();
+        let workspace = Workspace::create(options.store_dir.as_deref())?;
+        let (options, mut warnings) = (&mut options.clone(), Vec::new());
+        let hosts = match &mut start {
+            Start::Launcher(launcher) => {
+                venue::settle(options, launcher, workspace.path(), &mut warnings)?
+            }
+            Start::Embedded { .. } => {
+                (options.hosts, options.spare_nodes) = (Vec::new(), 0);
+                Vec::new()
+            }
+        };
         let mut plan = Plan::new(options)?;
         plan.touch = true;
-        plan.threads = options.threads.unwrap_or((capacity::cores() / plan.steppers()).max(1));
-        if options.network == Network::Tcp
-            || matches!(start, Start::Embedded { many_hosts: true, .. })
-        {
+        let (spans_hosts, uses_tcp) = match &start {
+            Start::Launcher(launcher) => (!hosts.is_empty(), launcher.route.is_tcp()),
+            Start::Embedded { many_hosts, .. } => {
+                (*many_hosts, *many_hosts || options.network == crate::Network::Tcp)
+            }
+        };
+        plan.spans_hosts = spans_hosts;
+        if uses_tcp {
             plan.chunk = SMALL_CHUNK;
         }
         let shares_windows = matches!(&start, Start::Launcher(l) if l.frailty().is_none());
@@ -115,8 +142,7 @@ impl Supervisor {
             .transpose()
             .map_err(Error::input)?;
         let name = plan.options.problem.split(' ').next().unwrap_or_default().to_owned();
-        let workspace = Workspace::create(options.store_dir.as_deref())?;
-        plan.log_room = capacity::check(&plan, footprint, workspace.path())?;
+        capacity::fit(&mut plan, footprint, &hosts, workspace.path())?;
         let vault = plan
             .options
             .checkpoint_dir
@@ -124,7 +150,28 @@ impl Supervisor {
             .map(|path| Vault::open(path, &plan))
             .transpose()?;
         let events = options.events.as_deref().map(EventLog::create).transpose()?;
-        Ok(Self { plan, start, workspace, vault, events, name, started })
+        warnings
+            .extend(description::survival(&plan).iter().flat_map(|survival| survival.warnings()));
+        let state = footprint.state as f64 * plan.steppers() as f64;
+        let curfew =
+            (vault.is_some() && options.time_limit.is_none()).then(|| Curfew::of_allocation(state));
+        let orders =
+            Orders { plan, start, panel: Panel::new(options), curfew: curfew.flatten(), warnings };
+        Ok(Self { orders, workspace, vault, events, name, started })
+    }
+
+    /// Adds a fault detector.
+    #[must_use]
+    pub fn detect(mut self, detector: impl Detector + 'static) -> Self {
+        self.orders.panel.detectors.push(Box::new(detector));
+        self
+    }
+
+    /// Sets the response to a kind of fault.
+    #[must_use]
+    pub fn respond(mut self, kind: Kind, response: Response) -> Self {
+        self.orders.panel.responses.insert(kind, response);
+        self
     }
 
     /// Runs the job to its end, and leaves no process or shared memory behind. Meanwhile `SIGINT`,
@@ -139,27 +186,24 @@ impl Supervisor {
             show(event);
             self.events.iter_mut().for_each(|log| log.append(event));
         };
-        observe(&Event::Protection { description: description::of(&self.plan) });
-        let transport = match self.start {
-            Start::Embedded { .. } => "MPI's own choice",
-            _ if self.plan.options.network == Network::Tcp => "tcp",
-            _ => "shared memory",
+        observe(&Event::Protection { description: description::of(&self.orders.plan) });
+        let transport = match &self.orders.start {
+            Start::Launcher(launcher) => launcher.route.name(),
+            Start::Embedded { .. } => Route::Site(None).name(),
         };
-        let mpi = match &self.start {
+        let mpi = match &self.orders.start {
             Start::Launcher(launcher) => launcher.mpi().to_owned(),
             Start::Embedded { .. } => flavour::own_name(),
         };
         let vault = self.vault.as_mut();
         let (report, guests) =
-            match Oversight::new(self.plan, self.start, self.workspace.path(), vault, &mut observe)
-            {
+            match Oversight::new(self.orders, self.workspace.path(), vault, &mut observe) {
                 Ok(oversight) => oversight.run(),
                 Err(error) => (Coordinator::refusal(&error), Vec::new()),
             };
         drop(self.workspace);
         let wall_seconds = self.started.elapsed().as_secs_f64();
-        let report =
-            Report { app: self.name, mpi, transport: transport.into(), wall_seconds, ..report };
+        let report = Report { app: self.name, mpi, transport, wall_seconds, ..report };
         let vault =
             self.vault.filter(|vault| report.status == Status::Done && vault.finished.is_none());
         if let Some(Err(error)) = vault.map(|vault| vault.finish(&report)) {

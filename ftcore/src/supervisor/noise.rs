@@ -1,6 +1,6 @@
 //! Leaves out what MPI prints about a death, which the supervisor reports anyway.
 
-const LINES: [&str; 13] = [
+const LINES: [&str; 15] = [
     "PMIX ERROR",
     "Read -1, expected",
     "mca_btl_tcp_",
@@ -8,6 +8,8 @@ const LINES: [&str; 13] = [
     "btl_tcp_endpoint.c",
     "ORTE_ERROR_LOG",
     "PRTE ERROR",
+    "_errhandler: ",
+    "btl_tcp_component.c",
     "sent help message help-mpi-btl-tcp.txt",
     "\"orte_base_help_aggregate\"",
     "\"prte_base_help_aggregate\"",

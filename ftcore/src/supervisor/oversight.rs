@@ -1,61 +1,44 @@
 //! The supervisor's loop: inputs go to the coordinator, and its commands are carried out.
 
-use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
-
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fs, io};
 
+use super::Start;
+use super::allocation::Curfew;
+use super::launch::{Errands, Launch};
 use super::launcher::Mpirun;
-use super::listener::{Input, Inputs, Listener};
-use super::pid::{self, Pid};
+use super::listener::{Input, Listener, Reach};
+use super::pid;
+use super::route::Route;
 use super::signals::{Request, Signals};
-use super::watch::{Finding, Watch};
-use super::{Start, capacity};
-use crate::connection::{self, ADDRESS_VARIABLE, Hello, TOKEN_VARIABLE, Upward, Welcome};
+use super::watch::Finding;
+use crate::connection::{self, Hello, Upward, Welcome};
 use crate::control::Notice;
 use crate::coordinator::{Command, Coordinator};
+use crate::detector::{Action, Culprit, Panel, Sign};
 use crate::durable::Vault;
+use crate::errand::Errand;
 use crate::ids::Process;
 use crate::plan::Plan;
 use crate::{Error, Event, Report, Result};
 
+mod launching;
+
 /// How often to look for what closes no connection.
 const TICK: Duration = Duration::from_millis(50);
-/// How long a killed process may take to go.
-const EXIT_LIMIT: Duration = Duration::from_secs(5);
-
 /// Inputs that may wait. Beyond that, a process that prints faster than its output is read waits too.
 const QUEUE: usize = 1024;
 
-struct Member {
-    /// `None` once it is dead.
-    stream: Option<Arc<TcpStream>>,
-    pid: Option<Pid>,
-}
-
-/// One `mpirun` and its processes. Dropping it ends them all.
-struct Launch {
-    number: u32,
-    _listener: Listener,
-    mpirun: Option<Mpirun>,
-    members: BTreeMap<Process, Member>,
-    watch: Watch,
-}
-
-impl Drop for Launch {
-    fn drop(&mut self) {
-        let unconnected = self.mpirun.iter_mut().flat_map(Mpirun::children).filter_map(Pid::hold);
-        let mut pids: Vec<Pid> = unconnected.collect();
-        pids.extend(self.members.values_mut().filter_map(|member| member.pid.take()));
-        pids.iter().for_each(Pid::kill);
-        pids.iter().for_each(|pid| pid.await_exit(EXIT_LIMIT));
-        self.mpirun = None;
-        pids.iter().for_each(Pid::reap);
-    }
+/// What is settled before a job starts.
+pub(super) struct Orders {
+    pub plan: Plan,
+    pub start: Start,
+    pub panel: Panel,
+    pub curfew: Option<Curfew>,
+    pub warnings: Vec<String>,
 }
 
 pub(super) struct Oversight<'a> {
@@ -66,7 +49,11 @@ pub(super) struct Oversight<'a> {
     observe: &'a mut dyn FnMut(&Event),
     coordinator: Coordinator,
     launch: Option<Launch>,
-    inputs: (Inputs, Receiver<(u32, Input)>),
+    listener: Listener,
+    inputs: Receiver<(u32, Input)>,
+    errands: Errands,
+    panel: Panel,
+    curfew: Option<Curfew>,
     /// A steady clock that starts at the time of day, as the ranks' timers do.
     origin: (Duration, Instant),
     signals: Signals,
@@ -80,8 +67,7 @@ pub(super) struct Oversight<'a> {
 
 impl<'a> Oversight<'a> {
     pub fn new(
-        plan: Plan,
-        start: Start,
+        Orders { plan, start, panel, curfew, warnings }: Orders,
         directory: &'a Path,
         mut vault: Option<&'a mut Vault>,
         observe: &'a mut dyn FnMut(&Event),
@@ -89,6 +75,16 @@ impl<'a> Oversight<'a> {
         pid::prepare_to_supervise();
         let (plan, time) = (Arc::new(plan), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let mut coordinator = Coordinator::new(plan.clone(), time);
+        warnings.into_iter().for_each(|warning| coordinator.warn(warning));
+        let reach = match &start {
+            Start::Launcher(launcher) if matches!(launcher.route, Route::Multipath(_)) => {
+                Reach::EveryLink
+            }
+            _ if plan.spans_hosts => Reach::Network,
+            _ => Reach::ThisHost,
+        };
+        let (sender, inputs) = mpsc::sync_channel(QUEUE);
+        let listener = Listener::open(reach, plan.processes(), sender)?;
         if let Some(vault) = &mut vault {
             coordinator.use_disk(std::mem::take(&mut vault.manifests), vault.next);
             vault.warnings.drain(..).for_each(|warning| coordinator.warn(warning));
@@ -102,7 +98,11 @@ impl<'a> Oversight<'a> {
             vault: vault.map(|vault| &*vault),
             observe,
             launch: None,
-            inputs: mpsc::sync_channel(QUEUE),
+            listener,
+            inputs,
+            errands: Errands::new(),
+            panel,
+            curfew,
             origin: (time, Instant::now()),
             signals: Signals::catch()?,
             guests: Vec::new(),
@@ -129,9 +129,10 @@ impl<'a> Oversight<'a> {
             let wake =
                 self.coordinator.deadline().map_or(next_tick, |deadline| deadline.min(next_tick));
             let before = self.now();
-            let input = self.inputs.1.recv_timeout(wake.saturating_sub(before));
+            let input = self.inputs.recv_timeout(wake.saturating_sub(before));
             let now = self.now();
             self.launch.iter_mut().for_each(|launch| launch.watch.listened(now - before));
+            self.panel.listened(now - before);
             self.coordinator.advance(now);
             self.carry_out();
             match input {
@@ -146,45 +147,72 @@ impl<'a> Oversight<'a> {
                 self.tick(now);
             }
         }
-        self.launch = None;
+        self.leave_hosts();
         (finished.unwrap_or_else(|| self.coordinator.report()), self.guests)
     }
 
     fn take(&mut self, input: Input) {
         let Some(launch) = &mut self.launch else { return };
-        let is_alive = |process| launch.members.get(&process).is_some_and(|m| m.stream.is_some());
         match input {
             Input::Hello(hello, stream) => self.greet(hello, stream),
-            Input::Line(process, Upward::Pulse(pulse)) if is_alive(process) => {
+            Input::Line(process, _) | Input::Closed(process) if !launch.is_alive(process) => {}
+            Input::Line(process, Upward::Links(up)) => {
+                self.show(Sign::Links { process: process.index(), up: &up });
+            }
+            Input::Line(process, Upward::Pulse(pulse)) => {
                 let works = self.coordinator.is_seated(process) && !self.coordinator.is_launching();
                 launch.watch.pulse(process, pulse, works);
+                self.show(Sign::Heard(process.index()));
             }
-            Input::Line(process, Upward::Notice(generation, notice)) if is_alive(process) => {
+            Input::Line(process, Upward::Notice(generation, notice)) => {
                 launch.watch.heard(process);
+                // It has run its host's errands.
+                if let (Notice::Up, Some(host)) = (&notice, self.coordinator.host_of(process)) {
+                    self.errands.remove(&host);
+                }
                 let is_gone = matches!(
                     (&notice, &self.start),
                     (Notice::Leaving { .. }, Start::Embedded { .. })
                 );
                 self.coordinator.notice(process, generation, notice);
+                self.show(Sign::Heard(process.index()));
                 if is_gone {
                     self.closed(process);
                 }
             }
-            Input::Closed(process) if is_alive(process) => self.closed(process),
-            _ => {}
+            Input::Closed(process) => self.closed(process),
+        }
+    }
+
+    /// Shows a sign to the detectors, and responds to what they find.
+    fn show(&mut self, sign: Sign) {
+        for action in self.panel.observe(sign) {
+            match action {
+                Action::Announce(event) => (self.observe)(&event),
+                Action::Replace(Culprit::Process(process), cause)
+                    if process < self.plan.processes() =>
+                {
+                    self.coordinator.lost(Process(process as u32), &cause);
+                }
+                Action::Replace(Culprit::Process(_), _) => {}
+                Action::Replace(Culprit::Host(host), cause) => {
+                    self.coordinator.lose_host(&host, &cause)
+                }
+                Action::Evict(host, cause) => self.coordinator.evict_host(&host, &cause),
+            }
         }
     }
 
     fn closed(&mut self, process: Process) {
         // The ranks of a dead `mpirun` die too, and it is that which is to blame.
         if !self.check_launcher() {
-            self.coordinator.lost(process, "died");
+            self.show(Sign::Closed(process.index()));
         }
     }
 
     fn greet(&mut self, hello: Hello, stream: Arc<TcpStream>) {
         let Some(launch) = &mut self.launch else { return };
-        let Hello { process, pid, host, version, library, .. } = hello;
+        let (process, version) = (hello.process, &hello.version);
         if version != env!("CARGO_PKG_VERSION") {
             let why = format!(
                 "the program has ftcore {version}, but this supervisor {}",
@@ -193,35 +221,30 @@ impl<'a> Oversight<'a> {
             return self.coordinator.abort(&Error::input(why));
         }
         if let Start::Launcher(launcher) = &self.start
-            && let Err(error) = launcher.accept(&library)
+            && let Err(error) = launcher.accept(&hello.library)
         {
             // Ended before its connection is, so that it has nothing to say about that.
-            launch.members.insert(process, Member { stream: Some(stream), pid: Pid::hold(pid) });
+            launch.admit(&hello, stream, None);
             return self.coordinator.abort(&error);
         }
-        if process.index() >= self.plan.processes() || launch.members.contains_key(&process) {
+        if process.index() >= self.plan.processes() || launch.has_met(process) {
             return drop(stream.shutdown(Shutdown::Both));
         }
-        let crowded =
-            self.plan.steppers() * self.plan.threads + self.plan.holders + self.plan.loggers
-                > capacity::cores();
+        self.has_met = true;
+        self.coordinator.hello(process, hello.pid, hello.host.clone());
+        let host = self.coordinator.host_of(process);
         let welcome = Welcome {
             plan: (*self.plan).clone(),
             launch: launch.number,
             directory: self.directory.into(),
-            crowded,
+            errands: host.and_then(|host| self.errands.get(&host)).cloned().unwrap_or_default(),
         };
         // If this fails, the connection's end follows.
         let _ = connection::write_line(&*stream, &welcome);
-        let is_own = matches!(self.start, Start::Launcher(_));
-        self.guests.extend((!is_own).then(|| stream.clone()));
-        launch.members.insert(
-            process,
-            Member { stream: Some(stream), pid: Pid::hold(pid).filter(|_| is_own) },
-        );
+        self.guests.extend(launch.mpirun.is_none().then(|| stream.clone()));
+        launch.admit(&hello, stream, host);
         launch.watch.heard(process);
-        self.has_met = true;
-        self.coordinator.hello(process, pid, host);
+        self.show(Sign::Joined { process: process.index(), host: &hello.host, pid: hello.pid });
     }
 
     /// True if `mpirun` has ended too soon.
@@ -238,7 +261,7 @@ impl<'a> Oversight<'a> {
                 ))
             }
             // All its processes have gone, and their connections are about to say so.
-            Some(0) if launch.members.values().any(|member| member.stream.is_some()) => {
+            Some(0) if launch.has_living() => {
                 return false;
             }
             _ => self.coordinator.broken(&format!("mpirun died ({status})")),
@@ -247,17 +270,23 @@ impl<'a> Oversight<'a> {
     }
 
     fn tick(&mut self, now: Duration) {
+        let write_time = self.coordinator.write_time();
         match self.signals.take() {
             Some(Request::Stop(signal)) => self.coordinator.stop(format!("stopped by {signal}")),
             Some(Request::Abort) => self.coordinator.abort(&Error::lost("interrupted twice")),
             None if self.limit.take_if(|limit| *limit <= now).is_some() => {
                 self.coordinator.stop("stopped at the time limit".into());
             }
+            None if self.curfew.take_if(|curfew| curfew.is_due(now, write_time)).is_some() => {
+                self.coordinator.stop("stopped ahead of the end of the allocation".into());
+            }
             None => {}
         }
         if self.check_launcher() {
             return;
         }
+        self.show(Sign::Tick);
+        self.carry_out();
         let is_launching = self.coordinator.is_launching();
         match self.launch.as_mut().and_then(|launch| launch.watch.tick(is_launching)) {
             Some(Finding::Dead(process, cause)) => self.coordinator.lost(process, cause),
@@ -287,66 +316,31 @@ impl<'a> Oversight<'a> {
                 }
             }
             Command::Send(process, order) => {
-                let stream =
-                    self.launch.as_ref().and_then(|l| l.members.get(&process)?.stream.as_deref());
-                // Half an order is worse than none, so the process then counts as dead.
-                if let Some(stream) =
-                    stream.filter(|&stream| connection::write_line(stream, &order).is_err())
-                {
-                    let _ = stream.shutdown(Shutdown::Read);
-                }
+                self.launch.iter().for_each(|l| l.send(process, &order))
             }
-            Command::Kill(process) => self.kill(process),
-            // What cannot be removed now goes with the directory.
+            Command::Kill(process) => {
+                self.launch.iter_mut().for_each(|launch| launch.kill(process, &mut self.errands));
+                self.show(Sign::Removed(process.index()));
+            }
             Command::Remove(store) => {
-                drop(fs::remove_dir_all(self.directory.join(store.to_string())))
+                Errand::Remove(store).run(self.directory, Duration::ZERO);
+                let home = self.coordinator.home_of(store).filter(|_| self.plan.spans_hosts);
+                if let Some((launch, home)) = self.launch.as_ref().zip(home) {
+                    launch.delegate(home, Errand::Remove(store), &mut self.errands);
+                }
             }
             Command::Publish(kept) => {
                 let outcome = self.vault.map_or(Ok(()), |vault| vault.publish(&kept));
                 self.coordinator.published(outcome.map_err(|error| error.to_string()));
             }
             Command::DiscardPartial => self.vault.into_iter().for_each(Vault::discard_partial),
-            Command::Announce(event) => (self.observe)(&event),
-        }
-    }
-
-    fn kill(&mut self, process: Process) {
-        let Some(launch) = &mut self.launch else { return };
-        launch.watch.gone(process);
-        if let Some(member) = launch.members.get_mut(&process) {
-            // Signalled first, so that it never finds its connection closed and clears the stores.
-            member.pid.iter().for_each(Pid::kill);
-            member.stream = None;
-        }
-    }
-
-    fn relaunch(&mut self, number: u32) -> io::Result<()> {
-        let files = |number| self.directory.join(format!("mpi-{number}"));
-        if let Some(old) = self.launch.take().map(|old| old.number) {
-            let _ = fs::remove_dir_all(files(old));
-        }
-        let many_hosts = matches!(self.start, Start::Embedded { many_hosts: true, .. });
-        let listener = Listener::open(number, self.inputs.0.clone(), many_hosts)?;
-        let host =
-            if many_hosts { connection::host_name() } else { listener.address.ip().to_string() };
-        let address = format!("{host}:{}", listener.address.port());
-        let mpirun = match &self.start {
-            Start::Launcher(launcher) => {
-                let variables = [(ADDRESS_VARIABLE, &*address), (TOKEN_VARIABLE, &*listener.token)];
-                let mpirun = launcher.start(&self.plan, &files(number), &variables)?;
-                (self.observe)(&Event::Launched { pid: mpirun.pid() });
-                Some(mpirun)
+            Command::Announce(event) => {
+                let now = self.now();
+                if let (Event::Progress { step, .. }, Some(curfew)) = (&event, &mut self.curfew) {
+                    curfew.note_step(now, *step);
+                }
+                (self.observe)(&event);
             }
-            Start::Embedded { invite, .. } => {
-                let invitation =
-                    (number == 0).then(|| invite.send(Ok((address, listener.token.clone()))).ok());
-                invitation.flatten().ok_or_else(|| io::Error::other("there is no supervisor"))?;
-                None
-            }
-        };
-        let watch = Watch::new(self.plan.options.patience);
-        self.launch =
-            Some(Launch { number, _listener: listener, mpirun, members: BTreeMap::new(), watch });
-        Ok(())
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::time::Duration;
 
-pub(super) struct Pid {
+pub(crate) struct Pid {
     pid: libc::pid_t,
     /// `None` on kernels before 5.3, or when descriptors have run out.
     handle: Option<OwnedFd>,

@@ -1,4 +1,5 @@
-//! Finds the failures that close no connection: silence, a stalled job, a start that never ends.
+//! Finds the failures that close no connection and silence nobody: a process stuck in MPI, a
+//! stalled job, a start that never ends.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -68,8 +69,6 @@ impl Watch {
         for (&process, (heard, pulse)) in &self.pulses {
             if pulse.stuck {
                 return Some(Finding::Dead(process, "is stuck inside MPI"));
-            } else if self.clock - *heard > self.patience {
-                return Some(Finding::Dead(process, "has fallen silent"));
             }
             oldest = oldest.min(*heard);
         }

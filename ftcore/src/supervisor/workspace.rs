@@ -2,13 +2,18 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use crate::{Error, Result};
 
 const PREFIX: &str = "ftcore-job-";
 const RANDOM_BYTES: usize = 6;
+/// In a job on several hosts, each process holds this lock shared and keeps it fresh.
+const LODGERS: &str = "lodgers.lock";
+/// Between two launches nobody holds it, but that never takes this long.
+const VACANCY: Duration = Duration::from_secs(3600);
 
 /// Removes the directory when dropped.
 pub(super) struct Workspace {
@@ -60,6 +65,44 @@ impl Drop for Workspace {
     }
 }
 
+/// A process's hold on the job's directory on its own host.
+pub(crate) struct Lodging(File);
+
+impl Lodging {
+    pub fn take(path: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        // The path shows in process lists before it is made here.
+        let found = fs::symlink_metadata(path)?;
+        // SAFETY: no memory is involved.
+        if !found.is_dir() || found.uid() != unsafe { libc::geteuid() } {
+            return Err(io::Error::other(format!("{} is another user's", path.display())));
+        }
+        let lock = File::create(path.join(LODGERS))?;
+        lock.lock_shared()?;
+        path.parent().into_iter().for_each(clear_dead_jobs);
+        Ok(Self(lock))
+    }
+
+    pub fn renew(&self) {
+        // The lock alone protects the directory for as long as this process lives.
+        let _ = self.0.set_modified(SystemTime::now());
+    }
+
+    /// Lets go, and says whether no other process of the job is left on this host.
+    pub fn is_last_to_leave(&self) -> bool {
+        self.0.unlock().is_ok() && self.0.try_lock().is_ok()
+    }
+}
+
+fn is_dead(directory: &Path) -> bool {
+    let is_vacant = |lock: File| {
+        let age = lock.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
+        matches!(age, Ok(Ok(age)) if age > VACANCY) && lock.try_lock().is_ok()
+    };
+    File::open(directory).is_ok_and(|lock| lock.try_lock().is_ok())
+        && File::open(directory.join(LODGERS)).ok().is_none_or(is_vacant)
+}
+
 /// Removes what jobs left that were killed whole.
 fn clear_dead_jobs(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
@@ -68,7 +111,7 @@ fn clear_dead_jobs(parent: &Path) {
         if random.is_some_and(|hex| {
             hex.len() == 2 * RANDOM_BYTES && hex.bytes().all(|digit| digit.is_ascii_hexdigit())
         }) && entry.file_type().is_ok_and(|kind| kind.is_dir())
-            && File::open(entry.path()).is_ok_and(|lock| lock.try_lock().is_ok())
+            && is_dead(&entry.path())
         {
             let _ = fs::remove_dir_all(entry.path());
         }

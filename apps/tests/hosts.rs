@@ -1,0 +1,244 @@
+//! Real jobs on test hosts: lost nodes, cut links and frozen processes.
+
+mod harness;
+mod test_hosts;
+
+use std::fs;
+
+use ftcore::{Job, Rank, Result};
+use harness::{Outcome, Running, await_some, be_program, ftrma};
+use serde_json::json;
+use test_hosts::{TestHosts, skip};
+
+const FFT: &str = "fft3d --size 32x32x32 --iterations 6 -n 8 --interval 2";
+const STEPS: u64 = 8;
+
+/// Each rank mixes in `words` that its left neighbour puts. Rank 0 computes in steps 3 and 6 for as
+/// long as the test likes.
+fn ring(job: &mut Job, words: usize) -> Result<()> {
+    let (inbox, state) = (job.window::<u64>("inbox", words)?, job.value("state", 1_u64)?);
+    let (own, ranks) = (job.rank().index(), job.ranks());
+    job.steps(STEPS, |step| {
+        if own == 0 && [3, 6].contains(&step.index()) {
+            harness::first_time(&format!("at {}", step.index()));
+            harness::await_file(&format!("pass {}", step.index()));
+        }
+        let value = *step.local(&state)? + own as u64;
+        step.put(&inbox, Rank::new((own + 1) % ranks), 0, &vec![value; words])?;
+        step.close()?;
+        let mix = |all: u64, word: &u64| all.wrapping_mul(31).wrapping_add(*word) >> 1;
+        let mixed = step.local(&inbox)?.iter().fold(value, mix);
+        *step.local_mut(&state)? = mixed;
+        if step.index() == STEPS - 1 {
+            step.digest(own as u64, &[mixed]);
+        }
+        Ok(())
+    })
+}
+
+fn let_pass(job: Running) -> Outcome {
+    job.touch("pass 3");
+    job.touch("pass 6");
+    job.finish()
+}
+
+/// Waits until the job is held in step 3, with the checkpoint of step 2.
+fn held(job: Running) -> Running {
+    job.await_event("checkpoint", 1);
+    job.await_file("at 3");
+    job
+}
+
+/// The hosts on which processes started since the last launch.
+fn last_hosts(run: &Outcome) -> Vec<&str> {
+    let since = run.events.iter().rev().take_while(|event| event["event"] != "launched");
+    let started = since.filter(|event| event["event"] == "started");
+    let mut hosts: Vec<&str> = started.filter_map(|event| event["host"].as_str()).collect();
+    hosts.sort_unstable();
+    hosts.dedup();
+    hosts
+}
+
+#[test]
+fn the_ffts_ranks_on_a_killed_host_replay_together_unless_placed_naively() {
+    let Some(hosts) = TestHosts::new(5, 1, "") else { return };
+    let flags =
+        format!("{FFT} --hosts n[1-5] --spare-nodes 1 --network survivable --kill host:n2@3");
+    let run = hosts.start(&flags).finish().recovered(&ftrma(FFT).ok(), &["local"]);
+    assert_eq!(run.report["steps_repeated"], json!([0, 0, 2, 2, 0, 0, 0, 0]));
+    assert_eq!((&run.report["transport"], &run.report["warnings"]), (&json!("tcp"), &json!([])));
+    assert!(run.stderr.contains("on 4 hosts, it survives the loss of any one node"));
+    let naive = hosts.start(&format!("{flags} --placement naive")).finish();
+    naive
+        .fails(3, "the checkpoints of ranks 2, 3 are lost")
+        .fails(3, "would not survive the loss of a node");
+    hosts.await_clean(&["n1", "n2", "n3", "n4", "n5"]);
+}
+
+#[test]
+fn checksums_rebuild_all_the_ranks_of_a_host() {
+    let Some(hosts) = TestHosts::new(4, 1, "") else { return };
+    for app in ["pdgemm --size 96 --block 16", "pcg --poisson 12 --interval 2"] {
+        let flags = format!(
+            "{app} -n 4 --hosts n[1-4] --spare-nodes 1 --network survivable --kill host:n1@3"
+        );
+        let run = hosts.start(&flags).finish().verified();
+        assert_eq!((run.kinds(), &run.report["warnings"]), (vec!["abft"], &json!([])));
+    }
+}
+
+#[test]
+fn a_host_dies_with_its_daemon_and_stores_and_the_job_is_relaunched_without_it() {
+    be_program(|job| ring(job, 100));
+    let Some(hosts) = TestHosts::new(4, 1, "") else { return };
+    let job = held(hosts.own("-n 8 --interval 2 --hosts n[1-4]"));
+    hosts.switch_off("n2");
+    job.await_event("failure", 1);
+    let run = let_pass(job).recovered(&let_pass(Running::own("-n 8")), &["relaunch"]);
+    assert_eq!(last_hosts(&run), ["n1", "n3", "n4"]);
+    assert_eq!(run.report["recoveries"][0]["from_step"], 2);
+    hosts.await_clean(&["n1", "n3", "n4"]);
+}
+
+#[test]
+fn a_host_that_is_cut_off_for_good_is_replaced_and_clears_itself() {
+    be_program(|job| ring(job, 100));
+    let Some(hosts) = TestHosts::new(3, 1, "") else { return };
+    let flags =
+        "-n 4 --interval 2 --hosts n[1-3] --spare-nodes 1 --network survivable --patience 2s";
+    let job = held(hosts.own(flags));
+    hosts.set_link("n2", 1, "down");
+    let run = let_pass(job).recovered(&let_pass(Running::own("-n 4")), &["local"]);
+    assert!(
+        run.stderr.contains("rank 3 was on host n2, which has fallen silent"),
+        "{}",
+        run.stderr
+    );
+    hosts.await_clean(&["n1", "n3"]);
+    let stores = hosts.path("n2", "/dev/shm");
+    await_some("the cut-off host to clear its stores", || {
+        let mut parents = fs::read_dir(&stores).unwrap().flatten();
+        parents.all(|parent| fs::read_dir(parent.path()).unwrap().count() == 0).then_some(())
+    });
+}
+
+#[test]
+fn a_frozen_rank_that_wakes_on_another_host_leaves_and_clears_nothing() {
+    be_program(|job| ring(job, 100));
+    let Some(hosts) = TestHosts::new(3, 1, "") else { return };
+    // Rank 1 is alone on its host, so nothing can kill it while it is frozen.
+    let flags =
+        "-n 2 --interval 2 --hosts n[1-3] --spare-nodes 1 --network survivable --patience 2s";
+    let job = held(hosts.own(flags));
+    let pid = job.pid_of(Some(1));
+    hosts.on("n2", &format!("kill -STOP {pid}"));
+    job.await_event("failure", 1);
+    hosts.on("n2", &format!("kill -CONT {pid}"));
+    await_some("it to leave", || {
+        (!hosts.path("n2", &format!("/proc/{pid}")).exists()).then_some(())
+    });
+    assert_eq!(hosts.on("n2", "ls /dev/shm/.[!.]*/ftcore-*/store-0-1 | grep heap"), "heap\n");
+    let_pass(job).recovered(&let_pass(Running::own("-n 2")), &["local"]);
+    hosts.await_clean(&["n1", "n2", "n3"]);
+}
+
+#[test]
+fn a_frozen_rank_is_killed_by_its_neighbour_but_a_computing_one_is_left_alone() {
+    be_program(|job| ring(job, 100));
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    let job = held(hosts.own("-n 4 --interval 2 --hosts n1,n2 --network survivable --patience 2s"));
+    let pid = job.pid_of(Some(2));
+    hosts.on("n2", &format!("kill -STOP {pid}"));
+    await_some("its end", || (!hosts.path("n2", &format!("/proc/{pid}")).exists()).then_some(()));
+    // Rank 0 has now computed for longer than the patience.
+    let run = let_pass(job).recovered(&let_pass(Running::own("-n 4")), &["local"]);
+    assert_eq!(run.report["recoveries"][0]["ranks"], json!([2]));
+}
+
+#[test]
+fn a_sites_network_is_kept_and_ranks_go_back_to_their_stores() {
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    let fft = FFT.replace("-n 8", "-n 4");
+    let run = hosts.start(&format!("{fft} --hosts head,n1,n2 --network site --kill 2@3")).finish();
+    let run = run.recovered(&ftrma(&fft).ok(), &["relaunch"]);
+    assert_eq!(run.report["transport"], "MPI's own choice");
+    assert_eq!(
+        (last_hosts(&run), &run.report["recoveries"][0]["from_step"]),
+        (vec!["head", "n1", "n2"], &json!(2))
+    );
+}
+
+/// Two hosts with two links of 200 Mbit/s, and further hosts.
+fn twice_linked(hosts: usize) -> Option<TestHosts> {
+    if ftcore::Multipath::survey()
+        .needs
+        .iter()
+        .any(|need| need.contains("mptcpize") || need.contains("kernel"))
+    {
+        skip("Multipath TCP needs mptcpize, and a kernel that has it");
+        return None;
+    }
+    TestHosts::new(hosts, 2, "200mbit")
+}
+
+#[test]
+fn two_links_share_the_traffic_and_either_may_be_cut() {
+    be_program(|job| ring(job, 1 << 19));
+    let Some(hosts) = twice_linked(2) else { return };
+    let clean = let_pass(Running::own("-n 2"));
+    let job = held(hosts.own("-n 2 --interval 2 --hosts n1,n2"));
+    for link in [1, 2] {
+        let sent = hosts.on("n1", &format!("grep eth{link} /proc/net/dev"));
+        let sent: u64 = sent.split_whitespace().nth(9).unwrap().parse().unwrap();
+        assert!(sent > 3 << 20, "link {link} carried {sent} bytes of more than 12 MiB");
+    }
+    hosts.set_link("n2", 1, "down");
+    job.touch("pass 3");
+    job.await_file("at 6");
+    job.await_event("fault", 1);
+    hosts.set_link("n2", 1, "up");
+    assert_eq!(job.await_event("mended", 1)["text"], "host n2 has its link eth1 back");
+    hosts.set_link("n1", 2, "down");
+    assert_eq!(job.await_event("fault", 2)["text"], "host n1 has lost its link eth2");
+    assert_eq!(let_pass(job).recovered(&clean, &[]).report["transport"], "multipath tcp");
+}
+
+#[test]
+fn a_host_whose_link_keeps_failing_is_replaced() {
+    be_program(|job| ring(job, 100));
+    let Some(hosts) = twice_linked(3) else { return };
+    let job = held(hosts.own("-n 2 --interval 2 --hosts n[1-3] --spare-nodes 1 --link-faults 2"));
+    hosts.set_link("n2", 2, "down");
+    job.await_event("fault", 1);
+    hosts.set_link("n2", 2, "up");
+    job.await_event("mended", 1);
+    assert!(job.events().iter().all(|event| event["event"] != "failure"));
+    hosts.set_link("n2", 2, "down");
+    let cause = &job.await_event("failure", 1)["cause"];
+    assert_eq!(cause, "rank 1 was on host n2, which has had 2 link faults");
+    let_pass(job).recovered(&let_pass(Running::own("-n 2")), &["local"]);
+}
+
+#[test]
+fn the_token_is_on_no_command_line() {
+    be_program(|job| ring(job, 100));
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    let job = held(hosts.own("-n 2 --interval 2 --hosts n1,n2"));
+    let environment = hosts.on("n1", &format!("cat /proc/{}/environ", job.pid_of(Some(0))));
+    let token =
+        environment.split('\0').find_map(|line| line.strip_prefix("FTCORE_TOKEN=")).unwrap();
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let lines =
+        processes.filter_map(|process| fs::read_to_string(process.path().join("cmdline")).ok());
+    let lines: String = lines.collect();
+    assert!(lines.contains("-x\0FTCORE_TOKEN\0") && !lines.contains(&token[token.len() - 16..]));
+    let_pass(job).ok();
+}
+
+#[test]
+fn hosts_that_cannot_serve_are_named() {
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    hosts.start("fft3d --hosts n1,n7").finish().fails(2, "cannot start a process on host n7");
+    hosts.on("n2", "mount -t tmpfs -o size=1m tmpfs /dev/shm");
+    hosts.start("fft3d --class W --hosts n1,n2").finish().fails(2, "on host n2");
+}

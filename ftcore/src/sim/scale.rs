@@ -1,0 +1,88 @@
+//! Checks that what a rank pays for fault tolerance depends on its peers, and not on the job's size.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::Arc;
+
+use super::cluster::Cluster;
+use crate::plan::{Plan, SMALL_CHUNK};
+use crate::{Job, Options, Rank, Result, Rung};
+
+thread_local! {
+    /// The bytes that this thread holds, and their peak. A simulated job is one thread.
+    static HEAP: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
+}
+
+struct Counting;
+
+fn count(change: isize) {
+    let (held, peak) = HEAP.get();
+    HEAP.set((held + change, peak.max(held + change)));
+}
+
+// SAFETY: every call is passed on unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as isize);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Every rank passes a sum on to its right, and knows what it must end with.
+fn ring(job: &mut Job) -> Result<()> {
+    const STEPS: usize = 5;
+    let cells = job.window::<u64>("cells", 1)?;
+    let (own, ranks) = (job.rank().index(), job.ranks());
+    job.steps(STEPS as u64, |step| {
+        let sum = step.local(&cells)?[0] + own as u64;
+        step.gsync()?;
+        step.put(&cells, Rank::new((own + 1) % ranks), 0, &[sum])?;
+        step.close()?;
+        if step.index() == STEPS as u64 - 1 {
+            let expected: usize = (1..=STEPS).map(|back| (own + ranks - back) % ranks).sum();
+            let found = step.local(&cells)?[0];
+            step.verify(found == expected as u64, found);
+        }
+        Ok(())
+    })
+}
+
+/// Loses a host of four ranks. Returns the bytes of the plan that each rank is sent, of the busiest
+/// control connection, and of the heap for each rank.
+fn costs(ranks: usize) -> [usize; 3] {
+    let mut options = Options::new(ranks);
+    let hosts = format!("n[0-{}]", ranks / 4);
+    for (name, value) in
+        [("hosts", &*hosts), ("spare-nodes", "1"), ("interval", "2"), ("kill", "host:n5@3")]
+    {
+        options.set(name, value).unwrap();
+    }
+    HEAP.set((0, 0));
+    let plan = Arc::new(Plan { chunk: SMALL_CHUNK, ..Plan::new(&options).unwrap() });
+    let cluster = Cluster::new(plan.clone(), 1, Vec::new(), &ring);
+    let network = cluster.network.clone();
+    let report = cluster.run().report;
+    assert_eq!((report.verified, report.recoveries[0].kind), (Some(true), Rung::Local));
+    assert!((0..ranks).filter(|&rank| report.steps_repeated[rank] > 0).eq(20..24));
+    let busiest = network.lock().control_bytes.values().copied().max().unwrap();
+    [serde_json::to_vec(&*plan).unwrap().len(), busiest, HEAP.get().1 as usize / ranks]
+}
+
+#[test]
+fn a_job_of_1024_ranks_recovers_at_the_cost_to_each_rank_of_one_of_64() {
+    let (small, large) = (costs(64), costs(1024));
+    println!("bytes of plan, control traffic and heap for a rank: {small:?}, then {large:?}");
+    for (small, large) in small.into_iter().zip(large) {
+        assert!(large < small * 5 / 4, "{small} bytes grew to {large}");
+    }
+}

@@ -1,0 +1,155 @@
+//! One `mpirun` and its processes.
+
+use std::collections::BTreeMap;
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::launcher::Mpirun;
+use super::pid::Pid;
+use super::watch::Watch;
+use crate::connection::{self, Hello};
+use crate::control::Order;
+use crate::errand::Errand;
+use crate::ids::Process;
+use crate::placement::HostId;
+
+/// How long a killed process may take to go.
+pub(crate) const EXIT_LIMIT: Duration = Duration::from_secs(5);
+
+/// How a process can be ended.
+enum Grip {
+    /// It has gone, or is not the supervisor's to end.
+    None,
+    Local(Pid),
+    /// By a process on its own host.
+    Remote(Errand),
+}
+
+struct Member {
+    /// `None` once it is dead.
+    stream: Option<Arc<TcpStream>>,
+    grip: Grip,
+    host: Option<HostId>,
+}
+
+/// What is to be done on other hosts. Each errand goes to a process there at once, and again to
+/// those of the next launch, which run it before any store is opened. So a process that was
+/// declared dead cannot wake up beside a new owner of its store.
+pub(super) type Errands = BTreeMap<HostId, Vec<Errand>>;
+
+/// Dropping it ends them all.
+pub(super) struct Launch {
+    pub number: u32,
+    pub mpirun: Option<Mpirun>,
+    pub watch: Watch,
+    members: BTreeMap<Process, Member>,
+}
+
+impl Launch {
+    pub fn new(number: u32, mpirun: Option<Mpirun>, watch: Watch) -> Self {
+        Self { number, mpirun, watch, members: BTreeMap::new() }
+    }
+
+    pub fn admit(&mut self, hello: &Hello, stream: Arc<TcpStream>, host: Option<HostId>) {
+        // A name alone could be shared, and the id then mean some other process here.
+        let ends = stream.local_addr().and_then(|own| Ok((own.ip(), stream.peer_addr()?.ip())));
+        let is_local =
+            ends.is_ok_and(|(own, peer)| own == peer) && hello.host == connection::host_name();
+        let grip = match self.mpirun {
+            None => Grip::None,
+            Some(_) if is_local => Pid::hold(hello.pid).map_or(Grip::None, Grip::Local),
+            Some(_) => Grip::Remote(Errand::Kill { pid: hello.pid, born: hello.born }),
+        };
+        self.members.insert(hello.process, Member { stream: Some(stream), grip, host });
+    }
+
+    pub fn has_met(&self, process: Process) -> bool {
+        self.members.contains_key(&process)
+    }
+
+    pub fn is_alive(&self, process: Process) -> bool {
+        self.members.get(&process).is_some_and(|member| member.stream.is_some())
+    }
+
+    pub fn has_living(&self) -> bool {
+        self.members.values().any(|member| member.stream.is_some())
+    }
+
+    pub fn send(&self, process: Process, order: &Order) {
+        let stream = self.members.get(&process).and_then(|member| member.stream.as_deref());
+        // Half an order is worse than none, so the process then counts as dead.
+        if let Some(stream) =
+            stream.filter(|&stream| connection::write_line(stream, order).is_err())
+        {
+            let _ = stream.shutdown(Shutdown::Read);
+        }
+    }
+
+    pub fn delegate(&self, host: HostId, errand: Errand, errands: &mut Errands) {
+        errands.entry(host).or_default().push(errand);
+        let is_there = |m: &Member| {
+            m.host == Some(host) && m.stream.is_some() && matches!(m.grip, Grip::Remote(_))
+        };
+        if let Some((&deputy, _)) = self.members.iter().find(|(_, member)| is_there(member)) {
+            self.send(deputy, &Order::Errand(errand));
+        }
+    }
+
+    pub fn kill(&mut self, process: Process, errands: &mut Errands) {
+        self.watch.gone(process);
+        let Some(member) = self.members.get_mut(&process) else { return };
+        member.end();
+        if let (&Grip::Remote(errand), Some(host)) = (&member.grip, member.host) {
+            member.grip = Grip::None;
+            self.delegate(host, errand, errands);
+        }
+    }
+
+    /// Ends the launch, and leaves what that takes on other hosts to the next.
+    pub fn retire(self, errands: &mut Errands) {
+        for member in self.members.values() {
+            if let (&Grip::Remote(errand), Some(host)) = (&member.grip, member.host) {
+                errands.entry(host).or_default().push(errand);
+            }
+        }
+    }
+}
+
+impl Member {
+    fn end(&mut self) {
+        match (&self.grip, self.stream.take()) {
+            (Grip::Local(pid), _stream) => pid.kill(),
+            // If the order does not fit, the process finds the connection closed, and enquires.
+            (Grip::Remote(_), Some(stream)) => {
+                let _ = stream.set_write_timeout(Some(Duration::from_millis(1)));
+                let _ = connection::write_line(&*stream, &Order::Expel);
+                let _ = stream.shutdown(Shutdown::Both);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        let children = self.mpirun.iter_mut().flat_map(Mpirun::children).filter_map(Pid::hold);
+        let children: Vec<Pid> = children.collect();
+        // A launcher's agents go after it, or it would complain of their loss.
+        let has_agents = self.mpirun.as_ref().is_some_and(|mpirun| mpirun.has_agents);
+        let (agents, mut pids) =
+            if has_agents { (children, Vec::new()) } else { (Vec::new(), children) };
+        pids.iter().for_each(Pid::kill);
+        for mut member in std::mem::take(&mut self.members).into_values() {
+            member.end();
+            if let Grip::Local(pid) = member.grip {
+                pids.push(pid);
+            }
+        }
+        pids.iter().for_each(|pid| pid.await_exit(EXIT_LIMIT));
+        self.mpirun = None;
+        agents.iter().for_each(Pid::kill);
+        agents.iter().for_each(|pid| pid.await_exit(EXIT_LIMIT));
+        pids.iter().chain(&agents).for_each(Pid::reap);
+    }
+}

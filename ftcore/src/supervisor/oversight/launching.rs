@@ -1,0 +1,89 @@
+//! Starts each launch on the hosts that still serve, and clears them after the last.
+
+use std::io;
+use std::time::Duration;
+
+use super::Oversight;
+use crate::Event;
+use crate::connection::{self, ADDRESS_VARIABLE, TOKEN_VARIABLE};
+use crate::detector::Sign;
+use crate::errand::{self, Errand};
+use crate::placement::{HostId, Machine};
+use crate::supervisor::Start;
+use crate::supervisor::launch::Launch;
+use crate::supervisor::survey::Visit;
+use crate::supervisor::watch::Watch;
+
+fn names<'m>(machine: &'m Machine, hosts: &[HostId]) -> Vec<&'m str> {
+    hosts.iter().map(|&host| machine.name(host)).collect()
+}
+
+impl Oversight<'_> {
+    /// The hosts, and the means to visit them, of a job that is not on this one alone.
+    fn visit(&self) -> Option<(&Machine, Visit<'_>)> {
+        let Start::Launcher(launcher) = &self.start else { return None };
+        let layout = self.plan.layout.as_ref().filter(|_| self.plan.spans_hosts)?;
+        Some((&layout.machine, Visit::new(launcher, self.directory, self.plan.options.patience)))
+    }
+
+    /// The host of each process of a launch, unless all are on this one.
+    fn choose_hosts(&mut self, number: u32) -> io::Result<Vec<HostId>> {
+        let (mut usable, mut warnings) = (self.coordinator.hosts_wanted(), Vec::new());
+        if let Some((machine, visit)) = self.visit().filter(|_| number > 0) {
+            let mut answers = visit.ask(&names(machine, &usable)).into_iter();
+            usable.retain(|_| answers.next().is_some_and(|answer| answer.is_ok()));
+            if usable.is_empty() {
+                return Err(io::Error::other("no host answers any more"));
+            }
+            let left_out = machine.ids().filter(|host| usable.binary_search(host).is_err());
+            warnings.extend(
+                left_out.map(|host| format!("the job goes on without host {}", machine.name(host))),
+            );
+        }
+        warnings.into_iter().for_each(|warning| self.coordinator.warn(warning));
+        let hosts = self.coordinator.place_launch(&usable);
+        Ok(if self.plan.spans_hosts { hosts.to_vec() } else { Vec::new() })
+    }
+
+    pub(super) fn relaunch(&mut self, number: u32) -> io::Result<()> {
+        let token = self.listener.admit(number)?;
+        if let Some(old) = self.launch.take() {
+            let clear = Errand::ClearLaunch(old.number);
+            old.retire(&mut self.errands);
+            clear.run(self.directory, Duration::ZERO);
+            self.errands.values_mut().for_each(|errands| errands.push(clear));
+        }
+        self.show(Sign::Launched);
+        let (address, hosts) = (self.listener.addresses(), self.choose_hosts(number)?);
+        let mpirun = match &self.start {
+            Start::Launcher(launcher) => {
+                let hosts =
+                    self.visit().map(|(machine, _)| names(machine, &hosts)).unwrap_or_default();
+                let variables = [(ADDRESS_VARIABLE, &*address), (TOKEN_VARIABLE, &*token)];
+                let files = errand::mpi_files(self.directory, number);
+                let mpirun = launcher.start(&self.plan, &hosts, &files, &variables)?;
+                (self.observe)(&Event::Launched { pid: mpirun.pid() });
+                Some(mpirun)
+            }
+            Start::Embedded { invite, .. } => {
+                let invitation = (number == 0).then(|| invite.send(Ok((address, token))).ok());
+                invitation.flatten().ok_or_else(|| io::Error::other("there is no supervisor"))?;
+                None
+            }
+        };
+        self.launch = Some(Launch::new(number, mpirun, Watch::new(self.plan.options.patience)));
+        Ok(())
+    }
+
+    pub(super) fn leave_hosts(&mut self) {
+        self.launch = None;
+        if let Some((machine, visit)) = self.visit() {
+            let own = connection::host_name();
+            let (failed, sound): (Vec<_>, Vec<_>) = machine
+                .ids()
+                .filter(|host| machine.hosts[host.0].own_name != own)
+                .partition(|&host| self.coordinator.avoids(host));
+            visit.sweep(&names(machine, &sound), &names(machine, &failed));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Visits to other hosts through the launcher: to learn what they have, to see which still answer,
+//! and to clear up after the job.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use super::launcher::Launcher;
+use crate::topology::Host;
+use crate::{Error, Result};
+
+const SCRIPT: &str = include_str!("survey.sh");
+/// A visit that fails is repeated for this many parts of its hosts at once.
+const PARTS: usize = 8;
+/// A launcher needs this long however short the patience is.
+const SHORTEST_LIMIT: Duration = Duration::from_secs(20);
+const BRIEFLY: Duration = Duration::from_secs(5);
+
+/// What a host says of itself.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Facts {
+    pub name: String,
+    /// The same for hosts that are containers on one machine, and so share its cores.
+    pub kernel: String,
+    pub cores: usize,
+    pub memory: u64,
+    /// The room for stores.
+    pub free: u64,
+    /// A device of a fast network.
+    pub fabric: Option<String>,
+}
+
+fn parse(line: &str) -> Option<(usize, Facts)> {
+    let mut words = line.split_once("ftcore-host ")?.1.split_whitespace();
+    let number = words.next()?.parse().ok()?;
+    let facts = Facts {
+        name: words.next()?.into(),
+        kernel: words.next()?.into(),
+        cores: words.next()?.parse().ok()?,
+        memory: words.next()?.parse().ok()?,
+        free: words.next()?.parse().ok()?,
+        fabric: words.next().map(Into::into),
+    };
+    Some((number, facts))
+}
+
+/// One command for many hosts.
+pub(super) struct Visit<'a> {
+    launcher: &'a Launcher,
+    /// The job's directory.
+    directory: &'a Path,
+    limit: Duration,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(launcher: &'a Launcher, directory: &'a Path, limit: Duration) -> Self {
+        Self { launcher, directory, limit: limit.max(SHORTEST_LIMIT) }
+    }
+
+    /// What each host says of itself, or why it could not be asked.
+    pub fn ask(&self, hosts: &[&str]) -> Vec<Result<Facts, String>> {
+        self.run(hosts, SCRIPT, &|output, hosts| {
+            let mut facts: BTreeMap<usize, Facts> = output.lines().filter_map(parse).collect();
+            (0..hosts).map(|host| facts.remove(&host)).collect()
+        })
+    }
+
+    /// Removes the job's directory from every host that answers, and tries briefly on those that
+    /// have `failed`. A later job clears what is left.
+    pub fn sweep(&self, hosts: &[&str], failed: &[&str]) {
+        const REMOVE: &str = r#"rm -rf -- "$1""#;
+        let try_briefly =
+            |part: &[&str]| self.launcher.run_script(part, REMOVE, self.directory, BRIEFLY);
+        thread::scope(|scope| {
+            for part in failed.chunks(failed.len().div_ceil(PARTS).max(1)) {
+                scope.spawn(move || try_briefly(part));
+            }
+            self.run(hosts, REMOVE, &|_, hosts| Some(vec![(); hosts]));
+        });
+    }
+
+    /// One host that does not answer fails the launcher, so it is found by dividing.
+    fn run<T: Send>(
+        &self,
+        hosts: &[&str],
+        script: &str,
+        read: &(impl Fn(&str, usize) -> Option<Vec<T>> + Sync),
+    ) -> Vec<Result<T, String>> {
+        if hosts.is_empty() {
+            return Vec::new();
+        }
+        let output = self.launcher.run_script(hosts, script, self.directory, self.limit);
+        let answers =
+            output.and_then(|text| read(&text, hosts.len()).ok_or("it gave no answer".into()));
+        match answers {
+            Ok(answers) => answers.into_iter().map(Ok).collect(),
+            Err(why) if hosts.len() == 1 => vec![Err(why)],
+            Err(_) => thread::scope(|scope| {
+                let parts = hosts.chunks(hosts.len().div_ceil(PARTS));
+                let visits: Vec<_> =
+                    parts.map(|part| scope.spawn(|| self.run(part, script, read))).collect();
+                let join = |visit: thread::ScopedJoinHandle<_>| {
+                    visit.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                };
+                visits.into_iter().flat_map(join).collect()
+            }),
+        }
+    }
+
+    /// Gives `hosts` their own names, and returns their facts. One that does not answer is an
+    /// error, unless there is a list of `warnings` to put it on.
+    pub fn survey(
+        &self,
+        hosts: &mut Vec<Host>,
+        mut warnings: Option<&mut Vec<String>>,
+    ) -> Result<Vec<Facts>> {
+        let answers = self.ask(&hosts.iter().map(|host| &*host.name).collect::<Vec<_>>());
+        let any_answers = answers.iter().any(Result::is_ok);
+        let (mut names, mut all) = (BTreeMap::new(), Vec::new());
+        for (host, answer) in std::mem::take(hosts).into_iter().zip(answers) {
+            let name = &host.name;
+            match (answer, warnings.as_mut().filter(|_| any_answers)) {
+                (Err(why), Some(warnings)) => {
+                    warnings.push(format!("host {name} is left out: {why}"))
+                }
+                (Err(why), None) => {
+                    return Err(Error::input(format!(
+                        "cannot start a process on host {name}: {why}"
+                    )));
+                }
+                (Ok(facts), _) => {
+                    if let Some(other) = names.insert(facts.name.clone(), name.clone()) {
+                        return Err(Error::input(format!(
+                            "hosts {other} and {name} both call themselves {}: name each host in one way",
+                            facts.name
+                        )));
+                    }
+                    hosts.push(Host { own_name: facts.name.clone(), ..host });
+                    all.push(facts);
+                }
+            }
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,57 @@
+//! Settles where a job runs and what carries its traffic, before anything is planned.
+
+use std::path::Path;
+
+use super::allocation;
+use super::launcher::Launcher;
+use super::route::Route;
+use super::survey::{Facts, Visit};
+use crate::{Options, Result, connection};
+
+/// The first visit may take this many times the patience.
+const FIRST_VISIT: u32 = 3;
+
+/// Completes the hosts and the topology in `options`, and gives the launcher its route. Returns
+/// what the hosts have, or nothing for a job on this host alone.
+pub(super) fn settle(
+    options: &mut Options,
+    launcher: &mut Launcher,
+    directory: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Facts>> {
+    let allocated = allocation::hosts()?;
+    let is_allocation = options.hosts.is_empty() && !allocated.is_empty();
+    if is_allocation {
+        options.hosts.clone_from(&allocated);
+    }
+    if allocated.len() > 1 && options.topology.0.is_empty() {
+        options.topology =
+            allocation::topology().map_err(|why| warnings.push(why)).unwrap_or_default().into();
+    }
+    let own = connection::host_name();
+    let own_names = ["localhost", "127.0.0.1", &own, own.split('.').next().unwrap_or_default()];
+    let facts = match &mut options.hosts[..] {
+        [] => Vec::new(),
+        [only] if allocated.len() < 2 && own_names.contains(&&*only.name) => {
+            only.own_name.clone_from(&own);
+            Vec::new()
+        }
+        // A node that has failed stays in an allocation that has --no-kill.
+        _ => Visit::new(launcher, directory, options.patience.saturating_mul(FIRST_VISIT))
+            .survey(&mut options.hosts, is_allocation.then_some(warnings))?,
+    };
+    launcher.route = Route::choose(options.network, &facts, launcher.mpirun.flavour.is_open_mpi())?;
+    Ok(facts)
+}
+
+impl Options {
+    /// How many hosts the ranks may use: those given, or else those of a Slurm allocation, less
+    /// the spare nodes.
+    pub fn working_hosts(&self) -> usize {
+        let hosts = match self.hosts.len() {
+            0 => allocation::hosts().map_or(1, |hosts| hosts.len()),
+            given => given,
+        };
+        hosts.saturating_sub(self.spare_nodes).max(1)
+    }
+}
