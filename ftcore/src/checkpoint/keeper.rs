@@ -82,8 +82,9 @@ impl Keeper {
     }
 
     pub fn save_initial(&mut self, regions: &Regions) -> Result<()> {
+        let mut writer = self.store.writer();
         let taken = Image::take(regions, &Image::default(), |bytes, old| {
-            self.store.write_if_changed(bytes, old)
+            writer.write_if_changed(bytes, old)
         });
         self.initial = Some(taken.map_err(store_error)?);
         Ok(())
@@ -178,9 +179,9 @@ impl Keeper {
     ) -> Result<(), String> {
         (self.coordinated, self.latest) = Default::default();
         self.sweep();
-        let mut table = Table::default();
+        let (mut table, mut writer) = (Table::default(), self.store.writer());
         read(&mut |bytes| {
-            self.store.write_if_changed(bytes, Block::default()).map(|block| table.0.push(block))
+            writer.write_if_changed(bytes, Block::default()).map(|block| table.0.push(block))
         })?;
         self.coordinated.image =
             Image::labelled(table, label.clone()).ok_or("an image does not match its hash")?;

@@ -9,7 +9,7 @@ use super::store::{Block, Table};
 use super::stream::{Item, Source, Stream, unpack};
 use crate::control::{Label, Notice};
 use crate::ids::{Rank, StepId};
-use crate::parity::Coefficient;
+use crate::parity::{Coefficient, Multiplier};
 use crate::transport::{Kind, Outbox, Packet};
 
 pub(super) struct Rebuild {
@@ -58,10 +58,12 @@ impl Keeper {
 
     pub(super) fn receive_share(&mut self, packet: &Packet, out: &mut Outbox) -> io::Result<()> {
         let Some(rebuild) = &mut self.rebuild else { return Ok(()) };
-        let coefficient = Coefficient(packet.header().window as u16);
-        for (index, bytes) in unpack(packet) {
-            let sum = self.store.add(rebuild.table.get(index), false, coefficient, bytes)?;
-            rebuild.table.set(index, sum);
+        let multiplier = Multiplier::new(Coefficient(packet.header().window as u16));
+        let mut writer = self.store.writer();
+        for (rows, bytes) in unpack(packet) {
+            let sum =
+                writer.add(rows.map(|row| rebuild.table.get(row)), false, multiplier, bytes)?;
+            rebuild.table.set(rows[0], sum);
         }
         rebuild.senders_left -= usize::from(packet.header().last);
         if rebuild.senders_left == 0 {

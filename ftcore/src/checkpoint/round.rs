@@ -15,6 +15,7 @@ use crate::Result;
 use crate::control::Label;
 use crate::control::Notice;
 use crate::ids::Round;
+use crate::parity::Multiplier;
 use crate::rma::Regions;
 use crate::transport::{Draft, Kind, Outbox, Packet};
 
@@ -75,9 +76,9 @@ impl Keeper {
         let base =
             self.initial.as_ref().filter(|_| latest.label.parts.is_empty()).unwrap_or(latest);
         let base = self.speculation.image().unwrap_or(base);
-        let mut written = 0;
+        let (mut written, mut writer) = (0, self.store.writer());
         let image = Image::take(regions, base, |bytes, old| {
-            self.store.write_if_changed(bytes, old).inspect(|new| written += u64::from(*new != old))
+            writer.write_if_changed(bytes, old).inspect(|new| written += u64::from(*new != old))
         })?;
         self.speculation.settle(latest, &image);
         Ok((image, written))
@@ -106,6 +107,10 @@ impl Keeper {
                 row: share.row(index),
                 source: match live.get(index) {
                     Some(&(region, position)) => Source::Live { region, position },
+                    // A copy is replaced rather than added to, so neither side reads the old block.
+                    None if self.stripes.are_copies() => {
+                        Source::Stored(new.get(index), Block::default())
+                    }
                     None => Source::Stored(new.get(index), old.get(index)),
                 },
             });
@@ -137,10 +142,16 @@ impl Keeper {
         if header.last == 0 {
             let place = self.stripes.parity(header.window as usize, out.rank, header.from);
             let (share, weight) = place.ok_or(io::ErrorKind::InvalidData)?;
-            for (row, bytes) in unpack(&packet) {
+            let (multiplier, mut writer) = (Multiplier::new(weight), self.store.writer());
+            let is_copy = self.stripes.are_copies();
+            for ([row, next], bytes) in unpack(&packet) {
                 let index = share.block(row);
-                let old = parity.get(index);
-                parity.set(index, self.store.add(old, old == committed.get(index), weight, bytes)?);
+                let old = [index, share.block(next)]
+                    .map(|at| if is_copy { Block::default() } else { parity.get(at) });
+                parity.set(
+                    index,
+                    writer.add(old, old[0] == committed.get(index), multiplier, bytes)?,
+                );
             }
             return Ok(());
         }

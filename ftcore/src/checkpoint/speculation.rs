@@ -70,7 +70,7 @@ impl Speculation {
         store: &mut Store,
     ) -> io::Result<bool> {
         let Some(pass) = &mut self.pass else { return Ok(false) };
-        let (start, end) = (pass.index, pass.index + count);
+        let (start, end, mut writer) = (pass.index, pass.index + count, store.writer());
         while let Some((region, part)) =
             regions.iter().zip(&pass.image.label.parts).nth(pass.region)
             && pass.index < end
@@ -95,7 +95,7 @@ impl Speculation {
                     continue;
                 }
                 let block = &mut pass.image.table.0[index];
-                *block = store.write_if_changed(&padded(bytes), *block)?;
+                *block = writer.write_if_changed(&padded(bytes), *block)?;
             }
             (pass.index, pass.position) = (pass.index + last - pass.position, last);
             if last == blocks {

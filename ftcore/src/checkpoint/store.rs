@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Medium;
 use crate::hash;
-use crate::memory::copy_past_cache;
-use crate::parity::{Coefficient, add_multiple};
+use crate::memory::{copy_past_cache, finish_copies, prefetch};
+use crate::parity::Multiplier;
 
 /// The unit in which checkpoints are compared, stored and coded.
 pub(crate) const BLOCK: usize = 4096;
@@ -111,35 +111,64 @@ impl Store {
         block.place as usize <= self.capacity() && hash_block(self.read(block)) == block.hash
     }
 
+    pub fn writer(&mut self) -> Writer<'_> {
+        Writer(self)
+    }
+}
+
+/// Adds blocks to a store. They can be read once it has been dropped.
+pub(super) struct Writer<'a>(&'a mut Store);
+
+impl Writer<'_> {
     /// `old` if it has the hash of `bytes`, so that an unchanged block is read once and `old`
     /// not at all. Otherwise a new block.
     pub fn write_if_changed(&mut self, bytes: &[u8], old: Block) -> io::Result<Block> {
+        // The processor's own prefetching pauses at each hash, which halves the speed.
+        (BLOCK..2 * BLOCK).step_by(64).for_each(|offset| prefetch(bytes, offset));
+        self.write(bytes, old, bytes.as_ptr().wrapping_add(2 * BLOCK))
+    }
+
+    /// `next` is what will be read next.
+    fn write(&mut self, bytes: &[u8], old: Block, next: *const u8) -> io::Result<Block> {
         match hash_block(bytes) {
             hash if hash == old.hash => Ok(old),
             0 => Ok(Block::default()),
             hash => {
-                let place = self.allocate()?;
-                copy_past_cache(&mut self.medium.heap_mut()[span(place)], bytes);
+                let place = self.0.allocate()?;
+                // SAFETY: the place is given out once, and only blocks from before this writer are
+                // read until it is dropped.
+                unsafe { copy_past_cache(&mut self.0.medium.heap_mut()[span(place)], bytes, next) };
                 Ok(Block { place, hash })
             }
         }
     }
 
-    /// `old ⊕ coefficient · bytes`, in `old`'s place unless a committed table `shares` it.
+    /// `old ⊕ multiplier · bytes`, in `old`'s place unless a committed table `shares` it. `old` must
+    /// be from before this writer. `next` is the one that will be added to next.
     pub fn add(
         &mut self,
-        old: Block,
+        [old, next]: [Block; 2],
         shares: bool,
-        coefficient: Coefficient,
+        multiplier: Multiplier,
         bytes: &[u8],
     ) -> io::Result<Block> {
-        let mut sum = [0; BLOCK];
-        sum.copy_from_slice(self.read(old));
-        add_multiple(&mut sum, coefficient, bytes);
-        if !shares && old.place != 0 {
-            self.free.push(old.place);
+        let next = self.0.read(next).as_ptr();
+        if old.place == 0 && matches!(multiplier, Multiplier::One) {
+            return self.write(bytes, old, next);
         }
-        self.write_if_changed(&sum, Block::default())
+        let mut sum = [0; BLOCK];
+        sum.copy_from_slice(self.0.read(old));
+        multiplier.add_to(&mut sum, bytes);
+        if !shares && old.place != 0 {
+            self.0.free.push(old.place);
+        }
+        self.write(&sum, Block::default(), next)
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        finish_copies();
     }
 }
 

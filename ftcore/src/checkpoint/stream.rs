@@ -5,7 +5,7 @@
 use super::image::padded;
 use super::store::{BLOCK, Block, Store};
 use crate::ids::{Rank, StepId};
-use crate::parity::xor_of;
+use crate::memory::xor_fetching;
 use crate::rma::Regions;
 use crate::transport::{Draft, Kind, Outbox, Packet};
 
@@ -57,9 +57,20 @@ impl Stream {
                 let body = draft.extend(&out.pool, count * (BLOCK + ROW));
                 let (blocks, rows) = body.split_at_mut(count * BLOCK);
                 let places = blocks.chunks_mut(BLOCK).zip(rows.chunks_mut(ROW));
-                for ((block, row), item) in places.zip(items.by_ref()) {
+                for (block, row) in places {
+                    let Some(item) = items.next() else { break };
                     match item.source {
-                        Source::Stored(a, b) => xor_of(block, store.read(a), store.read(b)),
+                        Source::Stored(a, b) => {
+                            let next = match items.as_slice().first() {
+                                Some(&Item { source: Source::Stored(a, b), .. }) => [a, b],
+                                _ => [a, b],
+                            };
+                            xor_fetching(
+                                block,
+                                [a, b].map(|b| store.read(b)),
+                                next.map(|b| store.read(b)),
+                            );
+                        }
                         Source::Live { region, position } => {
                             let bytes =
                                 &regions.iter().as_slice()[region].bytes()[position * BLOCK..];
@@ -76,10 +87,11 @@ impl Stream {
     }
 }
 
-/// The rows and blocks in a packet.
-pub(super) fn unpack(packet: &Packet) -> impl Iterator<Item = (usize, &[u8])> {
+/// The blocks in a packet, each with its row and the one that follows.
+pub(super) fn unpack(packet: &Packet) -> impl Iterator<Item = ([usize; 2], &[u8])> {
     let body = packet.body();
     let (blocks, rows) = body.split_at(body.len() / (BLOCK + ROW) * BLOCK);
     let rows = rows.as_chunks::<ROW>().0.iter().map(|row| u64::from_ne_bytes(*row) as usize);
-    rows.zip(blocks.chunks(BLOCK))
+    let following = rows.clone().skip(1).chain([0]);
+    rows.zip(following).map(<[usize; 2]>::from).zip(blocks.chunks(BLOCK))
 }

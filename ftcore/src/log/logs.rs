@@ -82,6 +82,9 @@ impl Logs {
         if let Some(replay) = replay.filter(|replay| replay.was_delivered(to, &header)) {
             return replay.compare(to, &out.seal(draft));
         }
+        if self.protocol.logs() {
+            draft.shrink(&out.pool);
+        }
         if self.logger.is_none() && self.newest > channel.told && !self.unsafe_ones.is_empty() {
             let unsafe_ones = self.unsafe_ones.make_contiguous();
             let untold = &unsafe_ones[unsafe_ones.partition_point(|d| d.key() <= channel.told)..];

@@ -4,6 +4,6 @@ mod cache;
 mod pages;
 mod pool;
 
-pub(crate) use cache::{copy_past_cache, prefetch};
+pub(crate) use cache::{copy_past_cache, finish_copies, prefetch, xor_fetching};
 pub(crate) use pages::Pages;
 pub(crate) use pool::{Buffer, Pool};

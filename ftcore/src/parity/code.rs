@@ -1,18 +1,11 @@
 //! A Cauchy code over GF(2^16), whose first parity is a plain XOR.
 //!
 //! Every square part of a Cauchy matrix is invertible, so any `m` pieces of a stripe can be
-//! rebuilt from the others. The field and its SIMD multiplication are `reed-solomon-simd`'s. Its
-//! encoder is not used, because it needs a whole stripe at once, while parity here is updated
-//! one member's block at a time.
+//! rebuilt from the others. The field is `reed-solomon-simd`'s. Its encoder is not used,
+//! because it needs a whole stripe at once, while parity here is updated one member's block at a
+//! time.
 
-use std::sync::LazyLock;
-
-use reed_solomon_simd::engine::{DefaultEngine, Engine, GF_MODULUS, tables};
-
-/// The unit that the multiplication works on.
-const LANE: usize = 64;
-
-static ENGINE: LazyLock<DefaultEngine> = LazyLock::new(DefaultEngine::new);
+use reed_solomon_simd::engine::{GF_MODULUS, tables};
 
 /// An element of the field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +13,7 @@ pub(crate) struct Coefficient(pub u16);
 
 impl Coefficient {
     const ZERO: Self = Self(0);
-    const ONE: Self = Self(1);
+    pub(super) const ONE: Self = Self(1);
 
     /// The weight of data piece `data` in parity `parity`.
     pub fn weight(parity: usize, data: usize) -> Self {
@@ -32,7 +25,7 @@ impl Coefficient {
         Self(y).times(Self(y ^ parity as u16).inverse())
     }
 
-    fn log(self) -> u16 {
+    pub(super) fn log(self) -> u16 {
         tables::get_exp_log().log[usize::from(self.0)]
     }
 
@@ -40,7 +33,7 @@ impl Coefficient {
         Self(self.0 ^ other.0)
     }
 
-    fn times(self, other: Self) -> Self {
+    pub(super) fn times(self, other: Self) -> Self {
         if other == Self::ZERO {
             return Self::ZERO;
         }
@@ -87,47 +80,4 @@ pub(super) fn recipe(
     let mut row = rows.swap_remove(unknowns.iter().position(|&piece| piece == wanted)?);
     row[wanted] = Coefficient::ZERO;
     Some(row)
-}
-
-/// `out = a ⊕ b`.
-pub(crate) fn xor_of(out: &mut [u8], a: &[u8], b: &[u8]) {
-    out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (a, b))| *out = a ^ b);
-}
-
-/// `sum ⊕= coefficient · block`. The lengths are equal, and a multiple of 64.
-pub(crate) fn add_multiple(sum: &mut [u8], coefficient: Coefficient, block: &[u8]) {
-    if coefficient == Coefficient::ONE {
-        return add(sum, block);
-    }
-    // The library multiplies in place, so this goes through a buffer that stays in the cache.
-    let mut product = Aligned([[0; LANE]; 16]);
-    let (part, log) = (size_of_val(&product), coefficient.log());
-    for (sum, block) in sum.chunks_mut(part).zip(block.chunks(part)) {
-        let product = &mut product.0[..block.len() / LANE];
-        product.as_flattened_mut().copy_from_slice(block);
-        ENGINE.mul(product, log);
-        add(sum, product.as_flattened());
-    }
-}
-
-#[repr(align(64))]
-struct Aligned<T>(T);
-
-fn add(sum: &mut [u8], block: &[u8]) {
-    #[inline(always)]
-    fn plain(sum: &mut [u8], block: &[u8]) {
-        sum.iter_mut().zip(block).for_each(|(sum, byte)| *sum ^= byte);
-    }
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2")]
-        fn wide(sum: &mut [u8], block: &[u8]) {
-            plain(sum, block);
-        }
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has the feature.
-            return unsafe { wide(sum, block) };
-        }
-    }
-    plain(sum, block);
 }

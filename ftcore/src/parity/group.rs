@@ -127,6 +127,11 @@ impl Stripes {
         stripes.map(move |(i, s)| (i, self.share(i, rank, |s| &s.data), &s.holders[..]))
     }
 
+    /// Whether each stripe has one rank's data, so that its parity is a copy.
+    pub fn are_copies(&self) -> bool {
+        self.0.iter().all(|stripe| stripe.data.len() == 1)
+    }
+
     /// Everyone who holds parity of one of `ranks`, in order.
     pub fn holders_of(&self, ranks: impl Fn(Rank) -> bool) -> Vec<Rank> {
         let stripes = self.0.iter().filter(|s| s.data.iter().any(|&rank| ranks(rank)));

@@ -2,6 +2,8 @@
 
 mod code;
 mod group;
+mod kernel;
 
-pub(crate) use code::{Coefficient, add_multiple, xor_of};
+pub(crate) use code::Coefficient;
 pub(crate) use group::{Group, Holding, Stripes, partition};
+pub(crate) use kernel::Multiplier;

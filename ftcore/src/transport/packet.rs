@@ -113,9 +113,7 @@ impl Draft {
     fn append(&mut self, pool: &Pool, bytes: usize) -> &mut [u8] {
         let (start, end) = (self.len, self.len + bytes);
         if end + SMALL_TRAILER > self.buffer.len() {
-            let mut larger = pool.take(end + SMALL_TRAILER);
-            larger[..start].copy_from_slice(&self.buffer[..start]);
-            self.buffer = larger;
+            self.move_to(pool.take(end + SMALL_TRAILER));
         }
         self.len = end;
         &mut self.buffer[start..end]
@@ -131,6 +129,18 @@ impl Draft {
     pub fn set_directive(&mut self, pool: &Pool, directive: &[u8]) {
         self.header_mut().directive = directive.len() as u32;
         self.append(pool, directive.len()).copy_from_slice(directive);
+    }
+
+    /// Moves to a smaller buffer if this one is mostly empty, for a packet that will be kept.
+    pub fn shrink(&mut self, pool: &Pool) {
+        if 2 * (self.len + SMALL_TRAILER) <= self.buffer.len() {
+            self.move_to(pool.take(self.len + SMALL_TRAILER));
+        }
+    }
+
+    fn move_to(&mut self, mut buffer: Buffer) {
+        buffer[..self.len].copy_from_slice(&self.buffer[..self.len]);
+        self.buffer = buffer;
     }
 
     /// Ends the trailer with determinants, if they fit.
