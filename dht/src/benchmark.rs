@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ftcore::{Error, Footprint, Group, Job, Op, Phase, Result, Step, Value};
+use ftcore::{Error, Footprint, Group, Inheritance, Job, Op, Phase, Rank, Result, Step, Value};
 
 use crate::layout::mix;
 use crate::zipf::Zipf;
@@ -88,10 +88,12 @@ impl Benchmark {
             table: Table::new(job, "table", self.table)?,
             tally: job.value("tally", [0; 5])?,
         };
+        let old = job.inherit();
         job.phases(STEPS, |step| match step.phase() {
             Phase::Step(index) => run.fill(step, index),
             Phase::Finish => run.report(step),
-            Phase::Setup | Phase::Repair => Ok(()),
+            Phase::Setup => old.as_ref().map_or(Ok(()), |old| run.inherit(step, old)),
+            Phase::Repair => Ok(()),
         })
     }
 }
@@ -105,6 +107,17 @@ struct Run {
 }
 
 impl Run {
+    fn inherit(&mut self, step: &mut Step, old: &Inheritance) -> Result<()> {
+        for rank in (step.rank().index()..old.ranks()).step_by(step.ranks()) {
+            let counts = old.read::<u64>(Rank::new(rank), "tally")?;
+            step.local_mut(&self.tally)?
+                .iter_mut()
+                .zip(counts)
+                .for_each(|(sum, count)| *sum += count);
+        }
+        Ok(self.table.inherit(step, old, "table")?)
+    }
+
     fn fill(&mut self, step: &mut Step, index: u64) -> Result<()> {
         if index == 0 {
             step.start_timer();

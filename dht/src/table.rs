@@ -1,6 +1,6 @@
 //! The table's operations: batching, sorting by owner, and locks.
 
-use ftcore::{Job, Lock, Rank, Step, Window};
+use ftcore::{Inheritance, Job, Lock, Rank, Step, Window};
 
 use crate::audit::Audit;
 use crate::error::{Error, Result};
@@ -138,16 +138,16 @@ impl Table {
     /// The entries of this rank's part, in no particular order. Inserting every rank's entries
     /// into another table, of any size and rank count, copies the table.
     pub fn local_entries(&self, step: &Step) -> Result<Vec<(u64, u64)>> {
-        let part = step.local(&self.window())?;
-        let entries = part.chunks_exact(WORDS).enumerate().filter_map(|(index, cell)| {
-            let key = if index == 0 { 0 } else { cell[KEY] };
-            match Code::read(key, cell[VALUE]) {
-                Code::Absent => None,
-                Code::Inline(value) => Some((key, value)),
-                Code::Boxed(cell) => Some((key, part[cell as usize * WORDS + KEY])),
-            }
-        });
-        Ok(entries.collect())
+        Ok(entries_of(&step.local(&self.window())?))
+    }
+
+    /// Inserts this rank's share of the entries that the table called `name` had on the job's
+    /// earlier ranks. All ranks call it, in the set-up step.
+    pub fn inherit(&mut self, step: &mut Step, old: &Inheritance, name: &str) -> Result<()> {
+        for rank in (step.rank().index()..old.ranks()).step_by(step.ranks()) {
+            self.insert(step, &entries_of(&old.read(Rank::new(rank), name)?))?;
+        }
+        Ok(())
     }
 
     /// Frees the cells of removed keys. All ranks call it together.
@@ -245,4 +245,16 @@ impl Table {
             *next += 1;
         }
     }
+}
+
+fn entries_of(part: &[u64]) -> Vec<(u64, u64)> {
+    let entries = part.chunks_exact(WORDS).enumerate().filter_map(|(index, cell)| {
+        let key = if index == 0 { 0 } else { cell[KEY] };
+        match Code::read(key, cell[VALUE]) {
+            Code::Absent => None,
+            Code::Inline(value) => Some((key, value)),
+            Code::Boxed(cell) => Some((key, part[cell as usize * WORDS + KEY])),
+        }
+    });
+    entries.collect()
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use ftcore::{Array, Error, Group, Job, Op, Phase, Protocol, Result, Step};
+use ftcore::{Array, Error, Group, Inheritance, Job, Op, Phase, Protocol, Rank, Result, Step};
 use num_complex::Complex64;
 
 use crate::{Problem, Transform, starting_field};
@@ -21,8 +21,12 @@ pub fn run(job: &mut Job, problem: Problem) -> Result<()> {
     let transform = Transform::new(job, problem.size)?;
     let checksums = job.array("checksums", problem.iterations as usize)?;
     let mut benchmark = Benchmark { problem, transform, checksums };
+    let old = job.inherit();
     job.phases(problem.iterations.into(), |step| match step.phase() {
-        Phase::Setup => benchmark.start(step),
+        Phase::Setup => match &old {
+            Some(old) => benchmark.inherit(step, old),
+            None => benchmark.start(step),
+        },
         Phase::Step(index) => benchmark.iterate(step, index as usize),
         Phase::Finish => benchmark.report(step),
         Phase::Repair => Err(Error::beyond_repair("fft3d keeps no checksums of its spectrum")),
@@ -57,6 +61,13 @@ impl Benchmark {
         self.transform.forward(step, |y, z, row| {
             starting_field((size.nx() * (y + size.ny() * z)) as u64, row);
         })
+    }
+
+    fn inherit(&self, step: &Step, old: &Inheritance) -> Result<()> {
+        // Every rank has all the checksums.
+        let donor = Rank::new(step.rank().index() * old.ranks() / step.ranks());
+        step.local_mut(&self.checksums)?.copy_from_slice(&old.read(donor, "checksums")?);
+        self.transform.inherit(step, old)
     }
 
     fn iterate(&mut self, step: &mut Step, index: usize) -> Result<()> {

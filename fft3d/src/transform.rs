@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use ftcore::{Job, Result, Step, Window};
+use ftcore::{Inheritance, Job, Rank, Result, Step, Window};
 use num_complex::Complex64;
 
 use crate::Size;
@@ -16,6 +16,8 @@ use crate::line::Sign;
 use crate::passes::{Factors, Fill, Passes, bands};
 use crate::simd::{Bundle, LANES, Simd};
 use crate::workers::Workers;
+
+const SPECTRUM: &str = "spectrum";
 
 /// A three-dimensional FFT over all ranks of a job, between a protected spectrum and a field that
 /// is scratch.
@@ -42,7 +44,7 @@ impl Transform {
         let layout = Layout { size, ranks: job.ranks() };
         let rank = job.rank().index();
         let [spectrum, field, strips] = layout.window_lens(rank);
-        let spectrum = job.window("spectrum", spectrum)?;
+        let spectrum = job.window(SPECTRUM, spectrum)?;
         let field = job.scratch("field", field)?;
         let strips = if layout.pencils() { job.scratch("strips", strips)? } else { field };
         Ok(Self {
@@ -56,6 +58,26 @@ impl Transform {
             field,
             strips,
         })
+    }
+
+    /// Takes this rank's columns of the spectrum from the ranks that the job had before.
+    pub fn inherit(&self, step: &Step, old: &Inheritance) -> Result<()> {
+        let (before, own) =
+            (Layout { ranks: old.ranks(), ..self.layout }, self.layout.columns(self.rank));
+        let mut spectrum = step.local_mut(&self.spectrum)?;
+        for rank in 0..old.ranks() {
+            let theirs = before.columns(rank);
+            let shared = own.start.max(theirs.start)..own.end.min(theirs.end);
+            let within = |held: &Range<usize>| {
+                (shared.start - held.start) * before.size.nz()
+                    ..(shared.end - held.start) * before.size.nz()
+            };
+            if !shared.is_empty() {
+                spectrum[within(&own)]
+                    .copy_from_slice(&old.read(Rank::new(rank), SPECTRUM)?[within(&theirs)]);
+            }
+        }
+        Ok(())
     }
 
     /// Writes to all windows, so that their page faults come before whatever is timed. Their

@@ -99,6 +99,8 @@ pub(crate) struct Roster {
     /// Ranks that are not in the process of the same number.
     pub moved: BTreeMap<Rank, Process>,
     pub dead: Vec<Process>,
+    /// Ranks that are left blank, in order.
+    pub holes: Vec<Rank>,
     /// When every rank last went back.
     pub all_born: Generation,
     /// Ranks that have gone back alone since.
@@ -108,6 +110,11 @@ pub(crate) struct Roster {
 impl Roster {
     pub fn process_of(&self, rank: Rank) -> Process {
         self.moved.get(&rank).copied().unwrap_or(Process(rank.0))
+    }
+
+    /// The rank that makes the decisions that ride on a gsync.
+    pub fn root(&self) -> Rank {
+        Rank::new((0..).zip(&self.holes).take_while(|(index, hole)| hole.index() == *index).count())
     }
 
     /// Whatever a rank said before this generation belongs to a life that was undone.

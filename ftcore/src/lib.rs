@@ -46,6 +46,7 @@ mod errand;
 mod error;
 mod event;
 mod hash;
+mod heritage;
 mod host;
 mod ids;
 mod interfaces;
@@ -69,7 +70,8 @@ mod transport;
 mod without_mpi;
 
 pub use api::{
-    Array, Fetch, Group, Job, Local, LocalMut, Lock, Phase, Protected, Step, Value, Window,
+    Array, Fetch, Group, Inheritance, Job, Local, LocalMut, Lock, Phase, Protected, Step, Value,
+    Window,
 };
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
@@ -80,8 +82,8 @@ pub use error::{Error, Result, Status};
 pub use event::{Event, Level};
 pub use ids::Rank;
 pub use options::{
-    Corruption, Engine, FLAGS, Flag, Interval, Kill, Network, Options, Placement, Protocol,
-    Redundancy,
+    Corruption, Engine, FLAGS, Flag, Interval, Kill, Network, OnFailure, Options, Placement,
+    Protocol, Redundancy,
 };
 #[cfg(feature = "mpi")]
 pub use process::{main, main_with};

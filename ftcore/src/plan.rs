@@ -5,10 +5,13 @@
 
 use std::sync::Arc;
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
-use crate::ids::Rank;
-use crate::options::{Engine, Interval, Kill, Options, Protocol, Redundancy, Victims};
+use crate::heritage::Heritage;
+use crate::ids::{Rank, StepId};
+use crate::options::{Engine, Interval, Kill, OnFailure, Options, Protocol, Redundancy, Victims};
 use crate::parity::{Group, Holding, partition};
 use crate::placement::{self, Layout};
 use crate::transport::OVERHEAD;
@@ -40,6 +43,10 @@ pub(crate) struct Plan {
     pub log_room: u64,
     /// Whether to touch logs and stores ahead of their use.
     pub touch: bool,
+    /// Where its stores are.
+    pub directory: PathBuf,
+    /// What it starts from, if it once had another number of ranks.
+    pub heritage: Option<Heritage>,
     /// Whether any process runs on another host than the supervisor's.
     pub spans_hosts: bool,
     /// Whether there are more busy processes than cores.
@@ -74,6 +81,13 @@ impl Plan {
         if options.protocol != Protocol::Abft {
             options.checksum_ranks = 0;
         }
+        // Logs are for a replacement, and a hole gets none.
+        if options.on_failure == OnFailure::Blank {
+            (options.protocol, options.spares) = (Protocol::Checkpoint, Some(0));
+        }
+        if options.on_failure != OnFailure::Rebuild {
+            options.spares.get_or_insert(0);
+        }
         options.kills = merge(options.kills);
         let mut plan = Self {
             group: options.group.unwrap_or(DEFAULT_GROUP),
@@ -84,6 +98,8 @@ impl Plan {
             chunk: LARGE_CHUNK,
             log_room: u64::MAX,
             touch: false,
+            directory: PathBuf::new(),
+            heritage: None,
             spans_hosts: false,
             crowded: false,
             frailty: None,
@@ -106,6 +122,23 @@ impl Plan {
     pub fn set_group(&mut self, largest: usize) {
         self.group = largest;
         self.holders = self.groups().iter().map(|g| g.ranks().count() - g.members.len()).sum();
+    }
+
+    /// The same job on fewer ranks, with the kills that have yet to fire.
+    pub fn with_ranks(
+        &self,
+        ranks: usize,
+        kills: Vec<Kill>,
+        heritage: Option<Heritage>,
+    ) -> Result<Self> {
+        let Self { options, holders, .. } =
+            Self::new(&Options { ranks, kills, ..self.options.clone() })?;
+        Ok(Self { options, holders, heritage, layout: None, ..self.clone() })
+    }
+
+    /// Where the job really goes on when it goes back to `step`.
+    pub fn resumes_at(&self, step: StepId) -> StepId {
+        self.heritage.as_ref().filter(|_| step == StepId::SETUP).map_or(step, |old| old.boundary)
     }
 
     pub fn protocol(&self) -> Protocol {
@@ -160,11 +193,15 @@ impl Plan {
     /// The parity groups, each a run of neighbouring ranks. A layout has others of these sizes.
     pub fn groups(&self) -> Vec<Group> {
         let (steppers, m) = (self.steppers(), self.options.parity);
-        if self.protocol() == Protocol::None {
-            // A checkpoint on its way to disk passes through memory, with no parity.
+        let is_blank = self.options.on_failure == OnFailure::Blank;
+        if self.protocol() == Protocol::None || is_blank {
+            // No rank is ever rebuilt, so checkpoints need no parity.
             let alone =
                 |rank| Group { members: vec![Rank::new(rank)], holding: Holding::Spread(0) };
-            return (0..steppers).filter(|_| self.disk_interval().is_some()).map(alone).collect();
+            return (0..steppers)
+                .filter(|_| is_blank || self.disk_interval().is_some())
+                .map(alone)
+                .collect();
         }
         let form = if steppers <= m { Redundancy::Dedicated } else { self.options.redundancy };
         let (largest, smallest) = match form {
@@ -209,6 +246,7 @@ impl Plan {
 fn check(o: &Options) -> Result<()> {
     let counts = [o.ranks, o.checksum_ranks, o.loggers, o.spares.unwrap_or(0)];
     let spread = o.redundancy == Redundancy::Spread && o.protocol != Protocol::Abft;
+    let goes_without = matches!(o.on_failure, OnFailure::Shrink | OnFailure::Blank);
     let why = match o.group {
         _ if o.ranks == 0 => "--ranks must be at least 1".into(),
         _ if counts.iter().any(|&count| count > MOST_PROCESSES) => {
@@ -222,6 +260,17 @@ fn check(o: &Options) -> Result<()> {
         _ if o.link_faults == 0 => "--link-faults must be at least 1".into(),
         _ if o.loggers == 0 => "--loggers must be at least 1".into(),
         _ if o.interval == Interval::Steps(0) => "--interval must be at least 1 step".into(),
+        _ if goes_without && matches!(o.protocol, Protocol::None | Protocol::Abft) => {
+            format!(
+                "--on-failure {} goes on from checkpoints, which --protocol {} does not take",
+                o.on_failure, o.protocol
+            )
+        }
+        _ if o.on_failure == OnFailure::Blank
+            && (o.checkpoint_dir.is_some() || o.engine != crate::Engine::Messages) =>
+        {
+            "--on-failure blank works neither with --checkpoint-dir nor on --engine windows".into()
+        }
         _ if o.keep == 0 => "--keep must be at least 1".into(),
         _ if o.checkpoint_dir.is_none()
             && (o.resume || o.time_limit.is_some() || o.disk_interval.is_some()) =>

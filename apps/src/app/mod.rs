@@ -10,7 +10,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ftcore::{Error, Footprint, Job, Options, Protocol, Result};
+use ftcore::{Error, Footprint, Job, OnFailure, Options, Protocol, Result};
 
 use crate::job;
 use crate::job_flags::JobFlags;
@@ -71,6 +71,12 @@ impl<A: App> Invocation<A> {
     /// Checks flags and input, and starts nothing.
     pub fn prepare(&self) -> Result<(Options, Footprint)> {
         let mut options = self.flags.options(A::PROTOCOL)?;
+        if options.on_failure == OnFailure::Blank {
+            return Err(Error::input(format!(
+                "{} needs every rank's data, so none can be left blank",
+                A::NAME
+            )));
+        }
         let footprint = self.app.prepare(&mut options)?;
         Ok((options, footprint))
     }

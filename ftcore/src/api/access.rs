@@ -15,6 +15,8 @@ use crate::{Error, Result};
 #[must_use = "what was fetched is kept until it is taken, or the step ends"]
 pub struct Fetch<T> {
     claim: Claim,
+    /// A hole has nothing but zeros.
+    is_blank: bool,
     begun: u64,
     element: PhantomData<fn() -> T>,
 }
@@ -43,7 +45,10 @@ impl Step<'_> {
         let access = Access { verb, arithmetic, window: window.id, element: size_of::<T>() };
         let (job, fill) =
             (&*self.job, &mut |first, bytes: &mut [u8]| fill(first, cast_slice_mut(bytes)));
-        let claim = if let Some(native) = &job.native {
+        let is_blank = job.is_hole(target);
+        let claim = if is_blank {
+            Claim::of_nothing(target, len.saturating_mul(size_of::<T>()))
+        } else if let Some(native) = &job.native {
             let operands =
                 ready.map_or(Operands::Made(fill), |data| Operands::Ready(cast_slice(data)));
             native.borrow_mut().issue(&job.runtime, (target, at, len), access, operands)?
@@ -51,7 +56,7 @@ impl Step<'_> {
             let send = &mut |batch| job.runtime.send_and_poll(target, batch);
             job.origin.borrow_mut().issue(target, access, at, len, fill, send)?
         };
-        Ok(Fetch { claim, begun: self.begun(), element: PhantomData })
+        Ok(Fetch { claim, is_blank, begun: self.begun(), element: PhantomData })
     }
 
     fn begun(&self) -> u64 {
@@ -225,6 +230,9 @@ impl Step<'_> {
             "a fetch is taken after its step has ended"
         } else if fetch.claim.bytes != size_of_val(out) {
             "a fetch is taken into a slice of another length"
+        } else if fetch.is_blank {
+            out.fill(T::zeroed());
+            return Ok(());
         } else if !self.redeem(fetch.claim, cast_slice_mut(out)) {
             "a fetch is taken before a flush or gsync has completed it"
         } else {

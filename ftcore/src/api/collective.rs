@@ -1,5 +1,7 @@
 //! Collectives over a group.
 
+use std::borrow::Cow;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::group::{Call, Tree};
@@ -15,7 +17,7 @@ struct Exchange<'a> {
     call: Call,
     signature: u64,
     /// `None` for all ranks.
-    members: Option<&'a [Rank]>,
+    members: Option<Cow<'a, [Rank]>>,
     root: usize,
     tree: Tree,
 }
@@ -23,7 +25,7 @@ struct Exchange<'a> {
 impl Exchange<'_> {
     fn rank_at(&self, position: usize) -> Rank {
         let index = (position + self.root) % self.tree.size;
-        self.members.map_or(Rank::new(index), |members| members[index])
+        self.members.as_ref().map_or(Rank::new(index), |members| members[index])
     }
 
     fn send<T: Pod>(&self, to: usize, data: &[T]) -> Result<()> {
@@ -72,7 +74,11 @@ impl Step<'_> {
         root: Option<Rank>,
         arguments: [usize; 3],
     ) -> Result<Exchange<'a>> {
-        let members = group.0.as_deref();
+        let kept = match self.holes() {
+            [] => group.0.as_deref().map(Cow::Borrowed),
+            _ => Some(self.members(call.name(), group)?.into()),
+        };
+        let members = kept.as_deref();
         members
             .unwrap_or_default()
             .iter()
@@ -93,7 +99,26 @@ impl Step<'_> {
         let [a, b, c] = arguments;
         let signature = call.signature(&[size, root, a, b, c].map(|word| word as u64));
         let tree = Tree { position: (own + size - root) % size, size };
-        Ok(Exchange { step: self, call, signature, members, root, tree })
+        Ok(Exchange { step: self, call, signature, members: kept, root, tree })
+    }
+
+    /// Gives each hole of a group an empty part, if there are parts.
+    fn with_holes<T>(&self, group: &Group, parts: Vec<Vec<T>>) -> Vec<Vec<T>> {
+        if self.holes().is_empty() || parts.is_empty() {
+            return parts;
+        }
+        let mut parts = parts.into_iter();
+        self.listed(group)
+            .map(
+                |rank| {
+                    if self.job.is_hole(rank) {
+                        Vec::new()
+                    } else {
+                        parts.next().unwrap_or_default()
+                    }
+                },
+            )
+            .collect()
     }
 
     /// Waits until every member has called it.
@@ -105,13 +130,21 @@ impl Step<'_> {
 
     /// Copies the root's `data` to every member's.
     pub fn broadcast<T: Pod>(&mut self, group: &Group, root: Rank, data: &mut [T]) -> Result<()> {
+        if self.job.is_hole(root) {
+            return Ok(());
+        }
         self.exchange(Call::Broadcast, group, Some(root), [size_of::<T>(), data.len(), 0])?
             .broadcast(data)
     }
 
     /// At the root, every member's `data`, of any lengths, in the group's order. Elsewhere nothing.
     pub fn gather<T: Pod>(&mut self, group: &Group, root: Rank, data: &[T]) -> Result<Vec<Vec<T>>> {
-        self.exchange(Call::Gather, group, Some(root), [size_of::<T>(), 0, 0])?.gather(data)
+        if self.job.is_hole(root) {
+            return Ok(Vec::new());
+        }
+        let parts =
+            self.exchange(Call::Gather, group, Some(root), [size_of::<T>(), 0, 0])?.gather(data)?;
+        Ok(self.with_holes(group, parts))
     }
 
     /// Every member's `data`, of any lengths, in the group's order.
@@ -125,20 +158,24 @@ impl Step<'_> {
         joined.resize(lengths.iter().sum(), T::zeroed());
         exchange.broadcast(&mut joined)?;
         let mut rest = joined.into_iter();
-        Ok(lengths.into_iter().map(|len| rest.by_ref().take(len).collect()).collect())
+        let parts = lengths.into_iter().map(|len| rest.by_ref().take(len).collect()).collect();
+        Ok(self.with_holes(group, parts))
     }
 
     /// Sends `parts[i]` to member `i`, and returns what each member sent this rank.
     pub fn all_to_all<T: Pod>(&mut self, group: &Group, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        let exchange = self.exchange(Call::AllToAll, group, None, [size_of::<T>(), 0, 0])?;
-        let Tree { position, size } = exchange.tree;
+        let size = self.listed(group).count();
         if parts.len() != size {
             return Err(Error::program(format!(
                 "all_to_all has {} parts for {size} ranks",
                 parts.len()
             )));
         }
-        (position + 1..size).chain(0..position).try_for_each(|to| exchange.send(to, &parts[to]))?;
+        let living = self.listed(group).zip(parts).filter(|&(rank, _)| !self.job.is_hole(rank));
+        let parts: Vec<&Vec<T>> = living.map(|(_, part)| part).collect();
+        let exchange = self.exchange(Call::AllToAll, group, None, [size_of::<T>(), 0, 0])?;
+        let Tree { position, size } = exchange.tree;
+        (position + 1..size).chain(0..position).try_for_each(|to| exchange.send(to, parts[to]))?;
         let part = |from: usize| {
             if from == position {
                 Ok(parts[from].clone())
@@ -146,7 +183,8 @@ impl Step<'_> {
                 Ok(exchange.receive(from)?.to_vec())
             }
         };
-        (0..size).map(part).collect()
+        let received = (0..size).map(part).collect::<Result<_>>()?;
+        Ok(self.with_holes(group, received))
     }
 
     /// Combines every member's `values` into the root's. The others' are left as they were.
@@ -157,6 +195,9 @@ impl Step<'_> {
         values: &mut [T],
         op: Op,
     ) -> Result<()> {
+        if self.job.is_hole(root) {
+            return Ok(());
+        }
         let is_root = root == self.rank();
         let exchange = self.exchange(Call::Reduce, group, Some(root), reduction(values, op)?)?;
         if is_root {

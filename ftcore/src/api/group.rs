@@ -96,12 +96,14 @@ impl Call {
 impl Step<'_> {
     pub(super) fn members(&self, call: &str, group: &Group) -> Result<Vec<Rank>> {
         self.check_open(call)?;
-        match &group.0 {
-            None => Ok((0..self.job.plan.steppers()).map(Rank::new).collect()),
-            Some(ranks) => {
-                ranks.iter().map(|&rank| self.check_peer(call, rank).map(|()| rank)).collect()
-            }
-        }
+        group.0.iter().flatten().try_for_each(|&rank| self.check_peer(call, rank))?;
+        Ok(self.listed(group).filter(|&rank| !self.job.is_hole(rank)).collect())
+    }
+
+    /// A group's ranks, holes included.
+    pub(super) fn listed<'g>(&self, group: &'g Group) -> impl Iterator<Item = Rank> + use<'g> {
+        let all = if group.0.is_none() { self.job.plan.steppers() } else { 0 };
+        (0..all).map(Rank::new).chain(group.0.iter().flatten().copied())
     }
 
     pub(super) fn send(

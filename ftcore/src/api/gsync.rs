@@ -112,7 +112,7 @@ impl Step<'_> {
     }
 
     fn traverse<T: Number>(&self, fence: &mut Fence<T>, op: Op) -> Result<()> {
-        let tree = Tree { position: self.rank().index(), size: self.job.plan.steppers() };
+        let tree = Tree { position: self.job.position_of(self.rank()), size: self.job.living() };
         for child in tree.children() {
             let (values, wishes) = self.hear(fence, child.position)?;
             combine(op, fence.values, &values);
@@ -143,18 +143,22 @@ impl Step<'_> {
     ) -> Result<()> {
         let mut body = cast_slice::<T, u8>(fence.values).to_vec();
         fence.counts.retain(|&target, &mut batches| {
-            let leaves = targets(target as usize);
+            let leaves = targets(self.job.position_of(Rank(target)));
             if leaves {
                 body.extend(cast_slice(&[target, batches]));
             }
             !leaves
         });
-        self.send(Rank::new(to), fence.signature, &body, &fence.directive.encode())
+        self.send(self.job.rank_at(to), fence.signature, &body, &fence.directive.encode())
     }
 
     fn hear<T: Number>(&self, fence: &mut Fence<T>, from: usize) -> Result<(Vec<T>, Directive)> {
-        let letter =
-            self.receive(fence.call.name(), Rank::new(from), Kind::COLLECTIVE, fence.signature)?;
+        let letter = self.receive(
+            fence.call.name(),
+            self.job.rank_at(from),
+            Kind::COLLECTIVE,
+            fence.signature,
+        )?;
         let body = letter.to_vec::<u8>();
         let (values, counts) = body.split_at(size_of_val(fence.values));
         for [target, batches] in pod_collect_to_vec::<u8, [u32; 2]>(counts) {

@@ -31,6 +31,9 @@ pub struct Job {
     pub(super) origin: RefCell<Origin>,
     /// On the `windows` engine, takes the place of `origin`.
     pub(super) native: Option<RefCell<Windows>>,
+    /// Ranks that are left blank, in order.
+    pub(super) holes: Vec<Rank>,
+    pub(super) can_inherit: bool,
     /// `None` until the loop starts.
     pub(super) course: Option<Course>,
     pub(super) probe: Option<Rc<RefCell<Trace>>>,
@@ -43,7 +46,17 @@ impl Job {
         let origin = RefCell::new(Origin::new(engine.node.out.pool.clone(), plan.chunk));
         let native = engine.wire.fabric().map(|f| Windows::new(f, rank, plan.steppers()).into());
         drop(engine);
-        Self { runtime, plan, rank, origin, native, course: None, probe: None }
+        Self {
+            runtime,
+            plan,
+            rank,
+            origin,
+            native,
+            holes: Vec::new(),
+            can_inherit: false,
+            course: None,
+            probe: None,
+        }
     }
 
     /// This rank.

@@ -5,6 +5,8 @@ mod collective;
 mod group;
 mod gsync;
 mod handle;
+mod holes;
+mod inheritance;
 mod injection;
 mod job;
 mod local;
@@ -22,6 +24,7 @@ mod vector;
 pub use access::Fetch;
 pub use group::Group;
 pub use handle::{Array, Object, Protected, Value, Vector, Window};
+pub use inheritance::Inheritance;
 pub use job::Job;
 pub use local::{Local, LocalMut};
 #[cfg(feature = "ndarray")]

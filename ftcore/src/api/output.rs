@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::Step;
 use crate::control::Fact;
-use crate::ids::Rank;
 
 /// # Output
 ///
@@ -67,7 +66,7 @@ impl Step<'_> {
     }
 
     fn mark(&self, fact: fn(std::time::Duration) -> Fact) {
-        if self.rank() == Rank::ROOT {
+        if self.job.position_of(self.rank()) == 0 {
             let now = self.job.runtime.lock().wire.now();
             self.tell(fact(now));
         }

@@ -7,7 +7,7 @@ use super::{Job, Step};
 use crate::checkpoint::{Directive, Keeper};
 use crate::control::{Fact, Notice};
 use crate::error::Cause;
-use crate::ids::{Rank, StepId};
+use crate::ids::StepId;
 use crate::node::{Node, Resume};
 use crate::options::Protocol;
 use crate::runtime::Awaited;
@@ -20,6 +20,8 @@ const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct Course {
     count: u64,
+    /// The step after the set-up, if that is not step 0.
+    first: Option<StepId>,
     /// `None` after the last step.
     next: Option<StepId>,
     /// Counts the steps begun, so that a handle from an earlier one is recognised.
@@ -39,7 +41,7 @@ impl Course {
 
     fn after(&self, step: StepId) -> Option<StepId> {
         match (step, step.index()) {
-            (StepId::SETUP, _) => Some(self.numbered(0)),
+            (StepId::SETUP, _) => self.first.or(Some(self.numbered(0))),
             (_, index) => index.map(|index| self.numbered(index + 1)),
         }
     }
@@ -55,6 +57,7 @@ impl Job {
             return Err(Error::program("a job can run only one loop"));
         }
         self.check_faults_can_fire(count)?;
+        self.course().first = self.inherited_step()?;
         let mut engine = self.runtime.lock();
         let start = engine.wire.now();
         let node = &mut engine.node;
@@ -90,6 +93,7 @@ impl Job {
                 (Some(Resume::Restore(from)), _) => {
                     (course.is_set_up, course.own_checkpoint_due) = (from > StepId::SETUP, false);
                     self.runtime.notify(Notice::Resumed(from));
+                    self.holes = self.runtime.lock().node.roster.holes.clone();
                     break (from, Vec::new());
                 }
                 _ => self.give_up(format!("rank {rank} had not finished its set-up")),
@@ -137,10 +141,12 @@ impl Job {
     fn enter(&mut self, id: StepId) {
         let mut engine = self.runtime.lock();
         engine.node.begin_step(id);
-        if let Some(course) = self.course.as_mut().filter(|_| self.rank == Rank::ROOT) {
+        if let Some(course) =
+            self.course.as_mut().filter(|_| self.rank == engine.node.roster.root())
+        {
             let now = engine.wire.now();
             if id <= StepId::numbered(0) || now.abs_diff(course.reported) > PROGRESS_PERIOD {
-                course.reported = now;
+                course.reported = if id == StepId::SETUP { Duration::ZERO } else { now };
                 engine.node.out.notify(Notice::Progress(id));
             }
         }

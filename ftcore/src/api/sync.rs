@@ -51,6 +51,13 @@ impl Step<'_> {
         window: RegionId,
         lock: LockChange,
     ) -> Result<()> {
+        let living: Vec<Rank>;
+        let targets = if self.job.holes.is_empty() {
+            targets
+        } else {
+            living = targets.iter().copied().filter(|&rank| !self.job.is_hole(rank)).collect();
+            &living
+        };
         if let Some(native) = self.job.native.as_mut().map(|native| native.get_mut()) {
             targets
                 .iter()

@@ -16,7 +16,7 @@ pub(crate) struct Image {
     pub(super) versions: Vec<Option<u64>>,
 }
 
-pub(super) fn blocks_of(part: &Part) -> usize {
+pub(crate) fn blocks_of(part: &Part) -> usize {
     if part.saved { (part.bytes as usize).div_ceil(BLOCK) } else { 0 }
 }
 

@@ -9,6 +9,7 @@ mod directive;
 mod image;
 mod keeper;
 mod medium;
+mod offline;
 mod rebuild;
 mod round;
 mod speculation;
@@ -16,7 +17,8 @@ mod store;
 mod stream;
 
 pub(crate) use directive::Directive;
-pub(crate) use image::{Image, blocks_in};
+pub(crate) use image::{Image, blocks_in, blocks_of};
 pub(crate) use keeper::Keeper;
 pub(crate) use medium::{Directory, Medium, Shelf};
+pub(crate) use offline::read_stores;
 pub(crate) use store::{BLOCK, hash_block};

@@ -47,6 +47,11 @@ impl Archive {
         !self.kept.is_empty()
     }
 
+    /// The job's ranks change, so its checkpoints on disk no longer fit. Returns the newest.
+    pub fn disown(&mut self) -> Option<Manifest> {
+        std::mem::take(&mut self.kept).pop()
+    }
+
     pub fn is_writing(&self) -> bool {
         self.writing.is_some()
     }
@@ -60,7 +65,14 @@ impl Archive {
 
 impl Coordinator {
     /// Gives the job a checkpoint directory, with these checkpoints to resume from.
-    pub fn use_disk(&mut self, kept: Vec<Manifest>, next: u64) {
+    pub fn use_disk(&mut self, mut kept: Vec<Manifest>, next: u64) {
+        // The program itself shares out a checkpoint of other ranks.
+        if let Some(old) = kept.pop_if(|_| self.plan.heritage.is_some()) {
+            self.results.resumed_from = Some(old.step);
+            self.results.start_from(old.findings);
+            self.announce(Event::Resumed { step: old.step });
+            kept.clear();
+        }
         self.archive = Archive { kept, next, ..Archive::default() };
     }
 
@@ -82,7 +94,7 @@ impl Coordinator {
             return;
         }
         if self.stage == Stage::Running {
-            self.send(Rank::ROOT, Order::CheckpointDue(self.archive.due()));
+            self.send(self.seating.roster.root(), Order::CheckpointDue(self.archive.due()));
         }
         self.announce(Event::Stopping);
     }
@@ -104,7 +116,7 @@ impl Coordinator {
         let now = self.now;
         if self.archive.due_at.take_if(|at| *at <= now).is_some() {
             self.archive.wanted = true;
-            self.send(Rank::ROOT, Order::CheckpointDue(self.archive.due()));
+            self.send(self.seating.roster.root(), Order::CheckpointDue(self.archive.due()));
         }
         let limit = self.plan.options.patience.saturating_mul(WRITE_LIMIT);
         if self

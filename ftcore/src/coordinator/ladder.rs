@@ -12,7 +12,7 @@ use crate::Status;
 use crate::control::{Action, Decree, Label, Order};
 use crate::event::Event;
 use crate::ids::{Process, Rank, StepId, name_ranks};
-use crate::options::Protocol;
+use crate::options::{OnFailure, Protocol};
 use crate::report::{Recovery, Rung};
 
 /// Ranks that die together are rarely noticed in the same instant.
@@ -63,8 +63,10 @@ impl Coordinator {
             }
             return;
         }
-        let (rank, injected) =
-            (self.seating.rank_of(process), self.injector.dying.remove(&process));
+        let (rank, injected) = (
+            self.seating.rank_of(process).filter(|_| self.is_seated(process)),
+            self.injector.dying.remove(&process),
+        );
         let store = self.seating.store_of(process);
         if injected || !self.ledger.stores.contains(&store) {
             self.commands.push(Command::Remove(store));
@@ -155,7 +157,7 @@ impl Coordinator {
             || self.episode.as_ref().is_some_and(|e| e.decide_at.is_some())
     }
 
-    fn descend(&mut self, rung: Rung, why: String) {
+    pub(super) fn descend(&mut self, rung: Rung, why: String) {
         let episode = self.episode();
         if episode.rung < rung {
             (episode.rung, episode.reason) = (rung, Some(why));
@@ -210,6 +212,9 @@ impl Coordinator {
             None if self.setbacks.len() >= SCATTERED_TRIES => {
                 (Status::Lost, format!("the job failed {SCATTERED_TRIES} times {place}: {cause}"))
             }
+            None if self.plan.options.on_failure == OnFailure::Abort => {
+                (Status::Lost, format!("{cause}, which ends a job under --on-failure abort"))
+            }
             None if self.plan.protocol() == Protocol::None && self.stage == Stage::Running => (
                 Status::Lost,
                 format!("{cause}, and --protocol none keeps nothing to recover from"),
@@ -226,6 +231,9 @@ impl Coordinator {
         }
         let lost = format!("{} failed", name_ranks(&self.exposed));
         if self.gives_up(&lost) {
+            return;
+        }
+        if self.plan.options.on_failure == OnFailure::Blank && !self.make_holes() {
             return;
         }
         if let Some(why) = self.plan.frailty.clone() {
@@ -361,15 +369,15 @@ impl Coordinator {
         self.stage = Stage::Launching;
         self.ledger.abandon();
         self.abandon_write();
-        let next = Seating::for_launch(&self.plan, self.seating.launch + 1);
-        let old = std::mem::replace(&mut self.seating, next);
+        let stores = self.seating.stores.iter().enumerate();
+        let unused = stores.filter(|&(rank, store)| self.ledger.stores.get(rank) != Some(store));
+        let removals: Vec<_> = unused.map(|(_, &store)| Command::Remove(store)).collect();
+        if let Err(error) = self.shrink() {
+            return self.abort(&error);
+        }
+        self.seating = Seating::for_launch(&self.plan, self.seating.launch + 1);
         self.commands.push(Command::Launch(self.seating.launch));
-        let unused = old
-            .stores
-            .into_iter()
-            .enumerate()
-            .filter(|(rank, store)| self.ledger.stores.get(*rank) != Some(store));
-        self.commands.extend(unused.map(|(_, store)| Command::Remove(store)));
+        self.commands.extend(removals);
     }
 
     pub(super) fn roll_back(&mut self) {
@@ -409,6 +417,7 @@ impl Coordinator {
         self.generation.0 += 1;
         self.review_seating();
         let roster = &mut self.seating.roster;
+        roster.holes = self.holes.iter().copied().collect();
         if let Action::Replay(_) = action {
             roster.born.extend(self.exposed.iter().map(|&rank| (rank, self.generation)));
         } else {
@@ -418,7 +427,9 @@ impl Coordinator {
         self.ledger.abandon();
         self.injector.parked.clear();
         let mut due = self.archive.due();
-        due.all |= (self.episode.is_some() || self.ledger.bare) && self.needs_checkpoint();
+        let is_inherited = self.plan.heritage.is_some() && self.ledger.round.is_none();
+        due.all |=
+            (self.episode.is_some() || self.ledger.bare || is_inherited) && self.needs_checkpoint();
         let mut decree = Decree {
             generation: self.generation,
             seat: Rank::ROOT,

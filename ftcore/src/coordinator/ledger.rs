@@ -65,6 +65,11 @@ impl Ledger {
         }
     }
 
+    /// For the same job on other ranks.
+    pub fn succeeding(old: &Self, plan: &Plan) -> Self {
+        Self { counts: old.counts, cost: old.cost, ..Self::new(plan) }
+    }
+
     /// The ranks have read a checkpoint from disk.
     pub fn start_from(&mut self, round: Round, labels: impl Iterator<Item = Label>) {
         self.coordinated = labels.map(|label| Some((round.boundary, label))).collect();
@@ -156,8 +161,10 @@ impl Coordinator {
     fn try_commit(&mut self, round: Round) {
         let is_complete = |attempt: &Attempt| {
             attempt.began.as_ref().is_some_and(|began| {
-                attempt.stored.len() == began.ranks.as_ref().map_or(self.plan.steppers(), Vec::len)
-                    && attempt.held.len() == began.holders
+                self.is_everyone(
+                    attempt.stored.len(),
+                    began.ranks.as_ref().map_or(self.plan.steppers(), Vec::len),
+                ) && attempt.held.len() == began.holders
             })
         };
         // With a loss waiting for its decision, a commit would count on parity that is gone.
@@ -193,6 +200,7 @@ impl Coordinator {
     }
 
     fn commit_coordinated(&mut self, round: Round, cost: CheckpointCost) {
+        self.release_heritage();
         let ledger = &mut self.ledger;
         ledger.coordinated.clone_from(&ledger.latest);
         (ledger.round, ledger.cost, ledger.bare) = (Some(round), Some(cost), false);

@@ -2,6 +2,7 @@
 //! recover and how the job ends. It does no I/O and reads no clock.
 
 mod archive;
+mod fewer;
 mod injection;
 mod ladder;
 mod ledger;
@@ -75,6 +76,8 @@ pub(crate) struct Coordinator {
     results: Results,
     /// Ranks lost since the last coordinated checkpoint. What they held for others is gone.
     exposed: BTreeSet<Rank>,
+    /// Ranks that are left blank.
+    holes: BTreeSet<Rank>,
     /// Ranks that have made determinants.
     racy: BTreeSet<Rank>,
     /// Ranks that have answered the stage's question: adopted their store, or finished.
@@ -100,6 +103,7 @@ impl Coordinator {
             injector: Injector::new(&plan),
             results: Results::new(&plan),
             exposed: BTreeSet::new(),
+            holes: BTreeSet::new(),
             racy: BTreeSet::new(),
             answered: BTreeSet::new(),
             episode: None,
@@ -128,7 +132,7 @@ impl Coordinator {
     }
 
     pub fn is_seated(&self, process: Process) -> bool {
-        self.seating.rank_of(process).is_some()
+        self.seating.rank_of(process).is_some_and(|rank| !self.holes.contains(&rank))
     }
 
     /// When `advance` next has something to do.
@@ -153,7 +157,10 @@ impl Coordinator {
             self.recover();
         } else if self.ledger.due_at.take_if(|at| *at <= now).is_some() {
             let own = self.plan.protocol() == Protocol::Abft;
-            self.send(Rank::ROOT, Order::CheckpointDue(Due { all: !own, own, halt: false }));
+            self.send(
+                self.seating.roster.root(),
+                Order::CheckpointDue(Due { all: !own, own, halt: false }),
+            );
             self.ledger.asked(&self.plan, now);
         } else {
             self.advance_disk();
@@ -218,11 +225,22 @@ impl Coordinator {
     }
 
     fn seats(&self) -> impl Iterator<Item = Rank> + use<> {
-        (0..self.plan.seats()).map(Rank::new)
+        self.first_ranks(self.plan.seats())
     }
 
     fn steppers(&self) -> impl Iterator<Item = Rank> + use<> {
-        (0..self.plan.steppers()).map(Rank::new)
+        self.first_ranks(self.plan.steppers())
+    }
+
+    /// Holes are left out.
+    fn first_ranks(&self, count: usize) -> impl Iterator<Item = Rank> + use<> {
+        let holes = self.holes.clone();
+        (0..count).map(Rank::new).filter(move |rank| !holes.contains(rank))
+    }
+
+    /// Whether `count` answers are one from each of the first `ranks`.
+    fn is_everyone(&self, count: usize, ranks: usize) -> bool {
+        count + self.holes.len() >= ranks
     }
 
     /// Every process has started MPI.

@@ -76,7 +76,9 @@ impl Coordinator {
             (Stage::Running, Notice::Damaged) => {
                 self.broken(&format!("rank {rank}'s checkpoint is damaged"))
             }
-            (Stage::Running, Notice::Resumed(step)) => self.resumed(rank, step),
+            (Stage::Running, Notice::Resumed(step)) => {
+                self.resumed(rank, self.plan.resumes_at(step))
+            }
             (Stage::Running, Notice::Parked(kill)) => self.parked(rank, kill),
             _ => {}
         }
@@ -102,7 +104,8 @@ impl Coordinator {
         self.answered.insert(rank);
         self.exposed.extend((!whole).then_some(rank));
         let gone: Vec<Rank> = self.exposed.iter().copied().collect();
-        if self.answered.len() < self.plan.seats() || self.is_lost_without(&gone) {
+        if !self.is_everyone(self.answered.len(), self.plan.seats()) || self.is_lost_without(&gone)
+        {
             return;
         }
         self.answered.clear();
@@ -111,7 +114,9 @@ impl Coordinator {
 
     /// Declares the end once every rank has finished. Whoever has died since no longer matters.
     pub(super) fn try_finish(&mut self) {
-        if self.stage != Stage::Running || self.answered.len() < self.plan.steppers() {
+        if self.stage != Stage::Running
+            || !self.is_everyone(self.answered.len(), self.plan.steppers())
+        {
             return;
         }
         self.results.finished_at = Some(self.now);

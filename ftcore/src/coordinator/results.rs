@@ -175,6 +175,15 @@ impl Results {
         }
     }
 
+    /// The job goes on with this many ranks, from its coordinated checkpoint.
+    pub fn renumber(&mut self, ranks: usize) {
+        self.ranks.truncate(ranks);
+        for record in &mut self.ranks {
+            record.facts.clear();
+            record.lines.clear();
+        }
+    }
+
     /// The job goes on from a checkpoint on disk, which has these findings.
     pub fn start_from(&mut self, findings: Findings) {
         self.earlier = findings;

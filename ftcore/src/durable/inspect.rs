@@ -50,10 +50,15 @@ pub fn inspect(directory: &Path) -> Result<Vec<Inspected>> {
         .collect()
 }
 
+/// Reads a checkpoint whole, and says what is wrong with it.
+pub(super) fn damage(directory: &Path, manifest: &Manifest) -> Option<String> {
+    let read = |(rank, file)| rank_file::read(directory, manifest.number, rank, file, |_| Ok(()));
+    manifest.files.iter().enumerate().find_map(|file| read(file).err())
+}
+
 fn verify(directory: &Path, manifest: Manifest) -> Inspected {
+    let damage = damage(directory, &manifest);
     let Manifest { number, problem, ranks, step, time, files, .. } = manifest;
-    let damage = (files.iter().enumerate())
-        .find_map(|(rank, file)| rank_file::read(directory, number, rank, file, |_| Ok(())).err());
     let state_bytes =
         files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.label.state_bytes()));
     let written_bytes =

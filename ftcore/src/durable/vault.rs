@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::inspect;
 use super::layout::{self, FINISHED, LOCK, MANIFEST, RETIRED, Stage};
 use super::manifest::{self, FORMAT, Manifest, Unreadable};
+use crate::heritage::Heritage;
 use crate::plan::Plan;
 use crate::{Error, Report, Result};
 
@@ -111,7 +113,12 @@ impl Vault {
         )))
     }
 
-    fn prepare(&mut self, plan: &Plan, has_checkpoints: bool, damage: Vec<String>) -> Result<()> {
+    fn prepare(
+        &mut self,
+        plan: &Plan,
+        has_checkpoints: bool,
+        mut damage: Vec<String>,
+    ) -> Result<()> {
         let name = self.directory.display();
         match (plan.options.resume, self.finished.is_some(), self.manifests.last()) {
             (true, true, _) => {
@@ -139,7 +146,8 @@ impl Vault {
                 .warnings
                 .push(format!("{name} has no checkpoint yet, so the job starts afresh")),
             (true, false, Some(newest))
-                if (newest.ranks, newest.files.len()) != (plan.options.ranks, plan.steppers()) =>
+                if (newest.ranks, newest.files.len()) != (plan.options.ranks, plan.steppers())
+                    && (newest.files.len() > newest.ranks || plan.options.checksum_ranks > 0) =>
             {
                 return Err(Error::input(format!(
                     "the checkpoints in {name} are of {} ranks and {} checksum ranks; this job has {} and {}",
@@ -149,13 +157,32 @@ impl Vault {
                     plan.options.checksum_ranks
                 )));
             }
-            (true, false, Some(_)) => {
-                self.manifests.retain(|manifest| manifest.files.len() == plan.steppers());
+            (true, false, Some(newest)) => {
+                let ranks = newest.files.len();
+                self.manifests.retain(|manifest| manifest.files.len() == ranks);
+                // Ranks of the same number check their own files as they load them.
+                while ranks != plan.steppers()
+                    && let Some(newest) = self.manifests.last()
+                    && let Some(why) = inspect::damage(&self.directory, newest)
+                {
+                    damage.push(format!("checkpoint {} is damaged ({why})", newest.number));
+                    self.manifests.pop();
+                }
+                if self.manifests.is_empty() {
+                    return self.prepare(plan, has_checkpoints, damage);
+                }
                 self.warnings
                     .extend(damage.into_iter().map(|why| format!("{why}, and is passed over")));
             }
         }
         Ok(())
+    }
+
+    /// The checkpoint to resume from, if it is of another number of ranks.
+    pub fn heritage(&self, plan: &Plan) -> Option<Heritage> {
+        let newest =
+            self.manifests.last().filter(|newest| newest.files.len() != plan.steppers())?;
+        Some(Heritage::on_disk(self.directory.clone(), newest))
     }
 
     /// Commits the last of `kept`, whose ranks' files are written, and then removes all others.

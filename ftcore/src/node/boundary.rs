@@ -77,7 +77,7 @@ impl Node {
         let round = Round { generation: directive.generation, boundary };
         // Demands on every rank add up to a coordinated checkpoint.
         let all = directive.all || directive.ranks.len() == self.plan.steppers();
-        if self.rank() == Rank::ROOT {
+        if self.rank() == self.roster.root() {
             let demanded = if directive.all { 0 } else { directive.ranks.len() as u32 };
             self.out.notify(Notice::Began {
                 round,

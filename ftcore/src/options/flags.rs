@@ -91,6 +91,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.link_faults = count(v)?;
     "patience" Some("DURATION"), "How long a process may be silent, or the job stalled [default: 10s]",
         |o, v| o.patience = duration(v)?;
+    "on-failure" Some("MODE"), "rebuild, shrink, blank or abort [default: rebuild]",
+        |o, v| o.on_failure = v.parse()?;
     "json" None, "Print the report as JSON, alone on standard output",
         |o, v| o.quiet = switch(v)?;
     "events" Some("FILE"), "Write events to this file, as JSON Lines",

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use faults::{Corruption, Kill};
 pub(crate) use faults::{Moment, Victims};
 pub use flags::{FLAGS, Flag};
-pub use values::{Engine, Interval, Network, Placement, Protocol, Redundancy};
+pub use values::{Engine, Interval, Network, OnFailure, Placement, Protocol, Redundancy};
 
 use crate::ids::Rank;
 use crate::plan::MOST_PROCESSES;
@@ -93,6 +93,8 @@ pub struct Options {
     pub patience: Duration,
     /// Keeps standard output for the report as JSON. The program's goes to standard error.
     pub quiet: bool,
+    /// What becomes of a lost rank.
+    pub on_failure: OnFailure,
     /// Failures to inject.
     pub kills: Vec<Kill>,
     /// Bit flips to inject.
@@ -137,6 +139,7 @@ impl Options {
             network: Network::Auto,
             patience: Duration::from_secs(10),
             quiet: false,
+            on_failure: OnFailure::Rebuild,
             kills: Vec::new(),
             corruptions: Vec::new(),
         }

@@ -117,6 +117,20 @@ choice! {
     }
 }
 
+choice! {
+    /// What becomes of a lost rank.
+    OnFailure {
+        /// Another process takes its place.
+        Rebuild = "rebuild",
+        /// Once no spare is left, the job goes on with fewer ranks. See [`Job::inherit`](crate::Job::inherit).
+        Shrink = "shrink",
+        /// The others go back to their last checkpoint, and on without it. See [`Step::holes`](crate::Step::holes).
+        Blank = "blank",
+        /// The job ends with status 3.
+        Abort = "abort",
+    }
+}
+
 /// The time between coordinated checkpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -19,6 +19,13 @@ pub(crate) struct Claim {
     pub bytes: usize,
 }
 
+impl Claim {
+    /// For an access that goes nowhere.
+    pub fn of_nothing(target: Rank, bytes: usize) -> Self {
+        Self { target, start: 0, bytes }
+    }
+}
+
 /// The traffic with one target in this step.
 #[derive(Default)]
 struct Lane {

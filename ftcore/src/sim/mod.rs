@@ -95,6 +95,9 @@ impl Sim {
     ) -> (Report, BTreeSet<String>) {
         let plan = match self.options.checkpoint_dir {
             Some(_) => Err(Error::input("the simulator has no disk: leave out checkpoint_dir")),
+            None if self.options.on_failure == crate::OnFailure::Shrink => {
+                Err(Error::input("the simulator cannot shrink a job"))
+            }
             None => Plan::new(&self.options),
         };
         let plan = match plan {

@@ -1,6 +1,6 @@
 //! Says in one line what protects a job.
 
-use crate::options::Protocol;
+use crate::options::{OnFailure, Protocol};
 use crate::parity::Holding;
 use crate::placement::Survival;
 use crate::plan::Plan;
@@ -39,6 +39,12 @@ fn in_memory(plan: &Plan) -> String {
     else {
         return format!("{ranks}, unprotected");
     };
+    if plan.options.on_failure == OnFailure::Blank {
+        return format!(
+            "{ranks}, with checkpoints {}; a lost rank is left blank",
+            plan.options.interval
+        );
+    }
     let (interval, m, size) = (plan.options.interval, plan.options.parity, largest.ranks().count());
     let how = match plan.protocol() {
         Protocol::Abft => format!(

@@ -45,7 +45,7 @@ use crate::coordinator::Coordinator;
 use crate::detector::{Detector, Kind, Panel, Response};
 use crate::durable::Vault;
 use crate::plan::{Plan, SMALL_CHUNK};
-use crate::{Error, Event, Options, Report, Result, Status};
+use crate::{Error, Event, OnFailure, Options, Report, Result, Status};
 
 /// Whether a [`Supervisor`] started this process. A command can so be its own job's program.
 pub fn is_supervised() -> bool {
@@ -149,6 +149,14 @@ impl Supervisor {
             .as_ref()
             .map(|path| Vault::open(path, &plan))
             .transpose()?;
+        plan.directory = workspace.path().to_owned();
+        plan.heritage = vault.as_ref().and_then(|vault| vault.heritage(&plan));
+        if spans_hosts && matches!(options.on_failure, OnFailure::Shrink | OnFailure::Blank) {
+            return Err(Error::input(format!(
+                "--on-failure {} works on one host only",
+                options.on_failure
+            )));
+        }
         let events = options.events.as_deref().map(EventLog::create).transpose()?;
         warnings
             .extend(description::survival(&plan).iter().flat_map(|survival| survival.warnings()));

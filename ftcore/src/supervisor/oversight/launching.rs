@@ -46,6 +46,7 @@ impl Oversight<'_> {
     }
 
     pub(super) fn relaunch(&mut self, number: u32) -> io::Result<()> {
+        self.plan = self.coordinator.plan().clone();
         let token = self.listener.admit(number)?;
         if let Some(old) = self.launch.take() {
             let clear = Errand::ClearLaunch(old.number);

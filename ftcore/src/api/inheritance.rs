@@ -1,0 +1,77 @@
+//! The hook by which a program goes on with another number of ranks.
+
+use bytemuck::Pod;
+
+use super::Job;
+use crate::checkpoint::{BLOCK, blocks_of};
+use crate::heritage::Heritage;
+use crate::ids::{Rank, StepId};
+use crate::options::OnFailure;
+use crate::{Error, Result};
+
+/// The saved state of the ranks that the job had before. Any rank may read any of them.
+#[derive(Clone, Debug)]
+pub struct Inheritance(Heritage);
+
+impl Inheritance {
+    /// How many ranks there were.
+    pub fn ranks(&self) -> usize {
+        self.0.ranks()
+    }
+
+    /// The elements of an old rank's window, array or value. Each call reads all of that rank's
+    /// checkpoint.
+    pub fn read<T: Pod>(&self, rank: Rank, name: &str) -> Result<Vec<T>> {
+        let missing = || {
+            Error::program(format!("no old rank {rank} saved {name:?} with elements of this size"))
+        };
+        if rank.index() >= self.ranks() {
+            return Err(missing());
+        }
+        let (label, image) = self.0.read(rank)?;
+        let index = label
+            .parts
+            .iter()
+            .position(|part| part.name == name && part.saved)
+            .ok_or_else(missing)?;
+        let start = label.parts[..index].iter().map(blocks_of).sum::<usize>() * BLOCK;
+        let bytes = &image[start..][..label.parts[index].bytes as usize];
+        if size_of::<T>() == 0 || !bytes.len().is_multiple_of(size_of::<T>()) {
+            return Err(missing());
+        }
+        Ok(bytemuck::pod_collect_to_vec(bytes))
+    }
+}
+
+impl Job {
+    /// Says that the program can go on with another number of ranks, as `--on-failure shrink` and
+    /// `--resume` may ask. If it has to now, this gives it the old ranks' state.
+    ///
+    /// The program then shares that out, in its set-up code or in
+    /// [`Phase::Setup`](crate::Phase::Setup), and the loop goes on at the checkpoint's step.
+    pub fn inherit(&mut self) -> Option<Inheritance> {
+        self.can_inherit = true;
+        // Once the job has a checkpoint of its own, that replaces whatever the set-up makes.
+        let is_needed = self.runtime.lock().node.unsaved;
+        self.plan.heritage.clone().filter(|_| is_needed).map(Inheritance)
+    }
+
+    /// The step that follows the set-up, if the job goes on from another's checkpoint.
+    pub(super) fn inherited_step(&self) -> Result<Option<StepId>> {
+        let why = match &self.plan.heritage {
+            heritage if self.can_inherit => return Ok(heritage.as_ref().map(|old| old.boundary)),
+            Some(old) => format!(
+                "the checkpoint is of {} ranks, and going on with {}",
+                old.ranks(),
+                self.ranks()
+            ),
+            None if self.plan.options.on_failure == OnFailure::Shrink => {
+                "--on-failure shrink".into()
+            }
+            None => return Ok(None),
+        };
+        Err(Error::input(format!(
+            "{why} needs a program that shares out the old ranks' state, through Job::inherit"
+        )))
+    }
+}
