@@ -61,6 +61,15 @@ fn an_interrupted_sweep_goes_on_and_merges_with_another() {
 }
 
 #[test]
+fn slowdown_is_against_the_faster_engine() {
+    let outcome = run(&format!("compare {TINY} --protocols none --repeats 1 --json")).ok();
+    let [messages, windows] = rows(&outcome) else { panic!("{}", outcome.stdout) };
+    assert!(messages["engine"] == "messages" && windows["engine"] == "windows");
+    let slowdowns = [messages, windows].map(|row| row["slowdown"].as_f64().unwrap());
+    assert!(slowdowns.contains(&0.0) && slowdowns[0] + slowdowns[1] > 0.0, "{slowdowns:?}");
+}
+
+#[test]
 fn a_programs_text_stays_text_and_its_failure_is_reported() {
     be_program(|job| job.steps(4, |_| Ok(())));
     let directory = tempfile::tempdir().unwrap();
@@ -98,6 +107,7 @@ fn only_the_protocols_that_apply_are_run() {
     let table = |app| run(&format!("compare --dry-run {app}")).ok().stdout;
     assert!(table("pcg --poisson 8").contains("abft + kill"));
     assert!(!table("dht").contains("abft") && !table("-- true").contains("abft"));
+    assert!(table("dht").contains("checkpoint on windows") && !table("dht").contains("log on"));
     assert!(!table("dht --no-failures").contains("kill"));
 }
 

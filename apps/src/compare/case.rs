@@ -41,11 +41,10 @@ impl Case {
             Failure::Halfway => format!("{}@{}", self.ranks.saturating_sub(1), steps / 2),
             Failure::Kill(kill) => kill.clone(),
         });
-        let engine = (self.engine != DEFAULT_ENGINE).then(|| self.engine.clone());
         let fixed = [
             ("ranks", Some(self.ranks.to_string())),
             ("protocol", Some(self.protocol.to_string())),
-            ("engine", engine),
+            ("engine", Some(self.engine.clone())),
         ];
         let swept = self.settings.iter().map(|(name, value)| (name.as_str(), Some(value.clone())));
         let flags = fixed.into_iter().chain(swept).chain([("kill", kill)]);

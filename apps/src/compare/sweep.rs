@@ -1,7 +1,7 @@
 //! The cases that the flags ask for, and the order in which they run.
 
 use bytesize::ByteSize;
-use ftcore::{Error, FLAGS, Needs, Protocol, Result};
+use ftcore::{Error, Needs, Protocol, Result};
 use serde_json::json;
 
 use super::case::{Case, DEFAULT_ENGINE, Failure};
@@ -37,9 +37,7 @@ impl Sweep {
             ranks.push(workload.rehearse()?.0.ranks);
         }
         ranks.sort_unstable();
-        let has_engines = FLAGS.iter().any(|flag| flag.name == "engine");
-        let all_engines = [DEFAULT_ENGINE].into_iter().chain(has_engines.then_some("windows"));
-        let engines = or_else(&flags.engines, all_engines.map(String::from).collect());
+        let engines = or_else(&flags.engines, vec![DEFAULT_ENGINE.into(), "windows".into()]);
         let mut entries: Vec<Entry> = Vec::new();
         for &count in &ranks {
             let grown = flags.weak.then(|| weak::grow(&workload, ranks[0], count)).transpose()?;
