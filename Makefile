@@ -1,10 +1,23 @@
 CARGO ?= cargo
-FTRMA := target/release/ftrma
+PREFIX ?= /usr/local
+PROFILE ?= release
+BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
+FTRMA := $(BUILT)/ftrma
 
-.PHONY: build demo test lint soak packages
+.PHONY: install dist header build demo test lint soak packages
 
 build: packages
-	$(CARGO) build --release --locked
+	$(CARGO) build --profile $(PROFILE) --locked
+
+install: build
+	scripts/install '$(BUILT)' '$(PREFIX)'
+
+# An archive that builds with no network.
+dist:
+	@scripts/dist
+
+header: packages
+	FTCORE_WRITE_HEADER=1 $(CARGO) test --locked -p ftcore-c --test bindings
 
 demo: build
 	$(FTRMA) fft3d --class A -n 4 --interval 2 --kill 2@3

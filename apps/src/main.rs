@@ -11,11 +11,13 @@ mod files;
 mod inspect;
 mod job;
 mod job_flags;
+mod manual;
 mod plan;
 mod summary;
 mod table;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -60,6 +62,11 @@ enum Command {
     Chaos(chaos::Flags),
     /// Predict the groups, parity and interval that suit a machine
     Plan(Box<plan::Flags>),
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    Man { directory: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -76,6 +83,8 @@ fn main() -> ExitCode {
         Command::Report(flags) => compare::report(&flags),
         Command::Chaos(flags) => chaos::run(&flags),
         Command::Plan(flags) => plan::run(&flags),
+        Command::Completions { shell } => manual::completions(Cli::command(), shell),
+        Command::Man { directory } => manual::pages(Cli::command(), &directory),
     };
     outcome.unwrap_or_else(|error| {
         console::say(format_args!("error: {error}"));

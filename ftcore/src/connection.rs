@@ -43,6 +43,9 @@ pub(crate) struct Hello {
     #[serde(default)]
     pub born: u64,
     pub host: String,
+    /// Whether the program makes MPI calls of its own.
+    #[serde(default)]
+    pub own_mpi: bool,
 }
 
 /// The supervisor's answer. Orders follow.

@@ -67,6 +67,8 @@ pub(crate) struct Decree {
     pub roster: Roster,
     /// Ranks lost since the last coordinated checkpoint, and with them what they held.
     pub exposed: Vec<Rank>,
+    /// The ranks whose failure this recovery is from.
+    pub failed: Vec<Rank>,
     /// The images to rebuild from parity.
     pub rebuild: Vec<(Rank, Label)>,
     /// Whether a rollback would go to the start, for want of a checkpoint.
@@ -156,6 +158,8 @@ pub(crate) enum Notice {
         steps: u64,
         scan: Duration,
     },
+    /// The program must see every failure, so no recovery may be local.
+    Explicit,
     Progress(StepId),
     /// The loop ends with this step, which `stop` can make an earlier one than its last.
     LastStep(StepId),

@@ -90,6 +90,11 @@ impl Error {
         self.0.0
     }
 
+    /// Whether a recovery cut the step short, so that it will be run again.
+    pub fn is_interruption(&self) -> bool {
+        self.cause() == Cause::Interrupted
+    }
+
     /// The status with which this error ends a job.
     pub fn status(&self) -> Status {
         match self.cause() {

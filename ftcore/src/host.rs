@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use crate::checkpoint::{Medium, Shelf};
 use crate::control::{Decree, Notice};
-use crate::runtime::{Awaited, Runtime};
+use crate::runtime::{Awaited, Runtime, Shared};
 use crate::{Error, Job, Result, Status};
 
 /// Opens the store that a decree assigns, if the seat has one.
@@ -19,9 +19,9 @@ pub(crate) fn open_store(shelf: &dyn Shelf, decree: &Decree) -> Result<Option<Bo
 /// Runs the program, or serves as a parity holder or logger. An error has been reported.
 pub(crate) fn run(runtime: Runtime, program: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
     let engine = runtime.engine.clone();
-    let (rank, is_stepper) = {
+    let is_stepper = {
         let node = &runtime.lock().node;
-        (node.rank(), node.plan.is_stepper(node.rank()))
+        node.plan.is_stepper(node.rank())
     };
     let outcome = if is_stepper {
         let mut job = Job::new(runtime);
@@ -30,15 +30,19 @@ pub(crate) fn run(runtime: Runtime, program: impl FnOnce(&mut Job) -> Result<()>
     } else {
         runtime.serve_until(Awaited::Supervisor, |node| Ok(node.ended.then_some(())))
     };
-    outcome.inspect_err(|error| {
-        let mut engine = engine.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let message = match (error.status(), engine.node.position.step) {
-            (Status::BadInput, _) => error.to_string(),
-            (_, Some(step)) if !engine.node.ended => format!("rank {rank}, in {step}: {error}"),
-            _ => format!("rank {rank}: {error}"),
-        };
-        engine.notify(Notice::Failed { status: error.status(), message });
-    })
+    outcome.inspect_err(|error| report(&engine, error))
+}
+
+/// Ends the job with a rank's error.
+pub(crate) fn report(engine: &Shared, error: &Error) {
+    let mut engine = engine.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let rank = engine.node.rank();
+    let message = match (error.status(), engine.node.position.step) {
+        (Status::BadInput, _) => error.to_string(),
+        (_, Some(step)) if !engine.node.ended => format!("rank {rank}, in {step}: {error}"),
+        _ => format!("rank {rank}: {error}"),
+    };
+    engine.notify(Notice::Failed { status: error.status(), message });
 }
 
 fn panic_error(payload: Box<dyn Any + Send>) -> Error {

@@ -22,6 +22,7 @@
 //! `ftrma run -n 4 --kill 2@500 -- PROGRAM` runs it, kills a rank and recovers.
 //!
 //! - [`Job`] declares state and runs the loop, and [`Step`] communicates.
+//! - [`Explicit`] leaves the loop to the program, and `OwnMpi` its MPI calls too.
 //! - [`sim`] runs a job with kills in a plain test, with no MPI.
 //! - [`Supervisor`] launches a job and keeps it alive, as `ftrma` does.
 //!
@@ -33,6 +34,9 @@
 
 pub mod checksum;
 pub mod detector;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 pub mod sim;
 
 mod api;
@@ -70,8 +74,8 @@ mod transport;
 mod without_mpi;
 
 pub use api::{
-    Array, Fetch, Group, Inheritance, Job, Local, LocalMut, Lock, Phase, Protected, Step, Value,
-    Window,
+    Array, Buffer, Explicit, Fetch, Group, Inheritance, Job, Local, LocalMut, Lock, Phase,
+    Protected, Standing, Step, Value, Window,
 };
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
@@ -86,7 +90,7 @@ pub use options::{
     Protocol, Redundancy,
 };
 #[cfg(feature = "mpi")]
-pub use process::{main, main_with};
+pub use process::{OwnMpi, Session, main, main_with};
 pub use report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
 pub use rma::{At, Number, Op};
 pub use supervisor::{

@@ -67,6 +67,9 @@ impl Plan {
         if !options.hosts.is_empty() {
             plan.layout = Some(placement::lay_out(&mut plan)?.into());
         }
+        if options.own_mpi {
+            plan.admit_own_mpi()?;
+        }
         plan.check_faults()?;
         Ok(plan)
     }
@@ -139,6 +142,26 @@ impl Plan {
     /// Where the job really goes on when it goes back to `step`.
     pub fn resumes_at(&self, step: StepId) -> StepId {
         self.heritage.as_ref().filter(|_| step == StepId::SETUP).map_or(step, |old| old.boundary)
+    }
+
+    /// Leaves out every process that a program would not expect in its `MPI_COMM_WORLD`.
+    pub fn admit_own_mpi(&mut self) -> Result<()> {
+        let why = match self.protocol() {
+            Protocol::None | Protocol::Checkpoint | Protocol::Log if self.holders == 0 => {
+                if self.protocol() == Protocol::Log {
+                    self.options.protocol = Protocol::Checkpoint;
+                }
+                self.options.own_mpi = true;
+                self.recover_by_relaunch("the program makes its own MPI calls".into());
+                return self.check_faults();
+            }
+            _ if self.holders > 0 => {
+                "has no dedicated parity holders: it needs more ranks than --parity and another \
+                 --redundancy than dedicated, or --protocol none"
+            }
+            _ => "takes only --protocol checkpoint or none",
+        };
+        Err(Error::input(format!("a program with its own MPI calls {why}")))
     }
 
     pub fn protocol(&self) -> Protocol {

@@ -1,5 +1,6 @@
 //! Typed names for a rank's memory. They hold no data, so they are free to copy.
 
+use std::alloc::Layout;
 use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
@@ -99,6 +100,13 @@ handle! {
 
 fn to_owned<T>(address: NonNull<[u8]>) -> NonNull<T> {
     address.cast()
+}
+
+impl<T> Window<T> {
+    /// The same window with elements of another type, if that has the same size and alignment.
+    pub fn cast<U: Pod>(self) -> Option<Window<U>> {
+        (Layout::new::<T>() == Layout::new::<U>()).then(|| Window::new(self.id))
+    }
 }
 
 fn to_slice<T>(bytes: NonNull<[u8]>) -> NonNull<[T]> {

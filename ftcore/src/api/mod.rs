@@ -1,7 +1,9 @@
 //! What a program calls: a [`Job`] to set up, and a [`Step`] to communicate.
 
 mod access;
+mod buffer;
 mod collective;
+mod explicit;
 mod group;
 mod gsync;
 mod handle;
@@ -22,6 +24,8 @@ mod sync;
 mod vector;
 
 pub use access::Fetch;
+pub use buffer::Buffer;
+pub use explicit::{Explicit, Standing};
 pub use group::Group;
 pub use handle::{Array, Object, Protected, Value, Vector, Window};
 pub use inheritance::Inheritance;

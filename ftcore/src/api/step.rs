@@ -52,6 +52,8 @@ pub struct Step<'job> {
     pub(super) posted: Option<Vec<Rank>>,
     pub(super) facts: RefCell<Vec<Fact>>,
     pub(super) lost: Vec<Rank>,
+    /// How often the state has gone back since the step before.
+    pub(crate) restores: u32,
     /// The calls that could wait so far, and the kill that is to come at one of them.
     pub(super) waits: u64,
     pub(super) kill: Option<Kill>,

@@ -26,6 +26,7 @@ pub(super) struct Course {
     next: Option<StepId>,
     /// Counts the steps begun, so that a handle from an earlier one is recognised.
     pub begun: u64,
+    is_in_step: bool,
     /// Whether the state includes all that the set-up step does.
     is_set_up: bool,
     pub wants_checkpoint: bool,
@@ -52,7 +53,9 @@ impl Job {
         self.course.get_or_insert_default()
     }
 
-    pub(super) fn start_loop(&mut self, count: u64) -> Result<()> {
+    /// Ends the set-up, for a caller that cannot hand its loop to [`phases`](Self::phases). It
+    /// then alternates [`begin_step`](Self::begin_step) and [`Step::end`].
+    pub fn start_loop(&mut self, count: u64) -> Result<()> {
         if self.course.replace(Course { count, ..Course::default() }).is_some() {
             return Err(Error::program("a job can run only one loop"));
         }
@@ -73,7 +76,11 @@ impl Job {
     }
 
     /// The next step to run, after any recovery. `None` once the whole job has finished.
-    pub(super) fn begin_step(&mut self) -> Result<Option<Step<'_>>> {
+    pub fn begin_step(&mut self) -> Result<Option<Step<'_>>> {
+        if self.course.as_ref().is_none_or(|course| course.is_in_step) {
+            return Err(Error::program("begin_step must follow start_loop, or a step's end"));
+        }
+        let mut restores = 0;
         let (id, lost) = loop {
             let next = self.course().next;
             let resume =
@@ -94,6 +101,7 @@ impl Job {
                     (course.is_set_up, course.own_checkpoint_due) = (from > StepId::SETUP, false);
                     self.runtime.notify(Notice::Resumed(from));
                     self.holes = self.runtime.lock().node.roster.holes.clone();
+                    restores += 1;
                     break (from, Vec::new());
                 }
                 _ => self.give_up(format!("rank {rank} had not finished its set-up")),
@@ -106,6 +114,7 @@ impl Job {
         };
         let course = self.course();
         course.begun += 1;
+        course.is_in_step = true;
         let next = course.after(id);
         self.enter(id);
         self.probe_before_step();
@@ -122,6 +131,7 @@ impl Job {
             posted,
             facts,
             lost,
+            restores,
             waits: 0,
             kill,
         }))
@@ -188,14 +198,20 @@ impl Job {
         if self.protocol() == Protocol::Abft { self.await_commit() } else { Ok(()) }
     }
 
-    pub(super) fn await_commit(&self) -> Result<()> {
+    pub(crate) fn await_commit(&self) -> Result<()> {
         self.runtime.wait(Awaited::Supervisor, |node| Ok(node.is_committed().then_some(())))
     }
 }
 
-impl Step<'_> {
-    /// Ends the step, given what the program made of it. An error from here ends the job.
-    pub(super) fn end(mut self, outcome: Result<()>) -> Result<()> {
+impl<'job> Step<'job> {
+    /// Ends a step from [`Job::begin_step`], given what the program made of it, and gives the job
+    /// back. An error from here must end the job.
+    pub fn end(mut self, outcome: Result<()>) -> Result<&'job mut Job> {
+        self.job.course().is_in_step = false;
+        self.conclude(outcome).map(|()| self.job)
+    }
+
+    fn conclude(&mut self, outcome: Result<()>) -> Result<()> {
         let has_run = outcome.is_ok();
         let Err(error) = outcome.and_then(|()| self.pass_boundary()) else { return Ok(()) };
         let mut engine = self.job.runtime.lock();

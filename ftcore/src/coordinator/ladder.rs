@@ -276,7 +276,7 @@ impl Coordinator {
         let protocol = self.plan.protocol();
         if protocol == Protocol::Abft {
             return self.episode().rung;
-        } else if !protocol.logs() && !steppers.is_empty() {
+        } else if (!protocol.logs() || self.is_explicit) && !steppers.is_empty() {
             let episode = self.episode();
             episode.rung = episode.rung.max(Rung::Rollback);
         } else if witnesses > 1 && steppers.iter().any(|rank| self.racy.contains(rank)) {
@@ -437,6 +437,7 @@ impl Coordinator {
             group: None,
             roster: self.seating.roster.clone(),
             exposed: self.exposed.iter().copied().collect(),
+            failed: self.episode.iter().flat_map(|episode| &episode.lost).copied().collect(),
             rebuild: rebuild.to_vec(),
             unsaved: self.ledger.round.is_none(),
             bare: self.ledger.bare,

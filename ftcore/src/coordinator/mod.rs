@@ -86,6 +86,8 @@ pub(crate) struct Coordinator {
     /// Who has failed since the job last got further than ever before.
     setbacks: Vec<Setback>,
     furthest: StepId,
+    /// Whether the program owns its loop.
+    is_explicit: bool,
     pub commands: Vec<Command>,
 }
 
@@ -109,9 +111,18 @@ impl Coordinator {
             episode: None,
             setbacks: Vec::new(),
             furthest: StepId::default(),
+            is_explicit: false,
             commands: vec![Command::Launch(0)],
             plan,
         }
+    }
+
+    /// Starts afresh with another plan for the same ranks, before any process has been welcomed.
+    pub fn replan(&mut self, plan: Arc<Plan>) {
+        let old = std::mem::replace(self, Self::new(plan, self.now));
+        (self.archive, self.results) = (old.archive, old.results);
+        self.seating = Seating::for_launch(&self.plan, old.seating.launch + 1);
+        self.commands = vec![Command::Launch(self.seating.launch)];
     }
 
     pub fn is_over(&self) -> bool {

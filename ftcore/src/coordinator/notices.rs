@@ -33,6 +33,7 @@ impl Coordinator {
                 self.results.steps = steps;
                 self.ledger.note_scan(&self.plan, scan);
             }
+            Notice::Explicit => self.is_explicit = true,
             Notice::Progress(step) => self.progress(step),
             Notice::LastStep(step) => self.results.last_step = Some(step),
             Notice::Racy => drop(self.racy.insert(rank)),

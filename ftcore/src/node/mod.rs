@@ -46,6 +46,8 @@ pub(crate) struct Node {
     pub position: Position,
     /// Where the program must go on, once it is back in its loop.
     pub resume: Option<Resume>,
+    /// The ranks whose failure the last decree recovers from.
+    pub failed: Vec<Rank>,
     /// The faults that have yet to be injected.
     pub kills: Vec<Kill>,
     pub corruptions: Vec<Corruption>,
@@ -88,6 +90,7 @@ impl Node {
             keeper: store.zip(decree.group.clone()).map(|(store, group)| Keeper::new(store, group)),
             position: Position::default(),
             resume: None,
+            failed: Vec::new(),
             kills: Vec::new(),
             corruptions: Vec::new(),
             ended: false,

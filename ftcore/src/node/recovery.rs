@@ -23,7 +23,7 @@ impl Node {
         (self.out.generation, self.roster) = (generation, roster);
         (self.kills, self.corruptions) = (decree.kills, decree.corruptions);
         (self.unsaved, self.paused, self.begun) = (decree.unsaved, false, None);
-        self.due = decree.due;
+        (self.due, self.failed) = (decree.due, decree.failed);
         self.logs.round_abandoned();
         let (rank, step) = (self.rank(), self.position.step);
 

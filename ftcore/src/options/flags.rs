@@ -55,6 +55,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.loggers = count(v)?;
     "checksum-ranks" Some("C"), "Checksum ranks of your own program under --protocol abft",
         |o, v| o.checksum_ranks = count(v)?;
+    "own-mpi" None, "The program makes its own MPI calls; saves the false start that would find this out",
+        |o, v| o.own_mpi = switch(v)?;
     "speculate" None, "Store pages that have settled ahead of a checkpoint, to shorten its stop",
         |o, v| o.speculate = switch(v)?;
     "checkpoint-dir" Some("DIR"), "Also write checkpoints to this shared directory",

@@ -37,6 +37,8 @@ pub struct Options {
     pub protocol: Protocol,
     /// What carries out remote accesses.
     pub engine: Engine,
+    /// Whether the program makes MPI calls of its own.
+    pub own_mpi: bool,
     /// The time between coordinated checkpoints.
     pub interval: Interval,
     /// The whole job's mean time between failures.
@@ -112,6 +114,7 @@ impl Options {
             spares: None,
             protocol: Protocol::Log,
             engine: Engine::Messages,
+            own_mpi: false,
             interval: Interval::Daly,
             mtbf: Duration::from_secs(24 * 3600),
             group: None,

@@ -39,13 +39,23 @@ pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Link {
-    pub fn connect(address: &str, token: String, process: Process) -> Result<Arc<Self>> {
-        Self::try_connect(address, token, process).map_err(|error| {
+    pub fn connect(
+        address: &str,
+        token: String,
+        process: Process,
+        own_mpi: bool,
+    ) -> Result<Arc<Self>> {
+        Self::try_connect(address, token, process, own_mpi).map_err(|error| {
             Error::lost(format!("cannot join the supervisor at {address}: {error}"))
         })
     }
 
-    fn try_connect(address: &str, token: String, process: Process) -> io::Result<Arc<Self>> {
+    fn try_connect(
+        address: &str,
+        token: String,
+        process: Process,
+        own_mpi: bool,
+    ) -> io::Result<Arc<Self>> {
         let mut directions = Directions::new(address, &token)?;
         let stream = directions.dial()?;
         stream.set_nodelay(true)?;
@@ -59,6 +69,7 @@ impl Link {
             pid: std::process::id(),
             born: errand::birth_of(std::process::id()).unwrap_or_default(),
             host: connection::host_name(),
+            own_mpi,
         };
         connection::write_line(&stream, &hello)?;
         let mut reader = BufReader::new(Lifeline::new(stream.try_clone()?, directions));

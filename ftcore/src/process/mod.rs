@@ -4,7 +4,9 @@ mod bell;
 mod dial;
 mod link;
 mod mpi;
+mod own_mpi;
 mod pacing;
+mod session;
 mod unsupervised;
 mod vitals;
 mod windows;
@@ -16,7 +18,9 @@ use std::sync::{Arc, Mutex};
 
 use self::link::Link;
 pub(crate) use self::mpi::library_version;
+pub use self::own_mpi::OwnMpi;
 use self::pacing::{Helper, Pacer};
+pub use self::session::Session;
 use self::wire::MpiWire;
 use crate::checkpoint::Directory;
 use crate::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE};
@@ -25,6 +29,7 @@ use crate::ids::{Generation, Process};
 use crate::memory::Pool;
 use crate::node::Node;
 use crate::runtime::{Engine, Runtime};
+use crate::supervisor::Signals;
 use crate::{Error, Job, Options, Result, Status, host};
 
 /// Where launchers put a process's rank before MPI has started.
@@ -45,26 +50,70 @@ pub fn main_with(
     options: impl FnOnce() -> Result<Options>,
     program: impl FnOnce(&mut Job) -> Result<()>,
 ) -> ExitCode {
-    let outcome = match variable(ADDRESS_VARIABLE).zip(variable(TOKEN_VARIABLE)) {
-        // The job's status is the supervisor's, and any other would only make `mpirun` complain.
-        Some((address, token)) => supervised(&address, token, program).map(|()| ExitCode::SUCCESS),
-        None => unsupervised::run(options(), program),
-    };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("ftcore: {error}");
-        error.status().into()
-    })
+    let status = Attendance::begin(options, false).map(|(attendance, runtime)| {
+        // An error has gone to the supervisor.
+        let _ = host::run(runtime, program);
+        attendance.end(Ok(()))
+    });
+    status.unwrap_or_else(|status| status).into()
 }
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-fn supervised(
-    address: &str,
-    token: String,
-    program: impl FnOnce(&mut Job) -> Result<()>,
-) -> Result<()> {
+/// A process's stay in a job, from its start to its last word.
+struct Attendance {
+    link: Arc<Link>,
+    helper: Option<Helper>,
+    /// Caught only where the supervisor is a thread of process 0.
+    signals: Option<Signals>,
+}
+
+/// A process that has met its supervisor, and how MPI's start went.
+type Arrival = (Attendance, Result<mpi::World>);
+
+impl Attendance {
+    /// Joins the job and waits for a rank. `Err` is how to exit if none comes.
+    fn begin(
+        options: impl FnOnce() -> Result<Options>,
+        own_mpi: bool,
+    ) -> Result<(Self, Runtime), Status> {
+        let arrival = match variable(ADDRESS_VARIABLE).zip(variable(TOKEN_VARIABLE)) {
+            Some((address, token)) => supervised(&address, token, own_mpi).map(Ok),
+            None => unsupervised::arrive(options(), own_mpi),
+        };
+        let (mut attendance, world) = arrival.unwrap_or_else(|error| {
+            eprintln!("ftcore: {error}");
+            Err(error.status())
+        })?;
+        let seated = world.and_then(|world| take_seat(world, &attendance.link)).and_then(|seat| {
+            // A second thread would call MPI while the program does.
+            if let Some(runtime) = seat.as_ref().filter(|_| !own_mpi) {
+                let link = attendance.link.clone();
+                attendance.helper = Some(Helper::start(runtime.engine.clone(), link)?);
+            }
+            Ok(seat)
+        });
+        match seated {
+            Ok(Some(runtime)) => Ok((attendance, runtime)),
+            unseated => Err(attendance.end(unseated.map(drop))),
+        }
+    }
+
+    /// The job's status is the supervisor's, and any other would only make `mpirun` complain.
+    fn end(self, outcome: Result<()>) -> Status {
+        drop(self.helper);
+        leave(&self.link, outcome);
+        // Under a supervisor `MPI_Finalize` is not called, since it can hang after a death.
+        if self.signals.is_some() {
+            unsupervised::depart(&self.link);
+        }
+        Status::Done
+    }
+}
+
+fn supervised(address: &str, token: String, own_mpi: bool) -> Result<Arrival> {
     // Hydra tells of a death by this signal, which would end every survivor.
     // SAFETY: no memory is involved.
     unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
@@ -72,14 +121,12 @@ fn supervised(
     let process =
         Process(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
-    let link = Link::connect(address, token, process)?;
-    match mpi::start() {
+    let link = Link::connect(address, token, process, own_mpi)?;
+    match mpi::start(own_mpi) {
         // A peer may have died meanwhile. To the supervisor this is one more death.
-        Err(error) if error.status() == Status::Lost => return Err(error),
-        world => leave(&link, world.and_then(|world| take_part(world, &link, program))),
+        Err(error) if error.status() == Status::Lost => Err(error),
+        world => Ok((Attendance { link, helper: None, signals: None }, world)),
     }
-    // `MPI_Finalize` can hang after a death, so it is not called.
-    Ok(())
 }
 
 fn leave(link: &Link, outcome: Result<()>) {
@@ -94,11 +141,8 @@ fn leave(link: &Link, outcome: Result<()>) {
     link.notify(Generation::default(), Notice::Leaving { cpu, peak_memory });
 }
 
-fn take_part(
-    world: mpi::World,
-    link: &Arc<Link>,
-    program: impl FnOnce(&mut Job) -> Result<()>,
-) -> Result<()> {
+/// `None` for a spare that was never needed.
+fn take_seat(world: mpi::World, link: &Arc<Link>) -> Result<Option<Runtime>> {
     let plan = Arc::new(link.welcome.plan.clone());
     if (world.rank, world.size) != (link.process, plan.processes()) {
         return Err(Error::input(format!(
@@ -109,16 +153,13 @@ fn take_part(
         )));
     }
     link.notify(Generation::default(), Notice::Up);
-    let Some(decree) = link.await_seat() else { return Ok(()) };
+    let Some(decree) = link.await_seat() else { return Ok(None) };
     let store = host::open_store(&Directory(link.welcome.directory.clone()), &decree)?;
     let pool = Pool::default();
     let node = Node::new(plan, pool.clone(), store, *decree);
     let engine =
         Arc::new(Mutex::new(Engine::new(node, Box::new(MpiWire::new(world, link.clone(), pool)?))));
-    let _helper = Helper::start(engine.clone(), link.clone())?;
     // MPI may still own some of the engine's buffers, so it is never dropped.
     std::mem::forget(engine.clone());
-    // An error has gone to the supervisor.
-    let _ = host::run(Runtime { engine, scheduler: Box::new(Pacer::new(link.clone())) }, program);
-    Ok(())
+    Ok(Some(Runtime { engine, scheduler: Box::new(Pacer::new(link.clone())) }))
 }

@@ -18,7 +18,12 @@ const SUCCESS: c_int = 0;
 pub(super) struct World {
     pub rank: Process,
     pub size: usize,
+    /// Carries the packets.
+    comm: ffi::MPI_Comm,
 }
+
+// SAFETY: a communicator may be used from any thread, one at a time.
+unsafe impl Send for World {}
 
 /// The first line of the library's description of itself. MPI need not have started.
 pub(crate) fn library_version() -> String {
@@ -33,10 +38,15 @@ pub(crate) fn library_version() -> String {
     line.map(|&byte| char::from(byte)).collect()
 }
 
-pub(super) fn start() -> Result<World> {
-    let (mut provided, mut rank, mut size) = (0, 0, 0);
+/// With `own_mpi`, the world and its error handler are left to the program.
+pub(super) fn start(own_mpi: bool) -> Result<World> {
+    let (mut provided, mut rank, mut size, mut started) = (0, 0, 0, 0);
     // SAFETY: the pointers are valid or may be null, and the handles are MPI's own constants.
-    unsafe {
+    let comm = unsafe {
+        ffi::MPI_Initialized(&mut started);
+        if started != 0 {
+            return Err(Error::program("MPI has been started already: leave out MPI_Init"));
+        }
         // A peer's death must not end this process too.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         // Nor must a checkpoint that exceeds the limit on a file's size.
@@ -49,12 +59,18 @@ pub(super) fn start() -> Result<World> {
         if provided < wanted {
             return Err(Error::input("this MPI lacks MPI_THREAD_SERIALIZED"));
         }
-        ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_WORLD, ffi::RSMPI_ERRORS_RETURN);
-        ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_SELF, ffi::RSMPI_ERRORS_RETURN);
+        let mut comm = ffi::RSMPI_COMM_WORLD;
+        if own_mpi {
+            ffi::MPI_Comm_dup(ffi::RSMPI_COMM_WORLD, &mut comm);
+        } else {
+            ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_SELF, ffi::RSMPI_ERRORS_RETURN);
+        }
+        ffi::MPI_Comm_set_errhandler(comm, ffi::RSMPI_ERRORS_RETURN);
         ffi::MPI_Comm_rank(ffi::RSMPI_COMM_WORLD, &mut rank);
         ffi::MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size);
-    }
-    Ok(World { rank: Process(rank as u32), size: size as usize })
+        comm
+    };
+    Ok(World { rank: Process(rank as u32), size: size as usize, comm })
 }
 
 /// Only for a job in which nobody has died: after a death it can hang.
@@ -141,15 +157,7 @@ impl World {
         let (start, len) = (packet.bytes().as_ptr().cast(), packet.bytes().len() as c_int);
         // SAFETY: the transfer keeps the bytes alive and unchanged until MPI has completed it.
         Transfer::new(packet, |request| unsafe {
-            ffi::MPI_Isend(
-                start,
-                len,
-                ffi::RSMPI_UINT8_T,
-                to.0 as c_int,
-                TAG,
-                ffi::RSMPI_COMM_WORLD,
-                request,
-            )
+            ffi::MPI_Isend(start, len, ffi::RSMPI_UINT8_T, to.0 as c_int, TAG, self.comm, request)
         })
     }
 
@@ -165,7 +173,7 @@ impl World {
         // SAFETY: all pointers are to live locals, a zeroed status is a valid one, and the transfer
         // keeps the buffer to itself until MPI has completed it.
         unsafe {
-            let (mut message, world) = (ffi::RSMPI_MESSAGE_NULL, ffi::RSMPI_COMM_WORLD);
+            let (mut message, world) = (ffi::RSMPI_MESSAGE_NULL, self.comm);
             if ffi::MPI_Improbe(
                 ffi::RSMPI_ANY_SOURCE,
                 TAG,
@@ -218,7 +226,7 @@ impl World {
             if let Some(acknowledge) =
                 std::mem::transmute::<*mut c_void, Option<Acknowledge>>(symbol)
             {
-                acknowledge(ffi::RSMPI_COMM_WORLD, self.size as c_int, &mut 0);
+                acknowledge(self.comm, self.size as c_int, &mut 0);
             }
         }
     }

@@ -1,21 +1,17 @@
 //! A process that a bare `mpirun` or `srun` started, or no launcher at all.
 
-use std::process::ExitCode;
-
 use super::link::Link;
-use super::{leave, mpi, take_part};
+use super::{Arrival, Attendance, mpi};
 use crate::control::Order;
 use crate::supervisor::Signals;
 use crate::supervisor::embedded::{self, Outcome};
-use crate::{Job, Options, Result, Status};
+use crate::{Options, Result, Status};
 
-pub(super) fn run(
-    options: Result<Options>,
-    program: impl FnOnce(&mut Job) -> Result<()>,
-) -> Result<ExitCode> {
-    let mut world = mpi::start()?;
+/// The inner `Err` is how to exit if the job has nothing to do, or cannot start.
+pub(super) fn arrive(options: Result<Options>, own_mpi: bool) -> Result<Result<Arrival, Status>> {
+    let mut world = mpi::start(own_mpi)?;
     // Launchers pass a request to stop on to every process, but it is for process 0 to act on.
-    let _signals = Signals::catch()?;
+    let signals = Signals::catch()?;
     let many_hosts = world.spans_hosts();
     let mut message = Vec::new();
     if world.rank.0 == 0 {
@@ -26,16 +22,21 @@ pub(super) fn run(
         message = serde_json::to_vec(&outcome).map_err(std::io::Error::from)?;
     }
     world.broadcast(&mut message);
-    let status = match serde_json::from_slice::<Outcome>(&message).map_err(std::io::Error::from)? {
-        Err(status) => status,
-        Ok((address, token)) => {
-            let link = Link::connect(&address, token, world.rank)?;
-            leave(&link, take_part(world, &link, program));
-            // Any other status ends the process as soon as it arrives.
-            while !matches!(link.await_order(), Order::Dismiss(_)) {}
-            Status::Done
+    match serde_json::from_slice::<Outcome>(&message).map_err(std::io::Error::from)? {
+        Err(status) => {
+            mpi::finish();
+            Ok(Err(status))
         }
-    };
+        Ok((address, token)) => {
+            // This supervisor has started no extra process, so it has nothing to change.
+            let link = Link::connect(&address, token, world.rank, false)?;
+            Ok(Ok((Attendance { link, helper: None, signals: Some(signals) }, Ok(world))))
+        }
+    }
+}
+
+pub(super) fn depart(link: &Link) {
+    // Any status but success ends the process as soon as it arrives.
+    while !matches!(link.await_order(), Order::Dismiss(_)) {}
     mpi::finish();
-    Ok(status.into())
 }

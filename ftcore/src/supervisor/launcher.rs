@@ -72,7 +72,11 @@ impl Launcher {
     fn variables(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
         match self.mpirun.flavour {
             Flavour::OpenMpi4 | Flavour::OpenMpi5 => {
-                let settings = self.settings(plan, directory).into_iter();
+                // A program's own calls block, and may make any kind of window.
+                let suits = |(name, _): &(String, _)| {
+                    !(plan.options.own_mpi && ["osc", "mpi_yield_when_idle"].contains(&&**name))
+                };
+                let settings = self.settings(plan, directory).into_iter().filter(suits);
                 settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)).collect()
             }
             Flavour::Mpich => {

@@ -227,6 +227,10 @@ impl<'a> Oversight<'a> {
             launch.admit(&hello, stream, None);
             return self.coordinator.abort(&error);
         }
+        if hello.own_mpi && !self.plan.options.own_mpi {
+            launch.admit(&hello, stream, None);
+            return self.admit_own_mpi();
+        }
         if process.index() >= self.plan.processes() || launch.has_met(process) {
             return drop(stream.shutdown(Shutdown::Both));
         }

@@ -9,10 +9,10 @@ use crate::connection::{self, ADDRESS_VARIABLE, TOKEN_VARIABLE};
 use crate::detector::Sign;
 use crate::errand::{self, Errand};
 use crate::placement::{HostId, Machine};
-use crate::supervisor::Start;
 use crate::supervisor::launch::Launch;
 use crate::supervisor::survey::Visit;
 use crate::supervisor::watch::Watch;
+use crate::supervisor::{Start, description};
 
 fn names<'m>(machine: &'m Machine, hosts: &[HostId]) -> Vec<&'m str> {
     hosts.iter().map(|&host| machine.name(host)).collect()
@@ -74,6 +74,17 @@ impl Oversight<'_> {
         };
         self.launch = Some(Launch::new(number, mpirun, Watch::new(self.plan.options.patience)));
         Ok(())
+    }
+
+    /// Launches again, before any process of a world that is too large has started MPI.
+    pub(super) fn admit_own_mpi(&mut self) {
+        let mut plan = (*self.plan).clone();
+        if let Err(error) = plan.admit_own_mpi() {
+            return self.coordinator.abort(&error);
+        }
+        (self.observe)(&Event::Protection { description: description::of(&plan) });
+        (self.plan, self.has_met) = (plan.into(), true);
+        self.coordinator.replan(self.plan.clone());
     }
 
     pub(super) fn leave_hosts(&mut self) {

@@ -1,0 +1,88 @@
+//! Programs that keep their own MPI calls.
+
+mod harness;
+
+use std::time::Duration;
+
+use ftcore::{Buffer, OwnMpi};
+use harness::{Running, die_once, first_time, own};
+use mpi::collective::SystemOperation;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::*;
+
+const RANKS: i32 = 3;
+const PASSES: u64 = 12;
+
+/// Makes the calling test an MPI program that calls `hook` with its rank in each pass, and after
+/// the last.
+fn be_mpi_program(hook: impl Fn(i32, u64)) {
+    if !ftcore::is_launched() {
+        return;
+    }
+    let mut ft = OwnMpi::init();
+    let world = SimpleCommunicator::world();
+    assert_eq!(world.size(), RANKS);
+    let (mut cells, mut pass, mut sum) = (vec![0_u64; 100_000], 0, 0_u64);
+    while pass < PASSES {
+        ft.mark(&mut [Buffer::new("cells", &mut cells), Buffer::value("pass", &mut pass)]).unwrap();
+        hook(world.rank(), pass);
+        world.all_reduce_into(&pass, &mut sum, SystemOperation::sum());
+        cells.iter_mut().for_each(|cell| *cell += sum + world.rank() as u64);
+        pass += 1;
+    }
+    hook(world.rank(), pass);
+    let expected = RANKS as u64 * PASSES * (PASSES - 1) / 2 + PASSES * world.rank() as u64;
+    let output = ft.output().unwrap();
+    output.verify(cells.iter().all(|&cell| cell == expected), "a pass was lost or repeated");
+    ft.finish().unwrap();
+    std::process::exit(0);
+}
+
+#[test]
+fn it_sees_only_its_ranks_and_is_rebuilt_from_parity() {
+    be_mpi_program(|rank, pass| {
+        if (rank, pass) == (0, PASSES) {
+            die_once("after the loop");
+        }
+    });
+    let outcome = own("-n 3 --spares 2 --interval 4 --kill 1@6").verified();
+    assert_eq!(outcome.report["protocol"], "checkpoint");
+    assert_eq!(outcome.kinds(), ["relaunch", "relaunch"]);
+    assert_eq!(outcome.report["recoveries"][0]["from_step"], 4);
+}
+
+#[test]
+fn a_long_wait_in_its_own_call_is_no_failure() {
+    be_mpi_program(|rank, pass| {
+        if (rank, pass) == (2, 1) {
+            std::thread::sleep(Duration::from_secs(4));
+        }
+    });
+    assert!(own("-n 3 --own-mpi --patience 2s").verified().kinds().is_empty());
+}
+
+#[test]
+fn it_resumes_from_disk_after_a_stop() {
+    be_mpi_program(|rank, pass| {
+        if std::env::var_os("SLOW").is_some() && rank == 0 && pass >= 2 {
+            first_time("under way");
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    });
+    let directory = tempfile::tempdir().unwrap();
+    let flags = format!("-n 3 --resume --checkpoint-dir {}", directory.path().display());
+    let running = Running::own_with(&flags, |command| {
+        command.env("SLOW", "1");
+    });
+    running.await_file("under way");
+    harness::signal(running.pid(), libc::SIGTERM);
+    running.finish().fails(75, "SIGTERM");
+    assert!(own(&flags).verified().report["resumed_from_step"].as_u64() > Some(2));
+}
+
+#[test]
+fn what_needs_more_processes_is_refused() {
+    be_mpi_program(|_, _| {});
+    own("-n 3 --protocol ml").fails(2, "takes only --protocol checkpoint or none");
+    own("-n 3 --own-mpi --redundancy dedicated").fails(2, "has no dedicated parity holders");
+}

@@ -1,0 +1,118 @@
+//! Where errors become return codes, and panics stop.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_int};
+use std::mem::ManuallyDrop;
+use std::panic::{self, AssertUnwindSafe};
+
+use ftcore::{Error, Result};
+
+use crate::constants::{FTCORE_FAILURE, FTCORE_SUCCESS};
+use crate::context::Context;
+
+// Neither has a destructor, so both outlast the handlers of `exit`.
+thread_local! {
+    static CONTEXT: ManuallyDrop<RefCell<Option<Context>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
+    static MESSAGE: ManuallyDrop<RefCell<Option<CString>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+/// What the last call that failed on this thread had to say, or "". It lasts until the next.
+#[unsafe(no_mangle)]
+pub extern "C" fn ftcore_error_message() -> *const c_char {
+    MESSAGE.with(|message| message.borrow().as_deref().unwrap_or_default().as_ptr())
+}
+
+fn code_of(error: &Error) -> c_int {
+    if error.is_interruption() { FTCORE_FAILURE } else { error.status().code().into() }
+}
+
+fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref().copied()).unwrap_or_default();
+        Err(Error::program(format!("ftcore panicked: {text}")))
+    })
+}
+
+/// Runs `work` on this thread's place for a context. `Err` is the return code.
+pub(crate) fn enter<T>(work: impl FnOnce(&mut Option<Context>) -> Result<T>) -> Result<T, c_int> {
+    let outcome = CONTEXT.with(|slot| match slot.try_borrow_mut() {
+        Ok(mut slot) => contain(|| work(&mut slot)),
+        Err(_) => Err(Error::program("ftcore is called from inside one of its calls")),
+    });
+    outcome.map_err(|error| {
+        let text = CString::new(error.to_string().replace('\0', " ")).ok();
+        MESSAGE.with(|message| message.replace(text));
+        code_of(&error)
+    })
+}
+
+fn initialised(slot: &mut Option<Context>) -> Result<&mut Context> {
+    slot.as_mut().ok_or_else(|| Error::program("ftcore_init has not been called on this thread"))
+}
+
+pub(crate) fn code(outcome: Result<(), c_int>) -> c_int {
+    outcome.err().unwrap_or(FTCORE_SUCCESS)
+}
+
+/// A call that changes nothing, and so works after an error too.
+pub(crate) fn query(work: impl FnOnce(&Context) -> Result<()>) -> c_int {
+    code(enter(|slot| work(initialised(slot)?)))
+}
+
+/// An ordinary call. C programs often ignore return codes, so its error stands until the top of
+/// the loop, which acts on it.
+pub(crate) fn call(name: &str, work: impl FnOnce(&mut Context) -> Result<()>) -> c_int {
+    attempt(name, true, work)
+}
+
+/// A [`call`] that the recovery relies on, and that is therefore made after an error too.
+pub(crate) fn vital_call(name: &str, work: impl FnOnce(&mut Context) -> Result<()>) -> c_int {
+    attempt(name, false, work)
+}
+
+fn attempt(
+    name: &str,
+    heeds_setback: bool,
+    work: impl FnOnce(&mut Context) -> Result<()>,
+) -> c_int {
+    let outcome = enter(|slot| {
+        let context = initialised(slot)?;
+        if let Some(error) = context.setback.as_ref().filter(|_| heeds_setback) {
+            return Ok(code_of(error));
+        }
+        contain(|| work(context)).map(|()| FTCORE_SUCCESS).map_err(|error| {
+            let is_own = error.status() == ftcore::Status::Wrong;
+            let error = if is_own { Error::program(format!("{name}: {error}")) } else { error };
+            context.setback.get_or_insert(error).clone()
+        })
+    });
+    outcome.unwrap_or_else(|code| code)
+}
+
+/// A [`call`] that waits for peers, and so may be what the program polls with.
+pub(crate) fn waiting_call(name: &str, work: impl FnOnce(&mut Context) -> Result<()>) -> c_int {
+    let returned = call(name, work);
+    if returned != FTCORE_SUCCESS {
+        // With no context there is no job to hold up.
+        let _ = enter(|slot| {
+            slot.iter_mut().for_each(Context::note_refusal);
+            Ok(())
+        });
+    }
+    returned
+}
+
+/// A call at the top of the loop. It gets the error that stands, and its own ends the job.
+pub(crate) fn turn<T>(
+    work: impl FnOnce(&mut Context, Result<()>) -> Result<T>,
+) -> Result<T, c_int> {
+    enter(|slot| {
+        let context = initialised(slot)?;
+        let so_far = context.setback.take().map_or(Ok(()), Err);
+        context.refusals = None;
+        contain(|| work(context, so_far)).inspect_err(|error| context.fail(error))
+    })
+}

@@ -1,0 +1,109 @@
+//! The calls of a program that owns its loop.
+
+use std::ffi::c_int;
+
+use ftcore::{Error, Explicit, Result, Standing};
+
+use crate::arguments::{self, Span, give};
+use crate::boundary::{call, turn};
+use crate::constants::*;
+use crate::context::{Context, Course};
+
+impl Context {
+    fn explicit(&mut self) -> Result<&mut Explicit<'static>> {
+        match &mut self.course {
+            Course::Explicit(run) => Ok(run),
+            _ => Err(Error::program("the program's loop is not one of ftcore_checkpoint_all")),
+        }
+    }
+
+    fn checkpoint_all(&mut self, mut work: Result<()>) -> Result<Standing> {
+        self.course = match self.course.take() {
+            Course::Setup(job) => {
+                job.protect(&self.buffers.lend()?)?;
+                Course::Explicit(job.explicit()?)
+            }
+            course => course,
+        };
+        loop {
+            if self.explicit()?.step().is_ok() {
+                work = self.close_step(work);
+            }
+            let standing = self.explicit()?.checkpoint_all(work)?;
+            if standing != Standing::Saved {
+                return Ok(standing);
+            }
+            // Without its borrows the program must not run: a restore would miss what it wrote.
+            work = self.open_step();
+            if work.is_ok() {
+                return Ok(standing);
+            }
+        }
+    }
+
+    /// Deals with any further failure itself, until the program can run.
+    fn restore_all(&mut self) -> Result<()> {
+        loop {
+            self.explicit()?.restore_all()?;
+            let Err(error) = self.open_step() else { return Ok(()) };
+            if self.checkpoint_all(Err(error))? != Standing::Failed {
+                return Ok(());
+            }
+            let run = self.explicit()?;
+            let lost = run.query_fault().to_vec();
+            run.restart_ranks(&lost)?;
+        }
+    }
+}
+
+/// Completes all accesses, and saves every window and protected buffer of every rank. It comes
+/// before the first work too. It returns `FTCORE_FAILURE` if the state has to be restored, and
+/// `FTCORE_FINISHED` once all ranks have called `ftcore_stop`.
+#[unsafe(no_mangle)]
+pub extern "C" fn ftcore_checkpoint_all() -> c_int {
+    match turn(Context::checkpoint_all) {
+        Ok(Standing::Saved) => FTCORE_SUCCESS,
+        Ok(Standing::Failed) => FTCORE_FAILURE,
+        Ok(Standing::Finished) => FTCORE_FINISHED,
+        Err(code) => code,
+    }
+}
+
+/// The ranks whose failure `ftcore_checkpoint_all` has reported, and how many they are: none on a
+/// resume from disk. `ranks` has room for `capacity`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_query_fault(
+    ranks: *mut c_int,
+    capacity: c_int,
+    count: *mut c_int,
+) -> c_int {
+    call("ftcore_query_fault", |context| {
+        let lost = context.explicit()?.query_fault().iter();
+        let lost: Vec<_> = lost.map(|rank| rank.index() as c_int).collect();
+        let len = lost.len() as c_int;
+        if len > capacity {
+            return Err(Error::program(format!("{len} ranks do not fit in a list of {capacity}")));
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            Span::of(ranks.cast(), len, FTCORE_INT)?.fill(&lost)?;
+            give(count, len)
+        }
+    })
+}
+
+/// Waits for the replacements of the ranks that `ftcore_query_fault` has named.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_restart_ranks(ranks: *const c_int, count: c_int) -> c_int {
+    call("ftcore_restart_ranks", |context| {
+        // SAFETY: the caller's promise.
+        context.explicit()?.restart_ranks(&unsafe { arguments::ranks(ranks, count) }?)
+    })
+}
+
+/// Puts every window and protected buffer back as the last checkpoint has it. No window may be
+/// written between the `FTCORE_FAILURE` of `ftcore_checkpoint_all` and this call.
+#[unsafe(no_mangle)]
+pub extern "C" fn ftcore_restore_all() -> c_int {
+    call("ftcore_restore_all", Context::restore_all)
+}

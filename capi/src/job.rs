@@ -1,0 +1,105 @@
+//! Joining and leaving the job.
+
+use std::ffi::{c_char, c_int};
+
+use ftcore::{Error, OwnMpi, Session};
+
+use crate::arguments::{give, text};
+use crate::boundary::{code, enter, query, turn};
+use crate::context::{Context, Course};
+
+fn initialise(join: impl FnOnce() -> Context) -> c_int {
+    code(enter(|slot| {
+        if slot.is_some() {
+            return Err(Error::program("ftcore is initialised twice"));
+        }
+        *slot = Some(join());
+        Ok(())
+    }))
+}
+
+/// Takes the place of `MPI_Init` in a program that communicates through ftcore alone. A spare
+/// waits in here until it gets a rank. If the job cannot start, the process says why and exits.
+#[unsafe(no_mangle)]
+pub extern "C" fn ftcore_init() -> c_int {
+    initialise(|| {
+        let (session, job) = Session::join();
+        // SAFETY: the handler is a function that stays loaded.
+        unsafe { libc::atexit(leave_at_exit) };
+        let (rank, ranks) = (job.rank(), job.ranks());
+        Context::new(Some(session), Course::Setup(job), rank, ranks)
+    })
+}
+
+/// An early exit is the program's mistake, and must not pass for a failure to recover from.
+extern "C" fn leave_at_exit() {
+    // An error has gone to the supervisor.
+    let _ = enter(|slot| match slot.as_mut().filter(|context| context.pid == std::process::id()) {
+        Some(Context { session: Some(session), setback, .. }) => {
+            session.leave(setback.take().filter(|e| !e.is_interruption()).map_or(Ok(()), Err))
+        }
+        _ => Ok(()),
+    });
+}
+
+/// Takes the place of `MPI_Init` in a program that keeps its own MPI calls. The thread level is
+/// `MPI_THREAD_SERIALIZED`. If the job cannot start, the process says why and exits.
+#[unsafe(no_mangle)]
+pub extern "C" fn ftcore_init_mpi() -> c_int {
+    initialise(|| {
+        let run = OwnMpi::init();
+        let (rank, ranks) = (run.rank(), run.ranks());
+        Context::new(None, Course::OwnMpi(run), rank, ranks)
+    })
+}
+
+/// Takes the place of `MPI_Finalize`. It returns any error that has ended the job.
+#[unsafe(no_mangle)]
+pub extern "C" fn ftcore_finalize() -> c_int {
+    code(turn(|context, so_far| {
+        // After this call no failure repeats any output.
+        // SAFETY: null stands for all streams.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        so_far.or_else(|error| if error.is_interruption() { Ok(()) } else { Err(error) })?;
+        context.windows.forget_step();
+        match (context.course.take(), &mut context.session) {
+            (Course::OwnMpi(run), _) => run.finish(),
+            (_, session) => session.as_mut().map_or(Ok(()), |session| session.leave(Ok(()))),
+        }
+    }))
+}
+
+/// Ends the whole job with status 1 and this message, and does not return. Unlike a crash, it is
+/// not recovered from. After `FTCORE_FAILURE` the program's data means nothing, so then it does
+/// return, as it does before `ftcore_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_abort(message: *const c_char) -> c_int {
+    // SAFETY: the caller's promise.
+    let error = unsafe { text(message) }.map_or_else(|error| error, Error::program);
+    let outcome = enter(|slot| match slot {
+        None => Err(error),
+        Some(context) => match context.setback.clone().unwrap_or(error) {
+            first if first.is_interruption() => Err(first),
+            first => {
+                context.fail(&first);
+                Ok(())
+            }
+        },
+    });
+    // The status is the supervisor's to give, and any other would make `mpirun` complain.
+    outcome.err().unwrap_or_else(|| std::process::exit(0))
+}
+
+/// `MPI_Comm_rank`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_comm_rank(rank: *mut c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    query(|context| unsafe { give(rank, context.rank.index() as c_int) })
+}
+
+/// `MPI_Comm_size`: the ranks that run the program.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_comm_size(size: *mut c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    query(|context| unsafe { give(size, context.ranks as c_int) })
+}

@@ -1,0 +1,56 @@
+//! Output that counts once, and readings that a replay repeats.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::arguments::{Span, give, text};
+use crate::boundary::call;
+
+/// Prints a line when the step completes, once however often the step is run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_print(line: *const c_char) -> c_int {
+    call("ftcore_print", |context| {
+        // SAFETY: the caller's promise.
+        let line = unsafe { text(line) }?;
+        context.course.output().map(|step| step.print(line))
+    })
+}
+
+/// Adds part of the result, under a `key` of its own, to the report's digest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_digest(key: u64, data: *const c_void, bytes: usize) -> c_int {
+    call("ftcore_digest", |context| {
+        // SAFETY: the caller's promise.
+        let data = unsafe { Span::new(data, bytes) }?;
+        context.course.output().map(|step| step.digest(key, data.bytes()))
+    })
+}
+
+/// Reports a check of the result. If `ok` is 0, the job ends with status 1 and that `reason`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_verify(ok: c_int, reason: *const c_char) -> c_int {
+    call("ftcore_verify", |context| {
+        // SAFETY: the caller's promise.
+        let reason = unsafe { text(reason) }?;
+        context.course.output().map(|step| step.verify(ok != 0, reason))
+    })
+}
+
+/// `MPI_Wtime`, for a step whose course depends on the time: a replay reads the same.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_wtime(seconds: *mut f64) -> c_int {
+    call("ftcore_wtime", |context| {
+        let now = context.wait(|_| false, |step| step.now())?;
+        // SAFETY: the caller's promise.
+        unsafe { give(seconds, now.as_secs_f64()) }
+    })
+}
+
+/// A random number. A replay draws the same.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_random(number: *mut u64) -> c_int {
+    call("ftcore_random", |context| {
+        let drawn = context.wait(|_| false, |step| step.random())?;
+        // SAFETY: the caller's promise.
+        unsafe { give(number, drawn) }
+    })
+}

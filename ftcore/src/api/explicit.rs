@@ -1,0 +1,226 @@
+//! The style of fault-tolerant OpenSHMEM, in which the program owns its loop.
+
+use std::mem;
+
+use super::{Job, Phase, Step};
+use crate::checkpoint::{Directive, Keeper};
+use crate::control::Notice;
+use crate::ids::{Rank, StepId};
+use crate::node::Resume;
+use crate::options::Protocol;
+use crate::runtime::Awaited;
+use crate::{Error, Result};
+
+/// What [`Explicit::checkpoint_all`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "after a failure, the state has to be restored"]
+pub enum Standing {
+    /// The state is saved, and the work goes on.
+    Saved,
+    /// The state has to be restored: after a failure, or to resume from disk.
+    Failed,
+    /// Every rank has called [`Step::stop`], and no failure can undo that.
+    Finished,
+}
+
+/// A job whose program takes the checkpoints and answers the failures. The work between two
+/// checkpoints is one step, and every rank sees every failure.
+///
+/// ```
+/// use ftcore::{Options, Standing, sim::Sim};
+///
+/// let mut options = Options::new(3);
+/// options.set("kill", "1@4")?;
+/// let report = Sim::new(options).run(|job| {
+///     let total = job.value("total", 0_u64)?;
+///     let work = |step: &mut ftcore::Step| {
+///         *step.local_mut(&total)? += step.index();
+///         if step.index() == 9 {
+///             step.result("total", *step.local(&total)?);
+///             step.stop();
+///         }
+///         Ok(())
+///     };
+///     let (mut run, mut outcome) = (job.explicit()?, Ok(()));
+///     loop {
+///         match run.checkpoint_all(outcome)? {
+///             Standing::Saved => {}
+///             Standing::Failed => {
+///                 let lost = run.query_fault().to_vec();
+///                 run.restart_ranks(&lost)?;
+///                 run.restore_all()?;
+///             }
+///             Standing::Finished => return Ok(()),
+///         }
+///         outcome = work(run.step()?);
+///     }
+/// });
+/// assert_eq!(report.result["total"], 45);
+/// # Ok::<(), ftcore::Error>(())
+/// ```
+pub struct Explicit<'job> {
+    place: Place<'job>,
+    /// The calls that are due after a failure.
+    due: Option<Due>,
+    lost: Vec<Rank>,
+}
+
+enum Place<'job> {
+    Between(&'job mut Job),
+    In(Box<Step<'job>>),
+    Over,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Due {
+    Restart,
+    Restore,
+}
+
+impl Job {
+    /// Ends the set-up, and leaves the loop to the program.
+    pub fn explicit(&mut self) -> Result<Explicit<'_>> {
+        if self.protocol() == Protocol::Abft {
+            return Err(Error::input("--protocol abft does not go with checkpoint_all"));
+        }
+        self.runtime.notify(Notice::Explicit);
+        self.start_loop(u64::MAX)?;
+        Ok(Explicit { place: Place::Between(self), due: None, lost: Vec::new() })
+    }
+
+    /// Passes through the phases that have no number.
+    pub(crate) fn begin_numbered_step(&mut self) -> Result<Option<Step<'_>>> {
+        let (mut job, mut restores) = (self, 0);
+        while let Some(mut step) = job.begin_step()? {
+            restores += step.restores;
+            if let Phase::Step(_) = step.phase() {
+                step.restores = restores;
+                return Ok(Some(step));
+            }
+            job = step.end_and_commit(Ok(()))?;
+        }
+        Ok(None)
+    }
+
+    /// The checkpoint that this rank has to go back to, once the supervisor has named it.
+    fn setback(&self) -> Result<Option<StepId>> {
+        self.runtime.serve_until(Awaited::Supervisor, |node| match node.resume {
+            None => Ok(Some(None)),
+            Some(Resume::Restore(from)) => Ok(Some(Some(from))),
+            Some(_) => Ok(None),
+        })
+    }
+}
+
+impl<'job> Step<'job> {
+    /// [`end`](Self::end), and waits until any checkpoint has committed or been abandoned. None
+    /// follows the last step, since a program that owns its loop could not go on from there.
+    pub(crate) fn end_and_commit(mut self, outcome: Result<()>) -> Result<&'job mut Job> {
+        let outcome = outcome.and_then(|()| self.save(&[]));
+        if outcome.is_ok() && self.next == Some(StepId::FINISH) {
+            self.closed = Some(Directive::default());
+        }
+        let job = self.end(outcome)?;
+        // With no helper thread, a lone rank would never hear an order.
+        job.runtime.lock().pump();
+        match job.await_commit() {
+            Err(error) if !error.is_interruption() => Err(error),
+            _ => Ok(job),
+        }
+    }
+}
+
+impl<'job> Explicit<'job> {
+    /// Completes all accesses, and saves every window and protected value of every rank. It comes
+    /// before the first work too, because a replacement begins there.
+    ///
+    /// `work` is how the work since the last call went: a failure makes its calls fail. Any error
+    /// that comes back is the program's own, and must end it.
+    pub fn checkpoint_all(&mut self, work: Result<()>) -> Result<Standing> {
+        if self.due.is_some() {
+            return work.and(Err(Error::program("checkpoint_all is called before restore_all")));
+        }
+        let (job, is_first) = match mem::replace(&mut self.place, Place::Over) {
+            Place::Between(job) => (work.map(|()| job)?, true),
+            Place::In(step) => (step.end_and_commit(work)?, false),
+            Place::Over => return Err(Error::program("checkpoint_all is called after the end")),
+        };
+        let setback = job.setback()?;
+        self.lost.clone_from(&job.runtime.lock().node.failed);
+        let is_fresh = is_first && setback == Some(StepId::SETUP) && self.lost.is_empty();
+        if setback.is_some() && !is_fresh {
+            (self.place, self.due) = (Place::Between(job), Some(Due::Restart));
+            return Ok(Standing::Failed);
+        }
+        self.begin(job)?;
+        match &self.place {
+            // A failure has struck in this very moment.
+            Place::In(step) if step.restores > u32::from(is_fresh) => {
+                self.lost.clone_from(&step.job.runtime.lock().node.failed);
+                self.due = Some(Due::Restart);
+                Ok(Standing::Failed)
+            }
+            place => {
+                self.lost.clear();
+                Ok(if let Place::Over = place { Standing::Finished } else { Standing::Saved })
+            }
+        }
+    }
+
+    fn begin(&mut self, job: &'job mut Job) -> Result<()> {
+        if let Some(mut step) = job.begin_numbered_step()? {
+            step.checkpoint();
+            self.place = Place::In(Box::new(step));
+        }
+        Ok(())
+    }
+
+    /// The ranks whose failure the last [`checkpoint_all`](Self::checkpoint_all) reported. There
+    /// are none if the job resumes from disk, or has lost only its launcher.
+    pub fn query_fault(&self) -> &[Rank] {
+        &self.lost
+    }
+
+    /// Waits until the replacements of `ranks` have their checkpoints, as far as this rank can
+    /// tell. The supervisor has chosen their processes, and every lost rank must be named.
+    pub fn restart_ranks(&mut self, ranks: &[Rank]) -> Result<()> {
+        if self.due != Some(Due::Restart) {
+            return Err(Error::program("restart_ranks must follow a checkpoint_all that failed"));
+        }
+        let differs = |a: &[Rank], b: &[Rank]| a.iter().copied().find(|rank| !b.contains(rank));
+        if let Some(rank) = differs(&self.lost, ranks) {
+            return Err(Error::program(format!("restart_ranks leaves out the lost rank {rank}")));
+        } else if let Some(rank) = differs(ranks, &self.lost) {
+            return Err(Error::program(format!("restart_ranks names the living rank {rank}")));
+        }
+        if let Place::Between(job) = &self.place {
+            job.runtime.serve_until(Awaited::Supervisor, |node| {
+                Ok((!node.keeper.as_ref().is_some_and(Keeper::is_rebuilding)).then_some(()))
+            })?;
+        }
+        self.due = Some(Due::Restore);
+        Ok(())
+    }
+
+    /// Puts every window and protected value back as the last checkpoint has it.
+    pub fn restore_all(&mut self) -> Result<()> {
+        if self.due.take_if(|due| *due == Due::Restore).is_none() {
+            return Err(Error::program("restore_all must follow restart_ranks"));
+        }
+        match mem::replace(&mut self.place, Place::Over) {
+            Place::Between(job) => self.begin(job)?,
+            restored => self.place = restored,
+        }
+        Ok(())
+    }
+
+    /// The means to work and communicate, until the next checkpoint.
+    pub fn step(&mut self) -> Result<&mut Step<'job>> {
+        match (&mut self.place, self.due) {
+            (Place::In(step), None) => Ok(step),
+            _ => Err(Error::program(
+                "work must follow restore_all, or a checkpoint_all that has saved the state",
+            )),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Programs that keep their own MPI calls.
+//!
+//! There is no helper thread, so nothing is served between two marks. A mark therefore returns
+//! only when no peer needs this rank any more: a checkpoint has committed, and after a relaunch
+//! every rank has its state.
+
+use std::mem;
+
+use super::Session;
+use crate::{Buffer, Error, Group, Job, Rank, Result, Step};
+
+/// Gives an MPI program parity checkpoints, relaunch and resume. `MPI_COMM_WORLD` holds its ranks
+/// and no others, and is the program's alone.
+///
+/// ```no_run
+/// use ftcore::{Buffer, OwnMpi};
+///
+/// let mut ft = OwnMpi::init();
+/// let (mut cells, mut i) = (vec![0.0; 1000], 0_u64);
+/// while i < 500 {
+///     ft.mark(&mut [Buffer::new("cells", &mut cells), Buffer::value("i", &mut i)])?;
+///     // Any MPI calls.
+///     i += 1;
+/// }
+/// ft.finish()?;
+/// # Ok::<(), ftcore::Error>(())
+/// ```
+pub struct OwnMpi {
+    session: Session,
+    place: Place,
+    rank: Rank,
+    ranks: usize,
+    /// How many buffers every mark has.
+    buffers: usize,
+}
+
+enum Place {
+    Before(&'static mut Job),
+    In(Box<Step<'static>>),
+    Over,
+}
+
+impl OwnMpi {
+    /// Takes the place of `MPI_Init`, with `MPI_THREAD_SERIALIZED`. If the job cannot start, the
+    /// process says why and exits.
+    pub fn init() -> Self {
+        let (session, job) = Session::join_as(true);
+        let (rank, ranks) = (job.rank(), job.ranks());
+        Self { session, place: Place::Before(job), rank, ranks, buffers: 0 }
+    }
+
+    /// This process's rank in `MPI_COMM_WORLD`.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The size of `MPI_COMM_WORLD`.
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    /// Marks the top of the loop, on all ranks, with no message on its way and no epoch open.
+    ///
+    /// `buffers` is all that lives from one pass to the next, the loop's counter included. They
+    /// are saved when a checkpoint is due. After a relaunch, the first mark overwrites them.
+    /// An error has ended the job.
+    pub fn mark(&mut self, buffers: &mut [Buffer]) -> Result<()> {
+        self.pass(buffers).or_else(|error| self.session.leave(Err(error)))
+    }
+
+    fn pass(&mut self, buffers: &mut [Buffer]) -> Result<()> {
+        let job = match mem::replace(&mut self.place, Place::Over) {
+            Place::Before(job) => {
+                self.buffers = buffers.len();
+                job.protect(buffers)?;
+                job.start_loop(u64::MAX).map(|()| job)?
+            }
+            Place::In(_) if buffers.len() != self.buffers => {
+                return Err(Error::program("every mark must have the buffers of the first"));
+            }
+            Place::In(mut step) => {
+                let saved = step.save(buffers);
+                step.end_and_commit(saved)?
+            }
+            Place::Over => return Err(Error::program("the loop is marked after its end")),
+        };
+        let step = job.begin_numbered_step()?;
+        let mut step = step.ok_or_else(|| Error::program("the loop is marked after a stop"))?;
+        if step.restores > 0 {
+            step.restore(buffers)?;
+            step.barrier(&Group::all())?;
+        }
+        self.place = Place::In(Box::new(step));
+        Ok(())
+    }
+
+    /// The present pass, for output that counts once: [`Step::print`], [`Step::digest`] and
+    /// [`Step::verify`]. What follows the loop belongs to the last pass.
+    pub fn output(&self) -> Result<&Step<'static>> {
+        match &self.place {
+            Place::In(step) => Ok(step),
+            _ => Err(Error::program("output must come between the first mark and the finish")),
+        }
+    }
+
+    /// Ends the job with the program's own error.
+    pub fn abort(&mut self, error: Error) {
+        self.place = Place::Over;
+        // It is the caller's own error.
+        let _ = self.session.leave(Err(error));
+    }
+
+    /// Takes the place of `MPI_Finalize`. Until it returns, a failure repeats the last passes.
+    pub fn finish(mut self) -> Result<()> {
+        if let Place::Before(_) = self.place {
+            self.mark(&mut [])?;
+        }
+        let outcome = match mem::replace(&mut self.place, Place::Over) {
+            Place::In(mut step) => {
+                step.stop();
+                step.end_and_commit(Ok(())).and_then(Job::begin_numbered_step).map(drop)
+            }
+            _ => Ok(()),
+        };
+        self.session.leave(outcome)
+    }
+}
