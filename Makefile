@@ -4,10 +4,14 @@ PROFILE ?= release
 BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 FTRMA := $(BUILT)/ftrma
 
-.PHONY: install dist header build demo test lint soak packages
+.PHONY: install dist header build benchmarks demo test lint soak packages
 
 build: packages
 	$(CARGO) build --profile $(PROFILE) --locked
+
+# Also the programs that bench-scripts runs.
+benchmarks: packages
+	$(CARGO) build --profile $(PROFILE) --locked --workspace --exclude ftrma-fuzz
 
 install: build
 	scripts/install '$(BUILT)' '$(PREFIX)'
@@ -30,7 +34,7 @@ lint: packages
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 	$(CARGO) clippy -p ftcore --no-default-features --locked -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --locked
-	git grep -lE '^#!.*\<(ba)?sh$$' | xargs shellcheck -x
+	git grep -lE '^#!.*\<(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck -x
 
 # A million simulated jobs with random kills.
 soak: packages

@@ -1,64 +1,78 @@
-#!/bin/bash
-# Measures checkpoints of 256 MiB a rank on 2 ranks, each beside its baseline in the same run.
+#!/usr/bin/env bash
+# Measures checkpoints and recovery on 2 ranks, each beside its baseline in the same run.
 #
-#     bench-scripts/checkpoints.sh [stop|encode|speculation|daly]...
+#   bench-scripts/checkpoints.sh [stop|encode|speculation|recovery]...
 #
-# Needs jq, and ISA-L (Debian: libisal-dev) for `encode`. `daly` takes about five minutes.
-set -euo pipefail
-cd "$(dirname "$(readlink -f "$0")")/.."
+# MIB is each rank's state (256), and RUNS the runs of which the median counts (3). `encode` needs
+# libisal-dev.
+# shellcheck source=bench-scripts/surroundings.sh
+source "$(dirname "$0")/surroundings.sh"
 
-[[ ${BUILT:-} ]] || cargo build --quiet --release -p ftrma -p ftcore --bins --examples
-ftrma=target/release/ftrma examples=target/release/examples
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+mib=${MIB:-256} runs=${RUNS:-3}
+functions='
+    def median(f): map(f) | sort | .[length / 2 | floor];
+    def rounded: . * 100 | round / 100;'
 
+# job WORKLOAD CHECKPOINTS [FLAG]...
 job() {
-    local program=$1
-    shift
-    # shellcheck disable=SC2086 # The workload and its length.
-    "$ftrma" run -n 2 --protocol checkpoint --interval 8 --json "$@" -- "$examples/checkpoint_cost" $program 2>/dev/null
+    "$ftrma" run -n 2 --protocol checkpoint --interval 8 --json "${@:3}" -- \
+        "$build/checkpoint_cost" "$1" "$2" "$mib" 2>/dev/null
 }
 
 stop() {
-    job dense | jq -r '.result.memcpy_seconds as $copy | .checkpoint_cost
-        | "memcpy \($copy * 1e3 | round) ms; stop \(.stop_seconds / $copy * 100 | round / 100) times that; complete \(.complete_seconds / $copy * 100 | round / 100) times"'
-    job sparse --checkpoint-dir "$work/disk" |
-        jq -r '.checkpoint_cost | "5% changed: \(.written_bytes / .state_bytes * 1e3 | round / 10)% written to memory"'
-    local total
-    total=$(cat "$(find "$work/disk" -maxdepth 1 -name 'ftcore-0*' | sort | tail -n 1)"/* | wc -c)
-    jq -rn --argjson total "$total" '"5% changed: \($total / 536870912 * 1e3 | round / 10)% written to disk"'
+    for _ in $(seq "$runs"); do job dense 4; done | jq -rs "$functions"'
+        def copies(f): median((.checkpoint_cost | f) / .result.memcpy_seconds) | rounded;
+        "memcpy \(median(.result.memcpy_seconds * 1e3) | rounded) ms;"
+        + " stop \(copies(.stop_seconds)) times that; complete \(copies(.complete_seconds)) times"'
+    local report newest
+    report=$(job sparse 4 --checkpoint-dir "$work/disk")
+    newest=$(find "$work/disk" -maxdepth 1 -name 'ftcore-0*' | sort | tail -n 1)
+    jq -r --argjson disk "$(cat "$newest"/* | wc -c)" "$functions"'.checkpoint_cost
+        | "5% changed: \(100 * .written_bytes / .state_bytes | rounded)% written to memory,"
+        + " \(100 * $disk / .state_bytes | rounded)% to disk"' <<<"$report"
 }
 
 encode() {
-    cc -O2 bench-scripts/peers/isal.c -lisal -o "$work/isal"
+    cc -O2 "$here/peers/isal.c" -lisal -o "$work/isal"
     for parities in 1 2; do
-        echo "8+$parities: ftcore $("$examples/encode" $parities) GB/s, ISA-L $("$work/isal" $parities) GB/s"
+        for _ in $(seq "$runs"); do
+            echo "[$("$build/encode" $parities), $("$work/isal" $parities)]"
+        done | jq -rs --arg parities $parities "$functions"'
+            "8+\($parities): ftcore \(median(.[0])) GB/s, ISA-L \(median(.[1])) GB/s"'
     done
 }
 
 speculation() {
-    for workload in sweep "churn 16"; do
-        for flags in "" --speculate; do
-            job "$workload" $flags | jq -r --arg name "$workload $flags" \
-                '"\($name): stop \(.checkpoint_cost.stop_seconds * 1e3 | round) ms; job \(.seconds * 100 | round / 100) s"'
+    for workload in sweep churn; do
+        for _ in $(seq "$runs"); do
+            job $workload 6 | jq '.way = "incremental"'
+            job $workload 6 --speculate | jq '.way = "speculative"'
+        done | jq -rs --arg workload $workload "$functions"'group_by(.way)[]
+            | "\($workload), \(.[0].way): stop \(median(.checkpoint_cost.stop_seconds * 1e3) | rounded) ms;"
+            + " job \(median(.seconds) | rounded) s"'
+    done
+}
+
+# From the kill until the replacement computes, and until the job is protected again.
+recovery() {
+    local mib=$((mib / 4))
+    for _ in $(seq "$runs"); do
+        for protocol in log checkpoint; do
+            "$ftrma" run -n 2 --protocol $protocol --interval 8 --kill 1@18 --json -- \
+                "$build/checkpoint_cost" churn 3 "$mib" 2>/dev/null
         done
-    done
+    done | jq -rs --arg mib "$mib" "$functions"'map(.recoveries[0]) | group_by(.kind)[]
+        | "\(.[0].kind), \($mib) MiB a rank: computing after \(median(.restart_seconds * 1e3) | round) ms,"
+        + " protected after \(median(.seconds * 1e3) | round) ms"'
 }
 
-daly() {
-    for protocol in none checkpoint checkpoint none; do
-        "$ftrma" fft3d --size 256x256x128 --iterations "${ITERATIONS:-2500}" -n 2 --protocol $protocol --mtbf 10m --json 2>/dev/null |
-            jq -r '"\(.protocol): \(.seconds * 100 | round / 100) s, \(.checkpoints.coordinated) checkpoints"'
-    done
-}
-
-(($#)) || set -- stop encode speculation daly
+(($#)) || set -- stop encode speculation recovery
 for part; do
     case $part in
-    stop) stop ;;
-    encode) encode ;;
-    speculation) speculation ;;
-    daly) daly ;;
-    *) echo "unknown part: $part" >&2 && exit 2 ;;
+        stop) stop ;;
+        encode) encode ;;
+        speculation) speculation ;;
+        recovery) recovery ;;
+        *) fail "there is no part called $part" ;;
     esac
 done

@@ -1,23 +1,18 @@
-#!/bin/bash
+#!/usr/bin/env bash
 # What logging costs the hashtable, and how it compares with the same table on native MPI windows.
 #
 #   bench-scripts/dht-logging.sh [batched|single|demand]...      (default: all three)
 #
 # Variants take turns, so that drift hits all alike, and each figure is a median.
-# FTRMA, RANKS, INSERTS, RUNS, BUDGET and TIGHT_BUDGET change the defaults below.
-set -euo pipefail
+# RANKS, INSERTS, RUNS, BUDGET and TIGHT_BUDGET change the defaults below.
+# shellcheck source=bench-scripts/surroundings.sh
+source "$(dirname "$0")/surroundings.sh"
 
-here=$(dirname "$0")
-ftrma=${FTRMA:-$here/../target/release/ftrma}
 ranks=${RANKS:-2}
 inserts=${INSERTS:-4000000}
 runs=${RUNS:-9}
 budget=${BUDGET:-256MiB}
 tight_budget=${TIGHT_BUDGET:-32MiB}
-
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
 # record NAME COMMAND...: keeps the command's report under that name.
 record() {

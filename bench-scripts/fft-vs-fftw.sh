@@ -4,20 +4,12 @@
 #   bench-scripts/fft-vs-fftw.sh [CLASS [RANKS [RUNS]]]     defaults: A 2 5
 #
 # ftrma's time is that of the whole benchmark over its transforms, so it also pays for the random
-# fill, the evolution and the checksums. FFTW's is the transform alone. Needs `make build`,
-# libfftw3-mpi-dev and jq. FTRMA names another binary,
-# and FFTW_WISDOM a file that keeps the plans.
-set -euo pipefail
-export LC_ALL=C OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+# fill, the evolution and the checksums. FFTW's is the transform alone. Needs libfftw3-mpi-dev.
+# FFTW_WISDOM names a file that keeps the plans.
+# shellcheck source=bench-scripts/surroundings.sh
+source "$(dirname "$0")/surroundings.sh"
 
 class=${1:-A} ranks=${2:-2} runs=${3:-5}
-here=$(cd "$(dirname "$0")" && pwd)
-ftrma=${FTRMA:-$here/../target/release/ftrma}
-
-fail() {
-    echo "fft-vs-fftw: $1" >&2
-    exit 2
-}
 
 case $class in
     S) size=(64 64 64) ;;
@@ -28,11 +20,7 @@ case $class in
     *) fail "the class must be S, W, A, B or C" ;;
 esac
 [[ $ranks =~ ^[1-9][0-9]*$ && $runs =~ ^[1-9][0-9]*$ ]] || fail "RANKS and RUNS must be positive numbers"
-[[ -x $ftrma ]] || fail "$ftrma is missing: run make build"
-command -v jq >/dev/null || fail "jq is missing"
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
 mpicc -O2 "$here/peers/fftw.c" -o "$work/fftw" -lfftw3_mpi -lfftw3 -lm ||
     fail "cannot build the peer: it needs mpicc and libfftw3-mpi-dev"
 

@@ -1,19 +1,16 @@
-#!/bin/bash
+#!/usr/bin/env bash
 # Times an iteration of `ftrma pcg --poisson EDGE` and of PETSc's CG with Jacobi, in turn, one rank a core.
 #
-#     cargo build --release && bench-scripts/pcg-vs-petsc.sh [EDGE [RANKS [ROUNDS]]]
+#     bench-scripts/pcg-vs-petsc.sh [EDGE [RANKS [ROUNDS]]]
 #
-# Needs jq, mpicc and PETSc (Debian: libpetsc-real-dev). Prints each contender's median over the rounds, and
-# how many times as fast it is as the fastest PETSc. FTRMA names the command, LAYOUTS PETSc's matrix types.
-set -euo pipefail
+# Needs PETSc (Debian: libpetsc-real-dev). Prints each contender's median over the rounds, and
+# how many times as fast it is as the fastest PETSc. LAYOUTS names PETSc's matrix types.
+# shellcheck source=bench-scripts/surroundings.sh
+source "$(dirname "$0")/surroundings.sh"
 
 edge=${1:-110} ranks=${2:-2} rounds=${3:-3}
-here=$(dirname "$(readlink -f "$0")")
-ftrma=${FTRMA:-$here/../target/release/ftrma}
 read -ra layouts <<<"${LAYOUTS:-aij sell sbaij}"
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 read -ra petsc <<<"$(pkg-config --cflags --libs PETSc)"
 mpicc -O2 "$here/peers/petsc.c" "${petsc[@]}" -o "$work/petsc"

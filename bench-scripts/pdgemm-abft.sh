@@ -4,10 +4,9 @@
 #     bench-scripts/pdgemm-abft.sh [N [ROUNDS]]
 #
 # The checksum ranks alone make the ratio (P+M)(Q+M)/PQ. Runs on each of GRIDS, with M = PARITY.
-# Needs jq. FTRMA names the command.
-set -euo pipefail
+# shellcheck source=bench-scripts/surroundings.sh
+source "$(dirname "$0")/surroundings.sh"
 
-ftrma=${FTRMA:-$(dirname "$0")/../target/release/ftrma}
 size=${1:-4096}
 rounds=${2:-3}
 parity=${PARITY:-1}

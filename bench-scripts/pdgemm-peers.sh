@@ -4,20 +4,17 @@
 #     bench-scripts/pdgemm-peers.sh [N [ROUNDS]]
 #
 # ScaLAPACK runs on each of GRIDS with each of BLOCKS, and its best median counts.
-# Needs jq, mpicc, libscalapack-openmpi-dev and libopenblas-dev. FTRMA names the command.
-set -euo pipefail
+# Needs libscalapack-openmpi-dev.
+# shellcheck source=bench-scripts/surroundings.sh
+source "$(dirname "$0")/surroundings.sh"
 
-here=$(dirname "$0")
-ftrma=${FTRMA:-$here/../target/release/ftrma}
 size=${1:-4096}
 rounds=${2:-3}
 read -ra grids <<<"${GRIDS:-1x2 2x1}"
 read -ra blocks <<<"${BLOCKS:-32 64 128 256 512}"
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
 mpicc -O2 -o "$work/scalapack" "$here/peers/scalapack.c" -lscalapack-openmpi -lopenblas -lm
-export OPENBLAS_NUM_THREADS=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OPENBLAS_NUM_THREADS=1
 
 peer() {
     mpirun -n 2 --bind-to core "$work/scalapack" "$size" "${2%x*}" "${2#*x}" "$3" |

@@ -1,4 +1,5 @@
-//! A job for measuring checkpoints of 256 MiB a rank. Run it with `--interval 8`, and one of:
+//! A job for measuring checkpoints. Run it with `--interval 8`. Its arguments are a workload,
+//! the checkpoints to take (4), and the MiB of each rank's state (256). The workloads:
 //!
 //! - `dense`: every page changes between checkpoints, and the ranks rest after each.
 //! - `sparse`: the same with one page in 20.
@@ -11,13 +12,12 @@ use std::time::{Duration, Instant};
 
 use ftcore::{Error, Group, Phase, Result, Step};
 
-const WORDS: usize = (256 << 20) / 8;
 const PAGE: usize = 4096 / 8;
 const INTERVAL: u64 = 8;
 
 /// The best time for a plain copy of the state, with all ranks copying at once.
-fn copy_time(step: &mut Step) -> Result<Duration> {
-    let (from, mut to, mut best) = (vec![1_u64; WORDS], vec![2; WORDS], Duration::MAX);
+fn copy_time(step: &mut Step, words: usize) -> Result<Duration> {
+    let (from, mut to, mut best) = (vec![1_u64; words], vec![2; words], Duration::MAX);
     for _ in 0..5 {
         step.barrier(&Group::all())?;
         let start = Instant::now();
@@ -33,15 +33,17 @@ fn stir(words: &mut [u64]) {
 
 fn main() -> ExitCode {
     let workload = std::env::args().nth(1).unwrap_or_default();
-    let checkpoints = std::env::args().nth(2).and_then(|count| count.parse().ok()).unwrap_or(4);
+    let number = |position| std::env::args().nth(position).and_then(|text| text.parse().ok());
+    let checkpoints: u64 = number(2).unwrap_or(4);
+    let words = (number(3).unwrap_or(256) << 20) as usize / 8;
     ftcore::main(|job| {
-        let state = job.array::<u64>("state", WORDS)?;
+        let state = job.array::<u64>("state", words)?;
         job.local_mut(&state)?.iter_mut().zip(1..).for_each(|(word, value)| *word = value);
         job.phases(checkpoints * INTERVAL + 1, |step| {
             let turn = (step.index() % INTERVAL) as usize;
             match (step.phase(), &*workload, turn) {
                 (Phase::Setup, ..) => {
-                    let seconds = copy_time(step)?.as_secs_f64();
+                    let seconds = copy_time(step, words)?.as_secs_f64();
                     step.result("memcpy_seconds", seconds);
                 }
                 (Phase::Finish, ..) => {}
@@ -53,7 +55,7 @@ fn main() -> ExitCode {
                 }
                 (_, "dense" | "sparse", _) => {}
                 (_, "sweep", _) => {
-                    let eighth = WORDS / INTERVAL as usize;
+                    let eighth = words / INTERVAL as usize;
                     let mut state = step.local_mut(&state)?;
                     (0..8).for_each(|_| stir(black_box(&mut state[turn * eighth..][..eighth])));
                 }
