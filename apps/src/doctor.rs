@@ -4,22 +4,24 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
-use ftcore::{Error, FLAGS, Multipath, Result, Status};
+use crate::files;
+use crate::format::word;
+use ftcore::command::{FLAGS, Multipath};
+use ftcore::{Error, Report, Result, Rung, Status};
 use serde::Serialize;
-use serde_json::Value;
 
 const FFT: &str = "fft3d --class S --ranks 3 --interval 2";
 const PRODUCT: &str = "pdgemm --size 192 --block 32 --ranks 2";
 const KILL: &str = "--kill 1@3";
 
 /// The name of a trial, its job, and the kind of recovery that it is to show.
-const TRIALS: [(&str, &str, &str, &str); 6] = [
-    ("abft", PRODUCT, "--protocol abft", "abft"),
-    ("local", FFT, "--protocol log", "local"),
-    ("rollback", FFT, "--protocol checkpoint", "rollback"),
-    ("relaunch", FFT, "--protocol checkpoint --spares 0", "relaunch"),
-    ("local over TCP", FFT, "--protocol log --network tcp", "local"),
-    ("relaunch on native windows", FFT, "--engine windows", "relaunch"),
+const TRIALS: [(&str, &str, &str, Rung); 6] = [
+    ("abft", PRODUCT, "--protocol abft", Rung::Abft),
+    ("local", FFT, "--protocol log", Rung::Local),
+    ("rollback", FFT, "--protocol checkpoint", Rung::Rollback),
+    ("relaunch", FFT, "--protocol checkpoint --spares 0", Rung::Relaunch),
+    ("local over TCP", FFT, "--protocol log --network tcp", Rung::Local),
+    ("relaunch on native windows", FFT, "--engine windows", Rung::Relaunch),
 ];
 
 #[derive(clap::Args)]
@@ -57,11 +59,11 @@ impl Args {
     /// Ends with status 3 if no trial works.
     pub fn run(&self) -> Result<ExitCode> {
         let clean = self.job(FFT)?;
-        if clean["verified"] != true {
-            let why = clean["error"].as_str().unwrap_or("its result is wrong");
+        if clean.verified != Some(true) {
+            let why = clean.error.as_deref().unwrap_or("its result is wrong");
             return Err(Error::input(format!("a job without any kill fails: {why}")));
         }
-        let mpi = clean["mpi"].as_str().unwrap_or_default().to_owned();
+        let mpi = clean.mpi;
         self.show(format_args!("{mpi}, on this host. One rank is killed in each job."));
         let mut trials = Vec::new();
         for (name, job, flags, kind) in TRIALS {
@@ -86,8 +88,7 @@ impl Args {
         let status = if trials.iter().any(|t| t.works) { Status::Done } else { Status::Lost };
         if self.json {
             let findings = Findings { mpi, trials, links, multipath_needs: needs };
-            let text = serde_json::to_string(&findings).map_err(io::Error::from)?;
-            writeln!(io::stdout(), "{text}")?;
+            files::print(files::json(&findings)?)?;
         }
         Ok(status.into())
     }
@@ -99,7 +100,7 @@ impl Args {
     }
 
     /// A job's report. Its supervisor bounds every wait.
-    fn job(&self, arguments: &str) -> Result<Value> {
+    fn job(&self, arguments: &str) -> Result<Report> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments.split(' ')).arg("--json").stdin(Stdio::null());
         if let Some(launcher) = &self.launcher {
@@ -121,17 +122,16 @@ impl Args {
 }
 
 /// The seconds that the recovery took, or why the trial failed.
-fn judge(report: &Value, kind: &str) -> Result<f64, String> {
-    let recoveries = report["recoveries"].as_array().map_or(&[][..], Vec::as_slice);
-    let text = |value: &Value, default: &str| value.as_str().unwrap_or(default).to_owned();
-    match recoveries {
-        _ if report["verified"] != true => Err(text(&report["error"], "the result is wrong")),
-        [only] if only["kind"] == kind => Ok(only["seconds"].as_f64().unwrap_or_default()),
-        [.., last] => Err(format!(
-            "it took a {} ({})",
-            text(&last["kind"], "recovery"),
-            text(&last["reason"], "after a second failure")
-        )),
+fn judge(report: &Report, kind: Rung) -> Result<f64, String> {
+    match &report.recoveries[..] {
+        _ if report.verified != Some(true) => {
+            Err(report.error.clone().unwrap_or("the result is wrong".into()))
+        }
+        [only] if only.kind == kind => Ok(only.seconds),
+        [.., last] => {
+            let reason = last.reason.as_deref().unwrap_or("after a second failure");
+            Err(format!("it took a {} ({reason})", word(last.kind)))
+        }
         [] => Err("the kill did not fire".into()),
     }
 }

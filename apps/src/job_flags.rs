@@ -1,7 +1,8 @@
 //! The flags that every job takes. ftcore has their table; this makes clap arguments of it.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use ftcore::{FLAGS, Options, Protocol, Result};
+use ftcore::command::{FLAGS, mpi_survives_death};
+use ftcore::{Options, Protocol, Result};
 
 const HEADING: &str = "Job flags";
 
@@ -15,7 +16,7 @@ pub struct JobFlags {
 impl JobFlags {
     /// Flags override `FTCORE_*` variables, which override the defaults.
     pub fn options(&self, protocol: Protocol) -> Result<Options> {
-        let protocol = if ftcore::mpi_survives_death() { protocol } else { Protocol::Checkpoint };
+        let protocol = if mpi_survives_death() { protocol } else { Protocol::Checkpoint };
         let mut options = Options::default();
         options.protocol = protocol;
         options.set_from_env()?;

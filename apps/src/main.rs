@@ -8,6 +8,7 @@ mod compare;
 mod console;
 mod doctor;
 mod files;
+mod format;
 mod inspect;
 mod job;
 mod job_flags;

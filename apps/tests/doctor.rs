@@ -11,7 +11,7 @@ fn doctor_finds_the_rungs_that_this_mpi_has() {
         command.args(["doctor", "--json"]).env("FTCORE_KILL", "0@999");
     });
     let findings = doctor.finish().ok().report;
-    let survives = ftcore::mpi_survives_death();
+    let survives = ftcore::command::mpi_survives_death();
     assert_eq!(findings["mpi"].as_str().unwrap().starts_with("Open MPI"), survives, "{findings}");
     let trials = findings["trials"].as_array().unwrap();
     assert_eq!(trials.len(), 6);

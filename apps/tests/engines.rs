@@ -10,7 +10,7 @@ fn survives_on_both_engines(job: &str) {
     let clean = ftrma(&format!("{job} --protocol none")).verified();
     assert_eq!(clean.report["engine"], "messages");
 
-    let kind = if ftcore::mpi_survives_death() { "rollback" } else { "relaunch" };
+    let kind = if ftcore::command::mpi_survives_death() { "rollback" } else { "relaunch" };
     ftrma(&format!("{job} --protocol checkpoint --kill 1@3")).verified().recovered(&clean, &[kind]);
 
     let native = ftrma(&format!("{job} --engine windows --kill 1@3"));

@@ -170,7 +170,7 @@ fn a_sites_network_is_kept_and_ranks_go_back_to_their_stores() {
 
 /// Two hosts with two links of 200 Mbit/s, and further hosts.
 fn twice_linked(hosts: usize) -> Option<TestHosts> {
-    if ftcore::Multipath::survey()
+    if ftcore::command::Multipath::survey()
         .needs
         .iter()
         .any(|need| need.contains("mptcpize") || need.contains("kernel"))

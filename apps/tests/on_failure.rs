@@ -59,6 +59,15 @@ fn a_checkpoint_of_four_ranks_resumes_on_three_and_on_six() {
 }
 
 #[test]
+fn a_job_on_other_ranks_goes_to_disk_at_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let job = format!("fft3d --checkpoint-dir {}", directory.path().display());
+    ftrma(&format!("{job} -n 4 --time-limit 1ms")).fails(75, "time limit");
+    let resumed = ftrma(&format!("{job} -n 3 --resume")).verified();
+    assert_eq!(resumed.report["checkpoints"]["disk"], 1);
+}
+
+#[test]
 fn a_program_that_cannot_do_without_a_rank_is_refused() {
     ftrma("pcg --poisson 8 --protocol log --on-failure shrink").fails(2, "Job::inherit");
     ftrma("pcg --poisson 8 --on-failure shrink").fails(2, "abft");

@@ -6,7 +6,8 @@ mod harness;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use ftcore::{Job, Rank, Result, mpi_survives_death};
+use ftcore::command::mpi_survives_death;
+use ftcore::{Job, Rank, Result};
 use harness::{Outcome, Running, be_program, own};
 
 /// Values go round a ring. Rank 1 waits in step 5 for the file `go` if the file `hold` is there.

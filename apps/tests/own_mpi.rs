@@ -83,6 +83,7 @@ fn it_resumes_from_disk_after_a_stop() {
 #[test]
 fn what_needs_more_processes_is_refused() {
     be_mpi_program(|_, _| {});
+    own("-n 3 --on-failure blank").fails(2, "cannot leave a rank blank");
     own("-n 3 --protocol ml").fails(2, "takes only --protocol checkpoint or none");
     own("-n 3 --own-mpi --redundancy dedicated").fails(2, "has no dedicated parity holders");
 }

@@ -58,6 +58,7 @@ fn files_go_in_and_come_out_also_when_it_stops_early() {
     let stopped = job("--max-iterations 1").fails(1, "iteration limit");
     assert_eq!(stopped.report["result"]["converged"], false);
     assert_eq!(fs::read_to_string(&history).unwrap().lines().count(), 3);
+    ftrma(&format!("pcg --matrix {a} --out {a}")).fails(2, "also an input");
     job(&format!("--x0 {x} --tol 1e-13")).verified();
     assert!(!fs::read_to_string(&history).unwrap().contains("\n0,1e0"));
     assert!(
@@ -69,6 +70,14 @@ fn files_go_in_and_come_out_also_when_it_stops_early() {
     fs::write(&a, "%%MatrixMarket matrix coordinate real general\n999999999999 999999999999 0\n")
         .unwrap();
     job("").fails(2, "line 2: the header claims");
+}
+
+#[test]
+fn a_finished_solve_does_not_answer_for_another_tolerance() {
+    let directory = tempfile::tempdir().unwrap();
+    let job = format!("pcg --poisson 8 --resume --checkpoint-dir {}", directory.path().display());
+    ftrma(&format!("{job} --tol 1e-2")).verified();
+    ftrma(&format!("{job} --tol 1e-10")).fails(2, "tol=1e-2");
 }
 
 #[test]

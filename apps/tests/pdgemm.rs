@@ -134,6 +134,7 @@ fn bad_flags_and_files_are_refused_with_their_cause() {
         (format!("--a {a}"), "--b"),
         (format!("--a {a} --b {a}"), "a.mtx, line 2: B is 2 x 3, but the product needs 3 x 3"),
         (format!("--a {a} --b {b} --beta 1"), "--c"),
+        (format!("--a {a} --b {b} --out {b}"), "b.mtx: cannot be written: it is also an input"),
         (format!("--a {a} --b {b} --out {a}/c.mtx"), "c.mtx"),
         (format!("--a {a} --b {}", at.display()), "not a regular file"),
         (format!("--a {huge} --b {huge}"), "huge.mtx, line 2"),

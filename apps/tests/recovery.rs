@@ -245,3 +245,17 @@ fn a_program_that_is_not_there_or_does_not_use_ftcore_is_told_so() {
     harness::plain(["run", "--", "no-such-program"]).fails(2, "no such program");
     harness::plain(["run", "--", "true"]).fails(1, "must call ftcore::main");
 }
+
+#[test]
+fn a_death_after_the_loop_is_reported() {
+    be_program(|job| {
+        job.steps(2, |_| Ok(()))?;
+        if job.rank().index() == 1 {
+            harness::die_once("after the loop");
+        }
+        Ok(())
+    });
+    let warnings = &own("-n 2").ok().report["warnings"];
+    assert_eq!(warnings.as_array().unwrap().len(), 1);
+    assert!(warnings[0].as_str().unwrap().starts_with("rank 1 died after the loop"), "{warnings}");
+}

@@ -20,6 +20,7 @@ pub struct Audit {
 
 /// What an [`Audit`] found, over all ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Findings {
     /// Entries in the table.
     pub entries: u64,

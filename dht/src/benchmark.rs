@@ -19,6 +19,7 @@ const WORK_SPACE: f64 = 256.0;
 
 /// How the keys of the inserts are drawn.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Keys {
     /// All different, and spread evenly over the 64-bit words.
     Uniform,
@@ -31,6 +32,7 @@ pub enum Keys {
 
 /// A run of the benchmark.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Benchmark {
     /// The number of inserts over all ranks.
     pub inserts: u64,
@@ -73,7 +75,7 @@ impl Benchmark {
         let operations = share.min(self.table.batch as u64) as f64 / (1.0 - self.lookups);
         // The audit holds a flag for each cell, and a few copies of one step's keys.
         let audit = (state / 24).saturating_add(share.saturating_mul(40));
-        Ok(Footprint { state, other: audit.saturating_add((operations * WORK_SPACE) as u64) })
+        Ok(Footprint::new(state, audit.saturating_add((operations * WORK_SPACE) as u64)))
     }
 
     /// Fills the table, verifies it, and reports.
@@ -93,7 +95,7 @@ impl Benchmark {
             Phase::Step(index) => run.fill(step, index),
             Phase::Finish => run.report(step),
             Phase::Setup => old.as_ref().map_or(Ok(()), |old| run.inherit(step, old)),
-            Phase::Repair => Ok(()),
+            Phase::Repair => Err(Error::beyond_repair("dht keeps no checksums of its table")),
         })
     }
 }

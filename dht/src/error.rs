@@ -4,12 +4,14 @@ use ftcore::Rank;
 
 /// Why an operation failed. `?` turns it into an [`ftcore::Error`].
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// A part's overflow heap has no cell left. The table stays usable and keeps what it held.
     #[error(
         "the hashtable is full: rank {rank} has used all {cells} cells of its overflow heap; \
          give the table a larger capacity"
     )]
+    #[non_exhaustive]
     Full {
         /// The owner of the part.
         rank: Rank,

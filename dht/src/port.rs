@@ -11,6 +11,7 @@ use crate::layout::{Place, WORDS};
 /// A count of remote accesses. As in the published figures, an atomic that both fetches and
 /// writes counts as a get and as a put.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Accesses {
     /// Accesses that fetched.
     pub gets: u64,

@@ -12,6 +12,7 @@ use crate::values;
 
 /// The size and manner of a table. All ranks give the same.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Config {
     /// How many distinct keys the table must hold, over all ranks.
     pub capacity: u64,
@@ -31,8 +32,14 @@ impl Config {
         Self { capacity, batch: Self::DEFAULT_BATCH, locks: false }
     }
 
+    /// The same with this `batch` and `locks`.
+    #[must_use]
+    pub fn with(self, batch: usize, locks: bool) -> Self {
+        Self { batch, locks, ..self }
+    }
+
     /// The size of each rank's part, or the error that [`Table::new`] would give.
-    pub fn bytes_per_rank(&self, ranks: usize) -> ftcore::Result<u64> {
+    pub(crate) fn bytes_per_rank(&self, ranks: usize) -> ftcore::Result<u64> {
         Ok((self.shape(ranks)?.words() * size_of::<u64>()) as u64)
     }
 
@@ -167,6 +174,7 @@ impl Table {
     }
 
     /// The window that holds the table, in the format that `docs/dht.md` gives.
+    #[doc(hidden)]
     pub fn window(&self) -> Window<u64> {
         self.worker.port.window
     }

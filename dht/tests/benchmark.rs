@@ -21,9 +21,16 @@ fn verified(sim: Sim, benchmark: Benchmark) -> Report {
 }
 
 fn variant(keys: Keys, seed: u64) -> Benchmark {
-    let table =
-        Config { capacity: 600, batch: [1, 5, 64][seed as usize % 3], locks: seed % 2 == 1 };
-    Benchmark { keys, lookups: [0.0, 0.3][seed as usize / 6 % 2], table, ..Benchmark::new(600) }
+    let table = Config::new(600).with([1, 5, 64][seed as usize % 3], seed % 2 == 1);
+    let mut benchmark = mixed(600, [0.0, 0.3][seed as usize / 6 % 2], 0);
+    (benchmark.keys, benchmark.table) = (keys, table);
+    benchmark
+}
+
+fn mixed(inserts: u64, lookups: f64, seed: u64) -> Benchmark {
+    let mut benchmark = Benchmark::new(inserts);
+    (benchmark.lookups, benchmark.seed) = (lookups, seed);
+    benchmark
 }
 
 #[test]
@@ -40,8 +47,7 @@ fn the_digest_depends_on_the_entries_alone() {
         assert_eq!(alone.result["entries"] == 600, keys == Keys::Uniform);
         alone.digest
     });
-    let reseeded =
-        verified(sim(1, Protocol::None, 0), Benchmark { seed: 1, ..Benchmark::new(600) });
+    let reseeded = verified(sim(1, Protocol::None, 0), mixed(600, 0.0, 1));
     assert!(digests[0] != digests[1] && digests[0] != reseeded.digest);
 }
 
@@ -63,15 +69,13 @@ fn a_kill_at_any_moment_leaves_the_same_table() {
 
 #[test]
 fn lookups_make_up_their_share() {
-    let report =
-        verified(sim(3, Protocol::Log, 0), Benchmark { lookups: 0.75, ..Benchmark::new(1000) });
+    let report = verified(sim(3, Protocol::Log, 0), mixed(1000, 0.75, 0));
     assert_eq!(report.result["lookups"], 3000);
 }
 
 #[test]
 fn fewer_inserts_than_steps_and_ranks_all_arrive() {
-    let report =
-        verified(sim(5, Protocol::Log, 0), Benchmark { lookups: 0.5, ..Benchmark::new(3) });
+    let report = verified(sim(5, Protocol::Log, 0), mixed(3, 0.5, 0));
     assert_eq!(report.result["entries"], 3);
 }
 

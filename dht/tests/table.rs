@@ -42,7 +42,7 @@ fn total(step: &mut Step, count: usize) -> Result<u64> {
 }
 
 fn config(capacity: u64, seed: u64) -> Config {
-    Config { capacity, batch: [1, 3, 16, 1000][seed as usize / 2 % 4], locks: seed % 2 == 1 }
+    Config::new(capacity).with([1, 3, 16, 1000][seed as usize / 2 % 4], seed % 2 == 1)
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn random_operations_agree_with_a_hash_map() {
 #[test]
 fn ranks_that_insert_the_same_keys_store_each_once_and_waste_no_room() {
     for seed in 0..16 {
-        let config = Config { batch: 40, locks: seed % 4 == 3, ..Config::new(4000) };
+        let config = Config::new(4000).with(40, seed % 4 == 3);
         on_table(5, seed, config, |step, table| {
             let entries: Vec<_> = (0..4000).map(|key| (key, !key)).collect();
             for batch in entries.chunks(40) {
@@ -167,7 +167,7 @@ fn racing_updates_and_removes_each_take_a_value_exactly_once() {
 #[test]
 fn with_locks_a_batch_is_seen_whole_on_each_part() {
     for seed in 0..32 {
-        on_table(3, seed, Config { locks: true, ..Config::new(60) }, |step, table| {
+        on_table(3, seed, Config::new(60).with(Config::DEFAULT_BATCH, true), |step, table| {
             let keys: Vec<_> = (0..60).collect();
             let entries: Vec<_> = keys.iter().map(|&key| (key, 1)).collect();
             let mut counts = Vec::new();
@@ -220,7 +220,8 @@ fn inserts_keep_to_the_published_count_of_accesses() {
         table.insert(step, &[(1, 1)])?;
         table.take_accesses();
         table.insert(step, &[(2, 2)])?;
-        assert_eq!(table.take_accesses(), Accesses { gets: 4, puts: 5, collisions: 1 });
+        let Accesses { gets, puts, collisions, .. } = table.take_accesses();
+        assert_eq!((gets, puts, collisions), (4, 5, 1));
         Ok(())
     });
 }
@@ -228,7 +229,7 @@ fn inserts_keep_to_the_published_count_of_accesses() {
 #[test]
 fn a_full_table_says_so_keeps_its_entries_and_has_room_again_after_compacting() {
     for locks in [false, true] {
-        on_table(2, 1, Config { locks, batch: 8, capacity: 100 }, |step, table| {
+        on_table(2, 1, Config::new(100).with(8, locks), |step, table| {
             let entries = |from: u64, count: u64| {
                 (from..from + count).map(|key| (key, key)).collect::<Vec<_>>()
             };

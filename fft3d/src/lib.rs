@@ -28,7 +28,7 @@ mod workers;
 mod x86;
 
 pub use benchmark::run;
-pub use memory::Memory;
+
 pub use num_complex::Complex64;
 pub use problem::{Class, Problem, ProblemError, Size};
 pub use random::starting_field;

@@ -1,5 +1,7 @@
 //! How much memory a run takes, worked out without allocating any.
 
+use ftcore::Footprint;
+
 use crate::Problem;
 use crate::layout::Layout;
 use crate::simd::Bundle;
@@ -8,18 +10,9 @@ use crate::simd::Bundle;
 /// worst case is a prime length, whose plan holds transforms several times as long.
 const BYTES_PER_AXIS_POINT: u64 = 512;
 
-/// What the busiest rank needs, in bytes. Checkpoints, parity and logs come on top.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Memory {
-    /// The spectrum and the checksums, which a checkpoint saves.
-    pub protected: u64,
-    /// The field, work space, and the puts that are on their way.
-    pub scratch: u64,
-}
-
 impl Problem {
     /// The memory of one of `ranks` ranks with `threads` threads each.
-    pub fn memory(&self, ranks: usize, threads: usize) -> Memory {
+    pub fn footprint(&self, ranks: usize, threads: usize) -> Footprint {
         let (size, threads) = (self.size, threads.max(1) as u64);
         let layout = Layout { size, ranks: ranks.clamp(1, u32::MAX as usize) };
         let bytes = |bundles: usize| bundles as u64 * size_of::<Bundle>() as u64;
@@ -30,9 +23,9 @@ impl Problem {
         // A round's columns are held as tiles, as puts that leave and as puts that arrive.
         let rounds = 3 * bytes(layout.round_columns() * layout.tile_pitch()).min(spectrum);
         let axes = (size.nx() + size.ny() + size.nz()) as u64 * BYTES_PER_AXIS_POINT;
-        Memory {
-            protected: spectrum + 16 * u64::from(self.iterations),
-            scratch: axes.saturating_mul(threads).saturating_add(field + strips + rounds),
-        }
+        Footprint::new(
+            spectrum + 16 * u64::from(self.iterations),
+            axes.saturating_mul(threads).saturating_add(field + strips + rounds),
+        )
     }
 }

@@ -13,6 +13,7 @@ const TOLERANCE: f64 = 1e-12;
 
 /// Why a size or a class was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ProblemError {
     /// The text is not three whole numbers joined by `x`.
     #[error("a size is three whole numbers, NXxNYxNZ, such as 96x50x33")]
@@ -86,6 +87,7 @@ impl fmt::Display for Size {
 
 /// A problem with published checksums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Class {
     /// 64×64×64, 6 iterations.
     S,
@@ -165,6 +167,7 @@ impl fmt::Display for Class {
 
 /// What to compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Problem {
     /// The grid.
     pub size: Size,
@@ -173,13 +176,18 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// A problem with these fields.
+    pub fn new(size: Size, iterations: u32) -> Self {
+        Self { size, iterations }
+    }
+
     /// The class with this size and these iterations, if there is one.
     pub fn class(&self) -> Option<Class> {
         Class::ALL.into_iter().find(|class| class.problem() == *self)
     }
 
     /// The operations that NAS counts for the whole run, in millions.
-    pub fn mega_operations(&self) -> f64 {
+    pub(crate) fn mega_operations(&self) -> f64 {
         let points = self.size.points() as f64;
         let once = 14.8157 + 7.19641 * points.ln();
         let each = 5.23518 + 7.21113 * points.ln();

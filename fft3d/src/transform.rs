@@ -82,7 +82,7 @@ impl Transform {
 
     /// Writes to all windows, so that their page faults come before whatever is timed. Their
     /// contents are lost.
-    pub fn warm_up(&self, step: &Step) -> Result<()> {
+    pub(crate) fn warm_up(&self, step: &Step) -> Result<()> {
         for window in [&self.spectrum, &self.field, &self.strips] {
             step.local_mut(window)?.fill(Element::default());
         }

@@ -23,7 +23,7 @@ fn unprotected(ranks: usize, problem: Problem) -> Report {
 }
 
 fn sized(size: &str, iterations: u32) -> Problem {
-    Problem { size: size.parse().unwrap(), iterations }
+    Problem::new(size.parse().unwrap(), iterations)
 }
 
 fn assert_same_answer(found: &Report, expected: &Report, case: &str) {

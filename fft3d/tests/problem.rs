@@ -19,8 +19,8 @@ fn only_a_class_size_with_its_iterations_is_a_class() {
     assert_eq!("w".parse(), Ok(Class::W));
     assert_eq!("F".parse::<Class>(), Err(ProblemError::UnknownClass));
     let size = Size::new(128, 128, 32).unwrap();
-    assert_eq!(Problem { size, iterations: 6 }.class(), Some(Class::W));
-    assert_eq!(Problem { size, iterations: 5 }.class(), None);
+    assert_eq!(Problem::new(size, 6).class(), Some(Class::W));
+    assert_eq!(Problem::new(size, 5).class(), None);
 }
 
 #[test]
@@ -39,9 +39,9 @@ fn the_starting_field_can_begin_at_any_point() {
 fn a_rank_needs_little_more_than_its_share_of_two_fields() {
     for (class, ranks) in [(Class::A, 2), (Class::B, 7), (Class::E, 1), (Class::E, 2048)] {
         let problem = class.problem();
-        let memory = problem.memory(ranks, 1);
+        let memory = problem.footprint(ranks, 1);
         let share = 16.0 * problem.size.points() as f64 / ranks as f64;
-        let (protected, scratch) = (memory.protected as f64 / share, memory.scratch as f64 / share);
+        let (protected, scratch) = (memory.state as f64 / share, memory.other as f64 / share);
         assert!((1.0..1.01).contains(&protected), "{class} on {ranks}: {protected}");
         assert!((1.0..1.25).contains(&scratch), "{class} on {ranks}: {scratch}");
     }
@@ -52,10 +52,10 @@ fn the_largest_grids_do_not_overflow_the_estimate() {
     for (nx, ny, nz) in
         [(1 << 48, 1, 1), (1, 1 << 48, 1), (1, 1, 1 << 48), (1 << 16, 1 << 16, 1 << 16)]
     {
-        let problem = Problem { size: Size::new(nx, ny, nz).unwrap(), iterations: u32::MAX };
+        let problem = Problem::new(Size::new(nx, ny, nz).unwrap(), u32::MAX);
         for ranks in [1, 3, 1 << 20] {
-            let memory = problem.memory(ranks, 1024);
-            assert!(memory.protected.min(memory.scratch) >= (16 << 48) / ranks as u64);
+            let memory = problem.footprint(ranks, 1024);
+            assert!(memory.state.min(memory.other) >= (16 << 48) / ranks as u64);
         }
     }
 }

@@ -39,6 +39,7 @@ pub struct Weights {
 
 /// How to compute one lost member from the survivors.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Recipe {
     /// The lost member.
     pub member: usize,

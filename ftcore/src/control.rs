@@ -193,6 +193,8 @@ pub(crate) enum Notice {
         stop: Duration,
         written: u64,
     },
+    /// This rank has reached the round's boundary, and has no part in the round.
+    Passed(Round),
     /// The parity that this rank holds is complete.
     Held(Round),
     /// This rank has made a determinant.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Rank, Recovery};
+use crate::{Rank, Recovery, Status};
 
 /// Where a checkpoint is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub enum Event {
     },
     /// The first numbered step has begun.
     Running,
-    /// Rank 0 has reached a step. It says so a few times a second at most.
+    /// Rank 0 has reached a step. It says so 20 times a second at most.
     #[non_exhaustive]
     Progress {
         /// The step.
@@ -116,8 +116,10 @@ pub enum Event {
     /// The job is over.
     #[non_exhaustive]
     Finished {
-        /// The exit status.
-        status: u8,
+        /// How it ended.
+        status: Status,
+        /// The same as a number.
+        exit_status: u8,
     },
 }
 

@@ -39,6 +39,13 @@ pub mod detector;
 pub mod internals;
 pub mod sim;
 
+/// What only the `ftrma` command needs. It changes with that command.
+#[doc(hidden)]
+pub mod command {
+    pub use crate::options::{FLAGS, Flag};
+    pub use crate::supervisor::{Multipath, Needs, is_supervised, mpi_survives_death};
+}
+
 mod api;
 mod checkpoint;
 mod connection;
@@ -51,9 +58,9 @@ mod error;
 mod event;
 mod hash;
 mod heritage;
-mod host;
 mod ids;
 mod interfaces;
+mod lifecycle;
 mod log;
 mod memory;
 mod native;
@@ -80,22 +87,22 @@ pub use api::{
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
 pub use api::{Object, Vector};
+pub use bytemuck;
 pub use daly::daly_interval;
 pub use durable::{Inspected, inspect};
 pub use error::{Error, Result, Status};
 pub use event::{Event, Level};
 pub use ids::Rank;
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use options::{
-    Corruption, Engine, FLAGS, Flag, Interval, Kill, Network, OnFailure, Options, Placement,
-    Protocol, Redundancy,
+    Corruption, Engine, Interval, Kill, Network, OnFailure, Options, Placement, Protocol,
+    Redundancy,
 };
 #[cfg(feature = "mpi")]
 pub use process::{OwnMpi, Session, main, main_with};
 pub use report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
 pub use rma::{At, Number, Op};
-pub use supervisor::{
-    Footprint, Multipath, Needs, Supervisor, available_memory, is_launched, is_supervised,
-    mpi_survives_death,
-};
+pub use supervisor::{Footprint, Supervisor, available_memory, is_launched};
 #[cfg(not(feature = "mpi"))]
 pub use without_mpi::main;

@@ -3,22 +3,21 @@
 //! Ranks are numbered in this order: compute ranks, checksum ranks, dedicated parity holders,
 //! event loggers. The first two kinds run the program, and are the *steppers*.
 
-use std::sync::Arc;
-
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::heritage::Heritage;
 use crate::ids::{Rank, StepId};
-use crate::options::{Engine, Interval, Kill, OnFailure, Options, Protocol, Redundancy, Victims};
+use crate::options::{
+    Engine, Interval, Kill, OnFailure, Options, Protocol, Redundancy, Victims, check, merge_kills,
+};
 use crate::parity::{Group, Holding, partition};
 use crate::placement::{self, Layout};
 use crate::transport::OVERHEAD;
 use crate::{Error, Result};
 
-pub(crate) const MOST_PROCESSES: usize = 1 << 24;
-const LARGEST_GROUP: usize = 255;
 const DEFAULT_GROUP: usize = 8;
 /// The default log budget is this many times the state: a checkpoint then costs a small part of
 /// what the logged traffic did.
@@ -91,7 +90,7 @@ impl Plan {
         if options.on_failure != OnFailure::Rebuild {
             options.spares.get_or_insert(0);
         }
-        options.kills = merge(options.kills);
+        options.kills = merge_kills(options.kills);
         let mut plan = Self {
             group: options.group.unwrap_or(DEFAULT_GROUP),
             holders: 0,
@@ -147,6 +146,7 @@ impl Plan {
     /// Leaves out every process that a program would not expect in its `MPI_COMM_WORLD`.
     pub fn admit_own_mpi(&mut self) -> Result<()> {
         let why = match self.protocol() {
+            _ if self.options.on_failure == OnFailure::Blank => "cannot leave a rank blank",
             Protocol::None | Protocol::Checkpoint | Protocol::Log if self.holders == 0 => {
                 if self.protocol() == Protocol::Log {
                     self.options.protocol = Protocol::Checkpoint;
@@ -264,89 +264,4 @@ impl Plan {
             None => Ok(()),
         }
     }
-}
-
-fn check(o: &Options) -> Result<()> {
-    let counts = [o.ranks, o.checksum_ranks, o.loggers, o.spares.unwrap_or(0)];
-    let spread = o.redundancy == Redundancy::Spread && o.protocol != Protocol::Abft;
-    let goes_without = matches!(o.on_failure, OnFailure::Shrink | OnFailure::Blank);
-    let why = match o.group {
-        _ if o.ranks == 0 => "--ranks must be at least 1".into(),
-        _ if counts.iter().any(|&count| count > MOST_PROCESSES) => {
-            format!("a job can have at most {MOST_PROCESSES} ranks, spares or loggers")
-        }
-        _ if o.threads == Some(0) => "--threads must be at least 1".into(),
-        _ if o.ranks_per_node == Some(0) => "--ranks-per-node must be at least 1".into(),
-        _ if o.spare_nodes > 0 && o.hosts.is_empty() => {
-            "--spare-nodes needs --hosts, --hostfile or a Slurm allocation".into()
-        }
-        _ if o.link_faults == 0 => "--link-faults must be at least 1".into(),
-        _ if o.loggers == 0 => "--loggers must be at least 1".into(),
-        _ if o.interval == Interval::Steps(0) => "--interval must be at least 1 step".into(),
-        _ if goes_without && matches!(o.protocol, Protocol::None | Protocol::Abft) => {
-            format!(
-                "--on-failure {} goes on from checkpoints, which --protocol {} does not take",
-                o.on_failure, o.protocol
-            )
-        }
-        _ if o.on_failure == OnFailure::Blank
-            && (o.checkpoint_dir.is_some() || o.engine != crate::Engine::Messages) =>
-        {
-            "--on-failure blank works neither with --checkpoint-dir nor on --engine windows".into()
-        }
-        _ if o.keep == 0 => "--keep must be at least 1".into(),
-        _ if o.checkpoint_dir.is_none()
-            && (o.resume || o.time_limit.is_some() || o.disk_interval.is_some()) =>
-        {
-            "--resume, --time-limit and --disk-interval need a --checkpoint-dir".into()
-        }
-        _ if o.protocol == Protocol::None => return Ok(()),
-        _ if o.redundancy == Redundancy::PartnerOnly
-            && (o.parity != 1 || o.checkpoint_dir.is_some()) =>
-        {
-            "--redundancy partner-only has one copy and none at home: for --parity above 1 or a \
-             --checkpoint-dir, use partner"
-                .into()
-        }
-        _ if o.engine == Engine::Windows && o.protocol != Protocol::Checkpoint => format!(
-            "--protocol {} needs --engine messages: native windows cannot survive a death, so they \
-             take only --protocol checkpoint or none",
-            o.protocol
-        ),
-        _ if !(1..LARGEST_GROUP).contains(&o.parity) => format!(
-            "--parity must be from 1 to {}; for no protection use --protocol none",
-            LARGEST_GROUP - 1
-        ),
-        Some(group) if !(1..=LARGEST_GROUP).contains(&group) => {
-            format!("--group must be from 1 to {LARGEST_GROUP}")
-        }
-        Some(group) if spread && group <= o.parity => format!(
-            "a group of {group} cannot survive the loss of {}: raise --group, lower --parity, or \
-             use --redundancy dedicated",
-            o.parity
-        ),
-        _ => return Ok(()),
-    };
-    Err(Error::input(why))
-}
-
-/// Kills of ranks at the same moment are one kill.
-fn merge(kills: Vec<Kill>) -> Vec<Kill> {
-    let mut merged: Vec<Kill> = Vec::new();
-    for kill in kills {
-        let same = merged.iter_mut().find(|k| k.moment == kill.moment && !k.ranks().is_empty());
-        match (same, &kill.victims) {
-            (Some(Kill { victims: Victims::Ranks(ranks), .. }), Victims::Ranks(more)) => {
-                ranks.extend(more);
-            }
-            _ => merged.push(kill),
-        }
-    }
-    for kill in &mut merged {
-        if let Victims::Ranks(ranks) = &mut kill.victims {
-            ranks.sort_unstable();
-            ranks.dedup();
-        }
-    }
-    merged
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Status;
 use crate::ids::{Rank, name_ranks};
-use crate::options::Protocol;
+use crate::options::{Engine, Protocol};
 
 /// A rung of the recovery ladder. Each takes over when the one before cannot serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -95,6 +95,7 @@ pub struct CheckpointCost {
 }
 
 /// How a job went. `docs/reference.md` describes its JSON.
+// Reports are read back from checkpoint directories, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -111,7 +112,7 @@ pub struct Report {
     /// How it was protected.
     pub protocol: Protocol,
     /// What carried out the accesses.
-    pub engine: String,
+    pub engine: Engine,
     /// The name and version of the job's MPI.
     pub mpi: String,
     /// What carried MPI's traffic.

@@ -74,7 +74,12 @@ impl Engine {
             (Order::Load { number, file }, Some((directory, keeper))) => {
                 let loaded = keeper
                     .load(&file.label, |take| read_rank_file(directory, number, rank, &file, take));
-                out.notify(Notice::Loaded { damage: loaded.err() });
+                out.notify(match loaded {
+                    Ok(damage) => Notice::Loaded { damage },
+                    Err(error) => {
+                        Notice::Failed { status: error.status(), message: error.to_string() }
+                    }
+                });
             }
             (order, _) => {
                 if let Order::Decree(decree) = &order {

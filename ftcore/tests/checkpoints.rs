@@ -143,7 +143,9 @@ fn sweep(job: &mut Job, sizes: &[usize]) -> Result<()> {
         let tenth = bytes.len() / 10;
         bytes[step.index() as usize % 10 * tenth..][..tenth].fill(step.index() as u8 + 1);
         step.digest(step.index(), &bytes);
-        Ok(())
+        drop(bytes);
+        // Nothing is stored ahead until the checkpoint before is complete, which takes some time.
+        (0..20).try_for_each(|_| step.gsync())
     })
 }
 
@@ -168,4 +170,23 @@ fn intervals_by_time_and_by_dalys_formula_follow_the_clock() {
     assert!(count("interval=200us") > count("interval=2ms") && count("interval=2ms") > 0);
     assert!(count("mtbf=1ms") > 0);
     assert_eq!((count("interval=1h"), count("mtbf=24h")), (0, 0));
+}
+
+/// Rank 0 takes checkpoints on demand, for which rank 2 holds no parity. Rank 2 may not yet have
+/// read rank 0's last word of the step before.
+#[test]
+fn a_demand_checkpoint_leaves_no_slow_rank_behind() {
+    let mut options = Options::new(4);
+    (options.group, options.log_budget) = (Some(2), Some(1500));
+    for seed in 0..2000 {
+        let sim = Sim::new(options.clone()).seed(seed).random_kills(1);
+        let (report, marks) = sim.run_marked(|job| {
+            let cells = job.window::<u64>("cells", 64)?;
+            job.steps(12, |step| match step.rank().index() {
+                1 => step.put(&cells, Rank::new(0), 0, &[step.index(); 64]),
+                _ => Ok(()),
+            })
+        });
+        assert!(report.error.is_none() && !marks.contains("stall"), "seed {seed}: {report:?}");
+    }
 }

@@ -7,6 +7,7 @@ const EXAMPLE: &str = "`%%MatrixMarket matrix coordinate real general`";
 
 /// How a file lists its entries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Format {
     /// Each with its row and column, in any order.
     Coordinate,
@@ -16,6 +17,7 @@ pub enum Format {
 
 /// What a file's values are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Field {
     /// Finite floating-point numbers.
     Real,
@@ -27,6 +29,7 @@ pub enum Field {
 
 /// Which entries a file leaves out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Symmetry {
     /// None.
     General,

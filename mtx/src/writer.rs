@@ -53,6 +53,16 @@ impl Writer {
         Self::create(path, 0, 0).map(drop)
     }
 
+    /// Refuses a `path` that is one of the `inputs`, which a job that recovers may have to read again.
+    pub fn check_apart<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+        let destination = fs::canonicalize(path).ok();
+        let is_it = |input| destination.is_some() && fs::canonicalize(input).ok() == destination;
+        match inputs.into_iter().any(is_it) {
+            true => Err(unwritable(path, "it is also an input, which a recovery reads again")),
+            false => Ok(()),
+        }
+    }
+
     /// Appends values, in column-major order. They must be finite, as no reader would take them otherwise.
     pub fn write(&mut self, values: &[f64]) -> Result<()> {
         values

@@ -21,6 +21,7 @@
 mod audit;
 mod cholesky;
 mod finish;
+mod groups;
 mod halo;
 mod input;
 mod iteration;
@@ -36,7 +37,7 @@ mod sliced;
 mod snapshots;
 mod solver;
 
+pub use groups::{checksum_groups, checksum_ranks, group_for_hosts};
 pub use operator::{Operand, Operator};
 pub use problem::{Matrix, Preconditioner, Problem, Vector};
-pub use snapshots::{checksum_groups, checksum_ranks, group_for_hosts};
 pub use solver::{Solution, solve};

@@ -8,6 +8,7 @@ use crate::{Operator, input, poisson};
 
 /// Where A comes from.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Matrix<'a> {
     /// The 7-point Laplacian on a cube with this many points an edge, stored like any other matrix.
     Poisson(usize),
@@ -19,6 +20,7 @@ pub enum Matrix<'a> {
 
 /// Where b or the first x comes from.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Vector<'a> {
     /// A Matrix Market file of one column or one row.
     File(&'a Path),
@@ -28,6 +30,7 @@ pub enum Vector<'a> {
 
 /// The approximation of A whose inverse is applied to each residual.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Preconditioner {
     /// The identity.
     None,
@@ -131,11 +134,14 @@ impl<'a> Problem<'a> {
                 path.display()
             )));
         }
-        self.out
-            .into_iter()
-            .chain(self.history)
-            .try_for_each(mtx::Writer::check)
-            .map_err(Error::input)
+        // The guess may be replaced, since any guess leads to the answer.
+        let matrix = if let Matrix::File(path) = self.matrix { Some(path) } else { None };
+        let rhs = if let Some(Vector::File(path)) = self.rhs { Some(path) } else { None };
+        let check = |path| {
+            mtx::Writer::check_apart(path, matrix.into_iter().chain(rhs))?;
+            mtx::Writer::check(path)
+        };
+        self.out.into_iter().chain(self.history).try_for_each(check).map_err(Error::input)
     }
 
     /// The protected state: seven vectors and the layout of a row, then a value and an index an entry.

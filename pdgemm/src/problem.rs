@@ -75,7 +75,13 @@ impl Problem {
             largest.check_memory(footprint.state.into(), available).map_err(bad_file)?;
         }
         if let Some(path) = &self.out {
-            mtx::Writer::check(path).map_err(bad_file)?;
+            let inputs = self.inputs().into_iter().filter_map(|(_, source, _)| match source {
+                Source::File(input) => Some(input.as_path()),
+                _ => None,
+            });
+            mtx::Writer::check_apart(path, inputs)
+                .and_then(|()| mtx::Writer::check(path))
+                .map_err(bad_file)?;
         }
         Ok(footprint)
     }
@@ -133,5 +139,5 @@ fn footprint(layout: &Layout, has_addend: bool) -> Footprint {
     let vectors = 4.0 * m as f64 + n as f64;
     let state = height * inner_a + inner_b * width + results + 2.0 * panel + vectors;
     let other = panel + 2.0 * vectors + 2.0 * k as f64 + 4.0 * STRIP as f64;
-    Footprint { state: (8.0 * state) as u64, other: (8.0 * other) as u64 }
+    Footprint::new((8.0 * state) as u64, (8.0 * other) as u64)
 }

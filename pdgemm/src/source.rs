@@ -12,6 +12,7 @@ use crate::process::Process;
 
 /// Where the elements of a matrix come from. They must be finite.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Source {
     /// Uniform in [−1, 1), and a function of this seed and the position alone.
     Random(u64),

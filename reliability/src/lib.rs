@@ -1,5 +1,7 @@
 //! Predicts how often a machine defeats its parity, and how much of its time is useful.
 //!
+//! This is the inside of `ftrma plan`, and changes with it.
+//!
 //! ```
 //! use reliability::{Hazard, Layout, Machine, daily_risk};
 //!

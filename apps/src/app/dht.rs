@@ -54,8 +54,10 @@ impl Args {
                 return Err(Error::input("--skew needs --keys zipf"));
             }
         };
-        let table = Config { capacity: self.capacity.unwrap_or(inserts), batch, locks };
-        Ok(Benchmark { inserts, keys, lookups, seed, table })
+        let mut benchmark = Benchmark::new(inserts);
+        (benchmark.keys, benchmark.lookups, benchmark.seed) = (keys, lookups, seed);
+        benchmark.table = Config::new(self.capacity.unwrap_or(inserts)).with(batch, locks);
+        Ok(benchmark)
     }
 }
 
@@ -68,14 +70,12 @@ impl App for Args {
                 "dht has no checksums to repair itself from: use --protocol log",
             ));
         }
-        if !options.corruptions.is_empty() {
-            return Err(Error::input("--corrupt is for pdgemm and pcg, which can correct a flip"));
-        }
+
         self.benchmark()?.footprint(options.ranks)
     }
 
     fn problem(&self) -> Result<String> {
-        let Benchmark { inserts, keys, lookups, seed, table } = self.benchmark()?;
+        let Benchmark { inserts, keys, lookups, seed, table, .. } = self.benchmark()?;
         let skew = if let Keys::Zipf { exponent } = keys {
             format!(" zipf={exponent}")
         } else {

@@ -25,7 +25,7 @@ pub struct Args {
 impl Args {
     fn transform(&self) -> Problem {
         let iterations = self.iterations.unwrap_or(DEFAULT_ITERATIONS);
-        self.size.map_or(self.class.problem(), |size| Problem { size, iterations })
+        self.size.map_or(self.class.problem(), |size| Problem::new(size, iterations))
     }
 }
 
@@ -35,12 +35,11 @@ impl App for Args {
     fn prepare(&self, options: &mut Options) -> Result<Footprint> {
         let problem = self.transform();
         problem.check(options.protocol)?;
-        let memory = problem.memory(options.ranks, options.threads.unwrap_or(1));
-        Ok(Footprint { state: memory.protected, other: memory.scratch })
+        Ok(problem.footprint(options.ranks, options.threads.unwrap_or(1)))
     }
 
     fn problem(&self) -> Result<String> {
-        let Problem { size, iterations } = self.transform();
+        let Problem { size, iterations, .. } = self.transform();
         Ok(format!("size={size} iterations={iterations}"))
     }
 

@@ -77,6 +77,9 @@ impl<A: App> Invocation<A> {
                 A::NAME
             )));
         }
+        if !options.corruptions.is_empty() && A::PROTOCOL != Protocol::Abft {
+            return Err(Error::input("--corrupt is for pdgemm and pcg, which can correct a flip"));
+        }
         let footprint = self.app.prepare(&mut options)?;
         Ok((options, footprint))
     }

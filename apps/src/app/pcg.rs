@@ -50,7 +50,6 @@ enum PreconditionerName {
     /// The diagonal
     Jacobi,
     /// Incomplete Cholesky factors of each rank's diagonal block
-    #[value(aliases = ["ic", "ic0", "block-ic"])]
     Cholesky,
 }
 
@@ -88,7 +87,7 @@ impl App for Args {
         // The supervisor checks the memory of other hosts.
         let memory = ftcore::available_memory().filter(|_| hosts == 1).unwrap_or(u64::MAX);
         let state = self.system().check(memory)? / options.ranks.max(1) as u64;
-        Ok(Footprint { state, other: state.saturating_mul(SETUP_COPIES) })
+        Ok(Footprint::new(state, state.saturating_mul(SETUP_COPIES)))
     }
 
     fn problem(&self) -> Result<String> {
@@ -96,7 +95,7 @@ impl App for Args {
         let cube = self.poisson.map(|edge| format!(" poisson={edge}")).unwrap_or_default();
         let name = self.preconditioner.to_possible_value().unwrap_or_else(|| "".into());
         let history = if self.history.is_some() { " history" } else { "" };
-        Ok(format!("preconditioner={}{cube}{files}{history}", name.get_name()))
+        Ok(format!("preconditioner={} tol={:e}{cube}{files}{history}", name.get_name(), self.tol))
     }
 
     fn run(&self, job: &mut Job) -> Result<()> {

@@ -20,7 +20,7 @@ use self::tally::{Tally, Trial, Verdict};
 use crate::child::{Ended, Runner, Workload, take};
 use crate::console::say;
 use crate::files;
-use crate::table::word;
+use crate::format::word;
 
 /// Short enough to land a fault inside a recovery.
 const POLL: Duration = Duration::from_micros(500);

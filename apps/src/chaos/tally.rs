@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::fault::Fault;
 use crate::child::Ended;
-use crate::table::{Table, word};
+use crate::format::word;
+use crate::table::Table;
 
 const RUNGS: [Rung; 4] = [Rung::Abft, Rung::Local, Rung::Rollback, Rung::Relaunch];
 

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use clap::{Command, FromArgMatches};
-use ftcore::{Error, Footprint, Needs, Options, Protocol, Result};
+use ftcore::command::Needs;
+use ftcore::{Error, Footprint, Options, Protocol, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::app::{self, App, Invocation};

@@ -6,7 +6,8 @@ use bytesize::ByteSize;
 use ftcore::Result;
 
 use super::results::{Results, Row, Study};
-use crate::table::{Table, figure, time, word};
+use crate::format::{figure, time, word};
+use crate::table::Table;
 
 /// A mark, what it means, and the rows that get it.
 type Caveat = (&'static str, &'static str, fn(&Row) -> bool);

@@ -33,7 +33,7 @@ impl Machine {
         let mpi = Command::new("mpirun").arg("--version").stdin(Stdio::null()).output();
         let mpi = mpi.map(|output| String::from_utf8_lossy(&output.stdout).into_owned());
         // Where stores live differs from one allocation to the next.
-        let flags = ftcore::FLAGS.iter().filter(|flag| flag.name != "store-dir");
+        let flags = ftcore::command::FLAGS.iter().filter(|flag| flag.name != "store-dir");
         let variables =
             flags.filter_map(|f| Some((f.variable(), std::env::var(f.variable()).ok()?)));
         Self {

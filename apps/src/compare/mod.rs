@@ -27,7 +27,7 @@ use self::results::Results;
 use self::sweep::Sweep;
 use crate::child::Runner;
 use crate::console::say;
-use crate::table::time;
+use crate::format::time;
 use crate::{chart, files};
 
 /// Rare enough not to disturb what is measured.

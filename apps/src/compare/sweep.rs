@@ -1,7 +1,8 @@
 //! The cases that the flags ask for, and the order in which they run.
 
 use bytesize::ByteSize;
-use ftcore::{Error, Needs, Protocol, Result};
+use ftcore::command::Needs;
+use ftcore::{Error, Protocol, Result};
 use serde_json::json;
 
 use super::case::{Case, DEFAULT_ENGINE, Failure};

@@ -8,7 +8,8 @@ use bytesize::ByteSize;
 use super::costs::{Input, PROTOCOLS};
 use super::prediction::{Choice, Prediction, Size};
 use crate::chart::{Axis, Chart, Mark, Series};
-use crate::table::{Table, figure, time};
+use crate::format::{figure, time};
+use crate::table::Table;
 
 /// Smaller risks are drawn at this power of ten.
 const PLOT_FLOOR: f64 = -20.0;

@@ -31,7 +31,7 @@ pub fn plain<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Outcome
 
 /// Makes the calling test the program of the jobs that it starts with [`own`]. Call it first.
 pub fn be_program(program: impl FnOnce(&mut ftcore::Job) -> ftcore::Result<()>) {
-    if ftcore::is_supervised() {
+    if ftcore::command::is_supervised() {
         ftcore::main(program);
         std::process::exit(0);
     }

@@ -35,9 +35,10 @@ impl<'a> Buffer<'a> {
 }
 
 impl Job {
-    /// Protects the program's own memory, as it is now. Every step must then begin with
-    /// [`Step::restore`] and end with [`Step::save`].
+    /// Protects the program's own memory, as it is now. Every step of [`phases`](Self::phases),
+    /// numbered or not, must then begin with [`Step::restore`] and end with [`Step::save`].
     pub fn protect(&mut self, buffers: &[Buffer]) -> Result<()> {
+        self.has_buffers |= !buffers.is_empty();
         buffers.iter().try_for_each(|buffer| {
             let array = self.array::<u8>(buffer.name, buffer.bytes.len())?;
             self.local_mut(&array).map(|mut copy| copy.copy_from_slice(buffer.bytes))

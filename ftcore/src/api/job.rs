@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use super::step_loop::Course;
 use super::{Array, Local, LocalMut, Phase, Protected, Step, Trace, Value, Window};
 use crate::ids::Rank;
+use crate::lifecycle::catch_panic;
 use crate::native::Windows;
 use crate::options::Protocol;
 use crate::plan::Plan;
@@ -34,6 +35,7 @@ pub struct Job {
     /// Ranks that are left blank, in order.
     pub(super) holes: Vec<Rank>,
     pub(super) can_inherit: bool,
+    pub(super) has_buffers: bool,
     /// `None` until the loop starts.
     pub(super) course: Option<Course>,
     pub(super) probe: Option<Rc<RefCell<Trace>>>,
@@ -54,6 +56,7 @@ impl Job {
             native,
             holes: Vec::new(),
             can_inherit: false,
+            has_buffers: false,
             course: None,
             probe: None,
         }
@@ -175,6 +178,11 @@ impl Job {
                 "--protocol abft needs a program that repairs itself, through Job::phases",
             ));
         }
+        if self.has_buffers {
+            return Err(Error::program(
+                "buffers must be restored and saved in every phase, so they need Job::phases",
+            ));
+        }
         self.phases(count, |current| match current.phase() {
             Phase::Step(_) => step(current),
             _ => Ok(()),
@@ -189,7 +197,8 @@ impl Job {
     ) -> Result<()> {
         self.start_loop(count)?;
         while let Some(mut current) = self.begin_step()? {
-            let outcome = step(&mut current);
+            // A panic, like an error, may only mean that a recovery has shown the step nonsense.
+            let outcome = catch_panic(|| step(&mut current));
             current.end(outcome)?;
         }
         Ok(())

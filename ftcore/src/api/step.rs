@@ -14,7 +14,7 @@ use crate::rma::RegionId;
 use crate::runtime::Awaited;
 use crate::{Error, Result};
 
-/// What a step is for.
+/// What a step is for. There will be no other phases, so a `match` needs no wildcard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// Before step 0: reading input, and set-up that communicates.
@@ -22,6 +22,7 @@ pub enum Phase {
     /// The step with this number.
     Step(u64),
     /// After the last: verifying, and writing results to a temporary file that is then renamed.
+    /// Each file needs one writer, since a replacement repeats its own part alone.
     Finish,
     /// Under [`Protocol::Abft`](crate::Protocol::Abft), after a failure: rebuilding the
     /// [`lost`](Step::lost) ranks' state.

@@ -99,7 +99,7 @@ impl Job {
                 }
                 (Some(Resume::Restore(from)), _) => {
                     (course.is_set_up, course.own_checkpoint_due) = (from > StepId::SETUP, false);
-                    self.runtime.notify(Notice::Resumed(from));
+
                     self.holes = self.runtime.lock().node.roster.holes.clone();
                     restores += 1;
                     break (from, Vec::new());
@@ -251,7 +251,7 @@ impl<'job> Step<'job> {
         }
         let is_finding = |fact: &Fact| matches!(fact, Fact::Digest(_) | Fact::Verified(..));
         if self.job.protocol() == Protocol::Abft
-            && self.id.index().is_some()
+            && self.id != StepId::FINISH
             && self.facts.get_mut().iter().any(is_finding)
         {
             return Err(Error::program(

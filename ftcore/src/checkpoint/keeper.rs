@@ -171,21 +171,28 @@ impl Keeper {
         self.store.medium.heap_path()
     }
 
-    /// Replaces all that the store has with the image whose blocks `read` passes on.
+    /// Replaces all that the store has with the image whose blocks `read` passes on. Returns what
+    /// is wrong with that image, if anything. A store that cannot take it is an error.
     pub fn load(
         &mut self,
         label: &Label,
         read: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> Result<(), String>,
-    ) -> Result<(), String> {
+    ) -> Result<Option<String>> {
         (self.coordinated, self.latest) = Default::default();
         self.sweep();
         let (mut table, mut writer) = (Table::default(), self.store.writer());
-        read(&mut |bytes| {
-            writer.write_if_changed(bytes, Block::default()).map(|block| table.0.push(block))
-        })?;
-        self.coordinated.image =
-            Image::labelled(table, label.clone()).ok_or("an image does not match its hash")?;
-        Ok(())
+        let mut refusal = None;
+        let outcome = read(&mut |bytes| {
+            let written = writer.write_if_changed(bytes, Block::default());
+            written
+                .map(|block| table.0.push(block))
+                .map_err(|error| refusal.insert(error).kind().into())
+        });
+        refusal.map_or(Ok(()), Err).map_err(store_error)?;
+        let image = outcome.and_then(|()| {
+            Image::labelled(table, label.clone()).ok_or("an image does not match its hash".into())
+        });
+        Ok(image.map(|image| self.coordinated.image = image).err())
     }
 
     /// Starts to store blocks ahead, unless a round is in progress.

@@ -7,8 +7,8 @@ use crate::control::{Action, Due, Order};
 use crate::durable::{Manifest, RankFile};
 use crate::event::{Event, Level};
 use crate::ids::{Rank, Round, StepId};
-use crate::options::Interval;
-use crate::{Status, daly_interval};
+
+use crate::Status;
 
 /// A write may take this many times the patience.
 const WRITE_LIMIT: u32 = 360;
@@ -47,8 +47,10 @@ impl Archive {
         !self.kept.is_empty()
     }
 
-    /// The job's ranks change, so its checkpoints on disk no longer fit. Returns the newest.
+    /// The job's ranks change, so its checkpoints on disk no longer fit, and one that
+    /// does is wanted at once. Returns the newest.
     pub fn disown(&mut self) -> Option<Manifest> {
+        self.wanted |= self.has_checkpoint();
         std::mem::take(&mut self.kept).pop()
     }
 
@@ -73,7 +75,8 @@ impl Coordinator {
             self.announce(Event::Resumed { step: old.step });
             kept.clear();
         }
-        self.archive = Archive { kept, next, ..Archive::default() };
+        self.archive =
+            Archive { kept, next, wanted: self.plan.heritage.is_some(), ..Archive::default() };
     }
 
     /// How long the last checkpoint on disk took, with its round in memory.
@@ -101,15 +104,9 @@ impl Coordinator {
 
     /// Starts the disk's interval.
     pub(super) fn schedule_disk(&mut self) {
-        let interval = match self.plan.disk_interval() {
-            None | Some(Interval::Steps(_)) => return,
-            Some(Interval::Time(time)) => time,
-            Some(Interval::Daly) => {
-                let cost = self.archive.cost.unwrap_or(FIRST_GUESS);
-                Duration::from_secs_f64(daly_interval(cost, self.plan.options.mtbf.as_secs_f64()))
-            }
-        };
-        self.archive.due_at = Some(self.now + interval);
+        let (cost, mtbf) = (self.archive.cost.unwrap_or(FIRST_GUESS), self.plan.options.mtbf);
+        let period = self.plan.disk_interval().and_then(|interval| interval.period(cost, mtbf));
+        self.archive.due_at = period.map(|period| self.now + period);
     }
 
     pub(super) fn advance_disk(&mut self) {

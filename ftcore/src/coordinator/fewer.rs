@@ -21,6 +21,9 @@ impl Coordinator {
     pub(super) fn make_holes(&mut self) -> bool {
         let lost = std::mem::take(&mut self.exposed);
         self.holes.extend(&lost);
+        self.answered.retain(|rank| !lost.contains(rank));
+        let from = self.ledger.roll_back();
+        lost.iter().for_each(|&rank| self.results.note_hole(rank, from));
         if self.steppers().next().is_none() {
             self.end(Status::Lost, "every rank has been lost".into());
             return false;
@@ -48,7 +51,11 @@ impl Coordinator {
         self.groups = plan.groups();
         self.ledger = Ledger::succeeding(&self.ledger, &plan);
         (self.plan, self.sites) = (Arc::new(plan), Sites::default());
-        self.results.renumber(ranks);
+        if self.results.renumber(ranks) {
+            self.warn(
+                "lines that were printed since the last checkpoint are the old ranks'".into(),
+            );
+        }
         self.racy.clear();
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::seating::Seating;
 use super::{Command, Coordinator, Stage};
 use crate::Status;
-use crate::control::{Action, Decree, Label, Order};
+use crate::control::{Action, Label, Order};
 use crate::event::Event;
 use crate::ids::{Process, Rank, StepId, name_ranks};
 use crate::options::{OnFailure, Protocol};
@@ -17,18 +17,6 @@ use crate::report::{Recovery, Rung};
 
 /// Ranks that die together are rarely noticed in the same instant.
 const GRACE: Duration = Duration::from_millis(1);
-/// How often one rank, or the launch, may fail without the job getting any further.
-const TRIES: usize = 4;
-/// The same for failures at different steps, which are less likely to be the program's own.
-const SCATTERED_TRIES: usize = 32;
-
-/// A failure, of a rank or the launch.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Setback {
-    who: Option<Rank>,
-    step: StepId,
-}
-
 pub(super) struct Episode {
     started: Duration,
     pub decide_at: Option<Duration>,
@@ -36,14 +24,14 @@ pub(super) struct Episode {
     pub is_under_way: bool,
     rung: Rung,
     reason: Option<String>,
-    lost: BTreeSet<Rank>,
+    pub lost: BTreeSet<Rank>,
     /// Those of them whose state the program has yet to rebuild, under `abft`.
     unrepaired: BTreeSet<Rank>,
     /// The ranks that have yet to answer the decree, and each replacement's witnesses so far.
     unheard: usize,
     witnesses: BTreeMap<Rank, Vec<Rank>>,
     /// The ranks that have yet to go on computing.
-    stopped: BTreeSet<Rank>,
+    pub stopped: BTreeSet<Rank>,
     restarted: Option<Duration>,
     from: Option<StepId>,
 }
@@ -58,6 +46,12 @@ impl Coordinator {
         self.note_loss(process);
         self.commands.push(Command::Kill(process));
         if self.stage == Stage::Ending {
+            let rank = self.seating.rank_of(process).filter(|&rank| self.plan.is_stepper(rank));
+            if let Some(rank) = rank.filter(|_| !self.left.contains(&process)) {
+                self.warn(format!(
+                    "rank {rank} {cause} after the loop, so what it does there may be incomplete"
+                ));
+            }
             if self.seating.living().next().is_none() {
                 self.stage = Stage::Over;
             }
@@ -164,67 +158,6 @@ impl Coordinator {
         }
     }
 
-    fn note_setback(&mut self, who: Option<Rank>, injected: bool) {
-        if !injected {
-            self.setbacks.push(Setback { who, step: self.results.latest });
-        }
-    }
-
-    /// The job has got this far.
-    pub(super) fn reached(&mut self, step: StepId) {
-        // Where the survivors say that they were is the best word on where the last failure struck.
-        if let Some(setback) = self
-            .setbacks
-            .last_mut()
-            .filter(|_| self.episode.as_ref().is_some_and(|e| !e.stopped.is_empty()))
-        {
-            setback.step = setback.step.max(step);
-        }
-        if step > self.furthest {
-            self.furthest = step;
-            self.setbacks.clear();
-        }
-    }
-
-    /// Ends the job if it cannot or should not be recovered.
-    fn gives_up(&mut self, cause: &str) -> bool {
-        // A crash is as far as the job gets each time, give or take the step that ranks can be apart.
-        let is_there = |setback: &&Setback| setback.step.next().next() >= self.furthest;
-        let tries =
-            |who| self.setbacks.iter().filter(is_there).filter(|other| other.who == who).count();
-        let place = match self.furthest {
-            StepId::REPAIR => "before its first step".to_owned(),
-            step => format!("without getting past {step}"),
-        };
-        let (status, why) = match self
-            .setbacks
-            .iter()
-            .map(|setback| setback.who)
-            .find(|&who| tries(who) >= TRIES)
-        {
-            Some(Some(rank)) => (
-                Status::Wrong,
-                format!(
-                    "rank {rank} died {TRIES} times {place}, so the program itself seems to crash there"
-                ),
-            ),
-            Some(None) => (Status::Lost, format!("the job failed {TRIES} times {place}: {cause}")),
-            None if self.setbacks.len() >= SCATTERED_TRIES => {
-                (Status::Lost, format!("the job failed {SCATTERED_TRIES} times {place}: {cause}"))
-            }
-            None if self.plan.options.on_failure == OnFailure::Abort => {
-                (Status::Lost, format!("{cause}, which ends a job under --on-failure abort"))
-            }
-            None if self.plan.protocol() == Protocol::None && self.stage == Stage::Running => (
-                Status::Lost,
-                format!("{cause}, and --protocol none keeps nothing to recover from"),
-            ),
-            None => return false,
-        };
-        self.end(status, why);
-        true
-    }
-
     pub(super) fn recover(&mut self) {
         if !self.injector.dying.is_empty() {
             return;
@@ -286,10 +219,7 @@ impl Coordinator {
                     "{together}, and logs serve one at a time when the order of accesses is free"
                 ),
             );
-        } else if steppers
-            .iter()
-            .any(|&rank| self.setbacks.iter().filter(|s| s.who == Some(rank)).count() >= TRIES - 1)
-        {
+        } else if steppers.iter().any(|&rank| self.is_on_last_try(rank)) {
             // It may be the logs themselves that are too much for its memory.
             self.descend(Rung::Rollback, "replacements kept dying in their replay".into());
         } else if boundaries.len() > 1 {
@@ -412,53 +342,8 @@ impl Coordinator {
         }
     }
 
-    /// Starts a generation.
-    pub(super) fn decree(&mut self, action: Action, rebuild: &[(Rank, Label)]) {
-        self.generation.0 += 1;
-        self.review_seating();
-        let roster = &mut self.seating.roster;
-        roster.holes = self.holes.iter().copied().collect();
-        if let Action::Replay(_) = action {
-            roster.born.extend(self.exposed.iter().map(|&rank| (rank, self.generation)));
-        } else {
-            roster.all_born = self.generation;
-            roster.born.clear();
-        }
-        self.ledger.abandon();
-        self.injector.parked.clear();
-        let mut due = self.archive.due();
-        let is_inherited = self.plan.heritage.is_some() && self.ledger.round.is_none();
-        due.all |=
-            (self.episode.is_some() || self.ledger.bare || is_inherited) && self.needs_checkpoint();
-        let mut decree = Decree {
-            generation: self.generation,
-            seat: Rank::ROOT,
-            store: self.seating.stores[0],
-            group: None,
-            roster: self.seating.roster.clone(),
-            exposed: self.exposed.iter().copied().collect(),
-            failed: self.episode.iter().flat_map(|episode| &episode.lost).copied().collect(),
-            rebuild: rebuild.to_vec(),
-            unsaved: self.ledger.round.is_none(),
-            bare: self.ledger.bare,
-            due,
-            kills: self.injector.kills.clone(),
-            corruptions: self.injector.corruptions.clone(),
-            action,
-        };
-        let groups =
-            self.groups.iter().flat_map(|group| group.ranks().map(move |rank| (rank, group)));
-        let groups: BTreeMap<Rank, _> = groups.collect();
-        for seat in self.seats() {
-            (decree.seat, decree.store) = (seat, self.seating.stores[seat.index()]);
-            decree.group = groups.get(&seat).map(|&group| group.clone());
-            let process = self.seating.roster.process_of(seat);
-            self.commands.push(Command::Send(process, Order::Decree(Box::new(decree.clone()))));
-        }
-    }
-
     /// Whether a recovery has to end with a checkpoint, to restore parity and the use of logs.
-    fn needs_checkpoint(&self) -> bool {
+    pub(super) fn needs_checkpoint(&self) -> bool {
         match self.plan.protocol() {
             Protocol::None => false,
             Protocol::Abft => self.ledger.round.is_some(),

@@ -2,16 +2,19 @@
 //!
 //! A round is committed once every rank in it has stored its image and every holder concerned has
 //! its parity. Until then the one before stays whole, and a new generation forgets the round.
+//!
+//! All other ranks must have reached its boundary too. A replay from the new checkpoint sends
+//! nothing from before it, so nobody may still be waiting for that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Command, Coordinator};
 use crate::control::{Label, Order};
-use crate::daly_interval;
+
 use crate::event::{Event, Level};
 use crate::ids::{Rank, Round, StepId, StoreId};
-use crate::options::{Interval, Protocol};
+use crate::options::Protocol;
 use crate::plan::Plan;
 use crate::report::{CheckpointCost, Checkpoints};
 
@@ -23,6 +26,7 @@ pub(super) struct Attempt {
     began: Option<Began>,
     stored: BTreeMap<Rank, Label>,
     held: BTreeSet<Rank>,
+    passed: usize,
     cost: CheckpointCost,
     start: Option<Duration>,
 }
@@ -104,16 +108,9 @@ impl Ledger {
     /// Starts the interval.
     pub fn schedule(&mut self, plan: &Plan, now: Duration) {
         let cost = self.cost.map_or(self.estimate.as_secs_f64(), |cost| cost.complete_seconds);
-        let interval = match plan.options.interval {
-            _ if plan.protocol() == Protocol::None => return,
-            Interval::Steps(_) => return,
-            Interval::Time(time) => time,
-            Interval::Daly => Duration::from_secs_f64(daly_interval(
-                cost.max(1e-4),
-                plan.options.mtbf.as_secs_f64(),
-            )),
-        };
-        self.due_at = Some(now + interval);
+        let period = plan.options.interval.period(cost.max(1e-4), plan.options.mtbf);
+        self.due_at =
+            period.filter(|_| plan.protocol() != Protocol::None).map(|period| now + period);
     }
 
     /// Rank 0 has been told that the interval is over.
@@ -158,13 +155,16 @@ impl Coordinator {
         self.try_commit(round);
     }
 
+    pub(super) fn passed(&mut self, round: Round) {
+        self.ledger.attempts.entry(round).or_default().passed += 1;
+        self.try_commit(round);
+    }
+
     fn try_commit(&mut self, round: Round) {
         let is_complete = |attempt: &Attempt| {
             attempt.began.as_ref().is_some_and(|began| {
-                self.is_everyone(
-                    attempt.stored.len(),
-                    began.ranks.as_ref().map_or(self.plan.steppers(), Vec::len),
-                ) && attempt.held.len() == began.holders
+                self.is_everyone(attempt.stored.len() + attempt.passed, self.plan.steppers())
+                    && attempt.held.len() == began.holders
             })
         };
         // With a loss waiting for its decision, a commit would count on parity that is gone.
@@ -209,6 +209,7 @@ impl Coordinator {
         self.commands.extend(replaced.map(|(old, _)| Command::Remove(old)));
         ledger.schedule(&self.plan, self.now);
         self.reached(round.boundary);
+        self.warn_of_undone_lines(round.boundary);
         self.results.settle(round.boundary);
         self.exposed.clear();
         self.conclude();

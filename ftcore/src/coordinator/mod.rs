@@ -2,6 +2,7 @@
 //! recover and how the job ends. It does no I/O and reads no clock.
 
 mod archive;
+mod decree;
 mod fewer;
 mod injection;
 mod ladder;
@@ -9,7 +10,9 @@ mod ledger;
 mod notices;
 mod results;
 mod seating;
+mod setbacks;
 mod sites;
+mod transcript;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,10 +20,11 @@ use std::time::Duration;
 
 use self::archive::Archive;
 use self::injection::Injector;
-use self::ladder::{Episode, Setback};
+use self::ladder::Episode;
 use self::ledger::Ledger;
 use self::results::Results;
 use self::seating::Seating;
+use self::setbacks::Setback;
 use self::sites::Sites;
 use crate::control::{Action, Due, Order};
 use crate::durable::Manifest;
@@ -82,6 +86,8 @@ pub(crate) struct Coordinator {
     racy: BTreeSet<Rank>,
     /// Ranks that have answered the stage's question: adopted their store, or finished.
     answered: BTreeSet<Rank>,
+    /// Processes that have said their last word.
+    left: BTreeSet<Process>,
     episode: Option<Episode>,
     /// Who has failed since the job last got further than ever before.
     setbacks: Vec<Setback>,
@@ -108,6 +114,7 @@ impl Coordinator {
             holes: BTreeSet::new(),
             racy: BTreeSet::new(),
             answered: BTreeSet::new(),
+            left: BTreeSet::new(),
             episode: None,
             setbacks: Vec::new(),
             furthest: StepId::default(),
@@ -224,6 +231,10 @@ impl Coordinator {
     pub fn warn(&mut self, text: String) {
         let warning = self.results.warn_once(text);
         self.commands.extend(warning.map(Command::Announce));
+    }
+
+    fn warn_of_undone_lines(&mut self, boundary: StepId) {
+        self.results.undone_lines(boundary).into_iter().for_each(|text| self.warn(text));
     }
 
     fn announce_start(&mut self, process: Process) {

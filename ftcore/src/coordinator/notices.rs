@@ -2,7 +2,7 @@
 
 use super::{Command, Coordinator, Stage};
 use crate::Status;
-use crate::control::{Notice, Order};
+use crate::control::{Fact, Notice, Order};
 use crate::event::Event;
 use crate::ids::{Generation, Process, Rank, StepId};
 
@@ -21,7 +21,10 @@ impl Coordinator {
             // What a victim says while its store is being destroyed is no news.
             (Notice::Failed { .. }, _) if self.injector.dying.contains(&process) => {}
             (Notice::Failed { status, message }, _) => self.end(status, message),
-            (Notice::Leaving { cpu, peak_memory }, _) => self.results.note_exit(cpu, peak_memory),
+            (Notice::Leaving { cpu, peak_memory }, _) => {
+                self.left.insert(process);
+                self.results.note_exit(cpu, peak_memory);
+            }
             (notice, Some(rank)) => self.notice_of_any_generation(rank, generation, notice),
             (_, None) => {}
         }
@@ -38,7 +41,11 @@ impl Coordinator {
             Notice::LastStep(step) => self.results.last_step = Some(step),
             Notice::Racy => drop(self.racy.insert(rank)),
             Notice::Corrupted(flip) => self.injector.corruptions.retain(|other| *other != flip),
-            Notice::Output { step, facts } => {
+            Notice::Output { step, mut facts } => {
+                // The old ranks' findings already have those of their set-up.
+                if step == StepId::SETUP && self.plan.heritage.is_some() {
+                    facts.retain(|fact| !matches!(fact, Fact::Digest(_)));
+                }
                 let events = self.results.take_output(rank, step, facts);
                 self.commands.extend(events.into_iter().map(Command::Announce));
             }
@@ -72,6 +79,7 @@ impl Coordinator {
             (Stage::Running, Notice::Stored { round, label, stop, written }) => {
                 self.stored(rank, round, label, stop, written);
             }
+            (Stage::Running, Notice::Passed(round)) => self.passed(round),
             (Stage::Running, Notice::Held(round)) => self.held(rank, round),
             (Stage::Running, Notice::Cannot(why)) => self.cannot(why),
             (Stage::Running, Notice::Damaged) => {
@@ -126,6 +134,7 @@ impl Coordinator {
         }
         self.episode.take_if(|episode| !episode.is_under_way);
         self.conclude();
+        self.warn_of_undone_lines(StepId::NEVER);
         self.stage = Stage::Ending;
         if let Some(fault) = self.injector.unfired() {
             self.results

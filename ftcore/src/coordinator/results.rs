@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::ledger::Ledger;
+use super::transcript::{Transcript, Turn};
 use crate::control::{Fact, Usage};
 use crate::durable::Findings;
 use crate::event::Event;
@@ -15,10 +16,7 @@ use crate::{Status, hash};
 
 #[derive(Clone, Default)]
 struct Record {
-    /// The last step whose lines were printed.
-    printed: StepId,
-    /// A hash of the lines of each step that may run again.
-    lines: BTreeMap<StepId, u64>,
+    transcript: Transcript,
     /// The facts of each step's newest run.
     facts: BTreeMap<StepId, Vec<Fact>>,
     /// The step that the rank was in when the failure came, if it said so.
@@ -65,19 +63,16 @@ impl Results {
     }
 
     pub fn take_output(&mut self, rank: Rank, step: StepId, facts: Vec<Fact>) -> Vec<Event> {
-        let record = &mut self.ranks[rank.index()];
-        let is_new = step > record.printed || step == StepId::REPAIR;
-        record.printed = record.printed.max(step);
         let (mut events, mut kept) = (Vec::new(), Vec::new());
         let lines = facts
             .iter()
             .filter_map(|fact| if let Fact::Print(text) = fact { Some(text) } else { None });
         let hash = lines
             .fold(0, |so_far, text| hash::of_words(&[so_far, hash::of_bytes(text.as_bytes())]));
-        if hash != 0 && *record.lines.entry(step).or_insert(hash) != hash && !is_new {
-            events.extend(self.warn_once(format!(
-                "steps that rank {rank} repeated would have printed other lines than the first time"
-            )));
+        let turn = self.ranks[rank.index()].transcript.take(step, hash);
+        let is_new = matches!(turn, Turn::First);
+        if let Turn::Changed = turn {
+            events.extend(self.warn_once(other_lines(rank)));
         }
         for fact in facts {
             match fact {
@@ -121,6 +116,7 @@ impl Results {
         let steps = self.steps_taken();
         let record = &mut self.ranks[rank.index()];
         record.facts.retain(|&step, _| step < from);
+        record.transcript.undo(from);
         let at = record.position.take().unwrap_or(self.latest);
         let count = |step: StepId| match step {
             StepId::FINISH => steps,
@@ -130,6 +126,18 @@ impl Results {
         let begun = u64::from(at.index().is_some() && protocol != Protocol::Abft);
         let again = (count(at) + begun).saturating_sub(count(from));
         record.repeated = record.repeated.saturating_add(again);
+    }
+
+    /// A rank is left blank, and the others go back to `from`.
+    pub fn note_hole(&mut self, rank: Rank, from: StepId) {
+        self.ranks[rank.index()].facts.retain(|&step, _| step < from);
+    }
+
+    /// A warning for each rank that has come to `boundary` without repeating lines that were undone.
+    pub fn undone_lines(&self, boundary: StepId) -> Vec<String> {
+        let records = self.ranks.iter().enumerate();
+        let undone = records.filter(|(_, record)| record.transcript.has_undone(boundary));
+        undone.map(|(rank, _)| other_lines(Rank::new(rank))).collect()
     }
 
     pub fn note_usage(&mut self, usage: Usage) {
@@ -171,17 +179,16 @@ impl Results {
         self.earlier = self.findings_before(boundary);
         for record in &mut self.ranks {
             record.facts = record.facts.split_off(&boundary);
-            record.lines = record.lines.split_off(&boundary);
+            record.transcript.settle(boundary);
         }
     }
 
-    /// The job goes on with this many ranks, from its coordinated checkpoint.
-    pub fn renumber(&mut self, ranks: usize) {
-        self.ranks.truncate(ranks);
-        for record in &mut self.ranks {
-            record.facts.clear();
-            record.lines.clear();
-        }
+    /// The job goes on with this many ranks, from its coordinated checkpoint. True if a rank that
+    /// is no more has printed since.
+    pub fn renumber(&mut self, ranks: usize) -> bool {
+        let gone = self.ranks.split_off(ranks);
+        self.ranks.iter_mut().for_each(|record| record.facts.clear());
+        gone.iter().any(|record| record.transcript.has_unsettled_lines())
     }
 
     /// The job goes on from a checkpoint on disk, which has these findings.
@@ -208,7 +215,7 @@ impl Results {
             ranks: plan.options.ranks,
             processes: plan.seats(),
             protocol: plan.protocol(),
-            engine: plan.options.engine.to_string(),
+            engine: plan.options.engine,
             mpi: String::new(),
             transport: String::new(),
             // A job that did not finish has no result to vouch for.
@@ -236,4 +243,8 @@ impl Results {
             output: Vec::new(),
         }
     }
+}
+
+fn other_lines(rank: Rank) -> String {
+    format!("steps that rank {rank} repeated would have printed other lines than the first time")
 }

@@ -1,7 +1,7 @@
 //! Fault detectors, and the response to each kind of fault.
 //!
 //! The supervisor shows every [`Sign`] to every [`Detector`]. A detector names a [`Fault`], and the
-//! fault's [`Kind`] selects a [`Response`]. [`Exit`], [`Silence`] and [`Links`] are always there;
+//! fault's [`Kind`] selects a [`Response`]. Those for exits, silence and links are always there;
 //! [`Supervisor::detect`](crate::Supervisor::detect) adds others.
 //!
 //! ```no_run
@@ -40,7 +40,7 @@ mod panel;
 
 use std::time::Duration;
 
-pub use self::builtin::{Exit, Links, Silence};
+pub(crate) use self::builtin::{Exit, Links, Silence};
 pub(crate) use self::panel::{Action, Panel};
 
 /// Something that the supervisor has seen. Processes are numbered anew in each launch.
@@ -106,6 +106,7 @@ impl Kind {
 
 /// What a fault is in.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Culprit {
     /// The process with this number.
     Process(usize),

@@ -121,9 +121,9 @@ impl Vault {
     ) -> Result<()> {
         let name = self.directory.display();
         match (plan.options.resume, self.finished.is_some(), self.manifests.last()) {
-            (true, true, _) => {
-                self.warnings.push(format!("the job in {name} has already finished"))
-            }
+            (true, true, _) => self.warnings.push(format!(
+                "the job in {name} has already finished, so nothing runs and no file is written"
+            )),
             // A finished job's checkpoints are of no more use, so the same job may run again.
             (false, true, _) => {
                 (self.finished, self.manifests) = (None, Vec::new());

@@ -89,9 +89,7 @@ impl Node {
         let directive = Directive { all, ..directive.clone() };
         self.begun = Some(round);
         self.logs.round_began(&directive, boundary);
-        if self.is_committed() {
-            self.logs.round_abandoned();
-        }
+
         match self.keeper.as_mut().filter(|_| directive.includes(self.out.rank)) {
             Some(keeper) => {
                 self.regions.encode()?;
@@ -101,7 +99,10 @@ impl Node {
                     .map(|now| (now, now.saturating_sub(self.rhythm.map_or(0, |(last, _)| last))));
                 Ok(Some((round, label, written)))
             }
-            None => Ok(None),
+            None => {
+                self.out.notify(Notice::Passed(round));
+                Ok(None)
+            }
         }
     }
 

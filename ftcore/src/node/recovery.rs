@@ -91,6 +91,9 @@ impl Node {
             self.out.notify(Notice::Damaged);
             return Ok(None);
         }
+        if let Some(Resume::Restore(from)) = self.resume {
+            self.out.notify(Notice::Resumed(from));
+        }
         Ok(self.resume.take())
     }
 

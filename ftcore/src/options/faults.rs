@@ -135,3 +135,24 @@ impl fmt::Display for Corruption {
         write!(f, "{}@{}", self.rank, self.step)
     }
 }
+
+/// Kills of ranks at the same moment are one kill.
+pub(crate) fn merge_kills(kills: Vec<Kill>) -> Vec<Kill> {
+    let mut merged: Vec<Kill> = Vec::new();
+    for kill in kills {
+        let same = merged.iter_mut().find(|k| k.moment == kill.moment && !k.ranks().is_empty());
+        match (same, &kill.victims) {
+            (Some(Kill { victims: Victims::Ranks(ranks), .. }), Victims::Ranks(more)) => {
+                ranks.extend(more);
+            }
+            _ => merged.push(kill),
+        }
+    }
+    for kill in &mut merged {
+        if let Victims::Ranks(ranks) = &mut kill.victims {
+            ranks.sort_unstable();
+            ranks.dedup();
+        }
+    }
+    merged
+}

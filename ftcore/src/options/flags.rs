@@ -96,7 +96,7 @@ pub const FLAGS: &[Flag] = flags! {
     "on-failure" Some("MODE"), "rebuild, shrink, blank or abort [default: rebuild]",
         |o, v| o.on_failure = v.parse()?;
     "json" None, "Print the report as JSON, alone on standard output",
-        |o, v| o.quiet = switch(v)?;
+        |o, v| o.json = switch(v)?;
     "events" Some("FILE"), "Write events to this file, as JSON Lines",
         |o, v| o.events = Some(v.into());
     "kill" Some("RANKS@STEP"), "SIGKILL these ranks in that step and destroy their stores; repeatable",

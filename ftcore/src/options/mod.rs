@@ -1,5 +1,6 @@
 //! What a user can ask of a job.
 
+mod check;
 mod faults;
 mod flags;
 mod values;
@@ -10,16 +11,19 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use check::{MOST_PROCESSES, check};
 pub use faults::{Corruption, Kill};
-pub(crate) use faults::{Moment, Victims};
+pub(crate) use faults::{Moment, Victims, merge_kills};
 pub use flags::{FLAGS, Flag};
 pub use values::{Engine, Interval, Network, OnFailure, Placement, Protocol, Redundancy};
 
 use crate::ids::Rank;
-use crate::plan::MOST_PROCESSES;
+
 use crate::topology::{Host, Topology};
 
 /// The settings of a job. Each field is the job flag of the same name; `None` is its default.
+///
+/// Its serialised form is for the job's own processes. It is incomplete, and may change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Options {
@@ -94,7 +98,7 @@ pub struct Options {
     /// How long a process may be silent, or a job without progress, before it counts as failed.
     pub patience: Duration,
     /// Keeps standard output for the report as JSON. The program's goes to standard error.
-    pub quiet: bool,
+    pub json: bool,
     /// What becomes of a lost rank.
     pub on_failure: OnFailure,
     /// Failures to inject.
@@ -141,7 +145,7 @@ impl Options {
             placement: Placement::Aware,
             network: Network::Auto,
             patience: Duration::from_secs(10),
-            quiet: false,
+            json: false,
             on_failure: OnFailure::Rebuild,
             kills: Vec::new(),
             corruptions: Vec::new(),

@@ -144,6 +144,17 @@ pub enum Interval {
 }
 
 impl Interval {
+    /// How long it is, if it counts time. A checkpoint takes `cost` seconds.
+    pub(crate) fn period(self, cost: f64, mtbf: Duration) -> Option<Duration> {
+        match self {
+            Self::Steps(_) => None,
+            Self::Time(time) => Some(time),
+            Self::Daly => {
+                Some(Duration::from_secs_f64(crate::daly_interval(cost, mtbf.as_secs_f64())))
+            }
+        }
+    }
+
     /// Whether it is a number of steps that comes round at this boundary.
     pub(crate) fn falls_on(self, boundary: StepId) -> bool {
         matches!((self, boundary.index()), (Self::Steps(every), Some(index @ 1..)) if index.is_multiple_of(every))

@@ -30,7 +30,7 @@ use crate::memory::Pool;
 use crate::node::Node;
 use crate::runtime::{Engine, Runtime};
 use crate::supervisor::Signals;
-use crate::{Error, Job, Options, Result, Status, host};
+use crate::{Error, Job, Options, Result, Status, lifecycle};
 
 /// Where launchers put a process's rank before MPI has started.
 const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
@@ -52,7 +52,7 @@ pub fn main_with(
 ) -> ExitCode {
     let status = Attendance::begin(options, false).map(|(attendance, runtime)| {
         // An error has gone to the supervisor.
-        let _ = host::run(runtime, program);
+        let _ = lifecycle::run(runtime, program);
         attendance.end(Ok(()))
     });
     status.unwrap_or_else(|status| status).into()
@@ -154,7 +154,7 @@ fn take_seat(world: mpi::World, link: &Arc<Link>) -> Result<Option<Runtime>> {
     }
     link.notify(Generation::default(), Notice::Up);
     let Some(decree) = link.await_seat() else { return Ok(None) };
-    let store = host::open_store(&Directory(link.welcome.directory.clone()), &decree)?;
+    let store = lifecycle::open_store(&Directory(link.welcome.directory.clone()), &decree)?;
     let pool = Pool::default();
     let node = Node::new(plan, pool.clone(), store, *decree);
     let engine =

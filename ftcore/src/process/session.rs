@@ -2,7 +2,7 @@
 
 use super::Attendance;
 use crate::runtime::Shared;
-use crate::{Error, Job, Options, Result, Status, host};
+use crate::{Error, Job, Options, Result, Status, lifecycle};
 
 /// [`main`](super::main) taken apart: a process's place in a job. Dropping it before the loop has
 /// ended ends the job with an error.
@@ -24,7 +24,7 @@ impl Session {
         let rank = runtime.lock().node.rank();
         if !attendance.link.welcome.plan.is_stepper(rank) {
             // An error has gone to the supervisor.
-            let _ = host::run(runtime, |_| Ok(()));
+            let _ = lifecycle::run(runtime, |_| Ok(()));
             exit(attendance.end(Ok(())));
         }
         let session = Self { attendance: Some(attendance), engine: runtime.engine.clone() };
@@ -41,7 +41,7 @@ impl Session {
             false => Err(Error::program("the program returned before its loop had ended")),
         });
         if let Some(attendance) = self.attendance.take() {
-            outcome.as_ref().err().inspect(|error| host::report(&self.engine, error));
+            outcome.as_ref().err().inspect(|error| lifecycle::report(&self.engine, error));
             attendance.end(Ok(()));
         }
         outcome

@@ -16,7 +16,7 @@ use crate::node::Node;
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::runtime::{Awaited, Engine};
-use crate::{Error, Result, host};
+use crate::{Error, Result, lifecycle};
 
 /// The time that a move takes.
 const MOVE: Duration = Duration::from_micros(20);
@@ -51,6 +51,10 @@ pub(super) struct Cluster<'p> {
     random: fastrand::Rng,
     /// A process whose messages and turns are rare for a while.
     laggard: End,
+    /// Whether it takes no turn at all, even if all others have to wait for it.
+    is_frozen: bool,
+    /// Whether laggards may be frozen, which gives random kills stranger states to strike in.
+    pub freezes: bool,
     /// The moves at which to kill, the last first.
     kills: Vec<u64>,
     moves: u64,
@@ -71,6 +75,8 @@ impl<'p> Cluster<'p> {
             runnable: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
             laggard: None,
+            is_frozen: false,
+            freezes: false,
             kills,
             moves: 0,
             marks: BTreeSet::new(),
@@ -134,6 +140,7 @@ impl<'p> Cluster<'p> {
         if self.random.u8(..) == 0 {
             let processes = self.machines.len() as u32;
             self.laggard = Some(Process(self.random.u32(..=processes))).filter(|p| p.0 < processes);
+            self.is_frozen = self.freezes && self.random.u8(..3) == 0;
         }
         let mut network = self.network.lock();
         let (links, choices) = (network.busy.len(), network.busy.len() + self.runnable.len());
@@ -141,7 +148,11 @@ impl<'p> Cluster<'p> {
             return false;
         }
         let mut choice = self.random.usize(..choices);
-        for _ in 0..3 {
+        if self.is_frozen && choice >= links && Some(self.runnable[choice - links]) == self.laggard
+        {
+            return true;
+        }
+        for _ in 0..if self.is_frozen { 0 } else { 3 } {
             let actor = network
                 .busy
                 .get(choice)
@@ -169,6 +180,12 @@ impl<'p> Cluster<'p> {
             return seated.help();
         }
         if !seated.resume() {
+            let farewell = Notice::Leaving { cpu: Duration::ZERO, peak_memory: 0 };
+            self.network.lock().push(
+                Some(process),
+                None,
+                Message::Notice(Generation::default(), farewell),
+            );
             self.kill(process);
         } else if seated.pause != Pause::Computing {
             machine.is_runnable = false;
@@ -224,7 +241,7 @@ impl<'p> Cluster<'p> {
         let machine = &mut self.machines[process.index()];
         machine.store = Some(decree.store);
         self.stores.bring(decree.store, self.coordinator.host_of(process));
-        let store = host::open_store(&self.stores, &decree)?;
+        let store = lifecycle::open_store(&self.stores, &decree)?;
         let node = Node::new(self.plan.clone(), self.pool.clone(), store, decree);
         let engine =
             Engine::new(node, Box::new(SimWire { network: self.network.clone(), own: process }));

@@ -70,6 +70,7 @@ impl Sim {
 
     /// Sets the most that a packet carries, at least 128 bytes, so that small tests cut batches.
     #[must_use]
+    #[doc(hidden)]
     pub fn chunk(self, bytes: usize) -> Self {
         Self { chunk: bytes.max(128), ..self }
     }
@@ -89,6 +90,7 @@ impl Sim {
     /// As [`run`](Self::run), and names the rare paths that the run took: `stall`, `shuffled
     /// hosts`, and `kill in` followed by `start-up`, `checkpoint`, `trim`, `replay`, `repair`, `compute` or the name of
     /// the call that the victim waited in.
+    #[doc(hidden)]
     pub fn run_marked(
         &self,
         program: impl Fn(&mut Job) -> Result<()>,
@@ -104,12 +106,15 @@ impl Sim {
             Ok(plan) => Arc::new(Plan { chunk: self.chunk, ..plan }),
             Err(error) => return (Coordinator::refusal(&error), BTreeSet::new()),
         };
-        let mut kills = Vec::new();
+        let run = |kills| {
+            let mut cluster = Cluster::new(plan.clone(), self.seed, kills, &program);
+            cluster.freezes = self.random_kills > 0;
+            cluster.run()
+        };
+        let mut outcome = run(Vec::new());
         if self.random_kills > 0 {
-            let length = Cluster::new(plan.clone(), self.seed, Vec::new(), &program).run().moves;
-            kills = self.moments(length);
+            outcome = run(self.moments(outcome.moves));
         }
-        let outcome = Cluster::new(plan, self.seed, kills, &program).run();
         (outcome.report, outcome.marks)
     }
 

@@ -10,7 +10,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use crate::ids::StepId;
 use crate::runtime::{Awaited, Engine, Runtime, Scheduler, Shared};
-use crate::{Job, Result, host};
+use crate::{Job, Result, lifecycle};
 
 const STACK: usize = 2 << 20;
 
@@ -93,7 +93,7 @@ impl<'p> Seated<'p> {
             let turns =
                 Turns { yielder, doing: seen, random: fastrand::Rng::with_seed(seed).into() };
             // An error has gone to the coordinator.
-            let _ = host::run(Runtime { engine: shared, scheduler: Box::new(turns) }, program);
+            let _ = lifecycle::run(Runtime { engine: shared, scheduler: Box::new(turns) }, program);
         };
         // SAFETY: `body` borrows only `program`. `Self` cannot outlive that, is never leaked, and
         // unwinds the coroutine when it is dropped.

@@ -1,13 +1,12 @@
 //! Whether a job fits on its hosts.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
+
 use std::path::Path;
 
 use bytesize::ByteSize;
 
+use super::resources::{available_memory, cores, free_space};
 use super::survey::Facts;
 use crate::options::Protocol;
 use crate::parity::Holding;
@@ -20,11 +19,19 @@ const PROCESS: f64 = 12e6;
 
 /// The memory that the largest rank needs, as far as it is known beforehand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Footprint {
     /// The bytes that a checkpoint saves.
     pub state: u64,
     /// All its other bytes: scratch, work space and the accesses of one epoch.
     pub other: u64,
+}
+
+impl Footprint {
+    /// A footprint with these fields.
+    pub fn new(state: u64, other: u64) -> Self {
+        Self { state, other }
+    }
 }
 
 /// What a job takes of a machine.
@@ -48,10 +55,6 @@ impl Needs {
         let (live, stores) = Load::whole(&plan).memory(&plan, footprint);
         Ok(Self { slots: plan.processes(), memory_bytes: (live + stores) as u64 })
     }
-}
-
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// What a job puts on one host.
@@ -169,30 +172,4 @@ fn stored_states(plan: &Plan) -> f64 {
     });
     // Under `abft` only constant data is checkpointed, and that is kept once.
     one_set.sum::<f64>() * if plan.protocol() == Protocol::Abft { 1.0 } else { 2.0 }
-}
-
-/// The bytes that the kernel could give, within the limits of this process's control groups.
-pub fn available_memory() -> Option<u64> {
-    let info = fs::read_to_string("/proc/meminfo").ok()?;
-    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    let available = line.trim().trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024;
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let limits = Path::new(group).ancestors().filter_map(|group| {
-        fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max"))
-            .ok()?
-            .trim()
-            .parse()
-            .ok()
-    });
-    Some(limits.fold(available, u64::min))
-}
-
-fn free_space(directory: &Path) -> Option<u64> {
-    let path = CString::new(directory.as_os_str().as_bytes()).ok()?;
-    // SAFETY: `statvfs` is plain data, and both pointers are valid for the call.
-    unsafe {
-        let mut status: libc::statvfs = std::mem::zeroed();
-        (libc::statvfs(path.as_ptr(), &mut status) == 0).then(|| status.f_bavail * status.f_frsize)
-    }
 }

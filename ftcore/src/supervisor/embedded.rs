@@ -35,7 +35,7 @@ pub(crate) fn start(mut options: Options, processes: usize, many_hosts: bool) ->
     });
     let run = move || {
         let report = supervisor
-            .run_then(|event| show(event, options.quiet), |report| conclude(report, options.quiet));
+            .run_then(|event| show(event, options.json), |report| conclude(report, options.json));
         called_off.send(Err(report.status))
     };
     thread::Builder::new().name("ftcore-supervisor".into()).spawn(run)?;

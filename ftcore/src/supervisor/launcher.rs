@@ -176,7 +176,7 @@ impl Launcher {
                 ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"]
                     .map(|name| (name, directory)),
             )
-            .stdout(match plan.options.quiet {
+            .stdout(match plan.options.json {
                 // Hydra reports a death on standard output.
                 _ if is_hydra => Stdio::piped(),
                 true => io::stderr().into(),
@@ -189,7 +189,7 @@ impl Launcher {
         command.args(["-n", &plan.processes().to_string()]).args(&self.command);
         let mut child = command.spawn()?;
         let (open, drained) = mpsc::channel();
-        if plan.options.quiet {
+        if plan.options.json {
             forward(child.stdout.take(), io::stderr(), open.clone())?;
         } else {
             forward(child.stdout.take(), io::stdout(), open.clone())?;

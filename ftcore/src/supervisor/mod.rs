@@ -13,6 +13,7 @@ mod multipath;
 mod noise;
 mod oversight;
 mod pid;
+mod resources;
 mod route;
 mod signals;
 mod spread;
@@ -27,7 +28,7 @@ use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 use self::allocation::Curfew;
-pub use self::capacity::{Footprint, Needs, available_memory};
+pub use self::capacity::{Footprint, Needs};
 use self::event_log::EventLog;
 pub use self::flavour::mpi_survives_death;
 pub(crate) use self::launch::EXIT_LIMIT;
@@ -35,6 +36,7 @@ use self::launcher::Launcher;
 pub use self::multipath::Multipath;
 use self::oversight::{Orders, Oversight};
 pub(crate) use self::pid::Pid;
+pub use self::resources::available_memory;
 use self::route::Route;
 pub(crate) use self::signals::Signals;
 pub(crate) use self::workspace::Lodging;
@@ -219,7 +221,7 @@ impl Supervisor {
                 text: format!("the job's end could not be recorded on disk: {error}"),
             });
         }
-        observe(&Event::Finished { status: report.status.code() });
+        observe(&Event::Finished { status: report.status, exit_status: report.status.code() });
         conclude(&report);
         for guest in guests.iter().rev() {
             // One that does not hear this leaves when the connection closes.

@@ -60,7 +60,6 @@ pub(super) struct Oversight<'a> {
     guests: Vec<Arc<TcpStream>>,
     /// Whether any process has ever connected.
     has_met: bool,
-
     /// When `--time-limit` is up.
     limit: Option<Duration>,
 }
@@ -142,7 +141,11 @@ impl<'a> Oversight<'a> {
                 _ => {}
             }
             if now >= next_tick {
-                next_tick = now + TICK;
+                next_tick = self
+                    .limit
+                    .filter(|&limit| limit > now)
+                    .unwrap_or(Duration::MAX)
+                    .min(now + TICK);
                 self.carry_out();
                 self.tick(now);
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use ftcore::sim::Sim;
-use ftcore::{Interval, Options, Protocol, Report, Rung, Status};
+use ftcore::{Interval, Options, Protocol, Redundancy, Report, Rung, Status};
 
 use crate::program::Program;
 use crate::races::{RECORDS, Record};
@@ -23,6 +23,7 @@ pub struct Trial {
 impl Trial {
     pub fn new(seed: u64) -> Self {
         use Protocol::{Abft, Checkpoint, Log, LogGets, LogPuts, Ml};
+        use Redundancy::{Dedicated, Partner, Spread};
         let mut random = Rng::with_seed(seed);
         let mut options = Options::new(pick(&mut random, &[1, 2, 2, 3, 3, 3, 4, 4, 5, 6]));
         let protocols = [
@@ -46,6 +47,7 @@ impl Trial {
         } else {
             options.parity = pick(&mut random, &[1, 1, 2]);
         }
+        options.redundancy = pick(&mut random, &[Spread, Spread, Spread, Dedicated, Partner]);
         let groups = options.parity + 1..options.ranks + 1;
         options.group = random.choice(groups).filter(|_| random.bool());
         if random.u32(..4) != 0 {

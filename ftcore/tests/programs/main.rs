@@ -1,6 +1,7 @@
 //! What the author of a program meets: kinds of state, the check with kills, and the guide.
 
 mod check;
+mod departures;
 mod guide;
 mod state;
 

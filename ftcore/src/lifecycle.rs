@@ -25,8 +25,7 @@ pub(crate) fn run(runtime: Runtime, program: impl FnOnce(&mut Job) -> Result<()>
     };
     let outcome = if is_stepper {
         let mut job = Job::new(runtime);
-        panic::catch_unwind(AssertUnwindSafe(|| program(&mut job).and_then(|()| job.leave())))
-            .unwrap_or_else(|payload| Err(panic_error(payload)))
+        catch_panic(|| program(&mut job).and_then(|()| job.leave()))
     } else {
         runtime.serve_until(Awaited::Supervisor, |node| Ok(node.ended.then_some(())))
     };
@@ -43,6 +42,10 @@ pub(crate) fn report(engine: &Shared, error: &Error) {
         _ => format!("rank {rank}: {error}"),
     };
     engine.notify(Notice::Failed { status: error.status(), message });
+}
+
+pub(crate) fn catch_panic(code: impl FnOnce() -> Result<()>) -> Result<()> {
+    panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| Err(panic_error(payload)))
 }
 
 fn panic_error(payload: Box<dyn Any + Send>) -> Error {
