@@ -77,6 +77,7 @@ pcg() {
 }
 
 # In the model the checksum processes are free in time, so that PQ of (P+1)(Q+1) do useful work.
+# It holds only where every process has a core.
 pdgemm() {
     compare pdgemm --size "$order" --ranks "$grids" --weak \
         --engines messages --protocols none,abft

@@ -140,8 +140,10 @@ fn applicable(cases: Vec<Case>, flags: &Flags) -> Result<Vec<Case>> {
 /// Every combination of the swept flags that matter to its protocol, without and with a failure.
 fn variants(plain: Case, flags: &Flags) -> Vec<Case> {
     let protects = plain.protocol != Protocol::None;
-    let checkpoints = protects && plain.protocol != Protocol::Abft;
-    let logs = checkpoints && plain.protocol != Protocol::Checkpoint;
+    let repairs = plain.protocol == Protocol::Abft;
+    // Other programs that repair themselves take checkpoints of their own.
+    let checkpoints = protects && !(repairs && plain.workload.app == "pdgemm");
+    let logs = protects && !repairs && plain.protocol != Protocol::Checkpoint;
     let sweeps = [
         ("interval", &flags.interval, checkpoints),
         ("parity", &flags.parity, protects),

@@ -107,7 +107,9 @@ fn main() -> ExitCode {
                 }
                 best = best.min(start.elapsed().as_secs_f64() / f64::from(calls));
             }
-            step.print(format_args!("{name} {:.1}", 1e9 * best));
+            if is_origin {
+                step.print(format_args!("{name} {:.1}", 1e9 * best));
+            }
             Ok(())
         })
     })
