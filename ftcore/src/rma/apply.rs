@@ -1,11 +1,12 @@
 //! Applies a batch to the windows.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::access::{HEAD, Head, Verb, padded};
-use super::number::{Number, combine, with_number};
+use super::number::{Number, Op, combine, with_number};
 use super::{Region, Regions};
 use crate::ids::Rank;
 use crate::memory::{Pool, prefetch};
@@ -14,6 +15,10 @@ use crate::{Error, Result};
 
 /// How many indexed blocks ahead to ask for memory.
 const LOOKAHEAD: usize = 24;
+const WORD_LOOKAHEAD: usize = 64;
+
+const WORD: usize = 8;
+type Word = [u8; WORD];
 
 /// Applies every access in order, and returns the reply if the batch needs one.
 pub(super) fn apply(batch: &Packet, regions: &mut Regions, pool: &Pool) -> Result<Option<Draft>> {
@@ -91,6 +96,20 @@ impl Blocks<'_> {
         Ok(())
     }
 
+    /// The same for the commonest shape, single words at 32-bit indices, with so little to do for
+    /// each that many cache misses overlap. `visit` gets the word, and its number in the access.
+    #[inline(always)]
+    fn each_word(&self, window: &mut [u8], mut visit: impl FnMut(&mut Word, usize)) -> Applied {
+        let indices: &[u32] = cast_slice(self.indices);
+        let ask = |window: &[u8], index: &u32| prefetch(window, *index as usize * WORD);
+        indices.iter().take(WORD_LOOKAHEAD).for_each(|index| ask(window, index));
+        for (number, &index) in indices.iter().enumerate() {
+            indices.get(number + WORD_LOOKAHEAD).inspect(|ahead| ask(window, ahead));
+            visit(window.as_chunks_mut().0.get_mut(index as usize).ok_or(index as usize)?, number);
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     fn start(&self, index: usize) -> usize {
         match self.head.index_width {
@@ -103,8 +122,23 @@ impl Blocks<'_> {
 }
 
 fn apply_one(blocks: &Blocks, region: &mut Region, operands: &[u8], fetched: &mut [u8]) -> Applied {
-    let Head { verb, arithmetic, .. } = blocks.head;
+    let Head { verb, arithmetic, index_width, block, .. } = blocks.head;
+    let are_words = (index_width, block, blocks.element) == (4, 1, WORD);
+    let replaces = verb == Verb::PUT || verb == Verb::ACCUMULATE && arithmetic.op() == Op::Replace;
     match verb {
+        _ if are_words && replaces => {
+            let new = operands.as_chunks().0;
+            blocks.each_word(region.bytes_mut(), |word, number| *word = new[number])
+        }
+        Verb::COMPARE_AND_SWAP if are_words => {
+            let (expected, new) = operands.as_chunks().0.split_at(blocks.head.blocks as usize);
+            let old = fetched.as_chunks_mut().0;
+            blocks.each_word(region.bytes_mut(), |word, number| {
+                old[number] = *word;
+                // A branch on a word that is still on its way would stall the fetching of the next.
+                *word = select_unpredictable(*word == expected[number], new[number], *word);
+            })
+        }
         Verb::GET => blocks.each(
             region.bytes(),
             #[inline(always)]
