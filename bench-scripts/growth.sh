@@ -13,7 +13,7 @@ grow() {
     for _ in $(seq "$runs"); do
         for arguments in "$3" "$4"; do
             # shellcheck disable=SC2086 # One word an argument.
-            "$ftrma" $arguments -n 2 --json 2>/dev/null | jq -ce "select(.verified) | .work = ($2)"
+            "$ftrma" $arguments -n 2 --json 2>/dev/null | jq -ce "select(.status == \"done\") | .work = ($2)"
         done | jq -s .
     done | jq -rs --arg name "$1" '
         def ratio(f): map((.[1] | f) / (.[0] | f)) | sort | .[length / 2 | floor] * 10 | round / 10;
