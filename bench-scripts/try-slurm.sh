@@ -78,12 +78,13 @@ if [ "$part" != template ]; then
 fi
 [ "$part" != srun ] || exit 0
 
-solve=(pcg --poisson "${EDGE:-200}" -n 1 --protocol checkpoint --json)
+edge=${EDGE:-180}
+solve=(pcg --poisson "$edge" -n 1 --protocol checkpoint --json)
 start=$SECONDS
 "$FTRMA" "${solve[@]}" >clean.json 2>clean.out || fail "the clean solve failed"
-# A minute is Slurm's shortest limit, so each job idles until a third of the solve's time is left,
-# and the 7 seconds that ftrma keeps for stopping.
-idle=$((60 - 7 - (SECONDS - start) / 3 - 2))
+# A minute is Slurm's shortest limit, so each job idles until a quarter of the solve's time is left,
+# and what ftrma keeps for stopping: 5 seconds, and two writes of 150 bytes a row at 100 MB/s.
+idle=$((60 - 5 - 3 * edge ** 3 / 1000000 - (SECONDS - start) / 4 - 1))
 printf '#!/bin/sh\nsleep %s\nexec "%s" "$@"\n' "$((idle > 0 ? idle : 0))" "$FTRMA" >late
 chmod +x late
 job=$(FTRMA=$work/late sbatch --parsable --time 1 --signal B:USR1@0 --output job.out "$template" "${solve[@]}")
