@@ -185,6 +185,12 @@ impl Windows {
         // SAFETY: by the caller's promise.
         unsafe {
             match transfer.arithmetic.number {
+                1 if is_extreme && !self.fabric.orders_unsigned() => {
+                    self.combine_by_swaps::<u32>(transfer)
+                }
+                3 if is_extreme && !self.fabric.orders_unsigned() => {
+                    self.combine_by_swaps::<u64>(transfer)
+                }
                 // MPI leaves open what these do with a NaN.
                 4 if is_extreme => self.combine_by_swaps::<f32>(transfer),
                 5 if is_extreme => self.combine_by_swaps::<f64>(transfer),

@@ -32,6 +32,8 @@ pub(crate) struct Transfer {
 /// Native windows over the steppers, each in a passive epoch for as long as it lives. MPI takes
 /// one call at a time, so the caller holds the engine's lock.
 pub(crate) trait Fabric {
+    /// Whether `Min` and `Max` are known to be right for unsigned numbers.
+    fn orders_unsigned(&self) -> bool;
     /// Takes part in a barrier without blocking. True once every rank is in it.
     fn all_here(&mut self) -> Result<bool>;
     /// Collective, and blocks.

@@ -169,6 +169,11 @@ impl MpiFabric {
 }
 
 impl Fabric for MpiFabric {
+    /// MPICH 4.0 compares them as signed. Its relatives, too, have numbers for handles.
+    fn orders_unsigned(&self) -> bool {
+        size_of::<ffi::MPI_Op>() != size_of::<c_int>()
+    }
+
     fn all_here(&mut self) -> Result<bool> {
         let mut complete = 0;
         // SAFETY: the pointers are to live locals, and the request is active when it is tested.
