@@ -23,6 +23,7 @@
 mod error;
 mod header;
 mod lines;
+mod new_file;
 mod numbers;
 mod reader;
 mod source;
@@ -30,5 +31,6 @@ mod writer;
 
 pub use error::{Error, Result};
 pub use header::{Field, Format, Header, Symmetry};
+pub use new_file::NewFile;
 pub use reader::{Entry, Reader};
 pub use writer::Writer;

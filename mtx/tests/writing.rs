@@ -28,7 +28,7 @@ fn a_write_that_fails_leaves_the_old_file_and_nothing_else() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("x.mtx");
     fs::write(&path, "old").unwrap();
-    Writer::check(&path).unwrap();
+    mtx::NewFile::check(&path, []).unwrap();
     let mut writer = Writer::create(&path, 3, 1).unwrap();
     assert!(writer.write(&[1.0, f64::NAN]).unwrap_err().to_string().contains("value 2 is NaN"));
     assert!(writer.finish().unwrap_err().to_string().contains("1 values were given for 3"));
@@ -56,7 +56,7 @@ fn a_link_is_written_through_and_other_destinations_are_refused() {
     Writer::create(&link, 0, 0).unwrap().finish().unwrap();
     assert!(link.is_symlink() && Reader::open(&target).is_ok());
     for name in ["", "missing/x.mtx", "missing/"] {
-        let error = Writer::check(directory.path().join(name)).unwrap_err();
+        let error = mtx::NewFile::check(&directory.path().join(name), []).unwrap_err();
         assert!(error.to_string().contains("cannot be written"), "{error}");
     }
 }

@@ -124,11 +124,7 @@ impl Solver<'_> {
         {
             writeln!(text, "{iteration},{residual:e}").map_err(Error::program)?;
         }
-        let mut partial = path.as_os_str().to_owned();
-        partial.push(".partial");
-        let written = std::fs::write(&partial, text).and_then(|()| std::fs::rename(&partial, path));
-        written.map_err(|error| {
-            Error::program(format!("{}: cannot be written: {error}", path.display()))
-        })
+        let mut file = mtx::NewFile::create(path).map_err(Error::program)?;
+        file.write(text.as_bytes()).and_then(|()| file.finish()).map_err(Error::program)
     }
 }

@@ -137,10 +137,7 @@ impl<'a> Problem<'a> {
         // The guess may be replaced, since any guess leads to the answer.
         let matrix = if let Matrix::File(path) = self.matrix { Some(path) } else { None };
         let rhs = if let Some(Vector::File(path)) = self.rhs { Some(path) } else { None };
-        let check = |path| {
-            mtx::Writer::check_apart(path, matrix.into_iter().chain(rhs))?;
-            mtx::Writer::check(path)
-        };
+        let check = |path| mtx::NewFile::check(path, matrix.into_iter().chain(rhs));
         self.out.into_iter().chain(self.history).try_for_each(check).map_err(Error::input)
     }
 

@@ -79,9 +79,7 @@ impl Problem {
                 Source::File(input) => Some(input.as_path()),
                 _ => None,
             });
-            mtx::Writer::check_apart(path, inputs)
-                .and_then(|()| mtx::Writer::check(path))
-                .map_err(bad_file)?;
+            mtx::NewFile::check(path, inputs).map_err(bad_file)?;
         }
         Ok(footprint)
     }
