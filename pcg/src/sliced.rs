@@ -4,7 +4,9 @@
 //! indices too, and short rows are padded with zeros. Where the slice's entries lie on few diagonals, as they
 //! do in any banded matrix, each strip is one diagonal and has one index, so the product needs no gather.
 //!
-//! Columns are local: the rank's own rows first, then its halo.
+//! Columns are local: the rank's own rows first, then its halo. If single precision holds all of a rank's
+//! values exactly, as it does those of a graph's Laplacian or a pattern, they are kept so. That changes no
+//! bit of the product, which is bound by memory.
 
 use std::ops::Range;
 
@@ -15,7 +17,7 @@ use crate::kernels::{BLOCK, LANES, prefetch};
 use crate::rows::Rows;
 use crate::solver::{narrow, store};
 
-type Strip = [f64; LANES];
+type Strip<Value = f64> = [Value; LANES];
 
 /// How many strips ahead of their use the values and indices are requested.
 const AHEAD: usize = 64;
@@ -31,7 +33,9 @@ struct Start {
 /// The protected arrays of a matrix.
 pub(crate) struct Sliced {
     starts: Array<Start>,
+    /// One of the two is empty.
     strips: Array<Strip>,
+    singles: Array<Strip<f32>>,
     indices: Array<u32>,
     reach: Array<u32>,
 }
@@ -40,6 +44,7 @@ pub(crate) struct Sliced {
 pub(crate) struct Borrowed<'a> {
     starts: Local<'a, [Start]>,
     strips: Local<'a, [Strip]>,
+    singles: Local<'a, [Strip<f32>]>,
     indices: Local<'a, [u32]>,
     reach: Local<'a, [u32]>,
 }
@@ -49,6 +54,7 @@ pub(crate) struct Borrowed<'a> {
 pub(crate) struct View<'a> {
     starts: &'a [Start],
     strips: &'a [Strip],
+    singles: &'a [Strip<f32>],
     indices: &'a [u32],
     reach: &'a [u32],
 }
@@ -58,6 +64,7 @@ impl Sliced {
         Ok(Self {
             starts: job.array("matrix slices", 0)?,
             strips: job.array("matrix values", 0)?,
+            singles: job.array("matrix values in single precision", 0)?,
             indices: job.array("matrix indices", 0)?,
             reach: job.array("matrix reach", 0)?,
         })
@@ -82,7 +89,12 @@ impl Sliced {
                 reach[first / BLOCK].max(end.next_multiple_of(LANES).min(range.len()) as u32);
         }
         store(step, &self.starts, &starts)?;
-        store(step, &self.strips, &builder.strips)?;
+        let narrowed = |strip: &Strip| strip.map(|value| value as f32);
+        if builder.strips.iter().all(|strip| narrowed(strip).map(f64::from) == *strip) {
+            store(step, &self.singles, &builder.strips.iter().map(narrowed).collect::<Vec<_>>())?;
+        } else {
+            store(step, &self.strips, &builder.strips)?;
+        }
         store(step, &self.indices, &builder.indices)?;
         store(step, &self.reach, &reach)
     }
@@ -91,6 +103,7 @@ impl Sliced {
         Ok(Borrowed {
             starts: step.local(&self.starts)?,
             strips: step.local(&self.strips)?,
+            singles: step.local(&self.singles)?,
             indices: step.local(&self.indices)?,
             reach: step.local(&self.reach)?,
         })
@@ -102,6 +115,7 @@ impl Borrowed<'_> {
         View {
             starts: &self.starts,
             strips: &self.strips,
+            singles: &self.singles,
             indices: &self.indices,
             reach: &self.reach,
         }
@@ -119,33 +133,56 @@ impl View<'_> {
     /// Sets `y` to one block of the rows of A·x.
     #[inline(always)]
     pub fn multiply(&self, block: usize, x: &[f64], y: &mut [f64]) {
-        let first = block * (BLOCK / LANES);
-        let (whole, rest) = y.as_chunks_mut::<LANES>();
-        for (slice, y) in (first..).zip(&mut *whole) {
-            *y = self.multiply_slice(slice, x);
-        }
-        if !rest.is_empty() {
-            rest.copy_from_slice(&self.multiply_slice(first + whole.len(), x)[..rest.len()]);
+        if self.strips.is_empty() {
+            self.multiply_block(self.singles, block, x, y);
+        } else {
+            self.multiply_block(self.strips, block, x, y);
         }
     }
 
     #[inline(always)]
-    fn multiply_slice(&self, slice: usize, x: &[f64]) -> Strip {
+    fn multiply_block<V: Copy + Into<f64>>(
+        &self,
+        strips: &[Strip<V>],
+        block: usize,
+        x: &[f64],
+        y: &mut [f64],
+    ) {
+        let first = block * (BLOCK / LANES);
+        let (whole, rest) = y.as_chunks_mut::<LANES>();
+        for (slice, y) in (first..).zip(&mut *whole) {
+            *y = self.multiply_slice(strips, slice, x);
+        }
+        if !rest.is_empty() {
+            rest.copy_from_slice(
+                &self.multiply_slice(strips, first + whole.len(), x)[..rest.len()],
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_slice<V: Copy + Into<f64>>(
+        &self,
+        strips: &[Strip<V>],
+        slice: usize,
+        x: &[f64],
+    ) -> Strip {
         let (start, end) = (self.starts[slice], self.starts[slice + 1]);
-        let strips = &self.strips[start.strip as usize..end.strip as usize];
+        let strips = &strips[start.strip as usize..end.strip as usize];
         let indices = &self.indices[start.index as usize..end.index as usize];
         let mut sums = [0.0; LANES];
         if indices.len() == strips.len() {
             for (strip, &column) in strips.iter().zip(indices) {
                 prefetch(strip, AHEAD);
                 let x = &x[column as usize..column as usize + LANES];
-                (0..LANES).for_each(|lane| sums[lane] += strip[lane] * x[lane]);
+                (0..LANES).for_each(|lane| sums[lane] += strip[lane].into() * x[lane]);
             }
         } else {
             for (strip, columns) in strips.iter().zip(indices.as_chunks::<LANES>().0) {
                 prefetch(strip, AHEAD);
                 prefetch(columns, AHEAD);
-                (0..LANES).for_each(|lane| sums[lane] += strip[lane] * x[columns[lane] as usize]);
+                (0..LANES)
+                    .for_each(|lane| sums[lane] += strip[lane].into() * x[columns[lane] as usize]);
             }
         }
         sums

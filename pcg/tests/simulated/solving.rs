@@ -107,6 +107,19 @@ fn threads_change_no_bit() {
     assert_eq!(digests[0], digests[1]);
 }
 
+/// Scaling by a power of two is exact, and takes the values beyond single precision's range.
+#[test]
+fn single_precision_storage_changes_no_bit() {
+    let files = Files::new();
+    for diagonal in [2.5, 2.5 + 1e-9] {
+        let [plain, scaled] = [1.0, 2_f64.powi(80)].map(|scale| {
+            let path = files.symmetric(100, &chain(100, diagonal, |_| scale));
+            Run::new(unprotected(2), || Problem::new(Matrix::File(&path))).found_ones(1e-6).x()
+        });
+        assert_eq!(plain, scaled, "{diagonal}");
+    }
+}
+
 #[test]
 fn incomplete_cholesky_is_exact_without_fill_and_shifted_when_it_breaks_down() {
     let files = Files::new();
