@@ -43,7 +43,7 @@ encode() {
 }
 
 speculation() {
-    for workload in sweep churn; do
+    for workload in phases sweep churn; do
         for _ in $(seq "$runs"); do
             job $workload 6 | jq '.way = "incremental"'
             job $workload 6 --speculate | jq '.way = "speculative"'

@@ -138,7 +138,7 @@ fn each_group_survives_its_own_loss() {
 /// Each step writes the next tenth of the bytes, and leaves the rest alone.
 fn sweep(job: &mut Job, sizes: &[usize]) -> Result<()> {
     let bytes = job.array::<u8>("bytes", sizes[job.rank().index()])?;
-    job.steps(31, |step| {
+    job.steps(41, |step| {
         let mut bytes = step.local_mut(&bytes)?;
         let tenth = bytes.len() / 10;
         bytes[step.index() as usize % 10 * tenth..][..tenth].fill(step.index() as u8 + 1);

@@ -3,8 +3,9 @@
 //!
 //! - `dense`: every page changes between checkpoints, and the ranks rest after each.
 //! - `sparse`: the same with one page in 20.
-//! - `sweep`: each step works on the next eighth of the state, which suits speculation.
-//! - `churn`: each step changes every page, which does not.
+//! - `phases`: the state is eight arrays, and each step works on the next, which suits speculation.
+//! - `sweep`: the same with the eighths of one array, all of which a checkpoint has to read.
+//! - `churn`: each step changes every page, which does not suit it.
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -14,6 +15,8 @@ use ftcore::{Error, Group, Phase, Result, Step};
 
 const PAGE: usize = 4096 / 8;
 const INTERVAL: u64 = 8;
+/// Enough work on an eighth that one checkpoint is complete well before the next.
+const PASSES: usize = 32;
 
 /// The best time for a plain copy of the state, with all ranks copying at once.
 fn copy_time(step: &mut Step, words: usize) -> Result<Duration> {
@@ -37,10 +40,16 @@ fn main() -> ExitCode {
     let checkpoints: u64 = number(2).unwrap_or(4);
     let words = (number(3).unwrap_or(256) << 20) as usize / 8;
     ftcore::main(|job| {
-        let state = job.array::<u64>("state", words)?;
-        job.local_mut(&state)?.iter_mut().zip(1..).for_each(|(word, value)| *word = value);
+        let count = if workload == "phases" { INTERVAL as usize } else { 1 };
+        let mut arrays = Vec::new();
+        for index in 0..count {
+            let array = job.array::<u64>(&format!("state {index}"), words / count)?;
+            job.local_mut(&array)?.iter_mut().zip(1..).for_each(|(word, value)| *word = value);
+            arrays.push(array);
+        }
         job.phases(checkpoints * INTERVAL + 1, |step| {
             let turn = (step.index() % INTERVAL) as usize;
+            let state = &arrays[turn % count];
             match (step.phase(), &*workload, turn) {
                 (Phase::Setup, ..) => {
                     let seconds = copy_time(step, words)?.as_secs_f64();
@@ -48,18 +57,23 @@ fn main() -> ExitCode {
                 }
                 (Phase::Finish, ..) => {}
                 (_, "dense" | "sparse", 0) => std::thread::sleep(Duration::from_millis(400)),
-                (_, "dense", 1) | (_, "churn", _) => stir(&mut step.local_mut(&state)?),
+                (_, "dense", 1) => stir(&mut step.local_mut(state)?),
+                (_, "churn", _) => {
+                    let mut state = step.local_mut(state)?;
+                    (0..PASSES / INTERVAL as usize).for_each(|_| stir(black_box(&mut state)));
+                }
                 (_, "sparse", 1) => {
                     let first = (step.index() / INTERVAL) as usize;
-                    step.local_mut(&state)?.chunks_mut(PAGE).skip(first).step_by(20).for_each(stir);
+                    step.local_mut(state)?.chunks_mut(PAGE).skip(first).step_by(20).for_each(stir);
                 }
                 (_, "dense" | "sparse", _) => {}
-                (_, "sweep", _) => {
+                (_, "phases" | "sweep", _) => {
                     let eighth = words / INTERVAL as usize;
-                    let mut state = step.local_mut(&state)?;
-                    (0..8).for_each(|_| stir(black_box(&mut state[turn * eighth..][..eighth])));
+                    let mut state = step.local_mut(state)?;
+                    let start = turn * eighth % state.len();
+                    (0..PASSES).for_each(|_| stir(black_box(&mut state[start..][..eighth])));
                 }
-                _ => return Err(Error::input("expected dense, sparse, sweep or churn")),
+                _ => return Err(Error::input("expected dense, sparse, phases, sweep or churn")),
             }
             Ok(())
         })

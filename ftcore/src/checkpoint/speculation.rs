@@ -2,7 +2,8 @@
 //!
 //! The checkpoint then compares the state with these blocks by hash, so a wrong guess costs only
 //! its copy. A block that was guessed wrongly is left alone for twice as many checkpoints each
-//! time, so that a program whose state never settles soon pays almost nothing.
+//! time. The first block of each run is its scout: the rest are tried only after it has been guessed
+//! rightly, so a program whose state never settles pays almost nothing.
 
 use std::io;
 
@@ -11,8 +12,10 @@ use super::store::{BLOCK, Store};
 use crate::rma::Regions;
 
 const LONGEST_REST: u8 = 128;
+/// The blocks that share a scout.
+const RUN: usize = 32;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Record {
     /// The checkpoints that the block sits out, and how many it did last time.
     rest: u8,
@@ -48,7 +51,9 @@ impl Speculation {
 
     /// Starts a pass, unless one has been started.
     pub fn begin(&mut self, latest: &Image) {
-        self.records.resize(latest.table.len(), Record::default());
+        let untried = |index| Record { rest: u8::from(index % RUN != 0), last_rest: 0 };
+        self.records.truncate(latest.table.len());
+        self.records.extend((self.records.len()..latest.table.len()).map(untried));
         self.pass.get_or_insert_with(|| Pass {
             image: latest.clone(),
             region: 0,
@@ -120,6 +125,10 @@ impl Speculation {
                 record.rest = record.last_rest.saturating_mul(2).clamp(4, LONGEST_REST);
                 record.last_rest = record.rest;
             }
+        }
+        for run in self.records.chunks_mut(RUN).filter(|run| run[0].last_rest > 0) {
+            let wait = run[0].rest + 1;
+            run[1..].iter_mut().for_each(|record| record.rest = record.rest.max(wait));
         }
     }
 }
