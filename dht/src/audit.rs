@@ -3,7 +3,12 @@
 //! It is written from the format in `docs/dht.md` and on purpose imports nothing from the rest of
 //! this crate, so that a mistake in the table's code cannot vouch for itself.
 
+use std::hint::black_box;
+
 use ftcore::{Group, Op, Result, Step, Window};
+
+/// The keys whose cells are fetched from memory at once.
+const TOGETHER: usize = 256;
 
 /// Checks that the table holds the expected keys, each exactly once and with its value, where a
 /// lookup will find it, and nothing else.
@@ -62,13 +67,18 @@ impl Audit {
         let mine = step.all_to_all(&Group::all(), &by_owner)?;
         let part = step.local(&self.window)?;
         let (cells, _) = part.as_chunks();
-        for key in mine.into_iter().flatten() {
-            match self.reach(cells, key, ranks).and_then(|at| Some((at, entry(cells, at)?))) {
-                Some((at, (_, value))) => {
-                    self.expected[at] = true;
-                    self.wrong += u64::from(value != value_of(key));
+        for keys in mine.iter().flat_map(|keys| keys.chunks(TOGETHER)) {
+            let homes: Vec<_> =
+                keys.iter().map(|&key| 1 + self.global_slot(key, ranks) % self.slots).collect();
+            warm(cells, &homes);
+            for (&key, home) in keys.iter().zip(homes) {
+                match reach(cells, key, home).and_then(|at| Some((at, entry(cells, at)?))) {
+                    Some((at, (_, value))) => {
+                        self.expected[at] = true;
+                        self.wrong += u64::from(value != value_of(key));
+                    }
+                    None => self.missing += 1,
                 }
-                None => self.missing += 1,
             }
         }
         Ok(())
@@ -97,27 +107,34 @@ impl Audit {
     fn global_slot(&self, key: u64, ranks: usize) -> usize {
         ((u128::from(hash(key)) * (ranks * self.slots) as u128) >> 64) as usize
     }
+}
 
-    /// The first cell with `key` on the path that a lookup takes.
-    fn reach(&self, cells: &[[u64; 3]], key: u64, ranks: usize) -> Option<usize> {
-        if key == 0 {
-            return (cells[0][1] == 1).then_some(0);
-        }
-        let mut at = 1 + self.global_slot(key, ranks) % self.slots;
-        // The bound ends a walk round a damaged, circular chain.
-        for _ in 0..cells.len() {
-            let [link, owner, _] = *cells.get(at)?;
-            if owner == key {
-                return Some(at);
-            }
-            let admits = |shift: u32| (link >> 32 >> ((hash(key) >> shift) & 31)) & 1 == 1;
-            if owner == 0 || !admits(0) || !admits(5) {
-                return None;
-            }
-            at = (link & 0xffff_ffff) as usize;
-        }
-        None
+/// Reads each slot and the first cell of its chain. With no branch between them, the cache misses overlap.
+fn warm(cells: &[[u64; 3]], homes: &[usize]) {
+    let read = |at: usize| cells.get(at).map_or(0, |cell| cell[0] ^ cell[2]);
+    black_box(homes.iter().fold(0, |sum, &home| sum ^ read(home)));
+    black_box(homes.iter().fold(0, |sum, &home| sum ^ read(cells[home][0] as u32 as usize)));
+}
+
+/// The first cell with `key` on the path that a lookup takes from its slot.
+fn reach(cells: &[[u64; 3]], key: u64, home: usize) -> Option<usize> {
+    if key == 0 {
+        return (cells[0][1] == 1).then_some(0);
     }
+    let mut at = home;
+    // The bound ends a walk round a damaged, circular chain.
+    for _ in 0..cells.len() {
+        let [link, owner, _] = *cells.get(at)?;
+        if owner == key {
+            return Some(at);
+        }
+        let admits = |shift: u32| (link >> 32 >> ((hash(key) >> shift) & 31)) & 1 == 1;
+        if owner == 0 || !admits(0) || !admits(5) {
+            return None;
+        }
+        at = (link & 0xffff_ffff) as usize;
+    }
+    None
 }
 
 /// The key and value in a cell, if it has a value.
