@@ -117,6 +117,8 @@ impl Reader {
         };
         if *self.form.get_or_insert(form) != form || form != "switch" && switches.is_some() {
             return Err(Error::input("switches, blocks and rings cannot be mixed"));
+        } else if name.is_empty() || name.contains(char::is_whitespace) {
+            return Err(Error::input(format!("{name:?} is not a {form}'s name")));
         } else if nodes.is_some() && switches.is_some() {
             return Err(Error::input(format!("switch {name} has both Nodes and Switches")));
         } else if self.places.insert(name.into(), self.units.len()).is_some() {

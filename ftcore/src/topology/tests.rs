@@ -116,6 +116,7 @@ fn bad_topologies_are_refused_with_their_cause() {
         ("SwitchName=a Switches=b\nSwitchName=b Switches=a", "cycle"),
         ("SwitchName=a Nodes=n1, n2", "expected Key=value, not \"n2\""),
         ("SwitchName=a Node=n1", "\"node\" does not belong"),
+        ("SwitchName=\"a Nodes=n1\"", "is not a switch's name"),
         ("Include t", "more than 64 files"),
         ("[blade]\na = 'n1'\nb = 'n[1-2]'", "n1 is in both blade a and blade b"),
         ("[blade]\na = 3", "line 2: expected names in quotes"),
