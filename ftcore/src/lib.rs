@@ -43,7 +43,9 @@ pub mod sim;
 #[doc(hidden)]
 pub mod command {
     pub use crate::options::{FLAGS, Flag};
-    pub use crate::supervisor::{Multipath, Needs, is_supervised, mpi_survives_death};
+    pub use crate::supervisor::{
+        Multipath, Needs, is_supervised, mpi_survives_death, store_parent,
+    };
 }
 
 mod api;

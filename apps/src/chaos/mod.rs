@@ -6,7 +6,7 @@ mod saboteur;
 mod tally;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -55,8 +55,7 @@ pub struct Flags {
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     let workload = Workload::new(&flags.job)?;
     let (options, _) = workload.rehearse()?;
-    let shm = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
-    let parent = options.store_dir.clone().or(shm).unwrap_or_else(std::env::temp_dir);
+    let parent = ftcore::command::store_parent(&options);
     processes::adopt_orphans()?;
     let mut runner = Runner::new(CLEAN_TIMEOUT, POLL)?;
     let Some((clean, pace)) = rehearse(&runner, &workload)? else {

@@ -41,6 +41,7 @@ use self::route::Route;
 pub(crate) use self::signals::Signals;
 pub(crate) use self::workspace::Lodging;
 use self::workspace::Workspace;
+pub use self::workspace::store_parent;
 use crate::connection::{self, ADDRESS_VARIABLE};
 use crate::control::Order;
 use crate::coordinator::Coordinator;
@@ -98,7 +99,7 @@ impl Supervisor {
         mut start: Start,
     ) -> Result<Self> {
         let started = Instant::now();
-        let workspace = Workspace::create(options.store_dir.as_deref())?;
+        let workspace = Workspace::create(options)?;
         let (options, mut warnings) = (&mut options.clone(), Vec::new());
         let hosts = match &mut start {
             Start::Launcher(launcher) => {

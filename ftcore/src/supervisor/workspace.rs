@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::{Error, Result};
+use crate::{Error, Options, Result};
 
 const PREFIX: &str = "ftcore-job-";
 const RANDOM_BYTES: usize = 6;
@@ -30,10 +30,15 @@ pub(super) fn random_hex<const BYTES: usize>() -> io::Result<String> {
     Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
+/// The directory in which a job makes its own.
+pub fn store_parent(options: &Options) -> PathBuf {
+    let memory = || Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
+    options.store_dir.clone().or_else(memory).unwrap_or_else(std::env::temp_dir)
+}
+
 impl Workspace {
-    pub fn create(parent: Option<&Path>) -> Result<Self> {
-        let default = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
-        let parent = parent.map(Path::to_owned).or(default).unwrap_or_else(std::env::temp_dir);
+    pub fn create(options: &Options) -> Result<Self> {
+        let parent = store_parent(options);
         clear_dead_jobs(&parent);
         Self::create_in(&parent).map_err(|error| {
             Error::input(format!("cannot keep stores in {}: {error}", parent.display()))
