@@ -30,5 +30,5 @@ grow "dht's inserts" "$operations" "dht --interval 4 --inserts 2000000" "dht --i
 grow "pdgemm's elements" "$operations" "pdgemm --size 1024" "pdgemm --size 3238"
 grow "pdgemm's steps" "$operations" "pdgemm --size 1024 --block 128" "pdgemm --size 1024x1024x10240 --block 128"
 entries='.result.iterations * .result.nonzeros'
-grow "pcg's rows" "$entries" "pcg --interval 50 --poisson 60" "pcg --interval 50 --poisson 129"
+grow "pcg's rows" "$entries" "pcg --interval 50 --poisson 110" "pcg --interval 50 --poisson 237"
 grow "pcg's steps" "$entries" "pcg --interval 10 --poisson 80 --tol 1e-1" "pcg --interval 10 --poisson 80 --tol 1e-11"
