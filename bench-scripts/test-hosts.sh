@@ -15,6 +15,8 @@ fi
 directory=$(realpath "$1") hosts=$2 links=$3
 shift 3
 export PATH=$PATH:/usr/sbin:/sbin
+# Open MPI names its files by host and user, which are the same in everybody's test hosts.
+export TMPDIR=$directory
 
 # Prints the commands for `ip` that give a host, by its last octet, its addresses.
 addresses() {
@@ -36,9 +38,11 @@ addresses 254 | ip -batch -
 cat >"$directory/agent" <<'AGENT'
 #!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
-first=$(cat "$(dirname "$0")/$1.pid") || exit 255
+directory=$(dirname "$0")
+first=$(cat "$directory/$1.pid") || exit 255
 shift
-exec nsenter --target "$first" --net --uts --mount --pid env -i PATH="$PATH" HOME="$HOME" sh -c "$*"
+exec nsenter --target "$first" --net --uts --mount --pid \
+    env -i PATH="$PATH" HOME="$HOME" TMPDIR="$directory" sh -c "$*"
 AGENT
 chmod +x "$directory/agent"
 

@@ -239,6 +239,10 @@ fn the_token_is_on_no_command_line() {
 fn hosts_that_cannot_serve_are_named() {
     let Some(hosts) = TestHosts::new(2, 1, "") else { return };
     hosts.start("fft3d --hosts n1,n7").finish().fails(2, "cannot start a process on host n7");
+    let without_tmp = hosts.start_with("fft3d --hosts n1,n2", |command| {
+        command.env("TMPDIR", "/proc/absent");
+    });
+    without_tmp.finish().fails(2, "/proc/absent");
     hosts.on("n2", "mount -t tmpfs -o size=1m tmpfs /dev/shm");
     hosts.start("fft3d --class W --hosts n1,n2").finish().fails(2, "on host n2");
 }

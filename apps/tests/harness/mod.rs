@@ -172,8 +172,8 @@ impl Running {
     /// Waits for the `count`th event of a kind.
     pub fn await_event(&self, kind: &str, count: usize) -> Value {
         await_some(kind, || {
+            let is_over = !is_running(self.pid());
             let events = self.events();
-            let is_over = events.last().is_some_and(|event| event["event"] == "finished");
             let found = events.into_iter().filter(|event| event["event"] == kind).nth(count - 1);
             assert!(
                 found.is_some() || !is_over,

@@ -53,7 +53,7 @@ impl TestHosts {
         let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
         let agents = ["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC"];
         command.envs(agents.map(|name| (name, self.files.path().join("agent"))));
-        command.env("HYDRA_LAUNCHER", "rsh").env("PATH", path);
+        command.env("HYDRA_LAUNCHER", "rsh").env("PATH", path).env("TMPDIR", self.files.path());
         // SAFETY: between fork and exec this makes only system calls, on open descriptors.
         unsafe {
             command.pre_exec(move || {
@@ -66,7 +66,15 @@ impl TestHosts {
 
     /// As [`Running::start`].
     pub fn start(&self, arguments: &str) -> Running {
-        Running::start_with(arguments, |command| self.enter(command))
+        self.start_with(arguments, |_| {})
+    }
+
+    /// As [`Running::start_with`].
+    pub fn start_with(&self, arguments: &str, configure: impl FnOnce(&mut Command)) -> Running {
+        Running::start_with(arguments, |command| {
+            self.enter(command);
+            configure(command);
+        })
     }
 
     /// As [`Running::own`].

@@ -145,13 +145,24 @@ impl Launcher {
             if status.success() {
                 return read_back(&mut output).map(Ok);
             }
-            let errors = read_back(&mut errors)?;
-            let mut lines = errors.lines().map(str::trim);
-            let first = lines.find(|line| line.contains(char::is_alphabetic));
-            Ok(Err(first.map_or(format!("the launcher failed ({status})"), Into::into)))
+            let complaint = complaint(&read_back(&mut errors)?);
+            Ok(Err(complaint.unwrap_or(format!("the launcher failed ({status})"))))
         };
         run().unwrap_or_else(|error: io::Error| Err(format!("cannot run the launcher: {error}")))
     }
+}
+
+/// The first line of a launcher's errors, and the paragraph that it announces if it ends in a colon.
+fn complaint(errors: &str) -> Option<String> {
+    let has_words = |line: &&str| line.contains(char::is_alphabetic);
+    let mut lines = errors.lines().map(str::trim);
+    let first = lines.find(has_words)?;
+    let mut words = vec![first];
+    if first.ends_with(':') {
+        let details = lines.skip_while(|line| line.is_empty()).take_while(has_words);
+        words.extend(details.flat_map(str::split_whitespace));
+    }
+    Some(words.join(" "))
 }
 
 fn read_back(file: &mut File) -> io::Result<String> {
