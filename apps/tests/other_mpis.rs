@@ -4,6 +4,7 @@
 mod harness;
 
 use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 
 use ftcore::command::mpi_survives_death;
@@ -34,12 +35,16 @@ fn rung(in_place: &str) -> &str {
     if mpi_survives_death() { in_place } else { "relaunch" }
 }
 
-#[track_caller]
-fn assert_no_noise(run: &Outcome) {
+fn foreign_lines(run: &Outcome) -> Vec<&str> {
     // The program is a test, whose runner announces itself.
     let is_ours =
         |line: &&str| ["", "running 1 test"].contains(line) || line.starts_with("ftrma: ");
-    let noise: Vec<_> = run.stderr.lines().filter(|line| !is_ours(line)).collect();
+    run.stderr.lines().filter(|line| !is_ours(line)).collect()
+}
+
+#[track_caller]
+fn assert_no_noise(run: &Outcome) {
+    let noise = foreign_lines(run);
     assert!(noise.is_empty(), "{}", noise.join("\n"));
 }
 
@@ -73,6 +78,23 @@ fn a_kill_from_outside_is_blamed_on_its_victim() {
     let run = job.finish().recovered(&clean, &[rung("local")]);
     assert_no_noise(&run);
     assert_eq!(run.report["recoveries"][0]["ranks"], serde_json::json!([2]), "{}", run.stderr);
+}
+
+/// Open MPI 5 prints these now and then, when it has a message for a process that is gone.
+#[test]
+fn complaints_about_a_closed_socket_are_dropped_and_the_programs_own_are_not() {
+    const OWN: &str = "[warn] cannot write the mesh: Bad file descriptor";
+    const MPIS: &str = "\
+        [warn] Epoll ADD(4) on fd 19 failed. Old events were 0; read change was 0 (none); write \
+        change was 1 (add); close change was 0 (none): Bad file descriptor\n\
+        [node:30739] pmix_ptl_base: send_msg: write failed: Broken pipe (32) [sd = 23]";
+    be_program(|job| {
+        if job.rank().index() == 0 {
+            io::stderr().write_all(format!("{MPIS}\n{OWN}\n").as_bytes()).unwrap();
+        }
+        ring(job)
+    });
+    assert_eq!(foreign_lines(&own("-n 2").ok()), [OWN]);
 }
 
 #[test]

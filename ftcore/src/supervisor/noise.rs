@@ -1,7 +1,9 @@
 //! Leaves out what MPI prints about a death, which the supervisor reports anyway.
 
-const LINES: [&str; 15] = [
+const LINES: [&str; 17] = [
     "PMIX ERROR",
+    "pmix_ptl_base",
+    "[warn] Epoll ",
     "Read -1, expected",
     "mca_btl_tcp_",
     "btl_tcp_frag.c",
