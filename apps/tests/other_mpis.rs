@@ -80,6 +80,19 @@ fn a_kill_from_outside_is_blamed_on_its_victim() {
     assert_eq!(run.report["recoveries"][0]["ranks"], serde_json::json!([2]), "{}", run.stderr);
 }
 
+/// Hydra sends it to the survivors of a death, and MPICH's own handler for it can end them all.
+#[test]
+fn ranks_ignore_sigusr1_once_mpi_has_started() {
+    be_program(|job| {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
+        let ignored = u64::from_str_radix(ignored.trim(), 16).unwrap();
+        assert_ne!(ignored & 1 << (libc::SIGUSR1 - 1), 0, "SIGUSR1 is not ignored");
+        ring(job)
+    });
+    own("-n 2").ok();
+}
+
 /// Open MPI 5 prints these now and then, when it has a message for a process that is gone.
 #[test]
 fn complaints_about_a_closed_socket_are_dropped_and_the_programs_own_are_not() {

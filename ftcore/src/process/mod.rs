@@ -113,16 +113,24 @@ impl Attendance {
     }
 }
 
-fn supervised(address: &str, token: String, own_mpi: bool) -> Result<Arrival> {
-    // Hydra tells of a death by this signal, which would end every survivor.
+/// Hydra tells of a death by `SIGUSR1`, which would end every survivor. `MPI_Init` gives it a
+/// handler that is no better: it has survivors ask Hydra who died, and Hydra dies of a reply that
+/// it cannot deliver.
+fn ignore_news_of_deaths() {
     // SAFETY: no memory is involved.
     unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
+}
+
+fn supervised(address: &str, token: String, own_mpi: bool) -> Result<Arrival> {
+    ignore_news_of_deaths();
     let number = RANK_VARIABLES.iter().find_map(|name| variable(name)?.parse().ok());
     let process =
         Process(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
     let link = Link::connect(address, token, process, own_mpi)?;
-    match mpi::start(own_mpi) {
+    let world = mpi::start(own_mpi);
+    ignore_news_of_deaths();
+    match world {
         // A peer may have died meanwhile. To the supervisor this is one more death.
         Err(error) if error.status() == Status::Lost => Err(error),
         world => Ok((Attendance { link, helper: None, signals: None }, world)),
