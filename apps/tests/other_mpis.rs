@@ -3,9 +3,10 @@
 
 mod harness;
 
-use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+use std::{fs, thread};
 
 use ftcore::command::mpi_survives_death;
 use ftcore::{Job, Rank, Result};
@@ -77,6 +78,26 @@ fn a_kill_from_outside_is_blamed_on_its_victim() {
     job.touch("go");
     let run = job.finish().recovered(&clean, &[rung("local")]);
     assert_no_noise(&run);
+    assert_eq!(run.report["recoveries"][0]["ranks"], serde_json::json!([2]), "{}", run.stderr);
+}
+
+#[test]
+fn the_survivors_stay_until_a_slow_supervisor_has_seen_who_died() {
+    be_program(ring);
+    let clean = own("-n 3").ok();
+    let job = Running::own("-n 3 --interval 2");
+    job.touch("hold");
+    job.await_event("checkpoint", 1);
+    let [first, second, victim] = [0, 1, 2].map(|rank| job.pid_of(Some(rank)));
+    harness::signal(job.pid(), libc::SIGSTOP);
+    harness::signal(victim, libc::SIGKILL);
+    // Time for a launcher that ends the others by itself to do so.
+    thread::sleep(Duration::from_millis(300));
+    let have_stayed = [first, second].map(harness::is_running);
+    harness::signal(job.pid(), libc::SIGCONT);
+    job.touch("go");
+    let run = job.finish().recovered(&clean, &[rung("local")]);
+    assert_eq!(have_stayed, [true; 2], "{}", run.stderr);
     assert_eq!(run.report["recoveries"][0]["ranks"], serde_json::json!([2]), "{}", run.stderr);
 }
 

@@ -17,6 +17,10 @@ use crate::{Error, Options, Result};
 /// How long `mpirun` has to pass on the last of its processes' output.
 const PARTING: Duration = Duration::from_millis(500);
 
+/// Hydra kills all its processes when one dies of a signal, whatever its options say. So each runs
+/// under a shell, which outlives it and exits normally.
+const SHIELD: [&str; 4] = ["sh", "-c", r#"trap '' USR1; "$@" & exec 2>/dev/null; wait"#, "sh"];
+
 pub(super) struct Launcher {
     pub mpirun: Installed,
     /// The user's own options for it.
@@ -186,7 +190,8 @@ impl Launcher {
         if !hosts.is_empty() {
             self.export(&mut command);
         }
-        command.args(["-n", &plan.processes().to_string()]).args(&self.command);
+        command.args(["-n", &plan.processes().to_string()]);
+        command.args(if is_hydra { &SHIELD[..] } else { &[] }).args(&self.command);
         let mut child = command.spawn()?;
         let (open, drained) = mpsc::channel();
         if plan.options.json {
@@ -228,7 +233,7 @@ pub(super) struct Mpirun {
     child: Child,
     /// Disconnects when all its output has been passed on.
     drained: Receiver<()>,
-    /// Whether the job's processes are its grandchildren.
+    /// Whether its children are proxies, which start the job's processes under a [`SHIELD`].
     has_proxy: bool,
     /// Whether it starts processes through others, such as `ssh`.
     pub has_agents: bool,
@@ -249,7 +254,8 @@ impl Mpirun {
         match self.exit() {
             Some(_) => Vec::new(),
             None if self.has_proxy => {
-                children_of(self.pid()).into_iter().flat_map(children_of).collect()
+                let shields = children_of(self.pid()).into_iter().flat_map(children_of);
+                shields.flat_map(|shield| children_of(shield).into_iter().chain([shield])).collect()
             }
             None => children_of(self.pid()),
         }
