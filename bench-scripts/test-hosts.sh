@@ -64,5 +64,6 @@ for host in $(seq "$hosts"); do
 done
 
 export OMPI_MCA_plm_rsh_agent=$directory/agent PRTE_MCA_plm_ssh_agent=$directory/agent
-export HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$directory/agent
+# The hosts cannot look up the head's name, so Hydra gives them its address.
+export HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$directory/agent HYDRA_IFACE=eth1
 exec "$@"

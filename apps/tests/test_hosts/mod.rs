@@ -53,7 +53,8 @@ impl TestHosts {
         let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
         let agents = ["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC"];
         command.envs(agents.map(|name| (name, self.files.path().join("agent"))));
-        command.env("HYDRA_LAUNCHER", "rsh").env("PATH", path).env("TMPDIR", self.files.path());
+        command.envs([("HYDRA_LAUNCHER", "rsh"), ("HYDRA_IFACE", "eth1")]);
+        command.env("PATH", path).env("TMPDIR", self.files.path());
         // SAFETY: between fork and exec this makes only system calls, on open descriptors.
         unsafe {
             command.pre_exec(move || {
