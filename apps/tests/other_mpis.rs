@@ -114,6 +114,19 @@ fn ranks_ignore_sigusr1_once_mpi_has_started() {
     own("-n 2").ok();
 }
 
+/// A process that is killed while it tries another kind leaves an object that nothing removes.
+#[test]
+fn open_mpi_tries_no_shared_memory_but_files_in_the_jobs_directory() {
+    be_program(ring);
+    let job = Running::own_with("-n 2", |command| {
+        command.env("OMPI_MCA_shmem_base_verbose", "100");
+    });
+    let run = job.finish().ok();
+    let tried = ["mmap", "posix", "sysv"]
+        .map(|kind| run.stderr.contains(&format!("Querying component (run-time) [{kind}]")));
+    assert_eq!(tried, [mpi_survives_death(), false, false], "{}", run.stderr);
+}
+
 /// Open MPI 5 prints these now and then, when it has a message for a process that is gone.
 #[test]
 fn complaints_about_a_closed_socket_are_dropped_and_the_programs_own_are_not() {

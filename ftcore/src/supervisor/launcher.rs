@@ -114,6 +114,7 @@ impl Launcher {
             .map(|part| (format!("{part}_backing_directory"), directory.into()))
             .into();
         let mut set = |name: &str, value: &str| settings.push((name.into(), value.into()));
+        set("shmem", "mmap");
         let transports = match self.route {
             Route::Site(_) => return settings,
             Route::SharedMemory => format!("{memory},self"),
