@@ -183,11 +183,6 @@ int ftcore_compare_and_swap(const void *origin_addr,
 // What the last call that failed on this thread had to say, or "". It lasts until the next.
 const char *ftcore_error_message(void);
 
-// Protects `bytes` of the program's own memory, which must stay valid. Only the top of the loop
-// reads and overwrites it. Every name is given before the loop, in the same order on all ranks;
-// giving it again says that the data has moved.
-int ftcore_protect(const char *name, void *buffer, size_t bytes);
-
 // `MPI_Barrier`.
 int ftcore_barrier(void);
 
@@ -304,6 +299,11 @@ int ftcore_wtime(double *seconds);
 
 // A random number. A replay draws the same.
 int ftcore_random(uint64_t *number);
+
+// Protects `bytes` of the program's own memory, which must stay valid. Only the top of the loop
+// reads and overwrites it. Every name is given before the loop, in the same order on all ranks;
+// giving it again says that the data has moved.
+int ftcore_protect(const char *name, void *buffer, size_t bytes);
 
 // `MPI_Win_fence`.
 int ftcore_win_fence(int _assertion, ftcore_win win);

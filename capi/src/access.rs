@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use bytemuck::Pod;
 use ftcore::{Error, Number, Rank, Result, Step, Window};
 
-use crate::arguments::{self, Span, natural, with_number};
+use crate::arguments::{self, Span, non_negative, with_number};
 use crate::boundary::call;
 use crate::constants::*;
 use crate::context::Context;
@@ -52,15 +52,15 @@ fn issue(
     (rank, disp, count, datatype, win): (c_int, isize, c_int, ftcore_datatype, ftcore_win),
     access: impl FnOnce(&Step, &mut Windows, Target) -> Result<()>,
 ) -> c_int {
-    call(name, |Context { course, windows, .. }| {
-        let (step, entry) = (course.step()?, windows.get(win)?);
+    call(name, |Context { state, windows, .. }| {
+        let (step, entry) = (state.step()?, windows.get(win)?);
         if rank == FTCORE_PROC_NULL {
             return Ok(());
         }
         let target = Target {
             rank: arguments::rank(rank)?,
             elements: entry.elements,
-            offset: natural("displacement", disp)?.saturating_mul(entry.unit),
+            offset: non_negative("displacement", disp)?.saturating_mul(entry.unit),
             len: arguments::bytes(count, datatype)?,
         };
         access(step, windows, target)

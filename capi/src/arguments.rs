@@ -28,12 +28,15 @@ macro_rules! with_number {
 }
 pub(crate) use with_number;
 
-pub(crate) fn natural<N: Copy + Display + TryInto<usize>>(what: &str, number: N) -> Result<usize> {
+pub(crate) fn non_negative<N: Copy + Display + TryInto<usize>>(
+    what: &str,
+    number: N,
+) -> Result<usize> {
     number.try_into().map_err(|_| Error::program(format!("the {what} is {number}")))
 }
 
 pub(crate) fn rank(number: c_int) -> Result<Rank> {
-    natural("rank", number).map(Rank::new)
+    non_negative("rank", number).map(Rank::new)
 }
 
 pub(crate) fn op(op: ftcore_op) -> Result<Op> {
@@ -57,7 +60,7 @@ pub(crate) fn bytes(count: c_int, datatype: ftcore_datatype) -> Result<usize> {
         FTCORE_BYTE => 1,
         _ => with_number!(datatype, T => Ok(size_of::<T>()))?,
     };
-    Ok(natural("count", count)? * size)
+    Ok(non_negative("count", count)? * size)
 }
 
 /// The caller's memory, of any alignment. No reference to it outlives a call.
@@ -114,7 +117,7 @@ impl Span {
 }
 
 /// Gives the caller a value. `to` must be null, or valid for writing.
-pub(crate) unsafe fn give<T>(to: *mut T, value: T) -> Result<()> {
+pub(crate) unsafe fn write_out<T>(to: *mut T, value: T) -> Result<()> {
     let to = NonNull::new(to).ok_or_else(|| Error::program("the pointer for a result is null"))?;
     // SAFETY: the caller's promise.
     unsafe { to.write_unaligned(value) };

@@ -69,24 +69,27 @@ pub(crate) fn call(name: &str, work: impl FnOnce(&mut Context) -> Result<()>) ->
 }
 
 /// A [`call`] that the recovery relies on, and that is therefore made after an error too.
-pub(crate) fn vital_call(name: &str, work: impl FnOnce(&mut Context) -> Result<()>) -> c_int {
+pub(crate) fn call_even_after_error(
+    name: &str,
+    work: impl FnOnce(&mut Context) -> Result<()>,
+) -> c_int {
     attempt(name, false, work)
 }
 
 fn attempt(
     name: &str,
-    heeds_setback: bool,
+    skip_after_error: bool,
     work: impl FnOnce(&mut Context) -> Result<()>,
 ) -> c_int {
     let outcome = enter(|slot| {
         let context = initialised(slot)?;
-        if let Some(error) = context.setback.as_ref().filter(|_| heeds_setback) {
+        if let Some(error) = context.pending_error.as_ref().filter(|_| skip_after_error) {
             return Ok(code_of(error));
         }
         contain(|| work(context)).map(|()| FTCORE_SUCCESS).map_err(|error| {
             let is_own = error.status() == ftcore::Status::Wrong;
             let error = if is_own { Error::program(format!("{name}: {error}")) } else { error };
-            context.setback.get_or_insert(error).clone()
+            context.pending_error.get_or_insert(error).clone()
         })
     });
     outcome.unwrap_or_else(|code| code)
@@ -98,7 +101,7 @@ pub(crate) fn waiting_call(name: &str, work: impl FnOnce(&mut Context) -> Result
     if returned != FTCORE_SUCCESS {
         // With no context there is no job to hold up.
         let _ = enter(|slot| {
-            slot.iter_mut().for_each(Context::note_refusal);
+            slot.iter_mut().for_each(Context::count_failed_wait);
             Ok(())
         });
     }
@@ -106,13 +109,13 @@ pub(crate) fn waiting_call(name: &str, work: impl FnOnce(&mut Context) -> Result
 }
 
 /// A call at the top of the loop. It gets the error that stands, and its own ends the job.
-pub(crate) fn turn<T>(
+pub(crate) fn loop_call<T>(
     work: impl FnOnce(&mut Context, Result<()>) -> Result<T>,
 ) -> Result<T, c_int> {
     enter(|slot| {
         let context = initialised(slot)?;
-        let so_far = context.setback.take().map_or(Ok(()), Err);
-        context.refusals = None;
+        let so_far = context.pending_error.take().map_or(Ok(()), Err);
+        context.failed_waits = None;
         contain(|| work(context, so_far)).inspect_err(|error| context.fail(error))
     })
 }

@@ -1,11 +1,8 @@
 //! Protected state in the program's own memory.
 
-use std::ffi::{c_char, c_int, c_void};
-
 use ftcore::{Buffer, Error, Result};
 
-use crate::arguments::{self, Span};
-use crate::boundary::vital_call;
+use crate::arguments::Span;
 
 #[derive(Default)]
 pub(crate) struct Buffers {
@@ -15,7 +12,7 @@ pub(crate) struct Buffers {
 }
 
 impl Buffers {
-    fn set(&mut self, name: String, span: Span) -> Result<()> {
+    pub fn set(&mut self, name: String, span: Span) -> Result<()> {
         match self.named.iter_mut().find(|(known, _)| *known == name) {
             Some((_, known)) => *known = span,
             None if self.is_fixed => {
@@ -35,20 +32,4 @@ impl Buffers {
         }
         Ok(self.named.iter_mut().map(|(name, span)| Buffer::new(name, span.bytes_mut())).collect())
     }
-}
-
-/// Protects `bytes` of the program's own memory, which must stay valid. Only the top of the loop
-/// reads and overwrites it. Every name is given before the loop, in the same order on all ranks;
-/// giving it again says that the data has moved.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ftcore_protect(
-    name: *const c_char,
-    buffer: *mut c_void,
-    bytes: usize,
-) -> c_int {
-    vital_call("ftcore_protect", |context| {
-        // SAFETY: the caller's promise.
-        let (name, span) = unsafe { (arguments::text(name)?, Span::new(buffer, bytes)?) };
-        context.buffers.set(name, span)
-    })
 }

@@ -9,11 +9,11 @@ use crate::windows::Windows;
 
 /// After this many waits that failed in one step, over this long, the program is taken to poll for
 /// ever. They return at once, so a step that merely has many is soon through them.
-const MOST_REFUSALS: u64 = 1_000_000;
-const LONGEST_REFUSAL: Duration = Duration::from_secs(5);
+const MAX_FAILED_WAITS: u64 = 1_000_000;
+const MAX_POLLING_TIME: Duration = Duration::from_secs(5);
 
 /// How far the program has got, and in which style.
-pub(crate) enum Course {
+pub(crate) enum LoopState {
     Setup(&'static mut Job),
     Loop(Box<Step<'static>>),
     Explicit(Explicit<'static>),
@@ -21,7 +21,7 @@ pub(crate) enum Course {
     Over,
 }
 
-impl Course {
+impl LoopState {
     /// The step, for communication.
     pub fn step(&mut self) -> Result<&mut Step<'static>> {
         Err(Error::program(match self {
@@ -37,7 +37,7 @@ impl Course {
     pub fn output(&mut self) -> Result<&Step<'static>> {
         match self {
             Self::OwnMpi(run) => run.output(),
-            course => course.step().map(|step| &*step),
+            state => state.step().map(|step| &*step),
         }
     }
 
@@ -49,24 +49,24 @@ impl Course {
 pub(crate) struct Context {
     /// `None` where `OwnMpi` has it.
     pub session: Option<Session>,
-    pub course: Course,
+    pub state: LoopState,
     pub rank: Rank,
     pub ranks: usize,
     pub windows: Windows,
     pub buffers: Buffers,
     /// The first error since the top of the loop.
-    pub setback: Option<Error>,
+    pub pending_error: Option<Error>,
     /// When a wait first failed in this step, and how many have.
-    pub refusals: Option<(Instant, u64)>,
+    pub failed_waits: Option<(Instant, u64)>,
     /// A forked child has the context too, but no place in the job.
     pub pid: u32,
 }
 
 impl Context {
-    pub fn new(session: Option<Session>, course: Course, rank: Rank, ranks: usize) -> Self {
-        let (windows, buffers, setback, refusals) = Default::default();
+    pub fn new(session: Option<Session>, state: LoopState, rank: Rank, ranks: usize) -> Self {
+        let (windows, buffers, pending_error, failed_waits) = Default::default();
         let pid = std::process::id();
-        Self { session, course, rank, ranks, windows, buffers, setback, refusals, pid }
+        Self { session, state, rank, ranks, windows, buffers, pending_error, failed_waits, pid }
     }
 
     /// Lets remote accesses in for the length of `wait`, and then hands over what was fetched from
@@ -77,7 +77,7 @@ impl Context {
         wait: impl FnOnce(&mut Step) -> Result<T>,
     ) -> Result<T> {
         self.windows.release();
-        let step = self.course.step()?;
+        let step = self.state.step()?;
         let value = wait(step)?;
         self.windows.hold(step)?;
         self.windows.deliver(step, completed).map(|()| value)
@@ -85,7 +85,7 @@ impl Context {
 
     /// Makes a step that has just begun ready for the program.
     pub fn open_step(&mut self) -> Result<()> {
-        let step = self.course.step()?;
+        let step = self.state.step()?;
         step.restore(&mut self.buffers.lend()?)?;
         self.windows.hold(step)
     }
@@ -93,16 +93,16 @@ impl Context {
     /// Completes the step's accesses, and leaves it ready to end.
     pub fn close_step(&mut self, so_far: Result<()>) -> Result<()> {
         let closed = so_far.and_then(|()| self.wait(|_| true, |step| step.close()));
-        self.windows.forget_step();
+        self.windows.discard_step();
         closed?;
-        self.course.step()?.save(&self.buffers.lend()?)
+        self.state.step()?.save(&self.buffers.lend()?)
     }
 
     /// Ends the job.
     pub fn fail(&mut self, error: &Error) {
-        self.windows.forget_step();
-        self.setback = Some(error.clone());
-        if let Course::OwnMpi(mut run) = self.course.take() {
+        self.windows.discard_step();
+        self.pending_error = Some(error.clone());
+        if let LoopState::OwnMpi(mut run) = self.state.take() {
             run.abort(error.clone());
         }
         // It is the same error.
@@ -110,13 +110,13 @@ impl Context {
     }
 
     /// A program that polls, and ignores return codes, never gets to the top of its loop.
-    pub fn note_refusal(&mut self) {
-        let (since, count) = self.refusals.get_or_insert_with(|| (Instant::now(), 0));
+    pub fn count_failed_wait(&mut self) {
+        let (since, count) = self.failed_waits.get_or_insert_with(|| (Instant::now(), 0));
         *count += 1;
-        if *count < MOST_REFUSALS || since.elapsed() < LONGEST_REFUSAL {
+        if *count < MAX_FAILED_WAITS || since.elapsed() < MAX_POLLING_TIME {
             return;
         }
-        match self.setback.clone() {
+        match self.pending_error.clone() {
             Some(error) if error.is_interruption() => {
                 eprintln!(
                     "ftcore: rank {} keeps polling after FTCORE_FAILURE, so it has to be replaced",

@@ -4,26 +4,26 @@ use std::ffi::c_int;
 
 use ftcore::{Error, Explicit, Result, Standing};
 
-use crate::arguments::{self, Span, give};
-use crate::boundary::{call, turn};
+use crate::arguments::{self, Span, write_out};
+use crate::boundary::{call, loop_call};
 use crate::constants::*;
-use crate::context::{Context, Course};
+use crate::context::{Context, LoopState};
 
 impl Context {
     fn explicit(&mut self) -> Result<&mut Explicit<'static>> {
-        match &mut self.course {
-            Course::Explicit(run) => Ok(run),
+        match &mut self.state {
+            LoopState::Explicit(run) => Ok(run),
             _ => Err(Error::program("the program's loop is not one of ftcore_checkpoint_all")),
         }
     }
 
     fn checkpoint_all(&mut self, mut work: Result<()>) -> Result<Standing> {
-        self.course = match self.course.take() {
-            Course::Setup(job) => {
+        self.state = match self.state.take() {
+            LoopState::Setup(job) => {
                 job.protect(&self.buffers.lend()?)?;
-                Course::Explicit(job.explicit()?)
+                LoopState::Explicit(job.explicit()?)
             }
-            course => course,
+            state => state,
         };
         loop {
             if self.explicit()?.step().is_ok() {
@@ -61,7 +61,7 @@ impl Context {
 /// `FTCORE_FINISHED` once all ranks have called `ftcore_stop`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_checkpoint_all() -> c_int {
-    match turn(Context::checkpoint_all) {
+    match loop_call(Context::checkpoint_all) {
         Ok(Standing::Saved) => FTCORE_SUCCESS,
         Ok(Standing::Failed) => FTCORE_FAILURE,
         Ok(Standing::Finished) => FTCORE_FINISHED,
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn ftcore_query_fault(
         // SAFETY: the caller's promise.
         unsafe {
             Span::of(ranks.cast(), len, FTCORE_INT)?.fill(&lost)?;
-            give(count, len)
+            write_out(count, len)
         }
     })
 }

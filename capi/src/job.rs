@@ -4,9 +4,9 @@ use std::ffi::{c_char, c_int};
 
 use ftcore::{Error, OwnMpi, Session};
 
-use crate::arguments::{give, text};
-use crate::boundary::{code, enter, query, turn};
-use crate::context::{Context, Course};
+use crate::arguments::{text, write_out};
+use crate::boundary::{code, enter, loop_call, query};
+use crate::context::{Context, LoopState};
 
 fn initialise(join: impl FnOnce() -> Context) -> c_int {
     code(enter(|slot| {
@@ -27,7 +27,7 @@ pub extern "C" fn ftcore_init() -> c_int {
         // SAFETY: the handler is a function that stays loaded.
         unsafe { libc::atexit(leave_at_exit) };
         let (rank, ranks) = (job.rank(), job.ranks());
-        Context::new(Some(session), Course::Setup(job), rank, ranks)
+        Context::new(Some(session), LoopState::Setup(job), rank, ranks)
     })
 }
 
@@ -35,8 +35,8 @@ pub extern "C" fn ftcore_init() -> c_int {
 extern "C" fn leave_at_exit() {
     // An error has gone to the supervisor.
     let _ = enter(|slot| match slot.as_mut().filter(|context| context.pid == std::process::id()) {
-        Some(Context { session: Some(session), setback, .. }) => {
-            session.leave(setback.take().filter(|e| !e.is_interruption()).map_or(Ok(()), Err))
+        Some(Context { session: Some(session), pending_error, .. }) => {
+            session.leave(pending_error.take().filter(|e| !e.is_interruption()).map_or(Ok(()), Err))
         }
         _ => Ok(()),
     });
@@ -49,21 +49,21 @@ pub extern "C" fn ftcore_init_mpi() -> c_int {
     initialise(|| {
         let run = OwnMpi::init();
         let (rank, ranks) = (run.rank(), run.ranks());
-        Context::new(None, Course::OwnMpi(run), rank, ranks)
+        Context::new(None, LoopState::OwnMpi(run), rank, ranks)
     })
 }
 
 /// Takes the place of `MPI_Finalize`. It returns any error that has ended the job.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_finalize() -> c_int {
-    code(turn(|context, so_far| {
+    code(loop_call(|context, so_far| {
         // After this call no failure repeats any output.
         // SAFETY: null stands for all streams.
         unsafe { libc::fflush(std::ptr::null_mut()) };
         so_far.or_else(|error| if error.is_interruption() { Ok(()) } else { Err(error) })?;
-        context.windows.forget_step();
-        match (context.course.take(), &mut context.session) {
-            (Course::OwnMpi(run), _) => run.finish(),
+        context.windows.discard_step();
+        match (context.state.take(), &mut context.session) {
+            (LoopState::OwnMpi(run), _) => run.finish(),
             (_, session) => session.as_mut().map_or(Ok(()), |session| session.leave(Ok(()))),
         }
     }))
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn ftcore_abort(message: *const c_char) -> c_int {
     let error = unsafe { text(message) }.map_or_else(|error| error, Error::program);
     let outcome = enter(|slot| match slot {
         None => Err(error),
-        Some(context) => match context.setback.clone().unwrap_or(error) {
+        Some(context) => match context.pending_error.clone().unwrap_or(error) {
             first if first.is_interruption() => Err(first),
             first => {
                 context.fail(&first);
@@ -94,12 +94,12 @@ pub unsafe extern "C" fn ftcore_abort(message: *const c_char) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_comm_rank(rank: *mut c_int) -> c_int {
     // SAFETY: the caller's promise.
-    query(|context| unsafe { give(rank, context.rank.index() as c_int) })
+    query(|context| unsafe { write_out(rank, context.rank.index() as c_int) })
 }
 
 /// `MPI_Comm_size`: the ranks that run the program.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_comm_size(size: *mut c_int) -> c_int {
     // SAFETY: the caller's promise.
-    query(|context| unsafe { give(size, context.ranks as c_int) })
+    query(|context| unsafe { write_out(size, context.ranks as c_int) })
 }

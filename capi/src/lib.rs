@@ -19,6 +19,7 @@ mod explicit;
 mod job;
 mod marking;
 mod output;
+mod protect;
 mod sync;
 mod windows;
 

@@ -4,36 +4,36 @@ use std::ffi::c_int;
 
 use ftcore::{Error, Phase, Protocol, Result};
 
-use crate::arguments::{give, natural};
-use crate::boundary::{call, code, turn};
+use crate::arguments::{non_negative, write_out};
+use crate::boundary::{call, code, loop_call};
 use crate::constants::{FTCORE_FINISH, FTCORE_FOREVER, FTCORE_SETUP};
-use crate::context::{Context, Course};
+use crate::context::{Context, LoopState};
 
 impl Context {
     /// Ends the step, if there is one, and begins the next that the program is to run.
     fn advance(&mut self, mut so_far: Result<()>, count: i64, phases: bool) -> Result<Option<i64>> {
         loop {
-            if let Course::Loop(_) = self.course {
+            if let LoopState::Loop(_) = self.state {
                 so_far = self.close_step(so_far);
             }
-            let job = match self.course.take() {
-                Course::Loop(step) => step.end(so_far)?,
-                Course::Setup(job) if job.protocol() == Protocol::Abft => {
+            let job = match self.state.take() {
+                LoopState::Loop(step) => step.end(so_far)?,
+                LoopState::Setup(job) if job.protocol() == Protocol::Abft => {
                     return Err(Error::input(
                         "--protocol abft needs a program that repairs itself",
                     ));
                 }
-                Course::Setup(job) => {
+                LoopState::Setup(job) => {
                     so_far?;
                     job.protect(&self.buffers.lend()?)?;
                     job.start_loop(match count {
                         FTCORE_FOREVER => u64::MAX,
-                        _ => natural("count of steps", count)? as u64,
+                        _ => non_negative("count of steps", count)? as u64,
                     })?;
                     job
                 }
-                course => {
-                    self.course = course;
+                state => {
+                    self.state = state;
                     so_far?;
                     return Err(Error::program("a job has one loop, which follows ftcore_init"));
                 }
@@ -44,7 +44,7 @@ impl Context {
                 Phase::Setup => FTCORE_SETUP,
                 _ => FTCORE_FINISH,
             };
-            self.course = Course::Loop(Box::new(step));
+            self.state = LoopState::Loop(Box::new(step));
             // Without its borrows the program must not run: a restore would miss what it wrote.
             so_far = self.open_step();
             if so_far.is_ok() && (phases || number >= 0) {
@@ -56,9 +56,9 @@ impl Context {
 
 /// `step` must be null, or valid for writing.
 unsafe fn next(count: i64, step: *mut i64, phases: bool) -> c_int {
-    let has_step = turn(|context, so_far| match context.advance(so_far, count, phases)? {
+    let has_step = loop_call(|context, so_far| match context.advance(so_far, count, phases)? {
         // SAFETY: the caller's promise.
-        Some(number) => unsafe { give(step, number) }.map(|()| true),
+        Some(number) => unsafe { write_out(step, number) }.map(|()| true),
         None => Ok(false),
     });
     has_step.unwrap_or(false).into()
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn ftcore_phases(count: i64, step: *mut i64) -> c_int {
 /// Makes this the last numbered step. All ranks call it, in the same step.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_stop() -> c_int {
-    call("ftcore_stop", |context| context.course.step().map(|step| step.stop()))
+    call("ftcore_stop", |context| context.state.step().map(|step| step.stop()))
 }
 
 /// After `ftcore_init_mpi`: marks the top of the loop, on all ranks, with no message on its way and
@@ -93,8 +93,8 @@ pub extern "C" fn ftcore_stop() -> c_int {
 /// mark overwrites them.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_mark() -> c_int {
-    code(turn(|context, so_far| match (so_far, &mut context.course) {
-        (Ok(()), Course::OwnMpi(run)) => run.mark(&mut context.buffers.lend()?),
+    code(loop_call(|context, so_far| match (so_far, &mut context.state) {
+        (Ok(()), LoopState::OwnMpi(run)) => run.mark(&mut context.buffers.lend()?),
         (so_far, _) => so_far.and(Err(Error::program("ftcore_mark goes with ftcore_init_mpi"))),
     }))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use crate::arguments::{Span, give, text};
+use crate::arguments::{Span, text, write_out};
 use crate::boundary::call;
 
 /// Prints a line when the step completes, once however often the step is run.
@@ -11,7 +11,7 @@ pub unsafe extern "C" fn ftcore_print(line: *const c_char) -> c_int {
     call("ftcore_print", |context| {
         // SAFETY: the caller's promise.
         let line = unsafe { text(line) }?;
-        context.course.output().map(|step| step.print(line))
+        context.state.output().map(|step| step.print(line))
     })
 }
 
@@ -21,7 +21,7 @@ pub unsafe extern "C" fn ftcore_digest(key: u64, data: *const c_void, bytes: usi
     call("ftcore_digest", |context| {
         // SAFETY: the caller's promise.
         let data = unsafe { Span::new(data, bytes) }?;
-        context.course.output().map(|step| step.digest(key, data.bytes()))
+        context.state.output().map(|step| step.digest(key, data.bytes()))
     })
 }
 
@@ -31,7 +31,7 @@ pub unsafe extern "C" fn ftcore_verify(ok: c_int, reason: *const c_char) -> c_in
     call("ftcore_verify", |context| {
         // SAFETY: the caller's promise.
         let reason = unsafe { text(reason) }?;
-        context.course.output().map(|step| step.verify(ok != 0, reason))
+        context.state.output().map(|step| step.verify(ok != 0, reason))
     })
 }
 
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn ftcore_wtime(seconds: *mut f64) -> c_int {
     call("ftcore_wtime", |context| {
         let now = context.wait(|_| false, |step| step.now())?;
         // SAFETY: the caller's promise.
-        unsafe { give(seconds, now.as_secs_f64()) }
+        unsafe { write_out(seconds, now.as_secs_f64()) }
     })
 }
 
@@ -51,6 +51,6 @@ pub unsafe extern "C" fn ftcore_random(number: *mut u64) -> c_int {
     call("ftcore_random", |context| {
         let drawn = context.wait(|_| false, |step| step.random())?;
         // SAFETY: the caller's promise.
-        unsafe { give(number, drawn) }
+        unsafe { write_out(number, drawn) }
     })
 }

@@ -10,10 +10,10 @@ use std::ffi::{c_int, c_void};
 use bytemuck::Pod;
 use ftcore::{Error, Fetch, Job, LocalMut, Rank, Result, Step, Window};
 
-use crate::arguments::{Span, give, natural};
+use crate::arguments::{Span, non_negative, write_out};
 use crate::boundary::{call, query};
 use crate::constants::{FTCORE_WIN_NULL, ftcore_win};
-use crate::context::Course;
+use crate::context::LoopState;
 
 /// The widest elements that divide the displacement unit.
 #[derive(Clone, Copy)]
@@ -97,7 +97,7 @@ impl Windows {
         self.loans.clear();
     }
 
-    pub fn forget_step(&mut self) {
+    pub fn discard_step(&mut self) {
         self.release();
         self.fetches.clear();
     }
@@ -137,15 +137,16 @@ pub unsafe extern "C" fn ftcore_win_allocate(
     win: *mut ftcore_win,
 ) -> c_int {
     call("ftcore_win_allocate", |context| {
-        let Course::Setup(job) = &mut context.course else {
+        let LoopState::Setup(job) = &mut context.state else {
             return Err(Error::program("windows are made between ftcore_init and the loop"));
         };
-        let (size, unit) = (natural("size", size)?, natural("displacement unit", disp_unit)?);
+        let (size, unit) =
+            (non_negative("size", size)?, non_negative("displacement unit", disp_unit)?);
         let entry = context.windows.allocate(job, size, unit)?;
         // SAFETY: the caller's promise.
         unsafe {
-            give(baseptr.cast(), entry.base)?;
-            give(win, context.windows.entries.len() as ftcore_win)
+            write_out(baseptr.cast(), entry.base)?;
+            write_out(win, context.windows.entries.len() as ftcore_win)
         }
     })
 }
@@ -157,7 +158,7 @@ pub unsafe extern "C" fn ftcore_win_free(win: *mut ftcore_win) -> c_int {
         // SAFETY: the caller's promise.
         unsafe {
             context.windows.get(win.as_ref().copied().unwrap_or(FTCORE_WIN_NULL))?;
-            give(win, FTCORE_WIN_NULL)
+            write_out(win, FTCORE_WIN_NULL)
         }
     })
 }
