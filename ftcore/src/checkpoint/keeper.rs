@@ -54,7 +54,12 @@ pub(crate) struct Keeper {
 }
 
 pub(super) fn store_error(error: io::Error) -> Error {
-    Error::lost(format!("cannot write to the store: {error}; give --store-dir more room"))
+    let remedy = match error.kind() {
+        io::ErrorKind::FileTooLarge => "raise ulimit -f",
+        io::ErrorKind::OutOfMemory => "raise ulimit -v, or give the job more memory",
+        _ => "give --store-dir more room",
+    };
+    Error::lost(format!("cannot write to the store: {error}; {remedy}"))
 }
 
 pub(super) fn record_name(what: &str, round: Round) -> String {
