@@ -63,7 +63,20 @@ fn host_files_of_several_programs_are_read() {
     let text =
         "\u{feff}# ours\r\na slots=2 max_slots=8\r\n\r\nb:3\nc\nc # again\nd[1-2]\tSlots = 4";
     assert_eq!(read(text), "a:2 b:3 c:2 d1:4 d2:4");
-    assert_eq!(read("a\nb 4\n"), "line 2: 4 is not a host: write slots=4");
+    for (text, hosts) in [
+        ("a 3 all.q@a UNDEFINED\nb.site 1 long@b.site 0,0:0,1\na 1 short <NULL>", "a:4 b.site:1"),
+        ("a 3 b 1 a 2", "a:5 b:1"),
+        ("a a b", "a:2 b"),
+        ("a\nb 4\n10.0.0.1 2\nc,3\nd : 2", "a b:4 10.0.0.1:2 c:3 d:2"),
+        ("a:3 ifhn=a-ib binding=user:0,1\nb user=me", "a:3 me@b"),
+        ("a slots=3 port=2222\nb max-slots=2 username=me", "a:3 me@b:2"),
+        ("a\nb 4 5", "line 2: expected a host's name before 5"),
+        ("a 2.5", "line 1: expected a number of slots above 0, not \"2.5\""),
+        ("a port=ssh", "line 1: expected a port's number, not \"ssh\""),
+        ("a slot=2", "line 1: expected slots=N, not slot="),
+    ] {
+        assert_eq!(read(text), hosts);
+    }
 }
 
 #[test]
