@@ -68,11 +68,18 @@ fn await_disk(job: &Running, step: u64) {
 
 /// `kill -9` of the supervisor, `mpirun` and every rank.
 fn kill_everything(job: Running) {
-    let pids: Vec<u32> = [job.pid()].into_iter().chain(job.pids()).collect();
-    pids.iter().for_each(|&pid| signal(pid, libc::SIGSTOP));
+    // A signal takes effect some time after it is sent. So the supervisor is seen to stop before
+    // the others die, and they are seen to die before it does, or they would clear up after it.
+    signal(job.pid(), libc::SIGSTOP);
+    await_some("the supervisor to stop", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", job.pid())).unwrap();
+        status.contains("State:\tT").then_some(())
+    });
+    let pids = [job.pids(), job.children()].concat();
     pids.iter().for_each(|&pid| signal(pid, libc::SIGKILL));
-    job.finish();
     await_some("the job to die", || pids.iter().all(|&pid| !is_running(pid)).then_some(()));
+    signal(job.pid(), libc::SIGKILL);
+    job.finish();
 }
 
 /// Leaves the checkpoints of steps 2 and 4, numbers 1 and 2, of a job that was killed whole.

@@ -147,6 +147,12 @@ impl Running {
         self.child.id()
     }
 
+    /// The processes that the supervisor has started itself.
+    pub fn children(&self) -> Vec<u32> {
+        let list = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid())).unwrap();
+        list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+    }
+
     pub fn stores(&self) -> &Path {
         self.stores.path()
     }
