@@ -71,6 +71,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if !ftcore::is_launched() {
+        ftcore::command::reset_signals();
+    }
     let arguments = child::sort_arguments(Cli::command, std::env::args_os().collect());
     let outcome = match Cli::parse_from(arguments).command {
         Command::Fft3d(invocation) => invocation.run(),

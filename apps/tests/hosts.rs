@@ -236,13 +236,62 @@ fn the_token_is_on_no_command_line() {
 }
 
 #[test]
+fn hosts_may_have_domains_and_underscores_in_their_names() {
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    for names in [["node.east.test", "node.west.test"], ["gpu_1", "gpu_2"]] {
+        hosts.rename("n1", names[0]);
+        hosts.rename("n2", names[1]);
+        let run = hosts.start(&format!("fft3d --hosts {}", names.join(","))).finish().verified();
+        assert_eq!(last_hosts(&run), names);
+    }
+}
+
+#[test]
+fn ssh_is_given_the_ports_of_a_host_file() {
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    let directory = tempfile::tempdir().unwrap();
+    let (file, seen) = (directory.path().join("hosts"), directory.path().join("seen"));
+    fs::write(&file, "n1 slots=1 port=2201\nn2 slots=1 port=22\n").unwrap();
+    let agent = directory.path().join("remote-shell");
+    let script = format!(
+        "#!/bin/sh\ncat \"${{1#-F}}\" >>{}\nexec \"$HYDRA_LAUNCHER_EXEC\" \"$@\"",
+        seen.display()
+    );
+    hosts.on_head(&format!("echo '{script}' >{0}; chmod +x {0}", agent.display()));
+    let job = hosts.start_with(&format!("fft3d --hostfile {}", file.display()), |command| {
+        command
+            .envs(["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"].map(|name| (name, &agent)));
+    });
+    job.finish().verified();
+    assert!(fs::read_to_string(seen).unwrap().starts_with("Host n1\n Port 2201\nHost *\n"));
+}
+
+#[test]
+fn stores_go_elsewhere_if_one_host_has_little_shared_memory() {
+    be_program(|job| ring(job, 1 << 20));
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    hosts.on("n2", "mount -t tmpfs -o size=8m tmpfs /dev/shm");
+    let job = hosts.own_with("-n 2 --interval 2 --hosts n1,n2 --kill 1@5", |command| {
+        command.env_remove("FTCORE_STORE_DIR");
+    });
+    let run = let_pass(job).ok();
+    assert!(run.stderr.contains("/dev/shm has only 8.0 MiB free on host n2"), "{}", run.stderr);
+}
+
+#[test]
+fn a_killed_supervisor_leaves_no_store_on_a_host_whose_ranks_are_stopped() {
+    be_program(|job| ring(job, 100));
+    let Some(hosts) = TestHosts::new(2, 1, "") else { return };
+    let job = held(hosts.own("-n 2 --spares 0 --interval 2 --hosts n1,n2"));
+    hosts.on("n2", &format!("kill -STOP {}", job.pid_of(Some(1))));
+    harness::signal(job.pid(), libc::SIGKILL);
+    hosts.await_clean(&["n1", "n2"]);
+}
+
+#[test]
 fn hosts_that_cannot_serve_are_named() {
     let Some(hosts) = TestHosts::new(2, 1, "") else { return };
     hosts.start("fft3d --hosts n1,n7").finish().fails(2, "cannot start a process on host n7");
-    let without_tmp = hosts.start_with("fft3d --hosts n1,n2", |command| {
-        command.env("TMPDIR", "/proc/absent");
-    });
-    without_tmp.finish().fails(2, "/proc/absent");
     hosts.on("n2", "mount -t tmpfs -o size=1m tmpfs /dev/shm");
     hosts.start("fft3d --class W --hosts n1,n2").finish().fails(2, "on host n2");
 }

@@ -184,7 +184,9 @@ fn a_killed_supervisor_leaves_no_process_and_no_store() {
     await_some("the processes to leave", || {
         job.pids().into_iter().all(|pid| !is_running(pid)).then_some(())
     });
-    assert_eq!(std::fs::read_dir(job.stores()).unwrap().count(), 0);
+    await_some("the stores to go", || {
+        (std::fs::read_dir(job.stores()).unwrap().count() == 0).then_some(())
+    });
 }
 
 #[test]

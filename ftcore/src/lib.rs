@@ -44,7 +44,7 @@ pub mod sim;
 pub mod command {
     pub use crate::options::{FLAGS, Flag};
     pub use crate::supervisor::{
-        Multipath, Needs, is_supervised, mpi_survives_death, store_parent,
+        Multipath, Needs, is_supervised, mpi_survives_death, reset_signals, store_parent,
     };
 }
 

@@ -80,8 +80,14 @@ impl TestHosts {
 
     /// As [`Running::own`].
     pub fn own(&self, flags: &str) -> Running {
+        self.own_with(flags, |_| {})
+    }
+
+    /// As [`Running::own_with`].
+    pub fn own_with(&self, flags: &str, configure: impl FnOnce(&mut Command)) -> Running {
         Running::own_with(flags, |command| {
             self.enter(command.env("FTCORE_LAUNCHER_ARGS", "-x TEST_DIRECTORY"));
+            configure(command);
         })
     }
 
@@ -97,6 +103,13 @@ impl TestHosts {
     /// The same on a host.
     pub fn on(&self, host: &str, script: &str) -> String {
         self.on_head(&format!("'{}/agent' {host} '{script}'", self.files.path().display()))
+    }
+
+    /// Gives a host a further name, and has it call itself so.
+    pub fn rename(&self, host: &str, name: &str) {
+        let file = |host: &str| self.files.path().join(format!("{host}.pid"));
+        fs::copy(file(host), file(name)).unwrap();
+        self.on(host, &format!("echo {name} >/proc/sys/kernel/hostname"));
     }
 
     /// `state` is `up` or `down`.

@@ -32,11 +32,12 @@ impl Pages {
             let layout = Layout::from_size_align(len.max(1), ALIGN).map_err(io::Error::other)?;
             // SAFETY: the layout's size is not zero.
             let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-            let start = start.ok_or(io::ErrorKind::OutOfMemory)?;
+            let start = start.ok_or_else(|| refused(len))?;
             return Ok(Self { start, backing: Backing::Heap(layout) });
         }
         let padded = len.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
-        let map = MmapRaw::from(MmapOptions::new().len(padded).map_anon()?);
+        let map =
+            MmapRaw::from(MmapOptions::new().len(padded).map_anon().map_err(|_| refused(len))?);
         // Huge pages are a hint that a kernel may refuse.
         let _ = map.advise(memmap2::Advice::HugePage);
         let start = map.as_mut_ptr().wrapping_add(map.as_ptr().align_offset(HUGE_PAGE));
@@ -63,6 +64,12 @@ impl Pages {
     pub fn start(&self) -> NonNull<u8> {
         self.start
     }
+}
+
+fn refused(len: usize) -> io::Error {
+    let size = bytesize::ByteSize(len as u64);
+    let why = format!("{size} more would exceed the host's memory, or ulimit -v");
+    io::Error::new(io::ErrorKind::OutOfMemory, why)
 }
 
 impl Drop for Pages {

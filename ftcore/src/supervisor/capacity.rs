@@ -1,14 +1,15 @@
 //! Whether a job fits on its hosts.
 
 use std::collections::BTreeMap;
-
-use std::path::Path;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
-use super::resources::{available_memory, cores, free_space};
+use super::limits::{Limits, SMALLEST_SEGMENT};
+use super::resources::{available_memory, cores};
 use super::survey::Facts;
-use crate::options::Protocol;
+use super::workspace::{ample_room, choose_parent, room_in};
+use crate::options::{Engine, Protocol};
 use crate::parity::Holding;
 use crate::placement::{self, HostId};
 use crate::plan::Plan;
@@ -16,6 +17,12 @@ use crate::{Error, Result};
 
 /// About what a process takes with MPI started.
 const PROCESS: f64 = 12e6;
+/// The launcher's own files on a host.
+const LAUNCHER_FILES: u64 = 12 << 20;
+/// What one peer can hold of a process's segment, for good if it dies: 32 packets in flight, each
+/// with up to two of Open MPI's fragments of 32 KiB.
+const SEGMENT_PER_PEER: u64 = 2 << 20;
+const LARGEST_SEGMENT: u64 = 256 << 20;
 
 /// The memory that the largest rank needs, as far as it is known beforehand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,68 +102,188 @@ fn loads(plan: &Plan) -> Vec<Load> {
     count(&layout.spares).into_iter().enumerate().map(load).collect()
 }
 
+/// How MPI is to use memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct MpiMemory {
+    /// The bytes of shared memory from which a process sends. Only what it uses takes room.
+    pub segment: u64,
+    /// Whether any host limits the address space of a process.
+    pub is_limited: bool,
+}
+
+/// How a job fits on its hosts.
+pub(super) struct Fit {
+    /// Which of the directories for stores it takes.
+    pub parent: usize,
+    pub memory: MpiMemory,
+    pub warning: Option<String>,
+}
+
+/// A host, with what the job puts on it.
+struct Share<'a> {
+    host: &'a Facts,
+    load: Load,
+    /// The bytes of its processes.
+    live: u64,
+    stores: u64,
+    /// The bytes of MPI's files.
+    mpi: u64,
+}
+
+impl<'a> Share<'a> {
+    fn new(plan: &Plan, footprint: Footprint, host: &'a Facts, load: Load, launches: bool) -> Self {
+        let (live, stores) = load.memory(plan, footprint);
+        let has_windows = plan.options.engine == Engine::Windows;
+        let windows = footprint.state.saturating_mul(load.steppers as u64 * u64::from(has_windows));
+        let files =
+            LAUNCHER_FILES + SMALLEST_SEGMENT + load.processes as u64 * (SEGMENT_PER_PEER / 2);
+        let mpi = if launches { files.saturating_add(windows) } else { 0 };
+        Self { host, load, live: live as u64, stores: stores as u64, mpi }
+    }
+
+    fn place(&self) -> String {
+        match &*self.host.name {
+            "" => String::new(),
+            name => format!(" on host {name}"),
+        }
+    }
+
+    fn free(&self, parent: usize) -> u64 {
+        self.host.free.get(parent).copied().unwrap_or(0)
+    }
+
+    /// The room in which the job is sure to fit. Beside two checkpoints, a store may have the
+    /// set-up's state and a checkpoint on demand.
+    fn wanted(&self, plan: &Plan) -> u64 {
+        let may_store = plan.protocol() != Protocol::None
+            || plan.options.checkpoint_dir.is_some()
+            || plan.options.engine == Engine::Windows;
+        match self.stores {
+            0 if may_store => ample_room(self.host.memory).max(2 * self.mpi),
+            stores => stores.saturating_add(self.mpi).saturating_mul(2),
+        }
+    }
+
+    /// What its stores are sure to take. Under `abft` the constant data may be a small part of the state.
+    fn least_stored(&self, plan: &Plan) -> u64 {
+        if plan.protocol() == Protocol::Abft { 0 } else { self.stores }
+    }
+
+    /// Open MPI refuses a segment that would not fit if all of it were used.
+    fn largest_segment(&self, parent: usize) -> u64 {
+        let room = self.free(parent).saturating_sub(self.mpi.saturating_add(self.stores)) / 2;
+        room.min(self.host.limits.largest_segment(self.load.processes))
+    }
+
+    /// The bytes that one process maps for the job, without its log.
+    fn mapped(&self, footprint: Footprint, segment: u64) -> u64 {
+        let (store, segments) =
+            (self.stores / self.load.seats as u64, segment * self.load.processes as u64);
+        [footprint.state, footprint.other, store].into_iter().fold(segments, u64::saturating_add)
+    }
+
+    fn check(&self, plan: &Plan, parents: &[PathBuf], parent: usize) -> Result<()> {
+        let (place, needed) = (self.place(), self.live.saturating_add(self.stores));
+        if needed > self.host.memory {
+            return Err(Error::input(format!(
+                "the job needs {} of memory{place} ({} for its {} processes, {} for checkpoints and parity), but {} is available",
+                ByteSize(needed),
+                ByteSize(self.live),
+                self.load.processes,
+                ByteSize(self.stores),
+                ByteSize(self.host.memory)
+            )));
+        }
+        let stored = self.least_stored(plan);
+        if stored.saturating_add(self.mpi) > self.free(parent) {
+            return Err(Error::input(format!(
+                "checkpoints, parity and MPI's files need {}{place}, but {} has {} free; choose another --store-dir",
+                ByteSize(stored.saturating_add(self.mpi)),
+                parents[parent].display(),
+                ByteSize(self.free(parent))
+            )));
+        }
+        self.host.limits.check_file_size(stored / self.load.seats as u64, &place)
+    }
+}
+
 /// Refuses a job that cannot fit on `hosts`, or on this host if there are none. Otherwise gives
-/// it the threads, and the room for logs, that the fullest host has.
+/// it the threads, and the room for logs, that the fullest host has. Its stores may go in any of
+/// `parents`. Unless the supervisor `launches` them, its processes are running already.
 pub(super) fn fit(
     plan: &mut Plan,
     footprint: Footprint,
     hosts: &[Facts],
-    store_directory: &Path,
-) -> Result<()> {
+    parents: &[PathBuf],
+    launches: bool,
+) -> Result<Fit> {
+    let limits = Limits::own();
     let own = [Facts {
         cores: cores(),
         memory: available_memory().unwrap_or(u64::MAX),
-        free: free_space(store_directory).unwrap_or(u64::MAX),
+        free: room_in(parents),
+        limits: if launches { limits } else { Limits::default() },
         ..Facts::default()
     }];
     let hosts = if hosts.is_empty() { &own } else { hosts };
+    let used = hosts.iter().zip(loads(plan)).filter(|(_, load)| load.seats > 0);
+    let shares: Vec<_> =
+        used.map(|(host, load)| Share::new(plan, footprint, host, load, launches)).collect();
+
+    let mut wishes: Vec<_> = shares.iter().map(|s| (&*s.host.free, s.wanted(plan))).collect();
+    // The launcher's files are on this host, even if no rank is.
+    wishes.push((&own[0].free, LAUNCHER_FILES));
+    let parent = choose_parent(parents.len(), &wishes);
+    for share in &shares {
+        share.check(plan, parents, parent)?;
+        share.host.limits.check_files(share.load.processes, 0, &share.place())?;
+    }
+    limits.check_files(0, plan.processes(), "")?;
+
+    let peers = shares.iter().map(|share| share.load.processes as u64).max().unwrap_or(1);
+    let wanted = (2 * SMALLEST_SEGMENT + peers * SEGMENT_PER_PEER).min(LARGEST_SEGMENT);
+    let segment = shares.iter().map(|share| share.largest_segment(parent)).fold(wanted, u64::min);
+    let segment = segment.max(SMALLEST_SEGMENT) >> 20 << 20;
+
+    share_cores(plan, &shares, |share| {
+        share.host.limits.most_threads(share.mapped(footprint, segment))
+    });
+    for share in &shares {
+        let mapped = share.mapped(footprint, segment);
+        let space = share.host.limits.spare_space(mapped, plan.threads, &share.place())?;
+        let memory = share.host.memory - share.live - share.stores;
+        plan.log_room =
+            plan.log_room.min(space.min(memory / share.load.steppers.max(1) as u64) / 2);
+    }
+
+    let short = shares.iter().find(|share| share.free(0) < share.wanted(plan));
+    let warning = (parent > 0).then(|| {
+        let (free, place) = short.map_or((own[0].free[0], String::new()), |s| (s.free(0), s.place()));
+        format!(
+            "{} has only {} free{place}, so checkpoints and MPI's files go to {}, which may be slower",
+            parents[0].display(),
+            ByteSize(free),
+            parents[parent].display()
+        )
+    });
+    let is_limited = shares.iter().any(|share| share.host.limits.address_space != u64::MAX);
+    Ok(Fit { parent, memory: MpiMemory { segment, is_limited }, warning })
+}
+
+/// Sets the threads of each rank, to no more than the `most` of any host unless they were given.
+fn share_cores(plan: &mut Plan, shares: &[Share], most: impl Fn(&Share) -> usize) {
     // The cores, steppers and ranks of each machine.
     let mut machines = BTreeMap::<&str, (usize, usize, usize)>::new();
-    for (host, load) in hosts.iter().zip(loads(plan)).filter(|(_, load)| load.seats > 0) {
-        plan.log_room = plan.log_room.min(check(plan, footprint, host, &load, store_directory)?);
+    for Share { host, load, .. } in shares {
         let (_, steppers, seats) = machines.entry(&host.kernel).or_insert((host.cores, 0, 0));
         (*steppers, *seats) = (*steppers + load.steppers, *seats + load.seats);
     }
     let left = machines.values().filter_map(|&(cores, steppers, _)| cores.checked_div(steppers));
-    plan.threads = plan.options.threads.unwrap_or(left.min().unwrap_or(1).max(1));
+    let threads = shares.iter().map(most).fold(left.min().unwrap_or(1), usize::min);
+    plan.threads = plan.options.threads.unwrap_or(threads.max(1));
     plan.crowded = machines.values().any(|&(cores, steppers, seats)| {
         steppers.saturating_mul(plan.threads - 1).saturating_add(seats) > cores
     });
-    Ok(())
-}
-
-/// Returns the memory that is left for the log of each rank on a host.
-fn check(
-    plan: &Plan,
-    footprint: Footprint,
-    host: &Facts,
-    load: &Load,
-    store_directory: &Path,
-) -> Result<u64> {
-    let ranks = load.steppers as f64;
-    let (live, stores) = load.memory(plan, footprint);
-    let (size, memory) = (|bytes: f64| ByteSize(bytes as u64), host.memory as f64);
-    let place =
-        if host.name.is_empty() { String::new() } else { format!(" on host {}", host.name) };
-    if live + stores > memory {
-        return Err(Error::input(format!(
-            "the job needs {} of memory{place} ({} for its {} processes, {} for checkpoints and parity), but {} is available",
-            size(live + stores),
-            size(live),
-            load.processes,
-            size(stores),
-            size(memory)
-        )));
-    }
-    if stores > host.free as f64 {
-        return Err(Error::input(format!(
-            "checkpoints and parity need {} of memory{place}, but {} has {} free; choose another --store-dir",
-            size(stores),
-            store_directory.parent().unwrap_or(store_directory).display(),
-            ByteSize(host.free)
-        )));
-    }
-    Ok(((memory - live - stores) / ranks.max(1.0) / 2.0) as u64)
 }
 
 /// The size of all stores, in states of one rank: the committed checkpoint and the next, with parity.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::launcher::Mpirun;
 use super::pid::Pid;
 use super::watch::Watch;
+use crate::Error;
 use crate::connection::{self, Hello};
 use crate::control::Order;
 use crate::errand::Errand;
@@ -62,6 +63,12 @@ impl Launch {
             Some(_) => Grip::Remote(Errand::Kill { pid: hello.pid, born: hello.born }),
         };
         self.members.insert(hello.process, Member { stream: Some(stream), grip, host });
+    }
+
+    /// The error with which to end the job, if the launcher has said that it cannot start it.
+    pub fn refusal(&self) -> Option<Error> {
+        let why = format!("the job cannot be started: {}", self.mpirun.as_ref()?.complaint()?);
+        Some(if self.number == 0 { Error::input(why) } else { Error::lost(why) })
     }
 
     pub fn has_met(&self, process: Process) -> bool {

@@ -5,17 +5,23 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use super::capacity::MpiMemory;
 use super::flavour::{self, Flavour, Installed};
-use super::noise;
+use super::janitor::{self, JOB_VARIABLE};
+use super::program::Program;
 use super::route::Route;
+use super::{complaint, noise, pid};
 use crate::plan::Plan;
 use crate::{Error, Options, Result};
 
 /// How long `mpirun` has to pass on the last of its processes' output.
 const PARTING: Duration = Duration::from_millis(500);
+
+const COMPLAINT_LINES: usize = 4;
 
 /// Hydra kills all its processes when one dies of a signal, whatever its options say. So each runs
 /// under a shell, which outlives it and exits normally.
@@ -26,21 +32,32 @@ pub(super) struct Launcher {
     /// The user's own options for it.
     pub options: Vec<String>,
     pub route: Route,
-    command: Vec<OsString>,
+    /// The hosts that `ssh` reaches on another port than its usual one.
+    pub ports: Vec<(String, u16)>,
+    pub memory: MpiMemory,
+    /// When the job began, for `sweep.sh`.
+    pub since: String,
+    program: Program,
+    arguments: Vec<OsString>,
 }
 
 impl Launcher {
-    pub fn find(options: &Options, mut command: Vec<OsString>) -> Result<Self> {
-        let program =
-            command.first_mut().ok_or_else(|| Error::input("there is no program to run"))?;
+    pub fn find(options: &Options, command: Vec<OsString>) -> Result<Self> {
+        pid::keep_children();
+        let (program, arguments) =
+            command.split_first().ok_or_else(|| Error::input("there is no program to run"))?;
         let missing = || Error::input(format!("cannot run {}: no such program", program.display()));
-        *program = flavour::find_program(Path::new(program)).ok_or_else(missing)?.into();
-        let mpirun = Installed::find(options.launcher.as_deref(), Path::new(program))?;
+        let program = flavour::find_program(Path::new(program)).ok_or_else(missing)?;
+        let ports = options.hosts.iter().filter_map(|host| Some((host.name.clone(), host.port?)));
         Ok(Self {
-            mpirun,
+            mpirun: Installed::find(options.launcher.as_deref(), &program)?,
             options: options.launcher_args.clone(),
             route: Route::SharedMemory,
-            command,
+            ports: ports.filter(|&(_, port)| port != 22).collect(),
+            memory: MpiMemory::default(),
+            since: janitor::timestamp(),
+            program: Program::open(program),
+            arguments: arguments.into(),
         })
     }
 
@@ -127,7 +144,7 @@ impl Launcher {
         set("btl", &transports);
         set("mpi_yield_when_idle", "0");
         set(&format!("btl_{memory}_free_list_max"), "-1");
-        set(&format!("btl_{memory}_segment_size"), "268435456");
+        set(&format!("btl_{memory}_segment_size"), &self.memory.segment.to_string());
         if transports.contains("tcp") && self.mpirun.flavour == Flavour::OpenMpi4 {
             set("opal_event_include", "epoll");
         }
@@ -173,6 +190,9 @@ impl Launcher {
         command
             .envs(self.variables(plan, directory))
             .envs(variables.iter().copied())
+            .env(JOB_VARIABLE, &plan.directory)
+            // Each further arena takes 64 MiB of address space.
+            .envs(self.memory.is_limited.then_some(("MALLOC_ARENA_MAX", "1")))
             .envs(
                 ["RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"]
                     .map(|name| (name, &threads)),
@@ -192,30 +212,41 @@ impl Launcher {
             self.export(&mut command);
         }
         command.args(["-n", &plan.processes().to_string()]);
-        command.args(if is_hydra { &SHIELD[..] } else { &[] }).args(&self.command);
+        command.args(if is_hydra { &SHIELD[..] } else { &[] });
+        command.arg(self.program.path(directory, !has_agents)?).args(&self.arguments);
         let mut child = command.spawn()?;
         let (open, drained) = mpsc::channel();
+        let complaint = Complaint::default();
         if plan.options.json {
-            forward(child.stdout.take(), io::stderr(), open.clone())?;
+            forward(child.stdout.take(), io::stderr(), open.clone(), Complaint::default())?;
         } else {
-            forward(child.stdout.take(), io::stdout(), open.clone())?;
+            forward(child.stdout.take(), io::stdout(), open.clone(), Complaint::default())?;
         }
-        forward(child.stderr.take(), io::stderr(), open)?;
-        Ok(Mpirun { child, drained, has_proxy: is_hydra && !has_agents, has_agents })
+        forward(child.stderr.take(), io::stderr(), open, complaint.clone())?;
+        Ok(Mpirun { child, drained, complaint, has_proxy: is_hydra && !has_agents, has_agents })
     }
 }
+
+/// The first line which says that the job cannot start, and the few that follow it.
+type Complaint = Arc<Mutex<Vec<String>>>;
 
 /// Copies all lines but the noise, and drops `open` after the last.
 fn forward(
     from: Option<impl Read + Send + 'static>,
     mut to: impl Write + Send + 'static,
     open: Sender<()>,
+    complaint: Complaint,
 ) -> io::Result<()> {
     let Some(from) = from else { return Ok(()) };
     let copy = move || {
         let mut filter = noise::Filter::default();
         for line in BufReader::new(from).split(b'\n').map_while(io::Result::ok) {
             let _ = to.write_all(&filter.pass(&line));
+            let text = String::from_utf8_lossy(&line);
+            let mut lines = complaint.lock().unwrap_or_else(PoisonError::into_inner);
+            if lines.len() < COMPLAINT_LINES && (!lines.is_empty() || complaint::is_fatal(&text)) {
+                lines.push(text.into_owned());
+            }
         }
         let _ = to.write_all(&filter.rest());
         drop(open);
@@ -234,6 +265,7 @@ pub(super) struct Mpirun {
     child: Child,
     /// Disconnects when all its output has been passed on.
     drained: Receiver<()>,
+    complaint: Complaint,
     /// Whether its children are proxies, which start the job's processes under a [`SHIELD`].
     has_proxy: bool,
     /// Whether it starts processes through others, such as `ssh`.
@@ -243,6 +275,12 @@ pub(super) struct Mpirun {
 impl Mpirun {
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Why it cannot start the job, if it has said so.
+    pub fn complaint(&self) -> Option<String> {
+        let lines = self.complaint.lock().unwrap_or_else(PoisonError::into_inner);
+        complaint::summary(&lines.join("\n"))
     }
 
     /// Its status, once it has ended. That says nothing about the job's.

@@ -2,17 +2,21 @@
 
 mod allocation;
 mod capacity;
+mod complaint;
 mod description;
 pub(crate) mod embedded;
 mod event_log;
 mod flavour;
+mod janitor;
 mod launch;
 mod launcher;
+mod limits;
 mod listener;
 mod multipath;
 mod noise;
 mod oversight;
 mod pid;
+mod program;
 mod resources;
 mod route;
 mod signals;
@@ -36,6 +40,7 @@ use self::launcher::Launcher;
 pub use self::multipath::Multipath;
 use self::oversight::{Orders, Oversight};
 pub(crate) use self::pid::Pid;
+pub use self::pid::reset_signals;
 pub use self::resources::available_memory;
 use self::route::Route;
 pub(crate) use self::signals::Signals;
@@ -66,7 +71,7 @@ pub fn is_launched() -> bool {
 
 /// Where a job's processes come from.
 enum Start {
-    Launcher(Launcher),
+    Launcher(Box<Launcher>),
     /// They are running already, and this is process 0.
     Embedded {
         invite: Sender<embedded::Outcome>,
@@ -89,7 +94,7 @@ impl Supervisor {
     /// `footprint` for each rank. It asks other hosts what they have, but does not start the job.
     pub fn new(options: &Options, command: Vec<OsString>, footprint: Footprint) -> Result<Self> {
         let launcher = Launcher::find(options, command.clone())?;
-        Self::prepare(options, &command, footprint, Start::Launcher(launcher))
+        Self::prepare(options, &command, footprint, Start::Launcher(launcher.into()))
     }
 
     fn prepare(
@@ -99,7 +104,7 @@ impl Supervisor {
         mut start: Start,
     ) -> Result<Self> {
         let started = Instant::now();
-        let workspace = Workspace::create(options)?;
+        let mut workspace = Workspace::create(options)?;
         let (options, mut warnings) = (&mut options.clone(), Vec::new());
         let hosts = match &mut start {
             Start::Launcher(launcher) => {
@@ -145,7 +150,9 @@ impl Supervisor {
             .transpose()
             .map_err(Error::input)?;
         let name = plan.options.problem.split(' ').next().unwrap_or_default().to_owned();
-        capacity::fit(&mut plan, footprint, &hosts, workspace.path())?;
+        let launcher =
+            if let Start::Launcher(launcher) = &mut start { Some(&mut **launcher) } else { None };
+        warnings.extend(venue::occupy(&mut plan, footprint, &hosts, launcher, &mut workspace)?);
         let vault = plan
             .options
             .checkpoint_dir

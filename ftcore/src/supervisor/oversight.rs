@@ -259,6 +259,10 @@ impl<'a> Oversight<'a> {
         let Some(launch) = self.launch.as_mut().filter(|_| !self.coordinator.is_ending()) else {
             return false;
         };
+        if let Some(error) = launch.refusal().filter(|_| self.coordinator.is_launching()) {
+            self.coordinator.abort(&error);
+            return true;
+        }
         let Some(status) = launch.mpirun.as_mut().and_then(Mpirun::exit) else { return false };
         match status.code() {
             // Once could be a signal to `mpirun`.

@@ -54,16 +54,37 @@ impl Pid {
     }
 }
 
-/// Makes this process the parent of its descendants' orphans, and lets it have as many
-/// descriptors as it may: it needs two for each process.
+/// Makes this process the parent of its descendants' orphans.
 pub(super) fn prepare_to_supervise() {
-    // SAFETY: the pointers are to a live `rlimit`, and failure of any call is harmless.
+    // SAFETY: no memory is involved, and failure is harmless.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) };
+}
+
+/// Undoes what a parent can pass on that keeps a supervisor from working: blocked signals, and an
+/// ignored `SIGCHLD`. Call it before any thread is started.
+pub fn reset_signals() {
+    keep_children();
+    unblock_signals();
+}
+
+/// While `SIGCHLD` is ignored, the kernel discards the status of every child.
+pub(super) fn keep_children() {
+    // SAFETY: `sigaction` is plain data, and the new action may be null.
     unsafe {
-        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(1 << 16));
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, ptr::null(), &mut action);
+        if action.sa_sigaction == libc::SIG_IGN {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         }
+    }
+}
+
+/// For the calling thread. It is safe between a fork and an exec.
+pub(super) fn unblock_signals() {
+    // SAFETY: `sigset_t` is plain data, and the old mask may be null.
+    unsafe {
+        let mut none: libc::sigset_t = std::mem::zeroed();
+        libc::sigemptyset(&mut none);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &none, ptr::null_mut());
     }
 }

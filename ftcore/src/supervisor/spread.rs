@@ -1,18 +1,32 @@
 //! Has a launcher put each process on the host that was chosen for it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::complaint;
 use super::flavour::Flavour;
+use super::janitor::JOB_VARIABLE;
 use super::launcher::{self, Launcher};
-use super::pid::Pid;
+use super::pid::{self, Pid};
 use super::route::Route;
 use super::workspace::random_hex;
+
+/// How long a launcher that has complained is given to end by itself.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// A shell script to run on other hosts.
+pub(super) struct Script<'a> {
+    pub text: &'a str,
+    pub arguments: Vec<&'a OsStr>,
+    /// Whether to show what the launcher says while it keeps the user waiting.
+    pub is_loud: bool,
+}
 
 impl Launcher {
     /// The launcher with its options, for a process on each of `hosts` in that order, or for all on
@@ -66,6 +80,8 @@ impl Launcher {
                 ("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
                 ("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
             ]);
+            self.keep_names(&mut command, hosts);
+            self.set_ports(&mut command, &list.with_extension("ssh"))?;
         }
         command
             .args(&self.options)
@@ -76,7 +92,42 @@ impl Launcher {
             .stdin(Stdio::null())
             // Signals from the terminal are for the supervisor alone.
             .process_group(0);
+        let unblock = || {
+            pid::unblock_signals();
+            Ok(())
+        };
+        // SAFETY: it makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(unblock) };
         Ok(command)
+    }
+
+    /// Has Open MPI take the hosts' names as they are.
+    fn keep_names(&self, command: &mut Command, hosts: &[&str]) {
+        // The default packs names into a pattern, and fails on many, such as those with a `_`.
+        command.env("OMPI_MCA_regx", "naive");
+        if hosts.iter().any(|host| host.contains('.')) {
+            let prefixes = ["OMPI_MCA_orte", "PRTE_MCA_prte"];
+            command.envs(prefixes.map(|prefix| (format!("{prefix}_keep_fqdn_hostnames"), "1")));
+        }
+    }
+
+    /// Gives `ssh` the hosts' ports, in a `file` that then includes its usual ones.
+    fn set_ports(&self, command: &mut Command, file: &Path) -> io::Result<()> {
+        if self.ports.is_empty() {
+            return Ok(());
+        }
+        let mut file_text = Vec::new();
+        for (host, port) in &self.ports {
+            writeln!(file_text, "Host {}\n Port {port}", host.rsplit('@').next().unwrap_or(host))?;
+        }
+        writeln!(file_text, "Host *\n Include ~/.ssh/config /etc/ssh/ssh_config")?;
+        fs::write(file, file_text)?;
+        for name in ["OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args", "HYDRA_LAUNCHER_EXTRA_ARGS"]
+        {
+            let given = std::env::var(name).unwrap_or_default();
+            command.env(name, format!("-F{} {given}", file.display()).trim_end());
+        }
+        Ok(())
     }
 
     /// Has Open MPI's `mpirun` pass the job's variables to other hosts, as other launchers do unasked.
@@ -101,7 +152,7 @@ impl Launcher {
         let wanted = |name: &String| {
             name.starts_with("FTCORE_")
                 || name.ends_with("_NUM_THREADS")
-                || ["LD_LIBRARY_PATH", "LD_PRELOAD"].contains(&&**name)
+                || ["LD_LIBRARY_PATH", "LD_PRELOAD", "MALLOC_ARENA_MAX"].contains(&&**name)
         };
         let names = own.chain(inherited).filter_map(|name| name.into_string().ok()).filter(wanted);
         for name in names.collect::<std::collections::BTreeSet<_>>() {
@@ -109,65 +160,69 @@ impl Launcher {
         }
     }
 
-    /// Runs a shell script once on each host, with the job's `directory` as its argument. Returns
-    /// what it printed, or why it failed.
+    /// The command that runs `script` once on each host. Its files go in the job's `directory`.
+    pub(super) fn script_command(
+        &self,
+        hosts: &[&str],
+        script: &Script,
+        directory: &Path,
+    ) -> io::Result<Command> {
+        let list = directory.join(format!("visit-{}.hosts", random_hex::<6>()?));
+        let mut command = self.command_for(hosts, &list)?;
+        command.args(["-n", &hosts.len().to_string(), "sh", "-c", script.text, "sh"]);
+        // A launcher that is killed leaves its session directory.
+        command.args(&script.arguments).env("TMPDIR", directory);
+        Ok(command)
+    }
+
+    /// Runs that command. Returns what it printed, or why it failed.
     pub(super) fn run_script(
         &self,
         hosts: &[&str],
-        script: &str,
+        script: &Script,
         directory: &Path,
         limit: Duration,
     ) -> Result<String, String> {
         let run = || {
             let name = random_hex::<6>()?;
-            let path = |what: &str| directory.join(format!("visit-{name}.{what}"));
-            let (mut output, mut errors) =
-                (File::create_new(path("out"))?, File::create_new(path("err"))?);
-            let mut command = self.command_for(hosts, &path("hosts"))?;
-            command.args(["-n", &hosts.len().to_string(), "sh", "-c", script, "sh"]).arg(directory);
-            let mut child =
-                command.stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()?;
-            let deadline = Instant::now() + limit;
-            while child.try_wait()?.is_none() && Instant::now() < deadline {
+            let [output, errors] =
+                ["out", "err"].map(|what| directory.join(format!("visit-{name}.{what}")));
+            let mut command = self.script_command(hosts, script, directory)?;
+            command.stdout(File::create_new(&output)?).stderr(File::create_new(&errors)?);
+            let mut child = command.env(JOB_VARIABLE, directory).spawn()?;
+            let (start, mut deadline, mut shown) = (Instant::now(), limit, 0);
+            while child.try_wait()?.is_none() && start.elapsed() < deadline {
                 thread::sleep(Duration::from_millis(5));
+                let said = read_text(&errors);
+                if complaint::has_error(&said) {
+                    deadline = deadline.min(start.elapsed() + GRACE);
+                } else if script.is_loud && start.elapsed() > GRACE {
+                    let _ = write!(io::stderr(), "{}", said.get(shown..).unwrap_or_default());
+                    shown = said.len();
+                }
             }
-            let Some(status) = child.try_wait()? else {
+            let status = child.try_wait()?;
+            if status.is_none() {
                 let agents: Vec<Pid> =
                     launcher::children_of(child.id()).into_iter().filter_map(Pid::hold).collect();
                 child.kill()?;
                 child.wait()?;
                 agents.iter().for_each(Pid::kill);
-                return Ok(Err(format!(
-                    "it did not answer in {}",
-                    humantime::format_duration(limit)
-                )));
-            };
-            if status.success() {
-                return read_back(&mut output).map(Ok);
             }
-            let complaint = complaint(&read_back(&mut errors)?);
-            Ok(Err(complaint.unwrap_or(format!("the launcher failed ({status})"))))
+            let silence = format!("it did not answer in {}", humantime::format_duration(limit));
+            Ok(match (status, complaint::summary(&read_text(&errors))) {
+                (Some(status), _) if status.success() => Ok(read_text(&output)),
+                (Some(status), None) => Err(format!("the launcher failed ({status})")),
+                (None, None) => Err(silence),
+                (None, Some(said)) if deadline == limit => Err(format!("{silence}: {said}")),
+                (_, Some(said)) => Err(said),
+            })
         };
         run().unwrap_or_else(|error: io::Error| Err(format!("cannot run the launcher: {error}")))
     }
 }
 
-/// The first line of a launcher's errors, and the paragraph that it announces if it ends in a colon.
-fn complaint(errors: &str) -> Option<String> {
-    let has_words = |line: &&str| line.contains(char::is_alphabetic);
-    let mut lines = errors.lines().map(str::trim);
-    let first = lines.find(has_words)?;
-    let mut words = vec![first];
-    if first.ends_with(':') {
-        let details = lines.skip_while(|line| line.is_empty()).take_while(has_words);
-        words.extend(details.flat_map(str::split_whitespace));
-    }
-    Some(words.join(" "))
-}
-
-fn read_back(file: &mut File) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+/// A sweep removes its own files where hosts share the job's directory.
+fn read_text(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

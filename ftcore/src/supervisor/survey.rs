@@ -2,11 +2,16 @@
 //! and to clear up after the job.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
+use super::janitor::{self, Janitor};
 use super::launcher::Launcher;
+use super::limits::Limits;
+use super::spread::Script;
 use crate::topology::Host;
 use crate::{Error, Result};
 
@@ -25,8 +30,9 @@ pub(super) struct Facts {
     pub kernel: String,
     pub cores: usize,
     pub memory: u64,
-    /// The room for stores.
-    pub free: u64,
+    /// The room in each of the directories that stores may use.
+    pub free: Vec<u64>,
+    pub limits: Limits,
     /// A device of a fast network.
     pub fabric: Option<String>,
 }
@@ -34,12 +40,18 @@ pub(super) struct Facts {
 fn parse(line: &str) -> Option<(usize, Facts)> {
     let mut words = line.split_once("ftcore-host ")?.1.split_whitespace();
     let number = words.next()?.parse().ok()?;
+    let limit = |word: &str| word.parse().unwrap_or(u64::MAX);
     let facts = Facts {
         name: words.next()?.into(),
         kernel: words.next()?.into(),
         cores: words.next()?.parse().ok()?,
         memory: words.next()?.parse().ok()?,
-        free: words.next()?.parse().ok()?,
+        free: words.next()?.split_terminator(',').map(|n| n.parse().ok()).collect::<Option<_>>()?,
+        limits: Limits {
+            open_files: limit(words.next()?),
+            address_space: limit(words.next()?),
+            file_size: limit(words.next()?),
+        },
         fabric: words.next().map(Into::into),
     };
     Some((number, facts))
@@ -60,7 +72,17 @@ impl<'a> Visit<'a> {
 
     /// What each host says of itself, or why it could not be asked.
     pub fn ask(&self, hosts: &[&str]) -> Vec<Result<Facts, String>> {
-        self.run(hosts, SCRIPT, &|output, hosts| {
+        self.ask_about(hosts, &[self.directory.into()], false)
+    }
+
+    fn ask_about(
+        &self,
+        hosts: &[&str],
+        parents: &[PathBuf],
+        is_loud: bool,
+    ) -> Vec<Result<Facts, String>> {
+        let arguments = parents.iter().map(AsRef::as_ref).collect();
+        self.run(hosts, &Script { text: SCRIPT, arguments, is_loud }, &|output, hosts| {
             let mut facts: BTreeMap<usize, Facts> = output.lines().filter_map(parse).collect();
             (0..hosts).map(|host| facts.remove(&host)).collect()
         })
@@ -69,22 +91,36 @@ impl<'a> Visit<'a> {
     /// Removes the job's directory from every host that answers, and tries briefly on those that
     /// have `failed`. A later job clears what is left.
     pub fn sweep(&self, hosts: &[&str], failed: &[&str]) {
-        const REMOVE: &str = r#"rm -rf -- "$1""#;
+        let script = &self.sweep_script("files");
         let try_briefly =
-            |part: &[&str]| self.launcher.run_script(part, REMOVE, self.directory, BRIEFLY);
+            |part: &[&str]| self.launcher.run_script(part, script, self.directory, BRIEFLY);
         thread::scope(|scope| {
             for part in failed.chunks(failed.len().div_ceil(PARTS).max(1)) {
                 scope.spawn(move || try_briefly(part));
             }
-            self.run(hosts, REMOVE, &|_, hosts| Some(vec![(); hosts]));
+            self.run(hosts, script, &|_, hosts| Some(vec![(); hosts]));
         });
+    }
+
+    /// Leaves it to `janitor` to clear these hosts if the supervisor is killed.
+    pub fn sweep_if_killed(&self, hosts: &[&str], janitor: &mut Janitor) -> io::Result<()> {
+        let script = self.sweep_script("both");
+        hosts.chunks(hosts.len().div_ceil(PARTS).max(1)).try_for_each(|part| {
+            janitor.add_visit(&self.launcher.script_command(part, &script, self.directory)?)
+        })
+    }
+
+    fn sweep_script(&self, what: &'static str) -> Script<'_> {
+        let arguments: [&OsStr; 3] =
+            [self.directory.as_ref(), self.launcher.since.as_ref(), what.as_ref()];
+        Script { text: janitor::SWEEP, arguments: arguments.into(), is_loud: false }
     }
 
     /// One host that does not answer fails the launcher, so it is found by dividing.
     fn run<T: Send>(
         &self,
         hosts: &[&str],
-        script: &str,
+        script: &Script,
         read: &(impl Fn(&str, usize) -> Option<Vec<T>> + Sync),
     ) -> Vec<Result<T, String>> {
         if hosts.is_empty() {
@@ -108,14 +144,16 @@ impl<'a> Visit<'a> {
         }
     }
 
-    /// Gives `hosts` their own names, and returns their facts. One that does not answer is an
-    /// error, unless there is a list of `warnings` to put it on.
+    /// Gives `hosts` their own names, and returns their facts about `parents`.
+    /// One that does not answer is an error, unless there is a list of `warnings` to put it on.
     pub fn survey(
         &self,
         hosts: &mut Vec<Host>,
+        parents: &[PathBuf],
         mut warnings: Option<&mut Vec<String>>,
     ) -> Result<Vec<Facts>> {
-        let answers = self.ask(&hosts.iter().map(|host| &*host.name).collect::<Vec<_>>());
+        let names: Vec<_> = hosts.iter().map(|host| &*host.name).collect();
+        let answers = self.ask_about(&names, parents, true);
         let any_answers = answers.iter().any(Result::is_ok);
         let (mut names, mut all) = (BTreeMap::new(), Vec::new());
         for (host, answer) in std::mem::take(hosts).into_iter().zip(answers) {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Describes this host in one line for survey.rs. $1 is the directory for stores.
+# Describes this host in one line for survey.rs. The arguments are directories for stores.
 unset OMP_NUM_THREADS OMP_THREAD_LIMIT
 
 memory=$(($(sed -n 's/^MemAvailable: *\([0-9]*\).*/\1/p' /proc/meminfo) * 1024))
@@ -10,9 +10,20 @@ while [ -n "$group" ]; do
     if [ "$limit" -lt "$memory" ] 2>/dev/null; then memory=$limit; fi
 done
 
-directory=$1
-while [ ! -d "$directory" ]; do directory=$(dirname "$directory"); done
-free=$(($(stat -f -c '%a * %S' "$directory")))
+free=
+for directory; do
+    while [ ! -d "$directory" ]; do directory=$(dirname "$directory"); done
+    room=$(($(stat -f -c '%a * %S' "$directory")))
+    if [ ! -w "$directory" ]; then room=0; fi
+    # Stores fall back on no network file system.
+    case ${free:+$(stat -f -c %t "$directory")} in
+        6969 | bd00bd0 | 47504653 | 19830326 | c36400 | aad7aaea) room=0 ;;
+    esac
+    free=$free$room,
+done
+
+limit() { sed -n "s/^Max $1  *\([^ ]*\).*/\1/p" /proc/self/limits; }
+limits="$(limit 'open files') $(limit 'address space') $(limit 'file size')"
 
 fabric=
 for device in /dev/cxi[0-9]* /dev/kgni[0-9]*; do
@@ -24,4 +35,4 @@ done
 
 number=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${PMIX_RANK:-$SLURM_PROCID}}}
 kernel=$(cat /proc/sys/kernel/random/boot_id)
-echo "ftcore-host $number $(uname -n) ${kernel:-$number} $(nproc) $memory $free $fabric"
+echo "ftcore-host $number $(uname -n) ${kernel:-$number} $(nproc) $memory $free $limits $fabric"

@@ -3,9 +3,12 @@
 use std::path::Path;
 
 use super::allocation;
+use super::capacity::{self, Footprint};
 use super::launcher::Launcher;
 use super::route::Route;
 use super::survey::{Facts, Visit};
+use super::workspace::{Workspace, store_parents};
+use crate::plan::Plan;
 use crate::{Options, Result, connection};
 
 /// The first visit may take this many times the patience.
@@ -28,20 +31,45 @@ pub(super) fn settle(
         options.topology =
             allocation::topology().map_err(|why| warnings.push(why)).unwrap_or_default().into();
     }
+    let parents = store_parents(options);
     let own = connection::host_name();
     let own_names = ["localhost", "127.0.0.1", &own, own.split('.').next().unwrap_or_default()];
-    let facts = match &mut options.hosts[..] {
-        [] => Vec::new(),
-        [only] if allocated.len() < 2 && own_names.contains(&&*only.name) => {
-            only.own_name.clone_from(&own);
-            Vec::new()
-        }
-        // A node that has failed stays in an allocation that has --no-kill.
-        _ => Visit::new(launcher, directory, options.patience.saturating_mul(FIRST_VISIT))
-            .survey(&mut options.hosts, is_allocation.then_some(warnings))?,
-    };
+    let facts =
+        match &mut options.hosts[..] {
+            [] => Vec::new(),
+            [only] if allocated.len() < 2 && own_names.contains(&&*only.name) => {
+                only.own_name.clone_from(&own);
+                Vec::new()
+            }
+            // A node that has failed stays in an allocation that has --no-kill.
+            _ => Visit::new(launcher, directory, options.patience.saturating_mul(FIRST_VISIT))
+                .survey(&mut options.hosts, &parents, is_allocation.then_some(warnings))?,
+        };
     launcher.route = Route::choose(options.network, &facts, launcher.mpirun.flavour.is_open_mpi())?;
     Ok(facts)
+}
+
+/// Fits the job to its hosts, and moves its directory to where there is room. Returns a warning if
+/// that is not the usual place.
+pub(super) fn occupy(
+    plan: &mut Plan,
+    footprint: Footprint,
+    hosts: &[Facts],
+    launcher: Option<&mut Launcher>,
+    workspace: &mut Workspace,
+) -> Result<Option<String>> {
+    let parents = store_parents(&plan.options);
+    let fit = capacity::fit(plan, footprint, hosts, &parents, launcher.is_some())?;
+    workspace.move_to(&parents[fit.parent])?;
+    if let Some(launcher) = launcher {
+        launcher.memory = fit.memory;
+        let (own, directory) = (connection::host_name(), workspace.path().to_owned());
+        let others = plan.options.hosts.iter().filter(|host| host.own_name != own);
+        let others: Vec<_> = others.map(|host| &*host.name).collect();
+        Visit::new(launcher, &directory, plan.options.patience)
+            .sweep_if_killed(&others, &mut workspace.janitor)?;
+    }
+    Ok(fit.warning)
 }
 
 impl Options {

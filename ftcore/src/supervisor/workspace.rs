@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::janitor::Janitor;
+use super::resources::{available_memory, free_space};
 use crate::{Error, Options, Result};
 
 const PREFIX: &str = "ftcore-job-";
@@ -18,6 +20,7 @@ const VACANCY: Duration = Duration::from_secs(3600);
 /// Removes the directory when dropped.
 pub(super) struct Workspace {
     path: PathBuf,
+    pub janitor: Janitor,
     /// The directory itself, so that it holds until the last of it has gone. The kernel lets go of
     /// it however the job ends.
     _lock: File,
@@ -30,32 +33,78 @@ pub(super) fn random_hex<const BYTES: usize>() -> io::Result<String> {
     Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-/// The directory in which a job makes its own.
+/// The directories in which a job may make its own, the best first.
+pub(super) fn store_parents(options: &Options) -> Vec<PathBuf> {
+    let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+    if let Some(given) = &options.store_dir {
+        return vec![absolute(given.clone())];
+    }
+    let usual = ["/dev/shm".into(), std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
+    let mut parents: Vec<PathBuf> =
+        usual.into_iter().filter(|path| path.is_dir()).map(absolute).collect();
+    parents.dedup();
+    if parents.is_empty() { vec![std::env::temp_dir()] } else { parents }
+}
+
+/// The room that each of them has on this host.
+pub(super) fn room_in(parents: &[PathBuf]) -> Vec<u64> {
+    parents.iter().enumerate().map(|(index, parent)| free_space(parent, index > 0)).collect()
+}
+
+/// The room to ask for when a job's size is unknown. The usual `/dev/shm` has half of the memory,
+/// so this passes over only one that is cut down, as in containers, or nearly full.
+pub(super) fn ample_room(memory: u64) -> u64 {
+    memory / 4
+}
+
+/// The first directory that has the room that each host wants, or else the one that comes closest.
+/// Each host gives the room in each directory, and what it wants.
+pub(super) fn choose_parent(parents: usize, hosts: &[(&[u64], u64)]) -> usize {
+    let shortage = |&index: &usize| {
+        let free = |room: &[u64]| room.get(index).copied().unwrap_or(0);
+        hosts.iter().map(|(room, wanted)| wanted.saturating_sub(free(room))).max()
+    };
+    (0..parents).min_by_key(shortage).unwrap_or(0)
+}
+
+/// The directory in which a job of unknown size makes its own on this host.
 pub fn store_parent(options: &Options) -> PathBuf {
-    let memory = || Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
-    options.store_dir.clone().or_else(memory).unwrap_or_else(std::env::temp_dir)
+    let mut parents = store_parents(options);
+    let wanted = ample_room(available_memory().unwrap_or(0));
+    parents.swap_remove(choose_parent(parents.len(), &[(&room_in(&parents), wanted)]))
 }
 
 impl Workspace {
     pub fn create(options: &Options) -> Result<Self> {
-        let parent = store_parent(options);
-        clear_dead_jobs(&parent);
-        Self::create_in(&parent).map_err(|error| {
+        store_parents(options).iter().for_each(|parent| clear_dead_jobs(parent));
+        Self::create_in(&store_parent(options))
+    }
+
+    /// Starts afresh in `parent`, unless it is there already.
+    pub fn move_to(&mut self, parent: &Path) -> Result<()> {
+        if self.path.parent() != Some(parent) {
+            *self = Self::create_in(parent)?;
+        }
+        Ok(())
+    }
+
+    fn create_in(parent: &Path) -> Result<Self> {
+        Self::try_create_in(parent).map_err(|error| {
             Error::input(format!("cannot keep stores in {}: {error}", parent.display()))
         })
     }
 
-    fn create_in(parent: &Path) -> io::Result<Self> {
+    fn try_create_in(parent: &Path) -> io::Result<Self> {
         fs::create_dir_all(parent)?;
-        let path =
-            std::path::absolute(parent)?.join(format!("{PREFIX}{}", random_hex::<RANDOM_BYTES>()?));
+        let path = parent.join(format!("{PREFIX}{}", random_hex::<RANDOM_BYTES>()?));
+        let janitor = Janitor::start(&path)?;
         // It gets its name only once it is locked, so no other job takes this one for dead.
         let unnamed = path.with_extension("new");
         DirBuilder::new().mode(0o700).create(&unnamed)?;
         let lock = File::open(&unnamed)?;
         lock.lock_shared()?;
         fs::rename(unnamed, &path)?;
-        Ok(Self { path, _lock: lock })
+        Ok(Self { path, janitor, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
@@ -65,7 +114,7 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        // If this fails, the next job clears it.
+        // If this fails, the janitor tries again.
         let _ = fs::remove_dir_all(&self.path);
     }
 }
