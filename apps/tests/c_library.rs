@@ -22,8 +22,22 @@ impl Program {
             (directory.path().join("program"), directory.path().join("libftcore.so.0"));
         let built = std::env::current_exe().unwrap().with_file_name("libftcore_c.so");
         std::os::unix::fs::symlink(built, &library).unwrap();
-        let mut command = Command::new(std::env::var_os("MPICC").unwrap_or("mpicc".into()));
-        command.args(["-O2", "-Wall", "-Wextra", "-Werror", "-Wl,-rpath,$ORIGIN", "-I"]);
+        let mut command = if source.ends_with(".f90") {
+            let mut gfortran = Command::new("gfortran");
+            gfortran.arg("-J").arg(directory.path()).arg(root.join("capi/fortran/ftcore.f90"));
+            gfortran
+        } else {
+            Command::new(std::env::var_os("MPICC").unwrap_or("mpicc".into()))
+        };
+        command.args([
+            "-O2",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-pthread",
+            "-Wl,-rpath,$ORIGIN",
+            "-I",
+        ]);
         command.args([root.join("capi/include"), root.join(source), library]).arg("-o").arg(&path);
         assert!(command.status().unwrap().success());
         Self { path, _directory: directory }
@@ -74,18 +88,66 @@ fn a_program_that_polls_after_a_failure_does_not_hang() {
 }
 
 #[test]
-fn a_mistake_ends_the_job_even_if_its_code_is_ignored() {
+fn what_mpi_allows_is_accepted_and_replayed() {
+    let program = Program::compile("apps/tests/c/legal.c");
+    program.run("-n 1 --protocol none", &[]).verified();
+    let outcome = program.run("-n 3 --interval 3 --kill 1@4", &[]);
+    assert_eq!(outcome.verified().kinds(), ["local"]);
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn fortran_passes_sections_and_in_place() {
+    Program::compile("apps/tests/c/sections.f90").run("-n 2 --spares 0", &[]).verified();
+}
+
+/// Each mistake ends the job with status 1 and its words, although its code is ignored.
+fn assert_refused(mistakes: &[(&str, &str)]) {
     let program = Program::compile("apps/tests/c/mistakes.c");
-    for (mistake, words) in [
-        ("null", "rank 1, in step 2: ftcore_put: a buffer is null"),
-        ("bounds", "an access by rank 1 is out of bounds"),
-        ("unit", "needs a window whose unit is 4 bytes"),
-        ("lock", "rank 1, in step 2: the step ends with a lock on rank 0 held"),
+    for (mistake, words) in mistakes {
+        let outcome = program.run("-n 2 --spares 0", &[mistake]).fails(1, words);
+        assert_eq!(outcome.kinds(), [""; 0], "{mistake}");
+    }
+}
+
+#[test]
+fn a_wrong_argument_is_named_as_the_program_knows_it() {
+    assert_refused(&[
+        ("null", "rank 1, in step 2: ftcore_put: origin_addr is null"),
+        ("rank", "ftcore_get: target_rank is 2, but the ranks are 0 to 1"),
+        ("truncated", "ftcore_put: origin_count makes 8 bytes, but target_count only 4"),
+        ("bounds", "its put at displacement 1 needs at least 16 bytes in window 1 (unit 8)"),
+        ("op", "ftcore_accumulate: FTCORE_BXOR is not defined for FTCORE_DOUBLE"),
+        ("in place", "ftcore_reduce: sendbuf cannot be FTCORE_IN_PLACE here"),
+    ]);
+}
+
+#[test]
+fn calls_out_of_order_are_named_as_the_program_knows_them() {
+    assert_refused(&[
+        ("lock", "rank 1, in step 2: the step ends without the ftcore_win_unlock of rank 0"),
+        ("wait", "ftcore_win_wait: window 1 has had no ftcore_win_post"),
+        ("alone", "rank 1 is in ftcore_allreduce, and this rank in the top of the loop"),
         ("abort", "rank 1, in step 2: no good"),
         ("return", "rank 1, in step 2: the program returned before its loop had ended"),
-    ] {
-        program.run("-n 2 --spares 0", &[mistake]).fails(1, words);
-    }
-    let uninitialised = Command::new(&program.path).output().unwrap().stdout;
-    assert_eq!(uninitialised, b"1 ftcore_init has not been called on this thread\n");
+    ]);
+}
+
+#[test]
+fn no_ignored_error_is_swallowed() {
+    assert_refused(&[
+        ("before", "rank 1: ftcore_bcast: this cannot come before the loop"),
+        ("after", "rank 1: ftcore_barrier: this cannot come after the loop"),
+        ("crash", "rank 1, in step 2: ftcore_win_flush: rank is -1"),
+        ("free", "ftcore_win_free: win is FTCORE_WIN_NULL"),
+        ("thread", "in step 2: ftcore_win_sync: ftcore_init has not been called on this thread"),
+    ]);
+    let program = Program::compile("apps/tests/c/mistakes.c");
+    let finalized = program.run("-n 2 --spares 0", &["finalized"]).stderr;
+    assert!(finalized.contains("rank 1, after ftcore_finalize: ftcore_barrier"), "{finalized}");
+
+    let uninitialised = Command::new(&program.path).output().unwrap();
+    let message = "ftcore_barrier: ftcore_init has not been called on this thread\n";
+    assert_eq!(uninitialised.stdout, format!("1 {message}").as_bytes());
+    assert_eq!(uninitialised.stderr, format!("ftcore: {message}").as_bytes());
 }

@@ -1,7 +1,7 @@
 ! ftcore for Fortran 2018. ftcore.h describes each call.
 !
-! As in mpi_f08, calls are subroutines whose last argument is an optional ierror. Buffers must be
-! contiguous. One that a later call writes (a protected one, or a get's) needs the TARGET attribute.
+! As in mpi_f08, calls are subroutines whose last argument is an optional ierror. A buffer that a later
+! call writes (a protected one, or a get's) must be contiguous, and needs the TARGET attribute.
 module ftcore
   use, intrinsic :: iso_c_binding
   use, intrinsic :: iso_fortran_env, only: output_unit
@@ -33,6 +33,11 @@ module ftcore
   integer, parameter, public :: FTCORE_PROC_NULL = -2
   integer, parameter, public :: FTCORE_LOCK_EXCLUSIVE = 1
   integer, parameter, public :: FTCORE_LOCK_SHARED = 2
+  integer, parameter, public :: FTCORE_MODE_NOCHECK = 1
+  integer, parameter, public :: FTCORE_MODE_NOPRECEDE = 2
+  integer, parameter, public :: FTCORE_MODE_NOPUT = 4
+  integer, parameter, public :: FTCORE_MODE_NOSTORE = 8
+  integer, parameter, public :: FTCORE_MODE_NOSUCCEED = 16
   integer, parameter, public :: FTCORE_BYTE = 1
   integer, parameter, public :: FTCORE_INT32_T = 2
   integer, parameter, public :: FTCORE_UINT32_T = 3
@@ -42,6 +47,18 @@ module ftcore
   integer, parameter, public :: FTCORE_DOUBLE = 7
   integer, parameter, public :: FTCORE_INT = 2
   integer, parameter, public :: FTCORE_LONG = 4
+  integer, parameter, public :: FTCORE_INT8_T = 8
+  integer, parameter, public :: FTCORE_UINT8_T = 9
+  integer, parameter, public :: FTCORE_INT16_T = 10
+  integer, parameter, public :: FTCORE_UINT16_T = 11
+  integer, parameter, public :: FTCORE_CHAR = 8
+  integer, parameter, public :: FTCORE_UNSIGNED_CHAR = 9
+  integer, parameter, public :: FTCORE_SHORT = 10
+  integer, parameter, public :: FTCORE_UNSIGNED_SHORT = 11
+  integer, parameter, public :: FTCORE_UNSIGNED = 3
+  integer, parameter, public :: FTCORE_UNSIGNED_LONG = 5
+  integer, parameter, public :: FTCORE_LONG_LONG = 4
+  integer, parameter, public :: FTCORE_UNSIGNED_LONG_LONG = 5
   integer, parameter, public :: FTCORE_SUM = 101
   integer, parameter, public :: FTCORE_PROD = 102
   integer, parameter, public :: FTCORE_MIN = 103
@@ -51,9 +68,17 @@ module ftcore
   integer, parameter, public :: FTCORE_BXOR = 107
   integer, parameter, public :: FTCORE_REPLACE = 108
   integer, parameter, public :: FTCORE_NO_OP = 109
+  integer, parameter, public :: FTCORE_LAND = 110
+  integer, parameter, public :: FTCORE_LOR = 111
+  integer, parameter, public :: FTCORE_LXOR = 112
   integer, parameter, public :: FTCORE_INTEGER = FTCORE_INT
   integer, parameter, public :: FTCORE_REAL = FTCORE_FLOAT
   integer, parameter, public :: FTCORE_DOUBLE_PRECISION = FTCORE_DOUBLE
+  integer, parameter, public :: FTCORE_CHARACTER = FTCORE_CHAR
+  integer, parameter, public :: FTCORE_INTEGER8 = FTCORE_INT64_T
+  integer, parameter, public :: FTCORE_REAL8 = FTCORE_DOUBLE
+  ! Only its address matters.
+  integer(c_int), target, public :: FTCORE_IN_PLACE = 0
 
   ! A scalar or an array of numbers, or anything with its size in bytes.
   interface ftcore_protect
@@ -322,6 +347,7 @@ contains
       if (.not. is_contiguous(buffer)) return
     end if
     address = c_loc(buffer)
+    if (c_associated(address, c_loc(FTCORE_IN_PLACE))) address = transfer(1_c_intptr_t, address)
   end function
 
   function ftcore_error_message() result(message)
@@ -440,7 +466,7 @@ contains
 
   subroutine ftcore_put(origin_addr, origin_count, origin_datatype, target_rank, target_disp, &
       target_count, target_datatype, win, ierror)
-    type(*), dimension(..), intent(in), target :: origin_addr
+    type(*), dimension(..), intent(in), contiguous, target :: origin_addr
     integer(c_int), intent(in) :: origin_count, origin_datatype, target_rank, target_count, &
         target_datatype, win
     integer(c_intptr_t), intent(in) :: target_disp
@@ -462,7 +488,7 @@ contains
 
   subroutine ftcore_accumulate(origin_addr, origin_count, origin_datatype, target_rank, &
       target_disp, target_count, target_datatype, op, win, ierror)
-    type(*), dimension(..), intent(in), target :: origin_addr
+    type(*), dimension(..), intent(in), contiguous, target :: origin_addr
     integer(c_int), intent(in) :: origin_count, origin_datatype, target_rank, target_count, &
         target_datatype, op, win
     integer(c_intptr_t), intent(in) :: target_disp
@@ -474,7 +500,7 @@ contains
   subroutine ftcore_get_accumulate(origin_addr, origin_count, origin_datatype, result_addr, &
       result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, &
       win, ierror)
-    type(*), dimension(..), intent(in), target :: origin_addr
+    type(*), dimension(..), intent(in), contiguous, target :: origin_addr
     integer(c_int), intent(in) :: origin_count, origin_datatype, result_count, result_datatype, &
         target_rank, target_count, target_datatype, op, win
     type(*), dimension(..), target :: result_addr
@@ -487,7 +513,7 @@ contains
 
   subroutine ftcore_fetch_and_op(origin_addr, result_addr, datatype, target_rank, target_disp, &
       op, win, ierror)
-    type(*), dimension(..), intent(in), target :: origin_addr
+    type(*), dimension(..), intent(in), contiguous, target :: origin_addr
     type(*), dimension(..), target :: result_addr
     integer(c_int), intent(in) :: datatype, target_rank, op, win
     integer(c_intptr_t), intent(in) :: target_disp
@@ -591,23 +617,23 @@ contains
   end subroutine
 
   subroutine ftcore_bcast(buffer, count, datatype, root, ierror)
-    type(*), dimension(..), target :: buffer
+    type(*), dimension(..), contiguous, target :: buffer
     integer(c_int), intent(in) :: count, datatype, root
     integer, optional, intent(out) :: ierror
     call give(c_bcast(address(buffer), count, datatype, root), ierror)
   end subroutine
 
   subroutine ftcore_reduce(sendbuf, recvbuf, count, datatype, op, root, ierror)
-    type(*), dimension(..), intent(in), target :: sendbuf
-    type(*), dimension(..), target :: recvbuf
+    type(*), dimension(..), intent(in), contiguous, target :: sendbuf
+    type(*), dimension(..), contiguous, target :: recvbuf
     integer(c_int), intent(in) :: count, datatype, op, root
     integer, optional, intent(out) :: ierror
     call give(c_reduce(address(sendbuf), address(recvbuf), count, datatype, op, root), ierror)
   end subroutine
 
   subroutine ftcore_allreduce(sendbuf, recvbuf, count, datatype, op, ierror)
-    type(*), dimension(..), intent(in), target :: sendbuf
-    type(*), dimension(..), target :: recvbuf
+    type(*), dimension(..), intent(in), contiguous, target :: sendbuf
+    type(*), dimension(..), contiguous, target :: recvbuf
     integer(c_int), intent(in) :: count, datatype, op
     integer, optional, intent(out) :: ierror
     call give(c_allreduce(address(sendbuf), address(recvbuf), count, datatype, op), ierror)
@@ -615,9 +641,9 @@ contains
 
   subroutine ftcore_gather(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, &
       ierror)
-    type(*), dimension(..), intent(in), target :: sendbuf
+    type(*), dimension(..), intent(in), contiguous, target :: sendbuf
     integer(c_int), intent(in) :: sendcount, sendtype, recvcount, recvtype, root
-    type(*), dimension(..), target :: recvbuf
+    type(*), dimension(..), contiguous, target :: recvbuf
     integer, optional, intent(out) :: ierror
     call give(c_gather(address(sendbuf), sendcount, sendtype, address(recvbuf), recvcount, &
         recvtype, root), ierror)
@@ -625,18 +651,18 @@ contains
 
   subroutine ftcore_allgather(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, &
       ierror)
-    type(*), dimension(..), intent(in), target :: sendbuf
+    type(*), dimension(..), intent(in), contiguous, target :: sendbuf
     integer(c_int), intent(in) :: sendcount, sendtype, recvcount, recvtype
-    type(*), dimension(..), target :: recvbuf
+    type(*), dimension(..), contiguous, target :: recvbuf
     integer, optional, intent(out) :: ierror
     call give(c_allgather(address(sendbuf), sendcount, sendtype, address(recvbuf), recvcount, &
         recvtype), ierror)
   end subroutine
 
   subroutine ftcore_alltoall(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, ierror)
-    type(*), dimension(..), intent(in), target :: sendbuf
+    type(*), dimension(..), intent(in), contiguous, target :: sendbuf
     integer(c_int), intent(in) :: sendcount, sendtype, recvcount, recvtype
-    type(*), dimension(..), target :: recvbuf
+    type(*), dimension(..), contiguous, target :: recvbuf
     integer, optional, intent(out) :: ierror
     call give(c_alltoall(address(sendbuf), sendcount, sendtype, address(recvbuf), recvcount, &
         recvtype), ierror)
@@ -652,7 +678,7 @@ contains
 
   subroutine ftcore_digest(key, data, bytes, ierror)
     integer(c_int64_t), intent(in) :: key
-    type(*), dimension(..), intent(in), target :: data
+    type(*), dimension(..), intent(in), contiguous, target :: data
     integer(c_size_t), intent(in) :: bytes
     integer, optional, intent(out) :: ierror
     call give(c_digest(key, address(data), bytes), ierror)

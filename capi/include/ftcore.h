@@ -11,6 +11,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// As the `sendbuf` of a collective: this rank's data is in `recvbuf`.
+#define FTCORE_IN_PLACE ((void *)1)
+
 // The call did its work.
 #define FTCORE_SUCCESS 0
 
@@ -38,7 +41,7 @@
 // From `ftcore_phases`: the step after the last.
 #define FTCORE_FINISH -2
 
-// An access to this rank does nothing.
+// An access, a lock or a flush with this rank does nothing.
 #define FTCORE_PROC_NULL -2
 
 // A lock that is held alone.
@@ -46,6 +49,21 @@
 
 // A lock that is held with other shared ones.
 #define FTCORE_LOCK_SHARED 2
+
+// An assertion: no conflicting lock is held, or the matching posts have been made.
+#define FTCORE_MODE_NOCHECK 1
+
+// An assertion: the fence completes no access.
+#define FTCORE_MODE_NOPRECEDE 2
+
+// An assertion: no put or atomic will change the window in this epoch.
+#define FTCORE_MODE_NOPUT 4
+
+// An assertion: the window has had no local store since the last synchronisation.
+#define FTCORE_MODE_NOSTORE 8
+
+// An assertion: no access follows the fence.
+#define FTCORE_MODE_NOSUCCEED 16
 
 // The type of a buffer's elements.
 typedef int ftcore_datatype;
@@ -59,7 +77,7 @@ typedef int ftcore_op;
 // No window.
 #define FTCORE_WIN_NULL 0
 
-// Bytes, which have no arithmetic.
+// Bytes, whose only arithmetic is bitwise.
 #define FTCORE_BYTE 1
 
 // `int32_t`.
@@ -85,6 +103,42 @@ typedef int ftcore_op;
 
 // `long`.
 #define FTCORE_LONG 4
+
+// `int8_t`.
+#define FTCORE_INT8_T 8
+
+// `uint8_t`.
+#define FTCORE_UINT8_T 9
+
+// `int16_t`.
+#define FTCORE_INT16_T 10
+
+// `uint16_t`.
+#define FTCORE_UINT16_T 11
+
+// `char`, as a signed number.
+#define FTCORE_CHAR 8
+
+// `unsigned char`.
+#define FTCORE_UNSIGNED_CHAR 9
+
+// `short`.
+#define FTCORE_SHORT 10
+
+// `unsigned short`.
+#define FTCORE_UNSIGNED_SHORT 11
+
+// `unsigned`.
+#define FTCORE_UNSIGNED 3
+
+// `unsigned long`.
+#define FTCORE_UNSIGNED_LONG 5
+
+// `long long`.
+#define FTCORE_LONG_LONG 4
+
+// `unsigned long long`.
+#define FTCORE_UNSIGNED_LONG_LONG 5
 
 // The sum. Integers wrap around.
 #define FTCORE_SUM 101
@@ -112,6 +166,15 @@ typedef int ftcore_op;
 
 // The old value.
 #define FTCORE_NO_OP 109
+
+// Logical and.
+#define FTCORE_LAND 110
+
+// Logical or.
+#define FTCORE_LOR 111
+
+// Logical exclusive or.
+#define FTCORE_LXOR 112
 
 #ifdef __cplusplus
 extern "C" {
@@ -180,7 +243,7 @@ int ftcore_compare_and_swap(const void *origin_addr,
                             ptrdiff_t target_disp,
                             ftcore_win win);
 
-// What the last call that failed on this thread had to say, or "". It lasts until the next.
+// The message of the last call that failed on this thread, or "". It is valid until the next fails.
 const char *ftcore_error_message(void);
 
 // `MPI_Barrier`.
@@ -189,7 +252,7 @@ int ftcore_barrier(void);
 // `MPI_Bcast`.
 int ftcore_bcast(void *buffer, int count, ftcore_datatype datatype, int root);
 
-// `MPI_Reduce`, with a fixed order of arithmetic. `sendbuf` may be `recvbuf`.
+// `MPI_Reduce`, with a fixed order of arithmetic.
 int ftcore_reduce(const void *sendbuf,
                   void *recvbuf,
                   int count,
@@ -197,7 +260,7 @@ int ftcore_reduce(const void *sendbuf,
                   ftcore_op op,
                   int root);
 
-// `MPI_Allreduce`, with a fixed order of arithmetic. `sendbuf` may be `recvbuf`.
+// `MPI_Allreduce`, with a fixed order of arithmetic.
 int ftcore_allreduce(const void *sendbuf,
                      void *recvbuf,
                      int count,
@@ -241,8 +304,7 @@ int ftcore_query_fault(int *ranks, int capacity, int *count);
 // Waits for the replacements of the ranks that `ftcore_query_fault` has named.
 int ftcore_restart_ranks(const int *ranks, int count);
 
-// Puts every window and protected buffer back as the last checkpoint has it. No window may be
-// written between the `FTCORE_FAILURE` of `ftcore_checkpoint_all` and this call.
+// Puts every window and protected buffer back as the last checkpoint has it.
 int ftcore_restore_all(void);
 
 // Takes the place of `MPI_Init` in a program that communicates through ftcore alone. A spare
@@ -294,7 +356,7 @@ int ftcore_digest(uint64_t key, const void *data, size_t bytes);
 // Reports a check of the result. If `ok` is 0, the job ends with status 1 and that `reason`.
 int ftcore_verify(int ok, const char *reason);
 
-// `MPI_Wtime`, for a step whose course depends on the time: a replay reads the same.
+// `MPI_Wtime`. Inside the loop it is logged, so a replay reads the same.
 int ftcore_wtime(double *seconds);
 
 // A random number. A replay draws the same.
@@ -308,7 +370,8 @@ int ftcore_protect(const char *name, void *buffer, size_t bytes);
 // `MPI_Win_fence`.
 int ftcore_win_fence(int _assertion, ftcore_win win);
 
-// `MPI_Win_lock`. No lock may be held at the top of the loop.
+// `MPI_Win_lock`. A lock is released in the step that takes it. One from before the loop may last
+// until after it.
 int ftcore_win_lock(int lock_type, int rank, int _assertion, ftcore_win win);
 
 // `MPI_Win_unlock`.
@@ -330,10 +393,10 @@ int ftcore_win_flush_all(ftcore_win win);
 // window, and in a long computation that others wait on.
 int ftcore_win_sync(ftcore_win win);
 
-// `MPI_Win_post`, with a list of ranks for the group.
+// `MPI_Win_post`, with a list of ranks for the group. `FTCORE_PROC_NULL` in it is skipped.
 int ftcore_win_post(const int *ranks, int count, int _assertion, ftcore_win win);
 
-// `MPI_Win_start`, with a list of ranks for the group.
+// `MPI_Win_start`, with a list of ranks for the group. It waits until they have posted.
 int ftcore_win_start(const int *ranks, int count, int _assertion, ftcore_win win);
 
 // `MPI_Win_complete`.
@@ -343,8 +406,7 @@ int ftcore_win_complete(ftcore_win win);
 int ftcore_win_wait(ftcore_win win);
 
 // `MPI_Win_allocate`, before the loop: `size` zeroed bytes that are protected. `baseptr` is the
-// address of a pointer. `disp_unit` is the same on all ranks. Atomics need it to be the size of
-// their datatype or, for 8 bytes, a multiple.
+// address of a pointer. `size` and `disp_unit` may differ from rank to rank.
 int ftcore_win_allocate(ptrdiff_t size, int disp_unit, void *baseptr, ftcore_win *win);
 
 // `MPI_Win_free`. It clears the handle; the memory lasts as long as the process.

@@ -2,74 +2,74 @@
 
 use std::ffi::{c_int, c_void};
 
-use bytemuck::Pod;
-use ftcore::{Error, Number, Rank, Result, Step, Window};
+use ftcore::{Error, Op, Rank, Result, Scalar, Step, UntypedWindow};
 
-use crate::arguments::{self, Span, non_negative, with_number};
+use crate::arguments::{self, Named, Span, bytes, named, non_negative, with_datatype};
 use crate::boundary::call;
 use crate::constants::*;
 use crate::context::Context;
-use crate::windows::{Elements, Windows, with_window};
+use crate::window_table::WindowTable;
 
-/// The remote side of an access, in bytes.
-#[derive(Clone, Copy)]
-struct Target {
-    rank: Rank,
-    elements: Elements,
-    offset: usize,
-    len: usize,
+/// An access whose window, rank and displacement have been checked.
+struct Access<'a> {
+    step: &'a Step<'static>,
+    windows: &'a mut WindowTable,
+    window: UntypedWindow,
+    target: Rank,
+    displacement: usize,
 }
 
-impl Target {
-    /// The access in the window's elements: its start, and its length.
-    fn run<T>(&self, _: Window<T>, local: Span) -> Result<(usize, usize)> {
-        let (size, Self { offset, len, .. }) = (size_of::<T>(), *self);
-        if local.len != len {
-            Err(Error::program(format!("it has {} bytes here, and {len} at the target", local.len)))
-        } else if !len.is_multiple_of(size) {
-            Err(Error::program(format!("this window's unit allows only multiples of {size} bytes")))
-        } else {
-            Ok((offset / size, len / size))
+impl Access<'_> {
+    fn get(&mut self, result: Span) -> Result<()> {
+        let fetch =
+            self.step.get_untyped(&self.window, self.target, self.displacement, result.len)?;
+        self.windows.queue_fetch(self.target, fetch, result);
+        Ok(())
+    }
+
+    fn accumulate<T: Scalar>(&self, origin: Span, op: Op) -> Result<()> {
+        let data = origin.elements::<T>();
+        self.step.accumulate_untyped(&self.window, self.target, self.displacement, &data, op)
+    }
+
+    /// `origin` may be shorter than `result`, and is empty for `FTCORE_NO_OP`.
+    fn get_accumulate<T: Scalar>(&mut self, origin: Span, result: Span, op: Op) -> Result<()> {
+        if origin.len < result.len {
+            // No other access comes between the two, since one flush or fence applies both.
+            self.get(result)?;
+            return self.accumulate::<T>(origin, op);
         }
-    }
-
-    fn numbers<T: Pod>(&self) -> Result<Window<T>> {
-        let window = match self.elements {
-            Elements::One(_) => None,
-            Elements::Four(window) => window.cast(),
-            Elements::Eight(window) => window.cast(),
-        };
-        window.ok_or_else(|| {
-            let size = size_of::<T>();
-            Error::program(format!("this datatype needs a window whose unit is {size} bytes"))
-        })
+        let Self { step, window, target, displacement, .. } = *self;
+        let data = origin.elements::<T>();
+        let fetch = step.get_accumulate_untyped(&window, target, displacement, &data, op)?;
+        self.windows.queue_fetch(target, fetch, result);
+        Ok(())
     }
 }
 
-/// Runs `access` unless its target is `FTCORE_PROC_NULL`.
+/// Runs `work` unless the target is `FTCORE_PROC_NULL`.
 fn issue(
     name: &str,
-    (rank, disp, count, datatype, win): (c_int, isize, c_int, ftcore_datatype, ftcore_win),
-    access: impl FnOnce(&Step, &mut Windows, Target) -> Result<()>,
+    (target_rank, target_disp, win): (c_int, isize, ftcore_win),
+    work: impl FnOnce(Access) -> Result<()>,
 ) -> c_int {
-    call(name, |Context { state, windows, .. }| {
-        let (step, entry) = (state.step()?, windows.get(win)?);
-        if rank == FTCORE_PROC_NULL {
-            return Ok(());
-        }
-        let target = Target {
-            rank: arguments::rank(rank)?,
-            elements: entry.elements,
-            offset: non_negative("displacement", disp)?.saturating_mul(entry.unit),
-            len: arguments::bytes(count, datatype)?,
-        };
-        access(step, windows, target)
+    call(name, |Context { state, windows, ranks, .. }| {
+        let window = windows.get(win)?.handle;
+        let Some(target) = arguments::peer(named!(target_rank), *ranks)? else { return Ok(()) };
+        let displacement = non_negative("target_disp", target_disp)?;
+        work(Access { step: state.step()?, windows, window, target, displacement })
     })
 }
 
-fn check_same(datatype: ftcore_datatype, target_datatype: ftcore_datatype) -> Result<()> {
-    let why = || Error::program("an atomic has the same datatype on both sides");
-    (datatype == target_datatype).then_some(()).ok_or_else(why)
+/// As in a send and its receive, the side that is written may be the larger.
+fn check_fits((from, sent): Named<usize>, (to, room): Named<usize>) -> Result<()> {
+    let why = || Error::program(format!("{from} makes {sent} bytes, but {to} only {room}"));
+    (sent <= room).then_some(()).ok_or_else(why)
+}
+
+fn check_same((name, datatype): Named<ftcore_datatype>, target: ftcore_datatype) -> Result<()> {
+    let why = || Error::program(format!("{name} differs from target_datatype"));
+    (datatype == target).then_some(()).ok_or_else(why)
 }
 
 /// `MPI_Put`. The origin's buffer may be reused at once.
@@ -84,13 +84,13 @@ pub unsafe extern "C" fn ftcore_put(
     target_datatype: ftcore_datatype,
     win: ftcore_win,
 ) -> c_int {
-    let target = (target_rank, target_disp, target_count, target_datatype, win);
-    issue("ftcore_put", target, |step, _, target| {
+    issue("ftcore_put", (target_rank, target_disp, win), |access| {
+        let sent = bytes(named!(origin_count), named!(origin_datatype))?;
+        let room = bytes(named!(target_count), named!(target_datatype))?;
+        check_fits(("origin_count", sent), ("target_count", room))?;
         // SAFETY: the caller's promise.
-        let origin = unsafe { Span::of(origin_addr, origin_count, origin_datatype) }?;
-        with_window!(target.elements, window => {
-            step.put(&window, target.rank, target.run(window, origin)?.0, &origin.elements())
-        })
+        let origin = unsafe { Span::new(named!(origin_addr), sent) }?;
+        access.step.put_untyped(&access.window, access.target, access.displacement, origin.bytes())
     })
 }
 
@@ -106,15 +106,12 @@ pub unsafe extern "C" fn ftcore_get(
     target_datatype: ftcore_datatype,
     win: ftcore_win,
 ) -> c_int {
-    let target = (target_rank, target_disp, target_count, target_datatype, win);
-    issue("ftcore_get", target, |step, windows, target| {
+    issue("ftcore_get", (target_rank, target_disp, win), |mut access| {
+        let room = bytes(named!(origin_count), named!(origin_datatype))?;
+        let fetched = bytes(named!(target_count), named!(target_datatype))?;
+        check_fits(("target_count", fetched), ("origin_count", room))?;
         // SAFETY: the caller's promise.
-        let origin = unsafe { Span::of(origin_addr, origin_count, origin_datatype) }?;
-        with_window!(target.elements, window => {
-            let (at, len) = target.run(window, origin)?;
-            windows.expect(target.rank, step.get(&window, target.rank, at, len)?, origin);
-        });
-        Ok(())
+        access.get(unsafe { Span::new(("origin_addr", origin_addr), fetched) }?)
     })
 }
 
@@ -131,37 +128,16 @@ pub unsafe extern "C" fn ftcore_accumulate(
     op: ftcore_op,
     win: ftcore_win,
 ) -> c_int {
-    let target = (target_rank, target_disp, target_count, target_datatype, win);
-    issue("ftcore_accumulate", target, |step, _, target| {
-        check_same(origin_datatype, target_datatype)?;
+    issue("ftcore_accumulate", (target_rank, target_disp, win), |access| {
+        let sent = bytes(named!(origin_count), named!(origin_datatype))?;
+        let room = bytes(named!(target_count), named!(target_datatype))?;
+        check_same(named!(origin_datatype), target_datatype)?;
+        check_fits(("origin_count", sent), ("target_count", room))?;
+        let op = arguments::op(op, target_datatype)?;
         // SAFETY: the caller's promise.
-        let origin = unsafe { Span::of(origin_addr, origin_count, origin_datatype) }?;
-        with_number!(target_datatype, T => {
-            let window = target.numbers::<T>()?;
-            let (at, _) = target.run(window, origin)?;
-            step.accumulate(&window, target.rank, at, &origin.elements(), arguments::op(op)?)
-        })
+        let origin = unsafe { Span::new(named!(origin_addr), sent) }?;
+        with_datatype!(named!(target_datatype), T => access.accumulate::<T>(origin, op))
     })
-}
-
-/// With no `origin`, it only reads.
-fn get_accumulate<T: Number>(
-    (step, windows, target): (&Step, &mut Windows, Target),
-    origin: Option<Span>,
-    result: Span,
-    op: ftcore_op,
-) -> Result<()> {
-    let (window, op) = (target.numbers::<T>()?, arguments::op(op)?);
-    let (at, len) = target.run(window, result)?;
-    let fetch = match origin {
-        None => step.get(&window, target.rank, at, len)?,
-        Some(origin) => {
-            target.run(window, origin)?;
-            step.get_accumulate(&window, target.rank, at, &origin.elements(), op)?
-        }
-    };
-    windows.expect(target.rank, fetch, result);
-    Ok(())
 }
 
 /// `MPI_Get_accumulate`.
@@ -180,19 +156,25 @@ pub unsafe extern "C" fn ftcore_get_accumulate(
     op: ftcore_op,
     win: ftcore_win,
 ) -> c_int {
-    let target = (target_rank, target_disp, target_count, target_datatype, win);
-    issue("ftcore_get_accumulate", target, |step, windows, target| {
-        check_same(result_datatype, target_datatype)?;
-        let origin = (op != FTCORE_NO_OP).then(|| {
-            check_same(origin_datatype, target_datatype)?;
-            // SAFETY: the caller's promise.
-            unsafe { Span::of(origin_addr, origin_count, origin_datatype) }
-        });
+    issue("ftcore_get_accumulate", (target_rank, target_disp, win), |mut access| {
+        let room = bytes(named!(result_count), named!(result_datatype))?;
+        let fetched = bytes(named!(target_count), named!(target_datatype))?;
+        check_same(named!(result_datatype), target_datatype)?;
+        check_fits(("target_count", fetched), ("result_count", room))?;
+        let (op, mut sent) = (arguments::op(op, target_datatype)?, 0);
+        if op != Op::Keep {
+            sent = bytes(named!(origin_count), named!(origin_datatype))?;
+            check_same(named!(origin_datatype), target_datatype)?;
+            check_fits(("origin_count", sent), ("target_count", fetched))?;
+        }
         // SAFETY: the caller's promise.
-        let result = unsafe { Span::of(result_addr, result_count, result_datatype) }?;
-        with_number!(target_datatype, T => {
-            get_accumulate::<T>((step, windows, target), origin.transpose()?, result, op)
-        })
+        let (origin, result) = unsafe {
+            (
+                Span::new(named!(origin_addr), sent)?,
+                Span::new(("result_addr", result_addr), fetched)?,
+            )
+        };
+        with_datatype!(named!(target_datatype), T => access.get_accumulate::<T>(origin, result, op))
     })
 }
 
@@ -207,14 +189,14 @@ pub unsafe extern "C" fn ftcore_fetch_and_op(
     op: ftcore_op,
     win: ftcore_win,
 ) -> c_int {
-    let target = (target_rank, target_disp, 1, datatype, win);
-    issue("ftcore_fetch_and_op", target, |step, windows, target| {
+    issue("ftcore_fetch_and_op", (target_rank, target_disp, win), |mut access| {
+        let (size, op) = (bytes(("", 1), named!(datatype))?, arguments::op(op, datatype)?);
+        let sent = if op == Op::Keep { 0 } else { size };
         // SAFETY: the caller's promise.
-        let one = |address| unsafe { Span::of(address, 1, datatype) };
-        let origin = (op != FTCORE_NO_OP).then(|| one(origin_addr)).transpose()?;
-        with_number!(datatype, T => {
-            get_accumulate::<T>((step, windows, target), origin, one(result_addr)?, op)
-        })
+        let (origin, result) = unsafe {
+            (Span::new(named!(origin_addr), sent)?, Span::new(("result_addr", result_addr), size)?)
+        };
+        with_datatype!(named!(datatype), T => access.get_accumulate::<T>(origin, result, op))
     })
 }
 
@@ -229,17 +211,17 @@ pub unsafe extern "C" fn ftcore_compare_and_swap(
     target_disp: isize,
     win: ftcore_win,
 ) -> c_int {
-    let target = (target_rank, target_disp, 1, datatype, win);
-    issue("ftcore_compare_and_swap", target, |step, windows, target| {
+    issue("ftcore_compare_and_swap", (target_rank, target_disp, win), |access| {
+        let Access { step, windows, window, target, displacement } = access;
+        let size = bytes(("", 1), named!(datatype))?;
         // SAFETY: the caller's promise.
-        let one = |address| unsafe { Span::of(address, 1, datatype) };
-        let (new, expected, result) = (one(origin_addr)?, one(compare_addr)?, one(result_addr)?);
-        with_number!(datatype, T => {
-            let window = target.numbers::<T>()?;
-            let (at, _) = target.run(window, new)?;
-            let (expected, new) = (expected.elements(), new.elements());
-            let fetch = step.compare_and_swap(&window, target.rank, at, &expected, &new)?;
-            windows.expect(target.rank, fetch, result);
+        let one = |address| unsafe { Span::new(address, size) };
+        let (new, expected) = (one(named!(origin_addr))?, one(named!(compare_addr))?);
+        let result = one(("result_addr", result_addr))?;
+        with_datatype!(named!(datatype), T => {
+            let (expected, new) = (expected.elements::<T>(), new.elements());
+            let fetch = step.compare_and_swap_untyped(&window, target, displacement, &expected, &new)?;
+            windows.queue_fetch(target, fetch, result);
             Ok(())
         })
     })

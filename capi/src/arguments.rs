@@ -1,4 +1,4 @@
-//! Checks what C passes, and turns it into Rust values.
+//! Checks what C passes, and turns it into Rust values. An error names the argument as the header does.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -10,57 +10,86 @@ use ftcore::{Error, Op, Rank, Result};
 
 use crate::constants::*;
 
-/// Evaluates `$body` with `$t` as the Rust type of a numeric datatype.
-macro_rules! with_number {
+/// An argument's name, and its value.
+pub(crate) type Named<T> = (&'static str, T);
+
+macro_rules! named {
+    ($argument:ident) => {
+        (stringify!($argument), $argument)
+    };
+}
+pub(crate) use named;
+
+/// Evaluates `$body` with `$t` as the Rust type of a [`Named`] datatype.
+macro_rules! with_datatype {
     ($datatype:expr, $t:ident => $body:expr) => {
-        with_number!(@ $datatype, $t, $body, FTCORE_INT32_T i32, FTCORE_UINT32_T u32,
+        with_datatype!(@ $datatype, $t, $body, FTCORE_BYTE u8, FTCORE_INT8_T i8, FTCORE_UINT8_T u8,
+            FTCORE_INT16_T i16, FTCORE_UINT16_T u16, FTCORE_INT32_T i32, FTCORE_UINT32_T u32,
             FTCORE_INT64_T i64, FTCORE_UINT64_T u64, FTCORE_FLOAT f32, FTCORE_DOUBLE f64)
     };
     (@ $datatype:expr, $t:ident, $body:expr, $($name:ident $number:ty),*) => {
         match $datatype {
-            $($crate::constants::$name => {
+            $((_, $crate::constants::$name) => {
                 type $t = $number;
                 $body
             })*
-            other => Err(ftcore::Error::program(format!("{other} is not a numeric datatype"))),
+            (name, _) => Err(ftcore::Error::program(format!(
+                "{name} is none of ftcore's datatypes, such as FTCORE_DOUBLE"
+            ))),
         }
     };
 }
-pub(crate) use with_number;
+pub(crate) use with_datatype;
 
 pub(crate) fn non_negative<N: Copy + Display + TryInto<usize>>(
-    what: &str,
+    name: &str,
     number: N,
 ) -> Result<usize> {
-    number.try_into().map_err(|_| Error::program(format!("the {what} is {number}")))
+    let why = |_| Error::program(format!("{name} is {number}, but must not be negative"));
+    number.try_into().map_err(why)
 }
 
-pub(crate) fn rank(number: c_int) -> Result<Rank> {
-    non_negative("rank", number).map(Rank::new)
+/// One of the job's `ranks`.
+pub(crate) fn rank((name, number): Named<c_int>, ranks: usize) -> Result<Rank> {
+    let why =
+        || Error::program(format!("{name} is {number}, but the ranks are 0 to {}", ranks - 1));
+    usize::try_from(number).ok().filter(|&index| index < ranks).map(Rank::new).ok_or_else(why)
 }
 
-pub(crate) fn op(op: ftcore_op) -> Result<Op> {
-    Ok(match op {
-        FTCORE_SUM => Op::Sum,
-        FTCORE_PROD => Op::Product,
-        FTCORE_MIN => Op::Min,
-        FTCORE_MAX => Op::Max,
-        FTCORE_BAND => Op::And,
-        FTCORE_BOR => Op::Or,
-        FTCORE_BXOR => Op::Xor,
-        FTCORE_REPLACE => Op::Replace,
-        FTCORE_NO_OP => Op::Keep,
-        _ => return Err(Error::program(format!("{op} is not an operation"))),
-    })
+/// As [`rank`], or `None` for `FTCORE_PROC_NULL`.
+pub(crate) fn peer(number: Named<c_int>, ranks: usize) -> Result<Option<Rank>> {
+    (number.1 != FTCORE_PROC_NULL).then(|| rank(number, ranks)).transpose()
+}
+
+/// An operation that `datatype` has.
+pub(crate) fn op(op: ftcore_op, datatype: ftcore_datatype) -> Result<Op> {
+    let (op, name) = match op {
+        FTCORE_SUM => (Op::Sum, "FTCORE_SUM"),
+        FTCORE_PROD => (Op::Product, "FTCORE_PROD"),
+        FTCORE_MIN => (Op::Min, "FTCORE_MIN"),
+        FTCORE_MAX => (Op::Max, "FTCORE_MAX"),
+        FTCORE_BAND => (Op::And, "FTCORE_BAND"),
+        FTCORE_BOR => (Op::Or, "FTCORE_BOR"),
+        FTCORE_BXOR => (Op::Xor, "FTCORE_BXOR"),
+        FTCORE_LAND => (Op::LogicalAnd, "FTCORE_LAND"),
+        FTCORE_LOR => (Op::LogicalOr, "FTCORE_LOR"),
+        FTCORE_LXOR => (Op::LogicalXor, "FTCORE_LXOR"),
+        FTCORE_REPLACE => return Ok(Op::Replace),
+        FTCORE_NO_OP => return Ok(Op::Keep),
+        _ => return Err(Error::program("op is none of ftcore's operations, such as FTCORE_SUM")),
+    };
+    let datatype = match datatype {
+        FTCORE_BYTE if !matches!(op, Op::And | Op::Or | Op::Xor) => "FTCORE_BYTE",
+        FTCORE_FLOAT if op.needs_integers() => "FTCORE_FLOAT",
+        FTCORE_DOUBLE if op.needs_integers() => "FTCORE_DOUBLE",
+        _ => return Ok(op),
+    };
+    Err(Error::program(format!("{name} is not defined for {datatype}")))
 }
 
 /// The size of `count` elements.
-pub(crate) fn bytes(count: c_int, datatype: ftcore_datatype) -> Result<usize> {
-    let size = match datatype {
-        FTCORE_BYTE => 1,
-        _ => with_number!(datatype, T => Ok(size_of::<T>()))?,
-    };
-    Ok(non_negative("count", count)? * size)
+pub(crate) fn bytes(count: Named<c_int>, datatype: Named<ftcore_datatype>) -> Result<usize> {
+    Ok(non_negative(count.0, count.1)? * with_datatype!(datatype, T => Ok(size_of::<T>()))?)
 }
 
 /// The caller's memory, of any alignment. No reference to it outlives a call.
@@ -73,16 +102,14 @@ pub(crate) struct Span {
 impl Span {
     /// `start` must be null, or stay valid for `len` bytes while the span is used, for writing too
     /// if it is written.
-    pub unsafe fn new(start: *const c_void, len: usize) -> Result<Self> {
-        let start = NonNull::new(start.cast_mut().cast()).or((len == 0).then(NonNull::dangling));
-        let why = || Error::program("a buffer is null or, in Fortran, not contiguous");
-        Ok(Self { start: start.ok_or_else(why)?, len })
-    }
-
-    /// As [`new`](Self::new), for `count` elements.
-    pub unsafe fn of(start: *const c_void, count: c_int, kind: ftcore_datatype) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Self::new(start, bytes(count, kind)?) }
+    pub unsafe fn new((name, start): Named<*const c_void>, len: usize) -> Result<Self> {
+        let why = match NonNull::new(start.cast_mut().cast()) {
+            _ if len == 0 => return Ok(Self { start: NonNull::dangling(), len }),
+            _ if is_in_place(start) => "cannot be FTCORE_IN_PLACE here",
+            None => "is null or, in Fortran, not contiguous",
+            Some(start) => return Ok(Self { start, len }),
+        };
+        Err(Error::program(format!("{name} {why}")))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -101,13 +128,14 @@ impl Span {
         bytemuck::try_cast_slice(self.bytes()).map_or_else(copy, Cow::Borrowed)
     }
 
-    pub fn fill<T: Pod>(mut self, values: &[T]) -> Result<()> {
-        if size_of_val(values) != self.len {
-            let (sent, room) = (size_of_val(values), self.len);
-            return Err(Error::program(format!("{sent} bytes arrive for a buffer of {room}")));
-        }
+    /// Its `len` bytes from `offset` on, which it must have.
+    pub fn part(mut self, offset: usize, len: usize) -> Self {
+        Self { start: NonNull::from(&mut self.bytes_mut()[offset..][..len]).cast(), len }
+    }
+
+    /// `values` must have its size.
+    pub fn fill<T: Pod>(mut self, values: &[T]) {
         self.bytes_mut().copy_from_slice(bytemuck::cast_slice(values));
-        Ok(())
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
@@ -116,7 +144,12 @@ impl Span {
     }
 }
 
-/// Gives the caller a value. `to` must be null, or valid for writing.
+/// Whether a buffer is `FTCORE_IN_PLACE`, which `cbindgen.toml` defines.
+pub(crate) fn is_in_place(buffer: *const c_void) -> bool {
+    buffer.addr() == 1
+}
+
+/// Writes an output argument. `to` must be null, or valid for writing.
 pub(crate) unsafe fn write_out<T>(to: *mut T, value: T) -> Result<()> {
     let to = NonNull::new(to).ok_or_else(|| Error::program("the pointer for a result is null"))?;
     // SAFETY: the caller's promise.
@@ -133,9 +166,12 @@ pub(crate) unsafe fn text(text: *const c_char) -> Result<String> {
     Ok(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
-/// `ranks` must be null, or valid for `count` numbers.
-pub(crate) unsafe fn ranks(ranks: *const c_int, count: c_int) -> Result<Vec<Rank>> {
+/// A list of the job's `ranks`, without any `FTCORE_PROC_NULL`. `list` must be null, or valid for
+/// `count` numbers.
+pub(crate) unsafe fn group(list: *const c_int, count: c_int, ranks: usize) -> Result<Vec<Rank>> {
+    let len = non_negative("count", count)? * size_of::<c_int>();
     // SAFETY: the caller's promise.
-    let span = unsafe { Span::of(ranks.cast(), count, FTCORE_INT) }?;
-    span.elements::<c_int>().iter().copied().map(rank).collect()
+    let span = unsafe { Span::new(("ranks", list.cast()), len) }?;
+    let member = |&number| peer(("an element of ranks", number), ranks).transpose();
+    span.elements::<c_int>().iter().filter_map(member).collect()
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
 
 use ftcore::{Error, Result};
 
@@ -18,7 +19,11 @@ thread_local! {
         const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
-/// What the last call that failed on this thread had to say, or "". It lasts until the next.
+/// The error of the first call that came before `ftcore_init`, or from another thread. It did
+/// nothing, so the job must not go on.
+static STRAY_CALL: OnceLock<Error> = OnceLock::new();
+
+/// The message of the last call that failed on this thread, or "". It is valid until the next fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_error_message() -> *const c_char {
     MESSAGE.with(|message| message.borrow().as_deref().unwrap_or_default().as_ptr())
@@ -28,7 +33,7 @@ fn code_of(error: &Error) -> c_int {
     if error.is_interruption() { FTCORE_FAILURE } else { error.status().code().into() }
 }
 
-fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref().copied()).unwrap_or_default();
@@ -36,10 +41,10 @@ fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Runs `work` on this thread's place for a context. `Err` is the return code.
+/// Runs `work` on this thread's context, which is `None` before `ftcore_init`. `Err` is the return code.
 pub(crate) fn enter<T>(work: impl FnOnce(&mut Option<Context>) -> Result<T>) -> Result<T, c_int> {
     let outcome = CONTEXT.with(|slot| match slot.try_borrow_mut() {
-        Ok(mut slot) => contain(|| work(&mut slot)),
+        Ok(mut slot) => catch_panic(|| work(&mut slot)),
         Err(_) => Err(Error::program("ftcore is called from inside one of its calls")),
     });
     outcome.map_err(|error| {
@@ -49,26 +54,33 @@ pub(crate) fn enter<T>(work: impl FnOnce(&mut Option<Context>) -> Result<T>) -> 
     })
 }
 
-fn initialised(slot: &mut Option<Context>) -> Result<&mut Context> {
-    slot.as_mut().ok_or_else(|| Error::program("ftcore_init has not been called on this thread"))
+/// The context, which is first told of any call that was made without it.
+fn initialised<'a>(name: &str, slot: &'a mut Option<Context>) -> Result<&'a mut Context> {
+    let Some(context) = slot else {
+        let error =
+            Error::program(format!("{name}: ftcore_init has not been called on this thread"));
+        if STRAY_CALL.set(error.clone()).is_ok() {
+            eprintln!("ftcore: {error}");
+        }
+        return Err(error);
+    };
+    if let Some(error) = STRAY_CALL.get() {
+        context.record_error(error.clone());
+    }
+    Ok(context)
 }
 
 pub(crate) fn code(outcome: Result<(), c_int>) -> c_int {
     outcome.err().unwrap_or(FTCORE_SUCCESS)
 }
 
-/// A call that changes nothing, and so works after an error too.
-pub(crate) fn query(work: impl FnOnce(&Context) -> Result<()>) -> c_int {
-    code(enter(|slot| work(initialised(slot)?)))
-}
-
-/// An ordinary call. C programs often ignore return codes, so its error stands until the top of
-/// the loop, which acts on it.
+/// An ordinary call. C programs often ignore return codes, so its error is recorded, and later
+/// calls do nothing but return it.
 pub(crate) fn call(name: &str, work: impl FnOnce(&mut Context) -> Result<()>) -> c_int {
     attempt(name, true, work)
 }
 
-/// A [`call`] that the recovery relies on, and that is therefore made after an error too.
+/// A [`call`] that does not communicate, and whose effect the program needs after an error too.
 pub(crate) fn call_even_after_error(
     name: &str,
     work: impl FnOnce(&mut Context) -> Result<()>,
@@ -82,14 +94,17 @@ fn attempt(
     work: impl FnOnce(&mut Context) -> Result<()>,
 ) -> c_int {
     let outcome = enter(|slot| {
-        let context = initialised(slot)?;
+        let context = initialised(name, slot)?;
         if let Some(error) = context.pending_error.as_ref().filter(|_| skip_after_error) {
             return Ok(code_of(error));
         }
-        contain(|| work(context)).map(|()| FTCORE_SUCCESS).map_err(|error| {
+        catch_panic(|| work(context)).map(|()| FTCORE_SUCCESS).map_err(|error| {
             let is_own = error.status() == ftcore::Status::Wrong;
-            let error = if is_own { Error::program(format!("{name}: {error}")) } else { error };
-            context.pending_error.get_or_insert(error).clone()
+            context.record_error(if is_own {
+                Error::program(format!("{name}: {error}"))
+            } else {
+                error
+            })
         })
     });
     outcome.unwrap_or_else(|code| code)
@@ -108,14 +123,15 @@ pub(crate) fn waiting_call(name: &str, work: impl FnOnce(&mut Context) -> Result
     returned
 }
 
-/// A call at the top of the loop. It gets the error that stands, and its own ends the job.
+/// A call at the top of the loop. `work` is given the pending error, and any that it returns ends
+/// the job.
 pub(crate) fn loop_call<T>(
     work: impl FnOnce(&mut Context, Result<()>) -> Result<T>,
 ) -> Result<T, c_int> {
     enter(|slot| {
-        let context = initialised(slot)?;
+        let context = initialised("the loop or ftcore_finalize", slot)?;
         let so_far = context.pending_error.take().map_or(Ok(()), Err);
         context.failed_waits = None;
-        contain(|| work(context, so_far)).inspect_err(|error| context.fail(error))
+        catch_panic(|| work(context, so_far)).inspect_err(|error| context.fail(error))
     })
 }

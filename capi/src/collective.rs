@@ -3,27 +3,102 @@
 
 use std::ffi::{c_int, c_void};
 
-use ftcore::{Group, Result, Step};
+use ftcore::{Error, Group, Rank, Result, Step};
 
-use crate::arguments::{self, Span, with_number};
+use crate::arguments::{self, Span, bytes, is_in_place, named, with_datatype};
 use crate::boundary::waiting_call;
 use crate::constants::*;
 use crate::context::Context;
+
+/// A buffer, a count and a datatype, as the program gave them.
+type Message = (*const c_void, c_int, ftcore_datatype);
+
+/// A receive buffer with an equal block for each rank.
+#[derive(Clone, Copy)]
+struct Blocks {
+    span: Span,
+    block: usize,
+}
+
+impl Blocks {
+    /// `recvbuf` must be valid for `recvcount` elements of each of the `ranks`.
+    unsafe fn new((recvbuf, recvcount, recvtype): Message, ranks: usize) -> Result<Self> {
+        let block = bytes(named!(recvcount), named!(recvtype))?;
+        // SAFETY: the caller's promise.
+        Ok(Self { span: unsafe { Span::new(named!(recvbuf), block * ranks) }?, block })
+    }
+
+    fn of(self, rank: usize) -> Span {
+        self.span.part(rank * self.block, self.block)
+    }
+
+    fn fill(self, parts: &[Vec<u8>]) -> Result<()> {
+        for (rank, part) in parts.iter().enumerate() {
+            let (sent, room) = (part.len(), self.block);
+            if sent != room {
+                return Err(Error::program(format!(
+                    "rank {rank}'s sendcount makes {sent} bytes, but recvcount makes {room}"
+                )));
+            }
+            self.of(rank).fill(part);
+        }
+        Ok(())
+    }
+}
 
 impl Context {
     fn collective<T>(&mut self, call: impl FnOnce(&mut Step, &Group) -> Result<T>) -> Result<T> {
         self.wait(|_| false, |step| call(step, &Group::all()))
     }
 
-    /// `start` must be valid for `count` elements of each rank.
-    unsafe fn of_all(
-        &self,
-        start: *const c_void,
-        count: c_int,
-        datatype: ftcore_datatype,
-    ) -> Result<Span> {
+    /// Reduces at `root`, or at every rank if there is none. The buffers must be valid for `count`
+    /// elements.
+    unsafe fn reduce(
+        &mut self,
+        (sendbuf, count, datatype): Message,
+        recvbuf: *const c_void,
+        op: ftcore_op,
+        root: Option<Rank>,
+    ) -> Result<()> {
+        let (len, op) = (bytes(named!(count), named!(datatype))?, arguments::op(op, datatype)?);
         // SAFETY: the caller's promise.
-        unsafe { Span::new(start, arguments::bytes(count, datatype)? * self.ranks) }
+        let span = |buffer| unsafe { Span::new(buffer, len) };
+        let receives = root.is_none_or(|root| root == self.rank);
+        let result = receives.then(|| span(named!(recvbuf))).transpose()?;
+        let own =
+            result.filter(|_| is_in_place(sendbuf)).map_or_else(|| span(named!(sendbuf)), Ok)?;
+        with_datatype!(named!(datatype), T => {
+            let mut values = own.elements::<T>().into_owned();
+            self.collective(|step, all| match root {
+                Some(root) => step.reduce(all, root, &mut values, op),
+                None => step.all_reduce(all, &mut values, op),
+            })?;
+            result.into_iter().for_each(|result| result.fill(&values));
+            Ok(())
+        })
+    }
+
+    /// Gathers at `root`, or at every rank if there is none. The buffers must be valid for their
+    /// counts.
+    unsafe fn gather(&mut self, send: Message, receive: Message, root: Option<Rank>) -> Result<()> {
+        let (sendbuf, sendcount, sendtype) = send;
+        let receives = root.is_none_or(|root| root == self.rank);
+        // SAFETY: the caller's promise.
+        let result = receives.then(|| unsafe { Blocks::new(receive, self.ranks) }).transpose()?;
+        let own = match result.filter(|_| is_in_place(sendbuf)) {
+            Some(result) => result.of(self.rank.index()),
+            None => {
+                let len = bytes(named!(sendcount), named!(sendtype))?;
+                // SAFETY: the caller's promise.
+                unsafe { Span::new(named!(sendbuf), len) }?
+            }
+        };
+        let data = own.bytes().to_vec();
+        let parts = self.collective(|step, all| match root {
+            Some(root) => step.gather(all, root, &data),
+            None => step.all_gather(all, &data),
+        })?;
+        result.map_or(Ok(()), |result| result.fill(&parts))
     }
 }
 
@@ -42,15 +117,20 @@ pub unsafe extern "C" fn ftcore_bcast(
     root: c_int,
 ) -> c_int {
     waiting_call("ftcore_bcast", |context| {
+        let root = arguments::rank(named!(root), context.ranks)?;
         // SAFETY: the caller's promise.
-        let buffer = unsafe { Span::of(buffer, count, datatype) }?;
-        let (root, mut data) = (arguments::rank(root)?, buffer.bytes().to_vec());
+        let buffer =
+            unsafe { Span::new(("buffer", buffer), bytes(named!(count), named!(datatype))?) }?;
+        let mut data = buffer.bytes().to_vec();
         context.collective(|step, all| step.broadcast(all, root, &mut data))?;
-        if root == context.rank { Ok(()) } else { buffer.fill(&data) }
+        if root != context.rank {
+            buffer.fill(&data);
+        }
+        Ok(())
     })
 }
 
-/// `MPI_Reduce`, with a fixed order of arithmetic. `sendbuf` may be `recvbuf`.
+/// `MPI_Reduce`, with a fixed order of arithmetic.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_reduce(
     sendbuf: *const c_void,
@@ -61,18 +141,13 @@ pub unsafe extern "C" fn ftcore_reduce(
     root: c_int,
 ) -> c_int {
     waiting_call("ftcore_reduce", |context| {
+        let root = arguments::rank(named!(root), context.ranks)?;
         // SAFETY: the caller's promise.
-        let span = |start| unsafe { Span::of(start, count, datatype) };
-        let (root, op) = (arguments::rank(root)?, arguments::op(op)?);
-        with_number!(datatype, T => {
-            let mut values = span(sendbuf)?.elements::<T>().into_owned();
-            context.collective(|step, all| step.reduce(all, root, &mut values, op))?;
-            if root == context.rank { span(recvbuf)?.fill(&values) } else { Ok(()) }
-        })
+        unsafe { context.reduce((sendbuf, count, datatype), recvbuf, op, Some(root)) }
     })
 }
 
-/// `MPI_Allreduce`, with a fixed order of arithmetic. `sendbuf` may be `recvbuf`.
+/// `MPI_Allreduce`, with a fixed order of arithmetic.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_allreduce(
     sendbuf: *const c_void,
@@ -83,13 +158,7 @@ pub unsafe extern "C" fn ftcore_allreduce(
 ) -> c_int {
     waiting_call("ftcore_allreduce", |context| {
         // SAFETY: the caller's promise.
-        let span = |start| unsafe { Span::of(start, count, datatype) };
-        let op = arguments::op(op)?;
-        with_number!(datatype, T => {
-            let mut values = span(sendbuf)?.elements::<T>().into_owned();
-            context.collective(|step, all| step.all_reduce(all, &mut values, op))?;
-            span(recvbuf)?.fill(&values)
-        })
+        unsafe { context.reduce((sendbuf, count, datatype), recvbuf, op, None) }
     })
 }
 
@@ -105,15 +174,11 @@ pub unsafe extern "C" fn ftcore_gather(
     root: c_int,
 ) -> c_int {
     waiting_call("ftcore_gather", |context| {
+        let root = Some(arguments::rank(named!(root), context.ranks)?);
         // SAFETY: the caller's promise.
-        let data = unsafe { Span::of(sendbuf, sendcount, sendtype) }?.bytes().to_vec();
-        let root = arguments::rank(root)?;
-        let parts = context.collective(|step, all| step.gather(all, root, &data))?;
-        if root != context.rank {
-            return Ok(());
+        unsafe {
+            context.gather((sendbuf, sendcount, sendtype), (recvbuf, recvcount, recvtype), root)
         }
-        // SAFETY: the caller's promise.
-        unsafe { context.of_all(recvbuf, recvcount, recvtype) }?.fill(&parts.concat())
     })
 }
 
@@ -129,10 +194,9 @@ pub unsafe extern "C" fn ftcore_allgather(
 ) -> c_int {
     waiting_call("ftcore_allgather", |context| {
         // SAFETY: the caller's promise.
-        let data = unsafe { Span::of(sendbuf, sendcount, sendtype) }?.bytes().to_vec();
-        let parts = context.collective(|step, all| step.all_gather(all, &data))?;
-        // SAFETY: the caller's promise.
-        unsafe { context.of_all(recvbuf, recvcount, recvtype) }?.fill(&parts.concat())
+        unsafe {
+            context.gather((sendbuf, sendcount, sendtype), (recvbuf, recvcount, recvtype), None)
+        }
     })
 }
 
@@ -148,12 +212,15 @@ pub unsafe extern "C" fn ftcore_alltoall(
 ) -> c_int {
     waiting_call("ftcore_alltoall", |context| {
         // SAFETY: the caller's promise.
-        let data = unsafe { context.of_all(sendbuf, sendcount, sendtype) }?;
-        let each = data.len / context.ranks;
-        let part = |rank| data.bytes()[rank * each..][..each].to_vec();
-        let parts: Vec<_> = (0..context.ranks).map(part).collect();
-        let parts = context.collective(|step, all| step.all_to_all(all, &parts))?;
-        // SAFETY: the caller's promise.
-        unsafe { context.of_all(recvbuf, recvcount, recvtype) }?.fill(&parts.concat())
+        let result = unsafe { Blocks::new((recvbuf, recvcount, recvtype), context.ranks) }?;
+        let mut own = result;
+        if !is_in_place(sendbuf) {
+            let block = bytes(named!(sendcount), named!(sendtype))?;
+            // SAFETY: the caller's promise.
+            let span = unsafe { Span::new(named!(sendbuf), block * context.ranks) }?;
+            own = Blocks { span, block };
+        }
+        let parts: Vec<_> = (0..context.ranks).map(|rank| own.of(rank).bytes().to_vec()).collect();
+        result.fill(&context.collective(|step, all| step.all_to_all(all, &parts))?)
     })
 }

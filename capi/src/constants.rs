@@ -33,14 +33,25 @@ pub const FTCORE_FINISH: i64 = -2;
 
 /// No window.
 pub const FTCORE_WIN_NULL: ftcore_win = 0;
-/// An access to this rank does nothing.
+/// An access, a lock or a flush with this rank does nothing.
 pub const FTCORE_PROC_NULL: c_int = -2;
 /// A lock that is held alone.
 pub const FTCORE_LOCK_EXCLUSIVE: c_int = 1;
 /// A lock that is held with other shared ones.
 pub const FTCORE_LOCK_SHARED: c_int = 2;
 
-/// Bytes, which have no arithmetic.
+/// An assertion: no conflicting lock is held, or the matching posts have been made.
+pub const FTCORE_MODE_NOCHECK: c_int = 1;
+/// An assertion: the fence completes no access.
+pub const FTCORE_MODE_NOPRECEDE: c_int = 2;
+/// An assertion: no put or atomic will change the window in this epoch.
+pub const FTCORE_MODE_NOPUT: c_int = 4;
+/// An assertion: the window has had no local store since the last synchronisation.
+pub const FTCORE_MODE_NOSTORE: c_int = 8;
+/// An assertion: no access follows the fence.
+pub const FTCORE_MODE_NOSUCCEED: c_int = 16;
+
+/// Bytes, whose only arithmetic is bitwise.
 pub const FTCORE_BYTE: ftcore_datatype = 1;
 /// `int32_t`.
 pub const FTCORE_INT32_T: ftcore_datatype = 2;
@@ -58,6 +69,30 @@ pub const FTCORE_DOUBLE: ftcore_datatype = 7;
 pub const FTCORE_INT: ftcore_datatype = 2;
 /// `long`.
 pub const FTCORE_LONG: ftcore_datatype = 4;
+/// `int8_t`.
+pub const FTCORE_INT8_T: ftcore_datatype = 8;
+/// `uint8_t`.
+pub const FTCORE_UINT8_T: ftcore_datatype = 9;
+/// `int16_t`.
+pub const FTCORE_INT16_T: ftcore_datatype = 10;
+/// `uint16_t`.
+pub const FTCORE_UINT16_T: ftcore_datatype = 11;
+/// `char`, as a signed number.
+pub const FTCORE_CHAR: ftcore_datatype = 8;
+/// `unsigned char`.
+pub const FTCORE_UNSIGNED_CHAR: ftcore_datatype = 9;
+/// `short`.
+pub const FTCORE_SHORT: ftcore_datatype = 10;
+/// `unsigned short`.
+pub const FTCORE_UNSIGNED_SHORT: ftcore_datatype = 11;
+/// `unsigned`.
+pub const FTCORE_UNSIGNED: ftcore_datatype = 3;
+/// `unsigned long`.
+pub const FTCORE_UNSIGNED_LONG: ftcore_datatype = 5;
+/// `long long`.
+pub const FTCORE_LONG_LONG: ftcore_datatype = 4;
+/// `unsigned long long`.
+pub const FTCORE_UNSIGNED_LONG_LONG: ftcore_datatype = 5;
 const _: () = assert!(size_of::<c_int>() == 4 && size_of::<std::ffi::c_long>() == 8);
 
 /// The sum. Integers wrap around.
@@ -78,3 +113,9 @@ pub const FTCORE_BXOR: ftcore_op = 107;
 pub const FTCORE_REPLACE: ftcore_op = 108;
 /// The old value.
 pub const FTCORE_NO_OP: ftcore_op = 109;
+/// Logical and.
+pub const FTCORE_LAND: ftcore_op = 110;
+/// Logical or.
+pub const FTCORE_LOR: ftcore_op = 111;
+/// Logical exclusive or.
+pub const FTCORE_LXOR: ftcore_op = 112;

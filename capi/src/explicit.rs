@@ -31,6 +31,7 @@ impl Context {
             }
             let standing = self.explicit()?.checkpoint_all(work)?;
             if standing != Standing::Saved {
+                self.guard_restored_windows();
                 return Ok(standing);
             }
             // Without its borrows the program must not run: a restore would miss what it wrote.
@@ -41,10 +42,23 @@ impl Context {
         }
     }
 
+    /// If the windows are restored already, keeps a copy, since the program may store into them
+    /// before it calls `ftcore_restore_all`.
+    fn guard_restored_windows(&mut self) {
+        if let LoopState::Explicit(run) = &self.state
+            && let Some(step) = run.restored_step()
+        {
+            // An error comes again in `open_step`, and leads to another restore.
+            let _ = self.windows.borrow_all(step);
+            self.windows.snapshot();
+        }
+    }
+
     /// Deals with any further failure itself, until the program can run.
     fn restore_all(&mut self) -> Result<()> {
         loop {
             self.explicit()?.restore_all()?;
+            self.windows.revert_and_release();
             let Err(error) = self.open_step() else { return Ok(()) };
             if self.checkpoint_all(Err(error))? != Standing::Failed {
                 return Ok(());
@@ -86,7 +100,7 @@ pub unsafe extern "C" fn ftcore_query_fault(
         }
         // SAFETY: the caller's promise.
         unsafe {
-            Span::of(ranks.cast(), len, FTCORE_INT)?.fill(&lost)?;
+            Span::new(("ranks", ranks.cast()), size_of_val(&*lost))?.fill(&lost);
             write_out(count, len)
         }
     })
@@ -97,12 +111,12 @@ pub unsafe extern "C" fn ftcore_query_fault(
 pub unsafe extern "C" fn ftcore_restart_ranks(ranks: *const c_int, count: c_int) -> c_int {
     call("ftcore_restart_ranks", |context| {
         // SAFETY: the caller's promise.
-        context.explicit()?.restart_ranks(&unsafe { arguments::ranks(ranks, count) }?)
+        let ranks = unsafe { arguments::group(ranks, count, context.ranks) }?;
+        context.explicit()?.restart_ranks(&ranks)
     })
 }
 
-/// Puts every window and protected buffer back as the last checkpoint has it. No window may be
-/// written between the `FTCORE_FAILURE` of `ftcore_checkpoint_all` and this call.
+/// Puts every window and protected buffer back as the last checkpoint has it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_restore_all() -> c_int {
     call("ftcore_restore_all", Context::restore_all)

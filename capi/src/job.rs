@@ -5,13 +5,13 @@ use std::ffi::{c_char, c_int};
 use ftcore::{Error, OwnMpi, Session};
 
 use crate::arguments::{text, write_out};
-use crate::boundary::{code, enter, loop_call, query};
+use crate::boundary::{call_even_after_error, code, enter, loop_call};
 use crate::context::{Context, LoopState};
 
 fn initialise(join: impl FnOnce() -> Context) -> c_int {
     code(enter(|slot| {
-        if slot.is_some() {
-            return Err(Error::program("ftcore is initialised twice"));
+        if let Some(context) = slot {
+            return Err(context.record_error(Error::program("ftcore is initialised twice")));
         }
         *slot = Some(join());
         Ok(())
@@ -62,6 +62,7 @@ pub extern "C" fn ftcore_finalize() -> c_int {
         unsafe { libc::fflush(std::ptr::null_mut()) };
         so_far.or_else(|error| if error.is_interruption() { Ok(()) } else { Err(error) })?;
         context.windows.discard_step();
+        context.is_finalized = true;
         match (context.state.take(), &mut context.session) {
             (LoopState::OwnMpi(run), _) => run.finish(),
             (_, session) => session.as_mut().map_or(Ok(()), |session| session.leave(Ok(()))),
@@ -93,13 +94,17 @@ pub unsafe extern "C" fn ftcore_abort(message: *const c_char) -> c_int {
 /// `MPI_Comm_rank`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_comm_rank(rank: *mut c_int) -> c_int {
-    // SAFETY: the caller's promise.
-    query(|context| unsafe { write_out(rank, context.rank.index() as c_int) })
+    call_even_after_error("ftcore_comm_rank", |context| {
+        // SAFETY: the caller's promise.
+        unsafe { write_out(rank, context.rank.index() as c_int) }
+    })
 }
 
 /// `MPI_Comm_size`: the ranks that run the program.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_comm_size(size: *mut c_int) -> c_int {
-    // SAFETY: the caller's promise.
-    query(|context| unsafe { write_out(size, context.ranks as c_int) })
+    call_even_after_error("ftcore_comm_size", |context| {
+        // SAFETY: the caller's promise.
+        unsafe { write_out(size, context.ranks as c_int) }
+    })
 }

@@ -1,6 +1,9 @@
 //! ftcore for C and Fortran. `include/ftcore.h` is generated from this crate, and
 //! `fortran/ftcore.f90` wraps it.
 //!
+//! Imports go one way. The modules of `extern "C"` functions call through `boundary`, which turns
+//! errors into return codes. It owns the `context`, which owns the `window_table` and the `buffers`.
+//!
 //! Every function that takes a pointer trusts it to be null, or valid for as much as the call names.
 
 // That one rule covers them all, and the header states it once.
@@ -21,6 +24,7 @@ mod marking;
 mod output;
 mod protect;
 mod sync;
+mod window_table;
 mod windows;
 
 pub use constants::*;

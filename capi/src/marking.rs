@@ -28,7 +28,7 @@ impl Context {
                     job.protect(&self.buffers.lend()?)?;
                     job.start_loop(match count {
                         FTCORE_FOREVER => u64::MAX,
-                        _ => non_negative("count of steps", count)? as u64,
+                        _ => non_negative("the count of steps", count)? as u64,
                     })?;
                     job
                 }

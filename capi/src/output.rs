@@ -1,9 +1,11 @@
 //! Output that counts once, and readings that a replay repeats.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::time::UNIX_EPOCH;
 
-use crate::arguments::{Span, text, write_out};
+use crate::arguments::{Span, named, text, write_out};
 use crate::boundary::call;
+use crate::context::LoopState;
 
 /// Prints a line when the step completes, once however often the step is run.
 #[unsafe(no_mangle)]
@@ -20,7 +22,7 @@ pub unsafe extern "C" fn ftcore_print(line: *const c_char) -> c_int {
 pub unsafe extern "C" fn ftcore_digest(key: u64, data: *const c_void, bytes: usize) -> c_int {
     call("ftcore_digest", |context| {
         // SAFETY: the caller's promise.
-        let data = unsafe { Span::new(data, bytes) }?;
+        let data = unsafe { Span::new(named!(data), bytes) }?;
         context.state.output().map(|step| step.digest(key, data.bytes()))
     })
 }
@@ -35,11 +37,16 @@ pub unsafe extern "C" fn ftcore_verify(ok: c_int, reason: *const c_char) -> c_in
     })
 }
 
-/// `MPI_Wtime`, for a step whose course depends on the time: a replay reads the same.
+/// `MPI_Wtime`. Inside the loop it is logged, so a replay reads the same.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_wtime(seconds: *mut f64) -> c_int {
     call("ftcore_wtime", |context| {
-        let now = context.wait(|_| false, |step| step.now())?;
+        let is_logged =
+            !context.state.is_outside_loop() && !matches!(context.state, LoopState::OwnMpi(_));
+        let now = match is_logged {
+            true => context.wait(|_| false, |step| step.now())?,
+            false => UNIX_EPOCH.elapsed().unwrap_or_default(),
+        };
         // SAFETY: the caller's promise.
         unsafe { write_out(seconds, now.as_secs_f64()) }
     })

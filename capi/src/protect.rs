@@ -16,7 +16,8 @@ pub unsafe extern "C" fn ftcore_protect(
 ) -> c_int {
     call_even_after_error("ftcore_protect", |context| {
         // SAFETY: the caller's promise.
-        let (name, span) = unsafe { (arguments::text(name)?, Span::new(buffer, bytes)?) };
+        let (name, span) =
+            unsafe { (arguments::text(name)?, Span::new(("buffer", buffer), bytes)?) };
         context.buffers.set(name, span)
     })
 }

@@ -1,34 +1,73 @@
-//! Synchronisation. Each call that completes accesses does so on all windows, and assertions are
-//! hints that are not used.
+//! Synchronisation. A call that completes accesses does so on all windows, which MPI allows.
+//! Assertions are hints, and are not used.
+//!
+//! No access can be made before or after the loop, so there a fence or a flush has nothing to do.
+//! A lock that is taken there is only recorded: it guards no access, or else it lasts for the whole
+//! loop, and then a program in which another rank asked for a conflicting one would deadlock.
 
 use std::ffi::c_int;
 
-use ftcore::{Error, Group, Lock, Result};
+use ftcore::{Error, Group, Lock, Rank, Result, Step};
 
-use crate::arguments;
+use crate::arguments::{self, named};
 use crate::boundary::waiting_call;
 use crate::constants::*;
 use crate::context::Context;
-use crate::windows::{Elements, with_window};
 
-fn on_window(
-    name: &str,
-    win: ftcore_win,
-    work: impl FnOnce(&mut Context, Elements) -> Result<()>,
-) -> c_int {
-    waiting_call(name, |context| {
-        let elements = context.windows.get(win)?.elements;
-        work(context, elements)
-    })
+impl Context {
+    /// Completes the accesses to the targets that are `completed`, if the program is in its loop.
+    fn complete(
+        &mut self,
+        win: ftcore_win,
+        completed: impl Fn(Rank) -> bool,
+        call: impl FnOnce(&mut Step) -> Result<()>,
+    ) -> Result<()> {
+        self.windows.get(win)?;
+        if self.state.is_outside_loop() { Ok(()) } else { self.wait(completed, call) }
+    }
+
+    /// Records locks on `targets`, which `call` takes.
+    fn lock(
+        &mut self,
+        win: ftcore_win,
+        targets: impl IntoIterator<Item = Rank>,
+        call: impl FnOnce(&mut Step) -> Result<()>,
+    ) -> Result<()> {
+        let (window, is_outside) = (self.windows.get(win)?, self.state.is_outside_loop());
+        for rank in targets {
+            if window.outer_locks.contains(&rank) || window.epochs.locks.contains(&rank) {
+                return Err(Error::program(format!(
+                    "rank {rank} is locked already in window {win}"
+                )));
+            }
+            if is_outside { &mut window.outer_locks } else { &mut window.epochs.locks }
+                .insert(rank);
+        }
+        self.complete(win, |_| false, call)
+    }
+
+    fn forget_lock(&mut self, win: ftcore_win, rank: Rank) -> Result<()> {
+        let (window, is_outside) = (self.windows.get(win)?, self.state.is_outside_loop());
+        let locks = if is_outside { &mut window.outer_locks } else { &mut window.epochs.locks };
+        if locks.remove(&rank) {
+            return Ok(());
+        }
+        Err(Error::program(if window.outer_locks.contains(&rank) {
+            format!("rank {rank} was locked before the loop, so it can only be unlocked after it")
+        } else {
+            format!("rank {rank} is not locked in window {win}")
+        }))
+    }
 }
 
 /// `MPI_Win_fence`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_fence(_assertion: c_int, win: ftcore_win) -> c_int {
-    on_window("ftcore_win_fence", win, |context, _| context.wait(|_| true, |step| step.gsync()))
+    waiting_call("ftcore_win_fence", |context| context.complete(win, |_| true, |step| step.gsync()))
 }
 
-/// `MPI_Win_lock`. No lock may be held at the top of the loop.
+/// `MPI_Win_lock`. A lock is released in the step that takes it. One from before the loop may last
+/// until after it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_lock(
     lock_type: c_int,
@@ -36,64 +75,66 @@ pub extern "C" fn ftcore_win_lock(
     _assertion: c_int,
     win: ftcore_win,
 ) -> c_int {
-    on_window("ftcore_win_lock", win, |context, elements| {
+    waiting_call("ftcore_win_lock", |context| {
+        let window = context.windows.get(win)?.handle;
         let kind = match lock_type {
             FTCORE_LOCK_EXCLUSIVE => Lock::Exclusive,
             FTCORE_LOCK_SHARED => Lock::Shared,
-            _ => return Err(Error::program(format!("{lock_type} is not a type of lock"))),
+            _ => {
+                let why = "lock_type is neither FTCORE_LOCK_EXCLUSIVE nor FTCORE_LOCK_SHARED";
+                return Err(Error::program(why));
+            }
         };
-        let rank = arguments::rank(rank)?;
-        with_window!(elements, window => {
-            context.wait(|_| false, |step| step.lock(&window, rank, kind))
-        })
+        let Some(rank) = arguments::peer(named!(rank), context.ranks)? else { return Ok(()) };
+        context.lock(win, [rank], |step| step.lock(&window, rank, kind))
     })
 }
 
 /// `MPI_Win_unlock`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_unlock(rank: c_int, win: ftcore_win) -> c_int {
-    on_window("ftcore_win_unlock", win, |context, elements| {
-        let rank = arguments::rank(rank)?;
-        with_window!(elements, window => {
-            context.wait(|target| target == rank, |step| step.unlock(&window, rank))
-        })
+    waiting_call("ftcore_win_unlock", |context| {
+        let window = context.windows.get(win)?.handle;
+        let Some(rank) = arguments::peer(named!(rank), context.ranks)? else { return Ok(()) };
+        context.forget_lock(win, rank)?;
+        context.complete(win, |target| target == rank, |step| step.unlock(&window, rank))
     })
 }
 
 /// `MPI_Win_lock_all`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_lock_all(_assertion: c_int, win: ftcore_win) -> c_int {
-    on_window(
-        "ftcore_win_lock_all",
-        win,
-        |context, elements| with_window!(elements, window => context.wait(|_| false, |step| step.lock_all(&window))),
-    )
+    waiting_call("ftcore_win_lock_all", |context| {
+        let window = context.windows.get(win)?.handle;
+        context.lock(win, (0..context.ranks).map(Rank::new), |step| step.lock_all(&window))
+    })
 }
 
 /// `MPI_Win_unlock_all`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_unlock_all(win: ftcore_win) -> c_int {
-    on_window(
-        "ftcore_win_unlock_all",
-        win,
-        |context, elements| with_window!(elements, window => context.wait(|_| true, |step| step.unlock_all(&window))),
-    )
+    waiting_call("ftcore_win_unlock_all", |context| {
+        let window = context.windows.get(win)?.handle;
+        (0..context.ranks).try_for_each(|rank| context.forget_lock(win, Rank::new(rank)))?;
+        context.complete(win, |_| true, |step| step.unlock_all(&window))
+    })
 }
 
 /// `MPI_Win_flush`. It needs no lock.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_flush(rank: c_int, win: ftcore_win) -> c_int {
-    on_window("ftcore_win_flush", win, |context, _| {
-        let rank = arguments::rank(rank)?;
-        context.wait(|target| target == rank, |step| step.flush(rank))
+    waiting_call("ftcore_win_flush", |context| {
+        let rank = arguments::peer(named!(rank), context.ranks)?;
+        let flush = |step: &mut Step| rank.map_or(Ok(()), |rank| step.flush(rank));
+        context.complete(win, |target| Some(target) == rank, flush)
     })
 }
 
 /// `MPI_Win_flush_all`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_flush_all(win: ftcore_win) -> c_int {
-    on_window("ftcore_win_flush_all", win, |context, _| {
-        context.wait(|_| true, |step| step.flush_all())
+    waiting_call("ftcore_win_flush_all", |context| {
+        context.complete(win, |_| true, |step| step.flush_all())
     })
 }
 
@@ -101,10 +142,10 @@ pub extern "C" fn ftcore_win_flush_all(win: ftcore_win) -> c_int {
 /// window, and in a long computation that others wait on.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_sync(win: ftcore_win) -> c_int {
-    on_window("ftcore_win_sync", win, |context, _| context.wait(|_| false, |_| Ok(())))
+    waiting_call("ftcore_win_sync", |context| context.complete(win, |_| false, |_| Ok(())))
 }
 
-/// `MPI_Win_post`, with a list of ranks for the group.
+/// `MPI_Win_post`, with a list of ranks for the group. `FTCORE_PROC_NULL` in it is skipped.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_win_post(
     ranks: *const c_int,
@@ -112,14 +153,19 @@ pub unsafe extern "C" fn ftcore_win_post(
     _assertion: c_int,
     win: ftcore_win,
 ) -> c_int {
-    on_window("ftcore_win_post", win, |context, _| {
+    waiting_call("ftcore_win_post", |context| {
         // SAFETY: the caller's promise.
-        let origins = Group::new(unsafe { arguments::ranks(ranks, count) }?);
-        context.wait(|_| false, |step| step.post(&origins))
+        let origins = Group::new(unsafe { arguments::group(ranks, count, context.ranks) }?);
+        let window = context.windows.get(win)?;
+        if std::mem::replace(&mut window.epochs.is_posted, true) {
+            return Err(out_of_order(win, "ftcore_win_wait", "the last ftcore_win_post"));
+        }
+        let window = window.handle;
+        context.wait(|_| false, |step| step.post_on(&window, &origins))
     })
 }
 
-/// `MPI_Win_start`, with a list of ranks for the group.
+/// `MPI_Win_start`, with a list of ranks for the group. It waits until they have posted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_win_start(
     ranks: *const c_int,
@@ -127,25 +173,42 @@ pub unsafe extern "C" fn ftcore_win_start(
     _assertion: c_int,
     win: ftcore_win,
 ) -> c_int {
-    on_window("ftcore_win_start", win, |context, _| {
+    waiting_call("ftcore_win_start", |context| {
         // SAFETY: the caller's promise.
-        context.windows.started = unsafe { arguments::ranks(ranks, count) }?;
-        let targets = Group::new(context.windows.started.iter().copied());
-        context.wait(|_| false, |step| step.start(&targets))
+        let targets = unsafe { arguments::group(ranks, count, context.ranks) }?;
+        let window = context.windows.get(win)?;
+        if window.epochs.started.replace(targets.clone()).is_some() {
+            return Err(out_of_order(win, "ftcore_win_complete", "the last ftcore_win_start"));
+        }
+        let window = window.handle;
+        context.wait(|_| false, |step| step.start_on(&window, &Group::new(targets)))
     })
 }
 
 /// `MPI_Win_complete`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_complete(win: ftcore_win) -> c_int {
-    on_window("ftcore_win_complete", win, |context, _| {
-        let targets = std::mem::take(&mut context.windows.started);
-        context.wait(|target| targets.contains(&target), |step| step.complete())
+    waiting_call("ftcore_win_complete", |context| {
+        let window = context.windows.get(win)?;
+        let why = || out_of_order(win, "ftcore_win_start", "it");
+        let (targets, window) = (window.epochs.started.take().ok_or_else(why)?, window.handle);
+        context.wait(|target| targets.contains(&target), |step| step.complete_on(&window))
     })
 }
 
 /// `MPI_Win_wait`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_win_wait(win: ftcore_win) -> c_int {
-    on_window("ftcore_win_wait", win, |context, _| context.wait(|_| false, |step| step.wait()))
+    waiting_call("ftcore_win_wait", |context| {
+        let window = context.windows.get(win)?;
+        if !std::mem::take(&mut window.epochs.is_posted) {
+            return Err(out_of_order(win, "ftcore_win_post", "it"));
+        }
+        let window = window.handle;
+        context.wait(|_| false, |step| step.wait_on(&window))
+    })
+}
+
+fn out_of_order(win: ftcore_win, missing: &str, unmatched: &str) -> Error {
+    Error::program(format!("window {win} has had no {missing} to match {unmatched}"))
 }

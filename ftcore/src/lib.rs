@@ -88,7 +88,7 @@ pub use api::{
 };
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
-pub use api::{Object, Vector};
+pub use api::{Object, UntypedWindow, Vector};
 pub use bytemuck;
 pub use daly::daly_interval;
 pub use durable::{Inspected, inspect};
@@ -104,7 +104,7 @@ pub use options::{
 #[cfg(feature = "mpi")]
 pub use process::{OwnMpi, Session, main, main_with};
 pub use report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
-pub use rma::{At, Number, Op};
+pub use rma::{At, Number, Op, Scalar};
 pub use supervisor::{Footprint, Supervisor, available_memory, is_launched};
 #[cfg(not(feature = "mpi"))]
 pub use without_mpi::main;

@@ -6,8 +6,10 @@ use ftcore::{At, Group, Job, Number, Op, Rank, Result, Step, Window};
 
 use crate::{RANKS, conforms, neighbour, steps};
 
-const OPS: [Op; 9] =
-    [Op::Sum, Op::Product, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor, Op::Replace, Op::Keep];
+const OPS: [Op; 12] = {
+    use Op::*;
+    [Sum, Product, Min, Max, And, Or, Xor, Replace, Keep, LogicalAnd, LogicalOr, LogicalXor]
+};
 const SAMPLES: usize = 6;
 
 pub trait Model: Number + Debug {
@@ -22,7 +24,9 @@ macro_rules! integers {
 
         fn apply(self, op: Op, new: Self) -> Option<Self> {
             let (sum, product) = (self.wrapping_add(new), self.wrapping_mul(new));
-            let all = [sum, product, self.min(new), self.max(new), self & new, self | new, self ^ new, new, self];
+            let nonzero = Self::from(self != 0) + Self::from(new != 0);
+            let all = [sum, product, self.min(new), self.max(new), self & new, self | new, self ^ new, new, self,
+                nonzero / 2, nonzero.min(1), nonzero % 2];
             Some(all[OPS.iter().position(|&known| known == op)?])
         }
     })*};

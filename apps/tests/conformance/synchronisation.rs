@@ -94,6 +94,35 @@ fn an_access_epoch_lies_between_its_targets_post_and_wait() {
 }
 
 #[test]
+fn epochs_on_two_windows_are_matched_by_window_and_not_by_order() {
+    conforms(|job| {
+        let (early, late) = (job.window::<u64>("early", 1)?, job.window::<u64>("late", 1)?);
+        steps(job, 2, |step| {
+            let (right, left) = (neighbour(step, 1), neighbour(step, RANKS - 1));
+            let (origins, targets) = (Group::new([left]), Group::new([right]));
+            step.post_on(&early, &origins)?;
+            if step.index() as usize == step.rank().index() {
+                dawdle();
+            }
+            step.local_mut(&late)?[0] = 10;
+            step.post_on(&late, &origins)?;
+            step.start_on(&late, &targets)?;
+            step.accumulate(&late, right, 0, &[1], Op::Sum)?;
+            step.complete_on(&late)?;
+            step.start_on(&early, &targets)?;
+            dawdle();
+            step.put(&early, right, 0, &[step.index() + 5])?;
+            step.complete_on(&early)?;
+            step.wait_on(&early)?;
+            assert_eq!(step.local(&early)?[0], step.index() + 5);
+            step.wait_on(&late)?;
+            assert_eq!(step.local(&late)?[0], 11);
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn no_access_overtakes_the_local_work_that_ends_the_step_before() {
     conforms(|job| {
         let inbox = job.window::<u64>("inbox", 1)?;

@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::{Step, Window};
 use crate::ids::Rank;
 use crate::native::Operands;
-use crate::rma::{Access, Arithmetic, At, Claim, Number, Op, Verb, out_of_bounds};
+use crate::rma::{Access, Arithmetic, At, Claim, Number, Op, Scalar, Verb, out_of_bounds};
 use crate::{Error, Result};
 
 /// What a get or an atomic will have fetched once its epoch closes. [`Step::take`] redeems it.
@@ -33,7 +33,7 @@ pub struct Fetch<T> {
 /// either writes.
 impl Step<'_> {
     /// `ready` is what `fill` would write, if that is in memory already.
-    fn issue<T: Pod>(
+    pub(super) fn issue<T: Pod>(
         &self,
         (verb, arithmetic): (Verb, Arithmetic),
         window: &Window<T>,
@@ -205,13 +205,24 @@ impl Step<'_> {
         expected: &[T],
         new: &[T],
     ) -> Result<Fetch<T>> {
+        self.issue_swap(window, target, at.into(), expected, new)
+    }
+
+    pub(super) fn issue_swap<T: Scalar>(
+        &self,
+        window: &Window<T>,
+        target: Rank,
+        at: At,
+        expected: &[T],
+        new: &[T],
+    ) -> Result<Fetch<T>> {
         if expected.len() != new.len() {
             return Err(Error::program(
                 "compare_and_swap needs as many new values as expected ones",
             ));
         }
-        let what = (Verb::COMPARE_AND_SWAP, Arithmetic::default());
-        self.issue(what, window, (target, at.into(), new.len()), None, |first, operands| {
+        let what = (Verb::COMPARE_AND_SWAP, Arithmetic::of::<T>(Op::Replace)?);
+        self.issue(what, window, (target, at, new.len()), None, |first, operands| {
             let (left, right) = operands.split_at_mut(operands.len() / 2);
             copy_from(expected)(first, left);
             copy_from(new)(first, right);
@@ -249,6 +260,6 @@ impl Step<'_> {
     }
 }
 
-fn copy_from<T: Copy>(data: &[T]) -> impl Fn(usize, &mut [T]) {
+pub(super) fn copy_from<T: Copy>(data: &[T]) -> impl Fn(usize, &mut [T]) {
     |first, piece| piece.copy_from_slice(&data[first..][..piece.len()])
 }

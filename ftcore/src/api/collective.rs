@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::group::{Call, Tree};
 use super::{Group, Step};
 use crate::ids::Rank;
-use crate::rma::{Arithmetic, Letter, Number, Op, combine};
+use crate::rma::{Arithmetic, Letter, Op, Scalar, combine};
 use crate::transport::Kind;
 use crate::{Error, Result};
 
@@ -36,7 +36,7 @@ impl Exchange<'_> {
         self.step.receive(self.call.name(), self.rank_at(from), Kind::COLLECTIVE, self.signature)
     }
 
-    fn reduce<T: Number>(&self, values: &mut [T], op: Op) -> Result<()> {
+    fn reduce<T: Scalar>(&self, values: &mut [T], op: Op) -> Result<()> {
         for child in self.tree.children() {
             combine(op, values, &self.receive(child.position)?.to_vec());
         }
@@ -188,7 +188,7 @@ impl Step<'_> {
     }
 
     /// Combines every member's `values` into the root's. The others' are left as they were.
-    pub fn reduce<T: Number>(
+    pub fn reduce<T: Scalar>(
         &mut self,
         group: &Group,
         root: Rank,
@@ -208,13 +208,13 @@ impl Step<'_> {
     }
 
     /// Combines every member's `values`, and gives all of them the same bits.
-    pub fn all_reduce<T: Number>(&mut self, group: &Group, values: &mut [T], op: Op) -> Result<()> {
+    pub fn all_reduce<T: Scalar>(&mut self, group: &Group, values: &mut [T], op: Op) -> Result<()> {
         let exchange = self.exchange(Call::AllReduce, group, None, reduction(values, op)?)?;
         exchange.reduce(values, op)?;
         exchange.broadcast(values)
     }
 }
 
-fn reduction<T: Number>(values: &[T], op: Op) -> Result<[usize; 3]> {
+fn reduction<T: Scalar>(values: &[T], op: Op) -> Result<[usize; 3]> {
     Ok([Arithmetic::of::<T>(op)?.number.into(), op as usize, values.len()])
 }

@@ -208,10 +208,25 @@ impl<'job> Explicit<'job> {
             return Err(Error::program("restore_all must follow restart_ranks"));
         }
         match mem::replace(&mut self.place, Place::Over) {
-            Place::Between(job) => self.begin(job)?,
+            Place::Between(job) => {
+                // A binding's program may have written its windows with no borrow.
+                let mut engine = job.runtime.lock();
+                engine.node.regions.iter_mut().filter(|r| r.is_window()).for_each(|r| r.touch());
+                drop(engine);
+                self.begin(job)?
+            }
             restored => self.place = restored,
         }
         Ok(())
+    }
+
+    /// The next step, if the failure that was reported struck so late that the state is restored
+    /// already. A binding whose program can write windows with no borrow must then undo that.
+    pub fn restored_step(&self) -> Option<&Step<'job>> {
+        match (&self.place, self.due) {
+            (Place::In(step), Some(_)) => Some(step),
+            _ => None,
+        }
     }
 
     /// The means to work and communicate, until the next checkpoint.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::Step;
+use super::{Job, Step};
 use crate::hash;
 use crate::ids::Rank;
 use crate::rma::Letter;
@@ -93,6 +93,24 @@ impl Call {
     }
 }
 
+/// # Bindings
+impl Job {
+    /// Makes messages about calls that deadlock or do not match use a binding's names. Each pair
+    /// is a method of [`Step`], and the name by which the program knows it.
+    pub fn rename_calls(&mut self, names: &'static [(&'static str, &'static str)]) {
+        self.call_names = names;
+    }
+
+    fn name_of(&self, call: &'static str) -> &'static str {
+        let method = if call == Call::Close.name() { "close" } else { call };
+        self.call_names.iter().find(|(known, _)| *known == method).map_or(call, |(_, name)| name)
+    }
+
+    pub(super) fn awaited_in(&self, call: &'static str) -> Awaited {
+        Awaited::Peers(self.name_of(call))
+    }
+}
+
 impl Step<'_> {
     pub(super) fn members(&self, call: &str, group: &Group) -> Result<Vec<Rank>> {
         self.check_open(call)?;
@@ -126,16 +144,21 @@ impl Step<'_> {
         kind: Kind,
         signature: u64,
     ) -> Result<Letter> {
-        let letter =
-            self.job.runtime.wait(Awaited::Peers(call), |node| Ok(node.mail.letter(from, kind)))?;
+        let letter = self.job.runtime.wait(self.job.awaited_in(call), |node| {
+            Ok(match kind {
+                Kind::COLLECTIVE => node.mail.letter(from, kind),
+                _ => node.mail.signal(from, kind, signature),
+            })
+        })?;
         let header = letter.last().header();
         let theirs = NAMES.get(usize::from(header.tag as u8)).unwrap_or(&"another call");
+        let name = |call| self.job.name_of(call);
         let why = if header.step != self.id {
             format!("is in {}: all must stop in the same step", header.step)
         } else if header.tag as u8 != signature as u8 {
-            format!("is in {theirs}, and this rank in {call}")
+            format!("is in {}, and this rank in {}", name(theirs), name(call))
         } else if header.tag != signature {
-            format!("has other windows, or other arguments to {call}")
+            format!("has other windows, or other arguments to {}", name(call))
         } else {
             return Ok(letter);
         };

@@ -52,7 +52,7 @@ impl Step<'_> {
         if let Some((_, target)) = self.locks.first() {
             return Err(Error::program(format!("the step ends with a lock on rank {target} held")));
         }
-        if self.started.is_some() || self.posted.is_some() {
+        if !self.started.is_empty() || !self.posted.is_empty() {
             return Err(Error::program("the step ends without the complete or wait that is due"));
         }
         self.fence(Call::Close, values, op, None)

@@ -36,6 +36,8 @@ pub struct Job {
     pub(super) holes: Vec<Rank>,
     pub(super) can_inherit: bool,
     pub(super) has_buffers: bool,
+    /// What a binding calls this library's calls.
+    pub(super) call_names: &'static [(&'static str, &'static str)],
     /// `None` until the loop starts.
     pub(super) course: Option<Course>,
     pub(super) probe: Option<Rc<RefCell<Trace>>>,
@@ -57,6 +59,7 @@ impl Job {
             holes: Vec::new(),
             can_inherit: false,
             has_buffers: false,
+            call_names: &[],
             course: None,
             probe: None,
         }

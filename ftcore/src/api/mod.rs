@@ -21,6 +21,7 @@ mod repair;
 mod step;
 mod step_loop;
 mod sync;
+mod untyped;
 mod vector;
 
 pub use access::Fetch;
@@ -36,3 +37,4 @@ pub use nd_array::{NdArray, View, ViewMut};
 pub(crate) use probe::Trace;
 pub use step::{Phase, Step};
 pub use sync::Lock;
+pub use untyped::UntypedWindow;

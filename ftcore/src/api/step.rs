@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
+use super::sync::OpenEpochs;
 use super::{Array, Job, Local, LocalMut, Protected, Window};
 use crate::checkpoint::Directive;
 use crate::control::Fact;
@@ -48,9 +49,9 @@ pub struct Step<'job> {
     /// The decision that came with the closing gsync, once that is over.
     pub(super) closed: Option<Directive>,
     pub(super) locks: Vec<(RegionId, Rank)>,
-    /// The groups of an open `start` and an open `post`.
-    pub(super) started: Option<Vec<Rank>>,
-    pub(super) posted: Option<Vec<Rank>>,
+    /// The groups of each open `start` and each open `post`.
+    pub(super) started: OpenEpochs,
+    pub(super) posted: OpenEpochs,
     pub(super) facts: RefCell<Vec<Fact>>,
     pub(super) lost: Vec<Rank>,
     /// How often the state has gone back since the step before.
@@ -129,6 +130,13 @@ impl Step<'_> {
     fn logged(&self, call: &'static str, fresh: u64) -> Result<u64> {
         self.check_open(call)?;
         self.job.runtime.wait(Awaited::Peers(call), |node| Ok(node.read(fresh)))
+    }
+
+    /// Whether this step is a replay, or has been interrupted. An error in it may then be the
+    /// recovery's doing, and only [`end`](Self::end) can tell.
+    pub fn is_recovering(&self) -> bool {
+        let node = &self.job.runtime.lock().node;
+        node.resume.is_some() || node.is_catching_up()
     }
 
     pub(super) fn check_open(&self, call: &str) -> Result<()> {

@@ -120,7 +120,7 @@ impl Job {
         self.probe_before_step();
         let kill = self.kill_in(id);
         let facts = RefCell::default();
-        let (locks, closed, started, posted) = (Vec::new(), None, None, None);
+        let (locks, closed, started, posted) = Default::default();
         Ok(Some(Step {
             job: self,
             id,

@@ -1,12 +1,19 @@
 //! Flushes, locks, and post/start/complete/wait.
 
+use std::collections::BTreeMap;
+
 use super::group::Call;
 use super::{Group, Step, Window};
 use crate::ids::Rank;
 use crate::rma::{LockChange, RegionId};
-use crate::runtime::Awaited;
 use crate::transport::Kind;
 use crate::{Error, Result};
+
+/// The window of a post or a start, or `None` for all windows.
+type Scope = Option<RegionId>;
+
+/// The groups of the posts, or of the starts, that are open.
+pub(super) type OpenEpochs = BTreeMap<Scope, Vec<Rank>>;
 
 /// The kinds of lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,14 +81,15 @@ impl Step<'_> {
         })?;
         self.before_waiting(false)?;
         if targets.contains(&self.rank()) {
-            self.job.runtime.wait(Awaited::Peers(call), |node| node.serve_own())?;
+            self.job.runtime.wait(self.job.awaited_in(call), |node| node.serve_own())?;
         }
         self.await_replies(call, targets)
     }
 
     pub(super) fn await_replies(&mut self, call: &'static str, mut targets: &[Rank]) -> Result<()> {
+        let awaited = self.job.awaited_in(call);
         let origin = self.job.origin.get_mut();
-        self.job.runtime.wait(Awaited::Peers(call), |node| {
+        self.job.runtime.wait(awaited, |node| {
             while let Some((&target, rest)) = targets.split_first() {
                 if !origin.collect(target, || node.mail.reply(target)) {
                     return Ok(None);
@@ -135,52 +143,96 @@ impl Step<'_> {
 
     /// Opens this rank's windows to the `origins`, until [`wait`](Self::wait).
     pub fn post(&mut self, origins: &Group) -> Result<()> {
-        let origins = self.members("post", origins)?;
-        if self.posted.replace(origins.clone()).is_some() {
-            return Err(Error::program("post is called twice with no wait between"));
-        }
-        self.signal(&origins, Kind::POSTED)
+        self.open_exposure(None, origins)
     }
 
     /// Waits until the `targets` have posted.
     pub fn start(&mut self, targets: &Group) -> Result<()> {
-        let targets = self.members("start", targets)?;
-        if self.started.replace(targets.clone()).is_some() {
-            return Err(Error::program("start is called twice with no complete between"));
-        }
-        self.await_signals("start", &targets, Kind::POSTED)
+        self.open_access(None, targets)
     }
 
     /// Completes the accesses to the targets of [`start`](Self::start), and tells them so.
     pub fn complete(&mut self) -> Result<()> {
-        let targets = self
-            .started
-            .take()
-            .ok_or_else(|| Error::program("complete is called without start"))?;
-        let mut accessed = self.incomplete_targets();
-        accessed.retain(|target| targets.contains(target));
-        self.complete_with("complete", &accessed, RegionId(0), LockChange::NONE)?;
-        self.signal(&targets, Kind::COMPLETED)
+        self.close_access(None)
     }
 
     /// Waits until the origins of [`post`](Self::post) have completed.
     pub fn wait(&mut self) -> Result<()> {
-        let origins =
-            self.posted.take().ok_or_else(|| Error::program("wait is called without post"))?;
-        self.await_signals("wait", &origins, Kind::COMPLETED)
+        self.close_exposure(None)
     }
 
-    fn signal(&self, ranks: &[Rank], kind: Kind) -> Result<()> {
-        let signature = Call::Signal.signature(&[]);
+    /// As [`post`](Self::post), for one window, so that several epochs can be open at once. It is
+    /// matched only by [`start_on`](Self::start_on) with the same window.
+    pub fn post_on<T>(&mut self, window: &Window<T>, origins: &Group) -> Result<()> {
+        self.open_exposure(Some(window.id), origins)
+    }
+
+    /// As [`start`](Self::start), for the [`post_on`](Self::post_on) of this window.
+    pub fn start_on<T>(&mut self, window: &Window<T>, targets: &Group) -> Result<()> {
+        self.open_access(Some(window.id), targets)
+    }
+
+    /// As [`complete`](Self::complete), for the [`start_on`](Self::start_on) of this window.
+    pub fn complete_on<T>(&mut self, window: &Window<T>) -> Result<()> {
+        self.close_access(Some(window.id))
+    }
+
+    /// As [`wait`](Self::wait), for the [`post_on`](Self::post_on) of this window.
+    pub fn wait_on<T>(&mut self, window: &Window<T>) -> Result<()> {
+        self.close_exposure(Some(window.id))
+    }
+
+    fn open_exposure(&mut self, scope: Scope, origins: &Group) -> Result<()> {
+        let origins = self.members("post", origins)?;
+        if self.posted.insert(scope, origins.clone()).is_some() {
+            return Err(Error::program("post is called twice with no wait between"));
+        }
+        self.signal(scope, &origins, Kind::POSTED)
+    }
+
+    fn open_access(&mut self, scope: Scope, targets: &Group) -> Result<()> {
+        let targets = self.members("start", targets)?;
+        if self.started.insert(scope, targets.clone()).is_some() {
+            return Err(Error::program("start is called twice with no complete between"));
+        }
+        self.await_signals("start", scope, &targets, Kind::POSTED)
+    }
+
+    fn close_access(&mut self, scope: Scope) -> Result<()> {
+        let why = || Error::program("complete is called without start");
+        let targets = self.started.remove(&scope).ok_or_else(why)?;
+        let mut accessed = self.incomplete_targets();
+        accessed.retain(|target| targets.contains(target));
+        self.complete_with("complete", &accessed, RegionId(0), LockChange::NONE)?;
+        self.signal(scope, &targets, Kind::COMPLETED)
+    }
+
+    fn close_exposure(&mut self, scope: Scope) -> Result<()> {
+        let why = || Error::program("wait is called without post");
+        let origins = self.posted.remove(&scope).ok_or_else(why)?;
+        self.await_signals("wait", scope, &origins, Kind::COMPLETED)
+    }
+
+    fn signal(&self, scope: Scope, ranks: &[Rank], kind: Kind) -> Result<()> {
+        let signature = signature_of(scope);
         self.job.runtime.call(|node| {
             ranks.iter().for_each(|&to| node.send_letter(to, kind, signature, &[], &[]))
         })
     }
 
-    fn await_signals(&mut self, call: &'static str, ranks: &[Rank], kind: Kind) -> Result<()> {
+    fn await_signals(
+        &mut self,
+        call: &'static str,
+        scope: Scope,
+        ranks: &[Rank],
+        kind: Kind,
+    ) -> Result<()> {
         self.before_waiting(false)?;
-        ranks.iter().try_for_each(|&from| {
-            self.receive(call, from, kind, Call::Signal.signature(&[])).map(drop)
-        })
+        let signature = signature_of(scope);
+        ranks.iter().try_for_each(|&from| self.receive(call, from, kind, signature).map(drop))
     }
+}
+
+fn signature_of(scope: Scope) -> u64 {
+    Call::Signal.signature(scope.map(|window| window.0.into()).as_slice())
 }

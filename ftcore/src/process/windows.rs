@@ -20,7 +20,7 @@ pub(super) struct MpiFabric {
     windows: Vec<ffi::MPI_Win>,
     barrier: Option<ffi::MPI_Request>,
     /// In the order of [`Op`].
-    ops: [ffi::MPI_Op; 9],
+    ops: [ffi::MPI_Op; 12],
     /// By an `Arithmetic`'s number.
     numbers: [ffi::MPI_Datatype; 6],
 }
@@ -80,7 +80,7 @@ impl MpiFabric {
                 barrier: None,
                 ops: [
                     RSMPI_SUM, RSMPI_PROD, RSMPI_MIN, RSMPI_MAX, RSMPI_BAND, RSMPI_BOR, RSMPI_BXOR,
-                    replace, no_op,
+                    replace, no_op, RSMPI_LAND, RSMPI_LOR, RSMPI_LXOR,
                 ],
                 numbers: [
                     RSMPI_INT32_T,

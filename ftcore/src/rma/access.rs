@@ -29,6 +29,20 @@ impl Verb {
         }
     }
 
+    pub fn is_atomic(self) -> bool {
+        !matches!(self, Self::PUT | Self::GET)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PUT => "put",
+            Self::GET => "get",
+            Self::ACCUMULATE => "accumulate",
+            Self::GET_ACCUMULATE => "get_accumulate or fetch_and_op",
+            _ => "compare_and_swap",
+        }
+    }
+
     pub fn fetches(self) -> bool {
         !matches!(self, Self::PUT | Self::ACCUMULATE)
     }
@@ -45,6 +59,9 @@ pub(crate) struct Access {
 }
 
 /// Lengths and positions count the window's elements.
+///
+/// An access to an untyped window has one block, and so no stride. `stride` then holds its
+/// displacement, from which `offset` counts. Its elements are bytes, or an atomic's numbers.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Head {

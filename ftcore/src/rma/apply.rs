@@ -3,10 +3,10 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, pod_collect_to_vec, try_cast_slice_mut};
 
 use super::access::{HEAD, Head, Verb, padded};
-use super::number::{Number, Op, combine, with_number};
+use super::number::{Op, Scalar, combine, with_number};
 use super::{Region, Regions};
 use crate::ids::Rank;
 use crate::memory::{Pool, prefetch};
@@ -29,19 +29,18 @@ pub(super) fn apply(batch: &Packet, regions: &mut Regions, pool: &Pool) -> Resul
         let region = regions.get_mut(head.window)?;
         let indices = &rest[HEAD..][..head.index_bytes()];
         rest = &rest[HEAD + padded(indices.len())..];
-        let operands = &rest[..head.operand_bytes(region.element)];
+        let blocks = Blocks::new(head, indices, region);
+        let operands = &rest[..head.operand_bytes(blocks.element)];
         rest = &rest[padded(operands.len())..];
 
         let fetched = if head.verb.fetches() {
-            let bytes = head.elements() * region.element;
+            let bytes = head.elements() * blocks.element;
             reply.get_or_insert_with(|| Draft::new(pool, Kind::REPLY, bytes)).extend(pool, bytes)
         } else {
             &mut []
         };
-        let blocks = Blocks { head, indices, element: region.element, limit: region.elements() };
-        apply_one(&blocks, region, operands, fetched).map_err(|start| {
-            out_of_bounds(batch.header().from, start, head.block as usize, region)
-        })?;
+        apply_one(&blocks, region, operands, fetched)
+            .map_err(|start| blocks.out_of_bounds(batch.header().from, start, region))?;
     }
     let flushes = batch.header().last != 0;
     Ok(reply.or_else(|| flushes.then(|| Draft::new(pool, Kind::REPLY, 0))))
@@ -63,10 +62,52 @@ struct Blocks<'a> {
     head: Head,
     indices: &'a [u8],
     element: usize,
+    /// The byte of the window from which positions count, and how many elements follow it.
+    base: usize,
     limit: usize,
 }
 
-impl Blocks<'_> {
+impl<'a> Blocks<'a> {
+    #[inline]
+    fn new(head: Head, indices: &'a [u8], region: &Region) -> Self {
+        let Some(unit) = region.displacement_unit else {
+            return Self {
+                head,
+                indices,
+                element: region.element,
+                base: 0,
+                limit: region.elements(),
+            };
+        };
+        let element =
+            if head.verb.is_atomic() { with_number!(head.arithmetic, size_of()) } else { 1 };
+        let base = (head.stride as usize).saturating_mul(unit);
+        Self {
+            head,
+            indices,
+            element,
+            base,
+            limit: region.elements().saturating_sub(base) / element,
+        }
+    }
+
+    #[cold]
+    fn out_of_bounds(&self, origin: Rank, start: usize, region: &Region) -> Error {
+        let block = self.head.block as usize;
+        if region.displacement_unit.is_none() {
+            return out_of_bounds(origin, start, block, region);
+        }
+        Error::program(format!(
+            "an access by rank {origin} is out of bounds: its {} at displacement {} needs at \
+             least {} bytes in {}, which has {} here",
+            self.head.verb.name(),
+            self.head.stride,
+            self.base.saturating_add((start + block) * self.element),
+            region.name,
+            region.elements()
+        ))
+    }
+
     /// Calls `visit` with each block's bytes in the window, and in the access.
     #[inline(always)]
     fn each<W: AsRef<[u8]>>(
@@ -85,7 +126,7 @@ impl Blocks<'_> {
             if last.is_none_or(|last| start > last) {
                 return Err(start);
             }
-            let (here, there) = (start * element, index * bytes);
+            let (here, there) = (self.base + start * element, index * bytes);
             // A constant length lets the compiler turn the commonest copies into moves.
             match bytes {
                 8 => visit(&mut window, here..here + 8, there..there + 8),
@@ -153,15 +194,17 @@ fn apply_one(blocks: &Blocks, region: &mut Region, operands: &[u8], fetched: &mu
                 window[here].copy_from_slice(&operands[there]);
             },
         ),
-        Verb::COMPARE_AND_SWAP if blocks.element == 4 => {
-            swap::<4>(blocks, region, operands, fetched)
-        }
-        Verb::COMPARE_AND_SWAP => swap::<8>(blocks, region, operands, fetched),
+        Verb::COMPARE_AND_SWAP => match blocks.element {
+            1 => swap::<1>(blocks, region, operands, fetched),
+            2 => swap::<2>(blocks, region, operands, fetched),
+            4 => swap::<4>(blocks, region, operands, fetched),
+            _ => swap::<8>(blocks, region, operands, fetched),
+        },
         _ => with_number!(arithmetic, accumulate(blocks, region, operands, fetched)),
     }
 }
 
-fn accumulate<T: Number>(
+fn accumulate<T: Scalar>(
     blocks: &Blocks,
     region: &mut Region,
     new: &[u8],
@@ -175,9 +218,21 @@ fn accumulate<T: Number>(
             if !old.is_empty() {
                 old[there.clone()].copy_from_slice(&window[here.clone()]);
             }
-            combine::<T>(op, cast_slice_mut(&mut window[here]), cast_slice(&new[there]));
+            let (cells, new) = (&mut window[here], cast_slice(&new[there]));
+            match try_cast_slice_mut(cells) {
+                Ok(aligned) => combine::<T>(op, aligned, new),
+                Err(_) => combine_unaligned(op, cells, new),
+            }
         },
     )
+}
+
+/// A displacement can put a number at any byte of an untyped window.
+#[cold]
+fn combine_unaligned<T: Scalar>(op: Op, cells: &mut [u8], new: &[T]) {
+    let mut aligned = pod_collect_to_vec(cells);
+    combine(op, &mut aligned, new);
+    cells.copy_from_slice(cast_slice(&aligned));
 }
 
 /// Compares bits, so a NaN can be expected.

@@ -12,6 +12,8 @@ pub(crate) enum Shape<'a> {
     Run { offset: usize },
     Strided { offset: usize, block: usize, stride: usize },
     Indexed { starts: &'a [usize], block: usize },
+    // A run in an untyped window. Only the target knows the unit of the displacement.
+    Displaced { displacement: usize },
 }
 
 impl From<usize> for At<'_> {
@@ -34,7 +36,7 @@ impl<'a> At<'a> {
     /// The length of a block and the number of them, in an access of `len` elements, not zero.
     pub(crate) fn blocks(&self, len: usize) -> Result<(usize, usize)> {
         match self.0 {
-            Shape::Run { .. } => Ok((len, 1)),
+            Shape::Run { .. } | Shape::Displaced { .. } => Ok((len, 1)),
             Shape::Strided { block, .. } if len.is_multiple_of(block) => Ok((block, len / block)),
             Shape::Indexed { starts, block } if starts.len().checked_mul(block) == Some(len) => {
                 Ok((block, starts.len()))
@@ -53,6 +55,7 @@ impl<'a> At<'a> {
     pub(crate) fn start(&self, block: usize) -> usize {
         match self.0 {
             Shape::Run { offset } => offset,
+            Shape::Displaced { .. } => 0,
             Shape::Strided { offset, stride, .. } => {
                 offset.saturating_add(stride.saturating_mul(block))
             }

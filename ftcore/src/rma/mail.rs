@@ -57,6 +57,13 @@ impl Mail {
         Some(Letter(queue.drain(..=last).collect()))
     }
 
+    /// A post or a complete, which is one packet. Those of different windows are taken in any order.
+    pub fn signal(&mut self, from: Rank, kind: Kind, signature: u64) -> Option<Letter> {
+        let queue = self.0.get_mut(&(from, kind))?;
+        let position = queue.iter().position(|packet| packet.header().tag == signature)?;
+        queue.remove(position).map(|packet| Letter(vec![packet]))
+    }
+
     /// A rank whose message of `step` or earlier nobody took.
     pub fn unclaimed(&self, step: StepId) -> Option<Rank> {
         let oldest = self.0.values().filter_map(VecDeque::front).map(Packet::header);

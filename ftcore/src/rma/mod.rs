@@ -17,7 +17,7 @@ pub use at::At;
 pub(crate) use at::Shape;
 pub(crate) use mail::{Letter, Mail};
 pub(crate) use number::{Arithmetic, combine};
-pub use number::{Number, Op};
+pub use number::{Number, Op, Scalar};
 pub(crate) use origin::{Claim, Origin};
 pub(crate) use owned::{Anchored, Owned};
 pub(crate) use region::{Exposure, Region, RegionId, Regions};

@@ -26,13 +26,32 @@ pub enum Op {
     Replace,
     /// `old`: an atomic read.
     Keep,
+    /// 1 if neither is 0, and else 0. For integers.
+    LogicalAnd,
+    /// 1 if either is not 0, and else 0. For integers.
+    LogicalOr,
+    /// 1 if exactly one is not 0, and else 0. For integers.
+    LogicalXor,
 }
 
-const OPS: [Op; 9] =
-    [Op::Sum, Op::Product, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor, Op::Replace, Op::Keep];
+const OPS: [Op; 12] = {
+    use Op::*;
+    [Sum, Product, Min, Max, And, Or, Xor, Replace, Keep, LogicalAnd, LogicalOr, LogicalXor]
+};
 
-/// A type that atomics and reductions work on: `i32`, `u32`, `i64`, `u64`, `f32` or `f64`.
-pub trait Number: Pod + sealed::Sealed {}
+impl Op {
+    /// Whether it is bitwise or logical, and so has no meaning for floats.
+    pub fn needs_integers(self) -> bool {
+        use Op::*;
+        matches!(self, And | Or | Xor | LogicalAnd | LogicalOr | LogicalXor)
+    }
+}
+
+/// A type that atomics work on, with every engine: `i32`, `u32`, `i64`, `u64`, `f32` or `f64`.
+pub trait Number: Scalar {}
+
+/// A type that reductions work on: a [`Number`], or an integer of 8 or 16 bits.
+pub trait Scalar: Pod + sealed::Sealed {}
 
 mod sealed {
     pub trait Sealed: Sized {
@@ -44,7 +63,7 @@ mod sealed {
 
 macro_rules! integer {
     ($($t:ty = $code:literal),*) => {$(
-        impl Number for $t {}
+        impl Scalar for $t {}
         impl sealed::Sealed for $t {
             const CODE: u8 = $code;
             const IS_INTEGER: bool = true;
@@ -61,6 +80,9 @@ macro_rules! integer {
                     Op::Xor => self ^ new,
                     Op::Replace => new,
                     Op::Keep => self,
+                    Op::LogicalAnd => (self != 0 && new != 0).into(),
+                    Op::LogicalOr => (self != 0 || new != 0).into(),
+                    Op::LogicalXor => ((self != 0) != (new != 0)).into(),
                 }
             }
         }
@@ -69,7 +91,7 @@ macro_rules! integer {
 
 macro_rules! float {
     ($($t:ty = $code:literal),*) => {$(
-        impl Number for $t {}
+        impl Scalar for $t {}
         impl sealed::Sealed for $t {
             const CODE: u8 = $code;
             const IS_INTEGER: bool = false;
@@ -89,8 +111,15 @@ macro_rules! float {
     )*};
 }
 
-integer!(i32 = 0, u32 = 1, i64 = 2, u64 = 3);
+integer!(i32 = 0, u32 = 1, i64 = 2, u64 = 3, i8 = 6, u8 = 7, i16 = 8, u16 = 9);
 float!(f32 = 4, f64 = 5);
+
+impl Number for i32 {}
+impl Number for u32 {}
+impl Number for i64 {}
+impl Number for u64 {}
+impl Number for f32 {}
+impl Number for f64 {}
 
 /// An operation on a type, in the form that travels.
 #[derive(Clone, Copy, Debug, Default, Pod, bytemuck::Zeroable)]
@@ -101,8 +130,8 @@ pub(crate) struct Arithmetic {
 }
 
 impl Arithmetic {
-    pub fn of<T: Number>(op: Op) -> Result<Self> {
-        if !T::IS_INTEGER && matches!(op, Op::And | Op::Or | Op::Xor) {
+    pub fn of<T: Scalar>(op: Op) -> Result<Self> {
+        if !T::IS_INTEGER && op.needs_integers() {
             return Err(Error::program(format!("Op::{op:?} is for integers only")));
         }
         Ok(Self { number: T::CODE, op: op as u8 })
@@ -115,7 +144,7 @@ impl Arithmetic {
 
 /// `old[i] = old[i] op new[i]`.
 #[inline]
-pub(crate) fn combine<T: Number>(op: Op, old: &mut [T], new: &[T]) {
+pub(crate) fn combine<T: Scalar>(op: Op, old: &mut [T], new: &[T]) {
     old.iter_mut().zip(new).for_each(|(old, &new)| *old = old.combine(op, new));
 }
 
@@ -128,7 +157,11 @@ macro_rules! with_number {
             2 => $function::<i64>($($argument),*),
             3 => $function::<u64>($($argument),*),
             4 => $function::<f32>($($argument),*),
-            _ => $function::<f64>($($argument),*),
+            5 => $function::<f64>($($argument),*),
+            6 => $function::<i8>($($argument),*),
+            7 => $function::<u8>($($argument),*),
+            8 => $function::<i16>($($argument),*),
+            _ => $function::<u16>($($argument),*),
         }
     };
 }

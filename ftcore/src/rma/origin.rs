@@ -92,6 +92,7 @@ impl Origin {
         let (starts, stride) = match at.0 {
             Shape::Indexed { starts, .. } => (starts, 0),
             Shape::Strided { stride, .. } => (&[][..], stride),
+            Shape::Displaced { displacement } => (&[][..], displacement),
             Shape::Run { .. } => (&[][..], 0),
         };
         let narrow = u32::try_from(starts.iter().fold(0, |all, start| all | start)).is_ok();

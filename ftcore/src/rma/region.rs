@@ -42,6 +42,8 @@ const UNBORROWED: Loan = Loan::Shared(0);
 pub(crate) struct Region {
     pub name: String,
     pub element: usize,
+    /// The bytes that one displacement stands for, if this is an untyped window.
+    pub displacement_unit: Option<usize>,
     exposure: Exposure,
     pages: Pages,
     len: usize,
@@ -56,7 +58,17 @@ impl Region {
     pub fn new(name: &str, exposure: Exposure, element: usize, len: usize) -> Result<Self> {
         let len = len.saturating_mul(element);
         let (name, pages) = (name.to_owned(), allocate(name, len)?);
-        Ok(Self { name, element, exposure, pages, len, loan: UNBORROWED, version: 0, owned: None })
+        Ok(Self {
+            name,
+            element,
+            displacement_unit: None,
+            exposure,
+            pages,
+            len,
+            loan: UNBORROWED,
+            version: 0,
+            owned: None,
+        })
     }
 
     pub fn owning(name: &str, element: usize, owned: Box<dyn Owned>) -> Result<Self> {
@@ -259,7 +271,9 @@ impl Regions {
     /// The same on ranks that declared the same names and types in the same order.
     pub fn signature(&self) -> u64 {
         self.iter().fold(0, |so_far, r| {
-            let name = hash::of_bytes(r.name.as_bytes());
+            // As in MPI, an untyped window is known by its place in the order alone.
+            let name = if r.displacement_unit.is_some() { "" } else { &r.name };
+            let name = hash::of_bytes(name.as_bytes());
             hash::of_words(&[so_far, name, r.element as u64, r.exposure as u64])
         })
     }

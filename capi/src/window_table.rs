@@ -1,0 +1,145 @@
+//! The program's windows, whose memory C loads and stores directly.
+//!
+//! A replay is right only if remote accesses fall at the same points among those loads and stores.
+//! So the program holds an exclusive borrow of every window whenever it runs, and gives them up
+//! only inside calls that wait. ftcore logs the order of accesses and borrows.
+
+use std::collections::BTreeSet;
+use std::ffi::c_void;
+
+use bytemuck::Pod;
+use ftcore::{Error, Fetch, Job, LocalMut, Rank, Result, Step, UntypedWindow};
+
+use crate::arguments::Span;
+use crate::constants::{FTCORE_WIN_NULL, ftcore_win};
+
+pub(crate) struct WindowState {
+    pub handle: UntypedWindow,
+    pub base: *mut c_void,
+    pub epochs: Epochs,
+    /// The ranks that were locked before or after the loop.
+    pub outer_locks: BTreeSet<Rank>,
+}
+
+/// The epochs that this step has opened on a window, and not yet closed.
+#[derive(Default)]
+pub(crate) struct Epochs {
+    pub locks: BTreeSet<Rank>,
+    /// The targets of `ftcore_win_start`.
+    pub started: Option<Vec<Rank>>,
+    pub is_posted: bool,
+}
+
+/// Copies a fetch's result to the program's buffer.
+type CopyOut = Box<dyn FnOnce(&Step) -> Result<()>>;
+
+#[derive(Default)]
+pub(crate) struct WindowTable {
+    windows: Vec<WindowState>,
+    borrows: Vec<LocalMut<'static, [u8]>>,
+    /// The gets and atomics that wait for their target's accesses to complete.
+    fetches: Vec<(Rank, CopyOut)>,
+    /// The contents of each window, from [`snapshot`](Self::snapshot).
+    snapshot: Vec<Vec<u8>>,
+}
+
+impl WindowTable {
+    pub fn get(&mut self, win: ftcore_win) -> Result<&mut WindowState> {
+        let index = usize::try_from(win).ok().and_then(|number| number.checked_sub(1));
+        index.and_then(|index| self.windows.get_mut(index)).ok_or_else(|| match win {
+            FTCORE_WIN_NULL => Error::program("win is FTCORE_WIN_NULL"),
+            _ => Error::program(format!("win is {win}, which ftcore_win_allocate did not return")),
+        })
+    }
+
+    pub fn allocate(&mut self, job: &mut Job, bytes: usize, unit: usize) -> Result<ftcore_win> {
+        let win = self.windows.len() + 1;
+        // The name and the size in whole words are part of the format of checkpoints.
+        let name = format!("window {win} (unit {unit})");
+        let word = [8, 4].into_iter().find(|&word| unit.is_multiple_of(word)).unwrap_or(1);
+        let handle = job.untyped_window(&name, bytes.next_multiple_of(word), unit)?;
+        let base = job.local_mut(&handle)?.as_mut_ptr().cast();
+        let (epochs, outer_locks) = Default::default();
+        self.windows.push(WindowState { handle, base, epochs, outer_locks });
+        Ok(win as ftcore_win)
+    }
+
+    /// Borrows every window until [`release`](Self::release), which must come before the step is
+    /// next changed.
+    pub fn borrow_all(&mut self, step: &Step) -> Result<()> {
+        for (window, win) in self.windows.iter().zip(1..) {
+            let mut borrow = step.local_mut(&window.handle)?;
+            // A restore moves a window only to change its size, which C's pointer cannot follow.
+            if borrow.as_mut_ptr().cast() != window.base {
+                return Err(Error::input(format!(
+                    "window {win} has {} bytes on rank {} in the checkpoint, but \
+                     ftcore_win_allocate was given another size",
+                    borrow.len(),
+                    step.rank()
+                )));
+            }
+            // SAFETY: the borrow refers to the job, which is never freed, and is released before
+            // the job is next borrowed mutably.
+            self.borrows.push(unsafe {
+                std::mem::transmute::<LocalMut<'_, [u8]>, LocalMut<'static, [u8]>>(borrow)
+            });
+        }
+        Ok(())
+    }
+
+    pub fn release(&mut self) {
+        self.borrows.clear();
+    }
+
+    /// Copies the windows that are borrowed.
+    pub fn snapshot(&mut self) {
+        self.snapshot = self.borrows.iter().map(|borrow| borrow.to_vec()).collect();
+    }
+
+    /// Undoes what the program has stored since any [`snapshot`](Self::snapshot).
+    pub fn revert_and_release(&mut self) {
+        let copies = std::mem::take(&mut self.snapshot);
+        self.borrows
+            .iter_mut()
+            .zip(copies)
+            .for_each(|(borrow, copy)| borrow.copy_from_slice(&copy));
+        self.release();
+    }
+
+    pub fn check_epochs_closed(&self) -> Result<()> {
+        for (WindowState { epochs, .. }, win) in self.windows.iter().zip(1..) {
+            let missing = match epochs.locks.first() {
+                Some(rank) => format!("ftcore_win_unlock of rank {rank}"),
+                None if epochs.started.is_some() => "ftcore_win_complete".into(),
+                None if epochs.is_posted => "ftcore_win_wait".into(),
+                None => continue,
+            };
+            return Err(Error::program(format!(
+                "the step ends without the {missing} on window {win}: an epoch that a step opens \
+                 cannot last across the top of the loop"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn discard_step(&mut self) {
+        self.release();
+        self.fetches.clear();
+        self.windows.iter_mut().for_each(|window| window.epochs = Epochs::default());
+    }
+
+    /// `into` has the size of what is fetched.
+    pub fn queue_fetch<T: Pod>(&mut self, target: Rank, fetch: Fetch<T>, mut into: Span) {
+        let copy_out = move |step: &Step| match bytemuck::try_cast_slice_mut(into.bytes_mut()) {
+            Ok(aligned) => step.take_into(fetch, aligned),
+            Err(_) => step.take(fetch).map(|values| into.fill(&values)),
+        };
+        self.fetches.push((target, Box::new(copy_out)));
+    }
+
+    /// The windows must be borrowed, since a result may go into one.
+    pub fn deliver_fetches(&mut self, step: &Step, completed: impl Fn(Rank) -> bool) -> Result<()> {
+        let mut due = self.fetches.extract_if(.., |(target, _)| completed(*target));
+        due.try_for_each(|(_, copy_out)| copy_out(step))
+    }
+}

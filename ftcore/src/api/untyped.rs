@@ -1,0 +1,162 @@
+//! Windows that are addressed as MPI's are, for bindings to other languages.
+
+use std::any::TypeId;
+use std::convert::Infallible;
+use std::ops::Deref;
+use std::ptr::NonNull;
+
+use super::access::copy_from;
+use super::handle::sealed::Sealed;
+use super::{Fetch, Job, Protected, Step, Window};
+use crate::ids::Rank;
+use crate::rma::{Arithmetic, At, Op, Scalar, Shape, Verb};
+use crate::{Error, Result};
+
+/// A window of bytes, to which each access brings its own type. The access starts at a
+/// displacement, which its target multiplies by its own unit, and needs no alignment.
+///
+/// It dereferences to a [`Window`] for locks, posts and starts.
+#[derive(Clone, Copy, Debug)]
+pub struct UntypedWindow(Window<Infallible>);
+
+impl Deref for UntypedWindow {
+    // The element type is not `Pod`, which rules out the typed accesses.
+    type Target = Window<Infallible>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Sealed for UntypedWindow {
+    fn region(&self) -> u32 {
+        self.id.0
+    }
+
+    fn owned(&self) -> Option<TypeId> {
+        None
+    }
+}
+
+impl Protected for UntypedWindow {
+    type Data = [u8];
+
+    fn cast(bytes: NonNull<[u8]>) -> NonNull<[u8]> {
+        bytes
+    }
+}
+
+/// # Untyped windows
+impl Job {
+    /// A [`window`](Self::window) of zeroed `bytes`, in which a displacement stands for `unit`
+    /// bytes. All three arguments may differ from rank to rank.
+    ///
+    /// ```
+    /// # use ftcore::{Op, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(2)).run(|job| {
+    ///     let home = Rank::new(0);
+    ///     let (bytes, unit) = if job.rank() == home { (5, 3) } else { (0, 1) };
+    ///     let window = job.untyped_window("bytes", bytes, unit)?;
+    ///     job.steps(1, |step| {
+    ///         step.accumulate_untyped(&window, home, 1, &[0x0102_u16.to_le()], Op::Sum)?;
+    ///         step.gsync()?;
+    ///         if step.rank() == home {
+    ///             step.result("bytes", format!("{:?}", &*step.local(&window)?));
+    ///         }
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["bytes"], "[0, 0, 0, 4, 2]");
+    /// ```
+    pub fn untyped_window(
+        &mut self,
+        name: &str,
+        bytes: usize,
+        unit: usize,
+    ) -> Result<UntypedWindow> {
+        if self.native.is_some() {
+            return Err(Error::input("this program's windows need --engine messages"));
+        }
+        let id = self.window::<u8>(name, bytes)?.id;
+        self.runtime.lock().node.regions.get_mut(id)?.displacement_unit = Some(unit);
+        Ok(UntypedWindow(Window::new(id)))
+    }
+}
+
+/// # Untyped windows
+///
+/// Each does what the access of the same name does, at a `displacement` in the target's unit.
+impl Step<'_> {
+    fn issue_untyped<T: Scalar>(
+        &self,
+        (verb, op): (Verb, Op),
+        window: &UntypedWindow,
+        (target, displacement): (Rank, usize),
+        data: &[T],
+    ) -> Result<Fetch<T>> {
+        let place = (target, At(Shape::Displaced { displacement }), data.len());
+        let what = (verb, Arithmetic::of::<T>(op)?);
+        self.issue(what, &Window::new(window.id), place, Some(data), copy_from(data))
+    }
+
+    /// As [`put`](Self::put).
+    pub fn put_untyped(
+        &self,
+        window: &UntypedWindow,
+        target: Rank,
+        displacement: usize,
+        data: &[u8],
+    ) -> Result<()> {
+        self.issue_untyped((Verb::PUT, Op::Replace), window, (target, displacement), data).map(drop)
+    }
+
+    /// As [`get`](Self::get). It is atomic, since a target applies one access at a time.
+    pub fn get_untyped(
+        &self,
+        window: &UntypedWindow,
+        target: Rank,
+        displacement: usize,
+        bytes: usize,
+    ) -> Result<Fetch<u8>> {
+        let place = (target, At(Shape::Displaced { displacement }), bytes);
+        let what = (Verb::GET, Arithmetic::default());
+        self.issue(what, &Window::new(window.id), place, None, |_, _| {})
+    }
+
+    /// As [`accumulate`](Self::accumulate).
+    pub fn accumulate_untyped<T: Scalar>(
+        &self,
+        window: &UntypedWindow,
+        target: Rank,
+        displacement: usize,
+        data: &[T],
+        op: Op,
+    ) -> Result<()> {
+        self.issue_untyped((Verb::ACCUMULATE, op), window, (target, displacement), data).map(drop)
+    }
+
+    /// As [`get_accumulate`](Self::get_accumulate).
+    pub fn get_accumulate_untyped<T: Scalar>(
+        &self,
+        window: &UntypedWindow,
+        target: Rank,
+        displacement: usize,
+        data: &[T],
+        op: Op,
+    ) -> Result<Fetch<T>> {
+        self.issue_untyped((Verb::GET_ACCUMULATE, op), window, (target, displacement), data)
+    }
+
+    /// As [`compare_and_swap`](Self::compare_and_swap).
+    pub fn compare_and_swap_untyped<T: Scalar>(
+        &self,
+        window: &UntypedWindow,
+        target: Rank,
+        displacement: usize,
+        expected: &[T],
+        new: &[T],
+    ) -> Result<Fetch<T>> {
+        let at = At(Shape::Displaced { displacement });
+        self.issue_swap(&Window::new(window.id), target, at, expected, new)
+    }
+}
