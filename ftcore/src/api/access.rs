@@ -64,6 +64,31 @@ impl Step<'_> {
     }
 
     /// Writes `data` into `target`'s window.
+    ///
+    /// ```
+    /// # use ftcore::{Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(3)).run(|job| {
+    ///     let inbox = job.window::<usize>("inbox", 3)?;
+    ///     job.steps(1, |step| {
+    ///         let (rank, home) = (step.rank().index(), Rank::new(0));
+    ///         step.put(&inbox, home, rank, &[10 * rank])?;
+    ///         step.gsync()?;
+    ///         if step.rank() == home {
+    ///             step.result("inbox", &*step.local(&inbox)?);
+    ///         }
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["inbox"].to_string(), "[0,10,20]");
+    /// ```
+    ///
+    /// Only a [`Window`] is open to other ranks, and an [`Array`](crate::Array) is not:
+    ///
+    /// ```compile_fail,E0308
+    /// # fn f(step: &mut ftcore::Step, private: ftcore::Array<f64>) -> ftcore::Result<()> {
+    /// step.put(&private, step.rank(), 0, &[1.0])?;
+    /// # Ok(()) }
+    /// ```
     pub fn put<'a, T: Pod>(
         &self,
         window: &Window<T>,
@@ -136,6 +161,21 @@ impl Step<'_> {
     }
 
     /// Reads `len` elements of `target`'s window.
+    ///
+    /// ```
+    /// # use ftcore::{At, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(2)).run(|job| {
+    ///     let matrix = job.window_from("matrix", &[1, 2, 3, 4, 5, 6_u32])?;
+    ///     job.steps(1, |step| {
+    ///         let owner = Rank::new(1);
+    ///         let column = step.get(&matrix, owner, At::strided(1, 1, 3), 2)?;
+    ///         step.flush(owner)?;
+    ///         step.result("column", step.take(column)?);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["column"].to_string(), "[2,5]");
+    /// ```
     pub fn get<'a, T: Pod>(
         &self,
         window: &Window<T>,
@@ -153,6 +193,30 @@ impl Step<'_> {
     }
 
     /// Combines `data` into `target`'s window, each element atomically.
+    ///
+    /// ```
+    /// # use ftcore::{Op, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(3)).run(|job| {
+    ///     let sums = job.window::<f64>("sums", 2)?;
+    ///     job.steps(1, |step| {
+    ///         step.accumulate(&sums, Rank::new(0), 0, &[0.5, 2.0], Op::Sum)?;
+    ///         step.gsync()?;
+    ///         if step.rank().index() == 0 {
+    ///             step.result("sums", &*step.local(&sums)?);
+    ///         }
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["sums"].to_string(), "[1.5,6.0]");
+    /// ```
+    ///
+    /// Atomics need a [`Number`]:
+    ///
+    /// ```compile_fail,E0277
+    /// # fn f(step: &mut ftcore::Step, points: ftcore::Window<[f64; 2]>) -> ftcore::Result<()> {
+    /// step.accumulate(&points, step.rank(), 0, &[[1.0, 2.0]], ftcore::Op::Sum)?;
+    /// # Ok(()) }
+    /// ```
     pub fn accumulate<'a, T: Number>(
         &self,
         window: &Window<T>,
@@ -184,6 +248,23 @@ impl Step<'_> {
     }
 
     /// [`get_accumulate`](Self::get_accumulate) on one element.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Op, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(3)).run(|job| {
+    ///     let counter = job.window::<u64>("counter", 1)?;
+    ///     job.steps(1, |step| {
+    ///         let ticket = step.fetch_and_op(&counter, Rank::new(0), 0, 1, Op::Sum)?;
+    ///         step.flush(Rank::new(0))?;
+    ///         let ticket = step.take(ticket)?;
+    ///         let mut tickets = step.all_gather(&Group::all(), &ticket)?.concat();
+    ///         tickets.sort();
+    ///         step.result("tickets", tickets);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["tickets"].to_string(), "[0,1,2]");
+    /// ```
     pub fn fetch_and_op<T: Number>(
         &self,
         window: &Window<T>,
@@ -197,6 +278,23 @@ impl Step<'_> {
 
     /// For each element, atomically: writes the `new` value if the old one has the `expected`
     /// bits. Fetches the old values.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Op, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(4)).run(|job| {
+    ///     let owner = job.window_from("owner", &[-1_i64])?;
+    ///     job.steps(1, |step| {
+    ///         let (home, own) = (Rank::new(0), step.rank().index() as i64);
+    ///         let old = step.compare_and_swap(&owner, home, 0, &[-1], &[own])?;
+    ///         step.flush(home)?;
+    ///         let mut winners = [u32::from(step.take(old)? == [-1])];
+    ///         step.all_reduce(&Group::all(), &mut winners, Op::Sum)?;
+    ///         step.result("winners", winners[0]);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["winners"], 1);
+    /// ```
     pub fn compare_and_swap<'a, T: Number>(
         &self,
         window: &Window<T>,
@@ -230,6 +328,15 @@ impl Step<'_> {
     }
 
     /// What was fetched. It is an error to ask before the epoch has closed, or in a later step.
+    ///
+    /// A fetch can be taken only once:
+    ///
+    /// ```compile_fail,E0382
+    /// # fn f(step: &mut ftcore::Step, fetch: ftcore::Fetch<f64>) -> ftcore::Result<()> {
+    /// let first = step.take(fetch)?;
+    /// let second = step.take(fetch)?;
+    /// # Ok(()) }
+    /// ```
     pub fn take<T: Pod>(&self, fetch: Fetch<T>) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); fetch.claim.bytes / size_of::<T>()];
         self.take_into(fetch, &mut values).map(|()| values)

@@ -129,6 +129,19 @@ impl Step<'_> {
     }
 
     /// Copies the root's `data` to every member's.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(3)).run(|job| {
+    ///     job.steps(1, |step| {
+    ///         let mut size = [if step.rank().index() == 2 { 64_u32 } else { 0 }];
+    ///         step.broadcast(&Group::all(), Rank::new(2), &mut size)?;
+    ///         step.result(&format!("rank {}", step.rank()), size[0]);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["rank 0"], 64);
+    /// ```
     pub fn broadcast<T: Pod>(&mut self, group: &Group, root: Rank, data: &mut [T]) -> Result<()> {
         if self.job.is_hole(root) {
             return Ok(());
@@ -148,6 +161,19 @@ impl Step<'_> {
     }
 
     /// Every member's `data`, of any lengths, in the group's order.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Options, sim::Sim};
+    /// let report = Sim::new(Options::new(3)).run(|job| {
+    ///     job.steps(1, |step| {
+    ///         let rank = step.rank().index();
+    ///         let parts = step.all_gather(&Group::all(), &vec![rank; rank])?;
+    ///         step.result("parts", parts);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["parts"].to_string(), "[[],[1],[2,2]]");
+    /// ```
     pub fn all_gather<T: Pod>(&mut self, group: &Group, data: &[T]) -> Result<Vec<Vec<T>>> {
         let exchange = self.exchange(Call::AllGather, group, None, [size_of::<T>(), 0, 0])?;
         let parts = exchange.gather(data)?;
@@ -163,6 +189,19 @@ impl Step<'_> {
     }
 
     /// Sends `parts[i]` to member `i`, and returns what each member sent this rank.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Options, sim::Sim};
+    /// let report = Sim::new(Options::new(2)).run(|job| {
+    ///     job.steps(1, |step| {
+    ///         let rank = step.rank().index();
+    ///         let received = step.all_to_all(&Group::all(), &[vec![rank], vec![10 + rank]])?;
+    ///         step.result(&format!("rank {rank}"), received);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["rank 1"].to_string(), "[[10],[11]]");
+    /// ```
     pub fn all_to_all<T: Pod>(&mut self, group: &Group, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
         let size = self.listed(group).count();
         if parts.len() != size {
@@ -208,6 +247,22 @@ impl Step<'_> {
     }
 
     /// Combines every member's `values`, and gives all of them the same bits.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Op, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(4)).run(|job| {
+    ///     job.steps(1, |step| {
+    ///         let rank = step.rank().index();
+    ///         let row = Group::new([rank / 2 * 2, rank / 2 * 2 + 1].map(Rank::new));
+    ///         let mut sum = [rank as u32];
+    ///         step.all_reduce(&row, &mut sum, Op::Sum)?;
+    ///         step.result(&format!("row {}", rank / 2), sum[0]);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["row 0"], 1);
+    /// assert_eq!(report.result["row 1"], 5);
+    /// ```
     pub fn all_reduce<T: Scalar>(&mut self, group: &Group, values: &mut [T], op: Op) -> Result<()> {
         let exchange = self.exchange(Call::AllReduce, group, None, reduction(values, op)?)?;
         exchange.reduce(values, op)?;

@@ -11,6 +11,25 @@ use crate::rma::RegionId;
 use crate::runtime::{Awaited, Runtime};
 
 /// A shared borrow. While it lasts, remote accesses to that window wait.
+///
+/// It gives no way to write, so a checkpoint can skip what was only read:
+///
+/// ```compile_fail,E0594
+/// # fn f(step: &mut ftcore::Step, cells: ftcore::Window<f64>) -> ftcore::Result<()> {
+/// step.local(&cells)?[0] = 1.0;
+/// # Ok(()) }
+/// ```
+///
+/// It stays on its thread, though the slice that it gives may be shared:
+///
+/// ```compile_fail,E0277
+/// # fn f(step: &mut ftcore::Step, cells: ftcore::Window<f64>) -> ftcore::Result<()> {
+/// let borrowed = step.local(&cells)?;
+/// std::thread::scope(|scope| {
+///     scope.spawn(move || borrowed[0]);
+/// });
+/// # Ok(()) }
+/// ```
 pub struct Local<'a, D: ?Sized> {
     runtime: &'a Runtime,
     region: RegionId,
@@ -18,6 +37,23 @@ pub struct Local<'a, D: ?Sized> {
 }
 
 /// An exclusive borrow. While it lasts, remote accesses to that window wait.
+///
+/// ```
+/// # use ftcore::{Options, sim::Sim};
+/// let mut options = Options::new(2);
+/// options.set("kill", "1@1")?;
+/// let report = Sim::new(options).run(|job| {
+///     let cells = job.array_from("cells", &[1, 2, 3_u32])?;
+///     job.steps(3, |step| {
+///         step.local_mut(&cells)?.iter_mut().for_each(|cell| *cell *= 2);
+///         step.result("sum", step.local(&cells)?.iter().sum::<u32>());
+///         Ok(())
+///     })
+/// });
+/// assert_eq!(report.result["sum"], 48);
+/// assert_eq!(report.recoveries.len(), 1);
+/// # Ok::<(), ftcore::Error>(())
+/// ```
 pub struct LocalMut<'a, D: ?Sized>(Local<'a, D>, PhantomData<&'a mut D>);
 
 impl<'a, D: ?Sized> Local<'a, D> {

@@ -85,6 +85,19 @@ impl<T, D: Dimension> DerefMut for ViewMut<'_, T, D> {
 /// These need the feature `ndarray`.
 impl Job {
     /// A [`window`](Self::window) with the shape and the values of `initial`, whatever its layout.
+    ///
+    /// ```
+    /// # use ftcore::{Options, sim::Sim};
+    /// let report = Sim::new(Options::new(2)).run(|job| {
+    ///     let grid = job.ndarray("grid", &ftcore::ndarray::arr2(&[[1, 2], [3, 4_u32]]))?;
+    ///     job.steps(1, |step| {
+    ///         step.view_mut(&grid)?[[1, 0]] += 10;
+    ///         step.result("column", step.view(&grid)?.column(0).sum());
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["column"], 14);
+    /// ```
     pub fn ndarray<T: Pod, D: Dimension>(
         &mut self,
         name: &str,

@@ -23,6 +23,24 @@ impl Job {
     ///
     /// The order of a `HashMap` differs from process to process, which a step must not depend on.
     /// Prefer a `BTreeMap`.
+    ///
+    /// ```
+    /// # use ftcore::{Options, sim::Sim};
+    /// let mut options = Options::new(2);
+    /// options.set("kill", "1@3")?;
+    /// let report = Sim::new(options).run(|job| {
+    ///     let counts = job.object("counts", std::collections::BTreeMap::<String, u32>::new())?;
+    ///     job.steps(6, |step| {
+    ///         let word = ["to", "be", "or", "not", "to", "be"][step.index() as usize];
+    ///         *step.local_mut(&counts)?.entry(word.into()).or_default() += 1;
+    ///         step.result("counts", &*step.local(&counts)?);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["counts"]["be"], 2);
+    /// assert_eq!(report.recoveries.len(), 1);
+    /// # Ok::<(), ftcore::Error>(())
+    /// ```
     pub fn object<T>(&mut self, name: &str, initial: T) -> Result<Object<T>>
     where
         T: Serialize + DeserializeOwned + Send + 'static,

@@ -30,6 +30,27 @@ pub enum Lock {
 /// window.
 impl Step<'_> {
     /// Completes this rank's accesses to `target`. It needs no lock.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(2)).run(|job| {
+    ///     let cell = job.window::<u32>("cell", 1)?;
+    ///     job.steps(1, |step| {
+    ///         let receiver = Rank::new(1);
+    ///         if step.rank() != receiver {
+    ///             step.put(&cell, receiver, 0, &[7])?;
+    ///             // A barrier completes no access.
+    ///             step.flush(receiver)?;
+    ///         }
+    ///         step.barrier(&Group::all())?;
+    ///         if step.rank() == receiver {
+    ///             step.result("cell", step.local(&cell)?[0]);
+    ///         }
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["cell"], 7);
+    /// ```
     pub fn flush(&mut self, target: Rank) -> Result<()> {
         self.check_peer("flush", target)?;
         if self.job.native.is_none() && !self.job.origin.get_mut().is_incomplete(target) {
@@ -101,6 +122,37 @@ impl Step<'_> {
     }
 
     /// Waits for the lock of `target`'s part of a window. Locks bind only those who take them.
+    ///
+    /// ```
+    /// # use ftcore::{Lock, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(3)).run(|job| {
+    ///     let cell = job.window_from("cell", &[1_u64])?;
+    ///     job.steps(1, |step| {
+    ///         let home = Rank::new(0);
+    ///         step.lock(&cell, home, Lock::Exclusive)?;
+    ///         let old = step.get(&cell, home, 0, 1)?;
+    ///         step.flush(home)?;
+    ///         step.put(&cell, home, 0, &[2 * step.take(old)?[0]])?;
+    ///         step.unlock(&cell, home)?;
+    ///         step.gsync()?;
+    ///         if step.rank() == home {
+    ///             step.result("cell", step.local(&cell)?[0]);
+    ///         }
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["cell"], 8);
+    /// ```
+    ///
+    /// A borrow would keep the lock's holder from finishing, so none lasts across the call:
+    ///
+    /// ```compile_fail,E0502
+    /// # fn f(step: &mut ftcore::Step, cells: ftcore::Window<f64>) -> ftcore::Result<()> {
+    /// let borrowed = step.local(&cells)?;
+    /// step.lock(&cells, step.rank(), ftcore::Lock::Shared)?;
+    /// println!("{}", borrowed[0]);
+    /// # Ok(()) }
+    /// ```
     pub fn lock<T>(&mut self, window: &Window<T>, target: Rank, kind: Lock) -> Result<()> {
         self.check_peer("lock", target)?;
         if self.locks.contains(&(window.id, target)) {
@@ -142,6 +194,25 @@ impl Step<'_> {
     }
 
     /// Opens this rank's windows to the `origins`, until [`wait`](Self::wait).
+    ///
+    /// ```
+    /// # use ftcore::{Group, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(3)).run(|job| {
+    ///     let halo = job.window::<usize>("halo", 1)?;
+    ///     job.steps(1, |step| {
+    ///         let rank = step.rank().index();
+    ///         let (left, right) = (Rank::new((rank + 2) % 3), Rank::new((rank + 1) % 3));
+    ///         step.post(&Group::new([left]))?;
+    ///         step.start(&Group::new([right]))?;
+    ///         step.put(&halo, right, 0, &[rank])?;
+    ///         step.complete()?;
+    ///         step.wait()?;
+    ///         step.result(&format!("left of {rank}"), step.local(&halo)?[0]);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["left of 0"], 2);
+    /// ```
     pub fn post(&mut self, origins: &Group) -> Result<()> {
         self.open_exposure(None, origins)
     }

@@ -27,6 +27,23 @@ impl Job {
 
     /// Protects a vector. A borrow gives the `Vec` itself, to grow, shrink or replace, and a
     /// checkpoint saves its elements from where they are, without its spare capacity.
+    ///
+    /// ```
+    /// # use ftcore::{Options, sim::Sim};
+    /// let mut options = Options::new(2);
+    /// options.set("kill", "1@2")?;
+    /// let report = Sim::new(options).run(|job| {
+    ///     let squares = job.vector("squares", Vec::new())?;
+    ///     job.steps(4, |step| {
+    ///         step.local_mut(&squares)?.push(step.index().pow(2));
+    ///         step.result("squares", &*step.local(&squares)?);
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["squares"].to_string(), "[0,1,4,9]");
+    /// assert_eq!(report.recoveries.len(), 1);
+    /// # Ok::<(), ftcore::Error>(())
+    /// ```
     pub fn vector<T: Pod + Send>(&mut self, name: &str, initial: Vec<T>) -> Result<Vector<T>> {
         if size_of::<T>() == 0 {
             return Err(Error::program(format!("cannot declare {name:?}: its type has no size")));
