@@ -88,6 +88,13 @@ fn a_program_that_polls_after_a_failure_does_not_hang() {
 }
 
 #[test]
+fn a_restore_undoes_stores_that_follow_the_failure() {
+    let program = Program::compile("apps/tests/c/restore.c");
+    let outcome = program.run("-n 3 --kill 1@0 --kill 2@3 --spares 2", &[]);
+    assert_eq!(outcome.verified().kinds(), ["rollback", "rollback"]);
+}
+
+#[test]
 fn what_mpi_allows_is_accepted_and_replayed() {
     let program = Program::compile("apps/tests/c/legal.c");
     program.run("-n 1 --protocol none", &[]).verified();
