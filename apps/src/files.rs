@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use ftcore::{Error, Result};
 use serde::Serialize;
@@ -35,6 +36,21 @@ pub fn read(path: &Path) -> Result<String> {
 pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
     fs::write(path, text)
         .map_err(|why| Error::input(format!("cannot write {}: {why}", path.display())))
+}
+
+/// Refuses an `output` that is one of the `inputs`, under any name.
+pub fn check_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let identity = |path: &Path| {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((file.dev(), file.ino()))
+    };
+    let written = identity(output);
+    match inputs.into_iter().find(|input| written.is_some() && identity(input) == written) {
+        Some(input) => {
+            Err(bad(output, format!("it would overwrite the input {}", input.display())))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Writes to standard output. A reader that has had enough, such as `head`, is no error.

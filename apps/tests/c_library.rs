@@ -2,55 +2,9 @@
 
 mod harness;
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use harness::{Outcome, Running};
-use tempfile::TempDir;
-
-struct Program {
-    path: PathBuf,
-    _directory: TempDir,
-}
-
-impl Program {
-    /// `source` is relative to the workspace.
-    fn compile(source: &str) -> Self {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-        let directory = tempfile::tempdir().unwrap();
-        let (path, library) =
-            (directory.path().join("program"), directory.path().join("libftcore.so.0"));
-        let built = std::env::current_exe().unwrap().with_file_name("libftcore_c.so");
-        std::os::unix::fs::symlink(built, &library).unwrap();
-        let mut command = if source.ends_with(".f90") {
-            let mut gfortran = Command::new("gfortran");
-            gfortran.arg("-J").arg(directory.path()).arg(root.join("capi/fortran/ftcore.f90"));
-            gfortran
-        } else {
-            Command::new(std::env::var_os("MPICC").unwrap_or("mpicc".into()))
-        };
-        command.args([
-            "-O2",
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            "-pthread",
-            "-Wl,-rpath,$ORIGIN",
-            "-I",
-        ]);
-        command.args([root.join("capi/include"), root.join(source), library]).arg("-o").arg(&path);
-        assert!(command.status().unwrap().success());
-        Self { path, _directory: directory }
-    }
-
-    fn run(&self, flags: &str, arguments: &[&str]) -> Outcome {
-        let running = Running::spawn(|command, events| {
-            command.arg("run").args(flags.split_whitespace()).args(["--json", "--events"]);
-            command.arg(events).arg("--").arg(&self.path).args(arguments);
-        });
-        running.finish()
-    }
-}
+use harness::Program;
 
 #[test]
 fn every_style_of_the_stencil_survives_a_kill_with_the_same_result() {
@@ -153,7 +107,7 @@ fn no_ignored_error_is_swallowed() {
     let finalized = program.run("-n 2 --spares 0", &["finalized"]).stderr;
     assert!(finalized.contains("rank 1, after ftcore_finalize: ftcore_barrier"), "{finalized}");
 
-    let uninitialised = Command::new(&program.path).output().unwrap();
+    let uninitialised = Command::new(program.path()).output().unwrap();
     let message = "ftcore_barrier: ftcore_init has not been called on this thread\n";
     assert_eq!(uninitialised.stdout, format!("1 {message}").as_bytes());
     assert_eq!(uninitialised.stderr, format!("ftcore: {message}").as_bytes());

@@ -249,15 +249,16 @@ fn a_program_that_is_not_there_or_does_not_use_ftcore_is_told_so() {
 }
 
 #[test]
-fn a_death_after_the_loop_is_reported() {
+fn a_death_after_the_loop_is_recovered_from() {
     be_program(|job| {
         job.steps(2, |_| Ok(()))?;
-        if job.rank().index() == 1 {
+        if job.rank().index() == 1 && !harness::first_time("dying") {
+            println!("written");
+        } else if job.rank().index() == 1 {
             harness::die_once("after the loop");
         }
         Ok(())
     });
-    let warnings = &own("-n 2").ok().report["warnings"];
-    assert_eq!(warnings.as_array().unwrap().len(), 1);
-    assert!(warnings[0].as_str().unwrap().starts_with("rank 1 died after the loop"), "{warnings}");
+    let outcome = own("-n 2").ok();
+    assert_eq!((outcome.kinds(), outcome.stderr.matches("written").count()), (vec!["relaunch"], 1));
 }

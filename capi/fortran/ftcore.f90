@@ -17,7 +17,7 @@ module ftcore
       ftcore_win_flush_all, ftcore_win_sync, ftcore_win_post, ftcore_win_start, ftcore_win_complete, &
       ftcore_win_wait, ftcore_barrier, ftcore_bcast, ftcore_reduce, ftcore_allreduce, ftcore_gather, &
       ftcore_allgather, ftcore_alltoall, ftcore_print, ftcore_digest, ftcore_verify, ftcore_wtime, &
-      ftcore_random, ftcore_protect, ftcore_error_message
+      ftcore_random, ftcore_protect, ftcore_protect_resizable, ftcore_error_message
 
   integer, parameter, public :: FTCORE_ADDRESS_KIND = c_intptr_t
   integer, parameter, public :: FTCORE_SUCCESS = 0
@@ -321,6 +321,12 @@ module ftcore
       character(kind=c_char), dimension(*), intent(in) :: name
       type(c_ptr), value :: buffer
       integer(c_size_t), value :: bytes
+    end function
+    integer(c_int) function c_protect_resizable(name, pointer, bytes) &
+        bind(c, name="ftcore_protect_resizable")
+      import
+      character(kind=c_char), dimension(*), intent(in) :: name
+      type(c_ptr), value :: pointer, bytes
     end function
     type(c_ptr) function c_error_message() bind(c, name="ftcore_error_message")
       import
@@ -711,6 +717,15 @@ contains
     integer(c_size_t), intent(in) :: bytes
     integer, optional, intent(out) :: ierror
     call give(c_protect(trim(name)//c_null_char, address(buffer), bytes), ierror)
+  end subroutine
+
+  ! The memory comes from C's malloc, and both variables need the TARGET attribute.
+  subroutine ftcore_protect_resizable(name, pointer, bytes, ierror)
+    character(*), intent(in) :: name
+    type(c_ptr), target :: pointer
+    integer(c_size_t), target :: bytes
+    integer, optional, intent(out) :: ierror
+    call give(c_protect_resizable(trim(name)//c_null_char, c_loc(pointer), c_loc(bytes)), ierror)
   end subroutine
 
   subroutine protect_int32(name, buffer, ierror)

@@ -312,7 +312,9 @@ int ftcore_restore_all(void);
 int ftcore_init(void);
 
 // Takes the place of `MPI_Init` in a program that keeps its own MPI calls. The thread level is
-// `MPI_THREAD_SERIALIZED`. If the job cannot start, the process says why and exits.
+// `MPI_THREAD_SERIALIZED`. It may instead follow the program's own `MPI_Init` or
+// `MPI_Init_thread`, and the program then calls `MPI_Finalize` after `ftcore_finalize`. If the job
+// cannot start, the process says why and exits.
 int ftcore_init_mpi(void);
 
 // Takes the place of `MPI_Finalize`. It returns any error that has ended the job.
@@ -364,8 +366,14 @@ int ftcore_random(uint64_t *number);
 
 // Protects `bytes` of the program's own memory, which must stay valid. Only the top of the loop
 // reads and overwrites it. Every name is given before the loop, in the same order on all ranks;
-// giving it again says that the data has moved.
+// giving it again says that the data has moved. If its size changes, a failure means starting
+// again: see `ftcore_protect_resizable`.
 int ftcore_protect(const char *name, void *buffer, size_t bytes);
+
+// Protects memory from `malloc` that grows or shrinks. `pointer` is the address of the program's
+// pointer to it, and `bytes` that of its size. Both are read at the top of the loop. A restore
+// calls `realloc` for exactly the size that was saved, and sets both.
+int ftcore_protect_resizable(const char *name, void *pointer, size_t *bytes);
 
 // `MPI_Win_fence`.
 int ftcore_win_fence(int _assertion, ftcore_win win);

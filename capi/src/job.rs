@@ -43,7 +43,9 @@ extern "C" fn leave_at_exit() {
 }
 
 /// Takes the place of `MPI_Init` in a program that keeps its own MPI calls. The thread level is
-/// `MPI_THREAD_SERIALIZED`. If the job cannot start, the process says why and exits.
+/// `MPI_THREAD_SERIALIZED`. It may instead follow the program's own `MPI_Init` or
+/// `MPI_Init_thread`, and the program then calls `MPI_Finalize` after `ftcore_finalize`. If the job
+/// cannot start, the process says why and exits.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_init_mpi() -> c_int {
     initialise(|| {

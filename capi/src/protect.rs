@@ -1,13 +1,18 @@
 //! Registers the program's own memory for checkpoints.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::ptr::NonNull;
+
+use crate::buffers::{Allocation, Memory};
+use ftcore::Error;
 
 use crate::arguments::{self, Span};
 use crate::boundary::call_even_after_error;
 
 /// Protects `bytes` of the program's own memory, which must stay valid. Only the top of the loop
 /// reads and overwrites it. Every name is given before the loop, in the same order on all ranks;
-/// giving it again says that the data has moved.
+/// giving it again says that the data has moved. If its size changes, a failure means starting
+/// again: see `ftcore_protect_resizable`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_protect(
     name: *const c_char,
@@ -18,6 +23,25 @@ pub unsafe extern "C" fn ftcore_protect(
         // SAFETY: the caller's promise.
         let (name, span) =
             unsafe { (arguments::text(name)?, Span::new(("buffer", buffer), bytes)?) };
-        context.buffers.set(name, span)
+        context.buffers.set(name, Memory::Fixed(span))
+    })
+}
+
+/// Protects memory from `malloc` that grows or shrinks. `pointer` is the address of the program's
+/// pointer to it, and `bytes` that of its size. Both are read at the top of the loop. A restore
+/// calls `realloc` for exactly the size that was saved, and sets both.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_protect_resizable(
+    name: *const c_char,
+    pointer: *mut c_void,
+    bytes: *mut usize,
+) -> c_int {
+    call_even_after_error("ftcore_protect_resizable", |context| {
+        let addresses = NonNull::new(pointer.cast()).zip(NonNull::new(bytes));
+        let (pointer, bytes) =
+            addresses.ok_or_else(|| Error::program("pointer or bytes is null"))?;
+        // SAFETY: the caller's promise.
+        let name = unsafe { arguments::text(name)? };
+        context.buffers.set(name, Memory::Resizable(Allocation { pointer, bytes }))
     })
 }

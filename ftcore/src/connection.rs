@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::control::Notice;
+use crate::control::{Exit, Notice};
 use crate::errand::Errand;
 use crate::ids::{Generation, Process};
 use crate::plan::Plan;
@@ -16,6 +16,8 @@ use crate::plan::Plan;
 /// which unlike a command line other users cannot read.
 pub(crate) const ADDRESS_VARIABLE: &str = "FTCORE_SUPERVISOR";
 pub(crate) const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
+/// The id of the shell that reports how its child has ended.
+pub(crate) const PARENT_VARIABLE: &str = "FTCORE_PARENT";
 
 /// The longest line from a stranger, and from a process that has shown the token.
 pub(crate) const LONGEST_HELLO: usize = 4 << 10;
@@ -29,7 +31,7 @@ pub(crate) fn banner(token: &str) -> String {
 }
 
 /// A process's first line.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     /// New for each launch, so that a straggler from an old one is a stranger.
     pub token: String,
@@ -46,6 +48,12 @@ pub(crate) struct Hello {
     /// Whether the program makes MPI calls of its own.
     #[serde(default)]
     pub own_mpi: bool,
+    /// Whether a script stands between it and the launcher, whose exit status is then the script's.
+    #[serde(default)]
+    pub is_wrapped: bool,
+    /// Whether this is a second connection, on which a replacement of rank 0 gets standard input.
+    #[serde(default)]
+    pub wants_stdin: bool,
 }
 
 /// The supervisor's answer. Orders follow.
@@ -66,6 +74,10 @@ pub(crate) enum Upward {
     Pulse(Pulse),
     /// The host's links that are up, whenever they change.
     Links(Vec<String>),
+    /// The process has been sent this signal, and has put off its end.
+    Signalled(i32),
+    /// The process is about to end by itself.
+    Exiting(Exit),
 }
 
 /// A sign of life, from a thread that never touches MPI.

@@ -35,6 +35,8 @@ pub(crate) enum Order {
         round: Round,
         ranks: Option<Vec<Rank>>,
     },
+    /// Write the store again, from the process's own mapping of it.
+    RecreateStore,
     /// Destroy this store and die by `SIGKILL`.
     Die(StoreId),
     /// Every rank has finished its last step.
@@ -146,6 +148,38 @@ pub(crate) struct Part {
     pub bytes: u64,
     /// False for scratch, of which only the size is kept.
     pub saved: bool,
+    /// The size that the set-up code gave it, if that was another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared: Option<u64>,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Exit {
+    /// By returning from `main` or calling `exit`, with no peer waiting for it in MPI.
+    Returned(i32),
+    /// By its own choice, in any other way, such as `MPI_Abort` or `_exit`.
+    Aborted(i32),
+    Signal(i32),
+}
+
+impl Exit {
+    /// The status that a shell would give.
+    pub fn status(self) -> i32 {
+        match self {
+            Self::Returned(status) | Self::Aborted(status) => status,
+            Self::Signal(number) => 128 + number,
+        }
+    }
+
+    /// The name of the signal, if it is one that a program's own mistake raises.
+    pub fn crash(self) -> Option<&'static str> {
+        const CRASHES: [(i32, &str); 4] =
+            [(4, "SIGILL"), (6, "SIGABRT"), (8, "SIGFPE"), (11, "SIGSEGV")];
+        CRASHES
+            .into_iter()
+            .find_map(|(number, name)| (self == Self::Signal(number)).then_some(name))
+    }
 }
 
 /// From a process to the supervisor.
@@ -203,6 +237,10 @@ pub(crate) enum Notice {
     Cannot(String),
     /// A checkpoint in memory does not match its hash.
     Damaged,
+    /// The store's files have been deleted from under the process.
+    StoreDeleted,
+    /// No checkpoint of this job fits the program's buffers, for this reason.
+    Unrestorable(String),
     /// The rank has restored or repaired its state, and goes on at this step.
     Resumed(StepId),
     /// The rank waits at this kill's moment.

@@ -1,11 +1,18 @@
 //! Hashes that are stored or compared between processes, and so are the same on every CPU.
 
-/// CRC-64/NVME. Carry-less multiplication makes it several times as fast as a copy.
-pub(crate) fn of_bytes(bytes: &[u8]) -> u64 {
+use twox_hash::XxHash3_64;
+
+/// CRC-64/NVME, for finding damage. It is linear, so data that carries its own CRC can change and
+/// keep this one: equal values never show that data is unchanged.
+pub(crate) fn crc(bytes: &[u8]) -> u64 {
     crc_fast::crc64_nvme(bytes)
 }
 
-/// Mixes a few words. Unlike a CRC it is not linear, so its results can be summed.
+/// XXH3. It is not linear, so its results can be compared and summed.
+pub(crate) fn of_bytes(bytes: &[u8]) -> u64 {
+    XxHash3_64::oneshot(bytes)
+}
+
 pub(crate) fn of_words(words: &[u64]) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(words))
+    of_bytes(bytemuck::cast_slice(words))
 }

@@ -84,7 +84,7 @@ mod without_mpi;
 
 pub use api::{
     Array, Buffer, Explicit, Fetch, Group, Inheritance, Job, Local, LocalMut, Lock, Phase,
-    Protected, Standing, Step, Value, Window,
+    Protected, Resizable, Standing, Step, Value, Window,
 };
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};

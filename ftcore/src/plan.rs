@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::durable::InputFile;
 use crate::heritage::Heritage;
 use crate::ids::{Rank, StepId};
 use crate::options::{
@@ -54,6 +55,13 @@ pub(crate) struct Plan {
     pub frailty: Option<String>,
     /// Whether accesses to native windows need their target to call MPI.
     pub targets_poll: bool,
+    /// Whether the program does nothing after its loop, so that a death there loses nothing.
+    pub ends_with_loop: bool,
+    /// Whether the launcher ends all processes when one leaves without `MPI_Finalize`.
+    pub must_finalize: bool,
+    /// What `options.inputs` held at the start. Only the supervisor has it.
+    #[serde(skip)]
+    pub inputs: Vec<InputFile>,
     /// Where a job on named hosts goes. Only the supervisor has it.
     #[serde(skip)]
     pub layout: Option<Arc<Layout>>,
@@ -106,6 +114,9 @@ impl Plan {
             crowded: false,
             frailty: None,
             targets_poll: false,
+            ends_with_loop: options.application.is_some(),
+            must_finalize: false,
+            inputs: Vec::new(),
             layout: None,
             options,
         };

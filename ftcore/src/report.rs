@@ -105,6 +105,9 @@ pub struct Report {
     pub status: Status,
     /// Why, unless it is done.
     pub error: Option<String>,
+    /// What the program returned, exited or aborted with, if not 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program_status: Option<i32>,
     /// Compute ranks.
     pub ranks: usize,
     /// All processes but the spares.

@@ -67,13 +67,14 @@ impl Engine {
             (plan.options.checkpoint_dir.as_ref().zip(keeper.as_mut()), out.rank.index());
         match (order, disk) {
             (Order::Archive { number, base }, Some((directory, keeper))) => {
-                let (directory, image, heap) =
-                    (directory.clone(), keeper.pin(), keeper.heap_path());
-                self.wire.archive(Errand { directory, number, rank, base, image, heap });
+                let source = keeper.pin(number, base.as_ref().map(|(base, _)| *base));
+                let directory = directory.clone();
+                self.wire.archive(Errand { directory, number, rank, base, source });
             }
             (Order::Load { number, file }, Some((directory, keeper))) => {
-                let loaded = keeper
-                    .load(&file.label, |take| read_rank_file(directory, number, rank, &file, take));
+                let loaded = keeper.load(number, &file.label, |take| {
+                    read_rank_file(directory, number, rank, &file, take)
+                });
                 out.notify(match loaded {
                     Ok(damage) => Notice::Loaded { damage },
                     Err(error) => {

@@ -51,6 +51,11 @@ pub struct MatrixFile {
 }
 
 impl MatrixFile {
+    /// Where it is.
+    pub fn path(&self) -> &std::path::Path {
+        &self.path
+    }
+
     /// Reads the header.
     pub fn open(path: PathBuf) -> Result<Self> {
         let reader = read_header(&path)?;

@@ -7,7 +7,7 @@ pub mod pdgemm;
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use ftcore::{Error, Footprint, Job, OnFailure, Options, Protocol, Result};
@@ -29,6 +29,11 @@ pub trait App: clap::Args {
     /// Everything that the state depends on, so that another problem's checkpoints are refused.
     /// Checkpoints record it, so it must read the same in every release.
     fn problem(&self) -> Result<String>;
+
+    /// The files that it reads, and those that it writes.
+    fn files(&self) -> [Vec<Option<&Path>>; 2] {
+        Default::default()
+    }
 
     /// Runs one rank.
     fn run(&self, job: &mut Job) -> Result<()>;
@@ -90,10 +95,15 @@ impl<A: App> Invocation<A> {
     }
 
     fn name_problem(&self, options: &mut Options) -> Result<()> {
-        options.problem = match options.checkpoint_dir {
-            Some(_) => format!("{} {}", A::NAME, self.app.problem()?),
-            None => A::NAME.into(),
-        };
+        let [inputs, outputs] = self.app.files();
+        options.inputs.extend(inputs.into_iter().flatten().map(PathBuf::from));
+        options.outputs.extend(outputs.into_iter().flatten().map(PathBuf::from));
+        options.application = Some(A::NAME.into());
+        if options.checkpoint_dir.is_some() {
+            // The user's name cannot take the place of what the state's layout depends on.
+            let problem = format!("{} {} {}", A::NAME, self.app.problem()?, options.problem);
+            options.problem = problem.trim_end().into();
+        }
         Ok(())
     }
 }

@@ -98,6 +98,11 @@ impl App for Args {
         Ok(format!("preconditioner={} tol={:e}{cube}{files}{history}", name.get_name(), self.tol))
     }
 
+    fn files(&self) -> [Vec<Option<&std::path::Path>>; 2] {
+        let inputs = [&self.matrix, &self.rhs, &self.x0].map(Option::as_deref);
+        [inputs.into(), vec![self.out.as_deref(), self.history.as_deref()]]
+    }
+
     fn run(&self, job: &mut Job) -> Result<()> {
         pcg::solve(job, &self.system()).map(drop)
     }

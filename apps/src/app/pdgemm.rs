@@ -86,6 +86,11 @@ impl App for Args {
         Ok(format!("size={m}x{n}x{k} alpha={alpha} beta={beta}{grid}{block}{files}"))
     }
 
+    fn files(&self) -> [Vec<Option<&std::path::Path>>; 2] {
+        let [a, b] = [&self.a, &self.b].map(|file| file.as_ref().map(MatrixFile::path));
+        [vec![a, b, self.c.as_deref()], vec![self.out.as_deref()]]
+    }
+
     fn run(&self, job: &mut Job) -> Result<()> {
         pdgemm::run(job, &self.product()?)
     }

@@ -17,6 +17,7 @@ use crate::{chart, files};
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     let prediction = Prediction::new(flags)?;
     if let Some(path) = &flags.svg {
+        files::check_apart(path, flags.trace.iter().chain(&flags.costs))?;
         files::write(path, chart::svg(&view::charts(&prediction))?)?;
     }
     if flags.json {

@@ -1,7 +1,9 @@
 //! Runs the real command, and checks that every job ends in time and leaves nothing behind.
 
 // Each test file uses its own part of this.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
+
+mod program;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -12,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use self::program::Program;
 
 /// A job that takes longer than this has hung.
 const LIMIT: Duration = Duration::from_secs(180);

@@ -1,25 +1,75 @@
 //! State that lives in the program's own memory.
 //!
 //! Each buffer has a protected array of its name, and is copied there only when a checkpoint is
-//! about to be taken. The copies are no looks at a window, so a replay need not repeat them.
+//! about to be taken. Copying a buffer is not a local access, so it needs no determinant.
+
+use std::fmt;
 
 use bytemuck::Pod;
 
 use super::{Job, Step};
+use crate::control::Notice;
 use crate::rma::{Region, Regions};
+use crate::runtime::Awaited;
 use crate::{Error, Result};
 
+/// Memory of the program's own whose size a restore may change, such as a `Vec`.
+pub trait Resizable {
+    /// Its contents.
+    fn bytes(&self) -> &[u8];
+
+    /// Gives it these contents, whatever their length.
+    fn assign(&mut self, bytes: &[u8]) -> Result<()>;
+}
+
+impl<T: Pod> Resizable for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+
+    fn assign(&mut self, bytes: &[u8]) -> Result<()> {
+        if !bytes.len().is_multiple_of(size_of::<T>()) {
+            return Err(Error::input("a vector was saved with elements of another size"));
+        }
+        *self = bytemuck::pod_collect_to_vec(bytes);
+        Ok(())
+    }
+}
+
 /// The program's own memory, lent under a name for the length of one call.
-#[derive(Debug)]
 pub struct Buffer<'a> {
     name: &'a str,
-    bytes: &'a mut [u8],
+    memory: Memory<'a>,
+}
+
+enum Memory<'a> {
+    Fixed(&'a mut [u8]),
+    Resizable(&'a mut (dyn Resizable + Send + Sync)),
+}
+
+impl fmt::Debug for Buffer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({:?}, {} bytes)", self.name, self.bytes().len())
+    }
 }
 
 impl<'a> Buffer<'a> {
-    /// These elements. When they are restored, there must be as many as were saved.
+    /// These elements. A restore cannot change their number, so if the program does, a failure
+    /// sends the job back to its start.
     pub fn new<T: Pod>(name: &'a str, elements: &'a mut [T]) -> Self {
-        Self { name, bytes: bytemuck::cast_slice_mut(elements) }
+        Self { name, memory: Memory::Fixed(bytemuck::cast_slice_mut(elements)) }
+    }
+
+    /// Memory that grows or shrinks. A restore gives it the size that it was saved with.
+    pub fn resizable(name: &'a str, memory: &'a mut (impl Resizable + Send + Sync)) -> Self {
+        Self { name, memory: Memory::Resizable(memory) }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Fixed(bytes) => bytes,
+            Memory::Resizable(memory) => memory.bytes(),
+        }
     }
 
     /// One value.
@@ -40,8 +90,8 @@ impl Job {
     pub fn protect(&mut self, buffers: &[Buffer]) -> Result<()> {
         self.has_buffers |= !buffers.is_empty();
         buffers.iter().try_for_each(|buffer| {
-            let array = self.array::<u8>(buffer.name, buffer.bytes.len())?;
-            self.local_mut(&array).map(|mut copy| copy.copy_from_slice(buffer.bytes))
+            let array = self.array::<u8>(buffer.name, buffer.bytes().len())?;
+            self.local_mut(&array).map(|mut copy| copy.copy_from_slice(buffer.bytes()))
         })
     }
 }
@@ -53,19 +103,36 @@ impl Step<'_> {
         if self.restores == 0 {
             return Ok(());
         }
+        let Some(why) = self.overwrite(buffers)? else { return Ok(()) };
+        // The supervisor answers by ending this launch.
+        self.job.runtime.notify(Notice::Unrestorable(why));
+        self.job.runtime.serve_until(Awaited::Supervisor, |_| Ok(None))
+    }
+
+    /// Says why not, if the program has changed the size of a buffer that a restore cannot resize.
+    fn overwrite(&self, buffers: &mut [Buffer]) -> Result<Option<String>> {
         let regions = &mut self.job.runtime.lock().node.regions;
         for buffer in buffers {
-            let saved = buffer.region(regions)?.bytes();
-            if saved.len() != buffer.bytes.len() {
-                let (name, here, there) = (buffer.name, buffer.bytes.len(), saved.len());
-                return Err(Error::input(format!(
-                    "{name:?} has {here} bytes on rank {}, but {there} in the checkpoint",
-                    self.rank()
-                )));
+            let region = buffer.region(regions)?;
+            let (name, saved) = (buffer.name, region.bytes());
+            match &mut buffer.memory {
+                Memory::Resizable(memory) => memory.assign(saved)?,
+                Memory::Fixed(bytes) if bytes.len() == saved.len() => bytes.copy_from_slice(saved),
+                Memory::Fixed(bytes) => {
+                    let (rank, here, there) = (self.rank(), bytes.len(), saved.len());
+                    let why = format!(
+                        "{name:?} has {here} bytes on rank {rank}, but {there} in the checkpoint"
+                    );
+                    // Another size from the start means another problem.
+                    return if region.is_declared_as_before() {
+                        Ok(Some(why))
+                    } else {
+                        Err(Error::input(why))
+                    };
+                }
             }
-            buffer.bytes.copy_from_slice(saved);
         }
-        Ok(())
+        Ok(None)
     }
 
     /// [`close`](Self::close)s the step if it is open, and copies the buffers of
@@ -75,12 +142,22 @@ impl Step<'_> {
             self.close()?;
         }
         let is_due = self.closed.as_ref().is_some_and(|decision| decision.starts_round());
-        let regions = &mut self.job.runtime.lock().node.regions;
+        let node = &mut self.job.runtime.lock().node;
         for buffer in buffers {
-            let region = buffer.region(regions)?;
-            if is_due {
-                region.resize(buffer.bytes.len())?;
-                region.bytes_mut().copy_from_slice(buffer.bytes);
+            let region = buffer.region(&mut node.regions)?;
+            if !is_due {
+                continue;
+            }
+            let had_first_size = region.resized_from().is_none();
+            region.resize(buffer.bytes().len())?;
+            region.bytes_mut().copy_from_slice(buffer.bytes());
+            let is_fixed = matches!(buffer.memory, Memory::Fixed(_));
+            if is_fixed && had_first_size && region.resized_from().is_some() {
+                node.out.notify(Notice::Warning(format!(
+                    "{:?} has changed its size, so a failure means starting again; protect it with \
+                     ftcore_protect_resizable or Buffer::resizable to go on from a checkpoint",
+                    buffer.name
+                )));
             }
         }
         Ok(())

@@ -57,8 +57,15 @@ impl Job {
     }
 
     /// The step that follows the set-up, if the job goes on from another's checkpoint.
-    pub(super) fn inherited_step(&self) -> Result<Option<StepId>> {
+    pub(super) fn inherited_step(&self, count: u64) -> Result<Option<StepId>> {
+        let step = self.plan.heritage.as_ref().and_then(|old| old.boundary.index());
+        if let Some(step) = step.filter(|&step| step > count) {
+            return Err(Error::lost(format!(
+                "the checkpoint is damaged: it is of step {step}, and the program has only {count}"
+            )));
+        }
         let why = match &self.plan.heritage {
+            _ if self.can_inherit && step == Some(count) => return Ok(Some(StepId::FINISH)),
             heritage if self.can_inherit => return Ok(heritage.as_ref().map(|old| old.boundary)),
             Some(old) => format!(
                 "the checkpoint is of {} ranks, and going on with {}",

@@ -25,7 +25,7 @@ mod untyped;
 mod vector;
 
 pub use access::Fetch;
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Resizable};
 pub use explicit::{Explicit, Standing};
 pub use group::Group;
 pub use handle::{Array, Object, Protected, Value, Vector, Window};

@@ -29,7 +29,7 @@ impl Step<'_> {
     /// Adds part of the result to the report's `digest`. That is a sum of hashes, so it does not
     /// matter which rank adds a `key`, or when.
     pub fn digest<T: Pod>(&self, key: u64, data: &[T]) {
-        let hash = xxhash_rust::xxh3::xxh3_128_with_seed(bytemuck::cast_slice(data), key);
+        let hash = twox_hash::XxHash3_128::oneshot_with_seed(key, bytemuck::cast_slice(data));
         let mut facts = self.facts.borrow_mut();
         match facts.last_mut() {
             Some(Fact::Digest(sum)) => *sum = sum.wrapping_add(hash),

@@ -60,7 +60,7 @@ impl Job {
             return Err(Error::program("a job can run only one loop"));
         }
         self.check_faults_can_fire(count)?;
-        self.course().first = self.inherited_step()?;
+        self.course().first = self.inherited_step(count)?;
         let mut engine = self.runtime.lock();
         let start = engine.wire.now();
         let node = &mut engine.node;

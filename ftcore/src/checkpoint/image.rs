@@ -57,6 +57,7 @@ impl Image {
                 name: region.name.clone(),
                 bytes: bytes.len() as u64,
                 saved,
+                declared: region.resized_from().map(|len| len as u64),
             });
             image.versions.push(version);
             if !saved || base.versions.get(index) == Some(&version) {
@@ -94,7 +95,9 @@ impl Image {
             if self.versions[index] == Some(region.version()) {
                 continue;
             }
-            region.resize(self.label.parts[index].bytes as usize)?;
+            let part = &self.label.parts[index];
+            region.was_declared_with(part.declared.unwrap_or(part.bytes) as usize);
+            region.resize(part.bytes as usize)?;
             for (bytes, &block) in region.bytes_mut().chunks_mut(BLOCK).zip(self.blocks(index)) {
                 if !store.is_whole(block) {
                     return Ok(false);

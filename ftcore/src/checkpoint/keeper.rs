@@ -6,16 +6,16 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use super::Medium;
+use super::changes::Changes;
 use super::image::Image;
 use super::rebuild::Rebuild;
 use super::round::Attempt;
 use super::speculation::Speculation;
 use super::store::{BLOCK, Block, Store, Table};
 use super::stream::Stream;
+use super::{HeapReader, Medium};
 use crate::control::Label;
 use crate::ids::{Rank, Round};
 use crate::parity::{Group, Holding, Stripes};
@@ -51,15 +51,26 @@ pub(crate) struct Keeper {
     pub(super) speculation: Speculation,
     /// Images that are being written to disk.
     pinned: Vec<Weak<Image>>,
+    changes: Changes,
+}
+
+/// The coordinated image, for another thread to write to disk.
+pub(crate) struct Pinned {
+    /// Its blocks stay where they are in the heap for as long as this is held.
+    pub image: Arc<Image>,
+    pub heap: Box<dyn HeapReader>,
+    /// For each block, whether the newest checkpoint on disk has it.
+    pub unchanged: Vec<bool>,
 }
 
 pub(super) fn store_error(error: io::Error) -> Error {
     let remedy = match error.kind() {
-        io::ErrorKind::FileTooLarge => "raise ulimit -f",
-        io::ErrorKind::OutOfMemory => "raise ulimit -v, or give the job more memory",
-        _ => "give --store-dir more room",
+        io::ErrorKind::FileTooLarge => "; raise ulimit -f",
+        io::ErrorKind::OutOfMemory => "; raise ulimit -v, or give the job more memory",
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; give --store-dir more room",
+        _ => "",
     };
-    Error::lost(format!("cannot write to the store: {error}; {remedy}"))
+    Error::lost(format!("cannot write to the store: {error}{remedy}"))
 }
 
 pub(super) fn record_name(what: &str, round: Round) -> String {
@@ -83,6 +94,7 @@ impl Keeper {
             streams: VecDeque::new(),
             speculation: Speculation::default(),
             pinned: Vec::new(),
+            changes: Changes::default(),
         }
     }
 
@@ -137,6 +149,7 @@ impl Keeper {
         };
         attempt.apply_to(&mut self.latest);
         if coordinated {
+            self.changes.commit(&self.coordinated.image.table, &self.latest.image.table);
             self.coordinated = self.latest.clone();
             (self.initial, self.degraded) = (None, false);
             if let Some(old) = self.recorded.replace(round) {
@@ -165,21 +178,25 @@ impl Keeper {
         self.store.sweep(tables.into_iter().flatten().chain(images.map(|image| &image.table)));
     }
 
-    /// The coordinated image, whose blocks stay in place for as long as it is held.
-    pub fn pin(&mut self) -> Arc<Image> {
+    /// Lends the coordinated image for the checkpoint `number` on disk, which follows `base`.
+    pub fn pin(&mut self, number: u64, base: Option<u64>) -> Pinned {
         let image = Arc::new(self.coordinated.image.clone());
         self.pinned.push(Arc::downgrade(&image));
-        image
+        let unchanged = base.map(|base| self.changes.unchanged_since(base)).unwrap_or_default();
+        self.changes.saved_as(number);
+        Pinned { image, heap: self.store.medium.reader(), unchanged }
     }
 
-    pub fn heap_path(&self) -> PathBuf {
-        self.store.medium.heap_path()
+    /// Writes the store again if its files have been deleted.
+    pub fn recreate_store(&mut self) -> Result<()> {
+        self.store.medium.recreate().map_err(store_error)
     }
 
     /// Replaces all that the store has with the image whose blocks `read` passes on. Returns what
     /// is wrong with that image, if anything. A store that cannot take it is an error.
     pub fn load(
         &mut self,
+        number: u64,
         label: &Label,
         read: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> Result<(), String>,
     ) -> Result<Option<String>> {
@@ -197,7 +214,14 @@ impl Keeper {
         let image = outcome.and_then(|()| {
             Image::labelled(table, label.clone()).ok_or("an image does not match its hash".into())
         });
-        Ok(image.map(|image| self.coordinated.image = image).err())
+        self.coordinated.image = match image {
+            Ok(image) => image,
+            Err(damage) => return Ok(Some(damage)),
+        };
+        self.changes = Changes::default();
+        self.changes.commit(&Table::default(), &self.coordinated.image.table);
+        self.changes.saved_as(number);
+        Ok(None)
     }
 
     /// Starts to store blocks ahead, unless a round is in progress.
@@ -231,19 +255,20 @@ impl Keeper {
         true
     }
 
-    fn read_records(&self, rank: Rank, round: Round) -> Option<Set> {
-        let load = |what| self.store.medium.load(&record_name(what, round)).ok();
-        let table = |what| {
-            let table = Table(bytemuck::pod_collect_to_vec(&load(what)?));
+    fn read_records(&mut self, rank: Rank, round: Round) -> Option<Set> {
+        let [label, image, parity] = ["label", "image", "parity"]
+            .map(|what| self.store.medium.load(&record_name(what, round)).ok());
+        let table = |record: Option<Vec<u8>>| {
+            let table = Table(bytemuck::pod_collect_to_vec(&record?));
             table.0.iter().all(|&block| self.store.is_whole(block)).then_some(table)
         };
         let mut set = Set::default();
         if self.group.members.contains(&rank) && self.group.keeps_images() {
-            let label: Label = serde_json::from_slice(&load("label")?).ok()?;
-            set.image = Image::labelled(table("image")?, label)?;
+            let label: Label = serde_json::from_slice(&label?).ok()?;
+            set.image = Image::labelled(table(image)?, label)?;
         }
         if !self.stripes.wards_of(rank).is_empty() {
-            set.parity = table("parity")?;
+            set.parity = table(parity)?;
         }
         Some(set)
     }

@@ -1,9 +1,12 @@
 //! Where a store's bytes live.
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use memmap2::{Advice, MmapMut, RemapOptions};
 
@@ -15,14 +18,29 @@ const HEAP: &str = "heap";
 pub(crate) trait Medium: Send {
     fn heap(&self) -> &[u8];
     fn heap_mut(&mut self) -> &mut [u8];
-    /// Where another thread can read the heap, if it is a file.
-    fn heap_path(&self) -> PathBuf {
-        PathBuf::new()
-    }
+    /// Lets another thread read the blocks that are in the heap now.
+    fn reader(&self) -> Box<dyn HeapReader>;
     fn grow(&mut self, len: usize) -> io::Result<()>;
     fn save(&mut self, name: &str, record: &[u8]) -> io::Result<()>;
-    fn load(&self, name: &str) -> io::Result<Vec<u8>>;
+    fn load(&mut self, name: &str) -> io::Result<Vec<u8>>;
     fn remove(&mut self, name: &str);
+    /// Makes all of it outlive the process again, if it has been deleted from under it.
+    fn recreate(&mut self) -> io::Result<()>;
+}
+
+pub(crate) trait HeapReader: Send {
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()>;
+}
+
+impl HeapReader for Arc<File> {
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(bytes, offset)
+    }
+}
+
+/// The file whose absence shows that a store in the job's `directory` has been deleted.
+pub(crate) fn heap_path(directory: &Path, store: StoreId) -> PathBuf {
+    directory.join(store.to_string()).join(HEAP)
 }
 
 /// A node's stores.
@@ -37,14 +55,16 @@ pub(crate) struct Directory(pub PathBuf);
 impl Shelf for Directory {
     fn open(&self, store: StoreId) -> io::Result<Box<dyn Medium>> {
         let directory = self.0.join(store.to_string());
-        if !directory.is_dir() {
-            fs::create_dir(&directory)?;
-        }
-        let mut options = File::options();
-        let file = options.read(true).write(true).create(true).open(directory.join(HEAP))?;
+        let file = open_heap(&directory)?;
         let map = if file.metadata()?.len() == 0 { None } else { Some(map(&file)?) };
-        Ok(Box::new(Files { directory, file, map }))
+        Ok(Box::new(Files { directory, file, map, records: BTreeMap::new() }))
     }
+}
+
+fn open_heap(directory: &Path) -> io::Result<Arc<File>> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let mut options = File::options();
+    options.read(true).write(true).create(true).open(directory.join(HEAP)).map(Arc::new)
 }
 
 fn map(file: &File) -> io::Result<MmapMut> {
@@ -54,8 +74,10 @@ fn map(file: &File) -> io::Result<MmapMut> {
 
 struct Files {
     directory: PathBuf,
-    file: File,
+    file: Arc<File>,
     map: Option<MmapMut>,
+    /// Copies, from which a deleted store is written again.
+    records: BTreeMap<String, Vec<u8>>,
 }
 
 impl Medium for Files {
@@ -67,8 +89,8 @@ impl Medium for Files {
         self.map.as_deref_mut().unwrap_or_default()
     }
 
-    fn heap_path(&self) -> PathBuf {
-        self.directory.join(HEAP)
+    fn reader(&self) -> Box<dyn HeapReader> {
+        Box::new(self.file.clone())
     }
 
     fn grow(&mut self, len: usize) -> io::Result<()> {
@@ -99,15 +121,37 @@ impl Medium for Files {
     }
 
     fn save(&mut self, name: &str, record: &[u8]) -> io::Result<()> {
-        fs::write(self.directory.join(name), record)
+        self.records.insert(name.to_owned(), record.to_vec());
+        match fs::write(self.directory.join(name), record) {
+            // The store has been deleted, and `recreate` will write the record.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
     }
 
-    fn load(&self, name: &str) -> io::Result<Vec<u8>> {
-        fs::read(self.directory.join(name))
+    fn load(&mut self, name: &str) -> io::Result<Vec<u8>> {
+        let record = fs::read(self.directory.join(name))?;
+        self.records.insert(name.to_owned(), record.clone());
+        Ok(record)
     }
 
     fn remove(&mut self, name: &str) {
+        self.records.remove(name);
         // What cannot be removed now goes with the job's directory.
         let _ = fs::remove_file(self.directory.join(name));
+    }
+
+    fn recreate(&mut self) -> io::Result<()> {
+        if !self.directory.join(HEAP).exists() {
+            let file = match open_heap(&self.directory) {
+                // It is still being deleted, and the next heartbeat will find it missing again.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+                file => file?,
+            };
+            file.write_all_at(self.heap(), 0)?;
+            self.map = self.map.as_ref().map(|_| map(&file)).transpose()?;
+            self.file = file;
+        }
+        self.records.clone().iter().try_for_each(|(name, record)| self.save(name, record))
     }
 }

@@ -5,6 +5,7 @@
 //! for the rest. So a checkpoint writes and sends only what changed, constant data is kept once,
 //! zeros are not kept at all, and an attempt that a failure cuts short harms nothing.
 
+mod changes;
 mod directive;
 mod image;
 mod keeper;
@@ -17,8 +18,8 @@ mod store;
 mod stream;
 
 pub(crate) use directive::Directive;
-pub(crate) use image::{Image, blocks_in, blocks_of};
-pub(crate) use keeper::Keeper;
-pub(crate) use medium::{Directory, Medium, Shelf};
+pub(crate) use image::{blocks_in, blocks_of};
+pub(crate) use keeper::{Keeper, Pinned};
+pub(crate) use medium::{Directory, HeapReader, Medium, Shelf, heap_path};
 pub(crate) use offline::read_stores;
 pub(crate) use store::{BLOCK, hash_block};

@@ -9,7 +9,7 @@ use std::io;
 use super::Directive;
 use super::image::Image;
 use super::keeper::{Keeper, Set, record_name, store_error};
-use super::store::{BLOCK, Block, Table, hash_block};
+use super::store::{BLOCK, Block, Table, ZEROS, hash_block};
 use super::stream::{Item, Source, Stream, unpack};
 use crate::Result;
 use crate::control::Label;
@@ -67,7 +67,10 @@ impl Keeper {
     /// The new image, and how many blocks it has that are new.
     fn copy(&mut self, regions: &Regions) -> io::Result<(Image, u64)> {
         if !self.group.keeps_images() {
-            let hash_only = |bytes: &[u8], _| Ok(Block { place: 0, hash: hash_block(bytes) });
+            // Nothing is stored, so the place says only whether there is anything to send.
+            let hash_only = |bytes: &[u8], _| {
+                Ok(Block { place: u64::from(bytes != ZEROS), hash: hash_block(bytes) })
+            };
             let image = Image::take(regions, &Image::default(), hash_only)?;
             let blocks = image.table.len() as u64;
             return Ok((image, blocks));

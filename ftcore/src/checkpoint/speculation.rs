@@ -1,6 +1,6 @@
 //! Stores changed blocks ahead of a checkpoint, on the guess that they will stay as they are.
 //!
-//! The checkpoint then compares the state with these blocks by hash, so a wrong guess costs only
+//! The checkpoint then compares the state with these blocks, so a wrong guess costs only
 //! its copy. A block that was guessed wrongly is left alone for twice as many checkpoints each
 //! time. The first block of each run is its scout: the rest are tried only after it has been guessed
 //! rightly, so a program whose state never settles pays almost nothing.

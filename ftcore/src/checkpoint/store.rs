@@ -13,7 +13,7 @@ use crate::parity::Multiplier;
 /// The unit in which checkpoints are compared, stored and coded.
 pub(crate) const BLOCK: usize = 4096;
 pub(super) static ZEROS: [u8; BLOCK] = [0; BLOCK];
-static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::of_bytes(&ZEROS));
+static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::crc(&ZEROS));
 
 /// A stored block. The default is a block of zeros, which takes no room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -21,12 +21,12 @@ static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::of_bytes(&ZEROS));
 pub(crate) struct Block {
     /// Its place in the heap, from 1.
     pub place: u64,
-    /// Zero for zeros, wherever they are stored.
+    /// For finding damage. It is zero for zeros, and can be for other data too.
     pub hash: u64,
 }
 
 pub(crate) fn hash_block(bytes: &[u8]) -> u64 {
-    hash::of_bytes(bytes) ^ *HASH_OF_ZEROS
+    hash::crc(bytes) ^ *HASH_OF_ZEROS
 }
 
 /// An image or a parity. Beyond its end it reads as zeros.
@@ -120,8 +120,8 @@ impl Store {
 pub(super) struct Writer<'a>(&'a mut Store);
 
 impl Writer<'_> {
-    /// `old` if it has the hash of `bytes`, so that an unchanged block is read once and `old`
-    /// not at all. Otherwise a new block.
+    /// `old` if it equals `bytes`, and otherwise a new block. The hash only spares reading an `old`
+    /// that is sure to differ.
     pub fn write_if_changed(&mut self, bytes: &[u8], old: Block) -> io::Result<Block> {
         // The processor's own prefetching pauses at each hash, which halves the speed.
         (BLOCK..2 * BLOCK).step_by(64).for_each(|offset| prefetch(bytes, offset));
@@ -131,8 +131,8 @@ impl Writer<'_> {
     /// `next` is what will be read next.
     fn write(&mut self, bytes: &[u8], old: Block, next: *const u8) -> io::Result<Block> {
         match hash_block(bytes) {
-            hash if hash == old.hash => Ok(old),
-            0 => Ok(Block::default()),
+            hash if hash == old.hash && bytes == self.0.read(old) => Ok(old),
+            0 if bytes == ZEROS => Ok(Block::default()),
             hash => {
                 let place = self.0.allocate()?;
                 // SAFETY: the place is given out once, and only blocks from before this writer are

@@ -30,6 +30,8 @@ pub(super) struct Archive {
     /// Why the job is to stop, and the round at which its ranks have.
     stopping: Option<String>,
     pub halted: Option<Round>,
+    /// Whether the write that a stop waits for has failed once already.
+    has_retried: bool,
     /// What is wrong with the checkpoint being loaded.
     damage: Option<String>,
 }
@@ -150,22 +152,30 @@ impl Coordinator {
             ranks: self.plan.options.ranks,
             step: self.index_of(round.boundary),
             at_finish: round.boundary == StepId::FINISH,
+            steps: self.results.steps,
+            inputs: Some(self.plan.inputs.clone()),
             time: self.now.as_secs(),
             findings: self.results.findings_before(round.boundary),
             files: vec![RankFile::default(); self.plan.steppers()],
         };
-        for rank in self.steppers() {
-            let base = self
-                .archive
-                .kept
-                .last()
-                .map(|base| (base.number, base.files[rank.index()].clone()));
-            self.send(rank, Order::Archive { number: manifest.number, base });
-        }
+        self.commands.push(Command::PrepareWrite(manifest.number));
         (self.archive.next, self.archive.waiting) = (manifest.number + 1, false);
         let files_left = self.plan.steppers();
         self.archive.writing =
             Some(Writing { round, manifest, files_left, began: self.now, error: None });
+    }
+
+    /// The ranks can write their files, unless the directory has failed.
+    pub fn prepared(&mut self, outcome: Result<(), String>) {
+        let Some(number) = self.archive.writing.as_ref().map(|w| w.manifest.number) else { return };
+        if outcome.is_err() {
+            return self.published(outcome);
+        }
+        for rank in self.steppers() {
+            let base = self.archive.kept.last();
+            let base = base.map(|base| (base.number, base.files[rank.index()].clone()));
+            self.send(rank, Order::Archive { number, base });
+        }
     }
 
     /// A rank has written its file, or failed to.
@@ -203,7 +213,7 @@ impl Coordinator {
         let Some(Writing { round, manifest, began, .. }) = self.archive.writing.take() else {
             return;
         };
-        let step = manifest.step;
+        let (step, has_failed) = (manifest.step, outcome.is_err());
         match outcome {
             Ok(()) => {
                 let archive = &mut self.archive;
@@ -218,22 +228,39 @@ impl Coordinator {
                 self.warn(format!("a checkpoint could not be written to disk: {why}"));
             }
         }
-        if let Some(why) =
-            self.archive.stopping.clone().filter(|_| self.archive.halted == Some(round))
-        {
-            return match self.archive.kept.last().map(|newest| newest.step) {
-                Some(step) => self.end(
-                    Status::Stopped,
-                    format!("{why}; run again with --resume to go on from step {step}"),
-                ),
-                None => {
-                    self.end(Status::Lost, format!("{why}, and no checkpoint could be written"))
-                }
-            };
+        if self.archive.stopping.is_some() && self.archive.halted == Some(round) {
+            // The directory may have been deleted during the write.
+            if has_failed && !std::mem::replace(&mut self.archive.has_retried, true) {
+                self.archive.waiting = true;
+                return self.start_writing();
+            }
+            return self.confirm_newest();
         }
         self.schedule_disk();
         self.start_writing();
         self.try_finish();
+    }
+
+    /// A job that stops promises a resume only from a checkpoint that is really there.
+    fn confirm_newest(&mut self) {
+        match self.archive.kept.last() {
+            Some(newest) => self.commands.push(Command::Confirm(Box::new(newest.clone()))),
+            None => {
+                let why = self.archive.stopping.clone().unwrap_or_default();
+                self.end(Status::Lost, format!("{why}, and no checkpoint could be written"));
+            }
+        }
+    }
+
+    pub fn confirmed(&mut self, is_there: bool) {
+        let why = self.archive.stopping.clone().unwrap_or_default();
+        match self.archive.kept.pop().filter(|_| is_there) {
+            Some(Manifest { step, .. }) => self.end(
+                Status::Stopped,
+                format!("{why}; run again with --resume to go on from step {step}"),
+            ),
+            None => self.confirm_newest(),
+        }
     }
 
     /// Has the ranks read the newest checkpoint on disk, in place of what their stores have.
@@ -251,25 +278,37 @@ impl Coordinator {
     pub(super) fn loaded(&mut self, rank: Rank, damage: Option<String>) {
         self.answered.insert(rank);
         self.archive.damage = self.archive.damage.take().or(damage);
-        let newest =
-            self.archive.kept.last().filter(|_| self.answered.len() == self.plan.steppers());
-        let Some(manifest) = newest.cloned() else { return };
-        if let Some(why) = self.archive.damage.take() {
-            self.archive.kept.pop();
-            let damaged =
-                format!("the checkpoint of step {} on disk is damaged ({why})", manifest.step);
-            if !self.archive.has_checkpoint() {
-                return self.end(Status::Lost, format!("{damaged}, and no older one is left"));
+        self.try_resume_from_disk();
+    }
+
+    /// Goes on once every rank has read its file, and the length of the loop is known.
+    pub(super) fn try_resume_from_disk(&mut self) {
+        let is_read = self.stage == Stage::Loading && self.answered.len() == self.plan.steppers();
+        let newest = self.archive.kept.last().filter(|_| is_read);
+        let Some((manifest, steps)) = newest.cloned().zip(self.results.steps) else { return };
+        let boundary = self.archive.damage.take().map_or_else(|| manifest.boundary_in(steps), Err);
+        let boundary = match boundary {
+            Ok(boundary) => boundary,
+            Err(why) => {
+                self.archive.kept.pop();
+                let damaged =
+                    format!("the checkpoint of step {} on disk is damaged ({why})", manifest.step);
+                if !self.archive.has_checkpoint() {
+                    return self.end(Status::Lost, format!("{damaged}, and no older one is left"));
+                }
+                self.warn(format!("{damaged}, so the job falls back to an older one"));
+                return self.load();
             }
-            self.warn(format!("{damaged}, so the job falls back to an older one"));
-            return self.load();
-        }
+        };
         if self.results.running_since.is_none() {
             self.results.resumed_from = Some(manifest.step);
             self.announce(Event::Resumed { step: manifest.step });
         }
-        let round = Round { generation: self.generation, boundary: manifest.boundary() };
+        let round = Round { generation: self.generation, boundary };
         self.results.start_from(manifest.findings);
+        if boundary == StepId::FINISH {
+            self.results.last_step = manifest.step.checked_sub(1).map(StepId::numbered);
+        }
         self.ledger.start_from(round, manifest.files.into_iter().map(|file| file.label));
         self.answered.clear();
         self.roll_back();

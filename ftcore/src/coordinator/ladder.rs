@@ -6,10 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::ledger::Ledger;
 use super::seating::Seating;
 use super::{Command, Coordinator, Stage};
 use crate::Status;
 use crate::control::{Action, Label, Order};
+use crate::durable::Findings;
 use crate::event::Event;
 use crate::ids::{Process, Rank, StepId, name_ranks};
 use crate::options::{OnFailure, Protocol};
@@ -42,21 +44,12 @@ impl Coordinator {
         if self.stage == Stage::Over || !self.seating.is_alive(process) {
             return;
         }
+        if self.stage == Stage::Ending {
+            return self.lost_after_loop(process, cause);
+        }
         self.seating.mark_dead(process);
         self.note_loss(process);
         self.commands.push(Command::Kill(process));
-        if self.stage == Stage::Ending {
-            let rank = self.seating.rank_of(process).filter(|&rank| self.plan.is_stepper(rank));
-            if let Some(rank) = rank.filter(|_| !self.left.contains(&process)) {
-                self.warn(format!(
-                    "rank {rank} {cause} after the loop, so what it does there may be incomplete"
-                ));
-            }
-            if self.seating.living().next().is_none() {
-                self.stage = Stage::Over;
-            }
-            return;
-        }
         let (rank, injected) = (
             self.seating.rank_of(process).filter(|_| self.is_seated(process)),
             self.injector.dying.remove(&process),
@@ -75,6 +68,10 @@ impl Coordinator {
         }
         if let Some(rank) = rank {
             self.exposed.insert(rank);
+            if !self.plan.ends_with_loop {
+                // Even if it has finished its loop, it has yet to do what follows.
+                self.answered.remove(&rank);
+            }
             self.abandon_write();
             self.note_setback(Some(rank), injected);
             let has_state = self.plan.is_stepper(rank);
@@ -129,7 +126,7 @@ impl Coordinator {
         self.episode().decide_at.get_or_insert(now);
     }
 
-    fn episode(&mut self) -> &mut Episode {
+    pub(super) fn episode(&mut self) -> &mut Episode {
         self.episode.get_or_insert_with(|| Episode {
             started: self.now,
             decide_at: None,
@@ -184,6 +181,9 @@ impl Coordinator {
         if self.beyond_parity(&exposed, rung >= Rung::Rollback).is_some() {
             // The stores of processes that merely died are still there for a new launch to open.
             return self.relaunch(too_many);
+        }
+        if rung >= Rung::Rollback && self.ledger.round.is_none() && self.has_stdin {
+            return self.relaunch("the set-up has to read standard input again".into());
         }
         let Some(spares) = self.seat_spares(&exposed) else {
             return self.relaunch("no spare was left".into());
@@ -310,6 +310,18 @@ impl Coordinator {
         self.commands.extend(removals);
     }
 
+    /// Gives up every checkpoint, since the program cannot take them back.
+    pub(super) fn start_over(&mut self, why: String) {
+        self.warn(format!("{why}, so the job starts again"));
+        let stores = std::mem::take(&mut self.ledger.stores);
+        self.commands.extend(stores.into_iter().map(Command::Remove));
+        self.ledger = Ledger::succeeding(&self.ledger, &self.plan);
+        self.archive.disown();
+        self.results.start_from(Findings::default());
+        self.results.resumed_from = None;
+        self.relaunch(why);
+    }
+
     pub(super) fn roll_back(&mut self) {
         let from = self.ledger.roll_back();
         self.stage = Stage::Running;
@@ -373,6 +385,13 @@ impl Coordinator {
 
     /// A rank has its state back.
     pub(super) fn resumed(&mut self, rank: Rank, step: StepId) {
+        let is_repair = self.episode.as_ref().is_some_and(|episode| episode.rung == Rung::Abft);
+        // The checkpoint that follows would put the older state in the newer one's place.
+        if let Some(round) = self.ledger.round.filter(|round| is_repair && step < round.boundary) {
+            let newer = round.boundary;
+            return self
+                .cannot(format!("the checksums are of {step}, and a checkpoint of {newer}"));
+        }
         let is_deciding = self.is_deciding();
         let Some(episode) = &mut self.episode else { return };
         // Word of a rank's first start can arrive after a failure.

@@ -3,6 +3,7 @@
 
 mod archive;
 mod decree;
+mod exits;
 mod fewer;
 mod injection;
 mod ladder;
@@ -26,7 +27,7 @@ use self::results::Results;
 use self::seating::Seating;
 use self::setbacks::Setback;
 use self::sites::Sites;
-use crate::control::{Action, Due, Order};
+use crate::control::{Action, Due, Exit, Order};
 use crate::durable::Manifest;
 use crate::event::Event;
 use crate::ids::{Generation, Process, Rank, StepId, StoreId};
@@ -46,6 +47,10 @@ pub(crate) enum Command {
     Kill(Process),
     Remove(StoreId),
     Announce(Event),
+    /// Make room on disk for this checkpoint, and answer with `prepared`.
+    PrepareWrite(u64),
+    /// Find out whether this checkpoint is still on disk, and answer with `confirmed`.
+    Confirm(Box<Manifest>),
     /// Commit the last of these on disk, keep only these, and answer with `published`.
     Publish(Vec<Manifest>),
     /// Remove what a failed write has left on disk.
@@ -86,11 +91,14 @@ pub(crate) struct Coordinator {
     racy: BTreeSet<Rank>,
     /// Ranks that have answered the stage's question: adopted their store, or finished.
     answered: BTreeSet<Rank>,
-    /// Processes that have said their last word.
-    left: BTreeSet<Process>,
+    /// The process whose own error has ended the job.
+    culprit: Option<Process>,
+    /// Whether rank 0 has been given anything on standard input.
+    has_stdin: bool,
     episode: Option<Episode>,
     /// Who has failed since the job last got further than ever before.
     setbacks: Vec<Setback>,
+    crashes: Vec<(Rank, Exit)>,
     furthest: StepId,
     /// Whether the program owns its loop.
     is_explicit: bool,
@@ -114,9 +122,11 @@ impl Coordinator {
             holes: BTreeSet::new(),
             racy: BTreeSet::new(),
             answered: BTreeSet::new(),
-            left: BTreeSet::new(),
+            culprit: None,
+            has_stdin: false,
             episode: None,
             setbacks: Vec::new(),
+            crashes: Vec::new(),
             furthest: StepId::default(),
             is_explicit: false,
             commands: vec![Command::Launch(0)],
@@ -147,6 +157,15 @@ impl Coordinator {
     /// Whether the process has been told to kill itself.
     pub fn is_dying(&self, process: Process) -> bool {
         self.injector.dying.contains(&process)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.archive.due().halt
+    }
+
+    /// How many processes have a rank.
+    pub fn working(&self) -> usize {
+        self.plan.seats() - self.holes.len()
     }
 
     pub fn is_seated(&self, process: Process) -> bool {
@@ -193,6 +212,11 @@ impl Coordinator {
         if self.injector.kills_at_start(process) {
             self.order_death(process);
         }
+    }
+
+    /// Standard input has turned out not to be empty.
+    pub fn note_stdin(&mut self) {
+        self.has_stdin = true;
     }
 
     /// Ends the job for a reason from outside the protocol.

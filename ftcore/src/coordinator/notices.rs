@@ -20,11 +20,12 @@ impl Coordinator {
             }
             // What a victim says while its store is being destroyed is no news.
             (Notice::Failed { .. }, _) if self.injector.dying.contains(&process) => {}
-            (Notice::Failed { status, message }, _) => self.end(status, message),
-            (Notice::Leaving { cpu, peak_memory }, _) => {
-                self.left.insert(process);
-                self.results.note_exit(cpu, peak_memory);
+            (Notice::Failed { status, message }, _) => {
+                self.culprit = Some(process);
+                self.end(status, message);
             }
+            (Notice::StoreDeleted, _) if self.injector.dying.contains(&process) => {}
+            (Notice::Leaving { cpu, peak_memory }, _) => self.results.note_exit(cpu, peak_memory),
             (notice, Some(rank)) => self.notice_of_any_generation(rank, generation, notice),
             (_, None) => {}
         }
@@ -33,9 +34,15 @@ impl Coordinator {
     fn notice_of_any_generation(&mut self, rank: Rank, generation: Generation, notice: Notice) {
         match notice {
             Notice::Ready { steps, scan } => {
-                self.results.steps = steps;
+                self.results.steps = Some(steps);
                 self.ledger.note_scan(&self.plan, scan);
+                self.try_resume_from_disk();
             }
+            Notice::StoreDeleted => {
+                self.warn("stores were deleted, and are written again by their processes".into());
+                self.send(rank, Order::RecreateStore);
+            }
+            Notice::Unrestorable(why) if self.stage == Stage::Running => self.start_over(why),
             Notice::Explicit => self.is_explicit = true,
             Notice::Progress(step) => self.progress(step),
             Notice::LastStep(step) => self.results.last_step = Some(step),
@@ -106,7 +113,8 @@ impl Coordinator {
             self.schedule_disk();
             self.announce(Event::Running);
         }
-        self.announce(Event::Progress { step: self.index_of(step), steps: self.results.steps });
+        let steps = self.results.steps.unwrap_or_default();
+        self.announce(Event::Progress { step: self.index_of(step), steps });
     }
 
     fn adopted(&mut self, rank: Rank, whole: bool) {
@@ -123,7 +131,9 @@ impl Coordinator {
 
     /// Declares the end once every rank has finished. Whoever has died since no longer matters.
     pub(super) fn try_finish(&mut self) {
+        // `MPI_Finalize` would wait for the dead.
         if self.stage != Stage::Running
+            || self.plan.must_finalize && self.is_deciding()
             || !self.is_everyone(self.answered.len(), self.plan.steppers())
         {
             return;

@@ -26,7 +26,9 @@ struct Record {
 
 #[derive(Default)]
 pub(super) struct Results {
-    pub steps: u64,
+    /// The most that the loop can have, once a rank has said so.
+    pub steps: Option<u64>,
+    pub program_status: Option<i32>,
     /// The step after which a rank last went on to the finish.
     pub last_step: Option<StepId>,
     pub recoveries: Vec<Recovery>,
@@ -53,6 +55,17 @@ impl Results {
 
     pub fn fail(&mut self, status: Status, why: String) {
         self.failure.get_or_insert((status, why));
+    }
+
+    /// The program has failed by itself, with this status.
+    pub fn note_program_status(&mut self, status: i32) {
+        if status != 0 && matches!(self.failure, Some((Status::Wrong, _))) {
+            self.program_status.get_or_insert(status);
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     pub fn warn_once(&mut self, text: String) -> Option<Event> {
@@ -108,7 +121,8 @@ impl Results {
 
     /// How many steps come before the finish.
     pub fn steps_taken(&self) -> u64 {
-        self.last_step.map_or(self.steps, |last| last.index().map_or(0, |index| index + 1))
+        let steps = self.steps.unwrap_or_default();
+        self.last_step.map_or(steps, |last| last.index().map_or(0, |index| index + 1))
     }
 
     /// A rank goes on at `from`. One that died without a word was about where the others are.
@@ -212,6 +226,7 @@ impl Results {
             app: String::new(),
             status: self.failure.as_ref().map_or(Status::Done, |(status, _)| *status),
             error: self.failure.map(|(_, why)| why),
+            program_status: self.program_status,
             ranks: plan.options.ranks,
             processes: plan.seats(),
             protocol: plan.protocol(),

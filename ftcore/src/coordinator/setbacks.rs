@@ -2,6 +2,7 @@
 
 use super::{Coordinator, Stage};
 use crate::Status;
+use crate::control::Exit;
 use crate::ids::{Rank, StepId};
 use crate::options::{OnFailure, Protocol};
 
@@ -37,7 +38,28 @@ impl Coordinator {
         if step > self.furthest {
             self.furthest = step;
             self.setbacks.clear();
+            // The survivors' word on where a crash struck is no progress.
+            if self.episode.is_none() {
+                self.crashes.clear();
+            }
         }
+    }
+
+    pub(super) fn furthest_place(&self) -> String {
+        match self.furthest {
+            StepId::REPAIR => "before its first step".to_owned(),
+            step => format!("without getting past {step}"),
+        }
+    }
+
+    /// Whether the rank's last crash was the same, and the job has got no further since. A crash that
+    /// `has_excuse` does not count as a first one.
+    pub(super) fn crashes_again(&mut self, rank: Rank, exit: Exit, has_excuse: bool) -> bool {
+        if self.crashes.contains(&(rank, exit)) {
+            return true;
+        }
+        self.crashes.extend((!has_excuse).then_some((rank, exit)));
+        false
     }
 
     /// Ends the job if it cannot or should not be recovered.
@@ -46,10 +68,7 @@ impl Coordinator {
         let is_there = |setback: &&Setback| setback.step.next().next() >= self.furthest;
         let tries =
             |who| self.setbacks.iter().filter(is_there).filter(|other| other.who == who).count();
-        let place = match self.furthest {
-            StepId::REPAIR => "before its first step".to_owned(),
-            step => format!("without getting past {step}"),
-        };
+        let place = self.furthest_place();
         let (status, why) = match self
             .setbacks
             .iter()

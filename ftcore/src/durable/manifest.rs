@@ -17,6 +17,8 @@ pub(super) const FORMAT: u32 = 1;
 const LARGEST: u64 = 1 << 30;
 /// The most state that a rank can have: it keeps sums of sizes far from overflow.
 const LARGEST_STATE: u64 = 1 << 48;
+/// No job gets this far: it would take nine years at a step a microsecond.
+const LAST_STEP: u64 = 1 << 48;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -28,6 +30,12 @@ pub(crate) struct Manifest {
     pub step: u64,
     /// Whether only the finish is left.
     pub at_finish: bool,
+    /// The most steps that the loop could have had.
+    #[serde(default)]
+    pub steps: Option<u64>,
+    /// `None` in a checkpoint whose writer kept no record of them.
+    #[serde(default)]
+    pub inputs: Option<Vec<InputFile>>,
     /// When it was taken, in seconds since the Unix epoch.
     pub time: u64,
     pub findings: Findings,
@@ -39,6 +47,18 @@ impl Manifest {
         if self.at_finish { StepId::FINISH } else { StepId::numbered(self.step) }
     }
 
+    /// Where a loop of `steps` goes on, which may be longer than the one that wrote this.
+    pub fn boundary_in(&self, steps: u64) -> Result<StepId, String> {
+        let was_stopped = self.at_finish && self.steps != Some(self.step);
+        match self.step {
+            step if step > steps => {
+                Err(format!("it is of step {step}, and the program has only {steps}"))
+            }
+            step if step == steps || was_stopped => Ok(StepId::FINISH),
+            step => Ok(StepId::numbered(step)),
+        }
+    }
+
     pub(super) fn read(path: &Path, number: u64) -> Result<Self, Unreadable> {
         let manifest: Self = read(path)?;
         let is_sane = |file: &RankFile| {
@@ -46,10 +66,19 @@ impl Manifest {
                 file.label.parts.iter().try_fold(0, |sum: u64, part| sum.checked_add(part.bytes));
             bytes.is_some_and(|bytes| bytes <= LARGEST_STATE) && file.blocks <= LARGEST_STATE
         };
-        match manifest.number == number && manifest.files.iter().all(is_sane) {
-            true => Ok(manifest),
-            false => Err(Unreadable::Damaged("its manifest does not describe it".into())),
-        }
+        let Self { ranks, step, files, .. } = &manifest;
+        let last = manifest.steps.unwrap_or(u64::MAX).min(LAST_STEP);
+        let why = if *step > last {
+            format!("its step, {step}, is past the end")
+        } else if manifest.number != number
+            || !(1..=files.len()).contains(ranks)
+            || !files.iter().all(is_sane)
+        {
+            "its manifest does not describe it".into()
+        } else {
+            return Ok(manifest);
+        };
+        Err(Unreadable::Damaged(why))
     }
 }
 
@@ -61,6 +90,15 @@ pub(crate) struct RankFile {
     pub index_hash: u64,
     /// The earlier checkpoints whose file for this rank has further blocks.
     pub uses: Vec<u64>,
+}
+
+/// A file that is part of the problem.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct InputFile {
+    /// For messages only: the file may move.
+    pub name: String,
+    /// XXH3-128 of its contents, in hexadecimal.
+    pub hash: String,
 }
 
 /// The sum of what steps have reported.
@@ -82,7 +120,7 @@ pub(super) enum Unreadable {
 pub(super) fn write(path: &Path, contents: &impl Serialize) -> io::Result<()> {
     let text = format!("{MAGIC}{FORMAT}\n{}\n", serde_json::to_string(contents)?);
     let mut file = File::create(path)?;
-    file.write_all(format!("{text}{:016x}\n", hash::of_bytes(text.as_bytes())).as_bytes())?;
+    file.write_all(format!("{text}{:016x}\n", hash::crc(text.as_bytes())).as_bytes())?;
     file.sync_all()
 }
 
@@ -101,7 +139,7 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Unreadable> {
     if let Some(newer) = format.filter(|&format| format > FORMAT) {
         return Err(Unreadable::Newer(newer));
     }
-    let expected = format!("{:016x}\n", hash::of_bytes(&bytes[..first.len() + json.len()]));
+    let expected = format!("{:016x}\n", hash::crc(&bytes[..first.len() + json.len()]));
     if format != Some(FORMAT) || sum != expected.as_bytes() || lines.next().is_some() {
         return Err(damaged(&"it does not match its hash"));
     }

@@ -11,6 +11,6 @@ mod rank_file;
 mod vault;
 
 pub use inspect::{Inspected, inspect};
-pub(crate) use manifest::{Findings, Manifest, RankFile};
+pub(crate) use manifest::{Findings, InputFile, Manifest, RankFile};
 pub(crate) use rank_file::{Errand, read as read_rank_file};
 pub(crate) use vault::Vault;

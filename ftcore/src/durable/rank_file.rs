@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::RankFile;
 use super::layout::{self, Stage};
-use crate::checkpoint::{BLOCK, Image, blocks_in, hash_block};
+use crate::checkpoint::{BLOCK, Pinned, blocks_in, hash_block};
 use crate::hash;
 
 /// Blocks read or written in one call.
@@ -43,7 +42,7 @@ fn read_index(file: &File, about: &RankFile) -> io::Result<Vec<Place>> {
     }
     let mut index = vec![Place::default(); count];
     file.read_exact_at(bytemuck::cast_slice_mut(&mut index), start)?;
-    match hash::of_bytes(bytemuck::cast_slice(&index)) == about.index_hash {
+    match hash::crc(bytemuck::cast_slice(&index)) == about.index_hash {
         true => Ok(index),
         false => Err(damaged("its index does not match its hash".into())),
     }
@@ -102,52 +101,38 @@ pub(crate) struct Errand {
     pub rank: usize,
     /// The newest checkpoint on disk.
     pub base: Option<(u64, RankFile)>,
-    /// Its blocks stay where they are in the store for as long as this is held.
-    pub image: Arc<Image>,
-    /// The store's heap.
-    pub heap: PathBuf,
+    pub source: Pinned,
 }
 
 impl Errand {
     /// Writes the file and syncs it.
     pub fn run(&self) -> io::Result<RankFile> {
-        let blocks = &self.image.table.0;
+        let Pinned { image, heap, .. } = &self.source;
         let mut index = self.reusable().unwrap_or_default();
-        index.resize(blocks.len(), Place::default());
+        index.resize(image.table.len(), Place::default());
         let mut changed = Vec::new();
-        for (place, block) in
-            index.iter_mut().zip(blocks).filter(|(place, block)| place.hash != block.hash)
-        {
-            *place = Place::default();
-            if block.hash != 0 {
-                *place = Place {
-                    checkpoint: self.number,
-                    position: changed.len() as u64,
-                    hash: block.hash,
-                };
+        for (place, block) in index.iter_mut().zip(&image.table.0) {
+            if place.checkpoint == 0 && block.place != 0 {
+                let position = changed.len() as u64;
+                *place = Place { checkpoint: self.number, position, hash: block.hash };
                 changed.push(block.place);
             }
         }
 
         let directory = Stage::Partial.path(&self.directory, self.number);
-        if let Err(error) = fs::create_dir(&directory)
-            && error.kind() != io::ErrorKind::AlreadyExists
-        {
-            return Err(error);
-        }
         let mut file = File::create(directory.join(layout::rank_name(self.rank)))?;
-        let (heap, mut buffer) = (File::open(&self.heap)?, vec![0; RUN * BLOCK]);
+        let mut buffer = vec![0; RUN * BLOCK];
         for run in changed.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(RUN)) {
             let bytes = &mut buffer[..run.len() * BLOCK];
-            heap.read_exact_at(bytes, (run[0] - 1) * BLOCK as u64)?;
+            heap.read_at(bytes, (run[0] - 1) * BLOCK as u64)?;
             file.write_all(bytes)?;
         }
         file.write_all(bytemuck::cast_slice(&index))?;
         file.sync_all()?;
         Ok(RankFile {
-            label: self.image.label.clone(),
+            label: image.label.clone(),
             blocks: changed.len() as u64,
-            index_hash: hash::of_bytes(bytemuck::cast_slice(&index)),
+            index_hash: hash::crc(bytemuck::cast_slice(&index)),
             uses: counts(&index).into_keys().filter(|&number| number != self.number).collect(),
         })
     }
@@ -158,9 +143,9 @@ impl Errand {
         let mut index =
             read_index(&layout::open_rank(&self.directory, *number, self.rank).ok()?, about)
                 .ok()?;
-        index.truncate(self.image.table.len());
-        for (place, block) in index.iter_mut().zip(&self.image.table.0) {
-            if place.hash != block.hash {
+        index.truncate(self.source.unchanged.len());
+        for (place, &unchanged) in index.iter_mut().zip(&self.source.unchanged) {
+            if !unchanged {
                 *place = Place::default();
             }
         }

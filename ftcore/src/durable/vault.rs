@@ -2,13 +2,14 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::inspect;
 use super::layout::{self, FINISHED, LOCK, MANIFEST, RETIRED, Stage};
-use super::manifest::{self, FORMAT, Manifest, Unreadable};
+use super::manifest::{self, FORMAT, InputFile, Manifest, Unreadable};
 use crate::heritage::Heritage;
 use crate::plan::Plan;
 use crate::{Error, Report, Result};
@@ -16,13 +17,21 @@ use crate::{Error, Report, Result};
 #[derive(Serialize, Deserialize)]
 struct Finished {
     problem: String,
+    #[serde(default)]
+    inputs: Option<Vec<InputFile>>,
+    #[serde(default)]
+    arguments: Option<String>,
     report: Report,
 }
 
 pub(crate) struct Vault {
     directory: PathBuf,
     problem: String,
-    _lock: File,
+    inputs: Vec<InputFile>,
+    arguments: String,
+    lock: File,
+    /// Whether the job finished with other arguments, so that there may be more to do.
+    is_extended: bool,
     /// The checkpoints to resume from, oldest first.
     pub manifests: Vec<Manifest>,
     /// Above the number of every checkpoint there has been.
@@ -34,40 +43,21 @@ pub(crate) struct Vault {
 
 impl Vault {
     /// Changes nothing in a directory that it refuses.
-    pub fn open(directory: &Path, plan: &Plan) -> Result<Self> {
-        let unusable = |error| {
-            Error::input(format!("cannot keep checkpoints in {}: {error}", directory.display()))
-        };
-        fs::create_dir_all(directory).map_err(unusable)?;
-        let mut options = File::options();
-        let lock = options
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(directory.join(LOCK))
-            .map_err(unusable)?;
-        let mut warnings = Vec::new();
-        // The kernel lets go of the lock however its job ends.
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => {
-                return Err(Error::input(format!(
-                    "{} is in use by another job",
-                    directory.display()
-                )));
-            }
-            Err(error) => warnings
-                .push(format!("cannot lock {} against other jobs: {error}", directory.display())),
-        }
+    pub fn open(directory: &Path, plan: &Plan, arguments: String) -> Result<Self> {
+        let unusable = |error| unusable(directory, error);
+        let (lock, warning) = lock(directory)?;
         let listed = layout::list(directory).map_err(unusable)?;
         let mut vault = Self {
             directory: directory.to_owned(),
             problem: plan.options.problem.clone(),
-            _lock: lock,
+            inputs: plan.inputs.clone(),
+            arguments,
+            lock,
+            is_extended: false,
             manifests: Vec::new(),
             next: listed.last().map_or(1, |(number, _)| number.saturating_add(1)),
             finished: None,
-            warnings,
+            warnings: warning.into_iter().collect(),
         };
         let damage = vault.survey(&listed)?;
         let has_checkpoints = listed.iter().any(|(_, stage)| *stage != Stage::Partial);
@@ -81,7 +71,7 @@ impl Vault {
         for &(number, stage) in listed.iter().filter(|(_, stage)| *stage == Stage::Committed) {
             match Manifest::read(&stage.path(&self.directory, number).join(MANIFEST), number) {
                 Ok(manifest) => {
-                    self.check_problem(&manifest.problem)?;
+                    self.check_problem(&manifest.problem, manifest.inputs.as_deref())?;
                     self.manifests.push(manifest);
                 }
                 Err(Unreadable::Damaged(why)) => {
@@ -93,7 +83,8 @@ impl Vault {
         // Without a whole one the job is resumed from its last checkpoint, and finishes again.
         match manifest::read::<Finished>(&self.directory.join(FINISHED)) {
             Ok(finished) => {
-                self.check_problem(&finished.problem)?;
+                self.check_problem(&finished.problem, finished.inputs.as_deref())?;
+                self.is_extended = finished.arguments.is_some_and(|old| old != self.arguments);
                 self.finished = Some(finished.report);
             }
             Err(Unreadable::Damaged(_)) => {}
@@ -102,15 +93,28 @@ impl Vault {
         Ok(damage)
     }
 
-    fn check_problem(&self, theirs: &str) -> Result<()> {
-        if theirs == self.problem {
-            return Ok(());
-        }
-        Err(Error::input(format!(
-            "{} has the checkpoints of another problem, {theirs:?}; this is {:?}",
-            self.directory.display(),
-            self.problem
-        )))
+    fn check_problem(&self, problem: &str, inputs: Option<&[InputFile]>) -> Result<()> {
+        let inputs = inputs.unwrap_or(&self.inputs);
+        let names = |files: &[InputFile]| match files {
+            [] => "no --input".to_owned(),
+            _ => files.iter().map(|file| &*file.name).collect::<Vec<_>>().join(", "),
+        };
+        let changed = self.inputs.iter().zip(inputs).find(|(now, then)| now.hash != then.hash);
+        let why = match changed {
+            _ if problem != self.problem => format!(
+                "{problem:?}; this is {:?}. Runs that are to share checkpoints need the same --problem",
+                self.problem
+            ),
+            _ if inputs.len() != self.inputs.len() => {
+                format!("which had {}; this has {}", names(inputs), names(&self.inputs))
+            }
+            Some((now, then)) => {
+                format!("whose {} had other contents than {} has now", then.name, now.name)
+            }
+            None => return Ok(()),
+        };
+        let name = self.directory.display();
+        Err(Error::input(format!("{name} has the checkpoints of another problem, {why}")))
     }
 
     fn prepare(
@@ -121,6 +125,11 @@ impl Vault {
     ) -> Result<()> {
         let name = self.directory.display();
         match (plan.options.resume, self.finished.is_some(), self.manifests.last()) {
+            (true, true, _) if self.is_extended => {
+                self.finished = None;
+                self.prepare(plan, has_checkpoints, damage)?;
+                fs::remove_file(self.directory.join(FINISHED))?;
+            }
             (true, true, _) => self.warnings.push(format!(
                 "the job in {name} has already finished, so nothing runs and no file is written"
             )),
@@ -185,10 +194,44 @@ impl Vault {
         Some(Heritage::on_disk(self.directory.clone(), newest))
     }
 
+    /// Makes the directory again, and locks it, if it has been deleted.
+    fn reclaim(&mut self) -> io::Result<()> {
+        if self.lock.metadata().is_ok_and(|lock| lock.nlink() > 0) && self.directory.is_dir() {
+            return Ok(());
+        }
+        (self.lock, _) = lock(&self.directory).map_err(io::Error::other)?;
+        Ok(())
+    }
+
+    /// Makes the place where the ranks will write their files of a checkpoint.
+    pub fn begin(&mut self, number: u64) -> io::Result<()> {
+        self.reclaim()?;
+        fs::create_dir_all(Stage::Partial.path(&self.directory, number))
+    }
+
+    /// Whether a checkpoint at this stage still has every file that it needs.
+    fn has_files_of(&self, manifest: &Manifest, stage: Stage) -> bool {
+        manifest.files.iter().enumerate().all(|(rank, file)| {
+            let earlier = file.uses.iter().map(|&number| (Stage::Committed, number));
+            earlier.chain([(stage, manifest.number)]).all(|(stage, number)| {
+                stage.path(&self.directory, number).join(layout::rank_name(rank)).exists()
+            })
+        })
+    }
+
+    /// Whether a checkpoint that was committed is still there.
+    pub fn has(&self, manifest: &Manifest) -> bool {
+        Stage::Committed.path(&self.directory, manifest.number).join(MANIFEST).exists()
+            && self.has_files_of(manifest, Stage::Committed)
+    }
+
     /// Commits the last of `kept`, whose ranks' files are written, and then removes all others.
     pub fn publish(&self, kept: &[Manifest]) -> io::Result<()> {
         let Some(new) = kept.last() else { return Ok(()) };
         let partial = Stage::Partial.path(&self.directory, new.number);
+        if !self.has_files_of(new, Stage::Partial) {
+            return Err(io::Error::other("some of its files have been deleted"));
+        }
         manifest::write(&partial.join(MANIFEST), new)?;
         layout::sync(&partial)?;
         fs::rename(partial, Stage::Committed.path(&self.directory, new.number))?;
@@ -223,10 +266,36 @@ impl Vault {
     }
 
     /// Records that the job has finished, so that resuming it does nothing.
-    pub fn finish(&self, report: &Report) -> io::Result<()> {
-        let finished = Finished { problem: self.problem.clone(), report: report.clone() };
+    pub fn finish(mut self, report: &Report) -> io::Result<()> {
+        self.reclaim()?;
+        let finished = Finished {
+            problem: self.problem,
+            inputs: Some(self.inputs),
+            arguments: Some(self.arguments),
+            report: report.clone(),
+        };
         manifest::write(&self.directory.join(FINISHED), &finished)?;
         layout::sync(&self.directory)
+    }
+}
+
+fn unusable(directory: &Path, error: io::Error) -> Error {
+    Error::input(format!("cannot keep checkpoints in {}: {error}", directory.display()))
+}
+
+/// Makes the directory and locks it. The kernel lets go of the lock however its job ends. A file
+/// system that has no locks gives a warning.
+fn lock(directory: &Path) -> Result<(File, Option<String>)> {
+    let (name, mut options) = (directory.display(), File::options());
+    let lock = fs::create_dir_all(directory)
+        .and_then(|()| options.write(true).create(true).truncate(false).open(directory.join(LOCK)))
+        .map_err(|error| unusable(directory, error))?;
+    match lock.try_lock() {
+        Ok(()) => Ok((lock, None)),
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::input(format!("{name} is in use by another job")))
+        }
+        Err(error) => Ok((lock, Some(format!("cannot lock {name} against other jobs: {error}")))),
     }
 }
 

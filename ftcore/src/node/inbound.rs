@@ -1,8 +1,8 @@
 //! Sorts what arrives.
 
 use super::Node;
+use crate::checkpoint::Keeper;
 use crate::control::{Due, Order};
-
 use crate::transport::{Kind, Packet};
 
 impl Node {
@@ -78,6 +78,11 @@ impl Node {
                 };
             }
             Order::Commit { round, ranks } => self.commit(round, ranks.as_deref()),
+            Order::RecreateStore => {
+                if let Some(Err(error)) = self.keeper.as_mut().map(Keeper::recreate_store) {
+                    self.fault.get_or_insert(error);
+                }
+            }
             Order::End => self.ended = true,
             // The process's driver acts on these.
             Order::Die(_)

@@ -1,5 +1,7 @@
 //! The one table behind the job flags and their `FTCORE_*` variables.
 
+use std::path::Path;
+
 use super::Options;
 use super::values::{count, duration, size, switch};
 use crate::topology::{Topology, hosts_of_file, hosts_of_list};
@@ -67,6 +69,10 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.keep = count(v)?;
     "resume" None, "Go on from the newest checkpoint in --checkpoint-dir",
         |o, v| o.resume = switch(v)?;
+    "problem" Some("NAME"), "Names the problem that checkpoints belong to, so that a run can be extended [default: the program and its arguments]",
+        |o, v| o.problem = v.into();
+    "input" Some("FILE"), "A file whose contents are part of the problem, and must not change; repeatable",
+        |o, v| o.inputs.push(v.into());
     "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long [default: just before a Slurm allocation ends]",
         |o, v| o.time_limit = Some(duration(v)?);
     "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm]",
@@ -78,13 +84,13 @@ pub const FLAGS: &[Flag] = flags! {
     "hosts" Some("LIST"), "Hosts to run on, such as a,b:4,n[1-8] [default: Slurm's allocation, or this host]",
         |o, v| o.hosts = hosts_of_list(v)?;
     "hostfile" Some("FILE"), "The same from a file, with a host on each line",
-        |o, v| o.hosts = hosts_of_file(v.as_ref())?;
+        |o, v| o.hosts = hosts_of_file(o.note_settings_file(v))?;
     "ranks-per-node" Some("R"), "Compute ranks on each host [default: as even as possible]",
         |o, v| o.ranks_per_node = Some(count(v)?);
     "spare-nodes" Some("K"), "Keep the last K hosts idle, to replace whole nodes",
         |o, v| o.spare_nodes = count(v)?;
     "topology" Some("FILE"), "Failure domains above the host, as TOML or Slurm's topology.conf",
-        |o, v| o.topology = Topology::read(v.as_ref())?.into();
+        |o, v| o.topology = Topology::read(o.note_settings_file(v))?.into();
     "placement" Some("NAME"), "aware or naive: whether groups are spread over failure domains [default: aware]",
         |o, v| o.placement = v.parse()?;
     "network" Some("NAME"), "auto, site, survivable, multipath or tcp [default: auto]",
@@ -113,6 +119,11 @@ impl Flag {
 }
 
 impl Options {
+    fn note_settings_file<'a>(&mut self, name: &'a str) -> &'a Path {
+        self.settings_files.push(name.into());
+        name.as_ref()
+    }
+
     /// Sets an option as the flag `--name value` does.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let flag = FLAGS.iter().find(|flag| flag.name == name);

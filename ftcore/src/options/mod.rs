@@ -72,6 +72,19 @@ pub struct Options {
     /// Names what the job computes, so that it never resumes another's checkpoints. If empty, it
     /// is the program's name and arguments.
     pub problem: String,
+    /// Files whose contents are part of the problem, and must not change while the job runs.
+    #[serde(skip)]
+    pub inputs: Vec<PathBuf>,
+    /// Files that the program writes. None may be an input, or the file of `events`.
+    #[serde(skip)]
+    pub outputs: Vec<PathBuf>,
+    /// The files that flags were read from, which no output may overwrite either.
+    #[serde(skip)]
+    pub(crate) settings_files: Vec<PathBuf>,
+    /// Names a program that reads no standard input, makes no MPI call and does nothing after its
+    /// loop, as the applications of the `ftrma` command do.
+    #[doc(hidden)]
+    pub application: Option<String>,
     /// The file to write events to.
     pub events: Option<PathBuf>,
     /// Where stores live.
@@ -133,6 +146,10 @@ impl Options {
             resume: false,
             time_limit: None,
             problem: String::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            settings_files: Vec::new(),
+            application: None,
             events: None,
             store_dir: None,
             launcher: None,

@@ -3,16 +3,21 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
 use super::bell::{Door, Doors};
 use super::dial::{Directions, Lifeline, Whereabouts};
+use super::signals::Deferred;
 use super::vitals::{Chart, Vitals};
-use crate::connection::{self, Hello, LONGEST_LINE, PULSE_PERIOD, Upward, Welcome};
-use crate::control::{Decree, Notice, Order};
+use crate::checkpoint::heap_path;
+use crate::connection::{
+    self, Hello, LONGEST_LINE, PARENT_VARIABLE, PULSE_PERIOD, Upward, Welcome,
+};
+use crate::control::{Decree, Exit, Notice, Order};
 use crate::ids::{Generation, Process, StoreId};
 use crate::interfaces::Interface;
 use crate::supervisor::{EXIT_LIMIT, Lodging};
@@ -29,6 +34,12 @@ pub(super) struct Link {
     pub to_nudge: Mutex<Vec<Process>>,
     /// `None` in a job on one host.
     lodging: Option<Lodging>,
+    hello: Hello,
+    directions: Directions,
+    signals: Option<Deferred>,
+    /// The file whose absence shows that this process's store has been deleted.
+    store: OnceLock<PathBuf>,
+    has_ended: AtomicBool,
     stream: Mutex<TcpStream>,
     orders: Mutex<VecDeque<Order>>,
     has_orders: AtomicBool,
@@ -39,40 +50,43 @@ pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Link {
+    /// `signals` is `None` where the supervisor is a thread of process 0.
     pub fn connect(
         address: &str,
         token: String,
         process: Process,
         own_mpi: bool,
+        signals: Option<Deferred>,
     ) -> Result<Arc<Self>> {
-        Self::try_connect(address, token, process, own_mpi).map_err(|error| {
-            Error::lost(format!("cannot join the supervisor at {address}: {error}"))
-        })
-    }
-
-    fn try_connect(
-        address: &str,
-        token: String,
-        process: Process,
-        own_mpi: bool,
-    ) -> io::Result<Arc<Self>> {
-        let mut directions = Directions::new(address, &token)?;
-        let stream = directions.dial()?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(GREETING_LIMIT))?;
-        let version = env!("CARGO_PKG_VERSION").into();
+        let parent = std::os::unix::process::parent_id().to_string();
         let hello = Hello {
             token,
-            version,
+            version: env!("CARGO_PKG_VERSION").into(),
             library: super::library_version(),
             process,
             pid: std::process::id(),
             born: errand::birth_of(std::process::id()).unwrap_or_default(),
             host: connection::host_name(),
             own_mpi,
+            is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
+            wants_stdin: false,
         };
+        Self::try_connect(address, hello, signals).map_err(|error| {
+            Error::lost(format!("cannot join the supervisor at {address}: {error}"))
+        })
+    }
+
+    fn try_connect(
+        address: &str,
+        hello: Hello,
+        signals: Option<Deferred>,
+    ) -> io::Result<Arc<Self>> {
+        let mut directions = Directions::new(address, &hello.token)?;
+        let stream = directions.dial()?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(GREETING_LIMIT))?;
         connection::write_line(&stream, &hello)?;
-        let mut reader = BufReader::new(Lifeline::new(stream.try_clone()?, directions));
+        let mut reader = BufReader::new(Lifeline::new(stream.try_clone()?, directions.clone()));
         let welcome: Welcome = connection::read_line(&mut reader, LONGEST_LINE)?;
         reader.get_mut().wait_while_reachable(welcome.plan.options.patience.saturating_mul(2))?;
         let lodging =
@@ -80,7 +94,12 @@ impl Link {
         fs::create_dir_all(errand::mpi_files(&welcome.directory, welcome.launch))?;
         let bells = welcome.directory.join(format!("bells-{}", welcome.launch));
         let link = Arc::new(Self {
-            process,
+            process: hello.process,
+            hello,
+            directions,
+            signals,
+            store: OnceLock::new(),
+            has_ended: AtomicBool::new(false),
             doors: Doors::open(&bells, welcome.plan.processes())?,
             welcome,
             vitals: Vitals::default(),
@@ -113,6 +132,27 @@ impl Link {
 
     pub fn notify(&self, generation: Generation, notice: Notice) {
         self.write(&Upward::Notice(generation, notice));
+    }
+
+    pub fn report_exit(&self, exit: Exit) {
+        self.write(&Upward::Exiting(exit));
+    }
+
+    /// Whether the supervisor has declared the end.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(SeqCst)
+    }
+
+    pub fn watch_store(&self, store: StoreId) {
+        self.store.get_or_init(|| heap_path(&self.welcome.directory, store));
+    }
+
+    /// Makes the job's standard input, from its beginning, this process's own.
+    pub fn fetch_stdin(&self) -> io::Result<()> {
+        let stream = self.directions.clone().dial()?;
+        stream.set_read_timeout(None)?;
+        connection::write_line(&stream, &Hello { wants_stdin: true, ..self.hello.clone() })?;
+        Ok(rustix::stdio::dup2_stdin(stream)?)
     }
 
     pub fn order(&self) -> Option<Order> {
@@ -155,6 +195,12 @@ impl Link {
                 }
             }
             thread::sleep(PULSE_PERIOD);
+            if let Some(number) = self.signals.as_ref().and_then(Deferred::take) {
+                self.write(&Upward::Signalled(number));
+            }
+            if self.store.get().is_some_and(|heap| !heap.exists()) && !self.has_ended() {
+                self.notify(Generation::default(), Notice::StoreDeleted);
+            }
             self.write(&Upward::Pulse(self.vitals.pulse(&mut chart)));
         }
     }
@@ -165,6 +211,7 @@ impl Link {
                 Order::Die(store) => self.die(store),
                 Order::Dismiss(Status::Done) => self.clear(),
                 Order::Dismiss(status) => self.exit(status),
+                Order::End => self.has_ended.store(true, SeqCst),
                 Order::Expel => quit(Status::Done),
                 Order::Errand(errand) => {
                     errand.run(&self.welcome.directory, Duration::ZERO);

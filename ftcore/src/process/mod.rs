@@ -2,11 +2,13 @@
 
 mod bell;
 mod dial;
+mod exit;
 mod link;
 mod mpi;
 mod own_mpi;
 mod pacing;
 mod session;
+mod signals;
 mod unsupervised;
 mod vitals;
 mod windows;
@@ -21,11 +23,12 @@ pub(crate) use self::mpi::library_version;
 pub use self::own_mpi::OwnMpi;
 use self::pacing::{Helper, Pacer};
 pub use self::session::Session;
+use self::signals::{Deferred, ignore_news_of_deaths};
 use self::wire::MpiWire;
 use crate::checkpoint::Directory;
 use crate::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE};
 use crate::control::Notice;
-use crate::ids::{Generation, Process};
+use crate::ids::{Generation, Process, Rank};
 use crate::memory::Pool;
 use crate::node::Node;
 use crate::runtime::{Engine, Runtime};
@@ -105,20 +108,14 @@ impl Attendance {
     fn end(self, outcome: Result<()>) -> Status {
         drop(self.helper);
         leave(&self.link, outcome);
-        // Under a supervisor `MPI_Finalize` is not called, since it can hang after a death.
+        // `MPI_Finalize` can hang after a death, so it is called only where the launcher needs it.
         if self.signals.is_some() {
             unsupervised::depart(&self.link);
+        } else if self.link.welcome.plan.must_finalize && self.link.has_ended() {
+            mpi::finish();
         }
         Status::Done
     }
-}
-
-/// Hydra tells of a death by `SIGUSR1`, which would end every survivor. `MPI_Init` gives it a
-/// handler that is no better: it has survivors ask Hydra who died, and Hydra dies of a reply that
-/// it cannot deliver.
-fn ignore_news_of_deaths() {
-    // SAFETY: no memory is involved.
-    unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
 }
 
 fn supervised(address: &str, token: String, own_mpi: bool) -> Result<Arrival> {
@@ -127,7 +124,8 @@ fn supervised(address: &str, token: String, own_mpi: bool) -> Result<Arrival> {
     let process =
         Process(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
-    let link = Link::connect(address, token, process, own_mpi)?;
+    let link = Link::connect(address, token, process, own_mpi, Some(Deferred::catch()?))?;
+    exit::report_through(link.clone());
     let world = mpi::start(own_mpi);
     ignore_news_of_deaths();
     match world {
@@ -162,7 +160,14 @@ fn take_seat(world: mpi::World, link: &Arc<Link>) -> Result<Option<Runtime>> {
     }
     link.notify(Generation::default(), Notice::Up);
     let Some(decree) = link.await_seat() else { return Ok(None) };
+    // The launcher gives standard input to process 0 alone.
+    if decree.seat == Rank::ROOT && link.process.0 != 0 && plan.options.application.is_none() {
+        link.fetch_stdin()?;
+    }
     let store = lifecycle::open_store(&Directory(link.welcome.directory.clone()), &decree)?;
+    if store.is_some() {
+        link.watch_store(decree.store);
+    }
     let pool = Pool::default();
     let node = Node::new(plan, pool.clone(), store, *decree);
     let engine =

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mpi::ffi;
 
@@ -13,6 +14,9 @@ use crate::{Error, Result};
 
 const TAG: c_int = 0x4654;
 const SUCCESS: c_int = 0;
+
+/// Whether the program started MPI itself, and so is the one to finalise it.
+static IS_PROGRAMS: AtomicBool = AtomicBool::new(false);
 
 /// Proof that MPI has started. Calls need `&mut`, which serialises them as MPI was promised.
 pub(super) struct World {
@@ -44,20 +48,26 @@ pub(super) fn start(own_mpi: bool) -> Result<World> {
     // SAFETY: the pointers are valid or may be null, and the handles are MPI's own constants.
     let comm = unsafe {
         ffi::MPI_Initialized(&mut started);
-        if started != 0 {
-            return Err(Error::program("MPI has been started already: leave out MPI_Init"));
+        if started != 0 && !own_mpi {
+            return Err(Error::program(
+                "MPI has been started already: leave out MPI_Init, or join with ftcore_init_mpi \
+                 or OwnMpi::init to keep the program's own MPI calls",
+            ));
         }
+        IS_PROGRAMS.store(started != 0, Relaxed);
         // A peer's death must not end this process too.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         // Nor must a checkpoint that exceeds the limit on a file's size.
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         let wanted = ffi::RSMPI_THREAD_SERIALIZED;
-        if ffi::MPI_Init_thread(ptr::null_mut(), ptr::null_mut(), wanted, &mut provided) != SUCCESS
-        {
-            return Err(Error::lost("MPI did not start"));
-        }
-        if provided < wanted {
-            return Err(Error::input("this MPI lacks MPI_THREAD_SERIALIZED"));
+        // With its own MPI calls a program has no helper thread, so any level serves.
+        if started == 0 {
+            let (argc, argv) = (ptr::null_mut(), ptr::null_mut());
+            if ffi::MPI_Init_thread(argc, argv, wanted, &mut provided) != SUCCESS {
+                return Err(Error::lost("MPI did not start"));
+            } else if provided < wanted {
+                return Err(Error::input("this MPI lacks MPI_THREAD_SERIALIZED"));
+            }
         }
         let mut comm = ffi::RSMPI_COMM_WORLD;
         if own_mpi {
@@ -75,8 +85,18 @@ pub(super) fn start(own_mpi: bool) -> Result<World> {
 
 /// Only for a job in which nobody has died: after a death it can hang.
 pub(super) fn finish() {
-    // SAFETY: MPI has started, and is not used again.
-    unsafe { ffi::MPI_Finalize() };
+    if !IS_PROGRAMS.load(Relaxed) {
+        // SAFETY: MPI has started, and is not used again.
+        unsafe { ffi::MPI_Finalize() };
+    }
+}
+
+/// Whether the program has started MPI itself, and has yet to finalise it.
+pub(super) fn awaits_program_finalize() -> bool {
+    let mut finalized = 0;
+    // SAFETY: the pointer is to a live local, and the call is allowed at any time.
+    unsafe { ffi::MPI_Finalized(&mut finalized) };
+    IS_PROGRAMS.load(Relaxed) && finalized == 0
 }
 
 /// Blocking collectives, for the start of a job that has no supervisor to connect to yet.

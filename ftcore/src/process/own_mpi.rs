@@ -41,8 +41,9 @@ enum Place {
 }
 
 impl OwnMpi {
-    /// Takes the place of `MPI_Init`, with `MPI_THREAD_SERIALIZED`. If the job cannot start, the
-    /// process says why and exits.
+    /// Takes the place of `MPI_Init`, with `MPI_THREAD_SERIALIZED`. It may instead follow the
+    /// program's own `MPI_Init` or `MPI_Init_thread`, and the program then calls `MPI_Finalize` after
+    /// [`finish`](Self::finish). If the job cannot start, the process says why and exits.
     pub fn init() -> Self {
         let (session, job) = Session::join_as(true);
         let (rank, ranks) = (job.rank(), job.ranks());

@@ -29,7 +29,7 @@ pub(super) fn arrive(options: Result<Options>, own_mpi: bool) -> Result<Result<A
         }
         Ok((address, token)) => {
             // This supervisor has started no extra process, so it has nothing to change.
-            let link = Link::connect(&address, token, world.rank, false)?;
+            let link = Link::connect(&address, token, world.rank, false, None)?;
             Ok(Ok((Attendance { link, helper: None, signals: Some(signals) }, Ok(world))))
         }
     }

@@ -47,6 +47,10 @@ pub(crate) struct Region {
     exposure: Exposure,
     pages: Pages,
     len: usize,
+    /// The length that the set-up code gave it.
+    declared: usize,
+    /// The same for the process that took the checkpoint which it was last restored from.
+    declared_before: usize,
     loan: Loan,
     /// Grows whenever the contents may have changed.
     version: u64,
@@ -58,14 +62,17 @@ impl Region {
     pub fn new(name: &str, exposure: Exposure, element: usize, len: usize) -> Result<Self> {
         let len = len.saturating_mul(element);
         let (name, pages) = (name.to_owned(), allocate(name, len)?);
+        let (declared, declared_before, loan) = (len, len, UNBORROWED);
         Ok(Self {
             name,
             element,
-            displacement_unit: None,
             exposure,
             pages,
             len,
-            loan: UNBORROWED,
+            displacement_unit: None,
+            declared,
+            declared_before,
+            loan,
             version: 0,
             owned: None,
         })
@@ -85,6 +92,21 @@ impl Region {
             (self.len, self.version) = (owned.bytes().len(), self.version + 1);
         }
         Ok(())
+    }
+
+    /// The length that the set-up code gave it, if it has another now.
+    pub fn resized_from(&self) -> Option<usize> {
+        (self.declared != self.len).then_some(self.declared)
+    }
+
+    /// It is being restored from a run whose set-up code gave it this length.
+    pub fn was_declared_with(&mut self, len: usize) {
+        self.declared_before = len;
+    }
+
+    /// Whether that run's set-up code gave it the same length as this one's.
+    pub fn is_declared_as_before(&self) -> bool {
+        self.declared == self.declared_before
     }
 
     pub fn is_saved(&self) -> bool {

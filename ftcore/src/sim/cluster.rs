@@ -303,7 +303,11 @@ impl<'p> Cluster<'p> {
                     Command::Kill(process) => self.kill(process),
                     Command::Remove(store) => self.stores.destroy(store),
                     Command::Announce(Event::Output { text }) => self.output.push(text),
-                    Command::Announce(_) | Command::Publish(_) | Command::DiscardPartial => {}
+                    Command::Announce(_)
+                    | Command::PrepareWrite(_)
+                    | Command::Confirm(_)
+                    | Command::Publish(_)
+                    | Command::DiscardPartial => {}
                 }
             }
         }

@@ -103,7 +103,7 @@ impl Sim {
             None => Plan::new(&self.options),
         };
         let plan = match plan {
-            Ok(plan) => Arc::new(Plan { chunk: self.chunk, ..plan }),
+            Ok(plan) => Arc::new(Plan { chunk: self.chunk, ends_with_loop: true, ..plan }),
             Err(error) => return (Coordinator::refusal(&error), BTreeSet::new()),
         };
         let run = |kills| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::checkpoint::{Medium, Shelf};
+use crate::checkpoint::{HeapReader, Medium, Shelf};
 use crate::ids::StoreId;
 use crate::placement::HostId;
 
@@ -69,6 +69,10 @@ impl Medium for Open {
         &mut self.contents.heap
     }
 
+    fn reader(&self) -> Box<dyn HeapReader> {
+        Box::new(HeapCopy(self.contents.heap.clone()))
+    }
+
     fn grow(&mut self, len: usize) -> io::Result<()> {
         self.contents.heap.resize(len, 0);
         Ok(())
@@ -79,11 +83,25 @@ impl Medium for Open {
         Ok(())
     }
 
-    fn load(&self, name: &str) -> io::Result<Vec<u8>> {
+    fn load(&mut self, name: &str) -> io::Result<Vec<u8>> {
         self.contents.records.get(name).cloned().ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn remove(&mut self, name: &str) {
         self.contents.records.remove(name);
+    }
+
+    /// Only a store that no process has open can be destroyed.
+    fn recreate(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct HeapCopy(Vec<u8>);
+
+impl HeapReader for HeapCopy {
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        bytes.copy_from_slice(&self.0[offset as usize..][..bytes.len()]);
+        Ok(())
     }
 }

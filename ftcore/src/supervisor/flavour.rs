@@ -56,8 +56,7 @@ impl Flavour {
 
     /// A guess at a program's MPI. A script gives nothing away, and is taken to use this one's.
     fn expected_of(program: &Path) -> Option<Self> {
-        let mut head = Vec::new();
-        let _ = File::open(program).and_then(|file| file.take(HEAD).read_to_end(&mut head));
+        let head = head_of(program);
         let linked = head.split(|&byte| byte == 0).find_map(|name| match name {
             b"libmpi.so.40" => Some(Self::OpenMpi4),
             b"libmpich.so.12" | b"libmpi.so.12" => Some(Self::Mpich),
@@ -68,6 +67,30 @@ impl Flavour {
             .filter(|own| linked.is_none_or(|l| l.is_open_mpi() == own.is_open_mpi()))
             .or(linked)
     }
+}
+
+fn head_of(program: &Path) -> Vec<u8> {
+    let mut head = Vec::new();
+    let _ = File::open(program).and_then(|file| file.take(HEAD).read_to_end(&mut head));
+    head
+}
+
+/// Whether the symbols that a program imports show that it keeps its own MPI calls. Where they do
+/// not, its first process tells.
+pub(super) fn makes_own_mpi_calls(program: &Path) -> bool {
+    const STARTS: [&str; 6] = [
+        "MPI_Init",
+        "MPI_Init_thread",
+        "mpi_init_",
+        "mpi_init_thread_",
+        "mpi_init_f08_",
+        "mpi_init_thread_f08_",
+    ];
+    let head = find_program(program).as_deref().map(head_of).unwrap_or_default();
+    let has = |name: &str| head.split(|&byte| byte == 0).any(|text| text == name.as_bytes());
+    has("libftcore.so.0")
+        && has("ftcore_init_mpi")
+        && (!has("ftcore_init") || STARTS.into_iter().any(has))
 }
 
 fn own_version() -> Option<String> {

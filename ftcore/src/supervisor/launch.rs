@@ -140,12 +140,10 @@ impl Member {
 
 impl Drop for Launch {
     fn drop(&mut self) {
-        let children = self.mpirun.iter_mut().flat_map(Mpirun::children).filter_map(Pid::hold);
-        let children: Vec<Pid> = children.collect();
-        // A launcher's agents go after it, or it would complain of their loss.
-        let has_agents = self.mpirun.as_ref().is_some_and(|mpirun| mpirun.has_agents);
-        let (agents, mut pids) =
-            if has_agents { (children, Vec::new()) } else { (Vec::new(), children) };
+        let hold = |pids: Vec<u32>| pids.into_iter().filter_map(Pid::hold).collect::<Vec<_>>();
+        // Parents and agents go after the launcher, or it would complain of their loss.
+        let [mut pids, agents] =
+            self.mpirun.as_mut().map(Mpirun::descendants).unwrap_or_default().map(hold);
         pids.iter().for_each(Pid::kill);
         for mut member in std::mem::take(&mut self.members).into_values() {
             member.end();
@@ -154,6 +152,12 @@ impl Drop for Launch {
             }
         }
         pids.iter().for_each(|pid| pid.await_exit(EXIT_LIMIT));
+        if let Some(mpirun) = &mut self.mpirun {
+            // It may have started more meanwhile.
+            let [late, _] = mpirun.descendants().map(hold);
+            late.iter().for_each(Pid::kill);
+            pids.extend(late);
+        }
         self.mpirun = None;
         agents.iter().for_each(Pid::kill);
         agents.iter().for_each(|pid| pid.await_exit(EXIT_LIMIT));

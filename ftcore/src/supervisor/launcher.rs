@@ -1,31 +1,23 @@
 //! Starts `mpirun` so that the job outlives a death, and ends it.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use super::capacity::MpiMemory;
 use super::flavour::{self, Flavour, Installed};
 use super::janitor::{self, JOB_VARIABLE};
+use super::output::{Output, Streams};
 use super::program::Program;
 use super::route::Route;
-use super::{complaint, noise, pid};
+use super::{complaint, exits, pid};
 use crate::plan::Plan;
 use crate::{Error, Options, Result};
 
-/// How long `mpirun` has to pass on the last of its processes' output.
-const PARTING: Duration = Duration::from_millis(500);
-
 const COMPLAINT_LINES: usize = 4;
-
-/// Hydra kills all its processes when one dies of a signal, whatever its options say. So each runs
-/// under a shell, which outlives it and exits normally.
-const SHIELD: [&str; 4] = ["sh", "-c", r#"trap '' USR1; "$@" & exec 2>/dev/null; wait"#, "sh"];
 
 pub(super) struct Launcher {
     pub mpirun: Installed,
@@ -171,11 +163,12 @@ impl Launcher {
         hosts: &[&str],
         directory: &Path,
         variables: &[(&str, &str)],
+        streams: Streams,
     ) -> io::Result<Mpirun> {
         fs::create_dir(directory)?;
         let mut command = self.command_for(hosts, &directory.join("hosts"))?;
         command.args(match self.mpirun.flavour {
-            _ if self.mpirun.is_srun => &[][..],
+            _ if self.mpirun.is_srun => &["--input=0"][..],
             Flavour::OpenMpi4 => &["--enable-recovery"],
             // Under ULFM the first window brings a warning, and a relaunch needs no ULFM.
             Flavour::OpenMpi5 if plan.frailty.is_some() => &["--runtime-options", "recoverable"],
@@ -201,57 +194,54 @@ impl Launcher {
                 ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"]
                     .map(|name| (name, directory)),
             )
-            .stdout(match plan.options.json {
-                // Hydra reports a death on standard output.
-                _ if is_hydra => Stdio::piped(),
-                true => io::stderr().into(),
-                false => Stdio::inherit(),
-            })
+            .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         if !hosts.is_empty() {
             self.export(&mut command);
         }
         command.args(["-n", &plan.processes().to_string()]);
-        command.args(if is_hydra { &SHIELD[..] } else { &[] });
+        command.args(exits::PARENT);
+        if streams.stdin.is_some() {
+            command.stdin(Stdio::piped());
+        }
         command.arg(self.program.path(directory, !has_agents)?).args(&self.arguments);
         let mut child = command.spawn()?;
-        let (open, drained) = mpsc::channel();
-        let complaint = Complaint::default();
-        if plan.options.json {
-            forward(child.stdout.take(), io::stderr(), open.clone(), Complaint::default())?;
-        } else {
-            forward(child.stdout.take(), io::stdout(), open.clone(), Complaint::default())?;
+        let (stdin, stdout, stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (output, complaint) = (Output::new(), Complaint::default());
+        let mut mpirun = Mpirun { child, output, complaint, has_proxy: is_hydra, has_agents };
+        if let Some((kept, pipe)) = streams.stdin.zip(stdin) {
+            kept.feed(pipe, drop)?;
         }
-        forward(child.stderr.take(), io::stderr(), open, complaint.clone())?;
-        Ok(Mpirun { child, drained, complaint, has_proxy: is_hydra && !has_agents, has_agents })
+        let to: Box<dyn Write + Send> =
+            if plan.options.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
+        match stdout {
+            // Hydra reports a death on standard output.
+            Some(from) if is_hydra => mpirun.output.filter(from, to, |_, _| {}, |_| {})?,
+            Some(from) => mpirun.output.copy(from, to)?,
+            None => {}
+        }
+        let complaint = mpirun.complaint.clone();
+        let note = move |line: &[u8]| {
+            let text = String::from_utf8_lossy(line);
+            let mut lines = complaint.lock().unwrap_or_else(PoisonError::into_inner);
+            if lines.len() < COMPLAINT_LINES && (!lines.is_empty() || complaint::is_fatal(&text)) {
+                lines.push(text.into_owned());
+            }
+        };
+        stderr
+            .map(|from| mpirun.output.filter(from, io::stderr(), streams.exited, note))
+            .transpose()?;
+        Ok(mpirun)
     }
 }
 
 /// The first line which says that the job cannot start, and the few that follow it.
 type Complaint = Arc<Mutex<Vec<String>>>;
 
-/// Copies all lines but the noise, and drops `open` after the last.
-fn forward(
-    from: Option<impl Read + Send + 'static>,
-    mut to: impl Write + Send + 'static,
-    open: Sender<()>,
-    complaint: Complaint,
-) -> io::Result<()> {
-    let Some(from) = from else { return Ok(()) };
-    let copy = move || {
-        let mut filter = noise::Filter::default();
-        for line in BufReader::new(from).split(b'\n').map_while(io::Result::ok) {
-            let _ = to.write_all(&filter.pass(&line));
-            let text = String::from_utf8_lossy(&line);
-            let mut lines = complaint.lock().unwrap_or_else(PoisonError::into_inner);
-            if lines.len() < COMPLAINT_LINES && (!lines.is_empty() || complaint::is_fatal(&text)) {
-                lines.push(text.into_owned());
-            }
-        }
-        let _ = to.write_all(&filter.rest());
-        drop(open);
-    };
-    thread::Builder::new().name("ftcore-output".into()).spawn(copy).map(drop)
+/// A process and all below it, each parent before its children.
+fn family(pid: u32) -> Vec<u32> {
+    [pid].into_iter().chain(children_of(pid).into_iter().flat_map(family)).collect()
 }
 
 pub(super) fn children_of(pid: u32) -> Vec<u32> {
@@ -263,13 +253,12 @@ pub(super) fn children_of(pid: u32) -> Vec<u32> {
 /// A running `mpirun`. Dropping it ends it.
 pub(super) struct Mpirun {
     child: Child,
-    /// Disconnects when all its output has been passed on.
-    drained: Receiver<()>,
+    output: Output,
     complaint: Complaint,
-    /// Whether its children are proxies, which start the job's processes under a [`SHIELD`].
+    /// Whether its children are proxies, which start the parents of the job's processes.
     has_proxy: bool,
     /// Whether it starts processes through others, such as `ssh`.
-    pub has_agents: bool,
+    has_agents: bool,
 }
 
 impl Mpirun {
@@ -288,25 +277,26 @@ impl Mpirun {
         self.child.try_wait().ok().flatten()
     }
 
-    /// Its processes, including any that have yet to connect.
-    pub fn children(&mut self) -> Vec<u32> {
-        match self.exit() {
-            Some(_) => Vec::new(),
-            None if self.has_proxy => {
-                let shields = children_of(self.pid()).into_iter().flat_map(children_of);
-                shields.flat_map(|shield| children_of(shield).into_iter().chain([shield])).collect()
-            }
-            None => children_of(self.pid()),
+    /// The program's processes on this host, including any that have yet to connect, and then all
+    /// that stands between them and the launcher.
+    pub fn descendants(&mut self) -> [Vec<u32>; 2] {
+        let mut between = if self.exit().is_some() { Vec::new() } else { children_of(self.pid()) };
+        if self.has_agents {
+            return [Vec::new(), between.into_iter().flat_map(family).collect()];
         }
+        let mut parents = between.clone();
+        if self.has_proxy {
+            parents = parents.into_iter().flat_map(children_of).collect();
+            between.extend(&parents);
+        }
+        [parents.into_iter().flat_map(children_of).flat_map(family).collect(), between]
     }
 }
 
 impl Drop for Mpirun {
     fn drop(&mut self) {
-        let deadline = Instant::now() + PARTING;
-        let _ = self.drained.recv_timeout(PARTING);
+        self.output.drain();
         let _ = self.child.kill();
         let _ = self.child.wait();
-        let _ = self.drained.recv_timeout(deadline.saturating_duration_since(Instant::now()));
     }
 }

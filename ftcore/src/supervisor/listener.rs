@@ -17,6 +17,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use super::workspace::random_hex;
 use crate::connection::{self, Hello, LONGEST_HELLO, LONGEST_LINE, Upward};
+use crate::control::Exit;
 use crate::ids::Process;
 use crate::interfaces::Interface;
 
@@ -30,6 +31,10 @@ pub(super) enum Input {
     Hello(Hello, Arc<TcpStream>),
     Line(Process, Upward),
     Closed(Process),
+    /// A replacement of rank 0 waits for standard input on this connection.
+    WantsStdin(TcpStream),
+    /// The process's parent has printed its wait status.
+    Exited(Process, Exit),
 }
 
 /// An input, and the launch that it comes from.
@@ -174,8 +179,11 @@ fn is_token(offered: &str, token: &str) -> bool {
 }
 
 fn attend(stream: TcpStream, hello: Hello, launch: u32, inputs: &Inputs) -> io::Result<()> {
-    let stream = Arc::new(stream);
     stream.set_nonblocking(false)?;
+    if hello.wants_stdin {
+        return inputs.send((launch, Input::WantsStdin(stream))).map_err(io::Error::other);
+    }
+    let stream = Arc::new(stream);
     stream.set_nodelay(true)?;
     stream.set_write_timeout(Some(LIMIT))?;
     let (process, mut reader) = (hello.process, BufReader::new(&*stream));

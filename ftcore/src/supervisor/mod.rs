@@ -6,7 +6,9 @@ mod complaint;
 mod description;
 pub(crate) mod embedded;
 mod event_log;
+mod exits;
 mod flavour;
+mod inputs;
 mod janitor;
 mod launch;
 mod launcher;
@@ -14,6 +16,7 @@ mod limits;
 mod listener;
 mod multipath;
 mod noise;
+mod output;
 mod oversight;
 mod pid;
 mod program;
@@ -21,6 +24,7 @@ mod resources;
 mod route;
 mod signals;
 mod spread;
+mod stdin;
 mod survey;
 mod venue;
 mod watch;
@@ -35,6 +39,7 @@ use self::allocation::Curfew;
 pub use self::capacity::{Footprint, Needs};
 use self::event_log::EventLog;
 pub use self::flavour::mpi_survives_death;
+use self::inputs::Inputs;
 pub(crate) use self::launch::EXIT_LIMIT;
 use self::launcher::Launcher;
 pub use self::multipath::Multipath;
@@ -43,7 +48,7 @@ pub(crate) use self::pid::Pid;
 pub use self::pid::reset_signals;
 pub use self::resources::available_memory;
 use self::route::Route;
-pub(crate) use self::signals::Signals;
+pub(crate) use self::signals::{Signals, disposition, mask_stop_signals};
 pub(crate) use self::workspace::Lodging;
 use self::workspace::Workspace;
 pub use self::workspace::store_parent;
@@ -94,6 +99,8 @@ impl Supervisor {
     /// `footprint` for each rank. It asks other hosts what they have, but does not start the job.
     pub fn new(options: &Options, command: Vec<OsString>, footprint: Footprint) -> Result<Self> {
         let launcher = Launcher::find(options, command.clone())?;
+        let own_mpi = options.own_mpi || flavour::makes_own_mpi_calls(Path::new(&command[0]));
+        let options = &Options { own_mpi, ..options.clone() };
         Self::prepare(options, &command, footprint, Start::Launcher(launcher.into()))
     }
 
@@ -104,6 +111,10 @@ impl Supervisor {
         mut start: Start,
     ) -> Result<Self> {
         let started = Instant::now();
+        let program = command.first().and_then(|name| flavour::find_program(name.as_ref()));
+        let program = program.unwrap_or_default();
+        inputs::check_outputs(options, &program)?;
+        let inputs = Inputs::read(&options.inputs)?;
         let mut workspace = Workspace::create(options)?;
         let (options, mut warnings) = (&mut options.clone(), Vec::new());
         let hosts = match &mut start {
@@ -135,12 +146,19 @@ impl Supervisor {
         {
             plan.recover_by_relaunch(why);
         }
+        plan.must_finalize = !plan.ends_with_loop
+            && matches!(&start, Start::Launcher(launcher) if launcher.mpirun.is_srun);
+        plan.inputs = inputs.describe();
+        let program = command.first().and_then(|program| Path::new(program).file_name());
+        let program = program.unwrap_or_default().to_string_lossy();
+        let name = options.application.clone().unwrap_or(program.to_string());
+        // An application's flags are mostly the job's, and its problem says all that matters.
+        let arguments = command.iter().skip(1).filter(|_| options.application.is_none());
+        let words =
+            [name.as_str().into()].into_iter().chain(arguments.map(|word| word.to_string_lossy()));
+        let command_line = words.collect::<Vec<_>>().join(" ");
         if options.problem.is_empty() {
-            let program =
-                command.iter().take(1).filter_map(|program| Path::new(program).file_name());
-            let words = program.chain(command.iter().skip(1).map(OsString::as_os_str));
-            plan.options.problem =
-                words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+            plan.options.problem.clone_from(&command_line);
         }
         // The processes may start in another directory.
         plan.options.checkpoint_dir = options
@@ -149,7 +167,6 @@ impl Supervisor {
             .map(std::path::absolute)
             .transpose()
             .map_err(Error::input)?;
-        let name = plan.options.problem.split(' ').next().unwrap_or_default().to_owned();
         let launcher =
             if let Start::Launcher(launcher) = &mut start { Some(&mut **launcher) } else { None };
         warnings.extend(venue::occupy(&mut plan, footprint, &hosts, launcher, &mut workspace)?);
@@ -157,7 +174,7 @@ impl Supervisor {
             .options
             .checkpoint_dir
             .as_ref()
-            .map(|path| Vault::open(path, &plan))
+            .map(|path| Vault::open(path, &plan, command_line))
             .transpose()?;
         plan.directory = workspace.path().to_owned();
         plan.heritage = vault.as_ref().and_then(|vault| vault.heritage(&plan));
@@ -173,8 +190,14 @@ impl Supervisor {
         let state = footprint.state as f64 * plan.steppers() as f64;
         let curfew =
             (vault.is_some() && options.time_limit.is_none()).then(|| Curfew::of_allocation(state));
-        let orders =
-            Orders { plan, start, panel: Panel::new(options), curfew: curfew.flatten(), warnings };
+        let orders = Orders {
+            plan,
+            start,
+            panel: Panel::new(options),
+            curfew: curfew.flatten(),
+            warnings,
+            inputs,
+        };
         Ok(Self { orders, workspace, vault, events, name, started })
     }
 
@@ -204,7 +227,6 @@ impl Supervisor {
             show(event);
             self.events.iter_mut().for_each(|log| log.append(event));
         };
-        observe(&Event::Protection { description: description::of(&self.orders.plan) });
         let transport = match &self.orders.start {
             Start::Launcher(launcher) => launcher.route.name(),
             Start::Embedded { .. } => Route::Site(None).name(),
@@ -215,7 +237,7 @@ impl Supervisor {
         };
         let vault = self.vault.as_mut();
         let (report, guests) =
-            match Oversight::new(self.orders, self.workspace.path(), vault, &mut observe) {
+            match Oversight::new(self.orders, &mut self.workspace, vault, &mut observe) {
                 Ok(oversight) => oversight.run(),
                 Err(error) => (Coordinator::refusal(&error), Vec::new()),
             };

@@ -1,22 +1,25 @@
 //! The supervisor's loop: inputs go to the coordinator, and its commands are carried out.
 
 use std::net::{Shutdown, TcpStream};
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Start;
 use super::allocation::Curfew;
+use super::description;
+use super::exits::{Exits, Verdict};
+use super::inputs::Inputs;
 use super::launch::{Errands, Launch};
-use super::launcher::Mpirun;
-use super::listener::{Input, Listener, Reach};
+use super::listener::{self, Input, Listener, Reach};
 use super::pid;
 use super::route::Route;
 use super::signals::{Request, Signals};
+use super::stdin::Stdin;
 use super::watch::Finding;
+use super::workspace::Workspace;
 use crate::connection::{self, Hello, Upward, Welcome};
-use crate::control::Notice;
+use crate::control::{Exit, Notice};
 use crate::coordinator::{Command, Coordinator};
 use crate::detector::{Action, Culprit, Panel, Sign};
 use crate::durable::Vault;
@@ -25,6 +28,7 @@ use crate::ids::Process;
 use crate::plan::Plan;
 use crate::{Error, Event, Report, Result};
 
+mod departures;
 mod launching;
 
 /// How often to look for what closes no connection.
@@ -39,18 +43,26 @@ pub(super) struct Orders {
     pub panel: Panel,
     pub curfew: Option<Curfew>,
     pub warnings: Vec<String>,
+    pub inputs: Inputs,
 }
 
 pub(super) struct Oversight<'a> {
     plan: Arc<Plan>,
     start: Start,
-    directory: &'a Path,
-    vault: Option<&'a Vault>,
+    workspace: &'a mut Workspace,
+    vault: Option<&'a mut Vault>,
     observe: &'a mut dyn FnMut(&Event),
     coordinator: Coordinator,
     launch: Option<Launch>,
     listener: Listener,
     inputs: Receiver<(u32, Input)>,
+    /// For the launcher's output, which has the processes' wait statuses.
+    sender: listener::Inputs,
+    exits: Exits,
+    stdin: Stdin,
+    input_files: Inputs,
+    /// The events that wait for the job's first line, until its program's kind is known.
+    held: Option<Vec<Event>>,
     errands: Errands,
     panel: Panel,
     curfew: Option<Curfew>,
@@ -66,8 +78,8 @@ pub(super) struct Oversight<'a> {
 
 impl<'a> Oversight<'a> {
     pub fn new(
-        Orders { plan, start, panel, curfew, warnings }: Orders,
-        directory: &'a Path,
+        Orders { plan, start, panel, curfew, warnings, inputs: input_files }: Orders,
+        workspace: &'a mut Workspace,
         mut vault: Option<&'a mut Vault>,
         observe: &'a mut dyn FnMut(&Event),
     ) -> Result<Self> {
@@ -83,7 +95,7 @@ impl<'a> Oversight<'a> {
             _ => Reach::ThisHost,
         };
         let (sender, inputs) = mpsc::sync_channel(QUEUE);
-        let listener = Listener::open(reach, plan.processes(), sender)?;
+        let listener = Listener::open(reach, plan.processes(), sender.clone())?;
         if let Some(vault) = &mut vault {
             coordinator.use_disk(std::mem::take(&mut vault.manifests), vault.next);
             vault.warnings.drain(..).for_each(|warning| coordinator.warn(warning));
@@ -93,8 +105,8 @@ impl<'a> Oversight<'a> {
             limit: plan.options.time_limit.map(|limit| time + limit),
             plan,
             start,
-            directory,
-            vault: vault.map(|vault| &*vault),
+            workspace,
+            vault,
             observe,
             launch: None,
             listener,
@@ -105,7 +117,12 @@ impl<'a> Oversight<'a> {
             origin: (time, Instant::now()),
             signals: Signals::catch()?,
             guests: Vec::new(),
+            sender,
             has_met: false,
+            exits: Exits::default(),
+            stdin: Stdin::default(),
+            input_files,
+            held: Some(Vec::new()),
         })
     }
 
@@ -115,9 +132,12 @@ impl<'a> Oversight<'a> {
 
     /// Also returns the connections of an embedded supervisor's processes, which wait to be dismissed.
     pub fn run(mut self) -> (Report, Vec<Arc<TcpStream>>) {
-        let finished = self.vault.and_then(|vault| vault.finished.clone());
+        let finished = self.vault.as_ref().and_then(|vault| vault.finished.clone());
         if finished.is_some() {
             self.coordinator.call_off();
+        }
+        if self.plan.options.application.is_some() || self.plan.options.own_mpi {
+            self.introduce();
         }
         let mut next_tick = self.now();
         loop {
@@ -140,6 +160,7 @@ impl<'a> Oversight<'a> {
                 }
                 _ => {}
             }
+            self.judge_exits(now);
             if now >= next_tick {
                 next_tick = self
                     .limit
@@ -150,15 +171,58 @@ impl<'a> Oversight<'a> {
                 self.tick(now);
             }
         }
+        self.introduce();
+        self.await_culprit();
         self.leave_hosts();
         (finished.unwrap_or_else(|| self.coordinator.report()), self.guests)
     }
 
+    /// Says what protects the job, unless that has been said.
+    fn introduce(&mut self) {
+        if let Some(held) = self.held.take() {
+            (self.observe)(&Event::Protection { description: description::of(&self.plan) });
+            held.iter().for_each(|event| (self.observe)(event));
+        }
+    }
+
+    fn announce(&mut self, event: Event) {
+        match &mut self.held {
+            Some(held)
+                if matches!(
+                    event,
+                    Event::Launched { .. } | Event::Warning { .. } | Event::Resumed { .. }
+                ) =>
+            {
+                held.push(event);
+            }
+            _ => {
+                self.introduce();
+                (self.observe)(&event);
+            }
+        }
+    }
+
     fn take(&mut self, input: Input) {
+        let now = self.now();
         let Some(launch) = &mut self.launch else { return };
         match input {
             Input::Hello(hello, stream) => self.greet(hello, stream),
+            Input::WantsStdin(stream) => {
+                if let Err(error) = self.stdin.feed(stream, |to| drop(to.shutdown(Shutdown::Write)))
+                {
+                    self.coordinator
+                        .abort(&Error::lost(format!("cannot pass on standard input: {error}")));
+                }
+            }
+            Input::Exited(process, _) if launch.has_met(process) && !launch.is_alive(process) => {}
+            Input::Exited(process, exit) => self.exits.seen(process, exit, now),
             Input::Line(process, _) | Input::Closed(process) if !launch.is_alive(process) => {}
+            Input::Line(process, Upward::Exiting(exit)) => self.exits.said(process, exit),
+            Input::Line(process, Upward::Signalled(number)) => {
+                if self.coordinator.is_seated(process) {
+                    self.signals.note(process, number, now);
+                }
+            }
             Input::Line(process, Upward::Links(up)) => {
                 self.show(Sign::Links { process: process.index(), up: &up });
             }
@@ -177,13 +241,17 @@ impl<'a> Oversight<'a> {
                     (&notice, &self.start),
                     (Notice::Leaving { .. }, Start::Embedded { .. })
                 );
+                let was_ending = self.coordinator.is_ending();
                 self.coordinator.notice(process, generation, notice);
+                if self.coordinator.is_ending() && !was_ending {
+                    self.input_files.check().unwrap_or_else(|error| self.coordinator.abort(&error));
+                }
                 self.show(Sign::Heard(process.index()));
                 if is_gone {
-                    self.closed(process);
+                    self.judge(process, Verdict::Exited(Exit::Returned(0)));
                 }
             }
-            Input::Closed(process) => self.closed(process),
+            Input::Closed(process) => self.closed(process, now),
         }
     }
 
@@ -191,7 +259,7 @@ impl<'a> Oversight<'a> {
     fn show(&mut self, sign: Sign) {
         for action in self.panel.observe(sign) {
             match action {
-                Action::Announce(event) => (self.observe)(&event),
+                Action::Announce(event) => self.announce(event),
                 Action::Replace(Culprit::Process(process), cause)
                     if process < self.plan.processes() =>
                 {
@@ -206,15 +274,9 @@ impl<'a> Oversight<'a> {
         }
     }
 
-    fn closed(&mut self, process: Process) {
-        // The ranks of a dead `mpirun` die too, and it is that which is to blame.
-        if !self.check_launcher() {
-            self.show(Sign::Closed(process.index()));
-        }
-    }
-
     fn greet(&mut self, hello: Hello, stream: Arc<TcpStream>) {
         let Some(launch) = &mut self.launch else { return };
+        self.has_met = true;
         let (process, version) = (hello.process, &hello.version);
         if version != env!("CARGO_PKG_VERSION") {
             let why = format!(
@@ -237,13 +299,13 @@ impl<'a> Oversight<'a> {
         if process.index() >= self.plan.processes() || launch.has_met(process) {
             return drop(stream.shutdown(Shutdown::Both));
         }
-        self.has_met = true;
+        self.exits.joined(process, hello.is_wrapped);
         self.coordinator.hello(process, hello.pid, hello.host.clone());
         let host = self.coordinator.host_of(process);
         let welcome = Welcome {
             plan: (*self.plan).clone(),
             launch: launch.number,
-            directory: self.directory.into(),
+            directory: self.workspace.path().into(),
             errands: host.and_then(|host| self.errands.get(&host)).cloned().unwrap_or_default(),
         };
         // If this fails, the connection's end follows.
@@ -254,35 +316,17 @@ impl<'a> Oversight<'a> {
         self.show(Sign::Joined { process: process.index(), host: &hello.host, pid: hello.pid });
     }
 
-    /// True if `mpirun` has ended too soon.
-    fn check_launcher(&mut self) -> bool {
-        let Some(launch) = self.launch.as_mut().filter(|_| !self.coordinator.is_ending()) else {
-            return false;
-        };
-        if let Some(error) = launch.refusal().filter(|_| self.coordinator.is_launching()) {
-            self.coordinator.abort(&error);
-            return true;
-        }
-        let Some(status) = launch.mpirun.as_mut().and_then(Mpirun::exit) else { return false };
-        match status.code() {
-            // Once could be a signal to `mpirun`.
-            Some(_) if launch.number > 0 && !self.has_met => {
-                self.coordinator.abort(&Error::program(
-                    "the program ended without joining the job: it must call ftcore::main",
-                ))
-            }
-            // All its processes have gone, and their connections are about to say so.
-            Some(0) if launch.has_living() => {
-                return false;
-            }
-            _ => self.coordinator.broken(&format!("mpirun died ({status})")),
-        }
-        true
-    }
-
     fn tick(&mut self, now: Duration) {
         let write_time = self.coordinator.write_time();
-        match self.signals.take() {
+        if let Err(error) = self.workspace.renew() {
+            self.coordinator.warn(format!("the job's directory cannot be made again: {error}"));
+        }
+        self.check_inputs();
+        match self.signals.take(now, self.coordinator.working()) {
+            Some(Request::End(..)) if self.coordinator.is_stopping() => {}
+            Some(Request::End(process, signal)) => {
+                self.coordinator.lost(process, &format!("was ended by {signal}"));
+            }
             Some(Request::Stop(signal)) => self.coordinator.stop(format!("stopped by {signal}")),
             Some(Request::Abort) => self.coordinator.abort(&Error::lost("interrupted twice")),
             None if self.limit.take_if(|limit| *limit <= now).is_some() => {
@@ -293,7 +337,7 @@ impl<'a> Oversight<'a> {
             }
             None => {}
         }
-        if self.check_launcher() {
+        if self.check_launcher(now) {
             return;
         }
         self.show(Sign::Tick);
@@ -308,6 +352,16 @@ impl<'a> Oversight<'a> {
                 self.coordinator.broken("MPI's start-up did not finish in time")
             }
             None => {}
+        }
+    }
+
+    fn check_inputs(&mut self) {
+        if self.stdin.has_data() {
+            self.coordinator.note_stdin();
+        }
+        // What follows the loop may replace them.
+        if !self.coordinator.is_ending() {
+            self.input_files.check().unwrap_or_else(|error| self.coordinator.abort(&error));
         }
     }
 
@@ -334,23 +388,35 @@ impl<'a> Oversight<'a> {
                 self.show(Sign::Removed(process.index()));
             }
             Command::Remove(store) => {
-                Errand::Remove(store).run(self.directory, Duration::ZERO);
+                Errand::Remove(store).run(self.workspace.path(), Duration::ZERO);
                 let home = self.coordinator.home_of(store).filter(|_| self.plan.spans_hosts);
                 if let Some((launch, home)) = self.launch.as_ref().zip(home) {
                     launch.delegate(home, Errand::Remove(store), &mut self.errands);
                 }
             }
+            Command::PrepareWrite(number) => {
+                let outcome = self.vault.as_mut().map_or(Ok(()), |vault| vault.begin(number));
+                self.coordinator.prepared(outcome.map_err(|error| error.to_string()));
+            }
             Command::Publish(kept) => {
-                let outcome = self.vault.map_or(Ok(()), |vault| vault.publish(&kept));
+                // State that a changed input may have reached must not outlive the job.
+                if let Err(error) = self.input_files.check() {
+                    return self.coordinator.abort(&error);
+                }
+                let outcome = self.vault.as_ref().map_or(Ok(()), |vault| vault.publish(&kept));
                 self.coordinator.published(outcome.map_err(|error| error.to_string()));
             }
-            Command::DiscardPartial => self.vault.into_iter().for_each(Vault::discard_partial),
+            Command::Confirm(manifest) => {
+                let is_there = self.vault.as_ref().is_some_and(|vault| vault.has(&manifest));
+                self.coordinator.confirmed(is_there);
+            }
+            Command::DiscardPartial => self.vault.iter().for_each(|vault| vault.discard_partial()),
             Command::Announce(event) => {
                 let now = self.now();
                 if let (Event::Progress { step, .. }, Some(curfew)) = (&event, &mut self.curfew) {
                     curfew.note_step(now, *step);
                 }
-                (self.observe)(&event);
+                self.announce(event);
             }
         }
     }

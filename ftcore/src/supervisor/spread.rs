@@ -15,6 +15,7 @@ use super::janitor::JOB_VARIABLE;
 use super::launcher::{self, Launcher};
 use super::pid::{self, Pid};
 use super::route::Route;
+use super::signals::mask_stop_signals;
 use super::workspace::random_hex;
 
 /// How long a launcher that has complained is given to end by itself.
@@ -92,12 +93,14 @@ impl Launcher {
             .stdin(Stdio::null())
             // Signals from the terminal are for the supervisor alone.
             .process_group(0);
-        let unblock = || {
+        let set_mask = || {
             pid::unblock_signals();
+            // A launcher that took a scheduler's signal would end the ranks before their checkpoint.
+            mask_stop_signals(libc::SIG_BLOCK);
             Ok(())
         };
-        // SAFETY: it makes one system call, and allocates nothing.
-        unsafe { command.pre_exec(unblock) };
+        // SAFETY: it makes only system calls, and allocates nothing.
+        unsafe { command.pre_exec(set_mask) };
         Ok(command)
     }
 

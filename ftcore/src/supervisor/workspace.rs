@@ -23,7 +23,7 @@ pub(super) struct Workspace {
     pub janitor: Janitor,
     /// The directory itself, so that it holds until the last of it has gone. The kernel lets go of
     /// it however the job ends.
-    _lock: File,
+    lock: File,
 }
 
 /// Unguessable text.
@@ -98,18 +98,31 @@ impl Workspace {
         fs::create_dir_all(parent)?;
         let path = parent.join(format!("{PREFIX}{}", random_hex::<RANDOM_BYTES>()?));
         let janitor = Janitor::start(&path)?;
-        // It gets its name only once it is locked, so no other job takes this one for dead.
-        let unnamed = path.with_extension("new");
-        DirBuilder::new().mode(0o700).create(&unnamed)?;
-        let lock = File::open(&unnamed)?;
-        lock.lock_shared()?;
-        fs::rename(unnamed, &path)?;
-        Ok(Self { path, janitor, _lock: lock })
+        Ok(Self { lock: create_locked(&path)?, path, janitor })
+    }
+
+    /// Makes the directory again and locks it, if it has been deleted.
+    pub fn renew(&mut self) -> io::Result<()> {
+        if self.lock.metadata()?.nlink() == 0 {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+            self.lock = File::open(&self.path)?;
+            self.lock.lock_shared()?;
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// It gets its name only once it is locked, so no other job takes this one for dead.
+fn create_locked(path: &Path) -> io::Result<File> {
+    let unnamed = path.with_extension("new");
+    DirBuilder::new().mode(0o700).create(&unnamed)?;
+    let lock = File::open(&unnamed)?;
+    lock.lock_shared()?;
+    fs::rename(unnamed, path).map(|()| lock)
 }
 
 impl Drop for Workspace {

@@ -9,10 +9,13 @@ use crate::connection::{self, ADDRESS_VARIABLE, TOKEN_VARIABLE};
 use crate::detector::Sign;
 use crate::errand::{self, Errand};
 use crate::placement::{HostId, Machine};
+use crate::supervisor::Start;
+use crate::supervisor::exits::Exits;
 use crate::supervisor::launch::Launch;
+use crate::supervisor::listener::Input;
+use crate::supervisor::output::Streams;
 use crate::supervisor::survey::Visit;
 use crate::supervisor::watch::Watch;
-use crate::supervisor::{Start, description};
 
 fn names<'m>(machine: &'m Machine, hosts: &[HostId]) -> Vec<&'m str> {
     hosts.iter().map(|&host| machine.name(host)).collect()
@@ -23,7 +26,10 @@ impl Oversight<'_> {
     fn visit(&self) -> Option<(&Machine, Visit<'_>)> {
         let Start::Launcher(launcher) = &self.start else { return None };
         let layout = self.plan.layout.as_ref().filter(|_| self.plan.spans_hosts)?;
-        Some((&layout.machine, Visit::new(launcher, self.directory, self.plan.options.patience)))
+        Some((
+            &layout.machine,
+            Visit::new(launcher, self.workspace.path(), self.plan.options.patience),
+        ))
     }
 
     /// The host of each process of a launch, unless all are on this one.
@@ -51,9 +57,12 @@ impl Oversight<'_> {
         if let Some(old) = self.launch.take() {
             let clear = Errand::ClearLaunch(old.number);
             old.retire(&mut self.errands);
-            clear.run(self.directory, Duration::ZERO);
+            clear.run(self.workspace.path(), Duration::ZERO);
             self.errands.values_mut().for_each(|errands| errands.push(clear));
         }
+        self.workspace.renew()?;
+        self.exits = Exits::new(self.plan.processes());
+        self.signals.forget_processes();
         self.show(Sign::Launched);
         let (address, hosts) = (self.listener.addresses(), self.choose_hosts(number)?);
         let mpirun = match &self.start {
@@ -61,9 +70,17 @@ impl Oversight<'_> {
                 let hosts =
                     self.visit().map(|(machine, _)| names(machine, &hosts)).unwrap_or_default();
                 let variables = [(ADDRESS_VARIABLE, &*address), (TOKEN_VARIABLE, &*token)];
-                let files = errand::mpi_files(self.directory, number);
-                let mpirun = launcher.start(&self.plan, &hosts, &files, &variables)?;
-                (self.observe)(&Event::Launched { pid: mpirun.pid() });
+                let files = errand::mpi_files(self.workspace.path(), number);
+                let sender = self.sender.clone();
+                let streams = Streams {
+                    stdin: self.plan.options.application.is_none().then_some(&self.stdin),
+                    exited: Box::new(move |process, exit| {
+                        // At the job's end nobody listens any more.
+                        let _ = sender.try_send((number, Input::Exited(process, exit)));
+                    }),
+                };
+                let mpirun = launcher.start(&self.plan, &hosts, &files, &variables, streams)?;
+                self.announce(Event::Launched { pid: mpirun.pid() });
                 Some(mpirun)
             }
             Start::Embedded { invite, .. } => {
@@ -82,8 +99,10 @@ impl Oversight<'_> {
         if let Err(error) = plan.admit_own_mpi() {
             return self.coordinator.abort(&error);
         }
-        (self.observe)(&Event::Protection { description: description::of(&plan) });
-        (self.plan, self.has_met) = (plan.into(), true);
+        self.plan = plan.into();
+        // The launch that only found this out is of no interest.
+        self.held.iter_mut().for_each(|held| held.retain(|e| !matches!(e, Event::Launched { .. })));
+        self.introduce();
         self.coordinator.replan(self.plan.clone());
     }
 

@@ -1,0 +1,38 @@
+//! The signals that a supervised process leaves to its supervisor.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// A scheduler sends its signal to every process at once, and the ranks have to live to take the
+/// checkpoint. So the signal is only noted, and the supervisor decides what it means.
+pub(super) struct Deferred(Arc<AtomicUsize>);
+
+impl Deferred {
+    /// Leaves alone a signal that the program handles itself.
+    pub fn catch() -> io::Result<Self> {
+        let caught = Arc::new(AtomicUsize::new(0));
+        for number in [SIGHUP, SIGINT, SIGTERM] {
+            if crate::supervisor::disposition(number) == libc::SIG_DFL {
+                signal_hook::flag::register_usize(number, caught.clone(), number as usize)?;
+            }
+        }
+        // Some launchers hand their own mask down.
+        crate::supervisor::mask_stop_signals(libc::SIG_UNBLOCK);
+        Ok(Self(caught))
+    }
+
+    pub fn take(&self) -> Option<i32> {
+        Some(self.0.swap(0, SeqCst) as i32).filter(|&number| number != 0)
+    }
+}
+
+/// Hydra tells of a death by `SIGUSR1`, which would end every survivor. `MPI_Init` gives it a
+/// handler that is no better: it has survivors ask Hydra who died, and Hydra dies of a reply that
+/// it cannot deliver.
+pub(super) fn ignore_news_of_deaths() {
+    // SAFETY: no memory is involved.
+    unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
+}
