@@ -292,6 +292,11 @@ fn a_killed_supervisor_leaves_no_store_on_a_host_whose_ranks_are_stopped() {
 fn hosts_that_cannot_serve_are_named() {
     let Some(hosts) = TestHosts::new(2, 1, "") else { return };
     hosts.start("fft3d --hosts n1,n7").finish().fails(2, "cannot start a process on host n7");
+    let only_here = tempfile::tempdir_in("/dev/shm").unwrap();
+    let program = only_here.path().join("solver");
+    std::os::unix::fs::symlink("/bin/true", &program).unwrap();
+    let run = hosts.start(&format!("run --hosts head,n2 {}", program.display())).finish();
+    run.fails(2, &format!("host n2 has no program {}", program.display()));
     hosts.on("n2", "mount -t tmpfs -o size=1m tmpfs /dev/shm");
     hosts.start("fft3d --class W --hosts n1,n2").finish().fails(2, "on host n2");
 }

@@ -29,7 +29,7 @@ pub(super) struct Launcher {
     pub memory: MpiMemory,
     /// When the job began, for `sweep.sh`.
     pub since: String,
-    program: Program,
+    pub program: Program,
     arguments: Vec<OsString>,
 }
 
@@ -204,7 +204,7 @@ impl Launcher {
         if streams.stdin.is_some() {
             command.stdin(Stdio::piped());
         }
-        command.arg(self.program.path(directory, !has_agents)?).args(&self.arguments);
+        command.arg(self.program.runnable(directory, !has_agents)?).args(&self.arguments);
         let mut child = command.spawn()?;
         let (stdin, stdout, stderr) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::hash;
 
 pub(super) struct Program {
-    path: PathBuf,
+    pub path: PathBuf,
     /// The file as it was at the start, and its hash. `None` if it may be run but not read.
     original: Option<(File, u64)>,
 }
@@ -34,7 +34,7 @@ impl Program {
 
     /// A path that runs the original. If that has been deleted or replaced, processes of this host
     /// still reach it through the open descriptor, by a link in `directory` that gives it its name.
-    pub fn path(&self, directory: &Path, is_local: bool) -> io::Result<PathBuf> {
+    pub fn runnable(&self, directory: &Path, is_local: bool) -> io::Result<PathBuf> {
         let Some((original, hash)) = &self.original else { return Ok(self.path.clone()) };
         let fate = match File::open(&self.path).and_then(|file| hash_of(&file)) {
             Ok(now) if now == *hash => return Ok(self.path.clone()),

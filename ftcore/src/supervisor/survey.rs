@@ -33,6 +33,7 @@ pub(super) struct Facts {
     /// The room in each of the directories that stores may use.
     pub free: Vec<u64>,
     pub limits: Limits,
+    pub has_program: bool,
     /// A device of a fast network.
     pub fabric: Option<String>,
 }
@@ -52,6 +53,7 @@ fn parse(line: &str) -> Option<(usize, Facts)> {
             address_space: limit(words.next()?),
             file_size: limit(words.next()?),
         },
+        has_program: words.next()? == "found",
         fabric: words.next().map(Into::into),
     };
     Some((number, facts))
@@ -81,7 +83,8 @@ impl<'a> Visit<'a> {
         parents: &[PathBuf],
         is_loud: bool,
     ) -> Vec<Result<Facts, String>> {
-        let arguments = parents.iter().map(AsRef::as_ref).collect();
+        let paths = [&self.launcher.program.path].into_iter().chain(parents);
+        let arguments = paths.map(AsRef::as_ref).collect();
         self.run(hosts, &Script { text: SCRIPT, arguments, is_loud }, &|output, hosts| {
             let mut facts: BTreeMap<usize, Facts> = output.lines().filter_map(parse).collect();
             (0..hosts).map(|host| facts.remove(&host)).collect()
@@ -165,6 +168,12 @@ impl<'a> Visit<'a> {
                 (Err(why), None) => {
                     return Err(Error::input(format!(
                         "cannot start a process on host {name}: {why}"
+                    )));
+                }
+                (Ok(facts), _) if !facts.has_program => {
+                    return Err(Error::input(format!(
+                        "host {name} has no program {}: every host needs it at the same path",
+                        self.launcher.program.path.display()
                     )));
                 }
                 (Ok(facts), _) => {

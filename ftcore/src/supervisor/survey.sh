@@ -1,5 +1,6 @@
 #!/bin/sh
-# Describes this host in one line for survey.rs. The arguments are directories for stores.
+# Describes this host in one line for survey.rs. $1 is the program, and the rest are directories
+# for stores.
 unset OMP_NUM_THREADS OMP_THREAD_LIMIT
 
 memory=$(($(sed -n 's/^MemAvailable: *\([0-9]*\).*/\1/p' /proc/meminfo) * 1024))
@@ -9,6 +10,9 @@ while [ -n "$group" ]; do
     limit=$(cat "/sys/fs/cgroup$group/memory.max" 2>/dev/null)
     if [ "$limit" -lt "$memory" ] 2>/dev/null; then memory=$limit; fi
 done
+
+if [ -x "$1" ]; then program=found; else program=missing; fi
+shift
 
 free=
 for directory; do
@@ -35,4 +39,4 @@ done
 
 number=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${PMIX_RANK:-$SLURM_PROCID}}}
 kernel=$(cat /proc/sys/kernel/random/boot_id)
-echo "ftcore-host $number $(uname -n) ${kernel:-$number} $(nproc) $memory $free $limits $fabric"
+echo "ftcore-host $number $(uname -n) ${kernel:-$number} $(nproc) $memory $free $limits $program $fabric"
