@@ -68,7 +68,8 @@ fn costs(ranks: usize) -> [usize; 3] {
         options.set(name, value).unwrap();
     }
     HEAP.set((0, 0));
-    let plan = Arc::new(Plan { chunk: SMALL_CHUNK, ..Plan::new(&options).unwrap() });
+    let plan = Plan::new(&options).unwrap();
+    let plan = Arc::new(Plan { chunk: SMALL_CHUNK, ends_with_loop: true, ..plan });
     let cluster = Cluster::new(plan.clone(), 1, Vec::new(), &ring);
     let network = cluster.network.clone();
     let report = cluster.run().report;
