@@ -64,8 +64,11 @@ impl Header {
     }
 
     /// Leaves `lines` on the size line. `longest` bounds the length of the whole text.
-    pub(crate) fn read(lines: &mut Lines, longest: Option<u64>) -> Result<Self, String> {
-        let (format, field, symmetry) = find_banner(lines)?;
+    pub(crate) fn read(
+        Banner(format, field, symmetry): Banner,
+        lines: &mut Lines,
+        longest: Option<u64>,
+    ) -> Result<Self, String> {
         if !lines.advance_to_data()? {
             return Err("the file is truncated: it ends before the line that gives the size".into());
         }
@@ -100,29 +103,42 @@ impl Header {
     }
 }
 
-fn find_banner(lines: &mut Lines) -> Result<(Format, Field, Symmetry), String> {
-    while lines.advance()? {
-        let text = lines.text().to_ascii_lowercase();
-        let marks = text.iter().take_while(|&&byte| byte == b'%').count();
-        if marks == 0 && !text.is_empty() {
-            return Err(format!(
-                "the banner is missing: expected a line like {EXAMPLE}, found {}",
-                quoted(lines.text())
-            ));
+/// What the first line says.
+pub(crate) struct Banner(Format, Field, Symmetry);
+
+impl Banner {
+    /// Passes over comments. An error has its line, which for a misspelt banner is not the last read.
+    pub fn find(lines: &mut Lines) -> Result<Self, (u64, String)> {
+        let mut misspelt = None;
+        while lines.advance().map_err(|cause| (lines.number(), cause))? {
+            let text = lines.text().to_ascii_lowercase();
+            let marks = text.iter().take_while(|&&byte| byte == b'%').count();
+            let missing = || {
+                let found = quoted(lines.text());
+                let cause = format!("the banner is missing: expected {EXAMPLE}, found {found}");
+                (lines.number(), cause)
+            };
+            if marks == 0 && !text.is_empty() {
+                return Err(misspelt.unwrap_or_else(missing));
+            }
+            let body = text[marks..].split(|&byte| byte == b'%').next().unwrap_or_default();
+            // "% MatrixMarket file written by ..." is a comment.
+            if let Some(rest) = body.trim_ascii_start().strip_prefix(b"matrixmarket")
+                && (body.starts_with(b"matrixmarket") || words(rest).next() == Some(b"matrix"))
+            {
+                return parse_banner(rest).map_err(|cause| (lines.number(), cause));
+            }
+            let names_format = words(body).any(|word| word == b"coordinate" || word == b"array");
+            if misspelt.is_none() && (names_format || marks == 2 && !body.is_empty()) {
+                misspelt = Some(missing());
+            }
         }
-        let before_comment = text[marks..].split(|&byte| byte == b'%').next().unwrap_or_default();
-        let Some(rest) = before_comment.trim_ascii_start().strip_prefix(b"matrixmarket") else {
-            continue;
-        };
-        // "% MatrixMarket file written by ..." is a comment.
-        if before_comment.starts_with(b"matrixmarket") || words(rest).next() == Some(b"matrix") {
-            return parse_banner(rest);
-        }
+        let cause = format!("the file holds no matrix: expected a banner like {EXAMPLE}");
+        Err(misspelt.unwrap_or((lines.number(), cause)))
     }
-    Err(format!("the file holds no matrix: expected a banner like {EXAMPLE}"))
 }
 
-fn parse_banner(text: &[u8]) -> Result<(Format, Field, Symmetry), String> {
+fn parse_banner(text: &[u8]) -> Result<Banner, String> {
     let [object, format, field, symmetry] =
         exactly(text, "a banner with `matrix`, a format, a field and a symmetry")?;
     let unknown =
@@ -157,5 +173,5 @@ fn parse_banner(text: &[u8]) -> Result<(Format, Field, Symmetry), String> {
             ));
         }
     };
-    Ok((format, field, symmetry))
+    Ok(Banner(format, field, symmetry))
 }

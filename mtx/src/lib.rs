@@ -20,7 +20,9 @@
 //! # Ok(()) }
 //! ```
 
+mod archive;
 mod error;
+mod foreign;
 mod header;
 mod lines;
 mod new_file;

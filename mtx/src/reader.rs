@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use crate::header::Banner;
 use crate::lines::{Lines, exactly};
 use crate::numbers::{index, real};
 use crate::{Error, Field, Format, Header, Result, Symmetry, source};
@@ -36,13 +37,22 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Opens a file, gzipped or not, and reads its header.
+    /// Opens a file, gzipped or not, and reads its header. Of a tar archive from the SuiteSparse
+    /// collection, it opens the matrix.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_member(path, "")
+    }
+
+    /// As [`open`](Self::open), but of an archive it opens `NAME{suffix}.mtx`. The collection's
+    /// right-hand sides have the suffix `_b`, and its solutions `_x`.
+    pub fn open_member(path: impl AsRef<Path>, suffix: &str) -> Result<Self> {
         let path = path.as_ref();
-        let (bytes, longest) = source::open(path)
+        let (bytes, longest) = source::open(path, suffix)
             .map_err(|error| Error::new(path, None, format!("cannot be read: {error}")))?;
         let mut lines = Lines::new(bytes);
-        let header = Header::read(&mut lines, longest)
+        let banner = Banner::find(&mut lines)
+            .map_err(|(line, cause)| Error::new(path, Some(line), cause))?;
+        let header = Header::read(banner, &mut lines, longest)
             .map_err(|cause| Error::new(path, Some(lines.number()), cause))?;
         Ok(Self {
             path: path.to_owned(),

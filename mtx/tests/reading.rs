@@ -133,6 +133,8 @@ fn a_refusal_names_the_line_and_the_cause() {
     let cases = [
         (String::new(), 1, "holds no matrix"),
         ("% note\n2 2 1\n1 1 1\n".into(), 2, "banner is missing"),
+        ("%%MatrixMarkt matrix array real general\n% a\n1 1\n".into(), 1, "`%%MatrixMarkt "),
+        ("% a\n%Matrix Market matrix array real general\n1 1\n".into(), 2, "`%Matrix Market"),
         ("%%MatrixMarket vector array real general\n".into(), 1, "object is `vector`"),
         (file("coordinate real", "1 1 0"), 1, "a symmetry"),
         (file("coordinate complex general", "1 1 1;1 1 1 0"), 1, "complex"),
@@ -185,6 +187,76 @@ fn a_gzip_file_that_is_cut_or_damaged_is_refused() {
     let checksum = bytes.len() - 8;
     bytes[checksum] ^= 1;
     assert!(read(&bytes).unwrap_err().to_string().contains("damaged"));
+}
+
+fn tar(members: &[(&str, &str)]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, text) in members {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        archive.append_data(&mut header, name, text.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+const BOEING: &str = "A title                 KEY
+             3             1             1             1
+rsa                        1             1             1             0
+(40I2)          (40I2)          (3E25.17)
+ 1 2
+ 1
+  7.0
+";
+
+#[test]
+fn an_archive_gives_the_member_that_is_named_as_its_matrix() {
+    let [a, b] = ["1 1;7", "1 1;8"].map(|body| file("array real general", body));
+    let long = format!("{0}/{0}.mtx", "k".repeat(120));
+    for members in [
+        &[("k/k.mtx", &*a)][..],
+        &[("k/k_b.mtx", &b), ("k/README.txt", "hi"), ("k/k.mtx", &a), ("k/k_coord.mtx", &b)],
+        &[("k_b/k_b_b.mtx", &b), ("k_b/k_b.mtx", &a)],
+        &[("k_b.mtx", &b), ("k.mtx", &a)],
+        &[("any/._other.mtx", "junk"), ("any/other.mtx", &a)],
+        &[("other.mtx", &b), (&long, &a)],
+    ] {
+        assert_eq!(read(&gzip(&tar(members))).unwrap(), [[7.0]], "{members:?}");
+        assert_eq!(read(&tar(members)).unwrap(), [[7.0]], "{members:?}");
+    }
+    let error = read(&tar(&[("x.mtx", &a), ("y.mtx", &b)])).unwrap_err().to_string();
+    assert!(error.contains(r#"["x.mtx", "y.mtx"]"#), "{error}");
+
+    let path = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&path, tar(&[("k/k.mtx", &a), ("k/k_b.mtx", &b)])).unwrap();
+    assert_eq!(Reader::open_member(&path, "_b").unwrap().next().unwrap().unwrap().value, 8.0);
+    std::fs::write(&path, tar(&[("k/k.mtx", &a)])).unwrap();
+    assert!(Reader::open_member(&path, "_b").unwrap_err().to_string().contains("NAME_b.mtx"));
+}
+
+#[test]
+fn an_archive_that_is_cut_or_damaged_is_refused() {
+    let text = file("array real general", "1 1;1.25");
+    let archive = tar(&[("k/k.mtx", &text), ("k/README.txt", &"words ".repeat(30_000))]);
+    assert!(read(&archive[..512 + text.len() - 2]).is_err());
+    let mut packed = gzip(&archive);
+    let checksum = packed.len() - 8;
+    packed[checksum] ^= 1;
+    assert!(read(&packed).unwrap_err().to_string().contains("damaged"));
+}
+
+#[test]
+fn other_formats_are_named() {
+    for (bytes, format) in [
+        (BOEING.into(), "Harwell-Boeing"),
+        (gzip(BOEING.to_uppercase().replace('\n', "\r\n").as_bytes()), "Harwell-Boeing"),
+        (gzip(&tar(&[("k/k.rb", BOEING)])), "Rutherford-Boeing"),
+        (gzip(&tar(&[("k/k.rb", BOEING), ("k/k_b.rb", BOEING)])), "Rutherford-Boeing"),
+        (b"MATLAB 5.0 MAT-file".into(), "MATLAB"),
+        (b"PK\x03\x04\0\0".into(), "zip"),
+    ] {
+        let error = read(&bytes).unwrap_err().to_string();
+        assert!(error.contains(format), "{error}");
+    }
 }
 
 #[test]

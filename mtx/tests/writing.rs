@@ -37,14 +37,27 @@ fn a_write_that_fails_leaves_the_old_file_and_nothing_else() {
 }
 
 #[test]
-fn a_successor_clears_up_after_a_writer_that_was_killed() {
+fn writers_with_one_destination_each_finish_a_file_of_their_own() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("x.mtx");
-    std::mem::forget(Writer::create(&path, 3, 1).unwrap());
-    Writer::create(&path, 0, 0).unwrap().finish().unwrap();
-    let names: Vec<_> =
-        fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert_eq!(names, ["x.mtx"]);
+    let writers = [1.0, 2.0, 3.0].map(|value| {
+        let mut writer = Writer::create(&path, 30_000, 1).unwrap();
+        writer.write(&[value; 30_000]).unwrap();
+        (writer, value)
+    });
+    for (writer, value) in writers {
+        writer.finish().unwrap();
+        assert!(Reader::open(&path).unwrap().all(|entry| entry.unwrap().value == value));
+    }
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+}
+
+#[test]
+fn a_private_file_stays_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Writer::create(&file, 0, 0).unwrap().finish().unwrap();
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
 }
 
 #[test]
