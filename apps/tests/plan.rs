@@ -40,6 +40,52 @@ fn plots_a_million_ranks_from_a_trace_and_says_that_it_predicts() {
     assert!(svg.contains("Predicted risk") && svg.contains("&lt;rack&gt;-aware"));
 }
 
+/// The plan for faults at these hours and nodes.
+fn plan_from(faults: impl Iterator<Item = (usize, usize)>, flags: &str) -> serde_json::Value {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let rows: String = faults.map(|(hour, node)| format!("{hour},n{node:03}\n")).collect();
+    fs::write(&file, format!("time_hours,node\n{rows}")).unwrap();
+    plan(&format!("--trace {} {flags} --json", file.path().display())).ok().report
+}
+
+/// One fault every six hours for 500 days, on `nodes` nodes in turn.
+fn single_faults(nodes: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..2000).map(move |index| (6 * index, index % nodes))
+}
+
+#[test]
+fn no_choice_is_safer_than_the_outages_in_the_trace() {
+    for nodes in [8, 48, 4800] {
+        let outages = (0..5).flat_map(|k| (0..48).map(move |node| (2400 * k + 1, node)));
+        let flags = format!("--machine node={nodes} --trace-nodes 48 --group 8");
+        let report = plan_from(single_faults(48).chain(outages), &flags);
+        assert_eq!(report["recommendation"]["meets_target"], false);
+        for choice in report["choices"].as_array().unwrap() {
+            assert!(choice["daily_risk"].as_f64().unwrap() > 0.0099, "{nodes}: {choice}");
+        }
+    }
+}
+
+#[test]
+fn the_outage_of_a_rack_counts_against_groups_within_racks() {
+    let outages = (0..5).flat_map(|k| (0..8).map(move |node| (2400 * k + 1, 16 * k + node)));
+    let flags = "--machine rack=125,node=8 --group 8 --parity 3";
+    let report = plan_from(single_faults(1000).chain(outages), flags);
+    let within_racks = &report["choices"][1];
+    assert_eq!(within_racks["placement"], "node");
+    assert!(within_racks["daily_risk"].as_f64().unwrap() > 0.0099, "{within_racks}");
+    assert_eq!(report["recommendation"]["placement"], "rack");
+}
+
+#[test]
+fn nodes_that_never_failed_count_if_the_trace_can_be_the_machines() {
+    for (named, watched) in [(2000, 9000.0), (50, 50.0)] {
+        let report = plan_from(single_faults(named), "--machine node=9000 --group 8 --parity 1");
+        let mtbf = report["machine"]["levels"][1]["mtbf_seconds"]["value"].as_f64().unwrap();
+        assert!((mtbf / (watched * 6.0 * 3600.0) - 1.0).abs() < 1e-9, "{named}: {mtbf}");
+    }
+}
+
 #[test]
 fn takes_costs_from_a_real_job() {
     be_program(|job| {

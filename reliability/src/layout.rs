@@ -1,5 +1,6 @@
 //! Where the members of parity groups are.
 
+use std::collections::{BTreeSet, HashMap};
 use std::iter::repeat_n;
 
 use crate::Machine;
@@ -78,6 +79,16 @@ impl Layout {
         };
         let siblings = self.machine.ranks_in(self.spread_over + 1);
         first * size + place - place % siblings + place % (siblings / self.per_domain)
+    }
+
+    /// Whether some group loses more than its parity when these different elements of `level` fail.
+    pub(crate) fn is_catastrophic(&self, level: usize, failed: &BTreeSet<usize>) -> bool {
+        let size = self.machine.ranks_in(level);
+        let mut lost = HashMap::new();
+        failed.iter().flat_map(|element| element * size..(element + 1) * size).any(|rank| {
+            *lost.entry(self.group_of(rank)).and_modify(|count| *count += 1).or_insert(1)
+                > self.parity
+        })
     }
 
     /// Entry x is the exact probability that some group loses more than its parity when x

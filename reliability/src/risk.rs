@@ -3,10 +3,12 @@
 //! Failures come in *incidents*: after each, another of the same level follows with some
 //! probability before the job is protected again. An incident's size is therefore geometric.
 
-use crate::Layout;
-use crate::layout::LARGEST_INCIDENT;
+use crate::layout::{LARGEST_INCIDENT, Layout};
+use crate::times::DAY;
+use crate::trace::Trace;
 
-const DAY: f64 = 86400.0;
+/// An incident that takes this share of the watched nodes, and at least four, is a mass outage.
+const MASS_OUTAGE: f64 = 0.1;
 /// Incidents that are rarer than this share are not told apart.
 const NEGLIGIBLE: f64 = 1e-40;
 
@@ -39,7 +41,35 @@ pub fn catastrophe_rate(layout: &Layout, hazards: &[Hazard], exposed: f64) -> f6
     hazards.iter().map(of_level).sum()
 }
 
-/// The probability of at least one catastrophic failure in a day.
-pub fn daily_risk(layout: &Layout, hazards: &[Hazard], exposed: f64) -> f64 {
-    -(-DAY * catastrophe_rate(layout, hazards, exposed)).exp_m1()
+/// The catastrophic failures in a second that a trace itself shows, with the elements of `level`
+/// for its nodes. A geometric size fits most incidents, but makes far too little of the largest.
+///
+/// Each incident counts with the probability that as many nodes at random are fatal, or by whether
+/// its own nodes are, whichever gives more in all. On a machine of another size, incidents come
+/// more or less often, except that a mass outage takes the same share of it.
+pub fn recorded_rate(layout: &Layout, level: usize, trace: &Trace, exposed: f64) -> f64 {
+    let (nodes, watched) = (layout.machine().count(level), trace.nodes());
+    let scale = nodes as f64 / watched as f64;
+    let given = layout.catastrophic_given(level, LARGEST_INCIDENT);
+    let fatal = |size: usize| given.get(size.min(nodes)).copied().unwrap_or(1.0);
+    let positions = trace.positions();
+    let (mut at_random, mut as_recorded) = (0.0, 0.0);
+    for incident in trace.incidents(exposed) {
+        let size = incident.len();
+        let mut rate = scale * fatal(size);
+        if size >= 4 && size as f64 >= MASS_OUTAGE * watched as f64 {
+            rate = rate.max(fatal((size as f64 * scale).ceil() as usize));
+        }
+        at_random += rate;
+        if let Some(positions) = positions.as_ref().filter(|_| size > 1) {
+            let failed = incident.iter().map(|&node| positions[node] % nodes).collect();
+            as_recorded += scale * f64::from(layout.is_catastrophic(level, &failed));
+        }
+    }
+    f64::max(at_random, as_recorded) / trace.span()
+}
+
+/// The probability of at least one catastrophic failure in a day, at this rate a second.
+pub fn daily_risk(rate: f64) -> f64 {
+    -(-DAY * rate).exp_m1()
 }

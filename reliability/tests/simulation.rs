@@ -77,12 +77,41 @@ fn a_trace_ignores_nodes_that_are_down_and_reads_spreadsheets() {
 }
 
 #[test]
+fn a_trace_reads_the_same_however_it_writes_its_times() {
+    let plain = "time_hours,node,down_hours\n0,7,30\n24,7,\n276,9,1.5\n";
+    for text in [
+        "node,start,end\n7,2020-01-02 01:00,2020-01-03 07:00\n7,2020-01-03 01:00,\n\
+         9,2020-01-13 13:00,2020-01-13 14:30\n",
+        "NodeName|TimeStart|TimeEnd|State\n7|2020-01-02T00:00:00|2020-01-03T06:00:00|DOWN\n\
+         7|2020-01-03T00:00:00|Unknown|DOWN\n9|2020-01-13T12:00:00|2020-01-13T13:30:00|DOWN\n",
+        "System,nodenum,Prob Started,Prob Fixed,Down Time\n2,7,1/2/2020 0:00,1/3/2020 6:00,1800\n\
+         2,7,1/3/2020 0:00,1/3/2020 0:10,10\n2,9,1/13/2020 12:00 PM,1/13/2020 1:30 PM,90\n",
+        "Host;Date;Time;Duration (min)\n7;02/01/20;00:00;1800\n7;03/01/20;00:00;5\n9;13/01/20;12:00;\n",
+        "host;start;end\n7;02.01.2020;3 Jan 2020 06:00\n7;03.01.2020;\n9;13.01.2020 12:00;\n",
+        "node,timestamp,down_days\n7,2020-01-02T02:00:00+02:00,1.25\n7,2020-01-03T00:00:00Z,\n\
+         9,2020-01-13 07:00:00.000 -0500,\n",
+        "node,start,end\n7,1577923200,1578031200\n7,1578009600000,\n9,1578916800,\n",
+        r#"[{"node_id": "7", "event_time": 1, "event_type": "fault_start", "fault_type": {}},
+            {"node_id": "7", "event_time": 2, "event_type": "fault_start"},
+            {"node_id": "7", "event_time": 2.25, "event_type": "fault_end"},
+            {"node_id": "7", "event_time": 2.25, "event_type": "fault_end"},
+            {"node_id": "9", "event_time": 12.5, "event_type": "fault_start"}]"#,
+    ] {
+        let trace = Trace::parse(text).unwrap_or_else(|error| panic!("{text}: {error}"));
+        assert_eq!(trace, Trace::parse(plain).unwrap(), "{text}");
+    }
+}
+
+#[test]
 fn a_bad_trace_is_refused_with_its_line() {
     for (text, words) in [
         ("when,node\n1,a\n", "time_hours and node"),
         ("time_hours,node\n1,a\nNaN,b\n", "line 3: time_hours is \"NaN\""),
         ("time_hours,node\n# note\n1,a\n#N/A,b\n", "line 4"),
         ("time_hours;node\n1;a\n1,234;b\n", "line 3"),
+        ("start,node\n1/2/2020,a\n3/4/2020,b\n", "line 2: start is \"1/2/2020\"; no date tells"),
+        ("start,node\n13/2/2020,a\n2/14/2020,b\n", "line 3"),
+        ("time,node\n1,a\n2,b\n", "a unit"),
         ("time_hours,node\n1,a\n2\n", "line 3: the node"),
         ("time_hours,node\n1,a\n1,b\n", "two different times"),
     ] {

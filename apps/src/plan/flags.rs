@@ -25,10 +25,10 @@ pub struct Flags {
     /// Draw the gaps between failures from a Weibull distribution [default: exponential]
     #[arg(long, value_name = "SHAPE", value_parser = |text: &str| within(text, 0.2, 10.0), conflicts_with = "trace", help_heading = "Failures")]
     pub(super) weibull: Option<f64>,
-    /// Replay recorded node failures: CSV with time_hours, node and down_hours
+    /// Replay recorded node failures: CSV with the columns node, start and end, or node, time_hours and down_hours
     #[arg(long, value_name = "FILE", help_heading = "Failures")]
     pub(super) trace: Option<PathBuf>,
-    /// The nodes that the trace watched [default: those that it names]
+    /// The nodes that the trace watched [default: the machine's if it fits them, else those that it names]
     #[arg(long, value_name = "N", requires = "trace", value_parser = count, help_heading = "Failures")]
     pub(super) trace_nodes: Option<usize>,
     /// Take measured costs from a job's --json report; repeatable

@@ -1,7 +1,7 @@
 //! Tries every choice on the machine, picks one, and simulates the protocols with it.
 
 use ftcore::{Error, Protocol, Result, daly_interval};
-use reliability::{Future, Layout, catastrophe_rate, daily_risk};
+use reliability::{Future, Layout, daily_risk};
 use serde::Serialize;
 
 use super::Flags;
@@ -76,8 +76,7 @@ impl Prediction {
         let choices = choices(flags, &site, &costs);
         let choice = pick(&choices, flags.risk)?.clone();
         let (ranks, mtbf) = (site.machine.count(0), site.mtbf());
-        let catastrophic =
-            mtbf * catastrophe_rate(&choice.layout, &site.hazards(), costs.exposed());
+        let catastrophic = mtbf * site.catastrophe_rate(&choice.layout, costs.exposed());
         let simulate = |ranks| {
             let future = Future::draw(site.arrivals(ranks), SIMULATED_FAILURES, flags.seed);
             let outlook = |(protocol, _)| {
@@ -119,7 +118,6 @@ impl Prediction {
 }
 
 fn choices(flags: &Flags, site: &Site, costs: &CostModel) -> Vec<Choice> {
-    let hazards = site.hazards();
     let mut pairs: Vec<_> =
         flags.parity.iter().flat_map(|&m| flags.group.iter().map(move |&g| (m, g))).collect();
     pairs.sort_unstable();
@@ -135,7 +133,7 @@ fn choices(flags: &Flags, site: &Site, costs: &CostModel) -> Vec<Choice> {
             parity,
             parity_share: layout.parity_share(),
             store_bytes_per_rank: store as u64,
-            daily_risk: daily_risk(&layout, &hazards, costs.exposed()),
+            daily_risk: daily_risk(site.catastrophe_rate(&layout, costs.exposed())),
             layout,
         })
     };

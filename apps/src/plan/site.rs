@@ -1,7 +1,7 @@
 //! The machine that is planned for, and how it fails.
 
 use ftcore::{Error, Result};
-use reliability::{Arrivals, Hazard, Machine, Trace};
+use reliability::{Arrivals, Hazard, Layout, Machine, Trace, catastrophe_rate, recorded_rate};
 use serde::Serialize;
 
 use super::Flags;
@@ -46,7 +46,7 @@ impl Site {
         check_names(&names, flags)?;
         let machine =
             Machine::new(&fan_outs).map_err(|why| Error::input(format!("--machine: {why}")))?;
-        let trace = read_trace(flags)?;
+        let trace = read_trace(flags, machine.count(NODES))?;
         let level = |(index, name): (usize, &&str)| {
             let given = flags.mtbf.iter().rfind(|(level, _)| level == name).map(|pair| pair.1);
             let trace = trace.as_ref().filter(|_| index == NODES);
@@ -75,7 +75,17 @@ impl Site {
         Ok(Self { levels, failures, machine, trace, shape: flags.weibull.unwrap_or(1.0) })
     }
 
-    pub fn hazards(&self) -> Vec<Hazard> {
+    /// Catastrophic failures in a second. Those of nodes are at least what the trace shows.
+    pub fn catastrophe_rate(&self, layout: &Layout, exposed: f64) -> f64 {
+        let of_level = |hazard: Hazard| {
+            let trace = self.trace.as_ref().filter(|_| hazard.level == NODES);
+            let recorded = trace.map_or(0.0, |trace| recorded_rate(layout, NODES, trace, exposed));
+            catastrophe_rate(layout, &[hazard], exposed).max(recorded)
+        };
+        self.hazards().into_iter().map(of_level).sum()
+    }
+
+    fn hazards(&self) -> Vec<Hazard> {
         let hazard = |(index, level): (usize, &Level)| {
             let (mtbf, together) = (level.mtbf_seconds?.value, level.together.value);
             Some(Hazard { level: index, mtbf, together })
@@ -125,15 +135,19 @@ fn check_names(names: &[&str], flags: &Flags) -> Result<()> {
     Err(Error::input(why))
 }
 
-fn read_trace(flags: &Flags) -> Result<Option<Trace>> {
+fn read_trace(flags: &Flags, planned: usize) -> Result<Option<Trace>> {
     let Some(path) = &flags.trace else { return Ok(None) };
     let trace = Trace::parse(&files::read(path)?).map_err(|why| files::bad(path, why))?;
     let nodes = flags.trace_nodes.unwrap_or_else(|| {
-        say(format_args!(
-            "warning: the trace names {} nodes; if others never failed, give --trace-nodes",
-            trace.nodes()
-        ));
-        trace.nodes()
+        let nodes = if trace.fits(planned) { planned } else { trace.nodes() };
+        if trace.nodes() != planned {
+            say(format_args!(
+                "the trace names {} nodes, and is taken as the record of {nodes}; \
+                 --trace-nodes gives another number",
+                trace.nodes()
+            ));
+        }
+        nodes
     });
     trace.among(nodes).map(Some).map_err(|why| files::bad(path, why))
 }

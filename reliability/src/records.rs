@@ -1,0 +1,167 @@
+//! The faults in a trace file, under the column names that sites publish.
+
+use std::collections::HashMap;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+use serde::Deserialize;
+
+use crate::error::Error;
+use crate::times::{DAY, Notation};
+
+/// Column names by their letters alone, the most telling first.
+const NODE: &str =
+    "node nodename nodeid nodenum nodenumber hostname host server serverid machineid";
+const SYSTEM: &str = "system cluster";
+const START: &str = "time start starttime timestart startdate started probstarted begin failuretime \
+                     faulttime failedat eventtime timestamp datetime date";
+const END: &str = "end endtime timeend enddate ended probfixed fixed repairtime repairedat";
+const DOWN: &str = "down downtime duration";
+const UNITS: [(&str, f64); 4] = [
+    ("hours h hrs", 3600.0),
+    ("days d", DAY),
+    ("minutes min mins", 60.0),
+    ("seconds s sec secs", 1.0),
+];
+
+/// What stands for the end of a fault that had not ended.
+const UNKNOWN: [&str; 7] = ["", "unknown", "none", "null", "na", "n/a", "-"];
+
+/// One fault. Times are in seconds, from any origin.
+pub(crate) struct Fault {
+    pub time: f64,
+    pub node: String,
+    pub down: f64,
+}
+
+pub(crate) fn read(text: &str) -> Result<Vec<Fault>, Error> {
+    if text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{')) {
+        return read_events(text);
+    }
+    b",;\t|".iter().find_map(|&delimiter| read_table(text, delimiter)).unwrap_or_else(|| {
+        Err(Error("no header names the columns time_hours and node, or start and node".into()))
+    })
+}
+
+/// The JSON of the InfiniteHBD trace, whose times are in days.
+fn read_events(text: &str) -> Result<Vec<Fault>, Error> {
+    #[derive(Deserialize, PartialEq)]
+    #[serde(rename_all = "snake_case")]
+    enum Kind {
+        FaultStart,
+        FaultEnd,
+    }
+    #[derive(Deserialize)]
+    struct Event {
+        node_id: String,
+        event_time: f64,
+        event_type: Kind,
+    }
+    let mut events: Vec<Event> = serde_json::from_str(text).map_err(|e| Error(e.to_string()))?;
+    events.sort_by(|a, b| a.event_time.total_cmp(&b.event_time));
+    let (mut faults, mut open) = (Vec::<Fault>::new(), HashMap::<_, Vec<usize>>::new());
+    for Event { node_id, event_time, event_type } in events {
+        let (time, open) = (event_time * DAY, open.entry(node_id.clone()).or_default());
+        if event_type == Kind::FaultStart {
+            open.push(faults.len());
+            faults.push(Fault { time, node: node_id, down: 0.0 });
+        } else if let Some(index) = open.pop() {
+            faults[index].down = time - faults[index].time;
+        }
+    }
+    Ok(faults)
+}
+
+/// `None` if there is no header under this delimiter.
+fn read_table(text: &str, delimiter: u8) -> Option<Result<Vec<Fault>, Error>> {
+    let mut reader = ReaderBuilder::new();
+    reader.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+    let mut rows = reader.from_reader(text.as_bytes()).into_records();
+    let columns = rows.by_ref().find_map(|row| Columns::find(&row.ok()?))?;
+    // A comment has a space after its mark, which a spreadsheet's #N/A has not.
+    let is_blank =
+        |row: &StringRecord| row.iter().all(str::is_empty) || row[0].split(' ').next() == Some("#");
+    let rows = rows.filter(|row| !row.as_ref().is_ok_and(is_blank)).collect::<Result<Vec<_>, _>>();
+    Some(rows.map_err(|e| Error(e.to_string())).and_then(|rows| columns.faults(&rows, delimiter)))
+}
+
+/// A column of times or durations.
+struct Timed {
+    index: usize,
+    name: String,
+    /// In seconds, if the name gives one.
+    unit: Option<f64>,
+}
+
+struct Columns {
+    node: usize,
+    system: Option<usize>,
+    start: Timed,
+    /// The time of day, where `start` has the date alone.
+    clock: Option<usize>,
+    end: Option<Timed>,
+    down: Option<Timed>,
+}
+
+impl Columns {
+    fn find(header: &StringRecord) -> Option<Self> {
+        let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
+        let names: Vec<String> = header.iter().map(letters).collect();
+        let position = |name: &str| names.iter().position(|found| found == name);
+        let plain = |known: &str| known.split_whitespace().find_map(position);
+        let timed = |known: &str| {
+            let with_unit = UNITS.iter().find_map(|&(words, unit)| {
+                let in_unit = |name| words.split(' ').find_map(|w| position(&format!("{name}{w}")));
+                Some((known.split_whitespace().find_map(in_unit)?, Some(unit)))
+            });
+            let in_utc = || known.split_whitespace().find_map(|n| position(&format!("{n}utc")));
+            let (index, unit) =
+                with_unit.or_else(|| Some((plain(known).or_else(in_utc)?, None)))?;
+            Some(Timed { index, name: header[index].to_owned(), unit })
+        };
+        let clock = position("date").and(position("time"));
+        Some(Self {
+            node: plain(NODE)?,
+            system: plain(SYSTEM),
+            start: timed(if clock.is_some() { "date" } else { START })?,
+            clock,
+            end: timed(END),
+            down: timed(DOWN).filter(|down| down.unit.is_some()),
+        })
+    }
+
+    fn faults(&self, rows: &[StringRecord], delimiter: u8) -> Result<Vec<Fault>, Error> {
+        let dated = [Some(&self.start), self.end.as_ref()].into_iter().flatten();
+        let dates = dated.flat_map(|column| rows.iter().filter_map(|row| row.get(column.index)));
+        let notation = Notation::of(dates, delimiter);
+        let fault = |row: &StringRecord| {
+            let line = row.position().map_or(0, csv::Position::line);
+            self.fault(row, notation).map_err(|why| Error(format!("line {line}: {why}")))
+        };
+        rows.iter().map(fault).collect()
+    }
+
+    fn fault(&self, row: &StringRecord, notation: Notation) -> Result<Fault, String> {
+        let field = |index| row.get(index).unwrap_or_default();
+        let seconds = |column: &Timed, text: &str| {
+            let value = notation.seconds(text, column.unit);
+            value.map_err(|why| format!("{} is {text:?}; {why}", column.name))
+        };
+        let if_known = |column: &Option<Timed>| {
+            let known = |c: &&Timed| !UNKNOWN.contains(&&*field(c.index).to_lowercase());
+            column.as_ref().filter(known).map(|c| seconds(c, field(c.index))).transpose()
+        };
+        let start = format!("{} {}", field(self.start.index), self.clock.map_or("", field));
+        let time = seconds(&self.start, start.trim_end())?;
+        let down = match if_known(&self.down)? {
+            Some(down) => down,
+            // A clock that is put back can make a short fault end before it began.
+            None => if_known(&self.end)?.map_or(0.0, |end| (end - time).max(0.0)),
+        };
+        let node = match (self.system.map(field), field(self.node)) {
+            (_, "") => return Err("the node is missing".into()),
+            (Some(system), node) => format!("{system}/{node}"),
+            (None, node) => node.to_owned(),
+        };
+        Ok(Fault { time, node, down })
+    }
+}
