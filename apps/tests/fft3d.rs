@@ -49,6 +49,16 @@ fn an_odd_size_is_not_verified_and_has_one_digest_on_slabs_pencils_and_threads()
 }
 
 #[test]
+fn sixteen_ranks_on_four_planes_have_the_checksums_of_one() {
+    let run = |ranks| ftrma(&format!("fft3d --size 16x16x4 -n {ranks}")).ok();
+    let (alone, pencils) = (run(1), run(16));
+    assert_eq!(
+        (pencils.digest(), &pencils.report["result"]),
+        (alone.digest(), &alone.report["result"])
+    );
+}
+
+#[test]
 fn bad_flags_are_refused_before_anything_starts() {
     for (flags, words) in [
         ("--class Q", "the classes are"),

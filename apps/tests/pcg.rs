@@ -81,6 +81,22 @@ fn a_finished_solve_does_not_answer_for_another_tolerance() {
 }
 
 #[test]
+fn an_archive_gives_its_matrix_and_its_right_hand_side() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = directory.path();
+    fs::create_dir(at.join("k")).unwrap();
+    let banner = "%%MatrixMarket matrix array real general";
+    fs::write(at.join("k/k.mtx"), format!("{banner}\n2 2\n4\n0\n0\n8\n")).unwrap();
+    fs::write(at.join("k/k_b.mtx"), format!("{banner}\n2 1\n12\n16\n")).unwrap();
+    let mut tar = std::process::Command::new("tar");
+    assert!(tar.args(["czf", "k.tar.gz", "k"]).current_dir(at).status().unwrap().success());
+    let files = format!("--matrix {0}/k.tar.gz --rhs {0}/k.tar.gz --out {0}/x", at.display());
+    let outcome = ftrma(&format!("pcg {files} --tol 0")).verified();
+    assert_eq!((vector(&at.join("x")), number(&outcome, "iterations")), (vec![3.0, 2.0], 1.0));
+    assert_eq!(outcome.report["result"]["tolerance_met"], true);
+}
+
+#[test]
 fn bad_flags_are_refused() {
     ftrma("pcg").fails(2, "--poisson");
     ftrma("pcg --poisson 0").fails(2, "edge");

@@ -50,6 +50,40 @@ fn two_checksums_rebuild_two_ranks_of_one_line() {
 }
 
 #[test]
+fn checksum_columns_rebuild_a_loss_and_correct_a_flip_on_two_more_ranks() {
+    let job = "pdgemm --size 300x200x250 -n 6 --grid 2x3 --checksums columns";
+    let outcome = ftrma(&format!("{job} --kill 4@5 --corrupt 1@3")).verified();
+    assert_eq!((outcome.kinds(), &outcome.report["processes"]), (vec!["abft"], &8.into()));
+    assert_eq!(outcome.report["result"]["corrected"], 1);
+}
+
+#[test]
+fn two_jobs_with_one_output_leave_the_whole_result_of_one() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = directory.path();
+    let (a, b) = (matrix(at, "a", [500, 1], |_, _| 1.0), matrix(at, "b", [1, 500], |_, _| 1.0));
+    let job = format!("pdgemm --a {a} --b {b} --out {}/out -n 1 --protocol none", at.display());
+    for running in [2, 3].map(|alpha| Running::start(&format!("{job} --alpha {alpha}"))) {
+        running.finish().verified();
+    }
+    let values: Vec<_> =
+        mtx::Reader::open(at.join("out")).unwrap().map(|e| e.unwrap().value).collect();
+    assert!(values == [2.0; 250_000] || values == [3.0; 250_000]);
+    assert_eq!(at.read_dir().unwrap().count(), 3);
+}
+
+#[test]
+fn empty_factors_leave_beta_times_c() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = directory.path();
+    let (a, b) = (matrix(at, "a", [3, 0], left), matrix(at, "b", [0, 2], right));
+    let (c, out) = (matrix(at, "c", [3, 2], left), at.join("out"));
+    ftrma(&format!("pdgemm --a {a} --b {b} --c {c} --beta 2 --out {}", out.display())).verified();
+    let found = mtx::Reader::open(out).unwrap().map(|entry| entry.unwrap().value);
+    assert!(found.eq((0..6).map(|index| 2.0 * left(index % 3, index / 3))));
+}
+
+#[test]
 fn corruption_is_corrected_with_checksums_and_reported_without() {
     let job = "pdgemm --size 200 -n 4 --corrupt 2@3";
     assert_eq!(ftrma(job).verified().report["result"]["corrected"], 1);

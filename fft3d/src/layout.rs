@@ -3,8 +3,7 @@
 //! Eight neighbours along x make a bundle, so a z-plane is a sequence of *strips*, each eight
 //! points wide and `ny` bundles long. A bundle's place in that sequence is its *column*.
 //!
-//! - The **spectrum** is cut by columns, evenly over all ranks. A column's `nz` bundles are
-//!   contiguous.
+//! - The **spectrum** is cut by columns, as a [`Cut`] says. A column's `nz` bundles are contiguous.
 //! - The **field** is cut into slabs of whole planes while there are enough of them.
 //! - With more ranks than planes, each plane belongs to a *team*. Its members hold some strips
 //!   each for the pass along y, and some rows of every strip for the pass along x.
@@ -34,10 +33,19 @@ pub struct Share {
     pub rows: Range<usize>,
 }
 
+/// How the columns of the spectrum are shared out.
+#[derive(Clone, Copy, Debug)]
+pub enum Cut {
+    Even,
+    /// So that each rank has a box: whole strips, or with more ranks than strips some rows of one.
+    Boxes,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub size: Size,
     pub ranks: usize,
+    pub cut: Cut,
 }
 
 impl Layout {
@@ -50,18 +58,41 @@ impl Layout {
         self.size.nx().div_ceil(LANES)
     }
 
-    /// A rank's columns of the spectrum. No rank has more than rank 0.
+    /// A rank's columns of the spectrum.
     pub fn columns(&self, rank: usize) -> Range<usize> {
-        part(self.strips() * self.size.ny(), self.ranks, rank)
+        let ny = self.size.ny();
+        match self.cut {
+            Cut::Even => part(self.strips() * ny, self.ranks, rank),
+            Cut::Boxes => {
+                let [strips, rows] = self.spectrum_box(rank);
+                strips.start * ny + rows.start..(strips.end - 1) * ny + rows.end
+            }
+        }
+    }
+
+    /// A rank's strips and rows of the spectrum, under [`Cut::Boxes`].
+    pub fn spectrum_box(&self, rank: usize) -> [Range<usize>; 2] {
+        let [strips, team] = self.deal(self.strips(), rank);
+        [strips, part(self.size.ny(), team.len(), rank - team.start)]
+    }
+
+    /// The most columns that any rank holds: rank 0, or the first of a smallest team.
+    pub fn most_columns(&self) -> usize {
+        let [_, last_team] = self.deal(self.strips(), self.ranks - 1);
+        self.columns(0).len().max(self.columns(last_team.start).len())
+    }
+
+    /// A rank's part of `len` items, and the team that shares it if ranks outnumber items.
+    fn deal(&self, len: usize, rank: usize) -> [Range<usize>; 2] {
+        if self.ranks <= len {
+            return [part(len, self.ranks, rank), rank..rank + 1];
+        }
+        let item = part_of(self.ranks, len, rank);
+        [item..item + 1, part(self.ranks, len, item)]
     }
 
     pub fn share(&self, rank: usize) -> Share {
-        let (planes, team) = if self.pencils() {
-            let plane = part_of(self.ranks, self.size.nz(), rank);
-            (plane..plane + 1, part(self.ranks, self.size.nz(), plane))
-        } else {
-            (part(self.size.nz(), self.ranks, rank), rank..rank + 1)
-        };
+        let [planes, team] = self.deal(self.size.nz(), rank);
         let among_team = |len| part(len, team.len(), rank - team.start);
         Share { planes, strips: among_team(self.strips()), rows: among_team(self.size.ny()), team }
     }
@@ -121,7 +152,7 @@ impl Layout {
     }
 
     pub fn stores(&self) -> Stores {
-        let bytes = self.columns(0).len() * self.size.nz() * size_of::<Bundle>();
+        let bytes = self.most_columns() * self.size.nz() * size_of::<Bundle>();
         if bytes > CACHED_BYTES { Stores::Streamed } else { Stores::Cached }
     }
 

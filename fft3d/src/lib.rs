@@ -1,7 +1,8 @@
-//! The FT benchmark of the NAS Parallel Benchmarks 3.4, on `ftcore`.
+//! A distributed three-dimensional FFT on `ftcore`, and the FT benchmark of the NAS Parallel
+//! Benchmarks 3.4.
 //!
-//! [`run`] is the benchmark, and [`Transform`] the distributed FFT under it. Both take any grid
-//! on any number of ranks.
+//! [`Fft`] transforms your own arrays within your own steps. [`run`] is the benchmark, as a whole
+//! job. Both take any grid on any number of ranks.
 //!
 //! ```
 //! use ftcore::{Options, sim::Sim};
@@ -13,6 +14,8 @@
 
 mod benchmark;
 mod blocks;
+mod dispatch;
+mod fft;
 mod layout;
 mod line;
 mod memory;
@@ -28,8 +31,9 @@ mod workers;
 mod x86;
 
 pub use benchmark::run;
-
+pub use fft::{Fft, Part};
 pub use num_complex::Complex64;
 pub use problem::{Class, Problem, ProblemError, Size};
 pub use random::starting_field;
+pub use slices::{Input, Output};
 pub use transform::Transform;

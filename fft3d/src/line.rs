@@ -105,7 +105,8 @@ fn run_plain<V: Vector>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simd::{Kernel, Simd};
+    use crate::dispatch::Simd;
+    use crate::simd::Kernel;
 
     struct Run<'a>(&'a LineFft, &'a mut [Bundle]);
 

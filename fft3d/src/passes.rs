@@ -7,9 +7,10 @@ use std::slice::ChunksMut;
 use num_complex::Complex64;
 
 use crate::Size;
+use crate::dispatch::Simd;
 use crate::line::{LineFft, Sign};
 use crate::radix::Ahead;
-use crate::simd::{Bundle, Kernel, LANES, Simd, Vector};
+use crate::simd::{Bundle, Kernel, LANES, Vector};
 
 /// Writes the row along x at `(y, z)`.
 pub type Fill<'a> = &'a (dyn Fn(usize, usize, &mut [Complex64]) + Sync);

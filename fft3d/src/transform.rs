@@ -11,16 +11,18 @@ use num_complex::Complex64;
 
 use crate::Size;
 use crate::blocks::{Block, Element, Source};
-use crate::layout::{Layout, Share, piece, pieces};
+use crate::dispatch::Simd;
+use crate::layout::{Cut, Layout, Share, piece, pieces};
 use crate::line::Sign;
 use crate::passes::{Factors, Fill, Passes, bands};
-use crate::simd::{Bundle, LANES, Simd};
+use crate::simd::{Bundle, LANES};
 use crate::workers::Workers;
 
 const SPECTRUM: &str = "spectrum";
 
 /// A three-dimensional FFT over all ranks of a job, between a protected spectrum and a field that
-/// is scratch.
+/// is scratch. The benchmark uses it, since it damps the spectrum in the same pass that transforms it.
+/// A job has one. For your own arrays, and any number of transforms, use [`Fft`](crate::Fft).
 ///
 /// Every line goes through the same arithmetic wherever it is held, so results do not depend on
 /// the number of ranks or threads. Nor do the puts and gsyncs depend on the threads.
@@ -32,7 +34,7 @@ pub struct Transform {
     workers: Workers,
     /// Evolved columns on their way out.
     tiles: Vec<Bundle>,
-    spectrum: Window<Element>,
+    pub(crate) spectrum: Window<Element>,
     field: Window<Element>,
     /// Where the pass along y runs: the field itself, unless a team shares the plane.
     strips: Window<Element>,
@@ -41,17 +43,27 @@ pub struct Transform {
 impl Transform {
     /// Plans the transform and declares its windows.
     pub fn new(job: &mut Job, size: Size) -> Result<Self> {
-        let layout = Layout { size, ranks: job.ranks() };
+        Self::declare(job, "", Layout { size, ranks: job.ranks(), cut: Cut::Even }, Job::window)
+    }
+
+    /// Declares the windows under names that begin with `prefix`, the spectrum by `declare`.
+    pub(crate) fn declare(
+        job: &mut Job,
+        prefix: &str,
+        layout: Layout,
+        declare: fn(&mut Job, &str, usize) -> Result<Window<Element>>,
+    ) -> Result<Self> {
         let rank = job.rank().index();
         let [spectrum, field, strips] = layout.window_lens(rank);
-        let spectrum = job.window(SPECTRUM, spectrum)?;
-        let field = job.scratch("field", field)?;
-        let strips = if layout.pencils() { job.scratch("strips", strips)? } else { field };
+        let spectrum = declare(job, &format!("{prefix}{SPECTRUM}"), spectrum)?;
+        let field = job.scratch(&format!("{prefix}field"), field)?;
+        let strips =
+            if layout.pencils() { job.scratch(&format!("{prefix}strips"), strips)? } else { field };
         Ok(Self {
             layout,
             rank,
             share: layout.share(rank),
-            passes: Passes::new(size, Simd::widest()),
+            passes: Passes::new(layout.size, Simd::widest()),
             workers: Workers::new(job.threads())?,
             tiles: Vec::new(),
             spectrum,
@@ -96,7 +108,23 @@ impl Transform {
         step: &mut Step,
         fill: impl Fn(usize, usize, &mut [Complex64]) + Sync,
     ) -> Result<()> {
-        self.planes(step, Some(&fill))?;
+        self.begin_forward(step, &fill)?;
+        self.end_forward(step)
+    }
+
+    /// The passes that need no other rank, so that `fill` may read borrowed state.
+    pub(crate) fn begin_forward(&mut self, step: &Step, fill: Fill) -> Result<()> {
+        match self.takes_whole_planes() {
+            true => self.whole_planes(step, Some(fill)),
+            false => self.rows(step, Some(fill)),
+        }
+    }
+
+    pub(crate) fn end_forward(&mut self, step: &mut Step) -> Result<()> {
+        if !self.takes_whole_planes() {
+            self.turn_pencils(step, Sign::Plus)?;
+            self.strips(step, Sign::Plus)?;
+        }
         for round in 0..self.rounds() {
             self.send_columns(step, round)?;
             step.gsync()?;
@@ -121,7 +149,12 @@ impl Transform {
             }
             step.gsync()?;
         }
-        self.planes(step, None)
+        if self.takes_whole_planes() {
+            return self.whole_planes(step, None);
+        }
+        self.strips(step, Sign::Minus)?;
+        self.turn_pencils(step, Sign::Minus)?;
+        self.rows(step, None)
     }
 
     /// The field at each of the points `[x, y, z]`, or zero where this rank does not hold it.
@@ -188,23 +221,12 @@ impl Transform {
         ((z - planes.start) * self.layout.strips() + strip) * rows.len() + y - rows.start
     }
 
-    /// The passes along x and y: forward from `fill` if there is one, and else inverse.
-    fn planes(&mut self, step: &mut Step, fill: Option<Fill>) -> Result<()> {
-        if !self.layout.pencils() && self.share.planes.len() >= self.workers.count() {
-            return self.whole_planes(step, fill);
-        }
-        if fill.is_some() {
-            self.rows(step, fill)?;
-            self.turn_pencils(step, Sign::Plus)?;
-            self.strips(step, Sign::Plus)
-        } else {
-            self.strips(step, Sign::Minus)?;
-            self.turn_pencils(step, Sign::Minus)?;
-            self.rows(step, None)
-        }
+    fn takes_whole_planes(&self) -> bool {
+        !self.layout.pencils() && self.share.planes.len() >= self.workers.count()
     }
 
-    /// Each thread makes both passes over a plane while that is in its cache.
+    /// Each thread makes both passes over a plane while that is in its cache: forward from `fill` if
+    /// there is one, and else inverse.
     fn whole_planes(&mut self, step: &Step, fill: Option<Fill>) -> Result<()> {
         let (passes, ny) = (&self.passes, self.layout.size.ny());
         let mut field = step.local_mut(&self.field)?;
@@ -278,7 +300,7 @@ impl Transform {
     }
 
     fn rounds(&self) -> usize {
-        self.layout.columns(0).len().div_ceil(self.layout.round_columns())
+        self.layout.most_columns().div_ceil(self.layout.round_columns())
     }
 
     /// The columns of `rank` that travel in a round.

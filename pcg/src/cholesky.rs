@@ -2,8 +2,8 @@
 
 use ftcore::{Array, Error, Job, Result, Step};
 
+use crate::arrays::{narrow, store};
 use crate::rows::Rows;
-use crate::solver::{narrow, store};
 
 /// A pivot that has lost more of its diagonal entry than this would make the factors unstable.
 const SMALLEST_PIVOT: f64 = 1e-8;
@@ -13,6 +13,7 @@ const FIRST_SHIFT: f64 = 1e-3;
 const DOUBLINGS: i32 = 50;
 
 /// L, without its unit diagonal, in compressed rows, and D's inverse.
+#[derive(Clone, Copy)]
 pub(crate) struct Cholesky {
     starts: Array<u32>,
     columns: Array<u32>,
@@ -21,12 +22,12 @@ pub(crate) struct Cholesky {
 }
 
 impl Cholesky {
-    pub fn declare(job: &mut Job) -> Result<Self> {
+    pub fn declare(job: &mut Job, prefix: &str) -> Result<Self> {
         Ok(Self {
-            starts: job.array("factor rows", 0)?,
-            columns: job.array("factor columns", 0)?,
-            values: job.array("factor values", 0)?,
-            inverse_pivots: job.array("factor pivots", 0)?,
+            starts: job.array(&format!("{prefix}factor rows"), 0)?,
+            columns: job.array(&format!("{prefix}factor columns"), 0)?,
+            values: job.array(&format!("{prefix}factor values"), 0)?,
+            inverse_pivots: job.array(&format!("{prefix}factor pivots"), 0)?,
         })
     }
 

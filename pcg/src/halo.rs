@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use ftcore::{Array, Group, Job, Rank, Result, Step, Window};
 
-use crate::solver::store;
+use crate::arrays::store;
 
 /// A neighbour's share of `Halo::wanted`, and where it goes in that neighbour's inbox.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -15,6 +15,7 @@ struct Route {
     len: usize,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Halo {
     /// The columns that this rank reads and others own, ascending.
     pub columns: Array<usize>,
@@ -26,12 +27,12 @@ pub(crate) struct Halo {
 }
 
 impl Halo {
-    pub fn declare(job: &mut Job) -> Result<Self> {
+    pub fn declare(job: &mut Job, prefix: &str) -> Result<Self> {
         Ok(Self {
-            columns: job.array("halo columns", 0)?,
-            inbox: job.scratch("halo", 0)?,
-            routes: job.array("halo routes", 0)?,
-            wanted: job.array("halo rows", 0)?,
+            columns: job.array(&format!("{prefix}halo columns"), 0)?,
+            inbox: job.scratch(&format!("{prefix}halo"), 0)?,
+            routes: job.array(&format!("{prefix}halo routes"), 0)?,
+            wanted: job.array(&format!("{prefix}halo rows"), 0)?,
         })
     }
 

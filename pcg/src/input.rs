@@ -7,8 +7,13 @@ use std::path::Path;
 use ftcore::{Error, Result};
 use mtx::{Entry, Header, Reader, Symmetry};
 
+use crate::partition;
 use crate::rows::Rows;
-use crate::{Vector, partition};
+
+/// What the names of a matrix, its b and its x end in, within an archive of the SuiteSparse collection.
+const MATRIX: &str = "";
+pub(crate) const RHS: &str = "_b";
+pub(crate) const GUESS: &str = "_x";
 
 /// Non-zeros are counted in at most this many runs of rows, so that no rank needs a count for every row.
 const BUCKETS: usize = 1 << 20;
@@ -16,18 +21,18 @@ const BUCKETS: usize = 1 << 20;
 /// Mirror images may differ by this much of their own size or of the diagonal's, as assembly rounds them apart.
 const ASYMMETRY: f64 = 1e-13;
 
-fn open(path: &Path) -> Result<Reader> {
+fn open(path: &Path, member: &str) -> Result<Reader> {
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         let path = path.display();
         return Err(Error::input(format!(
             "{path}: is not a regular file, so not every rank could read it"
         )));
     }
-    Reader::open(path).map_err(Error::input)
+    Reader::open_member(path, member).map_err(Error::input)
 }
 
 pub(crate) fn open_matrix(path: &Path) -> Result<Reader> {
-    let reader = open(path)?;
+    let reader = open(path, MATRIX)?;
     let Header { rows, cols, .. } = *reader.header();
     if rows != cols {
         let cause = format!("the matrix is {rows} x {cols}, but pcg needs a square, symmetric one");
@@ -36,8 +41,8 @@ pub(crate) fn open_matrix(path: &Path) -> Result<Reader> {
     Ok(reader)
 }
 
-pub(crate) fn open_vector(path: &Path, order: usize) -> Result<Reader> {
-    let reader = open(path)?;
+pub(crate) fn open_vector(path: &Path, member: &str, order: usize) -> Result<Reader> {
+    let reader = open(path, member)?;
     let Header { rows, cols, .. } = *reader.header();
     if (rows, cols) != (order, 1) && (rows, cols) != (1, order) {
         let cause =
@@ -106,7 +111,7 @@ pub(crate) fn rows(path: &Path, range: Range<usize>) -> Result<Rows> {
 
 /// Reads the file again to find the line that an entry came from.
 fn refuse_entry(path: &Path, row: usize, col: usize, cause: impl Display) -> Error {
-    open(path).map_or_else(
+    open(path, MATRIX).map_or_else(
         |error| error,
         |mut reader| {
             reader.by_ref().flatten().find(|entry| (entry.row, entry.col) == (row, col));
@@ -115,37 +120,21 @@ fn refuse_entry(path: &Path, row: usize, col: usize, cause: impl Display) -> Err
     )
 }
 
-/// The elements in `range` of the vector called `name`, which has `order` in all.
+/// The elements in `range` of a vector that has `order` in all.
 pub(crate) fn vector(
-    source: Vector,
-    name: &str,
+    path: &Path,
+    member: &str,
     order: usize,
     range: Range<usize>,
 ) -> Result<Vec<f64>> {
     let mut values = vec![0.0; range.len()];
-    match source {
-        Vector::Values(value) => {
-            values.iter_mut().zip(range.clone()).for_each(|(to, row)| *to = value(row))
-        }
-        Vector::File(_) if range.is_empty() => {}
-        Vector::File(path) => {
-            for entry in open_vector(path, order)? {
-                let Entry { row, col, value } = entry.map_err(Error::input)?;
-                if range.contains(&(row + col)) {
-                    values[row + col - range.start] += value;
-                }
+    if !range.is_empty() {
+        for entry in open_vector(path, member, order)? {
+            let Entry { row, col, value } = entry.map_err(Error::input)?;
+            if range.contains(&(row + col)) {
+                values[row + col - range.start] += value;
             }
         }
     }
-    require_finite(&values, name, range.start)?;
     Ok(values)
-}
-
-pub(crate) fn require_finite(values: &[f64], name: &str, first_row: usize) -> Result<()> {
-    match values.iter().position(|value| !value.is_finite()) {
-        Some(at) => {
-            Err(Error::input(format!("{name} is not finite in row {}", first_row + at + 1)))
-        }
-        None => Ok(()),
-    }
 }

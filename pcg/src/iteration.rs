@@ -12,12 +12,22 @@
 use bytemuck::Zeroable;
 use ftcore::{Array, Group, Op, Result, Step};
 
-use crate::kernels::{BLOCK, dot, turn};
-use crate::solver::{Progress, Solver};
-use crate::{Matrix, Operand, Preconditioner};
+use crate::kernels::{dot, turn};
+use crate::operator::Operand;
+use crate::settings::Preconditioner;
+use crate::simd::BLOCK;
+use crate::state::{Cg, Product, Progress};
 
-impl Solver<'_> {
-    pub fn iterate(&self, step: &mut Step) -> Result<()> {
+/// What completes an iteration's exchange of halos.
+#[derive(Clone, Copy)]
+pub(crate) enum Fence {
+    /// The gsync that ends the step, which carries the reduction too.
+    Close,
+    Gsync,
+}
+
+impl Cg<'_> {
+    pub fn iterate(&self, step: &mut Step, fence: Fence) -> Result<()> {
         let mut progress = *step.local(&self.progress)?;
         let [mut rho, mut squares, mut broken] = [0.0; 3];
         if step.rank().index() < step.ranks() {
@@ -35,7 +45,16 @@ impl Solver<'_> {
             }
         }
         let mut sums = [rho, squares, broken];
-        step.close_with(&mut sums, Op::Sum)?;
+        match (fence, self.product) {
+            (Fence::Close, _) => step.close_with(&mut sums, Op::Sum)?,
+            (Fence::Gsync, Product::Closure(_)) => {
+                step.all_reduce(&Group::all(), &mut sums, Op::Sum)?
+            }
+            (Fence::Gsync, _) => {
+                step.gsync()?;
+                step.all_reduce(&Group::all(), &mut sums, Op::Sum)?;
+            }
+        }
         [rho, squares, broken] = sums;
         if broken > 0.0 {
             *step.local_mut(&self.progress)? = Progress { broken: 1, ..progress };
@@ -61,17 +80,24 @@ impl Solver<'_> {
             let (mut x, guess) = (step.local_mut(&self.x)?, step.local(&self.guess)?);
             x.fill(0.0);
             x[..guess.len()].copy_from_slice(&guess);
-            step.local_mut(&self.p)?.fill(0.0);
-            step.local_mut(&self.r)?.copy_from_slice(&step.local(&self.b)?);
         }
+        self.restart(step, Progress::zeroed())
+    }
+
+    /// Begins the recurrence anew from a settled x and its true residual, with the counts of `before`.
+    pub fn restart(&self, step: &mut Step, before: Progress) -> Result<()> {
+        step.local_mut(&self.p)?.fill(0.0);
+        step.local_mut(&self.r)?.copy_from_slice(&step.local(&self.b)?);
         self.multiply_x(step)?;
         let [rho, squares] = self.descend(step, 1.0)?;
         let mut sums = [rho, squares, self.magnitude_squared(step)?];
         step.all_reduce(&Group::all(), &mut sums, Op::Sum)?;
         let running = self.relative(step, sums[1])?;
+        let Progress { iteration, restarts, .. } = before;
+        let (rho, magnitude) = (sums[0], sums[2].sqrt());
         self.record(
             step,
-            Progress { rho: sums[0], running, magnitude: sums[2].sqrt(), ..Progress::zeroed() },
+            Progress { iteration, restarts, rho, running, magnitude, ..Progress::zeroed() },
         )?;
         self.turn_halo(step)
     }
@@ -113,25 +139,40 @@ impl Solver<'_> {
     }
 
     /// z = A·`vector`, whose halo is in place.
-    pub fn multiply(&self, step: &Step, vector: &Array<f64>) -> Result<()> {
-        let (vector, mut z) = (step.local(vector)?, step.local_mut(&self.z)?);
-        let Matrix::Operator(operator) = self.problem.matrix else {
-            let matrix = self.matrix.borrow(step)?;
-            let blocks = z.chunks_mut(BLOCK).enumerate();
-            blocks.for_each(|(block, z)| matrix.view().multiply(block, &vector, z));
-            return Ok(());
-        };
-        let rows = self.rows(step)?;
-        if !rows.is_empty() {
-            let (own, halo) = vector.split_at(rows.len());
-            let halo_columns = &step.local(&self.halo.columns)?;
-            operator.apply(
-                rows.clone(),
-                &Operand { first: rows.start, own, halo, halo_columns },
-                &mut z,
-            );
+    pub fn multiply(&self, step: &mut Step, vector: &Array<f64>) -> Result<()> {
+        match self.product {
+            Product::Stored => {
+                let (vector, mut z) = (step.local(vector)?, step.local_mut(&self.z)?);
+                let matrix = self.matrix.borrow(step)?;
+                let blocks = z.chunks_mut(BLOCK).enumerate();
+                blocks.for_each(|(block, z)| matrix.view().multiply(block, &vector, z));
+            }
+            Product::Operator(operator) => {
+                let (vector, mut z) = (step.local(vector)?, step.local_mut(&self.z)?);
+                let (rows, halo_columns) = (self.rows(step)?, &step.local(&self.halo.columns)?);
+                let (own, halo) = vector.split_at(rows.len());
+                let operand = Operand { first: rows.start, own, halo, halo_columns };
+                if !rows.is_empty() {
+                    operator.apply(rows, &operand, &mut z);
+                }
+            }
+            // It gets copies, since it may wait for other ranks and no borrow can last that long.
+            Product::Closure(apply) => {
+                let vector = step.local(vector)?.to_vec();
+                let mut product = vec![0.0; vector.len()];
+                apply(step, &vector, &mut product)?;
+                step.local_mut(&self.z)?.copy_from_slice(&product);
+            }
         }
         Ok(())
+    }
+
+    /// This rank's part of ‖D^½·x‖² + ‖D^-½·b‖².
+    pub fn magnitude_squared(&self, step: &Step) -> Result<f64> {
+        let (x, b, inverse) =
+            (step.local(&self.x)?, step.local(&self.b)?, step.local(&self.inverse_diagonal)?);
+        let rows = x.iter().zip(&*b).zip(&*inverse);
+        Ok(rows.map(|((x, b), inverse)| x / inverse * x + b * inverse * b).sum())
     }
 
     /// The norm whose square is given, over ‖b‖.
@@ -142,12 +183,12 @@ impl Solver<'_> {
     /// Moves x and p on, overwrites z with q = A·p, and returns this rank's part of p·q.
     fn turn_and_multiply(
         &self,
-        step: &Step,
+        step: &mut Step,
         &Progress { alpha, beta, .. }: &Progress,
     ) -> Result<f64> {
         let (mut x, mut p) = (step.local_mut(&self.x)?, step.local_mut(&self.p)?);
         let mut z = step.local_mut(&self.z)?;
-        if !matches!(self.problem.matrix, Matrix::Operator(_)) {
+        if matches!(self.product, Product::Stored) {
             let matrix = self.matrix.borrow(step)?;
             return Ok(self.kernels.turn_and_multiply(
                 matrix.view(),
@@ -158,7 +199,7 @@ impl Solver<'_> {
             ));
         }
         turn(alpha, beta, &mut x, &mut p, &z);
-        drop((p, z));
+        drop((x, p, z));
         self.multiply(step, &self.p)?;
         let q = step.local(&self.z)?;
         Ok(dot(&step.local(&self.p)?[..q.len()], &q))
@@ -168,10 +209,9 @@ impl Solver<'_> {
     fn descend(&self, step: &Step, alpha: f64) -> Result<[f64; 2]> {
         let (mut r, mut z) = (step.local_mut(&self.r)?, step.local_mut(&self.z)?);
         let inverse_diagonal = step.local(&self.inverse_diagonal)?;
-        let scale =
-            (self.problem.preconditioner == Preconditioner::Jacobi).then_some(&*inverse_diagonal);
+        let scale = (self.preconditioner == Preconditioner::Jacobi).then_some(&*inverse_diagonal);
         let mut sums = self.kernels.descend(alpha, &mut r, &mut z, scale);
-        if self.problem.preconditioner == Preconditioner::BlockCholesky {
+        if self.preconditioner == Preconditioner::BlockCholesky {
             self.factors.solve(step, &mut z)?;
             sums[0] = dot(&r, &z);
         }
@@ -180,7 +220,7 @@ impl Solver<'_> {
 
     fn record(&self, step: &mut Step, progress: Progress) -> Result<()> {
         *step.local_mut(&self.progress)? = progress;
-        if self.problem.history.is_some() {
+        if self.keeps_history {
             let at = progress.iteration as usize;
             if at >= step.local(&self.history)?.len() {
                 step.resize_array(&self.history, (2 * at).max(64))?;

@@ -1,7 +1,9 @@
 //! Fault-tolerant preconditioned conjugate gradients on ftcore.
 //!
-//! [`solve`] finds x in A·x = b for a symmetric positive definite A whose rows are spread over a job's ranks.
-//! A is the Poisson problem, a Matrix Market file or your own [`Operator`].
+//! It finds x in A·x = b for a symmetric positive definite A whose rows are spread over a job's ranks.
+//!
+//! [`Solver`] and [`MatrixFree`] do so on your own vectors, within your own steps. [`solve`] makes one
+//! solve a whole job, in which A is the Poisson problem, a Matrix Market file or your own [`Operator`]:
 //!
 //! ```no_run
 //! use pcg::{Matrix, Problem};
@@ -18,26 +20,37 @@
 //! Every protocol protects it. Under `abft` it needs [`checksum_ranks`] further ranks, which hold weighted
 //! checksums of its vectors.
 
+mod arrays;
 mod audit;
 mod cholesky;
-mod finish;
 mod groups;
 mod halo;
 mod input;
 mod iteration;
+mod job;
 mod kernels;
 mod operator;
+mod outcome;
 mod partition;
 mod poisson;
 mod problem;
 mod repair;
+mod report;
 mod rows;
+mod settings;
 mod setup;
+mod simd;
 mod sliced;
 mod snapshots;
 mod solver;
+mod state;
 
 pub use groups::{checksum_groups, checksum_ranks, group_for_hosts};
+pub use job::{Solution, solve};
 pub use operator::{Operand, Operator};
-pub use problem::{Matrix, Preconditioner, Problem, Vector};
-pub use solver::{Solution, solve};
+pub use outcome::Outcome;
+pub use problem::{Matrix, Problem, Vector};
+pub use rows::Csr;
+pub use settings::{Preconditioner, Stop};
+pub use slices::{Input, Output};
+pub use solver::{Error, MatrixFree, Solver};

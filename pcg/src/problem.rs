@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use ftcore::{Error, Result};
+use ftcore::{Error, Footprint, Options, Protocol, Result};
 
-use crate::{Operator, input, poisson};
+use crate::operator::Operator;
+use crate::settings::{Preconditioner, Stop};
+use crate::{input, poisson};
 
 /// Where A comes from.
 #[derive(Clone, Copy)]
@@ -28,19 +30,6 @@ pub enum Vector<'a> {
     Values(&'a dyn Fn(usize) -> f64),
 }
 
-/// The approximation of A whose inverse is applied to each residual.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Preconditioner {
-    /// The identity.
-    None,
-    /// A's diagonal.
-    #[default]
-    Jacobi,
-    /// Incomplete Cholesky factors, without fill, of each rank's diagonal block. Needs a stored matrix.
-    BlockCholesky,
-}
-
 /// A linear system, how to solve it and where the answer goes.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -51,7 +40,7 @@ pub struct Problem<'a> {
     pub rhs: Option<Vector<'a>>,
     /// The first x. The default is 0.
     pub guess: Option<Vector<'a>>,
-    /// The bound on ‖r‖/‖b‖, for the unpreconditioned residual r. The default is 1e-8.
+    /// The bound on ‖b − A·x‖/‖b‖. The default is 1e-8.
     pub tolerance: f64,
     /// When to give up. The default is ten times the number of rows, and at least 1,000.
     pub max_iterations: Option<u64>,
@@ -83,36 +72,26 @@ impl<'a> Problem<'a> {
     ///
     /// [`solve`](crate::solve) finds the same faults, memory apart, but only once the job is running.
     pub fn check(&self, memory: u64) -> Result<u64> {
-        self.check_settings()?;
-        let (order, needs) = match self.matrix {
-            Matrix::Poisson(edge) => {
-                (edge.pow(3), self.bytes(edge.pow(3), poisson::nonzeros(edge)))
-            }
-            Matrix::Operator(operator) => (operator.order(), self.bytes(operator.order(), 0)),
-            Matrix::File(path) => {
-                let reader = input::open_matrix(path)?;
-                let header = reader.header();
-                let needs = self.bytes(header.rows, header.max_entries());
-                reader.check_memory(needs, memory).map_err(Error::input)?;
-                (header.rows, needs)
-            }
-        };
-        for vector in [self.rhs, self.guess] {
+        let (order, entries) = self.size()?;
+        if let Matrix::File(path) = self.matrix {
+            let needs = self.bytes(order, entries);
+            input::open_matrix(path)?.check_memory(needs, memory).map_err(Error::input)?;
+        }
+        for (vector, member) in [(self.rhs, input::RHS), (self.guess, input::GUESS)] {
             if let Some(Vector::File(path)) = vector {
-                input::open_vector(path, order)?;
+                input::open_vector(path, member, order)?;
             }
         }
         self.check_outputs()?;
-        Ok(needs.try_into().unwrap_or(u64::MAX))
+        Ok(self.bytes(order, entries).try_into().unwrap_or(u64::MAX))
+    }
+
+    pub(crate) fn stop(&self) -> Stop {
+        Stop { tolerance: self.tolerance, max_iterations: self.max_iterations }
     }
 
     pub(crate) fn check_settings(&self) -> Result<()> {
-        if !(self.tolerance > 0.0 && self.tolerance.is_finite()) {
-            return Err(Error::input(format!(
-                "the tolerance must be a positive number, not {}",
-                self.tolerance
-            )));
-        }
+        self.stop().check()?;
         match self.matrix {
             Matrix::Poisson(edge) if !(1..=poisson::LONGEST_EDGE).contains(&edge) => {
                 Err(Error::input(format!(
@@ -141,9 +120,43 @@ impl<'a> Problem<'a> {
         self.out.into_iter().chain(self.history).try_for_each(check).map_err(Error::input)
     }
 
-    /// The protected state: seven vectors and the layout of a row, then a value and an index an entry.
+    /// The state of all ranks together, without snapshots.
     fn bytes(&self, order: usize, entries: u64) -> u128 {
-        let entry = if self.preconditioner == Preconditioner::BlockCholesky { 18 } else { 12 };
-        64 * order as u128 + entry * u128::from(entries)
+        // The cube's entries lie on diagonals and fit single precision. Others have an index each.
+        let entry = if matches!(self.matrix, Matrix::Poisson(_)) { 5 } else { 12 };
+        let row = 49 + 8 * u128::from(self.guess.is_some());
+        // The factors are one triangle, with a start and a pivot for each row.
+        let factors = u128::from(self.preconditioner == Preconditioner::BlockCholesky);
+        (row + 12 * factors) * order as u128 + (entry + 6 * factors) * u128::from(entries)
+    }
+
+    /// The rows, and a bound on the entries that are stored.
+    fn size(&self) -> Result<(usize, u64)> {
+        self.check_settings()?;
+        Ok(match self.matrix {
+            Matrix::Poisson(edge) => (edge.pow(3), poisson::nonzeros(edge)),
+            Matrix::Operator(operator) => (operator.order(), 0),
+            Matrix::File(path) => {
+                let header = *input::open_matrix(path)?.header();
+                (header.rows, header.max_entries())
+            }
+        })
+    }
+
+    /// Roughly what a rank of a job with these options needs.
+    pub fn footprint(&self, options: &Options) -> Result<Footprint> {
+        let (order, entries) = self.size()?;
+        let ranks = options.ranks.max(1) as u128;
+        let (holders, snapshots) = match options.protocol {
+            Protocol::Abft => (ranks + options.checksum_ranks as u128, 48 * order as u128 / ranks),
+            _ => (ranks, 0),
+        };
+        // Checksum ranks hold snapshots alone, so a mean over all ranks gives the right sum.
+        let state = self.bytes(order, entries) / holders + snapshots;
+        // The set-up holds the entries as read, as assembled and as laid out.
+        let entry = if matches!(self.matrix, Matrix::File(_)) { 48 } else { 25 };
+        let other = (32 * order as u128 + entry * u128::from(entries)) / holders;
+        let [state, other] = [state, other].map(|bytes| bytes.try_into().unwrap_or(u64::MAX));
+        Ok(Footprint::new(state, other))
     }
 }

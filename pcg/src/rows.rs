@@ -2,6 +2,28 @@
 
 use std::ops::Range;
 
+use ftcore::{Error, Result};
+
+/// One rank's rows of a matrix, as compressed sparse rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Csr<'a> {
+    starts: &'a [usize],
+    columns: &'a [usize],
+    values: &'a [f64],
+}
+
+impl<'a> Csr<'a> {
+    /// The rank's row `i` has the entries `starts[i]..starts[i + 1]`. Columns are those of the whole
+    /// matrix, from 0 and in any order. Entries at one place add up.
+    pub fn new(starts: &'a [usize], columns: &'a [usize], values: &'a [f64]) -> Self {
+        Self { starts, columns, values }
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.starts.len().saturating_sub(1)
+    }
+}
+
 /// Compressed rows. Each has its non-zero entries once, by ascending column of the whole matrix.
 pub(crate) struct Rows {
     range: Range<usize>,
@@ -28,6 +50,24 @@ impl Rows {
             rows.push(sums.filter(|&(_, value)| value != 0.0));
         }
         rows
+    }
+
+    /// The rows from `first` on.
+    pub fn from_csr(first: usize, matrix: &Csr) -> Result<Self> {
+        let Csr { starts, columns, values } = *matrix;
+        let ends = (starts.first().map_or(0, |&at| at), starts.last().map_or(0, |&at| at));
+        if !starts.is_sorted() || ends != (0, columns.len()) || columns.len() != values.len() {
+            return Err(Error::program(
+                "a matrix's row starts must rise from 0 to the number of its columns and of its values",
+            ));
+        }
+        let terms = (first..).zip(starts.windows(2)).flat_map(|(row, span)| {
+            (span[0]..span[1]).map(move |at| (row, columns[at], values[at]))
+        });
+        if let Some((row, column, value)) = terms.clone().find(|term| !term.2.is_finite()) {
+            return Err(Error::input(format!("A[{row}, {column}] is {value}")));
+        }
+        Ok(Self::from_terms(first..first + matrix.rows(), terms.collect()))
     }
 
     pub fn push(&mut self, entries: impl Iterator<Item = (usize, f64)>) {

@@ -13,9 +13,9 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use ftcore::{Array, Job, Local, Result, Step};
 
-use crate::kernels::{BLOCK, LANES, prefetch};
+use crate::arrays::{narrow, store};
 use crate::rows::Rows;
-use crate::solver::{narrow, store};
+use crate::simd::{BLOCK, LANES, prefetch};
 
 type Strip<Value = f64> = [Value; LANES];
 
@@ -31,6 +31,7 @@ struct Start {
 }
 
 /// The protected arrays of a matrix.
+#[derive(Clone, Copy)]
 pub(crate) struct Sliced {
     starts: Array<Start>,
     /// One of the two is empty.
@@ -60,13 +61,13 @@ pub(crate) struct View<'a> {
 }
 
 impl Sliced {
-    pub fn declare(job: &mut Job) -> Result<Self> {
+    pub fn declare(job: &mut Job, prefix: &str) -> Result<Self> {
         Ok(Self {
-            starts: job.array("matrix slices", 0)?,
-            strips: job.array("matrix values", 0)?,
-            singles: job.array("matrix values in single precision", 0)?,
-            indices: job.array("matrix indices", 0)?,
-            reach: job.array("matrix reach", 0)?,
+            starts: job.array(&format!("{prefix}matrix slices"), 0)?,
+            strips: job.array(&format!("{prefix}matrix values"), 0)?,
+            singles: job.array(&format!("{prefix}matrix values in single precision"), 0)?,
+            indices: job.array(&format!("{prefix}matrix indices"), 0)?,
+            reach: job.array(&format!("{prefix}matrix reach"), 0)?,
         })
     }
 
@@ -90,11 +91,12 @@ impl Sliced {
         }
         store(step, &self.starts, &starts)?;
         let narrowed = |strip: &Strip| strip.map(|value| value as f32);
+        let mut singles = Vec::new();
         if builder.strips.iter().all(|strip| narrowed(strip).map(f64::from) == *strip) {
-            store(step, &self.singles, &builder.strips.iter().map(narrowed).collect::<Vec<_>>())?;
-        } else {
-            store(step, &self.strips, &builder.strips)?;
+            singles = std::mem::take(&mut builder.strips).iter().map(narrowed).collect();
         }
+        store(step, &self.singles, &singles)?;
+        store(step, &self.strips, &builder.strips)?;
         store(step, &self.indices, &builder.indices)?;
         store(step, &self.reach, &reach)
     }

@@ -17,9 +17,9 @@ use bytemuck::{Pod, Zeroable};
 use ftcore::checksum::Weights;
 use ftcore::{Error, Job, Op, Protocol, Rank, Result, Step, Value, Window};
 
+use crate::arrays::power_of_two;
 use crate::groups::{checksum_groups, checksum_ranks};
-use crate::setup::power_of_two;
-use crate::solver::{Progress, Solver};
+use crate::state::{Cg, Progress};
 
 /// The elements that a rank sends between two gsyncs, which its targets must buffer.
 const PIECE: usize = 1 << 17;
@@ -92,22 +92,22 @@ impl Snapshots {
     }
 
     /// Saves the solver's state, whose x must be settled. Collective.
-    pub fn take(&self, step: &mut Step, solver: &Solver) -> Result<()> {
+    pub fn take(&self, step: &mut Step, cg: &Cg) -> Result<()> {
         let slot = self.newest(step)?.map_or(0, |newest| 1 - newest);
         step.local_mut(&self.labels)?[slot] = Label::zeroed();
-        self.pair_up(step, solver, slot, |live, saved, scale| *saved = *live * scale)?;
+        self.pair_up(step, cg, slot, |live, saved, scale| *saved = *live * scale)?;
         self.rebuild(step, slot, &self.members[self.weights.data()..])?;
-        let progress = *step.local(&solver.progress)?;
+        let progress = *step.local(&cg.progress)?;
         step.local_mut(&self.labels)?[slot] = Label { step: step.index(), progress };
         Ok(())
     }
 
     /// Returns the solver to a slot's state. Collective.
-    pub fn restore(&self, step: &mut Step, solver: &Solver, slot: usize) -> Result<()> {
-        self.pair_up(step, solver, slot, |live, saved, scale| *live = *saved / scale)?;
-        *step.local_mut(&solver.progress)? = step.local(&self.labels)?[slot].progress;
-        solver.precondition(step)?;
-        solver.turn_halo(step)
+    pub fn restore(&self, step: &mut Step, cg: &Cg, slot: usize) -> Result<()> {
+        self.pair_up(step, cg, slot, |live, saved, scale| *live = *saved / scale)?;
+        *step.local_mut(&cg.progress)? = step.local(&self.labels)?[slot].progress;
+        cg.precondition(step)?;
+        cg.turn_halo(step)
     }
 
     /// Whether every group has a checksum for each of its `lost` members.
@@ -163,16 +163,16 @@ impl Snapshots {
     fn pair_up(
         &self,
         step: &Step,
-        solver: &Solver,
+        cg: &Cg,
         slot: usize,
         visit: impl Fn(&mut f64, &mut f64, f64),
     ) -> Result<()> {
         let range = self.range(step, slot)?;
         let (mut slots, inverse) =
-            (step.local_mut(&self.slots)?, step.local(&solver.inverse_diagonal)?);
+            (step.local_mut(&self.slots)?, step.local(&cg.inverse_diagonal)?);
         let places = slots[range.clone()].chunks_mut(range.len() / 3);
         for ((vector, is_residual), saved) in
-            [(&solver.x, false), (&solver.r, true), (&solver.p, false)].into_iter().zip(places)
+            [(&cg.x, false), (&cg.r, true), (&cg.p, false)].into_iter().zip(places)
         {
             for ((live, saved), &inverse) in
                 step.local_mut(vector)?.iter_mut().zip(saved).zip(&*inverse)

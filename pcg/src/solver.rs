@@ -1,201 +1,182 @@
-//! The solver's protected state, and its loop.
+//! Solves within the caller's steps.
 
-use std::ops::Range;
+use std::cell::RefCell;
 
-use bytemuck::{Pod, Zeroable};
-use ftcore::{Array, Error, Group, Job, Phase, Rank, Result, Step, Value};
+use bytemuck::Zeroable;
+use ftcore::ndarray::{Ix1, aview1};
+use ftcore::{Group, Job, Step};
+use slices::{Input, Output, refuse_checksum_ranks};
 
-use crate::audit::Alarms;
-use crate::cholesky::Cholesky;
-use crate::halo::Halo;
-use crate::kernels::Kernels;
-use crate::sliced::Sliced;
-use crate::snapshots::Snapshots;
-use crate::{Problem, partition};
+use crate::arrays::{require_finite, store};
+use crate::audit::Next;
+use crate::iteration::Fence;
+use crate::outcome::Outcome;
+use crate::rows::{Csr, Rows};
+use crate::settings::{Preconditioner, Stop};
+use crate::state::{Cg, Product};
 
-/// One rank's part of the answer. The job's report has the rest: `iterations`, `converged`, `residual` and
-/// `corrected`.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Why a solve failed. `?` turns it into an [`ftcore::Error`].
+#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub struct Solution {
-    /// This rank's rows. A checksum rank has none.
-    pub rows: Range<usize>,
-    /// x in those rows.
-    pub x: Vec<f64>,
+pub enum Error {
+    /// A breakdown, or the iteration limit, on all ranks alike. x is the last iterate.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    NotConverged {
+        /// What stopped it.
+        reason: String,
+        /// How far it came.
+        outcome: Outcome,
+    },
+    /// Bad arguments, or a call into `ftcore` failed. Pass it up: this is how a rollback reaches the loop.
+    #[error(transparent)]
+    Job(#[from] ftcore::Error),
 }
 
-/// Runs the job's loop, an iteration a step, until ‖r‖/‖b‖ is within the tolerance.
+impl From<Error> for ftcore::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Job(error) => error,
+            Error::NotConverged { reason, .. } => Self::program(reason),
+        }
+    }
+}
+
+/// Solves systems with a sparse matrix, any number of times, within the caller's steps.
 ///
-/// A breakdown or the iteration limit ends the job as not verified, with the reason, after the output files
-/// have been written.
-pub fn solve(job: &mut Job, problem: &Problem) -> Result<Solution> {
-    problem.check_settings()?;
-    let solver = Solver::declare(job, problem)?;
-    let mut solution = Solution::default();
-    // Undoing a corruption takes further steps, so the solver counts its iterations itself.
-    job.phases(u64::MAX, |step| match step.phase() {
-        Phase::Setup => solver.set_up(step),
-        Phase::Step(_) => solver.step(step),
-        Phase::Repair => solver.repair(step),
-        Phase::Finish => solver.finish(step).map(|part| solution = part),
-    })?;
-    Ok(solution)
-}
+/// The matrix and its preconditioner are protected state. The vectors of a solve exist only while it runs,
+/// so no checkpoint holds them. Ranks have consecutive rows, any number each, in the order of the ranks.
+///
+/// ```
+/// use ftcore::{Options, Phase, sim::Sim};
+/// use pcg::{Csr, Preconditioner, Solver, Stop};
+///
+/// Sim::new(Options::new(2)).check(|job| {
+///     let solver = Solver::new(job, "pair", Preconditioner::Jacobi)?;
+///     let u = job.array_from("u", &[1.0])?;
+///     job.phases(3, |step| match step.phase() {
+///         Phase::Setup => {
+///             let me = step.rank().index();
+///             solver.set_matrix(step, &Csr::new(&[0, 2], &[me, 1 - me], &[3.0, -1.0]))
+///         }
+///         Phase::Step(index) => {
+///             solver.solve(step, &u, &u, Stop::at(1e-12))?;
+///             assert_eq!(step.local(&u)?[0], 0.5_f64.powi(index as i32 + 1));
+///             Ok(())
+///         }
+///         _ => Ok(()),
+///     })
+/// })?;
+/// # Ok::<(), ftcore::Error>(())
+/// ```
+pub struct Solver(Cg<'static>);
 
-/// What the set-up found. The same on every rank, and constant.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct System {
-    pub order: usize,
-    pub nonzeros: u64,
-    /// The power of two that b, and so x, is held in units of, lest their squares overflow or vanish.
-    pub unit: f64,
-    pub b_norm: f64,
-    /// The first row, from 1, whose diagonal entry is not positive; or 0.
-    pub bad_row: u64,
-}
-
-/// The scalars of the recurrence. All but `alpha` and `curvature` are the same on every rank.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Progress {
-    pub iteration: u64,
-    /// x lacks `alpha`·p, which the next pass over p adds.
-    pub alpha: f64,
-    /// The next direction is z + `beta`·p.
-    pub beta: f64,
-    /// r·z.
-    pub rho: f64,
-    /// ‖r‖/‖b‖.
-    pub running: f64,
-    /// ‖b − A·x‖/‖b‖ at the last audit.
-    pub residual: f64,
-    /// 1 once `curvature`, p·A·p, was not positive.
-    pub broken: u64,
-    pub curvature: f64,
-    /// The largest size of x and b seen, and how many rounding errors of that size x and r have taken.
-    pub magnitude: f64,
-    pub roundings: f64,
-}
-
-/// Why the iteration ends.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Ending {
-    Converged,
-    Diagonal,
-    Curvature,
-    Limit,
-}
-
-/// Checksum ranks run the same code, on vectors of no rows.
-pub(crate) struct Solver<'a> {
-    pub problem: &'a Problem<'a>,
-    pub kernels: Kernels,
-    pub computing: Group,
-    pub everyone: usize,
-
-    pub system: Value<System>,
-    /// The first row of each compute rank, then the order.
-    pub bounds: Array<usize>,
-    pub matrix: Sliced,
-    pub factors: Cholesky,
-    pub halo: Halo,
-    pub inverse_diagonal: Array<f64>,
-    pub b: Array<f64>,
-    /// The first x, or nothing for 0.
-    pub guess: Array<f64>,
-
-    pub progress: Value<Progress>,
-    pub alarms: Value<Alarms>,
-    /// This and `p` end in room for the halo. Between steps, p's halo is already the next direction's.
-    pub x: Array<f64>,
-    pub p: Array<f64>,
-    pub r: Array<f64>,
-    /// The preconditioned residual between steps, and products with A within them.
-    pub z: Array<f64>,
-    /// `Progress::running` of each iteration, if it is wanted. Every rank has it, so that any may be lost.
-    pub history: Array<f64>,
-    /// Under `abft` only.
-    pub snapshots: Option<Snapshots>,
-}
-
-impl<'a> Solver<'a> {
-    fn declare(job: &mut Job, problem: &'a Problem<'a>) -> Result<Self> {
-        Ok(Self {
-            problem,
-            kernels: Kernels { threaded: job.threads() > 1 },
-            computing: Group::new((0..job.ranks()).map(Rank::new)),
-            everyone: job.ranks() + job.checksum_ranks(),
-            system: job.value("system", System::zeroed())?,
-            bounds: job.array("bounds", 0)?,
-            matrix: Sliced::declare(job)?,
-            factors: Cholesky::declare(job)?,
-            halo: Halo::declare(job)?,
-            inverse_diagonal: job.array("inverse diagonal", 0)?,
-            b: job.array("b", 0)?,
-            guess: job.array("x0", 0)?,
-            progress: job.value("progress", Progress::zeroed())?,
-            alarms: job.value("alarms", Alarms::zeroed())?,
-            x: job.array("x", 0)?,
-            p: job.array("p", 0)?,
-            r: job.array("r", 0)?,
-            z: job.array("z", 0)?,
-            history: job.array("history", 0)?,
-            snapshots: Snapshots::declare(job)?,
-        })
+impl Solver {
+    /// Declares a solver in the job's set-up code, under a name of its own.
+    pub fn new(job: &mut Job, name: &str, preconditioner: Preconditioner) -> ftcore::Result<Self> {
+        refuse_checksum_ranks(job, "pcg::Solver")?;
+        Cg::declare(job, &format!("{name}."), preconditioner).map(Self)
     }
 
-    fn step(&self, step: &mut Step) -> Result<()> {
-        step.start_timer();
-        let ending = self.ending(step)?.is_some();
-        let iteration = step.local(&self.progress)?.iteration;
-        let saving = self.snapshots.as_ref().filter(|_| step.checkpoint_due() && iteration > 0);
-        // Nothing is saved, and no ending believed, that has not passed the audit.
-        if ending || saving.is_some() {
-            if !self.audit(step)? {
-                return self.undo_corruption(step);
-            }
-            if ending {
-                step.stop();
-                return Ok(());
-            }
+    /// Copies this rank's rows of a symmetric positive definite A, in place of any before. Collective.
+    pub fn set_matrix(&self, step: &mut Step, matrix: &Csr) -> ftcore::Result<()> {
+        set_bounds(step, &self.0, matrix.rows())?;
+        let rows = Rows::from_csr(self.0.rows(step)?.start, matrix)?;
+        self.0.set_rows(step, &rows)
+    }
+
+    /// Solves A·x = b, starting from the given `x`. Both are this rank's rows, and may be the same
+    /// protected array. Collective.
+    pub fn solve(
+        &self,
+        step: &mut Step,
+        b: impl Input<f64>,
+        x: impl Output<f64>,
+        stop: Stop,
+    ) -> Result<Outcome, Error> {
+        if step.local(&self.0.bounds)?.is_empty() {
+            return Err(ftcore::Error::program("a solve needs set_matrix first").into());
         }
-        if let Some(snapshots) = saving {
-            snapshots.take(step, self)?;
+        run(step, &Cg { stop, ..self.0.clone() }, b, x)
+    }
+}
+
+/// As [`Solver`], for a matrix that is given by a closure and never stored.
+pub struct MatrixFree(Cg<'static>);
+
+impl MatrixFree {
+    /// Declares a solver in the job's set-up code, under a name of its own.
+    pub fn new(job: &mut Job, name: &str) -> ftcore::Result<Self> {
+        refuse_checksum_ranks(job, "pcg::MatrixFree")?;
+        Cg::declare(job, &format!("{name}."), Preconditioner::Jacobi).map(Self)
+    }
+
+    /// Solves A·x = b, starting from the given `x`. All vectors are this rank's rows. Collective.
+    ///
+    /// `apply(step, v, y)` overwrites `y` with A·v. All ranks call it together, so it may communicate
+    /// and call other routines. `diagonal` is A's, or a positive estimate: it is the preconditioner, and
+    /// gives the scale of rounding errors.
+    pub fn solve(
+        &self,
+        step: &mut Step,
+        apply: impl FnMut(&mut Step, &[f64], &mut [f64]) -> ftcore::Result<()>,
+        diagonal: impl Input<f64>,
+        b: impl Input<f64>,
+        x: impl Output<f64>,
+        stop: Stop,
+    ) -> Result<Outcome, Error> {
+        let rows = diagonal.lend(step, |view| view.len())?;
+        set_bounds(step, &self.0, rows)?;
+        let diagonal = diagonal.read(step, ("the diagonal", Ix1(rows)), |view| view.to_vec())?;
+        self.0.set_diagonal(step, &diagonal, 0)?;
+        let apply = RefCell::new(apply);
+        let apply = |step: &mut Step, v: &[f64], y: &mut [f64]| apply.borrow_mut()(step, v, y);
+        let solved =
+            run(step, &Cg { stop, product: Product::Closure(&apply), ..self.0.clone() }, b, x);
+        step.resize_array(&self.0.inverse_diagonal, 0)?;
+        solved
+    }
+}
+
+fn set_bounds(step: &mut Step, cg: &Cg, rows: usize) -> ftcore::Result<()> {
+    let mut bounds = vec![0];
+    for count in step.all_gather(&Group::all(), &[rows])? {
+        bounds.push(bounds[bounds.len() - 1] + count.iter().sum::<usize>());
+    }
+    store(step, &cg.bounds, &bounds)
+}
+
+fn run(
+    step: &mut Step,
+    cg: &Cg,
+    b: impl Input<f64>,
+    mut x: impl Output<f64>,
+) -> Result<Outcome, Error> {
+    cg.stop.check()?;
+    let rows = cg.rows(step)?;
+    let b = b.read(step, ("b", Ix1(rows.len())), |view| view.to_vec())?;
+    let guess = x.read(step, ("x", Ix1(rows.len())), |view| view.to_vec())?;
+    require_finite(&b, "b", rows.start)?;
+    require_finite(&guess, "x", rows.start)?;
+    cg.allocate(step)?;
+    cg.set_vectors(step, b, guess)?;
+    *step.local_mut(&cg.alarms)? = Zeroable::zeroed();
+
+    cg.start(step)?;
+    loop {
+        match cg.next(step, false)? {
+            Next::Iterate => cg.iterate(step, Fence::Gsync)?,
+            Next::Undo => cg.start(step)?,
+            Next::Stop => break,
         }
-        self.iterate(step)
     }
-
-    pub fn ending(&self, step: &Step) -> Result<Option<Ending>> {
-        let (system, progress) = (step.local(&self.system)?, step.local(&self.progress)?);
-        let limit = self
-            .problem
-            .max_iterations
-            .unwrap_or((system.order as u64).saturating_mul(10).max(1000));
-        let endings = [
-            (system.bad_row > 0, Ending::Diagonal),
-            (progress.broken > 0, Ending::Curvature),
-            (progress.running <= self.problem.tolerance, Ending::Converged),
-            (progress.iteration >= limit, Ending::Limit),
-        ];
-        Ok(endings.into_iter().find_map(|(reached, ending)| reached.then_some(ending)))
+    let ended = cg.conclude(step)?;
+    x.write(step, ("x", Ix1(rows.len())), |mut view| view.assign(&aview1(&ended.x)))?;
+    for vector in [&cg.b, &cg.guess, &cg.x, &cg.p, &cg.r, &cg.z] {
+        step.resize_array(vector, 0)?;
     }
-
-    pub fn rows(&self, step: &Step) -> Result<Range<usize>> {
-        Ok(partition::rows_of(&step.local(&self.bounds)?, step.rank().index()))
+    match ended.failure {
+        None => Ok(ended.outcome),
+        Some(reason) => Err(Error::NotConverged { reason, outcome: ended.outcome }),
     }
-}
-
-/// Makes `array` a copy of `values`.
-pub(crate) fn store<T: Pod>(step: &mut Step, array: &Array<T>, values: &[T]) -> Result<()> {
-    step.resize_array(array, values.len())?;
-    step.local_mut(array)?.copy_from_slice(values);
-    Ok(())
-}
-
-/// An index within one rank's part of the matrix.
-pub(crate) fn narrow(index: usize) -> Result<u32> {
-    index
-        .try_into()
-        .map_err(|_| Error::input("a rank's part of the matrix is too large: use more ranks"))
 }

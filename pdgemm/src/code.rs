@@ -16,7 +16,7 @@ pub(crate) struct Plan {
 impl Plan {
     /// Plans to compute the `wanted` places in the first `lines` lines.
     pub fn new(layout: &Layout, line: Line, lines: usize, wanted: &[Place]) -> Result<Self> {
-        let weights = Weights::new(layout.data(line), layout.checksums);
+        let weights = Weights::new(layout.data(line), layout.parity);
         let recipes = (0..lines).map(|index| {
             let within = wanted.iter().filter(|&&place| line.across().member(place) == index);
             let members: Vec<usize> = within.map(|&place| line.member(place)).collect();
@@ -32,7 +32,7 @@ impl Plan {
     }
 
     /// By how much the worst recipe can magnify the errors of its terms.
-    pub fn gain(&self) -> f64 {
+    fn gain(&self) -> f64 {
         let gain = |recipe: &Recipe| recipe.terms.iter().map(|(_, by)| by.abs()).sum();
         self.recipes.iter().flatten().map(gain).fold(0.0, f64::max)
     }
@@ -42,6 +42,9 @@ impl Plan {
 enum Scaling {
     Rows(Vec<f64>),
     Columns(Vec<f64>),
+    /// The inverses of the scales of the rows. A row with 0 here has no part in the product, and is
+    /// left out.
+    Inner(Vec<f64>),
 }
 
 impl Scaling {
@@ -53,6 +56,7 @@ impl Scaling {
                 let factor = reciprocal(scales[index]);
                 pairs.for_each(|(out, x)| *out = x * factor * by);
             }
+            Self::Inner(factors) => pairs.for_each(|(out, x)| *out = x * factors[index] * by),
             Self::Columns(scales) => {
                 pairs.zip(scales).for_each(|((out, x), &scale)| *out = x * reciprocal(scale) * by);
             }
@@ -64,6 +68,10 @@ impl Scaling {
         let pairs = row.iter_mut().zip(sums);
         match self {
             Self::Rows(scales) => pairs.for_each(|(x, sum)| *x = sum * scales[index]),
+            Self::Inner(factors) => {
+                let scale = if factors[index] == 0.0 { 0.0 } else { factors[index].recip() };
+                pairs.for_each(|(x, sum)| *x = sum * scale);
+            }
             Self::Columns(scales) => pairs.zip(scales).for_each(|((x, sum), by)| *x = sum * by),
         }
     }
@@ -85,16 +93,39 @@ impl Coded {
         Self { elements: operand.elements, width: operand.width, tallest, scaling }
     }
 
-    /// A block that is shaped like C, for sums along `line`.
-    pub fn result(process: &Process, elements: Array<f64>, line: Line, scales: &[f64]) -> Self {
-        let own = share(process, line, scales, 1.0);
-        let scaling = if line == Line::Row { Scaling::Columns(own) } else { Scaling::Rows(own) };
+    /// A, for sums along the process rows. Those add different inner indices, which d makes comparable.
+    fn a_along_rows(process: &Process, scales: &Scales) -> Self {
+        let inner = process.layout.inner(Line::Row);
+        let mut own: Vec<f64> = process.inner(Line::Row).iter().map(|&k| scales.inner[k]).collect();
+        own.resize(inner.count(0), 1.0);
+        Self { scaling: Scaling::Inner(own), ..Self::operand(process, &process.a, &scales.rows) }
+    }
+
+    /// The given C, for sums along `line`. Its rows have scales, and its columns have none.
+    fn addend(process: &Process, line: Line, scales: &Scales) -> Self {
+        let mut own = share(process, Line::Column, &scales.addend, 1.0);
+        if line.member(process.place) >= process.layout.data(line) {
+            own.fill(1.0);
+        }
+        Self {
+            elements: process.addend,
+            scaling: Scaling::Rows(own),
+            ..Self::product(process, line, scales)
+        }
+    }
+
+    /// The product, for sums along `line`.
+    pub fn product(process: &Process, line: Line, scales: &Scales) -> Self {
+        let scaling = match line {
+            Line::Row => Scaling::Columns(share(process, line, &scales.columns, 1.0)),
+            Line::Column => Scaling::Rows(share(process, line, &scales.rows, 1.0)),
+        };
         let tallest = process.layout.padded(Line::Column);
-        Self { elements, width: process.width(), tallest, scaling }
+        Self { elements: process.product, width: process.width(), tallest, scaling }
     }
 
     /// Replaces this block on the processes that `plan` computes. No other process's changes.
-    pub fn rebuild(&self, step: &mut Step, process: &Process, plan: &Plan) -> Result<()> {
+    fn rebuild(&self, step: &mut Step, process: &Process, plan: &Plan) -> Result<()> {
         self.combine(step, process, plan, |index, sums, row| {
             self.scaling.multiply(index, sums, row)
         })
@@ -152,9 +183,8 @@ impl Coded {
 /// How to compute all blocks of some processes.
 pub(crate) struct Plans {
     /// For A, the given C and the product.
-    pub columns: Plan,
-    /// For B.
-    pub rows: Plan,
+    for_a: Plan,
+    for_b: Plan,
 }
 
 impl Plans {
@@ -171,20 +201,43 @@ impl Plans {
     }
 
     fn new(layout: &Layout, columns: usize, wanted: &[Place]) -> Result<Self> {
-        Ok(Self {
-            columns: Plan::new(layout, Line::Column, columns, wanted)?,
-            rows: Plan::new(layout, Line::Row, layout.grid.rows, wanted)?,
-        })
+        let along_rows = || Plan::new(layout, Line::Row, layout.grid.rows, wanted);
+        let for_a = match layout.sums_rows_only() {
+            true => along_rows(),
+            false => Plan::new(layout, Line::Column, columns, wanted),
+        };
+        Ok(Self { for_a: for_a?, for_b: along_rows()? })
     }
 
     /// Computes the blocks of A, B and the given C.
     pub fn rebuild_input(&self, step: &mut Step, process: &Process, scales: &Scales) -> Result<()> {
-        Coded::operand(process, &process.a, &scales.rows).rebuild(step, process, &self.columns)?;
-        Coded::operand(process, &process.b, &scales.columns).rebuild(step, process, &self.rows)?;
+        let a = match self.for_a.line {
+            Line::Column => Coded::operand(process, &process.a, &scales.rows),
+            Line::Row => Coded::a_along_rows(process, scales),
+        };
+        a.rebuild(step, process, &self.for_a)?;
+        Coded::operand(process, &process.b, &scales.columns).rebuild(step, process, &self.for_b)?;
         if process.beta != 0.0 {
-            let addend = Coded::result(process, process.addend, Line::Column, &scales.addend);
-            addend.rebuild(step, process, &self.columns)?;
+            Coded::addend(process, self.for_a.line, scales).rebuild(step, process, &self.for_a)?;
         }
         Ok(())
+    }
+
+    pub fn rebuild_product(
+        &self,
+        step: &mut Step,
+        process: &Process,
+        scales: &Scales,
+    ) -> Result<()> {
+        Coded::product(process, self.for_a.line, scales).rebuild(step, process, &self.for_a)
+    }
+
+    /// By how much the rebuilds may magnify rounding errors. A checksum is up to P or Q times as large
+    /// as the data, and so are its errors.
+    pub fn amplification(&self, layout: &Layout) -> f64 {
+        [&self.for_a, &self.for_b]
+            .iter()
+            .map(|plan| plan.gain() * layout.data(plan.line) as f64)
+            .sum()
     }
 }

@@ -1,22 +1,28 @@
 //! Finding and correcting silently corrupted elements of the product.
 //!
 //! The checksums along the process rows name the positions within a block where something is
-//! wrong. Lost blocks are rebuilt down the columns, so this holds even after a rebuild has copied
-//! an error. Every process then computes its element at those positions again. That tells which
-//! of them was wrong, and leaves it with none of a checksum's rounding errors.
+//! wrong. Every process then computes its element at those positions again. That tells which of them
+//! was wrong, and leaves it with none of a checksum's rounding errors.
+//!
+//! A rebuild along a process row copies an error so that the row's checksums agree with it. Then the
+//! residual names the rows of the product, and those are computed again.
+
+use std::collections::BTreeSet;
 
 use ftcore::{Group, Result, Step};
 
 use crate::code::{Coded, Plan};
 use crate::layout::Line;
 use crate::process::Process;
-use crate::residual::{rounding, within};
+use crate::residual::{self, rounding, within};
 use crate::scales::{Scales, share};
-use crate::summa;
 
 /// The most positions that one checksum process reports. Damage on a larger scale is left for the
 /// residual to reject.
 const MOST_SUSPECTS: usize = 1024;
+
+/// The most rows that are computed again.
+const MOST_ROWS: usize = 64;
 
 /// Lets `--corrupt` strike an element of the product, and never its padding.
 pub(crate) fn inject(step: &Step, process: &Process) -> Result<()> {
@@ -29,18 +35,43 @@ pub(crate) fn inject(step: &Step, process: &Process) -> Result<()> {
     Ok(())
 }
 
-/// Checks the finished product against its checksums and corrects it.
-pub(crate) fn correct(step: &mut Step, process: &Process, scales: &Scales) -> Result<()> {
+/// Corrects the finished product, if there are checksums, and returns the residual of the result and
+/// the limit that rounding sets to it.
+pub(crate) fn correct_and_measure(step: &mut Step, process: &Process) -> Result<(f64, f64)> {
     let Process { layout, .. } = process;
-    let tolerance = rounding(layout.shape.k, step.local(&process.progress)?.amplification);
-    let rows = share(process, Line::Column, &scales.rows, layout.grid.rows as f64);
-    let columns = share(process, Line::Row, &scales.columns, layout.grid.columns as f64);
+    let scales = Scales::load(step, process)?;
+    let amplification = step.local(&process.progress)?.amplification;
+    let limit = rounding(layout.shape.k + layout.shape.n, amplification);
+    let tolerance = rounding(layout.shape.k, amplification);
+    if layout.parity > 0 {
+        let suspects = find_suspects(step, process, &scales, tolerance)?;
+        correct(step, process, &scales, &suspects, tolerance)?;
+    }
+    let mut errors = residual::measure(step, process, &scales)?;
+    let wrong = (0..errors.len()).filter(|&i| errors[i] > limit);
+    let rows: BTreeSet<usize> = wrong.map(|i| layout.outer(Line::Column).local(i)).collect();
+    if layout.sums_rows_only() && (1..=MOST_ROWS).contains(&rows.len()) {
+        let suspects = rows.into_iter().flat_map(|i| (0..process.width()).map(move |j| [i, j]));
+        correct(step, process, &scales, &suspects.collect::<Vec<_>>(), tolerance)?;
+        errors = residual::measure(step, process, &scales)?;
+    }
+    Ok((errors.into_iter().fold(0.0, f64::max), limit))
+}
 
-    let suspects = find_suspects(step, process, scales, &rows, tolerance)?;
+/// Replaces those elements at the local rows and columns in `suspects` that are wrong.
+fn correct(
+    step: &mut Step,
+    process: &Process,
+    scales: &Scales,
+    suspects: &[[usize; 2]],
+    tolerance: f64,
+) -> Result<()> {
     if suspects.is_empty() {
         return Ok(());
     }
-    let fresh = compute_again(step, process, &suspects)?;
+    let rows = share(process, Line::Column, &scales.rows, process.layout.grid.rows as f64);
+    let columns = share(process, Line::Row, &scales.columns, process.layout.grid.columns as f64);
+    let fresh = compute_again(step, process, suspects)?;
     let mut product = step.local_mut(&process.product)?;
     let mut progress = step.local_mut(&process.progress)?;
     for (&[i, j], fresh) in suspects.iter().zip(fresh) {
@@ -59,13 +90,13 @@ fn find_suspects(
     step: &mut Step,
     process: &Process,
     scales: &Scales,
-    row_scales: &[f64],
     tolerance: f64,
 ) -> Result<Vec<[usize; 2]>> {
     let layout = &process.layout;
+    let row_scales = share(process, Line::Column, &scales.rows, layout.grid.rows as f64);
     let checksums: Vec<_> = layout.places().filter(|at| at.column >= layout.grid.columns).collect();
     let plan = Plan::new(layout, Line::Row, layout.members(Line::Column), &checksums)?;
-    let product = Coded::result(process, process.product, Line::Row, &scales.columns);
+    let product = Coded::product(process, Line::Row, scales);
     let mut own = Vec::new();
     product.combine(step, process, &plan, |i, sums, checksums| {
         let limit = tolerance * layout.grid.columns as f64 * row_scales[i];
@@ -82,10 +113,10 @@ fn find_suspects(
 fn compute_again(step: &mut Step, process: &Process, at: &[[usize; 2]]) -> Result<Vec<f64>> {
     let mut sums = vec![0.0; at.len()];
     for panel in 0..process.layout.panels() {
-        summa::send(step, process, panel)?;
+        process.send_panel(step, panel)?;
         step.gsync()?;
-        summa::with_panel(step, process, panel, |a, b| {
-            for (a, b) in a.chunks(process.a.width).zip(b.chunks(process.b.width)) {
+        process.with_panel(step, panel, |[a, b]| {
+            for (a, b) in a.rows().into_iter().zip(b.rows()) {
                 sums.iter_mut().zip(at).for_each(|(sum, &[i, j])| *sum += a[i] * b[j]);
             }
         })?;

@@ -8,10 +8,12 @@
 //!   M rows     sums of A and C      sums of the sums of C
 //!              down each column
 //! ```
+//!
+//! Without the M rows, the M columns hold sums of A along each row too.
 
-use ftcore::Rank;
+use ftcore::{Error, Rank, Result};
 
-use crate::{Grid, Shape};
+use crate::shape::{Checksums, Grid, Shape};
 
 /// One dimension of a matrix, dealt out to `owners` processes in blocks.
 #[derive(Clone, Copy, Debug)]
@@ -92,10 +94,24 @@ pub(crate) struct Layout {
     pub grid: Grid,
     pub block: usize,
     /// M, which is 0 unless the protocol is `abft`.
-    pub checksums: usize,
+    pub parity: usize,
+    pub checksums: Checksums,
 }
 
 impl Layout {
+    /// With no checksums.
+    pub fn new(shape: Shape, grid: Grid, block: usize) -> Result<Self> {
+        if block == 0 {
+            return Err(Error::input("the block size must be at least 1"));
+        }
+        Ok(Self { shape, grid, block, parity: 0, checksums: Checksums::Both })
+    }
+
+    /// Whether A and C have their checksums in the process rows, as B has, for want of any others.
+    pub fn sums_rows_only(&self) -> bool {
+        self.parity > 0 && self.checksums == Checksums::Columns
+    }
+
     /// How many members of a line hold data.
     pub fn data(&self, line: Line) -> usize {
         match line {
@@ -105,7 +121,8 @@ impl Layout {
     }
 
     pub fn members(&self, line: Line) -> usize {
-        self.data(line) + self.checksums
+        self.data(line)
+            + if line == Line::Row { self.parity } else { self.checksums.rows(self.parity) }
     }
 
     /// The dimension of C that is dealt out along a line: its columns along a process row.
@@ -122,7 +139,7 @@ impl Layout {
     /// The room that every process keeps for its share of [`Self::outer`]. The padding is zero,
     /// so that blocks of unequal size can be added.
     pub fn padded(&self, line: Line) -> usize {
-        self.outer(line).count(0)
+        self.outer(line).count(0).max(1)
     }
 
     pub fn panels(&self) -> usize {
@@ -135,7 +152,12 @@ impl Layout {
     }
 
     pub fn rank(&self, Place { row, column }: Place) -> Rank {
-        self.grid.rank_at(row, column, self.checksums)
+        self.grid.rank_at(row, column, self.parity)
+    }
+
+    pub fn place_of(&self, rank: Rank) -> Result<Place> {
+        let place = self.places().find(|&place| self.rank(place) == rank);
+        place.ok_or_else(|| Error::program("this rank has no place in the grid"))
     }
 
     /// Every place, row by row.

@@ -1,6 +1,9 @@
 //! C = αAB + βC on a block-cyclic grid of processes that may be killed at any moment.
 //!
-//! The algorithm is SUMMA. Under the protocol `abft`, further process rows and columns hold
+//! [`Gemm`] multiplies your own matrices within your own steps, and [`run`] makes one product a
+//! whole job. The algorithm is SUMMA.
+//!
+//! In such a job, under the protocol `abft`, further process rows and columns hold
 //! weighted checksums which the multiplication itself keeps true, after Bosilca, Delmas, Dongarra
 //! and Langou (JPDC 2009). They rebuild lost processes without a rollback, and find corrupted
 //! elements. Under any other protocol, `ftcore` protects the same code.
@@ -22,12 +25,14 @@
 mod blas;
 mod code;
 mod corruption;
+mod gemm;
+mod job;
 mod layout;
 mod meter;
 mod output;
-mod phases;
 mod problem;
 mod process;
+mod random;
 mod repair;
 mod residual;
 mod scales;
@@ -35,7 +40,9 @@ mod shape;
 mod source;
 mod summa;
 
-pub use phases::run;
+pub use gemm::{Gemm, Part};
+pub use job::run;
 pub use problem::Problem;
-pub use shape::{Grid, Shape};
+pub use shape::{Checksums, Grid, Shape};
+pub use slices::{Input, Output};
 pub use source::{MatrixFile, Source};

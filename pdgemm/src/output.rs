@@ -10,7 +10,7 @@ use ftcore::{Error, Group, Op, Rank, Result, Step};
 
 use crate::layout::{Line, Place};
 use crate::process::{Process, STRIP};
-use crate::source::hash;
+use crate::random::hash;
 
 /// Shows every row of this process's share of the result, with its global number.
 pub(crate) fn for_each_row(
@@ -72,7 +72,7 @@ pub(crate) fn write(step: &mut Step, process: &Process, path: &Path) -> Result<(
 
     let mut first = 0;
     while first < n {
-        let count = (STRIP / m).clamp(1, layout.block - first % layout.block).min(n - first);
+        let count = (STRIP / m.max(1)).clamp(1, layout.block - first % layout.block).min(n - first);
         let (owner, local) = (columns.owner(first), columns.local(first));
         let mut own = Vec::new();
         if place.column == owner {

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use ftcore::{Error, Footprint, Job, Protocol, Result};
+use ftcore::{Error, Footprint, Job, Options, Protocol, Result};
 
 use crate::layout::{Layout, Line};
 use crate::process::STRIP;
-use crate::source::{bad_file, open};
-use crate::{Grid, MatrixFile, Shape, Source};
+use crate::shape::{Checksums, Grid, Shape};
+use crate::source::{Described, MatrixFile, Source, bad_file, open};
 
 /// A product to compute: C = αAB + βC.
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub struct Problem {
     /// The edge of a block, which is also the depth of a panel. By default 256, or less where that
     /// would leave few panels or idle ranks.
     pub block: Option<usize>,
+    /// Where the checksum ranks stand, under `abft`.
+    pub checksums: Checksums,
     /// Where to write the result as a Matrix Market file, if it verifies.
     pub out: Option<PathBuf>,
 }
@@ -38,7 +40,18 @@ impl Problem {
     /// The product of random matrices.
     pub fn random(shape: Shape) -> Self {
         let [a, b, c] = [1, 2, 3].map(Source::Random);
-        Self { shape, a, b, c, alpha: 1.0, beta: 0.0, grid: None, block: None, out: None }
+        Self {
+            shape,
+            a,
+            b,
+            c,
+            alpha: 1.0,
+            beta: 0.0,
+            grid: None,
+            block: None,
+            checksums: Checksums::Both,
+            out: None,
+        }
     }
 
     /// The product of two Matrix Market files.
@@ -50,17 +63,13 @@ impl Problem {
 
     /// The grid that a job of `ranks` compute ranks uses.
     pub fn grid_for(&self, ranks: usize) -> Result<Grid> {
-        match self.grid.unwrap_or_else(|| Grid::squarest(ranks)) {
-            grid if grid.ranks() == ranks && ranks > 0 => Ok(grid),
-            grid => Err(Error::input(format!(
-                "a {grid} grid has {0} ranks, but the job has {ranks}: give -n {0}",
-                grid.ranks()
-            ))),
-        }
+        let grid = self.grid.unwrap_or_else(|| Grid::squarest(ranks));
+        grid.check(ranks).map(|()| grid)
     }
 
     /// Finds out, before a job of `ranks` compute ranks is started, whether the numbers make sense,
-    /// the files' headers fit together and the output can be written. Returns what a rank needs.
+    /// the files' headers fit together and the output can be written. Returns what a rank needs
+    /// under a protocol that takes checkpoints.
     pub fn check(&self, ranks: usize) -> Result<Footprint> {
         let footprint = footprint(&self.layout(ranks, 0)?, self.beta != 0.0);
         let mut files = Vec::new();
@@ -84,39 +93,45 @@ impl Problem {
         Ok(footprint)
     }
 
-    /// The name, source and extents of A, B and C.
-    pub(crate) fn inputs(&self) -> [(&'static str, &Source, [usize; 2]); 3] {
+    /// What a rank of a job with these options needs.
+    pub fn footprint(&self, options: &Options) -> Result<Footprint> {
+        let whole = footprint(&self.layout(options.ranks, 0)?, self.beta != 0.0);
+        // Under `abft` the checksum ranks take the place of checkpoints, but for those on disk.
+        Ok(match (options.protocol, &options.checkpoint_dir) {
+            (Protocol::Abft, None) => Footprint::new(0, whole.state.saturating_add(whole.other)),
+            _ => whole,
+        })
+    }
+
+    /// A, B and C.
+    pub(crate) fn inputs(&self) -> [Described<'_>; 3] {
         let Shape { m, n, k } = self.shape;
         [("A", &self.a, [m, k]), ("B", &self.b, [k, n]), ("C", &self.c, [m, n])]
     }
 
     pub(crate) fn layout_in(&self, job: &Job) -> Result<Layout> {
-        let checksums = if job.protocol() == Protocol::Abft { job.parity() } else { 0 };
-        let layout = self.layout(job.ranks(), checksums)?;
+        let parity = if job.protocol() == Protocol::Abft { job.parity() } else { 0 };
+        let layout = self.layout(job.ranks(), parity)?;
         // This also keeps every product of extents from overflowing.
         if footprint(&layout, true).state > isize::MAX as u64 {
             return Err(Error::input("the matrices do not fit into any memory"));
         }
         let (grid, found) = (layout.grid, job.checksum_ranks());
-        match grid.checksum_ranks(checksums) {
+        match self.checksums.ranks(grid, parity) {
             needed if needed == found => Ok(layout),
             needed => Err(Error::input(format!(
-                "a {grid} grid with {checksums} checksums needs {needed} checksum ranks, not {found}"
+                "a {grid} grid with {parity} checksums needs {needed} checksum ranks, not {found}"
             ))),
         }
     }
 
-    fn layout(&self, ranks: usize, checksums: usize) -> Result<Layout> {
-        let Shape { m, n, k } = self.shape;
-        if m.min(n).min(k) == 0 || self.block == Some(0) {
-            return Err(Error::input("the extents and the block size must be at least 1"));
-        }
+    fn layout(&self, ranks: usize, parity: usize) -> Result<Layout> {
         if !(self.alpha.is_finite() && self.beta.is_finite()) {
             return Err(Error::input("alpha and beta must be finite"));
         }
         let grid = self.grid_for(ranks)?;
         let block = self.block.unwrap_or_else(|| default_block(self.shape, grid));
-        Ok(Layout { shape: self.shape, grid, block, checksums })
+        Ok(Layout { parity, checksums: self.checksums, ..Layout::new(self.shape, grid, block)? })
     }
 }
 

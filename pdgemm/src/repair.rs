@@ -5,11 +5,10 @@
 
 use ftcore::{Error, Group, Result, Step};
 
-use crate::code::{Coded, Plans};
-use crate::layout::{Line, Place};
+use crate::code::Plans;
+use crate::layout::Place;
 use crate::process::{Process, Progress};
 use crate::scales::Scales;
-use crate::summa;
 
 pub(crate) fn repair(step: &mut Step, process: &Process) -> Result<()> {
     let layout = &process.layout;
@@ -18,11 +17,11 @@ pub(crate) fn repair(step: &mut Step, process: &Process) -> Result<()> {
     let plans = Plans::repair(layout, &lost)?;
     let survives = survivors.contains(&process.place);
 
-    // A plan exists, so every process column has a survivor.
-    let witness = layout.rank(survivors[0]);
+    // A plan exists, so every process row has a survivor.
+    let donor = layout.rank(survivors[0]);
     for replicated in [&process.scales, &process.expected] {
         let mut copy = step.local(replicated)?.to_vec();
-        step.broadcast(&Group::all(), witness, &mut copy)?;
+        step.broadcast(&Group::all(), donor, &mut copy)?;
         step.local_mut(replicated)?.copy_from_slice(&copy);
     }
     let scales = Scales::load(step, process)?;
@@ -43,21 +42,18 @@ pub(crate) fn repair(step: &mut Step, process: &Process) -> Result<()> {
     // The checksums of the product hold only between blocks that have had the same panels. The
     // owner of a missing panel may be among the lost, which is why the input comes first.
     for panel in slowest..level {
-        summa::send(step, process, panel as usize)?;
+        process.send_panel(step, panel as usize)?;
         step.gsync()?;
         if survives {
-            summa::add(step, process, panel as usize)?;
+            process.add_panel(step, panel as usize)?;
         }
     }
-    let product = Coded::result(process, process.product, Line::Column, &scales.rows);
-    product.rebuild(step, process, &plans.columns)?;
+    plans.rebuild_product(step, process, &scales)?;
 
-    // A checksum is up to P or Q times as large as the data, and so are its rounding errors.
-    let amplification = reached.iter().map(|progress| progress.amplification).fold(1.0, f64::max)
-        + plans.columns.gain() * layout.grid.rows as f64
-        + plans.rows.gain() * layout.grid.columns as f64;
+    let before = reached.iter().map(|progress| progress.amplification).fold(1.0, f64::max);
+    let amplification = before + plans.amplification(layout);
     *step.local_mut(&process.progress)? = Progress { panels: level, amplification, ..own };
-    summa::send(step, process, level as usize)?;
+    process.send_panel(step, level as usize)?;
     // Steps below the level find their panel added, but no rank skips one that it has yet to see.
     step.resume_at(slowest);
     Ok(())

@@ -7,14 +7,12 @@ use ftcore::{Group, Op, Result, Step};
 
 use crate::layout::Line;
 use crate::output::for_each_row;
-use crate::process::Process;
+use crate::process::{PROBES, Process};
+use crate::random::uniform;
 use crate::scales::{Scales, reciprocal};
-use crate::source::uniform;
 
-/// The number of random vectors. The first weighs all columns alike. The second is divided by the
-/// scales of the columns, and sees errors in small ones.
-pub(crate) const PROBES: usize = 2;
-
+/// The first probe weighs all columns alike. The second is divided by the scales of the columns, and
+/// sees errors in small ones.
 type Probes = [f64; PROBES];
 
 /// A bound on the relative rounding error of a sum of `terms` products.
@@ -56,9 +54,9 @@ pub(crate) fn predict(step: &mut Step, process: &Process, scales: &Scales) -> Re
     Ok(())
 }
 
-/// The largest error of any row of the result times x, relative to the size of that row's terms.
-/// It is infinite if the result is not finite, and the same on all processes.
-pub(crate) fn measure(step: &mut Step, process: &Process, scales: &Scales) -> Result<f64> {
+/// The error of each row of the result times x, relative to the size of that row's terms. It is
+/// infinite if the row is not finite, and the same on all processes.
+pub(crate) fn measure(step: &mut Step, process: &Process, scales: &Scales) -> Result<Vec<f64>> {
     let x = own_probes(process, scales);
     let mut found = vec![Probes::default(); process.layout.shape.m];
     for_each_row(step, process, |i, row| found[i] = dot(row, &x))?;
@@ -72,7 +70,7 @@ pub(crate) fn measure(step: &mut Step, process: &Process, scales: &Scales) -> Re
     }
     let (alpha, beta) = (process.alpha.abs(), process.beta.abs());
     let expected = step.local(&process.expected)?;
-    let mut worst = 0.0_f64;
+    let mut errors = vec![0.0_f64; found.len()];
     for (i, (found, expected)) in found.iter().zip(expected.chunks(PROBES)).enumerate() {
         // Below the smallest normal number, rounding errors are absolute.
         let mut size = norm.map(|norm| f64::MIN_POSITIVE * (1.0 + alpha + beta) * (1.0 + norm));
@@ -81,10 +79,10 @@ pub(crate) fn measure(step: &mut Step, process: &Process, scales: &Scales) -> Re
         // The second probe can overflow where the result does not.
         for probe in (0..PROBES).filter(|&probe| probe == 0 || size[probe].is_finite()) {
             let error = (found[probe] - expected[probe]).abs() / size[probe].min(f64::MAX);
-            worst = worst.max(if error.is_nan() { f64::INFINITY } else { error });
+            errors[i] = errors[i].max(if error.is_nan() { f64::INFINITY } else { error });
         }
     }
-    Ok(worst)
+    Ok(errors)
 }
 
 /// Element `j` of the probes. None is near zero, where it would hide an error, and they are small

@@ -18,6 +18,8 @@ pub(crate) struct Scales {
     pub columns: Vec<f64>,
     /// A bound on the elements in every row of the given C.
     pub addend: Vec<f64>,
+    /// d, for every inner index, if A is summed along its rows.
+    pub inner: Vec<f64>,
 }
 
 impl Scales {
@@ -52,6 +54,7 @@ impl Scales {
         }
         step.all_reduce(&Group::all(), summed, Op::Sum)?;
         step.all_reduce(&Group::all(), maximal, Op::Max)?;
+        scales.extend(inner);
         let mut kept = step.local_mut(&process.scales)?;
         kept.iter_mut().zip(scales).for_each(|(kept, scale)| *kept = power_of_two(scale));
         Ok(())
@@ -61,8 +64,10 @@ impl Scales {
     pub fn load(step: &Step, process: &Process) -> Result<Self> {
         let scales = step.local(&process.scales)?;
         let (rows, rest) = scales.split_at(process.layout.shape.m);
-        let (columns, addend) = rest.split_at(process.layout.shape.n);
-        Ok(Self { rows: rows.to_vec(), columns: columns.to_vec(), addend: addend.to_vec() })
+        let (columns, rest) = rest.split_at(process.layout.shape.n);
+        let (addend, inner) = rest.split_at(process.layout.shape.m);
+        let [rows, columns, addend, inner] = [rows, columns, addend, inner].map(<[f64]>::to_vec);
+        Ok(Self { rows, columns, addend, inner })
     }
 
     /// Whether parts of AB are so small that they underflow, though their checksums do not.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use ftcore::Rank;
+use ftcore::{Error, Rank};
 
 /// The extents of a product: A is `m` × `k`, B is `k` × `n` and C is `m` × `n`.
 ///
@@ -53,15 +53,22 @@ impl Grid {
 
     /// The ranks that `parity` further process rows and columns add: (P+M)(Q+M) − PQ.
     pub fn checksum_ranks(self, parity: usize) -> usize {
-        parity.saturating_mul(self.rows.saturating_add(self.columns).saturating_add(parity))
+        Checksums::Both.ranks(self, parity)
     }
 
     /// The ranks of each process row and each process column, which share `parity` checksums.
     pub fn checksum_lines(self, parity: usize) -> impl Iterator<Item = Vec<Rank>> {
-        let [rows, columns] = [self.rows, self.columns].map(|count| count.saturating_add(parity));
-        let row = move |row| (0..columns).map(|column| self.rank_at(row, column, parity)).collect();
-        let column = move |column| (0..rows).map(|row| self.rank_at(row, column, parity)).collect();
-        (0..rows).map(row).chain((0..columns).map(column))
+        Checksums::Both.lines(self, parity)
+    }
+
+    /// Refuses a job with another number of compute ranks.
+    pub(crate) fn check(self, ranks: usize) -> ftcore::Result<()> {
+        match self.ranks() {
+            own if own == ranks && own > 0 => Ok(()),
+            own => Err(Error::input(format!(
+                "a {self} grid has {own} ranks, but the job has {ranks}: give -n {own}"
+            ))),
+        }
     }
 
     /// Compute ranks come first, then the checksum columns beside them, then the checksum rows.
@@ -74,6 +81,40 @@ impl Grid {
         } else {
             row * columns + column
         })
+    }
+}
+
+/// Where the checksum ranks of the protocol `abft` stand. With M for the parity, either kind rebuilds
+/// M lost ranks and corrects corrupted elements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Checksums {
+    /// M further process rows, and M further process columns.
+    #[default]
+    Both,
+    /// M further process columns alone.
+    Columns,
+}
+
+impl Checksums {
+    /// The further process rows.
+    pub(crate) fn rows(self, parity: usize) -> usize {
+        if self == Self::Both { parity } else { 0 }
+    }
+
+    /// The ranks that they add to a grid.
+    pub fn ranks(self, grid: Grid, parity: usize) -> usize {
+        let below = self.rows(parity).saturating_mul(grid.columns.saturating_add(parity));
+        grid.rows.saturating_mul(parity).saturating_add(below)
+    }
+
+    /// The ranks of each line that shares `parity` checksums.
+    pub fn lines(self, grid: Grid, parity: usize) -> impl Iterator<Item = Vec<Rank>> {
+        let rows = grid.rows.saturating_add(self.rows(parity));
+        let columns = grid.columns.saturating_add(parity);
+        let row = move |row| (0..columns).map(|column| grid.rank_at(row, column, parity)).collect();
+        let column = move |column| (0..rows).map(|row| grid.rank_at(row, column, parity)).collect();
+        (0..rows).map(row).chain((0..if self == Self::Both { columns } else { 0 }).map(column))
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use ftcore::{Error, Result, Step};
 
-use crate::Problem;
 use crate::layout::{Cyclic, Line};
 use crate::process::Process;
+use crate::random::uniform;
 
 /// Where the elements of a matrix come from. They must be finite.
 #[derive(Clone)]
@@ -21,6 +21,9 @@ pub enum Source {
     /// A function of the row and the column, which count from 0. See [`Source::from_fn`].
     Function(Arc<dyn Fn(usize, usize) -> f64 + Send + Sync>),
 }
+
+/// The name, source and extents of a matrix.
+pub(crate) type Described<'a> = (&'static str, &'a Source, [usize; 2]);
 
 impl Source {
     /// The matrix with `element(row, column)` at every position.
@@ -58,11 +61,8 @@ impl MatrixFile {
 
     /// Reads the header.
     pub fn open(path: PathBuf) -> Result<Self> {
-        let reader = read_header(&path)?;
-        match (reader.header().rows, reader.header().cols) {
-            (0, _) | (_, 0) => Err(bad_file(reader.refuse("the matrix has no elements"))),
-            (rows, columns) => Ok(Self { path, rows, columns }),
-        }
+        let header = *read_header(&path)?.header();
+        Ok(Self { path, rows: header.rows, columns: header.cols })
     }
 }
 
@@ -72,22 +72,6 @@ fn read_header(path: &Path) -> Result<mtx::Reader> {
         return Err(Error::input(format!("{path}: not a regular file, which every rank can read")));
     }
     mtx::Reader::open(path).map_err(bad_file)
-}
-
-/// A hash of a word and a position.
-pub(crate) fn hash(word: u64, row: usize, column: usize) -> u64 {
-    // The finaliser of SplitMix64.
-    let mix = |x: u64| {
-        let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        x ^ (x >> 31)
-    };
-    mix(mix(mix(word ^ 0x9e37_79b9_7f4a_7c15) ^ row as u64) ^ column as u64)
-}
-
-/// An element of [`Source::Random`].
-pub(crate) fn uniform(seed: u64, row: usize, column: usize) -> f64 {
-    (hash(seed, row, column) as i64 >> 11) as f64 * f64::EPSILON
 }
 
 pub(crate) fn bad_file(error: mtx::Error) -> Error {
@@ -107,14 +91,13 @@ pub(crate) fn open(name: &str, path: &Path, [rows, columns]: [usize; 2]) -> Resu
 }
 
 /// Fills a compute rank's blocks of A, B and, unless β is 0, C.
-pub(crate) fn load(step: &Step, process: &Process, problem: &Problem) -> Result<()> {
+pub(crate) fn load(step: &Step, process: &Process, [a, b, c]: [Described; 3]) -> Result<()> {
     let Process { layout, place, .. } = process;
     if !layout.is_compute(*place) {
         return Ok(());
     }
     let (rows, columns) = (layout.outer(Line::Column), layout.outer(Line::Row));
     let (inner_a, inner_b) = (layout.inner(Line::Row), layout.inner(Line::Column));
-    let [a, b, c] = problem.inputs();
     let blocks = [
         (a, process.a.elements, [(inner_a, place.column), (rows, place.row)], true),
         (b, process.b.elements, [(inner_b, place.row), (columns, place.column)], false),
@@ -146,7 +129,7 @@ struct Block<'a> {
 
 impl Block<'_> {
     fn width(&self) -> usize {
-        self.shares[1].0.count(0)
+        self.shares[1].0.count(0).max(1)
     }
 
     fn compute(&mut self, element: impl Fn(usize, usize) -> f64) -> Result<()> {

@@ -8,9 +8,6 @@ use pcg::{Matrix, Preconditioner, Problem, Vector};
 use super::{App, name_files};
 use clap::ValueEnum;
 
-/// The set-up holds the rows as read and as assembled, besides their final layout.
-const SETUP_COPIES: u64 = 2;
-
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("system").required(true).args(["poisson", "matrix"]))]
 pub struct Args {
@@ -86,8 +83,8 @@ impl App for Args {
         }
         // The supervisor checks the memory of other hosts.
         let memory = ftcore::available_memory().filter(|_| hosts == 1).unwrap_or(u64::MAX);
-        let state = self.system().check(memory)? / options.ranks.max(1) as u64;
-        Ok(Footprint::new(state, state.saturating_mul(SETUP_COPIES)))
+        self.system().check(memory)?;
+        self.system().footprint(options)
     }
 
     fn problem(&self) -> Result<String> {

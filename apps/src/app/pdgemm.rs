@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use ftcore::{Error, Footprint, Job, Options, Protocol, Result};
-use pdgemm::{Grid, MatrixFile, Problem, Shape, Source};
+use pdgemm::{Checksums, Grid, MatrixFile, Problem, Shape, Source};
 
 use super::{App, name_files};
 
@@ -34,9 +34,20 @@ pub struct Args {
     /// The edge of a block and the depth of a panel [default: 256, less for small matrices]
     #[arg(long, value_name = "NB")]
     block: Option<usize>,
+    /// Where the checksum ranks of --protocol abft stand
+    #[arg(long, value_enum, default_value_t = Border::Both)]
+    checksums: Border,
     /// Write the result as a Matrix Market file, gzipped if the name ends in .gz
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Border {
+    /// In further process rows and columns
+    Both,
+    /// In further process columns alone, which takes fewer ranks
+    Columns,
 }
 
 /// Headers are read with the flags, so that a spare needs no file when it takes a rank.
@@ -58,6 +69,9 @@ impl Args {
             return Err(Error::input("--beta needs a matrix to scale: give --c FILE"));
         }
         (problem.grid, problem.block, problem.out) = (self.grid, self.block, self.out.clone());
+        if self.checksums == Border::Columns {
+            problem.checksums = Checksums::Columns;
+        }
         Ok(problem)
     }
 }
@@ -70,10 +84,11 @@ impl App for Args {
         let problem = self.product()?;
         if options.protocol == Protocol::Abft {
             let grid = problem.grid_for(options.ranks)?;
-            options.checksum_ranks = grid.checksum_ranks(options.parity);
-            options.set_checksum_sets(grid.checksum_lines(options.parity));
+            options.checksum_ranks = problem.checksums.ranks(grid, options.parity);
+            options.set_checksum_sets(problem.checksums.lines(grid, options.parity));
         }
-        problem.check(options.ranks)
+        problem.check(options.ranks)?;
+        problem.footprint(options)
     }
 
     fn problem(&self) -> Result<String> {
@@ -83,7 +98,8 @@ impl App for Args {
         let files = name_files([("a", &a), ("b", &b), ("c", &c)])?;
         let grid = self.grid.map(|grid| format!(" grid={grid}")).unwrap_or_default();
         let block = self.block.map(|block| format!(" block={block}")).unwrap_or_default();
-        Ok(format!("size={m}x{n}x{k} alpha={alpha} beta={beta}{grid}{block}{files}"))
+        let border = if self.checksums == Border::Columns { " checksums=columns" } else { "" };
+        Ok(format!("size={m}x{n}x{k} alpha={alpha} beta={beta}{grid}{block}{border}{files}"))
     }
 
     fn files(&self) -> [Vec<Option<&std::path::Path>>; 2] {

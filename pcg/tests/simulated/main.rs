@@ -2,6 +2,7 @@
 
 mod failures;
 mod inputs;
+mod routine;
 mod solving;
 
 use std::cell::RefCell;

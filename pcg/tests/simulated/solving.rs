@@ -209,24 +209,63 @@ fn a_breakdown_gives_its_reason_and_the_x_so_far() {
     }
 }
 
+fn from_guess(sim: Sim, tolerance: f64, size: f64) -> Run {
+    let guess = |row| size * (row as f64).sin();
+    Run::new(sim, || {
+        let mut problem = Problem::new(Matrix::Poisson(6));
+        (problem.tolerance, problem.guess) = (tolerance, Some(Vector::Values(&guess)));
+        problem
+    })
+}
+
 #[test]
-fn rounding_earns_a_warning_until_it_spoils_the_answer() {
-    let solve = |tolerance, first: f64| {
-        let guess = |row| first * (row as f64).sin();
-        Run::new(Sim::new(options(2, Protocol::Abft, 1)), || {
-            let mut problem = Problem::new(Matrix::Poisson(6));
-            (problem.tolerance, problem.guess) = (tolerance, Some(Vector::Values(&guess)));
-            problem
-        })
-    };
-    assert_eq!(solve(1e-8, 1.0).converged().report.warnings, [""; 0]);
-    let run = solve(1e-20, 1.0).found_ones(1e-13);
-    assert!(run.report.warnings.concat().contains("rounding keeps the true residual"));
-    assert_eq!(run.number("corrected"), 0.0);
-    assert_eq!(
-        solve(1e-8, 1e17).failed(Status::Wrong, "x0 is far too large").number("corrected"),
-        0.0
-    );
+fn a_tolerance_below_rounding_is_reported_as_not_met() {
+    for (tolerance, words) in [(1e-17, "rounding keeps"), (1e-170, "underflow"), (0.0, "underflow")]
+    {
+        let run =
+            from_guess(Sim::new(options(2, Protocol::Abft, 1)), tolerance, 1.0).found_ones(1e-13);
+        assert!(run.report.warnings.concat().contains(words), "{:?}", run.report);
+        assert_eq!(run.report.result["tolerance_met"], false);
+        assert!(run.number("residual") < 1e-14 && run.number("corrected") == 0.0);
+    }
+}
+
+#[test]
+fn the_iteration_goes_on_until_the_true_residual_is_within_the_tolerance() {
+    // The larger x0 is, the further rounding takes the running residual from the true one.
+    for (size, kill) in [1.0, 1e10, 1e17, 1e100].into_iter().flat_map(|s| [(s, false), (s, true)]) {
+        let mut options = options(3, Protocol::Abft, 1);
+        options.kills.extend(kill.then(|| "1@7".parse().unwrap()));
+        let run = from_guess(Sim::new(options), 1e-8, size).found_ones(1e-6);
+        assert!(run.number("residual") <= 1e-8 && run.number("corrected") == 0.0, "{size}");
+        assert_eq!(run.report.result["tolerance_met"], true);
+        assert_eq!(run.report.warnings, [""; 0]);
+    }
+}
+
+#[test]
+fn a_matrix_so_near_singular_that_rounding_spoils_x_is_not_solved() {
+    let files = Files::new();
+    let path = files.symmetric(2, &[(0, 0, 1.1), (1, 0, 1.1 - 1e-12), (1, 1, 1.1)]);
+    let run = Run::new(unprotected(2), || {
+        let mut problem = Problem::new(Matrix::File(&path));
+        problem.rhs = Some(Vector::Values(&|row| 0.3 + row as f64));
+        problem
+    });
+    let result = run.failed(Status::Wrong, "nearly singular").report.result;
+    assert_eq!((&result["converged"], &result["tolerance_met"]), (&false.into(), &false.into()));
+}
+
+#[test]
+fn the_footprint_is_what_checkpoints_hold() {
+    for protocol in [Protocol::Checkpoint, Protocol::Abft] {
+        let (options, problem) = (options(2, protocol, 1), Problem::new(Matrix::Poisson(24)));
+        let declared =
+            (2 + options.checksum_ranks as u64) * problem.footprint(&options).unwrap().state;
+        let stored =
+            Run::poisson(Sim::new(options), 24).report.checkpoint_cost.unwrap().state_bytes;
+        assert!(declared.abs_diff(stored) <= stored / 8, "{protocol}: {declared} for {stored}");
+    }
 }
 
 /// 3 on the diagonal, and -1 seven places to either side, around a ring of 100; plus `bend`·x³.

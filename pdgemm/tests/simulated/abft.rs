@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ftcore::sim::Sim;
 use ftcore::{Options, Protocol, Report, Rung};
-use pdgemm::{Problem, Source};
+use pdgemm::{Checksums, Problem, Source};
 
 use crate::fixture::{magnitude, multiply, options, problem, scaled};
 
@@ -177,4 +177,64 @@ fn a_product_that_underflows_rolls_back_instead_of_rebuilding() {
     assert_eq!(rungs(&report), [Rung::Rollback]);
     assert_eq!(report.result["corrected"], 0);
     assert!(error < 4.0, "{error}");
+}
+
+fn with_columns(mut problem: Problem) -> Problem {
+    problem.checksums = Checksums::Columns;
+    problem
+}
+
+#[test]
+fn checksum_columns_alone_rebuild_and_correct_every_process() {
+    let problem = with_columns(problem("23x19x18", "2x3", 4));
+    for (rank, panel) in (0..8).flat_map(|rank| (0..5).map(move |panel| (rank, panel))) {
+        let fault = format!("{rank}@{panel}");
+        let (report, error) = multiply(Sim::new(abft(&problem, 1, &[&fault])), &problem);
+        assert_eq!((rungs(&report), report.processes), (vec![Rung::Abft], 8), "{fault}");
+        assert!(error < 20.0 && report.result["corrected"] == 0, "{fault}: {error}");
+
+        let mut options = abft(&problem, 1, &[]);
+        options.corruptions = vec![fault.parse().unwrap()];
+        let (report, error) = multiply(Sim::new(options), &problem);
+        assert!(error < 4.0 && report.result["corrected"] == 1, "{fault}: {error}");
+    }
+}
+
+#[test]
+fn checksum_columns_serve_as_many_losses_in_each_row_as_the_parity() {
+    let problem = with_columns(problem("16", "2x2", 2));
+    for (parity, kill, rung) in
+        [(1, "0,2@4", Rung::Abft), (1, "0,1@4", Rung::Rollback), (2, "0,1,2,6@4", Rung::Abft)]
+    {
+        let (report, error) = multiply(Sim::new(abft(&problem, parity, &[kill])), &problem);
+        assert!(rungs(&report) == [rung] && error < 100.0, "{kill}: {error}");
+    }
+    for seed in 0..60 {
+        let sim = Sim::new(abft(&problem, 1 + seed as usize % 2, &[])).seed(seed);
+        assert!(
+            multiply(sim.random_kills(1 + seed as usize % 4), &problem).1 < 100.0,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn corruption_that_a_rebuild_hides_from_the_checksum_columns_is_corrected() {
+    let problem = with_columns(problem("24", "2x2", 4));
+    let mut options = abft(&problem, 1, &["1@4"]);
+    options.corruptions = vec!["0@2".parse().unwrap()];
+    let (report, error) = multiply(Sim::new(options), &problem);
+    assert!(report.result["corrected"] == 2 && error < 20.0, "{error}");
+}
+
+#[test]
+fn checksum_columns_rebuild_badly_scaled_matrices_accurately() {
+    let mut zeros = problem("20", "2x3", 2);
+    zeros.a = scaled(1, |i, k| if k % 7 == 0 { 1e100 } else { f64::from(i % 3 != 0) });
+    zeros.b = scaled(2, |k, j| f64::from(j % 5 != 0 && k % 7 != 0));
+    for problem in (0..16).map(badly_scaled).chain([zeros]).map(with_columns) {
+        let (report, error) = multiply(Sim::new(abft(&problem, 1, &["4@3"])), &problem);
+        assert!(rungs(&report) == [Rung::Abft] && error < 100.0, "{error}");
+        assert_eq!(report.result["corrected"], 0);
+    }
 }

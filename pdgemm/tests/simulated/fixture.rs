@@ -26,7 +26,7 @@ pub fn options(problem: &Problem, protocol: Protocol, parity: usize, kills: &[&s
     let mut options = Options::new(grid.ranks());
     (options.protocol, options.parity) = (protocol, parity);
     if protocol == Protocol::Abft {
-        options.checksum_ranks = grid.checksum_ranks(parity);
+        options.checksum_ranks = problem.checksums.ranks(grid, parity);
     }
     if protocol != Protocol::None {
         options.spares = Some(8);

@@ -3,3 +3,4 @@
 mod abft;
 mod fixture;
 mod products;
+mod routine;

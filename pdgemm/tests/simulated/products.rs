@@ -115,3 +115,27 @@ fn bad_problems_are_refused_with_their_cause() {
         |p: &mut Problem| p.a = Source::from_fn(|i, k| 1.0 / f64::from((i, k) != (7, 2)));
     assert!(refusal(infinite).contains("A[7, 2] is inf"));
 }
+
+#[test]
+fn empty_matrices_multiply_as_in_blas() {
+    for (m, n, k) in [(5, 4, 0), (0, 4, 3), (5, 0, 3), (0, 0, 0)] {
+        let mut problem = problem("1", "2x2", 2);
+        problem.shape = pdgemm::Shape { m, n, k };
+        for protocol in [Protocol::Log, Protocol::Abft] {
+            assert_eq!(multiply(Sim::new(options(&problem, protocol, 1, &[])), &problem).1, 0.0);
+        }
+    }
+}
+
+#[test]
+fn the_footprint_is_what_checkpoints_hold() {
+    let problem = problem("200", "2x2", 20);
+    for protocol in [Protocol::Checkpoint, Protocol::Abft] {
+        let mut options = options(&problem, protocol, 1, &["1@5"]);
+        options.interval = Interval::Steps(2);
+        let declared = 4 * problem.footprint(&options).unwrap().state;
+        let report = Sim::new(options).run(|job| pdgemm::run(job, &problem));
+        let stored = report.checkpoint_cost.map_or(0, |cost| cost.state_bytes);
+        assert!(declared.abs_diff(stored) <= stored / 10, "{protocol}: {declared} for {stored}");
+    }
+}

@@ -1,18 +1,20 @@
-//! The course of a job.
+//! One product as a whole job, a panel a step.
 
 use ftcore::{Group, Job, Op, Phase, Result, Step};
 
 use crate::code::Plans;
 use crate::meter::{Activity, Meter};
+use crate::problem::Problem;
 use crate::process::Process;
 use crate::scales::Scales;
-use crate::{Problem, blas, corruption, output, repair, residual, source, summa};
+use crate::{blas, corruption, output, repair, residual, source};
 
 /// Computes and verifies C = αAB + βC. A step is one panel.
 ///
 /// The job's result gets the relative `residual`, the number of `corrected` elements,
 /// `encode_seconds`, `verify_seconds` and, unless messages are logged, `processor_seconds`. Under
-/// `abft` the job needs [`Grid::checksum_ranks`](crate::Grid::checksum_ranks) checksum ranks.
+/// `abft` the job needs [`Checksums::ranks`](crate::Checksums::ranks) checksum ranks. To multiply
+/// within your own steps, use a [`Gemm`](crate::Gemm).
 pub fn run(job: &mut Job, problem: &Problem) -> Result<()> {
     let layout = problem.layout_in(job)?;
     let process = Process::declare(job, layout, problem.alpha, problem.beta)?;
@@ -24,7 +26,9 @@ pub fn run(job: &mut Job, problem: &Problem) -> Result<()> {
             meter.start(Activity::Multiply);
             step.start_timer();
             corruption::inject(step, &process)?;
-            summa::advance(step, &process, panel as usize)
+            // The next panel travels while this one is multiplied.
+            process.send_panel(step, panel as usize + 1)?;
+            process.add_panel(step, panel as usize)
         }
         Phase::Repair => {
             meter.start(Activity::Multiply);
@@ -37,7 +41,7 @@ pub fn run(job: &mut Job, problem: &Problem) -> Result<()> {
 
 fn set_up(step: &mut Step, process: &Process, problem: &Problem, meter: &mut Meter) -> Result<()> {
     meter.stop();
-    source::load(step, process, problem)?;
+    source::load(step, process, problem.inputs())?;
     // Already zero, but writing it maps its pages.
     step.local_mut(&process.product)?.fill(0.0);
     step.gsync()?;
@@ -46,7 +50,7 @@ fn set_up(step: &mut Step, process: &Process, problem: &Problem, meter: &mut Met
     Scales::measure(step, process)?;
     let scales = Scales::load(step, process)?;
     residual::predict(step, process, &scales)?;
-    if process.layout.checksums > 0 {
+    if process.layout.parity > 0 {
         meter.start(Activity::Encode);
         Plans::encode(&process.layout)?.rebuild_input(step, process, &scales)?;
     }
@@ -55,21 +59,15 @@ fn set_up(step: &mut Step, process: &Process, problem: &Problem, meter: &mut Met
 
     meter.start(Activity::Multiply);
     step.start_timer();
-    summa::send(step, process, 0)
+    process.send_panel(step, 0)
 }
 
 fn finish(step: &mut Step, process: &Process, problem: &Problem, meter: &mut Meter) -> Result<()> {
     step.stop_timer();
     meter.start(Activity::Verify);
     let shape = process.layout.shape;
-    let scales = Scales::load(step, process)?;
-    if process.layout.checksums > 0 {
-        corruption::correct(step, process, &scales)?;
-    }
-    let residual = residual::measure(step, process, &scales)?;
-    let progress = *step.local(&process.progress)?;
-    let limit = residual::rounding(shape.k + shape.n, progress.amplification);
-    let mut corrected = [progress.corrected];
+    let (residual, limit) = corruption::correct_and_measure(step, process)?;
+    let mut corrected = [step.local(&process.progress)?.corrected];
     step.all_reduce(&Group::all(), &mut corrected, Op::Sum)?;
     meter.stop();
 
