@@ -59,7 +59,8 @@ fn files_go_in_and_come_out_also_when_it_stops_early() {
     assert_eq!(stopped.report["result"]["converged"], false);
     assert_eq!(fs::read_to_string(&history).unwrap().lines().count(), 3);
     ftrma(&format!("pcg --matrix {a} --out {a}")).fails(2, "also an input");
-    job(&format!("--x0 {x} --tol 1e-13")).verified();
+    fs::rename(&x, format!("{x}0")).unwrap();
+    job(&format!("--x0 {x}0 --tol 1e-13")).verified();
     assert!(!fs::read_to_string(&history).unwrap().contains("\n0,1e0"));
     assert!(
         vector(&path("x")).iter().zip([1.0, 2.0, 3.0]).all(|(x, right)| (x - right).abs() < 1e-12)

@@ -3,6 +3,8 @@
 
 use std::io::{self, Read};
 
+use crate::error::damaged;
+
 /// The names that an error lists.
 const LISTED: usize = 8;
 
@@ -22,8 +24,7 @@ pub(crate) struct Member {
 /// all other Matrix Market members extend. An archive with a single such member gives that as its
 /// matrix, or as a vector if it is not named as the matrix.
 pub(crate) fn find(archive: impl Read, suffix: &str) -> io::Result<Member> {
-    let members = list(archive)
-        .map_err(|error| io::Error::other(format!("it is truncated or damaged: {error}")))?;
+    let members = list(archive).map_err(damaged)?;
     let matrices: Vec<_> = members.iter().filter_map(|m| Some((m, m.stem()?))).collect();
     let is_base = |stem: &str| {
         let extends = |other: &str| other.strip_prefix(stem).is_some_and(|r| r.starts_with('_'));

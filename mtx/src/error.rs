@@ -1,6 +1,7 @@
 //! What went wrong with a file, and where.
 
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
 /// The result of reading or writing a file.
@@ -24,4 +25,9 @@ impl Error {
     pub fn line(&self) -> Option<u64> {
         self.line
     }
+}
+
+/// For an error in the midst of a file that could be opened.
+pub(crate) fn damaged(error: io::Error) -> io::Error {
+    io::Error::other(format!("it is truncated or damaged: {error}"))
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 
+use crate::error::damaged;
 use crate::{archive, foreign};
 
 pub(crate) type Bytes = Box<dyn BufRead + Send>;
@@ -60,12 +61,11 @@ fn uncompress(bytes: Bytes, longest: Option<u64>) -> io::Result<Stream> {
     }
     let longest = longest.map(|len| len.saturating_mul(BEST_GZIP_RATIO));
     peek(buffered(MultiGzDecoder::new(stream.bytes)), longest)
-        .map_err(|error| io::Error::other(format!("it is truncated or damaged: {error}")))
 }
 
 fn peek(mut bytes: Bytes, longest: Option<u64>) -> io::Result<Stream> {
     let mut start = Vec::new();
-    bytes.by_ref().take(START).read_to_end(&mut start)?;
+    bytes.by_ref().take(START).read_to_end(&mut start).map_err(damaged)?;
     Ok(Stream { start: start.clone(), bytes: Box::new(Cursor::new(start).chain(bytes)), longest })
 }
 

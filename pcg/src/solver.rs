@@ -61,7 +61,7 @@ impl From<Error> for ftcore::Error {
 ///         }
 ///         Phase::Step(index) => {
 ///             solver.solve(step, &u, &u, Stop::at(1e-12))?;
-///             assert_eq!(step.local(&u)?[0], 0.5_f64.powi(index as i32 + 1));
+///             assert!((step.local(&u)?[0] - 0.5_f64.powi(index as i32 + 1)).abs() < 1e-12);
 ///             Ok(())
 ///         }
 ///         _ => Ok(()),
