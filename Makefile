@@ -33,6 +33,7 @@ lint: packages
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 	$(CARGO) clippy -p ftcore --no-default-features --locked -- -D warnings
+	scripts/check-proto
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --locked
 	git grep -lE '^#!.*\<(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck -x
 

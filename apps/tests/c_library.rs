@@ -8,20 +8,20 @@ use harness::Program;
 
 #[test]
 fn every_style_of_the_stencil_survives_a_kill_with_the_same_result() {
-    let rma = Program::compile("capi/examples/heat_rma.c");
+    let rma = Program::compile("bindings/c/examples/heat_rma.c");
     let clean = rma.run("-n 3 --protocol none", &[]).ok();
     let local = rma.run("-n 3 --interval 10 --kill 1@25", &[]).recovered(&clean, &["local"]);
     assert_eq!(local.report["steps_repeated"][0], 0);
     rma.run("-n 3 --protocol checkpoint --interval 10 --kill 0@5 --kill 2@39 --spares 2", &[])
         .recovered(&clean, &["rollback", "rollback"]);
 
-    let explicit = Program::compile("capi/examples/heat_explicit.c");
+    let explicit = Program::compile("bindings/c/examples/heat_explicit.c");
     let seen = explicit.run("-n 3 --kill 1@2", &[]).recovered(&clean, &["rollback"]).stderr;
     for rank in 0..3 {
         assert!(seen.contains(&format!("rank {rank}: lost 1, back at 20")), "{seen}");
     }
 
-    let mpi = Program::compile("capi/examples/heat_mpi.c");
+    let mpi = Program::compile("bindings/c/examples/heat_mpi.c");
     let relaunched =
         mpi.run("-n 3 --interval 10 --kill 1@25", &[]).recovered(&clean, &["relaunch"]);
     assert_eq!(relaunched.report["recoveries"][0]["from_step"], 20);

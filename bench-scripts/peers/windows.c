@@ -1,4 +1,4 @@
-/* Times one-sided epochs from rank 0 to rank 1. It prints what bench/src/bin/access_cost.rs
+/* Times one-sided epochs from rank 0 to rank 1. It prints what bench-scripts/rust/src/bin/access_cost.rs
  * prints: a name and the best nanoseconds of an epoch. */
 #include <mpi.h>
 #include <stdint.h>

@@ -204,6 +204,6 @@ fn best_column(minors: &[Vec<f64>], size: usize, state: &mut u64) -> Vec<f64> {
 /// values are specified, and not from a generator that may change between versions.
 fn next_weight(state: &mut u64) -> f64 {
     *state += 1;
-    let bits = crate::hash::of_bytes(&state.to_le_bytes()) >> 12;
+    let bits = ftcore_proto::hash::of_bytes(&state.to_le_bytes()) >> 12;
     (bits as f64 + 0.5) / (1u64 << 51) as f64 - 1.0
 }

@@ -42,69 +42,42 @@ pub mod sim;
 /// What only the `ftrma` command needs. It changes with that command.
 #[doc(hidden)]
 pub mod command {
-    pub use crate::options::{FLAGS, Flag};
-    pub use crate::supervisor::{
-        Multipath, Needs, is_supervised, mpi_survives_death, reset_signals, store_parent,
-    };
+    pub use ftcore_launch::{FLAGS, Flag, Multipath, Needs, is_supervised, mpi_survives_death};
+    pub use ftcore_os::signals::reset_signals;
 }
 
 mod api;
-mod checkpoint;
-mod connection;
-mod control;
-mod coordinator;
-mod daly;
-mod durable;
-mod errand;
-mod error;
-mod event;
-mod hash;
-mod heritage;
-mod ids;
-mod interfaces;
+mod driver;
+mod engine;
 mod lifecycle;
-mod log;
-mod memory;
-mod native;
-mod node;
-mod options;
-mod parity;
-mod placement;
-mod plan;
+mod panics;
 #[cfg(feature = "mpi")]
 mod process;
-mod report;
-mod rma;
 mod runtime;
-mod supervisor;
-mod topology;
-mod transport;
 #[cfg(not(feature = "mpi"))]
 mod without_mpi;
 
 pub use api::{
-    Array, Buffer, Explicit, Fetch, Group, Inheritance, Job, Local, LocalMut, Lock, Phase,
-    Protected, Resizable, Standing, Step, Value, Window,
+    Array, Buffer, Explicit, Fetch, Group, Inheritance, Job, Local, LocalMut, Lock, Object, Phase,
+    Protected, Resizable, Standing, Step, UntypedWindow, Value, Vector, Window,
 };
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
-pub use api::{Object, UntypedWindow, Vector};
 pub use bytemuck;
-pub use daly::daly_interval;
-pub use durable::{Inspected, inspect};
-pub use error::{Error, Result, Status};
-pub use event::{Event, Level};
-pub use ids::Rank;
+pub use ftcore_launch::{Footprint, Options, Supervisor, available_memory, is_launched};
+pub use ftcore_os::disk::{Inspected, inspect};
+pub use ftcore_proto::daly::daly_interval;
+pub use ftcore_proto::error::{Error, Result, Status};
+pub use ftcore_proto::event::{Event, Level};
+pub use ftcore_proto::ids::Rank;
+pub use ftcore_proto::report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
+pub use ftcore_proto::rma::{At, Number, Op, Scalar};
+pub use ftcore_proto::settings::{
+    Corruption, Engine, Interval, Kill, Network, OnFailure, Placement, Protocol, Redundancy,
+};
 #[cfg(feature = "ndarray")]
 pub use ndarray;
-pub use options::{
-    Corruption, Engine, Interval, Kill, Network, OnFailure, Options, Placement, Protocol,
-    Redundancy,
-};
 #[cfg(feature = "mpi")]
 pub use process::{OwnMpi, Session, main, main_with};
-pub use report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
-pub use rma::{At, Number, Op, Scalar};
-pub use supervisor::{Footprint, Supervisor, available_memory, is_launched};
 #[cfg(not(feature = "mpi"))]
 pub use without_mpi::main;

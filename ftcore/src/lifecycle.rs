@@ -1,59 +1,54 @@
-//! Runs a seated process to its end, the same way over MPI and in the simulator.
+//! Runs a process that has a rank to its end, the same way over MPI and in the simulator.
 
-use std::any::Any;
-use std::panic::{self, AssertUnwindSafe};
+use ftcore_proto::checkpoint::{StoreBackend, StoreFactory};
+use ftcore_proto::control::{ToSupervisor, ViewChange};
+use ftcore_proto::error::{Error, Result, Status};
 
-use crate::checkpoint::{Medium, Shelf};
-use crate::control::{Decree, Notice};
-use crate::runtime::{Awaited, Runtime, Shared};
-use crate::{Error, Job, Result, Status};
+use crate::api::Job;
+use crate::driver::SharedDriver;
+use crate::engine::DataPath;
+use crate::panics::catch_panic;
+use crate::runtime::{Awaited, Runtime};
 
-/// Opens the store that a decree assigns, if the seat has one.
-pub(crate) fn open_store(shelf: &dyn Shelf, decree: &Decree) -> Result<Option<Box<dyn Medium>>> {
-    let store = decree.group.as_ref().map(|_| shelf.open(decree.store)).transpose();
+/// Opens the store that a view change assigns, if the rank has one.
+pub(crate) fn open_store(
+    factory: &dyn StoreFactory,
+    view: &ViewChange,
+) -> Result<Option<Box<dyn StoreBackend>>> {
+    let store = view.group.as_ref().map(|_| factory.open(view.store)).transpose();
     store.map_err(|error| {
         Error::lost(format!("cannot open the store: {error}; try another --store-dir"))
     })
 }
 
 /// Runs the program, or serves as a parity holder or logger. An error has been reported.
-pub(crate) fn run(runtime: Runtime, program: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
-    let engine = runtime.engine.clone();
-    let is_stepper = {
-        let node = &runtime.lock().node;
-        node.plan.is_stepper(node.rank())
+pub(crate) fn run(
+    runtime: Runtime,
+    data_path: Box<dyn DataPath>,
+    program: impl FnOnce(&mut Job) -> Result<()>,
+) -> Result<()> {
+    let driver = runtime.driver.clone();
+    let is_app_rank = {
+        let state = &runtime.lock().state;
+        state.plan().is_app_rank(state.rank())
     };
-    let outcome = if is_stepper {
-        let mut job = Job::new(runtime);
+    let outcome = if is_app_rank {
+        let mut job = Job::new(runtime, data_path);
         catch_panic(|| program(&mut job).and_then(|()| job.leave()))
     } else {
-        runtime.serve_until(Awaited::Supervisor, |node| Ok(node.ended.then_some(())))
+        runtime.serve_until(Awaited::Supervisor, |state| Ok(state.has_ended().then_some(())))
     };
-    outcome.inspect_err(|error| report(&engine, error))
+    outcome.inspect_err(|error| report(&driver, error))
 }
 
 /// Ends the job with a rank's error.
-pub(crate) fn report(engine: &Shared, error: &Error) {
-    let mut engine = engine.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    let rank = engine.node.rank();
-    let message = match (error.status(), engine.node.position.step) {
+pub(crate) fn report(driver: &SharedDriver, error: &Error) {
+    let mut driver = driver.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let rank = driver.state.rank();
+    let message = match (error.status(), driver.state.last_step()) {
         (Status::BadInput, _) => error.to_string(),
-        (_, Some(step)) if !engine.node.ended => format!("rank {rank}, in {step}: {error}"),
+        (_, Some(step)) if !driver.state.has_ended() => format!("rank {rank}, in {step}: {error}"),
         _ => format!("rank {rank}: {error}"),
     };
-    engine.notify(Notice::Failed { status: error.status(), message });
-}
-
-pub(crate) fn catch_panic(code: impl FnOnce() -> Result<()>) -> Result<()> {
-    panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| Err(panic_error(payload)))
-}
-
-fn panic_error(payload: Box<dyn Any + Send>) -> Error {
-    let text =
-        payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
-    match text {
-        Some(text) => Error::program(format!("panicked: {text}")),
-        // Not the program's own: the simulator ends a process by unwinding it.
-        None => panic::resume_unwind(payload),
-    }
+    driver.notify(ToSupervisor::Failed { status: error.status(), message });
 }

@@ -2,7 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::{Job, Result, Status};
+use ftcore_proto::error::{Result, Status};
+
+use crate::api::Job;
 
 /// Says that this build, without the feature `mpi`, cannot run a job, and gives status 2.
 pub fn main(_program: impl FnOnce(&mut Job) -> Result<()>) -> ExitCode {

@@ -55,7 +55,7 @@ pub struct Flags {
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     let workload = Workload::new(&flags.job)?;
     let (options, _) = workload.rehearse()?;
-    let parent = ftcore::command::store_parent(&options);
+    let parent = options.store_parent();
     processes::adopt_orphans()?;
     let mut runner = Runner::new(CLEAN_TIMEOUT, POLL)?;
     let Some((clean, pace)) = rehearse(&runner, &workload)? else {

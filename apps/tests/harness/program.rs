@@ -23,13 +23,16 @@ impl Program {
         std::os::unix::fs::symlink(built, &library).unwrap();
         let mut command = if source.ends_with(".f90") {
             let mut gfortran = Command::new("gfortran");
-            gfortran.arg("-J").arg(directory.path()).arg(root.join("capi/fortran/ftcore.f90"));
+            gfortran
+                .arg("-J")
+                .arg(directory.path())
+                .arg(root.join("bindings/c/fortran/ftcore.f90"));
             gfortran
         } else {
             Command::new(std::env::var_os("MPICC").unwrap_or("mpicc".into()))
         };
         command.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", "-Wl,-rpath,$ORIGIN"]);
-        command.arg("-I").args([root.join("capi/include"), root.join(source), library]);
+        command.arg("-I").args([root.join("bindings/c/include"), root.join(source), library]);
         assert!(command.arg("-o").arg(&path).status().unwrap().success());
         Self { path, _directory: directory }
     }

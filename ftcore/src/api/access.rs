@@ -3,12 +3,13 @@
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::Rank;
+use ftcore_proto::rma::{Access, Arithmetic, At, Claim, Number, Op, Scalar, Verb, out_of_bounds};
 
-use super::{Step, Window};
-use crate::ids::Rank;
-use crate::native::Operands;
-use crate::rma::{Access, Arithmetic, At, Claim, Number, Op, Scalar, Verb, out_of_bounds};
-use crate::{Error, Result};
+use super::handle::Window;
+use super::step::Step;
+use crate::engine::Operands;
 
 /// What a get or an atomic will have fetched once its epoch closes. [`Step::take`] redeems it.
 #[derive(Debug)]
@@ -48,19 +49,15 @@ impl Step<'_> {
         let is_blank = job.is_hole(target);
         let claim = if is_blank {
             Claim::of_nothing(target, len.saturating_mul(size_of::<T>()))
-        } else if let Some(native) = &job.native {
-            let operands =
-                ready.map_or(Operands::Made(fill), |data| Operands::Ready(cast_slice(data)));
-            native.borrow_mut().issue(&job.runtime, (target, at, len), access, operands)?
         } else {
-            let send = &mut |batch| job.runtime.send_and_poll(target, batch);
-            job.origin.borrow_mut().issue(target, access, at, len, fill, send)?
+            let operands = Operands { fill, ready: ready.map(cast_slice) };
+            job.data_path.borrow_mut().issue(&job.runtime, (target, at, len), access, operands)?
         };
         Ok(Fetch { claim, is_blank, begun: self.begun(), element: PhantomData })
     }
 
     fn begun(&self) -> u64 {
-        self.job.course.as_ref().map_or(0, |course| course.begun)
+        self.job.loop_state.as_ref().map_or(0, |loop_state| loop_state.begun)
     }
 
     /// Writes `data` into `target`'s window.
@@ -131,8 +128,8 @@ impl Step<'_> {
 
     /// Whether a put to this rank can skip the batch without overtaking anything.
     fn is_free<T>(&self, window: &Window<T>) -> Result<bool> {
-        let queued = self.job.origin.borrow().is_incomplete(self.rank());
-        Ok(!queued && !self.job.runtime.lock().node.regions.get_mut(window.id)?.is_borrowed())
+        let queued = self.job.data_path.borrow().is_incomplete(self.rank());
+        Ok(!queued && !self.job.runtime.lock().state.regions().get_mut(window.id)?.is_borrowed())
     }
 
     fn put_here<T: Pod>(
@@ -147,12 +144,12 @@ impl Step<'_> {
         for index in 0..blocks {
             let start = at.start(index);
             let Some(piece) = memory.get_mut(start..start.saturating_add(block)) else {
-                let mut engine = self.job.runtime.lock();
+                let mut driver = self.job.runtime.lock();
                 return Err(out_of_bounds(
                     self.rank(),
                     start,
                     block,
-                    engine.node.regions.get_mut(window.id)?,
+                    driver.state.regions().get_mut(window.id)?,
                 ));
             };
             fill(index * block, piece);
@@ -240,7 +237,7 @@ impl Step<'_> {
         op: Op,
     ) -> Result<Fetch<T>> {
         // An atomic read needs no operands, since a batch is applied in one move anyway.
-        if op == Op::Keep && self.job.native.is_none() {
+        if op == Op::Keep && self.job.data_path.borrow().is_applied_by_target() {
             return self.get(window, target, at, data.len());
         }
         let what = (Verb::GET_ACCUMULATE, Arithmetic::of::<T>(op)?);
@@ -351,19 +348,12 @@ impl Step<'_> {
         } else if fetch.is_blank {
             out.fill(T::zeroed());
             return Ok(());
-        } else if !self.redeem(fetch.claim, cast_slice_mut(out)) {
+        } else if !self.job.data_path.borrow_mut().take(fetch.claim, cast_slice_mut(out)) {
             "a fetch is taken before a flush or gsync has completed it"
         } else {
             return Ok(());
         };
         Err(Error::program(why))
-    }
-
-    fn redeem(&self, claim: Claim, out: &mut [u8]) -> bool {
-        match &self.job.native {
-            Some(native) => native.borrow_mut().take(claim, out),
-            None => self.job.origin.borrow_mut().take(claim, out),
-        }
     }
 }
 

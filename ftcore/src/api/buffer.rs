@@ -6,12 +6,13 @@
 use std::fmt;
 
 use bytemuck::Pod;
+use ftcore_proto::control::ToSupervisor;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::rma::{Region, Regions};
 
-use super::{Job, Step};
-use crate::control::Notice;
-use crate::rma::{Region, Regions};
+use super::job::Job;
+use super::step::Step;
 use crate::runtime::Awaited;
-use crate::{Error, Result};
 
 /// Memory of the program's own whose size a restore may change, such as a `Vec`.
 pub trait Resizable {
@@ -105,13 +106,14 @@ impl Step<'_> {
         }
         let Some(why) = self.overwrite(buffers)? else { return Ok(()) };
         // The supervisor answers by ending this launch.
-        self.job.runtime.notify(Notice::Unrestorable(why));
+        self.job.runtime.notify(ToSupervisor::Unrestorable(why));
         self.job.runtime.serve_until(Awaited::Supervisor, |_| Ok(None))
     }
 
     /// Says why not, if the program has changed the size of a buffer that a restore cannot resize.
     fn overwrite(&self, buffers: &mut [Buffer]) -> Result<Option<String>> {
-        let regions = &mut self.job.runtime.lock().node.regions;
+        let mut driver = self.job.runtime.lock();
+        let regions = driver.state.regions();
         for buffer in buffers {
             let region = buffer.region(regions)?;
             let (name, saved) = (buffer.name, region.bytes());
@@ -142,9 +144,9 @@ impl Step<'_> {
             self.close()?;
         }
         let is_due = self.closed.as_ref().is_some_and(|decision| decision.starts_round());
-        let node = &mut self.job.runtime.lock().node;
+        let state = &mut self.job.runtime.lock().state;
         for buffer in buffers {
-            let region = buffer.region(&mut node.regions)?;
+            let region = buffer.region(state.regions())?;
             if !is_due {
                 continue;
             }
@@ -153,7 +155,7 @@ impl Step<'_> {
             region.bytes_mut().copy_from_slice(buffer.bytes());
             let is_fixed = matches!(buffer.memory, Memory::Fixed(_));
             if is_fixed && had_first_size && region.resized_from().is_some() {
-                node.out.notify(Notice::Warning(format!(
+                state.notify(ToSupervisor::Warning(format!(
                     "{:?} has changed its size, so a failure means starting again; protect it with \
                      ftcore_protect_resizable or Buffer::resizable to go on from a checkpoint",
                     buffer.name

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::Rank;
+use ftcore_proto::packet::PacketKind;
+use ftcore_proto::rma::{Arithmetic, Message, Op, Scalar, combine};
 
-use super::group::{Call, Tree};
-use super::{Group, Step};
-use crate::ids::Rank;
-use crate::rma::{Arithmetic, Letter, Op, Scalar, combine};
-use crate::transport::Kind;
-use crate::{Error, Result};
+use super::group::{Call, Group, Tree};
+use super::step::Step;
 
 /// One collective call, as this rank sees it. Positions count from the root.
 struct Exchange<'a> {
@@ -32,8 +32,13 @@ impl Exchange<'_> {
         self.step.send(self.rank_at(to), self.signature, cast_slice(data), &[])
     }
 
-    fn receive(&self, from: usize) -> Result<Letter> {
-        self.step.receive(self.call.name(), self.rank_at(from), Kind::COLLECTIVE, self.signature)
+    fn receive(&self, from: usize) -> Result<Message> {
+        self.step.receive(
+            self.call.name(),
+            self.rank_at(from),
+            PacketKind::COLLECTIVE,
+            self.signature,
+        )
     }
 
     fn reduce<T: Scalar>(&self, values: &mut [T], op: Op) -> Result<()> {
@@ -84,7 +89,7 @@ impl Step<'_> {
             .iter()
             .try_for_each(|&rank| self.check_peer(call.name(), rank))?;
         self.check_open(call.name())?;
-        let size = members.map_or(self.job.plan.steppers(), <[Rank]>::len);
+        let size = members.map_or(self.job.plan.app_ranks(), <[Rank]>::len);
         let index_of = |rank: Rank| {
             let index =
                 members.map_or(Some(rank.index()), |all| all.iter().position(|&r| r == rank));

@@ -2,14 +2,16 @@
 
 use std::mem;
 
-use super::{Job, Phase, Step};
-use crate::checkpoint::{Directive, Keeper};
-use crate::control::Notice;
-use crate::ids::{Rank, StepId};
-use crate::node::Resume;
-use crate::options::Protocol;
+use ftcore_proto::checkpoint::CheckpointDecision;
+use ftcore_proto::control::ToSupervisor;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::{Rank, StepId};
+use ftcore_proto::rank::Resume;
+use ftcore_proto::settings::Protocol;
+
+use super::job::Job;
+use super::step::{Phase, Step};
 use crate::runtime::Awaited;
-use crate::{Error, Result};
 
 /// What [`Explicit::checkpoint_all`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,20 +61,20 @@ pub enum Standing {
 /// # Ok::<(), ftcore::Error>(())
 /// ```
 pub struct Explicit<'job> {
-    place: Place<'job>,
+    place: ExplicitState<'job>,
     /// The calls that are due after a failure.
-    due: Option<Due>,
+    due: Option<PendingCall>,
     lost: Vec<Rank>,
 }
 
-enum Place<'job> {
+enum ExplicitState<'job> {
     Between(&'job mut Job),
     In(Box<Step<'job>>),
     Over,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Due {
+enum PendingCall {
     Restart,
     Restore,
 }
@@ -83,9 +85,9 @@ impl Job {
         if self.protocol() == Protocol::Abft {
             return Err(Error::input("--protocol abft does not go with checkpoint_all"));
         }
-        self.runtime.notify(Notice::Explicit);
+        self.runtime.notify(ToSupervisor::Explicit);
         self.start_loop(u64::MAX)?;
-        Ok(Explicit { place: Place::Between(self), due: None, lost: Vec::new() })
+        Ok(Explicit { place: ExplicitState::Between(self), due: None, lost: Vec::new() })
     }
 
     /// Passes through the phases that have no number.
@@ -103,10 +105,10 @@ impl Job {
     }
 
     /// The checkpoint that this rank has to go back to, once the supervisor has named it.
-    fn setback(&self) -> Result<Option<StepId>> {
-        self.runtime.serve_until(Awaited::Supervisor, |node| match node.resume {
+    fn rollback_step(&self) -> Result<Option<StepId>> {
+        self.runtime.serve_until(Awaited::Supervisor, |state| match state.pending_resume() {
             None => Ok(Some(None)),
-            Some(Resume::Restore(from)) => Ok(Some(Some(from))),
+            Some(&Resume::Restore(from)) => Ok(Some(Some(from))),
             Some(_) => Ok(None),
         })
     }
@@ -118,11 +120,11 @@ impl<'job> Step<'job> {
     pub(crate) fn end_and_commit(mut self, outcome: Result<()>) -> Result<&'job mut Job> {
         let outcome = outcome.and_then(|()| self.save(&[]));
         if outcome.is_ok() && self.next == Some(StepId::FINISH) {
-            self.closed = Some(Directive::default());
+            self.closed = Some(CheckpointDecision::default());
         }
         let job = self.end(outcome)?;
-        // With no helper thread, a lone rank would never hear an order.
-        job.runtime.lock().pump();
+        // With no progress thread, a lone rank would never hear from the supervisor.
+        job.runtime.lock().progress();
         match job.await_commit() {
             Err(error) if !error.is_interruption() => Err(error),
             _ => Ok(job),
@@ -140,29 +142,35 @@ impl<'job> Explicit<'job> {
         if self.due.is_some() {
             return work.and(Err(Error::program("checkpoint_all is called before restore_all")));
         }
-        let (job, is_first) = match mem::replace(&mut self.place, Place::Over) {
-            Place::Between(job) => (work.map(|()| job)?, true),
-            Place::In(step) => (step.end_and_commit(work)?, false),
-            Place::Over => return Err(Error::program("checkpoint_all is called after the end")),
+        let (job, is_first) = match mem::replace(&mut self.place, ExplicitState::Over) {
+            ExplicitState::Between(job) => (work.map(|()| job)?, true),
+            ExplicitState::In(step) => (step.end_and_commit(work)?, false),
+            ExplicitState::Over => {
+                return Err(Error::program("checkpoint_all is called after the end"));
+            }
         };
-        let setback = job.setback()?;
-        self.lost.clone_from(&job.runtime.lock().node.failed);
-        let is_fresh = is_first && setback == Some(StepId::SETUP) && self.lost.is_empty();
-        if setback.is_some() && !is_fresh {
-            (self.place, self.due) = (Place::Between(job), Some(Due::Restart));
+        let rollback_step = job.rollback_step()?;
+        self.lost = job.runtime.lock().state.failed_ranks().to_vec();
+        let is_fresh = is_first && rollback_step == Some(StepId::SETUP) && self.lost.is_empty();
+        if rollback_step.is_some() && !is_fresh {
+            (self.place, self.due) = (ExplicitState::Between(job), Some(PendingCall::Restart));
             return Ok(Standing::Failed);
         }
         self.begin(job)?;
         match &self.place {
             // A failure has struck in this very moment.
-            Place::In(step) if step.restores > u32::from(is_fresh) => {
-                self.lost.clone_from(&step.job.runtime.lock().node.failed);
-                self.due = Some(Due::Restart);
+            ExplicitState::In(step) if step.restores > u32::from(is_fresh) => {
+                self.lost = step.job.runtime.lock().state.failed_ranks().to_vec();
+                self.due = Some(PendingCall::Restart);
                 Ok(Standing::Failed)
             }
             place => {
                 self.lost.clear();
-                Ok(if let Place::Over = place { Standing::Finished } else { Standing::Saved })
+                Ok(if let ExplicitState::Over = place {
+                    Standing::Finished
+                } else {
+                    Standing::Saved
+                })
             }
         }
     }
@@ -170,7 +178,7 @@ impl<'job> Explicit<'job> {
     fn begin(&mut self, job: &'job mut Job) -> Result<()> {
         if let Some(mut step) = job.begin_numbered_step()? {
             step.checkpoint();
-            self.place = Place::In(Box::new(step));
+            self.place = ExplicitState::In(Box::new(step));
         }
         Ok(())
     }
@@ -184,7 +192,7 @@ impl<'job> Explicit<'job> {
     /// Waits until the replacements of `ranks` have their checkpoints, as far as this rank can
     /// tell. The supervisor has chosen their processes, and every lost rank must be named.
     pub fn restart_ranks(&mut self, ranks: &[Rank]) -> Result<()> {
-        if self.due != Some(Due::Restart) {
+        if self.due != Some(PendingCall::Restart) {
             return Err(Error::program("restart_ranks must follow a checkpoint_all that failed"));
         }
         let differs = |a: &[Rank], b: &[Rank]| a.iter().copied().find(|rank| !b.contains(rank));
@@ -193,26 +201,24 @@ impl<'job> Explicit<'job> {
         } else if let Some(rank) = differs(ranks, &self.lost) {
             return Err(Error::program(format!("restart_ranks names the living rank {rank}")));
         }
-        if let Place::Between(job) = &self.place {
-            job.runtime.serve_until(Awaited::Supervisor, |node| {
-                Ok((!node.keeper.as_ref().is_some_and(Keeper::is_rebuilding)).then_some(()))
+        if let ExplicitState::Between(job) = &self.place {
+            job.runtime.serve_until(Awaited::Supervisor, |state| {
+                Ok((!state.is_rebuilding()).then_some(()))
             })?;
         }
-        self.due = Some(Due::Restore);
+        self.due = Some(PendingCall::Restore);
         Ok(())
     }
 
     /// Puts every window and protected value back as the last checkpoint has it.
     pub fn restore_all(&mut self) -> Result<()> {
-        if self.due.take_if(|due| *due == Due::Restore).is_none() {
+        if self.due.take_if(|due| *due == PendingCall::Restore).is_none() {
             return Err(Error::program("restore_all must follow restart_ranks"));
         }
-        match mem::replace(&mut self.place, Place::Over) {
-            Place::Between(job) => {
+        match mem::replace(&mut self.place, ExplicitState::Over) {
+            ExplicitState::Between(job) => {
                 // A binding's program may have written its windows with no borrow.
-                let mut engine = job.runtime.lock();
-                engine.node.regions.iter_mut().filter(|r| r.is_window()).for_each(|r| r.touch());
-                drop(engine);
+                job.runtime.lock().state.regions().touch_windows();
                 self.begin(job)?
             }
             restored => self.place = restored,
@@ -224,7 +230,7 @@ impl<'job> Explicit<'job> {
     /// already. A binding whose program can write windows with no borrow must then undo that.
     pub fn restored_step(&self) -> Option<&Step<'job>> {
         match (&self.place, self.due) {
-            (Place::In(step), Some(_)) => Some(step),
+            (ExplicitState::In(step), Some(_)) => Some(step),
             _ => None,
         }
     }
@@ -232,7 +238,7 @@ impl<'job> Explicit<'job> {
     /// The means to work and communicate, until the next checkpoint.
     pub fn step(&mut self) -> Result<&mut Step<'job>> {
         match (&mut self.place, self.due) {
-            (Place::In(step), None) => Ok(step),
+            (ExplicitState::In(step), None) => Ok(step),
             _ => Err(Error::program(
                 "work must follow restore_all, or a checkpoint_all that has saved the state",
             )),

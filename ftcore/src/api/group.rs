@@ -1,15 +1,17 @@
-//! Sets of ranks, the trees over them, and the letters that they exchange.
+//! Sets of ranks, the trees over them, and the messages that they exchange.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Job, Step};
-use crate::hash;
-use crate::ids::Rank;
-use crate::rma::Letter;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::hash;
+use ftcore_proto::ids::Rank;
+use ftcore_proto::packet::PacketKind;
+use ftcore_proto::rma::Message;
+
+use super::job::Job;
+use super::step::Step;
 use crate::runtime::Awaited;
-use crate::transport::Kind;
-use crate::{Error, Result};
 
 /// The ranks that take part in a collective. Every member must list them in the same order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,7 +122,7 @@ impl Step<'_> {
 
     /// A group's ranks, holes included.
     pub(super) fn listed<'g>(&self, group: &'g Group) -> impl Iterator<Item = Rank> + use<'g> {
-        let all = if group.0.is_none() { self.job.plan.steppers() } else { 0 };
+        let all = if group.0.is_none() { self.job.plan.app_ranks() } else { 0 };
         (0..all).map(Rank::new).chain(group.0.iter().flatten().copied())
     }
 
@@ -129,28 +131,25 @@ impl Step<'_> {
         to: Rank,
         signature: u64,
         body: &[u8],
-        directive: &[u8],
+        decision: &[u8],
     ) -> Result<()> {
-        self.job
-            .runtime
-            .call(|node| node.send_letter(to, Kind::COLLECTIVE, signature, body, directive))
+        self.job.runtime.call(|state| {
+            state.send_message(to, (PacketKind::COLLECTIVE, signature), body, decision)
+        })
     }
 
-    /// The next letter of this kind from a rank, which must be part of the same call.
+    /// The next message of this kind from a rank, which must be part of the same call.
     pub(super) fn receive(
         &self,
         call: &'static str,
         from: Rank,
-        kind: Kind,
+        kind: PacketKind,
         signature: u64,
-    ) -> Result<Letter> {
-        let letter = self.job.runtime.wait(self.job.awaited_in(call), |node| {
-            Ok(match kind {
-                Kind::COLLECTIVE => node.mail.letter(from, kind),
-                _ => node.mail.signal(from, kind, signature),
-            })
+    ) -> Result<Message> {
+        let message = self.job.runtime.wait(self.job.awaited_in(call), |state| {
+            Ok(state.take_message(from, kind, signature))
         })?;
-        let header = letter.last().header();
+        let header = message.last().header();
         let theirs = NAMES.get(usize::from(header.tag as u8)).unwrap_or(&"another call");
         let name = |call| self.job.name_of(call);
         let why = if header.step != self.id {
@@ -160,7 +159,7 @@ impl Step<'_> {
         } else if header.tag != signature {
             format!("has other windows, or other arguments to {}", name(call))
         } else {
-            return Ok(letter);
+            return Ok(message);
         };
         Err(Error::program(format!("the ranks disagree: rank {from} {why}")))
     }

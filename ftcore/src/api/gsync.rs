@@ -4,19 +4,17 @@
 //! travels only as high as the lowest subtree that has its target, so a rank's traffic grows with
 //! its subtree's neighbours and not with the job.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
+use ftcore_proto::checkpoint::CheckpointDecision;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::{Rank, StepId};
+use ftcore_proto::packet::PacketKind;
+use ftcore_proto::rma::{Arithmetic, Number, Op, RegionId, combine};
 
-use super::Step;
 use super::group::{Call, Tree};
-use crate::checkpoint::Directive;
-use crate::ids::{Rank, StepId};
-use crate::rma::{Arithmetic, Number, Op, RegionId, combine};
-use crate::runtime::Awaited;
-use crate::transport::Kind;
-use crate::{Error, Result};
+use super::step::Step;
 
 /// Batches, by the number of their target.
 type Counts = BTreeMap<u32, u32>;
@@ -27,7 +25,7 @@ struct Fence<'a, T> {
     signature: u64,
     counts: Counts,
     values: &'a mut [T],
-    directive: Directive,
+    decision: CheckpointDecision,
 }
 
 /// # Synchronisation with all ranks
@@ -59,9 +57,7 @@ impl Step<'_> {
     }
 
     pub(super) fn gsync_and_resize(&mut self, window: RegionId, bytes: usize) -> Result<()> {
-        self.fence::<u64>(Call::Resize, &mut [], Op::Keep, Some((window, bytes)))?;
-        let native = self.job.native.as_mut().map(RefCell::get_mut);
-        native.map_or(Ok(()), |native| native.resized(&self.job.runtime, window))
+        self.fence::<u64>(Call::Resize, &mut [], Op::Keep, Some((window, bytes)))
     }
 
     fn fence<T: Number>(
@@ -74,20 +70,12 @@ impl Step<'_> {
         self.check_open(call.name())?;
         let closing = matches!(call, Call::Close);
         let arithmetic = Arithmetic::of::<T>(op)?;
-        let all = closing && std::mem::take(&mut self.job.course().wants_checkpoint);
-        if let Some(native) = &mut self.job.native {
-            native.get_mut().flush_all(&self.job.runtime)?;
-        }
-        let origin = self.job.origin.get_mut();
-        let (sent, windows, ranks, veto) = self.job.runtime.call(|node| {
-            let sent = origin.seal_for_gsync(|target, batch| node.send(target, batch));
-            let windows = if node.step() == StepId::SETUP { node.regions.signature() } else { 0 };
-            (
-                sent,
-                windows,
-                if closing { node.demands() } else { Vec::new() },
-                closing && node.is_catching_up(),
-            )
+        let all = closing && std::mem::take(&mut self.job.loop_state().wants_checkpoint);
+        let sent = self.job.data_path.get_mut().start_gsync(&self.job.runtime)?;
+        let is_setup = self.id == StepId::SETUP;
+        let (windows, requests) = self.job.runtime.call(|state| {
+            let windows = if is_setup { state.regions().signature() } else { 0 };
+            (windows, closing.then(|| state.checkpoint_requests(all)))
         })?;
         self.before_waiting(closing)?;
 
@@ -98,44 +86,44 @@ impl Step<'_> {
             signature: call.signature(&arguments),
             counts: sent.iter().map(|&(target, batches)| (target.0, batches)).collect(),
             values,
-            directive: Directive::default(),
+            decision: requests.unwrap_or_default(),
         };
-        fence.directive.merge(Directive { all, ranks, veto, ..Directive::default() });
         self.traverse(&mut fence, op)?;
 
         let batches = fence.counts.get(&self.rank().0).copied().unwrap_or(0);
-        self.job
-            .runtime
-            .wait(Awaited::Peers(call.name()), |node| node.end_epoch(batches, closing, resize))?;
-        self.closed = closing.then_some(fence.directive);
-        self.await_replies(call.name(), &sent.iter().map(|&(target, _)| target).collect::<Vec<_>>())
+        let awaited = self.job.awaited_in(call.name());
+        self.job.runtime.wait(awaited, |state| state.end_epoch(batches, closing, resize))?;
+        self.closed = closing.then_some(fence.decision);
+        let targets: Vec<_> = sent.iter().map(|&(target, _)| target).collect();
+        let resized = resize.map(|(window, _)| window);
+        self.job.data_path.get_mut().finish_gsync(&self.job.runtime, awaited, &targets, resized)
     }
 
     fn traverse<T: Number>(&self, fence: &mut Fence<T>, op: Op) -> Result<()> {
         let tree = Tree { position: self.job.position_of(self.rank()), size: self.job.living() };
         for child in tree.children() {
-            let (values, wishes) = self.hear(fence, child.position)?;
+            let (values, requests) = self.receive_from(fence, child.position)?;
             combine(op, fence.values, &values);
-            fence.directive.merge(wishes);
+            fence.decision.merge(requests);
         }
 
         if let Some(parent) = tree.parent() {
-            self.say(fence, parent, |target| !tree.span().contains(&target))?;
-            let (values, decision) = self.hear(fence, parent)?;
+            self.send_to(fence, parent, |target| !tree.span().contains(&target))?;
+            let (values, decision) = self.receive_from(fence, parent)?;
             fence.values.copy_from_slice(&values);
-            fence.directive = decision;
+            fence.decision = decision;
         } else if matches!(fence.call, Call::Close) {
             let next = self.next.filter(|_| self.id != StepId::REPAIR).unwrap_or_default();
-            let wishes = std::mem::take(&mut fence.directive);
-            fence.directive = self.job.runtime.call(|node| node.decide(wishes, next))?;
+            let requests = std::mem::take(&mut fence.decision);
+            fence.decision = self.job.runtime.call(|state| state.decide(requests, next))?;
         }
         tree.children().rev().try_for_each(|child| {
-            self.say(fence, child.position, |target| child.span().contains(&target))
+            self.send_to(fence, child.position, |target| child.span().contains(&target))
         })
     }
 
     /// Sends the values, and hands over the counts of some targets.
-    fn say<T: Number>(
+    fn send_to<T: Number>(
         &self,
         fence: &mut Fence<T>,
         to: usize,
@@ -149,21 +137,25 @@ impl Step<'_> {
             }
             !leaves
         });
-        self.send(self.job.rank_at(to), fence.signature, &body, &fence.directive.encode())
+        self.send(self.job.rank_at(to), fence.signature, &body, &fence.decision.encode())
     }
 
-    fn hear<T: Number>(&self, fence: &mut Fence<T>, from: usize) -> Result<(Vec<T>, Directive)> {
-        let letter = self.receive(
+    fn receive_from<T: Number>(
+        &self,
+        fence: &mut Fence<T>,
+        from: usize,
+    ) -> Result<(Vec<T>, CheckpointDecision)> {
+        let message = self.receive(
             fence.call.name(),
             self.job.rank_at(from),
-            Kind::COLLECTIVE,
+            PacketKind::COLLECTIVE,
             fence.signature,
         )?;
-        let body = letter.to_vec::<u8>();
+        let body = message.to_vec::<u8>();
         let (values, counts) = body.split_at(size_of_val(fence.values));
         for [target, batches] in pod_collect_to_vec::<u8, [u32; 2]>(counts) {
             *fence.counts.entry(target).or_default() += batches;
         }
-        Ok((pod_collect_to_vec(values), Directive::decode(letter.last().directive())))
+        Ok((pod_collect_to_vec(values), CheckpointDecision::decode(message.last().decision())))
     }
 }

@@ -7,8 +7,7 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
-
-use crate::rma::RegionId;
+use ftcore_proto::rma::RegionId;
 
 /// A [`Window`], an [`Array`], a [`Value`], a [`Vector`] or an [`Object`]: something that
 /// [`Step::local`](crate::Step::local) can borrow.

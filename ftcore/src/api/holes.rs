@@ -1,7 +1,9 @@
 //! Ranks that were lost under `--on-failure blank`, and are not replaced.
 
-use super::{Job, Step};
-use crate::ids::Rank;
+use ftcore_proto::ids::Rank;
+
+use super::job::Job;
+use super::step::Step;
 
 impl Job {
     pub(super) fn is_hole(&self, rank: Rank) -> bool {
@@ -10,7 +12,7 @@ impl Job {
 
     /// How many ranks run the program.
     pub(super) fn living(&self) -> usize {
-        self.plan.steppers() - self.holes.len()
+        self.plan.app_ranks() - self.holes.len()
     }
 
     /// A rank's position among those.

@@ -1,25 +1,29 @@
 //! A rank's set-up: what it is, and what state it has.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::{Rank, StepId};
+use ftcore_proto::plan::Plan;
+use ftcore_proto::rma::{Exposure, Owned, RegionId};
+use ftcore_proto::settings::Protocol;
 
-use super::step_loop::Course;
-use super::{Array, Local, LocalMut, Phase, Protected, Step, Trace, Value, Window};
-use crate::ids::Rank;
-use crate::lifecycle::catch_panic;
-use crate::native::Windows;
-use crate::options::Protocol;
-use crate::plan::Plan;
-use crate::rma::{Exposure, Origin, Owned, Region, RegionId};
+use super::handle::{Array, Protected, Value, Window};
+use super::local::{Local, LocalMut};
+use super::loop_state::LoopState;
+use crate::engine::DataPath;
 use crate::runtime::Runtime;
-use crate::{Error, Result};
 
 /// The largest element of a window. It has to fit in one packet.
 const LARGEST_ELEMENT: usize = 16 << 10;
 const TOO_LATE: &str = "it must be declared before the loop";
+
+/// The name and hash of all protected state, as each step left it the last time that it ran.
+pub(crate) type Trace = BTreeMap<(StepId, Rank), Vec<(String, u64)>>;
 
 /// One rank of a job, outside its steps.
 ///
@@ -29,9 +33,7 @@ pub struct Job {
     pub(super) runtime: Runtime,
     pub(super) plan: Arc<Plan>,
     pub(super) rank: Rank,
-    pub(super) origin: RefCell<Origin>,
-    /// On the `windows` engine, takes the place of `origin`.
-    pub(super) native: Option<RefCell<Windows>>,
+    pub(super) data_path: RefCell<Box<dyn DataPath>>,
     /// Ranks that are left blank, in order.
     pub(super) holes: Vec<Rank>,
     pub(super) can_inherit: bool,
@@ -39,30 +41,31 @@ pub struct Job {
     /// What a binding calls this library's calls.
     pub(super) call_names: &'static [(&'static str, &'static str)],
     /// `None` until the loop starts.
-    pub(super) course: Option<Course>,
+    pub(super) loop_state: Option<LoopState>,
     pub(super) probe: Option<Rc<RefCell<Trace>>>,
 }
 
 impl Job {
-    pub(crate) fn new(runtime: Runtime) -> Self {
-        let mut engine = runtime.lock();
-        let (plan, rank) = (engine.node.plan.clone(), engine.node.rank());
-        let origin = RefCell::new(Origin::new(engine.node.out.pool.clone(), plan.chunk));
-        let native = engine.wire.fabric().map(|f| Windows::new(f, rank, plan.steppers()).into());
-        drop(engine);
+    pub(crate) fn new(runtime: Runtime, data_path: Box<dyn DataPath>) -> Self {
+        let driver = runtime.lock();
+        let (plan, rank) = (driver.state.plan().clone(), driver.state.rank());
+        drop(driver);
         Self {
             runtime,
             plan,
             rank,
-            origin,
-            native,
+            data_path: data_path.into(),
             holes: Vec::new(),
             can_inherit: false,
             has_buffers: false,
             call_names: &[],
-            course: None,
+            loop_state: None,
             probe: None,
         }
+    }
+
+    pub(super) fn loop_state(&mut self) -> &mut LoopState {
+        self.loop_state.get_or_insert_default()
     }
 
     /// This rank.
@@ -72,13 +75,13 @@ impl Job {
 
     /// The number of compute ranks.
     pub fn ranks(&self) -> usize {
-        self.plan.options.ranks
+        self.plan.settings.ranks
     }
 
     /// The number of checksum ranks, which follow the compute ranks, run the same program and take
     /// part in every gsync. It is 0 except under [`Protocol::Abft`].
     pub fn checksum_ranks(&self) -> usize {
-        self.plan.options.checksum_ranks
+        self.plan.settings.checksum_ranks
     }
 
     /// How the job is protected.
@@ -88,7 +91,7 @@ impl Job {
 
     /// How many ranks of a group may be lost together.
     pub fn parity(&self) -> usize {
-        self.plan.options.parity
+        self.plan.settings.parity
     }
 
     /// The most ranks that a group should have.
@@ -128,17 +131,14 @@ impl Job {
     fn declare<T: Pod>(&mut self, name: &str, exposure: Exposure, len: usize) -> Result<RegionId> {
         let (size, align) = (size_of::<T>(), align_of::<T>());
         let why = match exposure {
-            _ if self.course.is_some() => TOO_LATE,
+            _ if self.loop_state.is_some() => TOO_LATE,
             _ if size == 0 || align > 64 => {
                 "its type must have a size, and an alignment of 64 at most"
             }
             Exposure::Window | Exposure::Scratch if size > LARGEST_ELEMENT || align > 16 => {
                 "a window's elements must have 16 KiB at most, and an alignment of 16 at most"
             }
-            _ => {
-                let region = Region::new(name, exposure, size, len)?;
-                return self.runtime.lock().node.regions.add(region);
-            }
+            _ => return self.runtime.lock().state.regions().declare(name, exposure, size, len),
         };
         Err(Error::program(format!("cannot declare {name:?}: {why}")))
     }
@@ -149,11 +149,10 @@ impl Job {
         element: usize,
         owned: Box<dyn Owned>,
     ) -> Result<RegionId> {
-        if self.course.is_some() {
+        if self.loop_state.is_some() {
             return Err(Error::program(format!("cannot declare {name:?}: {TOO_LATE}")));
         }
-        let region = Region::owning(name, element, owned)?;
-        self.runtime.lock().node.regions.add(region)
+        self.runtime.lock().state.regions().adopt(name, element, owned)
     }
 
     /// Borrows this rank's data, before or after the loop.
@@ -164,46 +163,5 @@ impl Job {
     /// Borrows this rank's data mutably, to give it its first values.
     pub fn local_mut<P: Protected>(&self, handle: &P) -> Result<LocalMut<'_, P::Data>> {
         LocalMut::new(&self.runtime, handle, false)
-    }
-
-    /// Runs steps `0..count`, again where a failure calls for it, and returns when every rank has
-    /// finished. A job has one loop.
-    ///
-    /// A step must be a deterministic function of the protected state and of what its calls
-    /// return. Variables that `step` captures are not restored, so they may only be work space.
-    pub fn steps(
-        &mut self,
-        count: u64,
-        mut step: impl FnMut(&mut Step) -> Result<()>,
-    ) -> Result<()> {
-        if self.protocol() == Protocol::Abft {
-            return Err(Error::input(
-                "--protocol abft needs a program that repairs itself, through Job::phases",
-            ));
-        }
-        if self.has_buffers {
-            return Err(Error::program(
-                "buffers must be restored and saved in every phase, so they need Job::phases",
-            ));
-        }
-        self.phases(count, |current| match current.phase() {
-            Phase::Step(_) => step(current),
-            _ => Ok(()),
-        })
-    }
-
-    /// As [`steps`](Self::steps), but also calls `step` for each other [`Phase`].
-    pub fn phases(
-        &mut self,
-        count: u64,
-        mut step: impl FnMut(&mut Step) -> Result<()>,
-    ) -> Result<()> {
-        self.start_loop(count)?;
-        while let Some(mut current) = self.begin_step()? {
-            // A panic, like an error, may only mean that a recovery has shown the step nonsense.
-            let outcome = catch_panic(|| step(&mut current));
-            current.end(outcome)?;
-        }
-        Ok(())
     }
 }

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use super::Protected;
-use crate::Result;
-use crate::node::Node;
-use crate::rma::RegionId;
+use ftcore_proto::error::Result;
+use ftcore_proto::rma::{RegionId, Regions};
+
+use super::handle::Protected;
 use crate::runtime::{Awaited, Runtime};
 
 /// A shared borrow. While it lasts, remote accesses to that window wait.
@@ -65,12 +65,12 @@ impl<'a, D: ?Sized> Local<'a, D> {
     ) -> Result<Self> {
         let region = RegionId(handle.region());
         let lend =
-            |node: &mut Node| node.regions.get_mut(region)?.lend_as(handle.owned(), exclusive);
+            |regions: &mut Regions| regions.get_mut(region)?.lend_as(handle.owned(), exclusive);
         let bytes = if in_step {
-            // The wait is for a replay to apply the runs that came before this borrow.
-            runtime.wait(Awaited::Peers("local"), |node| node.look(lend))?
+            // The wait is for a replay to apply the flushes that came before this borrow.
+            runtime.wait(Awaited::Peers("local"), |state| state.local_access(lend))?
         } else {
-            lend(&mut runtime.lock().node)?
+            lend(runtime.lock().state.regions())?
         };
         Ok(Self { runtime, region, data: cast(handle, bytes) })
     }
@@ -126,11 +126,11 @@ impl<D: ?Sized> DerefMut for LocalMut<'_, D> {
 
 impl<D: ?Sized> Drop for Local<'_, D> {
     fn drop(&mut self) {
-        let mut engine = self.runtime.lock();
-        if let Ok(region) = engine.node.regions.get_mut(self.region) {
+        let mut driver = self.runtime.lock();
+        if let Ok(region) = driver.state.regions().get_mut(self.region) {
             region.give_back();
         }
-        engine.node.serve();
-        engine.flush();
+        driver.state.serve();
+        driver.flush();
     }
 }

@@ -12,6 +12,7 @@ mod inheritance;
 mod injection;
 mod job;
 mod local;
+mod loop_state;
 #[cfg(feature = "ndarray")]
 mod nd_array;
 mod object;
@@ -31,10 +32,10 @@ pub use group::Group;
 pub use handle::{Array, Object, Protected, Value, Vector, Window};
 pub use inheritance::Inheritance;
 pub use job::Job;
+pub(crate) use job::Trace;
 pub use local::{Local, LocalMut};
 #[cfg(feature = "ndarray")]
 pub use nd_array::{NdArray, View, ViewMut};
-pub(crate) use probe::Trace;
 pub use step::{Phase, Step};
 pub use sync::Lock;
 pub use untyped::UntypedWindow;

@@ -4,10 +4,13 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
+use ftcore_proto::error::{Error, Result};
 use ndarray::{ArrayRef, ArrayView, ArrayViewMut, Dimension};
 
-use super::{Job, Local, LocalMut, Step, Window};
-use crate::{Error, Result};
+use super::handle::Window;
+use super::job::Job;
+use super::local::{Local, LocalMut};
+use super::step::Step;
 
 /// A protected array of a fixed shape, in row-major order.
 #[derive(Clone, Copy, Debug)]

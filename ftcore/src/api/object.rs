@@ -4,12 +4,13 @@ use std::any::TypeId;
 use std::fmt::Display;
 use std::ptr::NonNull;
 
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::rma::{Anchored, Owned};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Job, Object};
-use crate::rma::{Anchored, Owned};
-use crate::{Error, Result};
+use super::handle::Object;
+use super::job::Job;
 
 /// # Serde values
 impl Job {

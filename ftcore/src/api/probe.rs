@@ -1,16 +1,14 @@
 //! How [`Sim::check`](crate::sim::Sim::check) looks into a job.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::Job;
-use crate::ids::{Rank, StepId};
-use crate::options::Protocol;
-use crate::{Result, hash};
+use ftcore_proto::error::Result;
+use ftcore_proto::hash;
+use ftcore_proto::ids::StepId;
+use ftcore_proto::settings::Protocol;
 
-/// The name and hash of all protected state, as each step left it the last time that it ran.
-pub(crate) type Trace = BTreeMap<(StepId, Rank), Vec<(String, u64)>>;
+use super::job::{Job, Trace};
 
 impl Job {
     pub(crate) fn attach_probe(&mut self, trace: Rc<RefCell<Trace>>) {
@@ -21,7 +19,7 @@ impl Job {
     /// hide the mistake. A program that repairs itself chooses its own checkpoints.
     pub(super) fn probe_before_step(&mut self) {
         if self.probe.is_some() && self.protocol() != Protocol::Abft {
-            self.course().wants_checkpoint = true;
+            self.loop_state().wants_checkpoint = true;
         }
     }
 
@@ -29,7 +27,8 @@ impl Job {
         let Some(trace) = self.probe.as_ref().filter(|_| step != StepId::REPAIR) else {
             return Ok(());
         };
-        let regions = &mut self.runtime.lock().node.regions;
+        let mut driver = self.runtime.lock();
+        let regions = driver.state.regions();
         regions.encode()?;
         let saved = regions.iter().filter(|region| region.is_saved());
         let hashes = saved.map(|region| (region.name.clone(), hash::of_bytes(region.bytes())));

@@ -1,7 +1,8 @@
 //! The hook by which a program repairs itself, under [`Protocol::Abft`](crate::Protocol::Abft).
 
-use super::Step;
-use crate::ids::{Rank, StepId};
+use ftcore_proto::ids::{Rank, StepId};
+
+use super::step::Step;
 
 /// # Self-repair
 ///
@@ -22,19 +23,19 @@ impl Step<'_> {
     /// such step.
     pub fn resume_at(&mut self, index: u64) {
         if self.id == StepId::REPAIR {
-            self.next = Some(self.job.course().numbered(index));
+            self.next = Some(self.job.loop_state().numbered(index));
         }
     }
 
     /// Asks for a coordinated checkpoint, with exact parity, at the next closing gsync. Under
     /// `abft` the library takes no others, but for one after each repair.
     pub fn checkpoint(&mut self) {
-        self.job.course().wants_checkpoint = true;
+        self.job.loop_state().wants_checkpoint = true;
     }
 
     /// Whether `--interval` has come round under `abft`, so that the program should take its own
     /// checkpoint now. It is the same on all ranks.
     pub fn checkpoint_due(&self) -> bool {
-        self.job.course.as_ref().is_some_and(|course| course.own_checkpoint_due)
+        self.job.loop_state.as_ref().is_some_and(|loop_state| loop_state.own_checkpoint_due)
     }
 }

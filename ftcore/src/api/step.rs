@@ -1,19 +1,27 @@
 //! One step of one rank.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytemuck::Pod;
+use ftcore_proto::checkpoint::CheckpointDecision;
+use ftcore_proto::control::StepOutput;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::{Rank, StepId};
+use ftcore_proto::rma::RegionId;
+use ftcore_proto::settings::Kill;
 
-use super::sync::OpenEpochs;
-use super::{Array, Job, Local, LocalMut, Protected, Window};
-use crate::checkpoint::Directive;
-use crate::control::Fact;
-use crate::ids::{Rank, StepId};
-use crate::options::Kill;
-use crate::rma::RegionId;
+use super::handle::{Array, Protected, Window};
+use super::job::Job;
+use super::local::{Local, LocalMut};
 use crate::runtime::Awaited;
-use crate::{Error, Result};
+
+/// The window of a post or a start, or `None` for all windows.
+pub(super) type Scope = Option<RegionId>;
+
+/// The groups of the posts, or of the starts, that are open.
+pub(super) type OpenEpochs = BTreeMap<Scope, Vec<Rank>>;
 
 /// What a step is for. There will be no other phases, so a `match` needs no wildcard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,12 +55,12 @@ pub struct Step<'job> {
     /// The step that follows, as far as is known.
     pub(super) next: Option<StepId>,
     /// The decision that came with the closing gsync, once that is over.
-    pub(super) closed: Option<Directive>,
+    pub(super) closed: Option<CheckpointDecision>,
     pub(super) locks: Vec<(RegionId, Rank)>,
     /// The groups of each open `start` and each open `post`.
     pub(super) started: OpenEpochs,
     pub(super) posted: OpenEpochs,
-    pub(super) facts: RefCell<Vec<Fact>>,
+    pub(super) outputs: RefCell<Vec<StepOutput>>,
     pub(super) lost: Vec<Rank>,
     /// How often the state has gone back since the step before.
     pub(crate) restores: u32,
@@ -106,7 +114,7 @@ impl Step<'_> {
     /// Gives an array `len` elements. Those that fit are kept, and new ones are zero.
     pub fn resize_array<T: Pod>(&mut self, array: &Array<T>, len: usize) -> Result<()> {
         let bytes = len.saturating_mul(size_of::<T>());
-        self.job.runtime.call(|node| node.regions.get_mut(array.id)?.resize(bytes))?
+        self.job.runtime.call(|state| state.regions().get_mut(array.id)?.resize(bytes))?
     }
 
     /// Makes this the last numbered step. All ranks call it, in the same step.
@@ -118,7 +126,7 @@ impl Step<'_> {
 
     /// The time since the Unix epoch. It is logged, so a replay reads the same.
     pub fn now(&self) -> Result<Duration> {
-        let now = self.job.runtime.lock().wire.now();
+        let now = self.job.runtime.lock().now();
         self.logged("now", now.as_nanos() as u64).map(Duration::from_nanos)
     }
 
@@ -129,14 +137,14 @@ impl Step<'_> {
 
     fn logged(&self, call: &'static str, fresh: u64) -> Result<u64> {
         self.check_open(call)?;
-        self.job.runtime.wait(Awaited::Peers(call), |node| Ok(node.read(fresh)))
+        self.job.runtime.wait(Awaited::Peers(call), |state| Ok(state.read(fresh)))
     }
 
     /// Whether this step is a replay, or has been interrupted. An error in it may then be the
     /// recovery's doing, and only [`end`](Self::end) can tell.
     pub fn is_recovering(&self) -> bool {
-        let node = &self.job.runtime.lock().node;
-        node.resume.is_some() || node.is_catching_up()
+        let state = &self.job.runtime.lock().state;
+        state.pending_resume().is_some() || state.is_catching_up()
     }
 
     pub(super) fn check_open(&self, call: &str) -> Result<()> {
@@ -147,8 +155,8 @@ impl Step<'_> {
     }
 
     pub(super) fn check_peer(&self, call: &str, rank: Rank) -> Result<()> {
-        if !self.job.plan.is_stepper(rank) {
-            let last = self.job.plan.steppers() - 1;
+        if !self.job.plan.is_app_rank(rank) {
+            let last = self.job.plan.app_ranks() - 1;
             return Err(Error::program(format!(
                 "{call} names rank {rank}, but the last is {last}"
             )));

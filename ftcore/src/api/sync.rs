@@ -1,19 +1,13 @@
 //! Flushes, locks, and post/start/complete/wait.
 
-use std::collections::BTreeMap;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::Rank;
+use ftcore_proto::packet::PacketKind;
+use ftcore_proto::rma::{LockChange, RegionId};
 
-use super::group::Call;
-use super::{Group, Step, Window};
-use crate::ids::Rank;
-use crate::rma::{LockChange, RegionId};
-use crate::transport::Kind;
-use crate::{Error, Result};
-
-/// The window of a post or a start, or `None` for all windows.
-type Scope = Option<RegionId>;
-
-/// The groups of the posts, or of the starts, that are open.
-pub(super) type OpenEpochs = BTreeMap<Scope, Vec<Rank>>;
+use super::group::{Call, Group};
+use super::handle::Window;
+use super::step::{Scope, Step};
 
 /// The kinds of lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +47,7 @@ impl Step<'_> {
     /// ```
     pub fn flush(&mut self, target: Rank) -> Result<()> {
         self.check_peer("flush", target)?;
-        if self.job.native.is_none() && !self.job.origin.get_mut().is_incomplete(target) {
+        if !self.job.data_path.get_mut().is_incomplete(target) {
             return Ok(());
         }
         self.complete_with("flush", &[target], RegionId(0), LockChange::NONE)
@@ -61,15 +55,8 @@ impl Step<'_> {
 
     /// Completes all of this rank's accesses.
     pub fn flush_all(&mut self) -> Result<()> {
-        let targets = self.incomplete_targets();
+        let targets = self.job.data_path.get_mut().incomplete_targets();
         self.complete_with("flush_all", &targets, RegionId(0), LockChange::NONE)
-    }
-
-    fn incomplete_targets(&mut self) -> Vec<Rank> {
-        match &mut self.job.native {
-            Some(native) => native.get_mut().incomplete_targets(),
-            None => self.job.origin.get_mut().incomplete_targets(),
-        }
     }
 
     fn complete_with(
@@ -86,39 +73,10 @@ impl Step<'_> {
             living = targets.iter().copied().filter(|&rank| !self.job.is_hole(rank)).collect();
             &living
         };
-        if let Some(native) = self.job.native.as_mut().map(|native| native.get_mut()) {
-            targets
-                .iter()
-                .try_for_each(|&to| native.complete(&self.job.runtime, to, window, lock))?;
-            return self.before_waiting(false);
-        }
-        let origin = self.job.origin.get_mut();
-        self.job.runtime.call(|node| {
-            for &target in targets {
-                let mut batch = origin.seal_for_flush(target);
-                (batch.header_mut().window, batch.header_mut().lock) = (window.0, lock.0);
-                node.send(target, batch);
-            }
-        })?;
+        self.job.data_path.get_mut().start_flush(&self.job.runtime, targets, (window, lock))?;
         self.before_waiting(false)?;
-        if targets.contains(&self.rank()) {
-            self.job.runtime.wait(self.job.awaited_in(call), |node| node.serve_own())?;
-        }
-        self.await_replies(call, targets)
-    }
-
-    pub(super) fn await_replies(&mut self, call: &'static str, mut targets: &[Rank]) -> Result<()> {
         let awaited = self.job.awaited_in(call);
-        let origin = self.job.origin.get_mut();
-        self.job.runtime.wait(awaited, |node| {
-            while let Some((&target, rest)) = targets.split_first() {
-                if !origin.collect(target, || node.mail.reply(target)) {
-                    return Ok(None);
-                }
-                targets = rest;
-            }
-            Ok(Some(()))
-        })
+        self.job.data_path.get_mut().finish_flush(&self.job.runtime, awaited, targets)
     }
 
     /// Waits for the lock of `target`'s part of a window. Locks bind only those who take them.
@@ -172,13 +130,13 @@ impl Step<'_> {
     /// Takes a shared lock on every rank, in rank order so that it cannot deadlock with others
     /// who lock in that order.
     pub fn lock_all<T>(&mut self, window: &Window<T>) -> Result<()> {
-        (0..self.job.plan.steppers())
+        (0..self.job.plan.app_ranks())
             .try_for_each(|rank| self.lock(window, Rank::new(rank), Lock::Shared))
     }
 
     /// Completes all of this rank's accesses, and releases the locks of [`lock_all`](Self::lock_all).
     pub fn unlock_all<T>(&mut self, window: &Window<T>) -> Result<()> {
-        let all: Vec<_> = (0..self.job.plan.steppers()).map(Rank::new).collect();
+        let all: Vec<_> = (0..self.job.plan.app_ranks()).map(Rank::new).collect();
         self.release("unlock_all", window.id, &all)
     }
 
@@ -258,7 +216,7 @@ impl Step<'_> {
         if self.posted.insert(scope, origins.clone()).is_some() {
             return Err(Error::program("post is called twice with no wait between"));
         }
-        self.signal(scope, &origins, Kind::POSTED)
+        self.signal(scope, &origins, PacketKind::POSTED)
     }
 
     fn open_access(&mut self, scope: Scope, targets: &Group) -> Result<()> {
@@ -266,28 +224,28 @@ impl Step<'_> {
         if self.started.insert(scope, targets.clone()).is_some() {
             return Err(Error::program("start is called twice with no complete between"));
         }
-        self.await_signals("start", scope, &targets, Kind::POSTED)
+        self.await_signals("start", scope, &targets, PacketKind::POSTED)
     }
 
     fn close_access(&mut self, scope: Scope) -> Result<()> {
         let why = || Error::program("complete is called without start");
         let targets = self.started.remove(&scope).ok_or_else(why)?;
-        let mut accessed = self.incomplete_targets();
+        let mut accessed = self.job.data_path.get_mut().incomplete_targets();
         accessed.retain(|target| targets.contains(target));
         self.complete_with("complete", &accessed, RegionId(0), LockChange::NONE)?;
-        self.signal(scope, &targets, Kind::COMPLETED)
+        self.signal(scope, &targets, PacketKind::COMPLETED)
     }
 
     fn close_exposure(&mut self, scope: Scope) -> Result<()> {
         let why = || Error::program("wait is called without post");
         let origins = self.posted.remove(&scope).ok_or_else(why)?;
-        self.await_signals("wait", scope, &origins, Kind::COMPLETED)
+        self.await_signals("wait", scope, &origins, PacketKind::COMPLETED)
     }
 
-    fn signal(&self, scope: Scope, ranks: &[Rank], kind: Kind) -> Result<()> {
+    fn signal(&self, scope: Scope, ranks: &[Rank], kind: PacketKind) -> Result<()> {
         let signature = signature_of(scope);
-        self.job.runtime.call(|node| {
-            ranks.iter().for_each(|&to| node.send_letter(to, kind, signature, &[], &[]))
+        self.job.runtime.call(|state| {
+            ranks.iter().for_each(|&to| state.send_message(to, (kind, signature), &[], &[]))
         })
     }
 
@@ -296,7 +254,7 @@ impl Step<'_> {
         call: &'static str,
         scope: Scope,
         ranks: &[Rank],
-        kind: Kind,
+        kind: PacketKind,
     ) -> Result<()> {
         self.before_waiting(false)?;
         let signature = signature_of(scope);

@@ -5,12 +5,15 @@ use std::convert::Infallible;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use super::access::copy_from;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::Rank;
+use ftcore_proto::rma::{Arithmetic, At, Op, Scalar, Shape, Verb};
+
+use super::access::{Fetch, copy_from};
 use super::handle::sealed::Sealed;
-use super::{Fetch, Job, Protected, Step, Window};
-use crate::ids::Rank;
-use crate::rma::{Arithmetic, At, Op, Scalar, Shape, Verb};
-use crate::{Error, Result};
+use super::handle::{Protected, Window};
+use super::job::Job;
+use super::step::Step;
 
 /// A window of bytes, to which each access brings its own type. The access starts at a
 /// displacement, which its target multiplies by its own unit, and needs no alignment.
@@ -74,11 +77,11 @@ impl Job {
         bytes: usize,
         unit: usize,
     ) -> Result<UntypedWindow> {
-        if self.native.is_some() {
+        if !self.data_path.get_mut().is_applied_by_target() {
             return Err(Error::input("this program's windows need --engine messages"));
         }
         let id = self.window::<u8>(name, bytes)?.id;
-        self.runtime.lock().node.regions.get_mut(id)?.displacement_unit = Some(unit);
+        self.runtime.lock().state.regions().get_mut(id)?.displacement_unit = Some(unit);
         Ok(UntypedWindow(Window::new(id)))
     }
 }

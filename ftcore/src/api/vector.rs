@@ -1,13 +1,11 @@
 //! Protected state that starts as a slice or a `Vec`.
 
-use std::any::TypeId;
-use std::ptr::NonNull;
+use bytemuck::Pod;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::rma::Anchored;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-
-use super::{Array, Job, Vector, Window};
-use crate::rma::{Anchored, Owned};
-use crate::{Error, Result};
+use super::handle::{Array, Vector, Window};
+use super::job::Job;
 
 /// # Slices and vectors
 impl Job {
@@ -49,37 +47,5 @@ impl Job {
             return Err(Error::program(format!("cannot declare {name:?}: its type has no size")));
         }
         self.adopt(name, size_of::<T>(), Box::new(Anchored::new(initial))).map(Vector::new)
-    }
-}
-
-impl<T: Pod + Send> Owned for Anchored<Vec<T>> {
-    fn lends(&self) -> TypeId {
-        TypeId::of::<Vec<T>>()
-    }
-
-    fn lend(&mut self) -> Result<(NonNull<u8>, bool)> {
-        Ok((self.address(), false))
-    }
-
-    fn encode(&mut self) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn bytes(&self) -> &[u8] {
-        cast_slice(self.get())
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        cast_slice_mut(self.get_mut())
-    }
-
-    fn resize(&mut self, bytes: usize) -> Result<()> {
-        if !bytes.is_multiple_of(size_of::<T>()) {
-            return Err(Error::input("it was saved with elements of another type"));
-        }
-        let (vector, len) = (self.get_mut(), bytes / size_of::<T>());
-        vector.try_reserve_exact(len.saturating_sub(vector.len())).map_err(Error::input)?;
-        vector.resize(len, T::zeroed());
-        Ok(())
     }
 }

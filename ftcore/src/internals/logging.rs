@@ -1,37 +1,41 @@
-//! Two ranks' logs, with no wire and no program.
+//! Two ranks' logs, with no transport and no program.
 
-use crate::ids::{Rank, StepId};
-use crate::log::{Logs, Replay};
-use crate::memory::Pool;
-use crate::options::Protocol;
-use crate::plan::LARGE_CHUNK;
-use crate::transport::{Draft, Kind, Outbox};
+use ftcore_proto::ids::{Rank, StepId};
+use ftcore_proto::log::{Logs, Replay};
+use ftcore_proto::memory::Pool;
+use ftcore_proto::packet::{Outbox, PacketBuilder, PacketKind};
+use ftcore_proto::plan::LARGE_CHUNK;
+use ftcore_proto::settings::Protocol;
 
 const STEP: StepId = StepId::SETUP;
 
 /// One step in which two ranks send each other batches.
 pub struct Conversation {
-    sides: [Side; 2],
+    sides: [Endpoint; 2],
     body: Vec<u8>,
     batches: usize,
 }
 
-struct Side {
+struct Endpoint {
+    rank: Rank,
+    pool: Pool,
     logs: Logs,
     out: Outbox,
 }
 
-impl Side {
+impl Endpoint {
     fn send(&mut self, body: &[u8], replay: Option<&mut Replay>) {
-        let mut draft = Draft::with_body(&self.out.pool, Kind::BATCH, body);
-        draft.header_mut().step = STEP;
-        self.logs.send(Rank(1 - self.out.rank.0), draft, replay, &mut self.out);
+        let mut builder = PacketBuilder::with_body(&self.pool, PacketKind::BATCH, body);
+        builder.header_mut().step = STEP;
+        self.logs.send(Rank(1 - self.rank.0), builder, replay, &mut self.out);
     }
 
-    fn hear(&mut self, peer: &mut Self, mut replay: Option<&mut Replay>) {
-        for (_, packet) in peer.out.packets.drain(..) {
+    fn handle_packet(&mut self, peer: &mut Self, mut replay: Option<&mut Replay>) {
+        while let Some((_, packet)) = peer.out.pop_packet() {
             match &mut replay {
-                Some(replay) if !packet.header().kind.is_numbered() => replay.hear(&packet),
+                Some(replay) if !packet.header().kind.is_numbered() => {
+                    replay.handle_packet(&packet)
+                }
                 _ => assert!(self.logs.receive(&packet, STEP, &mut self.out)),
             }
         }
@@ -41,9 +45,12 @@ impl Side {
 impl Conversation {
     /// Each rank sends `batches` of `bytes` bytes.
     pub fn new(protocol: Protocol, batches: usize, bytes: usize) -> Self {
-        let side = |rank| Side {
+        let pool = Pool::default();
+        let side = |rank| Endpoint {
+            rank: Rank(rank),
+            pool: pool.clone(),
             logs: Logs::new(protocol, None),
-            out: Outbox::new(Pool::default(), LARGE_CHUNK, Rank(rank)),
+            out: Outbox::new(pool.clone(), LARGE_CHUNK, Rank(rank)),
         };
         Self { sides: [side(0), side(1)], body: vec![1; bytes], batches }
     }
@@ -55,9 +62,9 @@ impl Conversation {
         other.logs.restart();
         for _ in 0..self.batches {
             one.send(&self.body, None);
-            other.hear(one, None);
+            other.handle_packet(one, None);
             other.send(&self.body, None);
-            one.hear(other, None);
+            one.handle_packet(other, None);
         }
     }
 
@@ -66,11 +73,11 @@ impl Conversation {
     /// # Panics
     /// If the replay does not catch up.
     pub fn replay(&mut self) {
-        let ([lost, witness], mut replay) = (&mut self.sides, Replay::new(true));
+        let ([lost, holder], mut replay) = (&mut self.sides, Replay::new(true));
         lost.logs.restart();
-        replay.expect(vec![witness.out.rank]);
-        assert_eq!(witness.logs.testify(lost.out.rank, STEP, &mut witness.out), Ok(true));
-        lost.hear(witness, Some(&mut replay));
+        replay.expect(vec![holder.rank]);
+        assert_eq!(holder.logs.send_replay_log(lost.rank, STEP, &mut holder.out), Ok(true));
+        lost.handle_packet(holder, Some(&mut replay));
         (0..self.batches).for_each(|_| lost.send(&self.body, Some(&mut replay)));
         assert!(replay.has_caught_up());
     }

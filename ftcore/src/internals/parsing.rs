@@ -2,20 +2,22 @@
 
 use std::path::Path;
 
+use ftcore_launch::hosts_of_file;
+use ftcore_os::connection::{FromProcess, Hello, LONGEST_LINE, Welcome, read_line, write_line};
+use ftcore_proto::control::ToRank;
+use ftcore_proto::error::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::Result;
-use crate::connection::{Hello, LONGEST_LINE, Upward, Welcome, read_line, write_line};
-use crate::control::Order;
-use crate::topology::{Topology, hosts_of_file};
 
 /// Reads the bytes as each kind of control message, and counts those that they hold.
 ///
 /// # Panics
 /// If a message that was accepted cannot be written and read again.
 pub fn read_control_lines(bytes: &[u8]) -> usize {
-    count::<Hello>(bytes) + count::<Welcome>(bytes) + count::<Upward>(bytes) + count::<Order>(bytes)
+    count::<Hello>(bytes)
+        + count::<Welcome>(bytes)
+        + count::<FromProcess>(bytes)
+        + count::<ToRank>(bytes)
 }
 
 fn count<T: Serialize + DeserializeOwned>(mut bytes: &[u8]) -> usize {
@@ -30,7 +32,7 @@ fn count<T: Serialize + DeserializeOwned>(mut bytes: &[u8]) -> usize {
 
 /// The number of levels in a `--topology` file.
 pub fn read_topology(path: &Path) -> Result<usize> {
-    Topology::read(path).map(|topology| topology.0.len())
+    ftcore_launch::read_topology(path).map(|topology| topology.0.len())
 }
 
 /// The number of hosts in a `--hostfile`.

@@ -1,6 +1,6 @@
 //! The parity code's arithmetic, with no job around it.
 
-use crate::parity::{Coefficient, Multiplier};
+use ftcore_proto::parity::{Coefficient, Multiplier};
 
 /// Short enough that the processor reads all the shards at once.
 const RUN: usize = 256;

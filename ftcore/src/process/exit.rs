@@ -3,37 +3,41 @@
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, OnceLock};
 
+use ftcore_os::connection::ADDRESS_VARIABLE;
+use ftcore_proto::control::Termination;
 use mpi::ffi::MPI_Comm;
 
-use super::link::Link;
-use crate::connection::ADDRESS_VARIABLE;
-use crate::control::Exit;
+use super::supervisor::SupervisorConnection;
 
-/// With the id of its process: a forked child has the link too, but no place in the job.
-static LINK: OnceLock<(u32, Arc<Link>)> = OnceLock::new();
+/// With the id of its process: a forked child has the connection too, but no place in the job.
+static SUPERVISOR: OnceLock<(u32, Arc<SupervisorConnection>)> = OnceLock::new();
 
 unsafe extern "C" {
     /// Unlike `atexit`, it passes on the status.
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-pub(super) fn report_through(link: Arc<Link>) {
-    if LINK.set((std::process::id(), link)).is_ok() {
+pub(super) fn report_through(supervisor: Arc<SupervisorConnection>) {
+    if SUPERVISOR.set((std::process::id(), supervisor)).is_ok() {
         // SAFETY: the handler is a function that stays loaded, and ignores its argument.
         unsafe { on_exit(exiting, std::ptr::null_mut()) };
     }
 }
 
-fn report(exit: Exit) {
-    if let Some((_, link)) = LINK.get().filter(|(pid, _)| *pid == std::process::id()) {
-        link.report_exit(exit);
+fn report(exit: Termination) {
+    if let Some((_, supervisor)) = SUPERVISOR.get().filter(|(pid, _)| *pid == std::process::id()) {
+        supervisor.report_exit(exit);
     }
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let status = status & 0xff;
     let strands_peers = status != 0 && super::mpi::awaits_program_finalize();
-    report(if strands_peers { Exit::Aborted(status) } else { Exit::Returned(status) });
+    report(if strands_peers {
+        Termination::Aborted(status)
+    } else {
+        Termination::Returned(status)
+    });
 }
 
 /// Takes the place of MPI's own, which under a launcher that survives deaths looks like one more.
@@ -50,7 +54,7 @@ unsafe extern "C" fn PMPI_Abort(comm: MPI_Comm, code: c_int) -> c_int {
             return abort(comm, code);
         }
         libc::fflush(std::ptr::null_mut());
-        report(Exit::Aborted(code));
+        report(Termination::Aborted(code));
         libc::_exit(code)
     }
 }

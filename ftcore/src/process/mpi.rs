@@ -3,14 +3,14 @@
 use std::ffi::{c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::ProcessId;
+use ftcore_proto::memory::{Pool, PooledBuffer};
+use ftcore_proto::packet::Packet;
 use mpi::ffi;
-
-use crate::ids::Process;
-use crate::memory::{Buffer, Pool};
-use crate::transport::Packet;
-use crate::{Error, Result};
 
 const TAG: c_int = 0x4654;
 const SUCCESS: c_int = 0;
@@ -20,7 +20,7 @@ static IS_PROGRAMS: AtomicBool = AtomicBool::new(false);
 
 /// Proof that MPI has started. Calls need `&mut`, which serialises them as MPI was promised.
 pub(super) struct World {
-    pub rank: Process,
+    pub rank: ProcessId,
     pub size: usize,
     /// Carries the packets.
     comm: ffi::MPI_Comm,
@@ -28,19 +28,6 @@ pub(super) struct World {
 
 // SAFETY: a communicator may be used from any thread, one at a time.
 unsafe impl Send for World {}
-
-/// The first line of the library's description of itself. MPI need not have started.
-pub(crate) fn library_version() -> String {
-    const LONGEST: usize = 200;
-    // SAFETY: the buffer has the length that MPI asks for.
-    let text = unsafe {
-        let mut text = vec![0_u8; ffi::RSMPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
-        ffi::MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0);
-        text
-    };
-    let line = text.iter().take_while(|byte| !matches!(byte, 0 | b'\n')).take(LONGEST);
-    line.map(|&byte| char::from(byte)).collect()
-}
 
 /// With `own_mpi`, the world and its error handler are left to the program.
 pub(super) fn start(own_mpi: bool) -> Result<World> {
@@ -60,7 +47,7 @@ pub(super) fn start(own_mpi: bool) -> Result<World> {
         // Nor must a checkpoint that exceeds the limit on a file's size.
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         let wanted = ffi::RSMPI_THREAD_SERIALIZED;
-        // With its own MPI calls a program has no helper thread, so any level serves.
+        // With its own MPI calls a program has no progress thread, so any level serves.
         if started == 0 {
             let (argc, argv) = (ptr::null_mut(), ptr::null_mut());
             if ffi::MPI_Init_thread(argc, argv, wanted, &mut provided) != SUCCESS {
@@ -80,7 +67,7 @@ pub(super) fn start(own_mpi: bool) -> Result<World> {
         ffi::MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size);
         comm
     };
-    Ok(World { rank: Process(rank as u32), size: size as usize, comm })
+    Ok(World { rank: ProcessId(rank as u32), size: size as usize, comm })
 }
 
 /// Only for a job in which nobody has died: after a death it can hang.
@@ -139,44 +126,48 @@ impl World {
 }
 
 /// A send or a receive in progress. Dropping it leaks its memory, which MPI may yet use.
-pub(super) struct Transfer<T> {
+pub(super) struct MpiRequest<T> {
     request: ffi::MPI_Request,
     memory: ManuallyDrop<T>,
-    state: State,
+    state: RequestState,
 }
 
 // SAFETY: a request may be used from any thread, one at a time.
-unsafe impl<T: Send> Send for Transfer<T> {}
+unsafe impl<T: Send> Send for MpiRequest<T> {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum RequestState {
     Pending,
     Complete,
     Failed,
 }
 
-impl<T> Transfer<T> {
+impl<T> MpiRequest<T> {
     fn new(memory: T, begin: impl FnOnce(*mut ffi::MPI_Request) -> c_int) -> Self {
         // SAFETY: the constant is never written.
         let mut request = unsafe { ffi::RSMPI_REQUEST_NULL };
-        let state = if begin(&mut request) == SUCCESS { State::Pending } else { State::Failed };
+        let state = if begin(&mut request) == SUCCESS {
+            RequestState::Pending
+        } else {
+            RequestState::Failed
+        };
         Self { request, memory: ManuallyDrop::new(memory), state }
     }
 
     /// The memory, if MPI is done with it.
     pub fn finish(self) -> Option<T> {
-        (self.state == State::Complete).then(|| ManuallyDrop::into_inner(self.memory))
+        (self.state == RequestState::Complete).then(|| ManuallyDrop::into_inner(self.memory))
     }
 }
 
 /// A buffer, and the length of the message that goes into it.
-pub(super) type Arrival = Transfer<(Buffer, usize)>;
+pub(super) type Receive = MpiRequest<(PooledBuffer, usize)>;
 
 impl World {
-    pub fn send(&mut self, to: Process, packet: Packet) -> Transfer<Packet> {
+    pub fn send(&mut self, to: ProcessId, packet: Packet) -> MpiRequest<Packet> {
         let (start, len) = (packet.bytes().as_ptr().cast(), packet.bytes().len() as c_int);
         // SAFETY: the transfer keeps the bytes alive and unchanged until MPI has completed it.
-        Transfer::new(packet, |request| unsafe {
+        MpiRequest::new(packet, |request| unsafe {
             ffi::MPI_Isend(start, len, ffi::RSMPI_UINT8_T, to.0 as c_int, TAG, self.comm, request)
         })
     }
@@ -186,8 +177,8 @@ impl World {
     pub fn receive(
         &mut self,
         pool: &Pool,
-        wanted: impl Fn(Process) -> bool,
-    ) -> Option<(Process, Arrival)> {
+        wanted: impl Fn(ProcessId) -> bool,
+    ) -> Option<(ProcessId, Receive)> {
         let (mut found, mut len) = (0, 0);
         let mut status = MaybeUninit::zeroed();
         // SAFETY: all pointers are to live locals, a zeroed status is a valid one, and the transfer
@@ -207,7 +198,7 @@ impl World {
                 return None;
             }
             let status: ffi::MPI_Status = status.assume_init();
-            let from = Process(status.MPI_SOURCE as u32);
+            let from = ProcessId(status.MPI_SOURCE as u32);
             if found == 0 || !wanted(from) {
                 return None;
             }
@@ -216,21 +207,21 @@ impl World {
             let start = buffer.as_mut_ptr().cast();
             let begin =
                 |request| ffi::MPI_Imrecv(start, len, ffi::RSMPI_UINT8_T, &mut message, request);
-            Some((from, Transfer::new((buffer, len as usize), begin)))
+            Some((from, MpiRequest::new((buffer, len as usize), begin)))
         }
     }
 
-    pub fn test<T>(&mut self, transfer: &mut Transfer<T>) -> State {
-        if transfer.state == State::Pending {
+    pub fn test<T>(&mut self, transfer: &mut MpiRequest<T>) -> RequestState {
+        if transfer.state == RequestState::Pending {
             let mut complete = 0;
             // SAFETY: the request is active.
             let code = unsafe {
                 ffi::MPI_Test(&mut transfer.request, &mut complete, ffi::RSMPI_STATUS_IGNORE)
             };
             transfer.state = match (code, complete) {
-                (SUCCESS, 0) => State::Pending,
-                (SUCCESS, _) => State::Complete,
-                _ => State::Failed,
+                (SUCCESS, 0) => RequestState::Pending,
+                (SUCCESS, _) => RequestState::Complete,
+                _ => RequestState::Failed,
             };
         }
         transfer.state

@@ -1,13 +1,16 @@
 //! Programs that keep their own MPI calls.
 //!
-//! There is no helper thread, so nothing is served between two marks. A mark therefore returns
+//! There is no progress thread, so nothing is served between two marks. A mark therefore returns
 //! only when no peer needs this rank any more: a checkpoint has committed, and after a relaunch
 //! every rank has its state.
 
 use std::mem;
 
-use super::Session;
-use crate::{Buffer, Error, Group, Job, Rank, Result, Step};
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::Rank;
+
+use super::session::Session;
+use crate::api::{Buffer, Group, Job, Step};
 
 /// Gives an MPI program parity checkpoints, relaunch and resume. `MPI_COMM_WORLD` holds its ranks
 /// and no others, and is the program's alone.
@@ -27,14 +30,14 @@ use crate::{Buffer, Error, Group, Job, Rank, Result, Step};
 /// ```
 pub struct OwnMpi {
     session: Session,
-    place: Place,
+    place: MarkState,
     rank: Rank,
     ranks: usize,
     /// How many buffers every mark has.
     buffers: usize,
 }
 
-enum Place {
+enum MarkState {
     Before(&'static mut Job),
     In(Box<Step<'static>>),
     Over,
@@ -47,7 +50,7 @@ impl OwnMpi {
     pub fn init() -> Self {
         let (session, job) = Session::join_as(true);
         let (rank, ranks) = (job.rank(), job.ranks());
-        Self { session, place: Place::Before(job), rank, ranks, buffers: 0 }
+        Self { session, place: MarkState::Before(job), rank, ranks, buffers: 0 }
     }
 
     /// This process's rank in `MPI_COMM_WORLD`.
@@ -70,20 +73,20 @@ impl OwnMpi {
     }
 
     fn pass(&mut self, buffers: &mut [Buffer]) -> Result<()> {
-        let job = match mem::replace(&mut self.place, Place::Over) {
-            Place::Before(job) => {
+        let job = match mem::replace(&mut self.place, MarkState::Over) {
+            MarkState::Before(job) => {
                 self.buffers = buffers.len();
                 job.protect(buffers)?;
                 job.start_loop(u64::MAX).map(|()| job)?
             }
-            Place::In(_) if buffers.len() != self.buffers => {
+            MarkState::In(_) if buffers.len() != self.buffers => {
                 return Err(Error::program("every mark must have the buffers of the first"));
             }
-            Place::In(mut step) => {
+            MarkState::In(mut step) => {
                 let saved = step.save(buffers);
                 step.end_and_commit(saved)?
             }
-            Place::Over => return Err(Error::program("the loop is marked after its end")),
+            MarkState::Over => return Err(Error::program("the loop is marked after its end")),
         };
         let step = job.begin_numbered_step()?;
         let mut step = step.ok_or_else(|| Error::program("the loop is marked after a stop"))?;
@@ -91,7 +94,7 @@ impl OwnMpi {
             step.restore(buffers)?;
             step.barrier(&Group::all())?;
         }
-        self.place = Place::In(Box::new(step));
+        self.place = MarkState::In(Box::new(step));
         Ok(())
     }
 
@@ -99,25 +102,25 @@ impl OwnMpi {
     /// [`Step::verify`]. What follows the loop belongs to the last pass.
     pub fn output(&self) -> Result<&Step<'static>> {
         match &self.place {
-            Place::In(step) => Ok(step),
+            MarkState::In(step) => Ok(step),
             _ => Err(Error::program("output must come between the first mark and the finish")),
         }
     }
 
     /// Ends the job with the program's own error.
     pub fn abort(&mut self, error: Error) {
-        self.place = Place::Over;
+        self.place = MarkState::Over;
         // It is the caller's own error.
         let _ = self.session.leave(Err(error));
     }
 
     /// Takes the place of `MPI_Finalize`. Until it returns, a failure repeats the last passes.
     pub fn finish(mut self) -> Result<()> {
-        if let Place::Before(_) = self.place {
+        if let MarkState::Before(_) = self.place {
             self.mark(&mut [])?;
         }
-        let outcome = match mem::replace(&mut self.place, Place::Over) {
-            Place::In(mut step) => {
+        let outcome = match mem::replace(&mut self.place, MarkState::Over) {
+            MarkState::In(mut step) => {
                 step.stop();
                 step.end_and_commit(Ok(())).and_then(Job::begin_numbered_step).map(drop)
             }

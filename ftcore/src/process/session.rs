@@ -1,14 +1,18 @@
 //! A job as a pair of calls, for programs that cannot be a closure.
 
-use super::Attendance;
-use crate::runtime::Shared;
-use crate::{Error, Job, Options, Result, Status, lifecycle};
+use ftcore_launch::Options;
+use ftcore_proto::error::{Error, Result, Status};
 
-/// [`main`](super::main) taken apart: a process's place in a job. Dropping it before the loop has
+use super::job_process::JobProcess;
+use crate::api::Job;
+use crate::driver::SharedDriver;
+use crate::lifecycle;
+
+/// [`main`](crate::main) taken apart: a process's place in a job. Dropping it before the loop has
 /// ended ends the job with an error.
 pub struct Session {
-    attendance: Option<Attendance>,
-    engine: Shared,
+    process: Option<JobProcess>,
+    driver: SharedDriver,
 }
 
 impl Session {
@@ -19,30 +23,33 @@ impl Session {
     }
 
     pub(super) fn join_as(own_mpi: bool) -> (Self, &'static mut Job) {
-        let (attendance, runtime) =
-            Attendance::begin(Options::from_env, own_mpi).unwrap_or_else(|status| exit(status));
-        let rank = runtime.lock().node.rank();
-        if !attendance.link.welcome.plan.is_stepper(rank) {
+        let (process, (runtime, data_path)) =
+            JobProcess::begin(Options::from_env, own_mpi).unwrap_or_else(|status| exit(status));
+        let is_app_rank = {
+            let state = &runtime.lock().state;
+            state.plan().is_app_rank(state.rank())
+        };
+        if !is_app_rank {
             // An error has gone to the supervisor.
-            let _ = lifecycle::run(runtime, |_| Ok(()));
-            exit(attendance.end(Ok(())));
+            let _ = lifecycle::run(runtime, data_path, |_| Ok(()));
+            exit(process.end(Ok(())));
         }
-        let session = Self { attendance: Some(attendance), engine: runtime.engine.clone() };
-        (session, Box::leak(Box::new(Job::new(runtime))))
+        let session = Self { process: Some(process), driver: runtime.driver.clone() };
+        (session, Box::leak(Box::new(Job::new(runtime, data_path))))
     }
 
     /// Leaves the job, and ends it if `outcome` is an error or the loop has not ended. Once the
     /// process has left, this does nothing more.
     pub fn leave(&mut self, outcome: Result<()>) -> Result<()> {
-        let has_ended = self.engine.lock().is_ok_and(|engine| engine.node.ended);
+        let has_ended = self.driver.lock().is_ok_and(|driver| driver.state.has_ended());
         let outcome = outcome.and_then(|()| match has_ended {
             true => Ok(()),
             false if std::thread::panicking() => Err(Error::program("panicked")),
             false => Err(Error::program("the program returned before its loop had ended")),
         });
-        if let Some(attendance) = self.attendance.take() {
-            outcome.as_ref().err().inspect(|error| lifecycle::report(&self.engine, error));
-            attendance.end(Ok(()));
+        if let Some(process) = self.process.take() {
+            outcome.as_ref().err().inspect(|error| lifecycle::report(&self.driver, error));
+            process.end(Ok(()));
         }
         outcome
     }

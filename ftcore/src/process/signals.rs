@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -15,12 +16,12 @@ impl Deferred {
     pub fn catch() -> io::Result<Self> {
         let caught = Arc::new(AtomicUsize::new(0));
         for number in [SIGHUP, SIGINT, SIGTERM] {
-            if crate::supervisor::disposition(number) == libc::SIG_DFL {
+            if ftcore_os::signals::disposition(number) == libc::SIG_DFL {
                 signal_hook::flag::register_usize(number, caught.clone(), number as usize)?;
             }
         }
         // Some launchers hand their own mask down.
-        crate::supervisor::mask_stop_signals(libc::SIG_UNBLOCK);
+        ftcore_os::signals::mask_stop_signals(libc::SIG_UNBLOCK);
         Ok(Self(caught))
     }
 

@@ -5,18 +5,18 @@ use std::mem::transmute_copy;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::{ProcessId, Rank};
+use ftcore_proto::rma::{Op, Verb};
 use mpi::ffi;
 
-use super::link::Link;
-use crate::ids::{Process, Rank};
-use crate::native::{Fabric, Slot, Transfer};
-use crate::rma::{Op, Verb};
-use crate::{Error, Result};
+use super::supervisor::SupervisorConnection;
+use crate::engine::{NativeWindows, Slot, Transfer};
 
-pub(super) struct MpiFabric {
-    link: Arc<Link>,
-    /// The steppers, each with its own rank: no spare ever takes one.
-    steppers: ffi::MPI_Comm,
+pub(super) struct MpiWindows {
+    supervisor: Arc<SupervisorConnection>,
+    /// The application ranks, each with its own rank: no spare ever takes one.
+    app_ranks: ffi::MPI_Comm,
     windows: Vec<ffi::MPI_Win>,
     barrier: Option<ffi::MPI_Request>,
     /// In the order of [`Op`].
@@ -26,7 +26,7 @@ pub(super) struct MpiFabric {
 }
 
 // SAFETY: handles may be used from any thread, one call at a time.
-unsafe impl Send for MpiFabric {}
+unsafe impl Send for MpiWindows {}
 
 #[inline]
 fn check(call: &str, code: c_int) -> Result<()> {
@@ -62,20 +62,20 @@ fn replace_and_no_op() -> Result<[ffi::MPI_Op; 2]> {
     }
 }
 
-impl MpiFabric {
+impl MpiWindows {
     /// Collective over all processes, and blocks.
-    pub fn new(link: Arc<Link>) -> Result<Self> {
+    pub fn new(supervisor: Arc<SupervisorConnection>) -> Result<Self> {
         let [replace, no_op] = replace_and_no_op()?;
-        let is_stepper = link.process.index() < link.welcome.plan.steppers();
+        let is_app_rank = supervisor.process.index() < supervisor.welcome.plan.app_ranks();
         // SAFETY: the handles are MPI's own constants, and the pointer is to a live local.
         unsafe {
             use ffi::*;
-            let mut steppers = RSMPI_COMM_NULL;
-            let code = MPI_Comm_split(RSMPI_COMM_WORLD, is_stepper.into(), 0, &mut steppers);
+            let mut app_ranks = RSMPI_COMM_NULL;
+            let code = MPI_Comm_split(RSMPI_COMM_WORLD, is_app_rank.into(), 0, &mut app_ranks);
             check("MPI_Comm_split", code)?;
             Ok(Self {
-                link,
-                steppers,
+                supervisor,
+                app_ranks,
                 windows: Vec::new(),
                 barrier: None,
                 ops: [
@@ -97,15 +97,15 @@ impl MpiFabric {
     /// Where MPI carries accesses in messages, a flush waits for its target to call MPI.
     #[inline]
     fn wake(&self, target: Rank) {
-        if self.link.welcome.plan.targets_poll {
-            self.link.doors.of(Process(target.0)).program.ring_if_asleep();
+        if self.supervisor.welcome.plan.targets_poll {
+            self.supervisor.doorbells.of(ProcessId(target.0)).program.ring_if_asleep();
         }
     }
 
     /// A put or a get, whose blocks at the target are `count` of the datatype `shape`.
     ///
     /// # Safety
-    /// As for [`Fabric::start`].
+    /// As for [`NativeWindows::start`].
     #[inline]
     unsafe fn copy(&self, t: &Transfer, count: c_int, shape: ffi::MPI_Datatype) -> Result<()> {
         let (window, target, offset) = (self.windows[t.slot.0], t.target.0 as c_int, t.offset as _);
@@ -130,7 +130,7 @@ impl MpiFabric {
     }
 
     /// # Safety
-    /// As for [`Fabric::start`].
+    /// As for [`NativeWindows::start`].
     #[inline]
     unsafe fn atomic(&self, t: &Transfer) -> Result<()> {
         let (window, target, offset) = (self.windows[t.slot.0], t.target.0 as c_int, t.offset as _);
@@ -168,7 +168,7 @@ impl MpiFabric {
     }
 }
 
-impl Fabric for MpiFabric {
+impl NativeWindows for MpiWindows {
     /// MPICH 4.0 compares them as signed. Its relatives, too, have numbers for handles.
     fn orders_unsigned(&self) -> bool {
         size_of::<ffi::MPI_Op>() != size_of::<c_int>()
@@ -180,7 +180,7 @@ impl Fabric for MpiFabric {
         unsafe {
             let mut request = self.barrier.unwrap_or(ffi::RSMPI_REQUEST_NULL);
             if self.barrier.is_none() {
-                check("MPI_Ibarrier", ffi::MPI_Ibarrier(self.steppers, &mut request))?;
+                check("MPI_Ibarrier", ffi::MPI_Ibarrier(self.app_ranks, &mut request))?;
             }
             check(
                 "MPI_Test",
@@ -192,10 +192,11 @@ impl Fabric for MpiFabric {
     }
 
     fn all_gather(&mut self, own: [u64; 2]) -> Result<Vec<[u64; 2]>> {
-        let (mut all, word) = (vec![[0; 2]; self.link.welcome.plan.steppers()], self.numbers[3]);
+        let (mut all, word) =
+            (vec![[0; 2]; self.supervisor.welcome.plan.app_ranks()], self.numbers[3]);
         let (from, to) = (own.as_ptr().cast(), all.as_mut_ptr().cast());
         // SAFETY: `all` has room for every member's words.
-        let code = unsafe { ffi::MPI_Allgather(from, 2, word, to, 2, word, self.steppers) };
+        let code = unsafe { ffi::MPI_Allgather(from, 2, word, to, 2, word, self.app_ranks) };
         check("MPI_Allgather", code).map(|()| all)
     }
 
@@ -211,7 +212,7 @@ impl Fabric for MpiFabric {
                 check("MPI_Win_free", ffi::MPI_Win_free(window))?;
             }
             let (info, address) = (ffi::RSMPI_INFO_NULL, (&raw mut base).cast());
-            let code = ffi::MPI_Win_allocate(bytes as _, 1, info, self.steppers, address, window);
+            let code = ffi::MPI_Win_allocate(bytes as _, 1, info, self.app_ranks, address, window);
             check("MPI_Win_allocate", code)?;
             ffi::MPI_Win_set_errhandler(*window, ffi::RSMPI_ERRORS_RETURN);
             let code = ffi::MPI_Win_lock_all(ffi::MPI_MODE_NOCHECK as c_int, *window);

@@ -4,11 +4,13 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use ftcore_proto::error::{Error, Result, Status};
+use ftcore_proto::ids::{Rank, StepId};
+use ftcore_proto::report::Report;
+use ftcore_proto::settings::{Kill, Moment, Victims};
+
 use super::Sim;
-use crate::api::Trace;
-use crate::ids::{Rank, StepId};
-use crate::options::{Kill, Moment, Victims};
-use crate::{Error, Job, Report, Result, Status};
+use crate::api::{Job, Trace};
 
 /// Undisturbed runs under other schedules, which tell a race from a failed recovery.
 const OTHER_SCHEDULES: u64 = 3;
@@ -39,7 +41,7 @@ impl Sim {
     /// state after any step, or in the digest, the results or the printed lines. The message names
     /// the kill, and the first step, rank and state that differ.
     ///
-    /// A checkpoint follows every step, except under `abft`, and other kills are left out. The time
+    /// A checkpoint follows every step, except under `abft`, and other kills and the disk are left out. The time
     /// grows with the square of both steps and ranks, so give it a small problem.
     ///
     /// ```
@@ -92,6 +94,9 @@ impl Sim {
     ) -> Run {
         let mut sim = self.clone().seed(self.seed.wrapping_add(schedule)).random_kills(0);
         sim.options.kills = kill.into_iter().collect();
+        (sim.options.checkpoint_dir, sim.options.disk_interval, sim.options.resume) =
+            (None, None, false);
+        sim.random_stop = false;
         let trace = Rc::new(RefCell::default());
         let report = sim.run(|job| {
             job.attach_probe(trace.clone());

@@ -2,7 +2,7 @@
 //!
 //! The protocol code and the supervisor's decisions are the real ones. The simulator delays
 //! messages, serves ranks in the middle of their computing, and kills them at any point. A seed
-//! always gives the same run.
+//! always gives the same run. A checkpoint directory is a real one, written at simulated moments.
 //!
 //! ```
 //! use ftcore::{Options, Rung, sim::Sim};
@@ -28,15 +28,20 @@ mod network;
 mod process;
 #[cfg(test)]
 mod scale;
-mod shelf;
+mod stores;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use self::cluster::Cluster;
-use crate::coordinator::Coordinator;
-use crate::plan::{Plan, SMALL_CHUNK};
-use crate::{Error, Job, Options, Report, Result};
+use ftcore_launch::{Options, refusal};
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::plan::{Plan, SMALL_CHUNK};
+use ftcore_proto::report::Report;
+use ftcore_proto::settings::OnFailure;
+
+use self::cluster::{Cluster, Outcome, RandomFaults};
+use self::process::Program;
+use crate::api::Job;
 
 /// A simulated job. [`check`](Self::check) tests a program with a kill at every step.
 ///
@@ -53,13 +58,21 @@ pub struct Sim {
     seed: u64,
     chunk: usize,
     random_kills: usize,
+    random_stop: bool,
     ignored: BTreeSet<String>,
 }
 
 impl Sim {
     /// A job with these options, and seed 0.
     pub fn new(options: Options) -> Self {
-        Self { options, seed: 0, chunk: SMALL_CHUNK, random_kills: 0, ignored: BTreeSet::new() }
+        Self {
+            options,
+            seed: 0,
+            chunk: SMALL_CHUNK,
+            random_kills: 0,
+            random_stop: false,
+            ignored: BTreeSet::new(),
+        }
     }
 
     /// Chooses the schedule.
@@ -82,6 +95,13 @@ impl Sim {
         Self { random_kills: count, ..self }
     }
 
+    /// Also ends the whole job at a random moment, as a power cut or the end of an allocation does.
+    /// A second run with [`Options::resume`] goes on from what is in the checkpoint directory.
+    #[must_use]
+    pub fn random_stop(self) -> Self {
+        Self { random_stop: true, ..self }
+    }
+
     /// Runs `program` on every rank.
     pub fn run(&self, program: impl Fn(&mut Job) -> Result<()>) -> Report {
         self.run_marked(program).0
@@ -95,34 +115,35 @@ impl Sim {
         &self,
         program: impl Fn(&mut Job) -> Result<()>,
     ) -> (Report, BTreeSet<String>) {
-        let plan = match self.options.checkpoint_dir {
-            Some(_) => Err(Error::input("the simulator has no disk: leave out checkpoint_dir")),
-            None if self.options.on_failure == crate::OnFailure::Shrink => {
-                Err(Error::input("the simulator cannot shrink a job"))
-            }
-            None => Plan::new(&self.options),
-        };
-        let plan = match plan {
-            Ok(plan) => Arc::new(Plan { chunk: self.chunk, ends_with_loop: true, ..plan }),
-            Err(error) => return (Coordinator::refusal(&error), BTreeSet::new()),
-        };
-        let run = |kills| {
-            let mut cluster = Cluster::new(plan.clone(), self.seed, kills, &program);
-            cluster.freezes = self.random_kills > 0;
-            cluster.run()
-        };
-        let mut outcome = run(Vec::new());
-        if self.random_kills > 0 {
-            outcome = run(self.moments(outcome.moves));
+        self.try_run(&program).map_or_else(
+            |error| (refusal(&error), BTreeSet::new()),
+            |outcome| (outcome.report, outcome.marks),
+        )
+    }
+
+    fn try_run(&self, program: Program) -> Result<Outcome> {
+        if self.options.on_failure == OnFailure::Shrink {
+            return Err(Error::input("the simulator cannot shrink a job"));
         }
-        (outcome.report, outcome.marks)
+        let plan = Plan { chunk: self.chunk, ends_with_loop: true, ..self.options.plan()? };
+        let cluster = |plan, faults| Cluster::new(Arc::new(plan), self.seed, faults, program);
+        let mut faults = RandomFaults { freezes: self.random_kills > 0, ..RandomFaults::default() };
+        if self.random_kills > 0 || self.random_stop {
+            let mut in_memory = plan.clone();
+            (in_memory.settings.checkpoint_dir, in_memory.settings.resume) = (None, false);
+            let length = cluster(in_memory, faults.clone())?.run().moves;
+            faults.kills = self.moments(length);
+            faults.stop =
+                self.random_stop.then(|| fastrand::Rng::with_seed(self.seed).u64(..=length));
+        }
+        Ok(cluster(plan, faults)?.run())
     }
 
     /// When to kill, the last first. Half of the later kills follow closely on the one before, to
     /// strike its recovery.
     fn moments(&self, length: u64) -> Vec<u64> {
         let mut random = fastrand::Rng::with_seed(!self.seed);
-        let mut moments = vec![random.u64(..=length)];
+        let mut moments = Vec::from_iter((self.random_kills > 0).then(|| random.u64(..=length)));
         while moments.len() < self.random_kills {
             let spread = length >> random.u32(..6);
             let soon = moments[moments.len() - 1] + random.u64(..=spread);

@@ -4,18 +4,22 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::control::{Notice, Order};
-use crate::durable::Errand;
-use crate::ids::{Generation, Process};
-use crate::transport::{Packet, Wire};
+use ftcore_proto::checkpoint::DiskWrite;
+use ftcore_proto::control::{ToRank, ToSupervisor};
+use ftcore_proto::ids::{Generation, ProcessId};
+use ftcore_proto::packet::Packet;
+
+use crate::driver::{Clock, Control, DiskWriter, RankIo, Transport};
 
 /// `None` is the supervisor.
-pub(super) type End = Option<Process>;
+pub(super) type End = Option<ProcessId>;
 
-pub(super) enum Message {
+pub(super) enum SimMessage {
     Packet(Packet),
-    Order(Order),
-    Notice(Generation, Notice),
+    ToRank(ToRank),
+    ToSupervisor(Generation, ToSupervisor),
+    /// On a process's link to itself: a file that it writes in the background.
+    DiskWrite(DiskWrite),
     /// The process's connection has closed.
     Closed,
 }
@@ -23,21 +27,21 @@ pub(super) enum Message {
 #[derive(Default)]
 pub(super) struct Inbox {
     pub packets: VecDeque<Packet>,
-    pub orders: VecDeque<Order>,
+    pub messages: VecDeque<ToRank>,
     /// Packets of its own that are on their way.
     sending: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Network {
-    links: BTreeMap<(End, End), VecDeque<Message>>,
+    links: BTreeMap<(End, End), VecDeque<SimMessage>>,
     /// The links that have something on them.
     pub busy: Vec<(End, End)>,
     pub inboxes: Vec<Inbox>,
     pub now: Duration,
     /// The bytes that each process's control connection would have carried.
     #[cfg(test)]
-    pub control_bytes: BTreeMap<Process, usize>,
+    pub control_bytes: BTreeMap<ProcessId, usize>,
 }
 
 impl Network {
@@ -46,14 +50,14 @@ impl Network {
         *self = Self { inboxes, now: self.now, ..Self::default() };
     }
 
-    pub fn push(&mut self, from: End, to: End, message: Message) {
-        if let (Some(from), Some(_)) = (from, to) {
+    pub fn push(&mut self, from: End, to: End, message: SimMessage) {
+        if let (Some(from), SimMessage::Packet(_)) = (from, &message) {
             self.inboxes[from.index()].sending += 1;
         }
         #[cfg(test)]
         if let Some((process, Ok(line))) = from.or(to).zip(match &message {
-            Message::Order(order) => Some(serde_json::to_vec(order)),
-            Message::Notice(_, notice) => Some(serde_json::to_vec(notice)),
+            SimMessage::ToRank(message) => Some(serde_json::to_vec(message)),
+            SimMessage::ToSupervisor(_, message) => Some(serde_json::to_vec(message)),
             _ => None,
         }) {
             *self.control_bytes.entry(process).or_default() += line.len();
@@ -66,29 +70,29 @@ impl Network {
     }
 
     /// Takes the oldest message off `busy[index]`.
-    pub fn pop(&mut self, index: usize) -> Option<Message> {
+    pub fn pop(&mut self, index: usize) -> Option<SimMessage> {
         let ends = self.busy[index];
         let link = self.links.get_mut(&ends)?;
         let message = link.pop_front();
         if link.is_empty() {
             self.busy.swap_remove(index);
         }
-        if let (Some(from), Some(_)) = ends {
+        if let (Some(from), Some(SimMessage::Packet(_))) = (ends.0, &message) {
             self.inboxes[from.index()].sending -= 1;
         }
         message
     }
 
-    /// A process has died. Some of its last packets never arrive, but its notices do.
-    pub fn cut(&mut self, dead: Process, random: &mut fastrand::Rng) {
+    /// A process has died. Some of its last packets never arrive, but its messages to the supervisor do.
+    pub fn cut(&mut self, dead: ProcessId, random: &mut fastrand::Rng) {
         for (_, link) in self
             .links
-            .range_mut((Some(dead), Some(Process(0)))..=(Some(dead), Some(Process(u32::MAX))))
+            .range_mut((Some(dead), Some(ProcessId(0)))..=(Some(dead), Some(ProcessId(u32::MAX))))
         {
             link.truncate(random.usize(..=link.len()));
         }
         self.busy.retain(|ends| !self.links[ends].is_empty());
-        self.push(Some(dead), None, Message::Closed);
+        self.push(Some(dead), None, SimMessage::Closed);
     }
 }
 
@@ -101,14 +105,22 @@ impl SharedNetwork {
     }
 }
 
-pub(super) struct SimWire {
+#[derive(Clone)]
+pub(super) struct SimIo {
     pub network: SharedNetwork,
-    pub own: Process,
+    pub own: ProcessId,
 }
 
-impl Wire for SimWire {
-    fn send(&mut self, to: Process, packet: Packet) {
-        self.network.lock().push(Some(self.own), Some(to), Message::Packet(packet));
+impl From<SimIo> for RankIo {
+    fn from(io: SimIo) -> Self {
+        let part = || Box::new(io.clone());
+        Self { transport: part(), control: part(), disk: part(), clock: part() }
+    }
+}
+
+impl Transport for SimIo {
+    fn send(&mut self, to: ProcessId, packet: Packet) {
+        self.network.lock().push(Some(self.own), Some(to), SimMessage::Packet(packet));
     }
 
     fn receive(&mut self) -> Option<Packet> {
@@ -116,23 +128,34 @@ impl Wire for SimWire {
     }
 
     /// A dead process's packets still arrive, so that the protocol has to drop them itself.
-    fn forget(&mut self, _: Process) {}
+    fn forget(&mut self, _: ProcessId) {}
 
     fn backlog(&self) -> usize {
         self.network.lock().inboxes[self.own.index()].sending
     }
+}
 
-    /// The simulator refuses a checkpoint directory.
-    fn archive(&mut self, _: Errand) {}
-
-    fn notify(&mut self, generation: Generation, notice: Notice) {
-        self.network.lock().push(Some(self.own), None, Message::Notice(generation, notice));
+impl Control for SimIo {
+    fn send(&self, generation: Generation, message: ToSupervisor) {
+        self.network.lock().push(
+            Some(self.own),
+            None,
+            SimMessage::ToSupervisor(generation, message),
+        );
     }
 
-    fn order(&mut self) -> Option<Order> {
-        self.network.lock().inboxes[self.own.index()].orders.pop_front()
+    fn receive(&self) -> Option<ToRank> {
+        self.network.lock().inboxes[self.own.index()].messages.pop_front()
     }
+}
 
+impl DiskWriter for SimIo {
+    fn start(&self, write: DiskWrite) {
+        self.network.lock().push(Some(self.own), Some(self.own), SimMessage::DiskWrite(write));
+    }
+}
+
+impl Clock for SimIo {
     fn now(&self) -> Duration {
         self.network.lock().now
     }

@@ -7,10 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
+use ftcore_proto::error::Result;
+use ftcore_proto::ids::StepId;
 
-use crate::ids::StepId;
-use crate::runtime::{Awaited, Engine, Runtime, Scheduler, Shared};
-use crate::{Job, Result, lifecycle};
+use crate::api::Job;
+use crate::driver::{Driver, SharedDriver};
+use crate::runtime::{Awaited, Runtime, Scheduler};
+use crate::{engine, lifecycle};
 
 const STACK: usize = 2 << 20;
 
@@ -30,23 +33,23 @@ pub(super) enum Pause {
 
 /// What a process was last seen doing, for the marks.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Doing {
+pub(super) struct Occupation {
     pub replaying: bool,
     pub repairing: bool,
     pub checkpointing: bool,
 }
 
-impl Doing {
-    fn of(engine: &Engine) -> Self {
-        let node = &engine.node;
-        let repairing = node.position.step == Some(StepId::REPAIR);
-        Self { replaying: node.is_catching_up(), repairing, checkpointing: !node.is_committed() }
+impl Occupation {
+    fn of(driver: &Driver) -> Self {
+        let state = &driver.state;
+        let repairing = state.last_step() == Some(StepId::REPAIR);
+        Self { replaying: state.is_catching_up(), repairing, checkpointing: !state.is_committed() }
     }
 }
 
 struct Turns {
     yielder: *const Yielder<(), Pause>,
-    doing: Rc<Cell<Doing>>,
+    occupation: Rc<Cell<Occupation>>,
     random: RefCell<fastrand::Rng>,
 }
 
@@ -59,8 +62,8 @@ impl Turns {
 }
 
 impl Scheduler for Turns {
-    fn idle(&self, engine: &mut Engine, awaited: Awaited, _: u32) {
-        self.doing.set(Doing::of(engine));
+    fn idle(&self, driver: &mut Driver, awaited: Awaited, _: u32) {
+        self.occupation.set(Occupation::of(driver));
         self.pause(Pause::Waiting(awaited));
     }
 
@@ -75,33 +78,39 @@ impl Scheduler for Turns {
     }
 }
 
-pub(super) struct Seated<'p> {
+pub(super) struct SimProcess<'p> {
     coroutine: Option<Coroutine<(), Pause, (), DefaultStack>>,
-    engine: Shared,
-    doing: Rc<Cell<Doing>>,
+    driver: SharedDriver,
+    occupation: Rc<Cell<Occupation>>,
     pub pause: Pause,
     program: std::marker::PhantomData<Program<'p>>,
 }
 
-impl<'p> Seated<'p> {
-    pub fn new(engine: Engine, seed: u64, program: Program<'p>) -> io::Result<Self> {
+impl<'p> SimProcess<'p> {
+    pub fn new(driver: Driver, seed: u64, program: Program<'p>) -> io::Result<Self> {
         let stack =
             STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK), Ok)?;
-        let (engine, doing) = (Arc::new(Mutex::new(engine)), Rc::new(Cell::new(Doing::default())));
-        let (shared, seen) = (engine.clone(), doing.clone());
+        let data_path = engine::choose(&driver.state, None);
+        let (driver, occupation) =
+            (Arc::new(Mutex::new(driver)), Rc::new(Cell::new(Occupation::default())));
+        let (shared, seen) = (driver.clone(), occupation.clone());
         let body = move |yielder: &Yielder<(), Pause>, ()| {
             let turns =
-                Turns { yielder, doing: seen, random: fastrand::Rng::with_seed(seed).into() };
+                Turns { yielder, occupation: seen, random: fastrand::Rng::with_seed(seed).into() };
             // An error has gone to the coordinator.
-            let _ = lifecycle::run(Runtime { engine: shared, scheduler: Box::new(turns) }, program);
+            let _ = lifecycle::run(
+                Runtime { driver: shared, scheduler: Box::new(turns) },
+                data_path,
+                program,
+            );
         };
         // SAFETY: `body` borrows only `program`. `Self` cannot outlive that, is never leaked, and
         // unwinds the coroutine when it is dropped.
         let coroutine = Some(unsafe { Coroutine::with_stack_unchecked(stack, body) });
         Ok(Self {
             coroutine,
-            engine,
-            doing,
+            driver,
+            occupation,
             pause: Pause::Computing,
             program: std::marker::PhantomData,
         })
@@ -116,19 +125,19 @@ impl<'p> Seated<'p> {
         true
     }
 
-    /// Does what the helper thread does while the program computes.
-    pub fn help(&self) {
-        if let Ok(mut engine) = self.engine.try_lock() {
-            engine.pump();
+    /// Does what the progress thread does while the program computes.
+    pub fn make_progress(&self) {
+        if let Ok(mut driver) = self.driver.try_lock() {
+            driver.progress();
         }
     }
 
-    pub fn doing(&self) -> Doing {
-        self.engine.try_lock().map_or(self.doing.get(), |engine| Doing::of(&engine))
+    pub fn occupation(&self) -> Occupation {
+        self.driver.try_lock().map_or(self.occupation.get(), |driver| Occupation::of(&driver))
     }
 }
 
-impl Drop for Seated<'_> {
+impl Drop for SimProcess<'_> {
     fn drop(&mut self) {
         if let Some(mut coroutine) = self.coroutine.take() {
             coroutine.force_unwind();

@@ -4,9 +4,14 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::cluster::Cluster;
-use crate::plan::{Plan, SMALL_CHUNK};
-use crate::{Job, Options, Rank, Result, Rung};
+use ftcore_launch::Options;
+use ftcore_proto::error::Result;
+use ftcore_proto::ids::Rank;
+use ftcore_proto::plan::{Plan, SMALL_CHUNK};
+use ftcore_proto::report::Rung;
+
+use super::cluster::{Cluster, RandomFaults};
+use crate::api::Job;
 
 thread_local! {
     /// The bytes that this thread holds, and their peak. A simulated job is one thread.
@@ -68,9 +73,9 @@ fn costs(ranks: usize) -> [usize; 3] {
         options.set(name, value).unwrap();
     }
     HEAP.set((0, 0));
-    let plan = Plan::new(&options).unwrap();
-    let plan = Arc::new(Plan { chunk: SMALL_CHUNK, ends_with_loop: true, ..plan });
-    let cluster = Cluster::new(plan.clone(), 1, Vec::new(), &ring);
+    let plan =
+        Arc::new(Plan { chunk: SMALL_CHUNK, ends_with_loop: true, ..options.plan().unwrap() });
+    let cluster = Cluster::new(plan.clone(), 1, RandomFaults::default(), &ring).unwrap();
     let network = cluster.network.clone();
     let report = cluster.run().report;
     assert_eq!((report.verified, report.recoveries[0].kind), (Some(true), Rung::Local));

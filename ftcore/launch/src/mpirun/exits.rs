@@ -1,0 +1,188 @@
+//! Works out how each process of a launch has ended.
+//!
+//! There are three sources: the process says so if it ends by itself, its connection closes, and
+//! the shell that is its parent prints its wait status. A process that leaves by itself may only be
+//! answering a peer's death, so its end is judged a little later, after any such death.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ftcore_proto::control::Termination;
+use ftcore_proto::ids::ProcessId;
+
+/// How long the news of a death may take to follow its effects.
+const GRACE: Duration = Duration::from_millis(250);
+/// How long to wait for a wait status where the job's outcome depends on it, and for the other
+/// processes of a program that has failed before joining, one of which may be printing why.
+const LONG_GRACE: Duration = Duration::from_secs(3);
+
+/// Runs its arguments, and prints [`MARK`], the process's number and its status on standard error.
+///
+/// It outlives the signals that stop a job. It always exits with 0, since Hydra kills all its
+/// processes when one dies of a signal. The spare descriptor keeps its own word on a death quiet.
+pub(crate) const PARENT: [&str; 4] = [
+    "sh",
+    "-c",
+    concat!(
+        r#"trap : HUP INT TERM; trap '' USR1; export FTCORE_PARENT=$$; "#,
+        r#"for fd in 9 8 7 6 5 4 3; do [ -e /proc/self/fd/$fd ] || break; done; "#,
+        r#"eval "{ (exec \"\$@\" 2>&$fd $fd>&-); } $fd>&2 2>/dev/null"; "#,
+        r#"echo "ftcore-exit ${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-$SLURM_PROCID}}} $?" >&2"#,
+    ),
+    "sh",
+];
+const MARK: &[u8] = b"ftcore-exit ";
+
+/// If a line ends in a parent's report: what the program wrote before that, and the report.
+pub(crate) fn split_report(line: &[u8]) -> Option<(&[u8], ProcessId, Termination)> {
+    let start = line.windows(MARK.len()).rposition(|text| text == MARK)?;
+    let report = str::from_utf8(&line[start + MARK.len()..]).ok()?;
+    let (process, status) = report.trim_end().split_once(' ')?;
+    let exit = match status.parse().ok()? {
+        0 => Termination::Returned(0),
+        status @ 129..=192 => Termination::Signal(status - 128),
+        status => Termination::Aborted(status),
+    };
+    Some((&line[..start], ProcessId(process.parse().ok()?), exit))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// How it ended is unknown.
+    Died,
+    Exited(Termination),
+    /// It exited with this status, and never joined the job.
+    Early(i32),
+}
+
+#[derive(Default)]
+struct Departure {
+    closed: Option<Duration>,
+    said: Option<Termination>,
+    /// The wait status, and when it came.
+    seen: Option<(Duration, Termination)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Exits {
+    processes: usize,
+    /// Each process that has joined, and whether a script stands between it and its parent.
+    is_wrapped: BTreeMap<ProcessId, bool>,
+    pending: BTreeMap<ProcessId, Departure>,
+    /// When the launcher ended, and whether by itself.
+    launcher: Option<(Duration, bool)>,
+}
+
+impl Exits {
+    pub fn new(processes: usize) -> Self {
+        Self { processes, ..Self::default() }
+    }
+
+    pub fn joined(&mut self, process: ProcessId, is_wrapped: bool) {
+        self.is_wrapped.insert(process, is_wrapped);
+    }
+
+    pub fn said(&mut self, process: ProcessId, exit: Termination) {
+        self.pending.entry(process).or_default().said.get_or_insert(exit);
+    }
+
+    pub fn closed(&mut self, process: ProcessId, now: Duration) {
+        self.pending.entry(process).or_default().closed = Some(now);
+    }
+
+    pub fn seen(&mut self, process: ProcessId, exit: Termination, now: Duration) {
+        if process.index() < self.processes {
+            self.pending.entry(process).or_default().seen = Some((now, exit));
+        }
+    }
+
+    pub fn launcher_ended(&mut self, by_itself: bool, now: Duration) {
+        self.launcher.get_or_insert((now, by_itself));
+    }
+
+    /// Whether the launcher has ended, and everything that its processes had to say has been judged.
+    pub fn is_settled(&self, now: Duration) -> bool {
+        self.has_no_more_reports(now) && !self.pending.keys().any(|process| self.has_gone(*process))
+    }
+
+    fn has_no_more_reports(&self, now: Duration) -> bool {
+        self.launcher.is_some_and(|(at, _)| now.saturating_sub(at) >= GRACE)
+    }
+
+    fn has_gone(&self, process: ProcessId) -> bool {
+        self.pending[&process].closed.is_some() || !self.is_wrapped.contains_key(&process)
+    }
+
+    /// The next process whose end can be judged. `is_ending` says that its loop is over.
+    pub fn poll(&mut self, now: Duration, is_ending: bool) -> Option<(ProcessId, Verdict)> {
+        let is_death =
+            |verdict| matches!(verdict, Verdict::Died | Verdict::Exited(Termination::Signal(_)));
+        let (mut first, mut has_suspect) = (None, false);
+        for (&process, departure) in &self.pending {
+            let verdict = match (self.is_wrapped.get(&process), departure.closed) {
+                (None, _) => self.judge_stranger(departure, now),
+                (Some(_), None) => continue,
+                (Some(&is_wrapped), Some(at)) if is_ending => {
+                    self.judge_after_loop(departure, is_wrapped, now, now.saturating_sub(at))
+                }
+                (Some(&is_wrapped), Some(at)) => {
+                    let verdict = judge_in_loop(departure, is_wrapped, now.saturating_sub(at));
+                    has_suspect |= verdict.is_none() && departure.said.is_none();
+                    verdict
+                }
+            };
+            if verdict.is_some_and(is_death) {
+                (first, has_suspect) = (verdict.map(|verdict| (process, verdict)), false);
+                break;
+            }
+            first = first.or(verdict.map(|verdict| (process, verdict)));
+        }
+        let (process, verdict) = first.filter(|_| !has_suspect)?;
+        self.pending.remove(&process);
+        Some((process, verdict))
+    }
+
+    fn judge_stranger(&self, departure: &Departure, now: Duration) -> Option<Verdict> {
+        let (at, exit) = departure.seen?;
+        if matches!(exit, Termination::Signal(_)) {
+            return Some(Verdict::Exited(exit));
+        }
+        let statuses = self.pending.values().filter_map(|other| Some(other.seen?.1.status()));
+        let is_time = self.pending.len() == self.processes || now.saturating_sub(at) >= LONG_GRACE;
+        is_time.then(|| Verdict::Early(statuses.max().unwrap_or(0)))
+    }
+
+    /// As for `mpirun`, the status is that of the command that was given, which a script may take
+    /// any time to reach.
+    fn judge_after_loop(
+        &self,
+        departure: &Departure,
+        is_wrapped: bool,
+        now: Duration,
+        waited: Duration,
+    ) -> Option<Verdict> {
+        let exit = match (departure.said, departure.seen) {
+            (Some(aborted @ Termination::Aborted(_)), _) => aborted,
+            (Some(said), Some((_, seen))) if said.status() == seen.status() => said,
+            (Some(_), Some((_, Termination::Aborted(status)))) => Termination::Returned(status),
+            (_, Some((_, seen))) => seen,
+            _ if !self.has_no_more_reports(now) && (is_wrapped || waited < LONG_GRACE) => {
+                return None;
+            }
+            // The launcher's options have sent standard error elsewhere.
+            (Some(said), None) if self.launcher.is_none_or(|(_, by_itself)| by_itself) => said,
+            _ => return Some(Verdict::Died),
+        };
+        Some(Verdict::Exited(exit))
+    }
+}
+
+fn judge_in_loop(departure: &Departure, is_wrapped: bool, waited: Duration) -> Option<Verdict> {
+    match (departure.said, departure.seen.map(|(_, exit)| exit)) {
+        // A script can make any status of its child's death.
+        (None, _) if is_wrapped => Some(Verdict::Died),
+        (None, Some(signal @ Termination::Signal(_))) => Some(Verdict::Exited(signal)),
+        _ if waited < GRACE => None,
+        (said, seen) => Some(said.or(seen).map_or(Verdict::Died, Verdict::Exited)),
+    }
+}

@@ -1,0 +1,249 @@
+//! Starts `mpirun` so that the job outlives a death, and ends it.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::PoisonError;
+
+use ftcore_os::signals;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::plan::Plan;
+
+use super::executable::Executable;
+use super::implementation::{self, Installed, MpiImplementation};
+use super::output::{Output, Streams};
+use super::process::{Complaint, Mpirun};
+use super::route::Route;
+use super::{complaint, exits};
+use crate::hosts::capacity::MpiMemory;
+use crate::hosts::janitor::{self, JOB_VARIABLE};
+use crate::options::Options;
+
+const COMPLAINT_LINES: usize = 4;
+
+pub(crate) struct Launcher {
+    pub mpirun: Installed,
+    /// The user's own options for it.
+    pub options: Vec<String>,
+    pub route: Route,
+    /// The hosts that `ssh` reaches on another port than its usual one.
+    pub ports: Vec<(String, u16)>,
+    pub memory: MpiMemory,
+    /// When the job began, for `sweep.sh`.
+    pub since: String,
+    /// Whether standard output is kept for the report.
+    json: bool,
+    pub program: Executable,
+    arguments: Vec<OsString>,
+}
+
+impl Launcher {
+    pub fn find(options: &Options, command: Vec<OsString>) -> Result<Self> {
+        signals::keep_children();
+        let (program, arguments) =
+            command.split_first().ok_or_else(|| Error::input("there is no program to run"))?;
+        let missing = || Error::input(format!("cannot run {}: no such program", program.display()));
+        let program = implementation::find_program(Path::new(program)).ok_or_else(missing)?;
+        let ports = options.hosts.iter().filter_map(|host| Some((host.name.clone(), host.port?)));
+        Ok(Self {
+            mpirun: Installed::find(options.launcher.as_deref(), &program)?,
+            options: options.launcher_args.clone(),
+            route: Route::SharedMemory,
+            ports: ports.filter(|&(_, port)| port != 22).collect(),
+            memory: MpiMemory::default(),
+            since: janitor::timestamp(),
+            json: options.json,
+            program: Executable::open(program),
+            arguments: arguments.into(),
+        })
+    }
+
+    pub fn mpi(&self) -> &str {
+        &self.mpirun.name
+    }
+
+    /// Why the job cannot go on after a death, if it cannot.
+    pub fn relaunch_reason(&self) -> Option<String> {
+        let Installed { implementation, name, .. } = &self.mpirun;
+        if self.mpirun.is_srun {
+            return Some("srun ends all processes when one dies".into());
+        }
+        let of_mpi =
+            (!implementation.is_open_mpi()).then(|| format!("{name} cannot survive a death"));
+        of_mpi.or_else(|| self.route.relaunch_reason())
+    }
+
+    /// Refuses a process whose `MPI_Get_library_version` is of another MPI than the launcher's.
+    pub fn accept(&self, library: &str) -> Result<()> {
+        let Installed { path, implementation, name, is_srun } = &self.mpirun;
+        if *is_srun || implementation.can_start(MpiImplementation::of(library)) {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "the program uses {}, but {} belongs to {name}: give the program's own mpirun with \
+             --launcher, or build it again with this MPI's mpicc",
+            implementation::name_of(library),
+            path.display()
+        )))
+    }
+
+    /// The variables that set MPI up. `docs/mpi.md` gives the reasons.
+    fn variables(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
+        match self.mpirun.implementation {
+            MpiImplementation::OpenMpi4 | MpiImplementation::OpenMpi5 => {
+                // A program's own calls block, and may make any kind of window.
+                let suits = |(name, _): &(String, _)| {
+                    !(plan.settings.own_mpi && ["osc", "mpi_yield_when_idle"].contains(&&**name))
+                };
+                let settings = self.settings(plan, directory).into_iter().filter(suits);
+                settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)).collect()
+            }
+            MpiImplementation::Mpich => {
+                let network: &[_] = match self.route {
+                    Route::Site(_) => &[],
+                    Route::Tcp if plan.spans_hosts => &[
+                        ("MPIR_CVAR_NOLOCAL", "1"),
+                        ("UCX_TLS", "tcp,self"),
+                        ("FI_PROVIDER", "tcp"),
+                    ],
+                    Route::Tcp => &[
+                        ("MPIR_CVAR_NOLOCAL", "1"),
+                        ("UCX_TLS", "tcp,self"),
+                        ("UCX_NET_DEVICES", "lo"),
+                        ("FI_PROVIDER", "tcp"),
+                        ("FI_TCP_IFACE", "lo"),
+                    ],
+                    // UCX's other ways to share memory abort a process that reads from a dead one.
+                    _ => &[("UCX_TLS", "posix,self")],
+                };
+                network.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+            }
+            MpiImplementation::Other => Vec::new(),
+        }
+    }
+
+    /// Open MPI's settings for surviving deaths.
+    fn settings(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
+        let memory =
+            if self.mpirun.implementation == MpiImplementation::OpenMpi4 { "vader" } else { "sm" };
+        let mut settings: Vec<(String, OsString)> = [&format!("btl_{memory}"), "osc_sm"]
+            .map(|part| (format!("{part}_backing_directory"), directory.into()))
+            .into();
+        let mut set = |name: &str, value: &str| settings.push((name.into(), value.into()));
+        set("shmem", "mmap");
+        let transports = match self.route {
+            Route::Site(_) => return settings,
+            Route::SharedMemory => format!("{memory},self"),
+            Route::Tcp => "tcp,self".into(),
+            Route::Mixed | Route::Multipath(_) => format!("{memory},tcp,self"),
+        };
+        set("pml", "ob1");
+        let over_tcp = if memory == "vader" { "pt2pt" } else { "rdma" };
+        set("osc", if self.route.is_tcp() { over_tcp } else { "sm" });
+        set("btl", &transports);
+        set("mpi_yield_when_idle", "0");
+        set(&format!("btl_{memory}_free_list_max"), "-1");
+        set(&format!("btl_{memory}_segment_size"), &self.memory.segment.to_string());
+        if transports.contains("tcp") && self.mpirun.implementation == MpiImplementation::OpenMpi4 {
+            set("opal_event_include", "epoll");
+        }
+        match &self.route {
+            Route::Tcp if !plan.spans_hosts => set("btl_tcp_if_include", "lo"),
+            // A connection can begin only on the first link, so all are made while that is up.
+            Route::Multipath(multipath) => {
+                set("btl_tcp_if_include", &multipath.subnet);
+                set("mpi_preconnect_all", "1");
+                // Data is given to a link as it enters the buffer, so a large one leaves the other
+                // links idle at the end of each exchange.
+                set("btl_tcp_sndbuf", "32768");
+            }
+            _ => {}
+        }
+        settings
+    }
+
+    /// `hosts` has the host of each process, unless all are on this one. `directory` is for MPI's
+    /// own files.
+    pub fn start(
+        &self,
+        plan: &Plan,
+        hosts: &[&str],
+        directory: &Path,
+        variables: &[(&str, &str)],
+        streams: Streams,
+    ) -> io::Result<Mpirun> {
+        fs::create_dir(directory)?;
+        let mut command = self.command_for(hosts, &directory.join("hosts"))?;
+        command.args(match self.mpirun.implementation {
+            _ if self.mpirun.is_srun => &["--input=0"][..],
+            MpiImplementation::OpenMpi4 => &["--enable-recovery"],
+            // Under ULFM the first window brings a warning, and a relaunch needs no ULFM.
+            MpiImplementation::OpenMpi5 if plan.relaunch_reason.is_some() => {
+                &["--runtime-options", "recoverable"]
+            }
+            MpiImplementation::OpenMpi5 => &["--with-ft", "ulfm"],
+            // The supervisor ends the survivors itself, and so knows who died first.
+            MpiImplementation::Mpich => &["-disable-auto-cleanup"],
+            MpiImplementation::Other => &[],
+        });
+        let is_hydra =
+            self.mpirun.implementation == MpiImplementation::Mpich && !self.mpirun.is_srun;
+        let has_agents = !hosts.is_empty() || self.mpirun.is_srun;
+        let threads = plan.threads.to_string();
+        command
+            .envs(self.variables(plan, directory))
+            .envs(variables.iter().copied())
+            .env(JOB_VARIABLE, &plan.directory)
+            // Each further arena takes 64 MiB of address space.
+            .envs(self.memory.is_limited.then_some(("MALLOC_ARENA_MAX", "1")))
+            .envs(
+                ["RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"]
+                    .map(|name| (name, &threads)),
+            )
+            .envs(
+                ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"]
+                    .map(|name| (name, directory)),
+            )
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        if !hosts.is_empty() {
+            self.export(&mut command);
+        }
+        command.args(["-n", &plan.processes().to_string()]);
+        command.args(exits::PARENT);
+        if streams.stdin.is_some() {
+            command.stdin(Stdio::piped());
+        }
+        command.arg(self.program.runnable(directory, !has_agents)?).args(&self.arguments);
+        let mut child = command.spawn()?;
+        let (stdin, stdout, stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (output, complaint) = (Output::new(), Complaint::default());
+        let mut mpirun = Mpirun { child, output, complaint, has_proxy: is_hydra, has_agents };
+        if let Some((kept, pipe)) = streams.stdin.zip(stdin) {
+            kept.feed(pipe, drop)?;
+        }
+        let to: Box<dyn Write + Send> =
+            if self.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
+        match stdout {
+            // Hydra reports a death on standard output.
+            Some(from) if is_hydra => mpirun.output.filter(from, to, |_, _| {}, |_| {})?,
+            Some(from) => mpirun.output.copy(from, to)?,
+            None => {}
+        }
+        let complaint = mpirun.complaint.clone();
+        let note = move |line: &[u8]| {
+            let text = String::from_utf8_lossy(line);
+            let mut lines = complaint.lock().unwrap_or_else(PoisonError::into_inner);
+            if lines.len() < COMPLAINT_LINES && (!lines.is_empty() || complaint::is_fatal(&text)) {
+                lines.push(text.into_owned());
+            }
+        };
+        stderr
+            .map(|from| mpirun.output.filter(from, io::stderr(), streams.exited, note))
+            .transpose()?;
+        Ok(mpirun)
+    }
+}

@@ -1,0 +1,14 @@
+//! Starts processes through `mpirun` or `srun`, with the settings under which they survive a death.
+
+pub(crate) mod command_line;
+pub(crate) mod complaint;
+pub(crate) mod executable;
+pub(crate) mod exits;
+pub(crate) mod implementation;
+pub(crate) mod launcher;
+pub(crate) mod multipath;
+pub(crate) mod noise;
+pub(crate) mod output;
+pub(crate) mod process;
+pub(crate) mod route;
+pub(crate) mod stdin;

@@ -1,0 +1,79 @@
+//! Says in one line what protects a job.
+
+use ftcore_proto::parity::Holding;
+use ftcore_proto::placement::Survival;
+use ftcore_proto::plan::Plan;
+use ftcore_proto::settings::{OnFailure, Protocol};
+
+pub(crate) fn of(plan: &Plan) -> String {
+    [protection(plan)]
+        .into_iter()
+        .chain(survival(plan).map(|s| s.statement()))
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+/// What the job survives on its hosts, if they were named.
+pub(crate) fn survival(plan: &Plan) -> Option<Survival<'_>> {
+    let layout = plan.layout.as_ref()?;
+    Some(Survival::of(plan, &layout.machine, &layout.groups, &layout.ranks))
+}
+
+fn protection(plan: &Plan) -> String {
+    match plan.settings.checkpoint_dir.as_ref().zip(plan.disk_interval()) {
+        Some((directory, interval)) => {
+            format!("{}; saved in {} {interval}", in_memory(plan), directory.display())
+        }
+        None => in_memory(plan),
+    }
+}
+
+fn in_memory(plan: &Plan) -> String {
+    let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
+    let ranks = count(plan.settings.ranks, "rank");
+    let groups = plan.groups();
+    let Some(largest) = groups
+        .iter()
+        .max_by_key(|group| group.members.len())
+        .filter(|_| plan.protocol() != Protocol::None)
+    else {
+        return format!("{ranks}, unprotected");
+    };
+    if plan.settings.on_failure == OnFailure::Blank {
+        return format!(
+            "{ranks}, with checkpoints {}; a lost rank is left blank",
+            plan.settings.interval
+        );
+    }
+    let (interval, m, size) =
+        (plan.settings.interval, plan.settings.parity, largest.ranks().count());
+    let how = match plan.protocol() {
+        Protocol::Abft => format!(
+            "the program's own checksums on {}",
+            count(plan.settings.checksum_ranks, "more rank")
+        ),
+        Protocol::Checkpoint => format!("checkpoints {interval}"),
+        Protocol::Ml => format!(
+            "message logs with {}, and checkpoints {interval}",
+            count(plan.loggers, "logger")
+        ),
+        protocol => format!("access logs ({protocol}) and checkpoints {interval}"),
+    };
+    let survives = match largest.holding {
+        _ if plan.protocol() == Protocol::Abft => format!("any {m} may be lost at once"),
+        Holding::Partners(_) => format!("each has {}", count(m, "partner")),
+        Holding::PartnerOnly => {
+            "each has a partner with its only copy, so a rollback needs every store".into()
+        }
+        Holding::Spread(_) => format!("any {m} in a group of {size} may be lost at once"),
+        Holding::Dedicated(_) => format!(
+            "any {m} in a group of {size} may be lost at once, with parity on {}",
+            count(plan.holders, "more rank")
+        ),
+    };
+    let recovery = match &plan.relaunch_reason {
+        Some(why) => format!("{why}, so recovery is by relaunch"),
+        None => count(plan.spares, "spare"),
+    };
+    format!("{ranks}, protected by {how}; {survives}; {recovery}")
+}

@@ -1,0 +1,92 @@
+//! What the supervisor makes of processes and launchers that end.
+
+use std::time::{Duration, Instant};
+
+use ftcore_os::connection::FromProcess;
+use ftcore_proto::error::Error;
+use ftcore_proto::ids::ProcessId;
+
+use super::EventLoop;
+use crate::detector::Sign;
+use crate::mpirun::exits::Verdict;
+use crate::mpirun::process::Mpirun;
+use crate::supervisor::listener::Input;
+
+/// How long a process whose error has ended the job has to flush its output and exit.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+impl EventLoop<'_> {
+    pub(super) fn closed(&mut self, process: ProcessId, now: Duration) {
+        let Some(launch) = &mut self.launch else { return };
+        if launch.mpirun.is_none() || self.coordinator.is_dying(process) {
+            return self.judge(process, Verdict::Died);
+        }
+        // It is neither silent nor stalled while its exit status is on its way.
+        launch.stalls.gone(process);
+        self.show(Sign::Removed(process.index()));
+        self.exits.closed(process, now);
+    }
+
+    pub(super) fn judge_exits(&mut self, now: Duration) {
+        while let Some((process, verdict)) = self.exits.poll(now, self.coordinator.is_ending()) {
+            self.judge(process, verdict);
+            self.carry_out();
+        }
+    }
+
+    pub(super) fn judge(&mut self, process: ProcessId, verdict: Verdict) {
+        if self.stdin.has_data() {
+            self.coordinator.handle_stdin();
+        }
+        match verdict {
+            Verdict::Early(status) => self.coordinator.handle_early_exit(process, status),
+            Verdict::Exited(exit) if self.coordinator.handle_exit(process, exit) => {}
+            // The ranks of a dead `mpirun` die too, and it is that which is to blame.
+            _ if self.check_launcher(self.now()) => {}
+            _ => self.show(Sign::Closed(process.index())),
+        }
+    }
+
+    /// True if `mpirun` has ended too soon.
+    pub(super) fn check_launcher(&mut self, now: Duration) -> bool {
+        let Some(launch) = &mut self.launch else { return false };
+        if let Some(error) = launch.refusal().filter(|_| self.coordinator.is_launching()) {
+            self.coordinator.handle_error(&error);
+            return true;
+        }
+        let Some(status) = launch.mpirun.as_mut().and_then(Mpirun::exit) else { return false };
+        self.exits.launcher_ended(status.code().is_some(), now);
+        let is_explained = match status.code() {
+            _ if self.coordinator.is_ending() => true,
+            // All its processes have gone, and their connections are about to say so.
+            Some(0) if launch.has_living() => true,
+            Some(_) if !launch.has_living() => !self.exits.is_settled(now),
+            _ => false,
+        };
+        // Once could be a passing fault.
+        if !is_explained && launch.number > 0 && !self.has_met {
+            let why = format!("the launcher ended ({status}) before any process joined the job");
+            self.coordinator.handle_error(&Error::input(why));
+        } else if !is_explained {
+            self.coordinator.handle_broken_launch(&format!("mpirun died ({status})"));
+        }
+        !is_explained
+    }
+
+    pub(super) fn await_culprit(&mut self) {
+        let launch = self.launch.as_ref().filter(|launch| launch.mpirun.is_some());
+        let Some((launch, culprit)) = launch.zip(self.coordinator.culprit()) else { return };
+        let (deadline, number) = (Instant::now() + LAST_WORDS, launch.number);
+        let left = || deadline.checked_duration_since(Instant::now());
+        while let Some(Ok(input)) = left().map(|left| self.inputs.recv_timeout(left)) {
+            match input {
+                (from, _) if from != number => {}
+                (_, Input::Line(process, FromProcess::Exiting(exit))) if process == culprit => {
+                    self.coordinator.handle_culprit_exit(exit);
+                }
+                (_, Input::Closed(process)) if process == culprit => return,
+                _ => {}
+            }
+        }
+    }
+}

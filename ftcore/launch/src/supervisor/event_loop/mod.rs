@@ -1,0 +1,441 @@
+//! The supervisor's loop: inputs go to the coordinator, and its commands are carried out.
+
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant, SystemTime};
+
+use ftcore_os::connection::{self, FromProcess, Hello, Welcome};
+use ftcore_os::disk::CheckpointDir;
+use ftcore_os::{host_command, pid};
+use ftcore_proto::control::{HostCommand, Termination, ToSupervisor};
+use ftcore_proto::coordinator::{Command, Coordinator};
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::event::Event;
+use ftcore_proto::ids::ProcessId;
+use ftcore_proto::plan::Plan;
+use ftcore_proto::report::Report;
+
+use super::description;
+use super::inputs::InputFiles;
+use super::launch::{HostCommands, Launch};
+use super::listener::{Input, InputSender, Listener, Reach};
+use super::signals::{SignalRequest, Signals};
+use super::stall::Stall;
+use super::start::Start;
+use crate::detector::{Action, Culprit, Detectors, Sign};
+use crate::hosts::allocation::WalltimeDeadline;
+use crate::hosts::workspace::Workspace;
+use crate::mpirun::exits::{Exits, Verdict};
+use crate::mpirun::route::Route;
+use crate::mpirun::stdin::Stdin;
+
+mod departures;
+mod launching;
+
+/// How often to look for what closes no connection.
+const TICK: Duration = Duration::from_millis(50);
+/// Inputs that may wait. Beyond that, a process that prints faster than its output is read waits too.
+const QUEUE: usize = 1024;
+
+/// What is settled before a job starts.
+pub(super) struct PreparedJob {
+    pub plan: Plan,
+    pub start: Start,
+    pub detectors: Detectors,
+    pub walltime: Option<WalltimeDeadline>,
+    pub warnings: Vec<String>,
+    pub inputs: InputFiles,
+    pub time_limit: Option<Duration>,
+}
+
+pub(super) struct EventLoop<'a> {
+    plan: Arc<Plan>,
+    start: Start,
+    workspace: &'a mut Workspace,
+    checkpoint_dir: Option<&'a mut CheckpointDir>,
+    observe: &'a mut dyn FnMut(&Event),
+    coordinator: Coordinator,
+    launch: Option<Launch>,
+    listener: Listener,
+    inputs: Receiver<(u32, Input)>,
+    /// For the launcher's output, which has the processes' wait statuses.
+    sender: InputSender,
+    exits: Exits,
+    stdin: Stdin,
+    input_files: InputFiles,
+    /// The events that wait for the job's first line, until its program's kind is known.
+    held: Option<Vec<Event>>,
+    host_commands: HostCommands,
+    detectors: Detectors,
+    walltime: Option<WalltimeDeadline>,
+    /// A steady clock that starts at the time of day, as the ranks' timers do.
+    origin: (Duration, Instant),
+    signals: Signals,
+    embedded_processes: Vec<Arc<TcpStream>>,
+    /// Whether any process has ever connected.
+    has_met: bool,
+    /// When `--time-limit` is up.
+    limit: Option<Duration>,
+}
+
+impl<'a> EventLoop<'a> {
+    pub fn new(
+        PreparedJob { plan, start, detectors, walltime, warnings, inputs: input_files, time_limit }: PreparedJob,
+        workspace: &'a mut Workspace,
+        mut checkpoint_dir: Option<&'a mut CheckpointDir>,
+        observe: &'a mut dyn FnMut(&Event),
+    ) -> Result<Self> {
+        pid::adopt_orphans();
+        let (plan, time) = (Arc::new(plan), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let mut coordinator = Coordinator::new(plan.clone(), time);
+        warnings.into_iter().for_each(|warning| coordinator.handle_warning(warning));
+        let reach = match &start {
+            Start::Launcher(launcher) if matches!(launcher.route, Route::Multipath(_)) => {
+                Reach::EveryLink
+            }
+            _ if plan.spans_hosts => Reach::Network,
+            _ => Reach::ThisHost,
+        };
+        let (sender, inputs) = mpsc::sync_channel(QUEUE);
+        let listener = Listener::open(reach, plan.processes(), sender.clone())?;
+        checkpoint_dir.iter_mut().for_each(|directory| directory.attach(&mut coordinator));
+        Ok(Self {
+            coordinator,
+            limit: time_limit.map(|limit| time + limit),
+            plan,
+            start,
+            workspace,
+            checkpoint_dir,
+            observe,
+            launch: None,
+            listener,
+            inputs,
+            host_commands: HostCommands::new(),
+            detectors,
+            walltime,
+            origin: (time, Instant::now()),
+            signals: Signals::catch()?,
+            embedded_processes: Vec::new(),
+            sender,
+            has_met: false,
+            exits: Exits::default(),
+            stdin: Stdin::default(),
+            input_files,
+            held: Some(Vec::new()),
+        })
+    }
+
+    fn now(&self) -> Duration {
+        self.origin.0 + self.origin.1.elapsed()
+    }
+
+    /// Also returns the connections of an embedded supervisor's processes, which wait to be dismissed.
+    pub fn run(mut self) -> (Report, Vec<Arc<TcpStream>>) {
+        let finished =
+            self.checkpoint_dir.as_ref().and_then(|checkpoint_dir| checkpoint_dir.finished.clone());
+        if finished.is_some() {
+            self.coordinator.cancel();
+        }
+        if self.plan.ends_with_loop || self.plan.settings.own_mpi {
+            self.introduce();
+        }
+        let mut next_tick = self.now();
+        loop {
+            self.carry_out();
+            if self.coordinator.is_over() {
+                break;
+            }
+            let wake = self
+                .coordinator
+                .poll_timeout()
+                .map_or(next_tick, |deadline| deadline.min(next_tick));
+            let before = self.now();
+            let input = self.inputs.recv_timeout(wake.saturating_sub(before));
+            let now = self.now();
+            self.launch.iter_mut().for_each(|launch| launch.stalls.listened(now - before));
+            self.detectors.listened(now - before);
+            self.coordinator.handle_time(now);
+            self.carry_out();
+            match input {
+                Ok((launch, input)) if self.launch.as_ref().is_some_and(|l| l.number == launch) => {
+                    self.take(input)
+                }
+                _ => {}
+            }
+            self.judge_exits(now);
+            if now >= next_tick {
+                next_tick = self
+                    .limit
+                    .filter(|&limit| limit > now)
+                    .unwrap_or(Duration::MAX)
+                    .min(now + TICK);
+                self.carry_out();
+                self.tick(now);
+            }
+        }
+        self.introduce();
+        self.await_culprit();
+        self.leave_hosts();
+        (finished.unwrap_or_else(|| self.coordinator.report()), self.embedded_processes)
+    }
+
+    /// Says what protects the job, unless that has been said.
+    fn introduce(&mut self) {
+        if let Some(held) = self.held.take() {
+            (self.observe)(&Event::protection(description::of(&self.plan)));
+            held.iter().for_each(|event| (self.observe)(event));
+        }
+    }
+
+    fn announce(&mut self, event: Event) {
+        match &mut self.held {
+            Some(held)
+                if matches!(
+                    event,
+                    Event::Launched { .. } | Event::Warning { .. } | Event::Resumed { .. }
+                ) =>
+            {
+                held.push(event);
+            }
+            _ => {
+                self.introduce();
+                (self.observe)(&event);
+            }
+        }
+    }
+
+    fn take(&mut self, input: Input) {
+        let now = self.now();
+        let Some(launch) = &mut self.launch else { return };
+        match input {
+            Input::Hello(hello, stream) => self.greet(hello, stream),
+            Input::WantsStdin(stream) => {
+                if let Err(error) = self.stdin.feed(stream, |to| drop(to.shutdown(Shutdown::Write)))
+                {
+                    self.coordinator.handle_error(&Error::lost(format!(
+                        "cannot pass on standard input: {error}"
+                    )));
+                }
+            }
+            Input::Exited(process, _) if launch.has_met(process) && !launch.is_alive(process) => {}
+            Input::Exited(process, exit) => self.exits.seen(process, exit, now),
+            Input::Line(process, _) | Input::Closed(process) if !launch.is_alive(process) => {}
+            Input::Line(process, FromProcess::Exiting(exit)) => self.exits.said(process, exit),
+            Input::Line(process, FromProcess::Signalled(number)) => {
+                if self.coordinator.has_rank(process) {
+                    self.signals.note(process, number, now);
+                }
+            }
+            Input::Line(process, FromProcess::Links(up)) => {
+                self.show(Sign::Links { process: process.index(), up: &up });
+            }
+            Input::Line(process, FromProcess::Heartbeat(heartbeat)) => {
+                let works = self.coordinator.has_rank(process) && !self.coordinator.is_launching();
+                launch.stalls.heartbeat(process, heartbeat, works);
+                self.show(Sign::Heard(process.index()));
+            }
+            Input::Line(process, FromProcess::ToSupervisor(generation, message)) => {
+                launch.stalls.heard(process);
+                // It has run its host's host commands.
+                if let (ToSupervisor::Up, Some(host)) =
+                    (&message, self.coordinator.host_of(process))
+                {
+                    self.host_commands.remove(&host);
+                }
+                let is_gone = matches!(
+                    (&message, &self.start),
+                    (ToSupervisor::Leaving { .. }, Start::Embedded { .. })
+                );
+                let was_ending = self.coordinator.is_ending();
+                self.coordinator.handle_message(process, generation, message);
+                if self.coordinator.is_ending() && !was_ending {
+                    self.input_files
+                        .check()
+                        .unwrap_or_else(|error| self.coordinator.handle_error(&error));
+                }
+                self.show(Sign::Heard(process.index()));
+                if is_gone {
+                    self.judge(process, Verdict::Exited(Termination::Returned(0)));
+                }
+            }
+            Input::Closed(process) => self.closed(process, now),
+        }
+    }
+
+    /// Shows a sign to the detectors, and responds to what they find.
+    fn show(&mut self, sign: Sign) {
+        for action in self.detectors.observe(sign) {
+            match action {
+                Action::Announce(event) => self.announce(event),
+                Action::Replace(Culprit::Process(process), cause)
+                    if process < self.plan.processes() =>
+                {
+                    self.coordinator.handle_lost(ProcessId(process as u32), &cause);
+                }
+                Action::Replace(Culprit::Process(_), _) => {}
+                Action::Replace(Culprit::Host(host), cause) => {
+                    self.coordinator.handle_lost_host(&host, &cause)
+                }
+                Action::Evict(host, cause) => self.coordinator.handle_failing_host(&host, &cause),
+            }
+        }
+    }
+
+    fn greet(&mut self, hello: Hello, stream: Arc<TcpStream>) {
+        let Some(launch) = &mut self.launch else { return };
+        self.has_met = true;
+        let (process, version) = (hello.process, &hello.version);
+        if version != env!("CARGO_PKG_VERSION") {
+            let why = format!(
+                "the program has ftcore {version}, but this supervisor {}",
+                env!("CARGO_PKG_VERSION")
+            );
+            return self.coordinator.handle_error(&Error::input(why));
+        }
+        if let Start::Launcher(launcher) = &self.start
+            && let Err(error) = launcher.accept(&hello.library)
+        {
+            // Ended before its connection is, so that it has nothing to say about that.
+            launch.admit(&hello, stream, None);
+            return self.coordinator.handle_error(&error);
+        }
+        if hello.own_mpi && !self.plan.settings.own_mpi {
+            launch.admit(&hello, stream, None);
+            return self.admit_own_mpi();
+        }
+        if process.index() >= self.plan.processes() || launch.has_met(process) {
+            return drop(stream.shutdown(Shutdown::Both));
+        }
+        self.exits.joined(process, hello.is_wrapped);
+        self.coordinator.handle_hello(process, hello.pid, hello.host.clone());
+        let host = self.coordinator.host_of(process);
+        let welcome = Welcome {
+            plan: (*self.plan).clone(),
+            launch: launch.number,
+            directory: self.workspace.path().into(),
+            host_commands: host
+                .and_then(|host| self.host_commands.get(&host))
+                .cloned()
+                .unwrap_or_default(),
+        };
+        // If this fails, the connection's end follows.
+        let _ = connection::write_line(&*stream, &welcome);
+        self.embedded_processes.extend(launch.mpirun.is_none().then(|| stream.clone()));
+        launch.admit(&hello, stream, host);
+        launch.stalls.heard(process);
+        self.show(Sign::Joined { process: process.index(), host: &hello.host, pid: hello.pid });
+    }
+
+    fn tick(&mut self, now: Duration) {
+        let write_time = self.coordinator.write_time();
+        if let Err(error) = self.workspace.renew() {
+            self.coordinator
+                .handle_warning(format!("the job's directory cannot be made again: {error}"));
+        }
+        self.check_inputs();
+        match self.signals.take(now, self.coordinator.working()) {
+            Some(SignalRequest::End(..)) if self.coordinator.is_stopping() => {}
+            Some(SignalRequest::End(process, signal)) => {
+                self.coordinator.handle_lost(process, &format!("was ended by {signal}"));
+            }
+            Some(SignalRequest::Stop(signal)) => {
+                self.coordinator.handle_stop(format!("stopped by {signal}"))
+            }
+            Some(SignalRequest::Abort) => {
+                self.coordinator.handle_error(&Error::lost("interrupted twice"))
+            }
+            None if self.limit.take_if(|limit| *limit <= now).is_some() => {
+                self.coordinator.handle_stop("stopped at the time limit".into());
+            }
+            None if self
+                .walltime
+                .take_if(|walltime| walltime.is_due(now, write_time))
+                .is_some() =>
+            {
+                self.coordinator.handle_stop("stopped ahead of the end of the allocation".into());
+            }
+            None => {}
+        }
+        if self.check_launcher(now) {
+            return;
+        }
+        self.show(Sign::Tick);
+        self.carry_out();
+        let is_launching = self.coordinator.is_launching();
+        match self.launch.as_mut().and_then(|launch| launch.stalls.tick(is_launching)) {
+            Some(Stall::Dead(process, cause)) => self.coordinator.handle_lost(process, cause),
+            Some(Stall::Stalled { waits, all_delivered }) => {
+                self.coordinator.handle_stall(waits, all_delivered)
+            }
+            Some(Stall::NeverStarted) => {
+                self.coordinator.handle_broken_launch("MPI's start-up did not finish in time")
+            }
+            None => {}
+        }
+    }
+
+    fn check_inputs(&mut self) {
+        if self.stdin.has_data() {
+            self.coordinator.handle_stdin();
+        }
+        // What follows the loop may replace them.
+        if !self.coordinator.is_ending() {
+            self.input_files.check().unwrap_or_else(|error| self.coordinator.handle_error(&error));
+        }
+    }
+
+    fn carry_out(&mut self) {
+        while let Some(command) = self.coordinator.poll_command() {
+            self.execute(command);
+        }
+    }
+
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::Launch(number) => {
+                if let Err(error) = self.relaunch(number) {
+                    self.coordinator
+                        .handle_error(&Error::lost(format!("cannot start mpirun: {error}")));
+                }
+            }
+            Command::Send(process, message) => {
+                self.launch.iter().for_each(|l| l.send(process, &message))
+            }
+            Command::Kill(process) => {
+                self.launch
+                    .iter_mut()
+                    .for_each(|launch| launch.kill(process, &mut self.host_commands));
+                self.show(Sign::Removed(process.index()));
+            }
+            Command::Remove(store) => {
+                host_command::run(
+                    HostCommand::Remove(store),
+                    self.workspace.path(),
+                    Duration::ZERO,
+                );
+                let home = self.coordinator.home_of(store).filter(|_| self.plan.spans_hosts);
+                if let Some((launch, home)) = self.launch.as_ref().zip(home) {
+                    launch.delegate(home, HostCommand::Remove(store), &mut self.host_commands);
+                }
+            }
+            Command::Disk(command) => {
+                // State that a changed input may have reached must not outlive the job.
+                if let Err(error) = self.input_files.check() {
+                    return self.coordinator.handle_error(&error);
+                }
+                if let Some(directory) = &mut self.checkpoint_dir {
+                    directory.execute(command, &mut self.coordinator);
+                }
+            }
+            Command::Announce(event) => {
+                let now = self.now();
+                if let (Event::Progress { step, .. }, Some(walltime)) = (&event, &mut self.walltime)
+                {
+                    walltime.note_step(now, *step);
+                }
+                self.announce(event);
+            }
+        }
+    }
+}

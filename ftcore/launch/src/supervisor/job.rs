@@ -1,0 +1,236 @@
+//! Prepares a job, runs it, and reports on it.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Instant;
+
+use ftcore_os::connection::{self, ADDRESS_VARIABLE};
+use ftcore_os::disk::CheckpointDir;
+use ftcore_proto::control::ToRank;
+use ftcore_proto::error::{Error, Result, Status};
+use ftcore_proto::event::Event;
+use ftcore_proto::plan::SMALL_CHUNK;
+use ftcore_proto::report::Report;
+use ftcore_proto::settings::{Engine, Network, OnFailure};
+
+use super::event_log::EventLog;
+use super::event_loop::{EventLoop, PreparedJob};
+use super::inputs::{self, InputFiles};
+use super::start::Start;
+use super::{description, discovery};
+use crate::detector::{Detector, Detectors, Kind, Response};
+use crate::hosts::allocation::WalltimeDeadline;
+use crate::hosts::capacity::Footprint;
+use crate::hosts::workspace::Workspace;
+use crate::mpirun::implementation;
+use crate::mpirun::launcher::Launcher;
+use crate::mpirun::route::Route;
+use crate::options::{Options, refusal};
+
+/// Whether a [`Supervisor`] started this process. A command can so be its own job's program.
+pub fn is_supervised() -> bool {
+    std::env::var_os(ADDRESS_VARIABLE).is_some()
+}
+
+/// Whether an MPI launcher started this process, with or without a [`Supervisor`].
+pub fn is_launched() -> bool {
+    // A Slurm batch script has SLURM_PROCID too, so that is no sign.
+    is_supervised()
+        || ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]
+            .iter()
+            .any(|name| std::env::var_os(name).is_some())
+}
+
+/// Runs a program that calls `ftcore::main` as a job, and keeps it alive.
+pub struct Supervisor {
+    job: PreparedJob,
+    workspace: Workspace,
+    checkpoint_dir: Option<CheckpointDir>,
+    events: Option<EventLog>,
+    name: String,
+    started: Instant,
+}
+
+impl Supervisor {
+    /// Checks that `command`, a program and its arguments, can run with these options and a
+    /// `footprint` for each rank. It asks other hosts what they have, but does not start the job.
+    pub fn new(options: &Options, command: Vec<OsString>, footprint: Footprint) -> Result<Self> {
+        let launcher = Launcher::find(options, command.clone())?;
+        let own_mpi =
+            options.own_mpi || implementation::makes_own_mpi_calls(Path::new(&command[0]));
+        let options = &Options { own_mpi, ..options.clone() };
+        Self::prepare(options, &command, footprint, Start::Launcher(launcher.into()))
+    }
+
+    pub(super) fn prepare(
+        options: &Options,
+        command: &[OsString],
+        footprint: Footprint,
+        mut start: Start,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let program = command.first().and_then(|name| implementation::find_program(name.as_ref()));
+        let program = program.unwrap_or_default();
+        inputs::check_outputs(options, &program)?;
+        let inputs = InputFiles::read(&options.inputs)?;
+        let mut workspace = Workspace::create(options.store_dir.as_deref())?;
+        let (options, mut warnings) = (&mut options.clone(), Vec::new());
+        let hosts = match &mut start {
+            Start::Launcher(launcher) => {
+                discovery::settle(options, launcher, workspace.path(), &mut warnings)?
+            }
+            Start::Embedded { .. } => {
+                (options.hosts, options.spare_nodes) = (Vec::new(), 0);
+                Vec::new()
+            }
+        };
+        let mut plan = options.plan()?;
+        plan.touch = true;
+        let (spans_hosts, uses_tcp) = match &start {
+            Start::Launcher(launcher) => (!hosts.is_empty(), launcher.route.is_tcp()),
+            Start::Embedded { many_hosts, .. } => {
+                (*many_hosts, *many_hosts || options.network == Network::Tcp)
+            }
+        };
+        plan.spans_hosts = spans_hosts;
+        if uses_tcp {
+            plan.chunk = SMALL_CHUNK;
+        }
+        let shares_windows = matches!(&start, Start::Launcher(l) if l.relaunch_reason().is_none());
+        plan.targets_poll =
+            options.engine == Engine::Windows && (!shares_windows || plan.chunk == SMALL_CHUNK);
+        if let Start::Launcher(launcher) = &start
+            && let Some(why) = launcher.relaunch_reason()
+        {
+            plan.recover_by_relaunch(why);
+        }
+        plan.must_finalize = !plan.ends_with_loop
+            && matches!(&start, Start::Launcher(launcher) if launcher.mpirun.is_srun);
+        plan.inputs = inputs.describe();
+        let program = command.first().and_then(|program| Path::new(program).file_name());
+        let program = program.unwrap_or_default().to_string_lossy();
+        let name = options.application.clone().unwrap_or(program.to_string());
+        // An application's flags are mostly the job's, and its problem says all that matters.
+        let arguments = command.iter().skip(1).filter(|_| options.application.is_none());
+        let words =
+            [name.as_str().into()].into_iter().chain(arguments.map(|word| word.to_string_lossy()));
+        let command_line = words.collect::<Vec<_>>().join(" ");
+        if options.problem.is_empty() {
+            plan.settings.problem.clone_from(&command_line);
+        }
+        // The processes may start in another directory.
+        plan.settings.checkpoint_dir = options
+            .checkpoint_dir
+            .as_ref()
+            .map(std::path::absolute)
+            .transpose()
+            .map_err(Error::input)?;
+        let launcher =
+            if let Start::Launcher(launcher) = &mut start { Some(&mut **launcher) } else { None };
+        warnings.extend(discovery::occupy(
+            options,
+            &mut plan,
+            footprint,
+            &hosts,
+            launcher,
+            &mut workspace,
+        )?);
+        let checkpoint_dir = plan
+            .settings
+            .checkpoint_dir
+            .as_ref()
+            .map(|path| CheckpointDir::open(path, &plan, command_line))
+            .transpose()?;
+        plan.directory = workspace.path().to_owned();
+        plan.restart_source =
+            checkpoint_dir.as_ref().and_then(|checkpoint_dir| checkpoint_dir.restart_source(&plan));
+        if spans_hosts && matches!(options.on_failure, OnFailure::Shrink | OnFailure::Blank) {
+            return Err(Error::input(format!(
+                "--on-failure {} works on one host only",
+                options.on_failure
+            )));
+        }
+        let events = options.events.as_deref().map(EventLog::create).transpose()?;
+        warnings
+            .extend(description::survival(&plan).iter().flat_map(|survival| survival.warnings()));
+        let state = footprint.state as f64 * plan.app_ranks() as f64;
+        let walltime = (checkpoint_dir.is_some() && options.time_limit.is_none())
+            .then(|| WalltimeDeadline::of_allocation(state));
+        let job = PreparedJob {
+            plan,
+            start,
+            detectors: Detectors::new(options),
+            walltime: walltime.flatten(),
+            warnings,
+            time_limit: options.time_limit,
+            inputs,
+        };
+        Ok(Self { job, workspace, checkpoint_dir, events, name, started })
+    }
+
+    /// Adds a fault detector.
+    #[must_use]
+    pub fn detect(mut self, detector: impl Detector + 'static) -> Self {
+        self.job.detectors.detectors.push(Box::new(detector));
+        self
+    }
+
+    /// Sets the response to a kind of fault.
+    #[must_use]
+    pub fn respond(mut self, kind: Kind, response: Response) -> Self {
+        self.job.detectors.responses.insert(kind, response);
+        self
+    }
+
+    /// Runs the job to its end, and leaves no process or shared memory behind. Meanwhile `SIGINT`,
+    /// `SIGTERM`, `SIGHUP` and `SIGUSR1` stop the job, after a checkpoint if it has a directory.
+    pub fn run(self, observe: impl FnMut(&Event)) -> Report {
+        self.run_then(observe, |_| {})
+    }
+
+    /// `conclude` gets the report while the processes of an embedded supervisor are still there.
+    pub(super) fn run_then(
+        mut self,
+        mut show: impl FnMut(&Event),
+        conclude: impl FnOnce(&Report),
+    ) -> Report {
+        let mut observe = |event: &Event| {
+            show(event);
+            self.events.iter_mut().for_each(|log| log.append(event));
+        };
+        let transport = match &self.job.start {
+            Start::Launcher(launcher) => launcher.route.name(),
+            Start::Embedded { .. } => Route::Site(None).name(),
+        };
+        let mpi = match &self.job.start {
+            Start::Launcher(launcher) => launcher.mpi().to_owned(),
+            Start::Embedded { .. } => implementation::own_name(),
+        };
+        let checkpoint_dir = self.checkpoint_dir.as_mut();
+        let (mut report, embedded_processes) =
+            match EventLoop::new(self.job, &mut self.workspace, checkpoint_dir, &mut observe) {
+                Ok(event_loop) => event_loop.run(),
+                Err(error) => (refusal(&error), Vec::new()),
+            };
+        drop(self.workspace);
+        (report.app, report.mpi, report.transport) = (self.name, mpi, transport);
+        report.wall_seconds = self.started.elapsed().as_secs_f64();
+        let checkpoint_dir = self.checkpoint_dir.filter(|checkpoint_dir| {
+            report.status == Status::Done && checkpoint_dir.finished.is_none()
+        });
+        if let Some(Err(error)) =
+            checkpoint_dir.map(|checkpoint_dir| checkpoint_dir.finish(&report))
+        {
+            observe(&Event::warning(format!(
+                "the job's end could not be recorded on disk: {error}"
+            )));
+        }
+        observe(&Event::finished(report.status));
+        conclude(&report);
+        for stream in embedded_processes.iter().rev() {
+            // One that does not hear this leaves when the connection closes.
+            let _ = connection::write_line(&**stream, &ToRank::Dismiss(report.status));
+        }
+        report
+    }
+}

@@ -1,0 +1,21 @@
+//! Launches a job, watches its processes, and carries out the coordinator's decisions.
+
+mod description;
+mod discovery;
+mod embedded;
+mod event_log;
+mod event_loop;
+mod inputs;
+mod job;
+mod launch;
+mod listener;
+mod signals;
+mod stall;
+mod start;
+mod survey;
+
+pub use embedded::start_embedded;
+pub use job::{Supervisor, is_launched, is_supervised};
+pub use launch::EXIT_LIMIT;
+pub use signals::Signals;
+pub use start::Invitation;

@@ -1,0 +1,112 @@
+//! The control connection between a process and its supervisor: lines of JSON over TCP.
+
+use std::io::{self, BufRead, Read, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ftcore_proto::control::{HostCommand, Termination, ToSupervisor};
+use ftcore_proto::ids::{Generation, ProcessId};
+use ftcore_proto::plan::Plan;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// Where the supervisor listens, and the secret that it asks for. They are in the environment,
+/// which unlike a command line other users cannot read.
+pub const ADDRESS_VARIABLE: &str = "FTCORE_SUPERVISOR";
+pub const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
+/// The id of the shell that reports how its child has ended.
+pub const PARENT_VARIABLE: &str = "FTCORE_PARENT";
+
+/// The longest line from a stranger, and from a process that has shown the token.
+pub const LONGEST_HELLO: usize = 4 << 10;
+pub const LONGEST_LINE: u64 = 256 << 20;
+
+pub const HEARTBEAT_PERIOD: Duration = Duration::from_millis(200);
+
+/// What the supervisor says to every caller: the job's name, which is the token's first part.
+pub fn banner(token: &str) -> String {
+    format!("ftcore {}\n", token.split('-').next().unwrap_or_default())
+}
+
+/// A process's first line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    /// New for each launch, so that a straggler from an old one is a stranger.
+    pub token: String,
+    pub version: String,
+    /// What `MPI_Get_library_version` begins with.
+    #[serde(default)]
+    pub library: String,
+    pub process: ProcessId,
+    pub pid: u32,
+    /// When it started, which tells it from a later process with that id.
+    #[serde(default)]
+    pub start_time: u64,
+    pub host: String,
+    /// Whether the program makes MPI calls of its own.
+    #[serde(default)]
+    pub own_mpi: bool,
+    /// Whether a script stands between it and the launcher, whose exit status is then the script's.
+    #[serde(default)]
+    pub is_wrapped: bool,
+    /// Whether this is a second connection, on which a replacement of rank 0 gets standard input.
+    #[serde(default)]
+    pub wants_stdin: bool,
+}
+
+/// The supervisor's answer. Orders follow.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub plan: Plan,
+    pub launch: u32,
+    /// The job's node-local directory.
+    pub directory: PathBuf,
+    /// What is to be done on this host before MPI starts.
+    pub host_commands: Vec<HostCommand>,
+}
+
+/// A process's other lines.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromProcess {
+    ToSupervisor(Generation, ToSupervisor),
+    Heartbeat(Heartbeat),
+    /// The host's links that are up, whenever they change.
+    Links(Vec<String>),
+    /// The process has been sent this signal, and has put off its end.
+    Signalled(i32),
+    /// The process is about to end by itself.
+    Exiting(Termination),
+}
+
+/// A sign of life, from a thread that never touches MPI.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// Since the last heartbeat the program has only waited, and nothing has happened.
+    pub idle: bool,
+    /// The call that it last waited in, if that was for peers.
+    pub call: Option<String>,
+    pub sent: u64,
+    pub received: u64,
+    /// One MPI call, none of which should block, has lasted for seconds.
+    pub stuck: bool,
+}
+
+pub fn write_line(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line)
+}
+
+/// Fails at the end of the stream too, and on a line longer than `limit`.
+pub fn read_line<T: DeserializeOwned>(stream: &mut impl BufRead, limit: u64) -> io::Result<T> {
+    let mut line = Vec::new();
+    stream.take(limit).read_until(b'\n', &mut line)?;
+    if line.last() != Some(&b'\n') {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(serde_json::from_slice(&line)?)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

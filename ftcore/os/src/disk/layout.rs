@@ -1,0 +1,68 @@
+//! The names in a checkpoint directory. Nothing with another name is ever touched.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub(super) const LOCK: &str = "ftcore-checkpoints.lock";
+pub(super) const FINISHED: &str = "ftcore-finished";
+pub(super) const MANIFEST: &str = "manifest";
+/// What a manifest is renamed to when its checkpoint is retired.
+pub(super) const RETIRED: &str = "retired";
+
+/// The stages of a checkpoint. One renaming takes it from each to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum DiskState {
+    Partial,
+    Committed,
+    /// No longer a checkpoint, but newer ones use blocks in its files.
+    Retired,
+}
+
+impl DiskState {
+    fn name(self, number: u64) -> String {
+        let suffix = if self == Self::Partial { ".partial" } else { "" };
+        format!("ftcore-{number:06}{suffix}")
+    }
+
+    pub fn path(self, directory: &Path, number: u64) -> PathBuf {
+        directory.join(self.name(number))
+    }
+}
+
+pub(super) fn rank_name(rank: usize) -> String {
+    format!("rank-{rank}")
+}
+
+pub(super) fn rank_of(name: &str) -> Option<usize> {
+    name.strip_prefix("rank-")?.parse().ok().filter(|&rank| rank_name(rank) == name)
+}
+
+/// Opens a rank's file of a checkpoint that is, or once was, committed.
+pub(super) fn open_rank(directory: &Path, number: u64, rank: usize) -> io::Result<File> {
+    File::open(DiskState::Committed.path(directory, number).join(rank_name(rank)))
+}
+
+/// Every checkpoint's directory, oldest first.
+pub(super) fn list(directory: &Path) -> io::Result<Vec<(u64, DiskState)>> {
+    let parse = |name: &str| {
+        let number = name.strip_prefix("ftcore-")?.split('.').next()?.parse().ok()?;
+        let is_retired = directory.join(name).join(RETIRED).exists();
+        let states = [
+            DiskState::Partial,
+            if is_retired { DiskState::Retired } else { DiskState::Committed },
+        ];
+        Some((number, states.into_iter().find(|state| state.name(number) == name)?))
+    };
+    let mut found = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        found.extend(entry?.file_name().to_str().and_then(parse));
+    }
+    found.sort_unstable();
+    Ok(found)
+}
+
+/// Makes the names in a directory durable.
+pub(super) fn sync(directory: &Path) -> io::Result<()> {
+    File::open(directory)?.sync_all()
+}

@@ -1,0 +1,17 @@
+//! What ftcore needs of the operating system, in a rank and in the supervisor alike.
+//!
+//! Programs use the `ftcore` crate, which re-exports what they need. Nothing else here is stable.
+
+#![allow(missing_docs, reason = "what users see is documented, and the rest where it needs it")]
+
+pub mod connection;
+pub mod dial;
+pub mod disk;
+pub mod doorbell;
+pub mod host_command;
+pub mod huge_pages;
+pub mod interfaces;
+pub mod pid;
+pub mod restart_source;
+pub mod signals;
+pub mod store;

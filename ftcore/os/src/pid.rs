@@ -1,0 +1,48 @@
+//! A hold on a process of this host that stays good when its id is used again.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, PidfdFlags, Signal, WaitOptions};
+
+pub struct Pid {
+    pid: process::Pid,
+    /// `None` on kernels before 5.3, or when descriptors have run out.
+    handle: Option<OwnedFd>,
+}
+
+impl Pid {
+    /// `None` if the process has gone already.
+    pub fn hold(pid: u32) -> Option<Self> {
+        let pid = process::Pid::from_raw(pid.try_into().ok()?).filter(|pid| !pid.is_init())?;
+        let handle = process::pidfd_open(pid, PidfdFlags::empty()).ok();
+        (handle.is_some() || process::test_kill_process(pid).is_ok())
+            .then_some(Self { pid, handle })
+    }
+
+    /// Does nothing if the process has gone.
+    pub fn kill(&self) {
+        let _ = match &self.handle {
+            Some(handle) => process::pidfd_send_signal(handle, Signal::KILL),
+            None => process::kill_process(self.pid, Signal::KILL),
+        };
+    }
+
+    /// Waits for the process to end.
+    pub fn await_exit(&self, limit: Duration) {
+        if let Some((handle, limit)) = self.handle.as_ref().zip(Timespec::try_from(limit).ok()) {
+            let _ = poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&limit));
+        }
+    }
+
+    /// Collects the process if it has ended and, `mpirun` having died, is this one's child.
+    pub fn reap(&self) {
+        let _ = process::waitpid(Some(self.pid), WaitOptions::NOHANG);
+    }
+}
+
+/// Makes this process the parent of its descendants' orphans. Without that, init collects them.
+pub fn adopt_orphans() {
+    let _ = process::set_child_subreaper(Some(process::getpid()));
+}

@@ -1,0 +1,162 @@
+//! Taking a checkpoint, and updating its parity.
+//!
+//! The code is linear, so each rank that takes part sends its holders the XOR of its new image
+//! and its latest one, and they add it to a copy of their latest parity. Ranks that do not take
+//! part send nothing: an uncoordinated checkpoint is a coordinated one with fewer senders.
+
+use std::io;
+
+use super::checkpointer::{Attempt, Checkpointer, record_name, store_error};
+use super::decision::CheckpointDecision;
+use super::image::Image;
+use super::store::{Block, Table, ZEROS, hash_block};
+use super::stream::{BlockSource, Item, Stream, unpack};
+use crate::control::ToSupervisor;
+use crate::error::Result;
+use crate::format::{BLOCK, ImageDescriptor};
+use crate::ids::Round;
+use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
+use crate::parity::Multiplier;
+use crate::rma::Regions;
+
+impl Checkpointer {
+    /// Copies the state into the store, and returns its descriptor and the bytes that this wrote. The
+    /// parity follows in the background. The previous round must have been committed.
+    pub fn take(
+        &mut self,
+        round: Round,
+        decision: &CheckpointDecision,
+        regions: &Regions,
+        out: &Outbox,
+    ) -> Result<(ImageDescriptor, u64)> {
+        let (image, written) = self.copy(regions).map_err(store_error)?;
+        if decision.all && self.group.keeps_images() {
+            self.record(round, &image).map_err(store_error)?;
+        }
+        self.queue_deltas(round, decision, &image, out);
+        let descriptor = image.descriptor.clone();
+        let kept = if self.group.keeps_images() { image } else { Image::default() };
+        let attempt = self.attempt.get_or_insert(Attempt::new(round));
+        assert!(
+            attempt.round == round && attempt.image.is_none(),
+            "one round is in progress at a time"
+        );
+        attempt.image = Some(kept);
+        Ok((descriptor, written * BLOCK as u64))
+    }
+
+    /// The new image, and how many blocks it has that are new.
+    fn copy(&mut self, regions: &Regions) -> io::Result<(Image, u64)> {
+        if !self.group.keeps_images() {
+            // Nothing is stored, so the place says only whether there is anything to send.
+            let hash_only = |bytes: &[u8], _| {
+                Ok(Block { place: u64::from(bytes != ZEROS), hash: hash_block(bytes) })
+            };
+            let image = Image::take(regions, &Image::default(), hash_only)?;
+            let blocks = image.table.len() as u64;
+            return Ok((image, blocks));
+        }
+        let latest = &self.latest.image;
+        let base =
+            self.initial.as_ref().filter(|_| latest.descriptor.parts.is_empty()).unwrap_or(latest);
+        let base = self.speculation.image().unwrap_or(base);
+        let (mut written, mut writer) = (0, self.store.writer());
+        let image = Image::take(regions, base, |bytes, old| {
+            writer.write_if_changed(bytes, old).inspect(|new| written += u64::from(*new != old))
+        })?;
+        self.speculation.settle(latest, &image);
+        Ok((image, written))
+    }
+
+    fn codes_whole_images(&self) -> bool {
+        self.degraded || !self.group.keeps_images()
+    }
+
+    /// Writes down where an image is, for the process that follows a relaunch.
+    fn record(&mut self, round: Round, image: &Image) -> io::Result<()> {
+        let backend = &mut self.store.backend;
+        backend.save(&record_name("image", round), bytemuck::cast_slice(&image.table.0))?;
+        backend.save(&record_name("label", round), &serde_json::to_vec(&image.descriptor)?)
+    }
+
+    fn queue_deltas(
+        &mut self,
+        round: Round,
+        decision: &CheckpointDecision,
+        image: &Image,
+        out: &Outbox,
+    ) {
+        let (new, nothing) = (&image.table, Table::default());
+        let old = if self.codes_whole_images() { &nothing } else { &self.latest.image.table };
+        let live: Vec<_> = image.origins().take_while(|_| !self.group.keeps_images()).collect();
+        for (stripe, share, holders) in self.stripes.of_data(out.rank) {
+            let changed = share
+                .blocks(new.len().max(old.len()))
+                .filter(|&index| new.get(index) != old.get(index));
+            let items = changed.map(|index| Item {
+                row: share.row(index),
+                source: match live.get(index) {
+                    Some(&(region, position)) => BlockSource::Live { region, position },
+                    // A copy is replaced rather than added to, so neither side reads the old block.
+                    None if self.stripes.are_copies() => {
+                        BlockSource::Stored(new.get(index), Block::default())
+                    }
+                    None => BlockSource::Stored(new.get(index), old.get(index)),
+                },
+            });
+            self.streams.push_back(Stream::Blocks {
+                to: holders.to_vec(),
+                kind: PacketKind::DELTA,
+                boundary: round.boundary,
+                code: stripe as u32,
+                items: items.collect::<Vec<_>>().into_iter(),
+            });
+        }
+        // Dedicated holders take no part in the gsync, so they learn from this who else sends.
+        let end = PacketBuilder::with_body(&out.pool, PacketKind::DELTA, &decision.encode());
+        let holders = self.stripes.holders_of(|rank| rank == out.rank);
+        self.streams.push_back(Stream::end(holders, end, round.boundary, out));
+    }
+
+    pub(super) fn receive_delta(&mut self, packet: Packet, out: &mut Outbox) -> io::Result<()> {
+        let (header, afresh) = (*packet.header(), self.codes_whole_images());
+        let round = Round { generation: header.generation, boundary: header.step };
+        let attempt = self.attempt.get_or_insert(Attempt::new(round));
+        if attempt.round != round {
+            self.early.push(packet);
+            return Ok(());
+        }
+        let committed = &self.latest.parity;
+        let start = || if afresh { Table::default() } else { committed.clone() };
+        let parity = attempt.parity.get_or_insert_with(start);
+        if header.last == 0 {
+            let place = self.stripes.parity(header.window as usize, out.rank, header.from);
+            let (share, weight) = place.ok_or(io::ErrorKind::InvalidData)?;
+            let (multiplier, mut writer) = (Multiplier::new(weight), self.store.writer());
+            let is_copy = self.stripes.are_copies();
+            for ([row, next], bytes) in unpack(&packet) {
+                let index = share.block(row);
+                let old = [index, share.block(next)]
+                    .map(|at| if is_copy { Block::default() } else { parity.get(at) });
+                parity.set(
+                    index,
+                    writer.add(old, old[0] == committed.get(index), multiplier, bytes)?,
+                );
+            }
+            return Ok(());
+        }
+        attempt.senders += 1;
+        let decision = CheckpointDecision::decode(packet.body());
+        let protected = self.stripes.protected_by(out.rank);
+        if attempt.senders
+            == protected.into_iter().filter(|&member| decision.includes(member)).count()
+        {
+            if decision.all {
+                let name = record_name("parity", round);
+                self.store.backend.save(&name, bytemuck::cast_slice(&parity.0))?;
+            }
+            out.notify(ToSupervisor::ParityHeld(round));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! The heap of blocks, and the tables that name them.
+
+use std::io;
+use std::sync::LazyLock;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::backend::StoreBackend;
+use crate::format::BLOCK;
+use crate::hash;
+use crate::memory::{copy_past_cache, finish_copies, prefetch};
+use crate::parity::Multiplier;
+
+pub(super) static ZEROS: [u8; BLOCK] = [0; BLOCK];
+static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::crc(&ZEROS));
+
+/// A stored block. The default is a block of zeros, which takes no room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    /// Its place in the heap, from 1.
+    pub place: u64,
+    /// For finding damage. It is zero for zeros, and can be for other data too.
+    pub hash: u64,
+}
+
+pub fn hash_block(bytes: &[u8]) -> u64 {
+    hash::crc(bytes) ^ *HASH_OF_ZEROS
+}
+
+/// An image or a parity. Beyond its end it reads as zeros.
+#[derive(Clone, Debug, Default)]
+pub struct Table(pub Vec<Block>);
+
+impl Table {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&self, index: usize) -> Block {
+        self.0.get(index).copied().unwrap_or_default()
+    }
+
+    pub fn set(&mut self, index: usize, block: Block) {
+        if index >= self.0.len() {
+            self.0.resize(index + 1, Block::default());
+        }
+        self.0[index] = block;
+    }
+
+    /// A hash of the contents, wherever they are stored.
+    pub fn hash(&self) -> u64 {
+        hash::of_words(&self.0.iter().map(|block| block.hash).collect::<Vec<_>>())
+    }
+}
+
+pub(super) struct Store {
+    pub backend: Box<dyn StoreBackend>,
+    /// Unused places, the lowest last, so that new blocks lie in order.
+    free: Vec<u64>,
+}
+
+impl Store {
+    /// Nothing is free until the first sweep, so an old store's blocks are safe.
+    pub fn new(backend: Box<dyn StoreBackend>) -> Self {
+        Self { backend, free: Vec::new() }
+    }
+
+    fn capacity(&self) -> usize {
+        self.backend.heap().len() / BLOCK
+    }
+
+    /// Frees every block that none of `tables` names.
+    pub fn sweep<'a>(&mut self, tables: impl IntoIterator<Item = &'a Table>) {
+        let mut used = vec![false; self.capacity() + 1];
+        for block in tables.into_iter().flat_map(|table| &table.0) {
+            assert!(
+                block.place as usize <= self.capacity(),
+                "a table names only blocks of its store"
+            );
+            used[block.place as usize] = true;
+        }
+        self.free.clear();
+        self.free.extend((1..used.len()).rev().filter(|&p| !used[p]).map(|p| p as u64));
+    }
+
+    /// Makes the heap at least this many blocks long.
+    pub fn reserve(&mut self, blocks: usize) -> io::Result<()> {
+        let old = self.capacity();
+        if blocks > old {
+            self.backend.grow(blocks * BLOCK)?;
+            self.free.splice(0..0, (old as u64 + 1..=blocks as u64).rev());
+        }
+        Ok(())
+    }
+
+    fn allocate(&mut self) -> io::Result<u64> {
+        loop {
+            match self.free.pop() {
+                Some(place) => return Ok(place),
+                None => self.reserve(self.capacity() + (self.capacity() / 8).clamp(4, 2048))?,
+            }
+        }
+    }
+
+    pub fn read(&self, block: Block) -> &[u8] {
+        match block.place {
+            0 => &ZEROS,
+            place => &self.backend.heap()[span(place)],
+        }
+    }
+
+    pub fn is_whole(&self, block: Block) -> bool {
+        block.place as usize <= self.capacity() && hash_block(self.read(block)) == block.hash
+    }
+
+    pub fn writer(&mut self) -> Writer<'_> {
+        Writer(self)
+    }
+}
+
+/// Adds blocks to a store. They can be read once it has been dropped.
+pub(super) struct Writer<'a>(&'a mut Store);
+
+impl Writer<'_> {
+    /// `old` if it equals `bytes`, and otherwise a new block. The hash only spares reading an `old`
+    /// that is sure to differ.
+    pub fn write_if_changed(&mut self, bytes: &[u8], old: Block) -> io::Result<Block> {
+        // The processor's own prefetching pauses at each hash, which halves the speed.
+        (BLOCK..2 * BLOCK).step_by(64).for_each(|offset| prefetch(bytes, offset));
+        self.write(bytes, old, bytes.as_ptr().wrapping_add(2 * BLOCK))
+    }
+
+    /// `next` is what will be read next.
+    fn write(&mut self, bytes: &[u8], old: Block, next: *const u8) -> io::Result<Block> {
+        match hash_block(bytes) {
+            hash if hash == old.hash && bytes == self.0.read(old) => Ok(old),
+            0 if bytes == ZEROS => Ok(Block::default()),
+            hash => {
+                let place = self.0.allocate()?;
+                // SAFETY: the place is given out once, and only blocks from before this writer are
+                // read until it is dropped.
+                unsafe {
+                    copy_past_cache(&mut self.0.backend.heap_mut()[span(place)], bytes, next)
+                };
+                Ok(Block { place, hash })
+            }
+        }
+    }
+
+    /// `old ⊕ multiplier · bytes`, in `old`'s place unless a committed table `shares` it. `old` must
+    /// be from before this writer. `next` is the one that will be added to next.
+    pub fn add(
+        &mut self,
+        [old, next]: [Block; 2],
+        shares: bool,
+        multiplier: Multiplier,
+        bytes: &[u8],
+    ) -> io::Result<Block> {
+        let next = self.0.read(next).as_ptr();
+        if old.place == 0 && matches!(multiplier, Multiplier::One) {
+            return self.write(bytes, old, next);
+        }
+        let mut sum = [0; BLOCK];
+        sum.copy_from_slice(self.0.read(old));
+        multiplier.add_to(&mut sum, bytes);
+        if !shares && old.place != 0 {
+            self.0.free.push(old.place);
+        }
+        self.write(&sum, Block::default(), next)
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        finish_copies();
+    }
+}
+
+fn span(place: u64) -> std::ops::Range<usize> {
+    (place as usize - 1) * BLOCK..place as usize * BLOCK
+}

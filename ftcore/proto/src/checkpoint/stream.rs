@@ -1,0 +1,98 @@
+//! Blocks on their way to other ranks, packed only as fast as the transport takes them.
+//!
+//! A packet's body is its blocks, then a row number for each.
+
+use super::image::padded;
+use super::store::{Block, Store};
+use crate::format::BLOCK;
+use crate::ids::{Rank, StepId};
+use crate::memory::xor_fetching;
+use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
+use crate::rma::Regions;
+
+const ROW: usize = size_of::<u64>();
+
+/// A block for one row of the receiver's table.
+pub(super) struct Item {
+    pub row: usize,
+    pub source: BlockSource,
+}
+
+pub(super) enum BlockSource {
+    /// The XOR of two stored blocks.
+    Stored(Block, Block),
+    /// A block of the state itself. The program waits until it has been sent.
+    Live { region: usize, position: usize },
+}
+
+pub(super) enum Stream {
+    Blocks {
+        to: Vec<Rank>,
+        kind: PacketKind,
+        boundary: StepId,
+        /// The stripe of a delta, or the coefficient of a share.
+        code: u32,
+        items: std::vec::IntoIter<Item>,
+    },
+    /// Follows a sender's last blocks.
+    End { to: Vec<Rank>, packet: Packet },
+}
+
+impl Stream {
+    pub fn end(to: Vec<Rank>, mut builder: PacketBuilder, boundary: StepId, out: &Outbox) -> Self {
+        let header = builder.header_mut();
+        (header.last, header.step) = (1, boundary);
+        Self::End { to, packet: out.seal(builder) }
+    }
+
+    /// Sends the next packet. True if that was the last.
+    pub fn advance(&mut self, store: &Store, regions: &Regions, out: &mut Outbox) -> bool {
+        let (to, packet, finished) = match self {
+            Self::End { to, packet } => (to, packet.clone(), true),
+            Self::Blocks { items, .. } if items.len() == 0 => return true,
+            Self::Blocks { to, kind, boundary, code, items } => {
+                let count = items.len().min(out.chunk / (BLOCK + ROW)).max(1);
+                let mut builder = PacketBuilder::new(&out.pool, *kind, count * (BLOCK + ROW));
+                let header = builder.header_mut();
+                (header.step, header.window) = (*boundary, *code);
+                let body = builder.extend(&out.pool, count * (BLOCK + ROW));
+                let (blocks, rows) = body.split_at_mut(count * BLOCK);
+                let places = blocks.chunks_mut(BLOCK).zip(rows.chunks_mut(ROW));
+                for (block, row) in places {
+                    let Some(item) = items.next() else { break };
+                    match item.source {
+                        BlockSource::Stored(a, b) => {
+                            let next = match items.as_slice().first() {
+                                Some(&Item { source: BlockSource::Stored(a, b), .. }) => [a, b],
+                                _ => [a, b],
+                            };
+                            xor_fetching(
+                                block,
+                                [a, b].map(|b| store.read(b)),
+                                next.map(|b| store.read(b)),
+                            );
+                        }
+                        BlockSource::Live { region, position } => {
+                            let bytes =
+                                &regions.iter().as_slice()[region].bytes()[position * BLOCK..];
+                            block.copy_from_slice(&padded(&bytes[..bytes.len().min(BLOCK)]));
+                        }
+                    }
+                    row.copy_from_slice(&(item.row as u64).to_ne_bytes());
+                }
+                (to, out.seal(builder), items.len() == 0)
+            }
+        };
+        to.iter().for_each(|&rank| out.push(rank, packet.clone()));
+        finished
+    }
+}
+
+/// The blocks in a packet, each with its row and the one that follows.
+pub(super) fn unpack(packet: &Packet) -> impl Iterator<Item = ([usize; 2], &[u8])> {
+    let body = packet.body();
+    let (blocks, rows) = body.split_at(body.len() / (BLOCK + ROW) * BLOCK);
+    let rows = rows.as_chunks::<ROW>().0.iter().map(|row| u64::from_ne_bytes(*row) as usize);
+    let following = rows.clone().skip(1).chain([0]);
+    rows.zip(following).map(<[usize; 2]>::from).zip(blocks.chunks(BLOCK))
+}

@@ -1,0 +1,274 @@
+//! What the supervisor and the processes tell each other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Status;
+use crate::format::{ImageDescriptor, RankFile};
+use crate::ids::{Generation, ProcessId, Rank, Round, StepId, StoreId};
+use crate::parity::ParityGroup;
+use crate::settings::{Corruption, Kill};
+
+/// From the supervisor to a process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToRank {
+    ViewChange(Box<ViewChange>),
+    /// To a replacement: these ranks hold logs for it.
+    LogHolders(Vec<Rank>),
+    /// To rank 0.
+    CheckpointDue(CheckpointRequest),
+    /// Write the coordinated checkpoint to disk under this number, as changes to `base`.
+    WriteToDisk {
+        number: u64,
+        base: Option<(u64, RankFile)>,
+    },
+    /// Take this checkpoint on disk for the coordinated one.
+    Load {
+        number: u64,
+        file: RankFile,
+    },
+    /// The round is complete, for these ranks or (`None`) for all.
+    Commit {
+        round: Round,
+        ranks: Option<Vec<Rank>>,
+    },
+    /// Write the store again, from the process's own mapping of it.
+    RecreateStore,
+    /// Destroy this store and die by `SIGKILL`.
+    Die(StoreId),
+    /// Every rank has finished its last step.
+    End,
+    /// From a supervisor that lives in process 0, and so cannot end processes: exit like this.
+    Dismiss(Status),
+    /// To a process on another host that has been declared dead: exit, and touch nothing.
+    Expel,
+    /// To a process on another host: do this there.
+    OnHost(HostCommand),
+}
+
+/// What the supervisor wants at the next boundary.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct CheckpointRequest {
+    /// A coordinated checkpoint.
+    pub all: bool,
+    /// The program's own checkpoint, under `abft`.
+    pub own: bool,
+    /// No step after the checkpoint.
+    pub halt: bool,
+}
+
+/// Starts a generation. It says all that a spare needs to know to take a rank.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ViewChange {
+    pub generation: Generation,
+    pub rank: Rank,
+    pub store: StoreId,
+    pub group: Option<ParityGroup>,
+    pub membership: Membership,
+    /// Ranks lost since the last coordinated checkpoint, and with them what they held.
+    pub lost_since_commit: Vec<Rank>,
+    /// The ranks whose failure this recovery is from.
+    pub failed: Vec<Rank>,
+    /// The images to rebuild from parity.
+    pub rebuild: Vec<(Rank, ImageDescriptor)>,
+    /// Whether a rollback would go to the start, for want of a checkpoint.
+    pub unsaved: bool,
+    /// Whether the checkpoint came from disk, and has no parity yet.
+    pub lacks_parity: bool,
+    pub request: CheckpointRequest,
+    pub kills: Vec<Kill>,
+    pub corruptions: Vec<Corruption>,
+    pub restart: Restart,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Restart {
+    /// After a relaunch: open the store and say whether it holds this round.
+    Adopt(Round),
+    /// Do nothing but what further messages say.
+    Wait,
+    /// All go back to the coordinated checkpoint. The first start is a rollback to the set-up.
+    Rollback(StepId),
+    /// The lost ranks go back to their newest checkpoints, and replay.
+    Replay(StepId),
+    /// The program rebuilds these ranks.
+    Repair(Vec<Rank>),
+}
+
+/// Who is where. It lists only what failures have changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Membership {
+    /// Ranks that are not in the process of the same number.
+    pub moved: BTreeMap<Rank, ProcessId>,
+    pub dead: Vec<ProcessId>,
+    /// Ranks that are left blank, in order.
+    pub holes: Vec<Rank>,
+    /// When every rank last went back.
+    pub all_restarted: Generation,
+    /// Ranks that have gone back alone since.
+    pub restarted: BTreeMap<Rank, Generation>,
+}
+
+impl Membership {
+    pub fn process_of(&self, rank: Rank) -> ProcessId {
+        self.moved.get(&rank).copied().unwrap_or(ProcessId(rank.0))
+    }
+
+    /// The rank that makes the decisions that ride on a gsync.
+    pub fn root(&self) -> Rank {
+        Rank::new((0..).zip(&self.holes).take_while(|(index, hole)| hole.index() == *index).count())
+    }
+
+    /// Whatever a rank said before this generation belongs to work that was undone.
+    pub fn restart_of(&self, rank: Rank) -> Generation {
+        self.restarted.get(&rank).copied().unwrap_or(self.all_restarted)
+    }
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Termination {
+    /// By returning from `main` or calling `exit`, with no peer waiting for it in MPI.
+    Returned(i32),
+    /// By its own choice, in any other way, such as `MPI_Abort` or `_exit`.
+    Aborted(i32),
+    Signal(i32),
+}
+
+impl Termination {
+    /// The status that a shell would give.
+    pub fn status(self) -> i32 {
+        match self {
+            Self::Returned(status) | Self::Aborted(status) => status,
+            Self::Signal(number) => 128 + number,
+        }
+    }
+
+    /// The name of the signal, if it is one that a program's own mistake raises.
+    pub fn crash(self) -> Option<&'static str> {
+        const CRASHES: [(i32, &str); 4] =
+            [(4, "SIGILL"), (6, "SIGABRT"), (8, "SIGFPE"), (11, "SIGSEGV")];
+        CRASHES
+            .into_iter()
+            .find_map(|(number, name)| (self == Self::Signal(number)).then_some(name))
+    }
+}
+
+/// From a process to the supervisor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToSupervisor {
+    /// MPI has started.
+    Up,
+    /// The set-up code has run.
+    Ready {
+        steps: u64,
+        scan: Duration,
+    },
+    /// The program must see every failure, so no recovery may be local.
+    Explicit,
+    Progress(StepId),
+    /// The loop ends with this step, which `stop` can make an earlier one than its last.
+    LastStep(StepId),
+    /// The answer to a view change that recovers.
+    ViewAcknowledged {
+        step: Option<StepId>,
+        holds_logs_for: Vec<Rank>,
+        gap: Option<String>,
+    },
+    Adopted {
+        whole: bool,
+    },
+    Loaded {
+        damage: Option<String>,
+    },
+    Written {
+        number: u64,
+        file: Result<RankFile, String>,
+    },
+    /// From rank 0: a round has begun for these ranks or (`None`) for all.
+    Began {
+        round: Round,
+        ranks: Option<Vec<Rank>>,
+        demanded: u32,
+        halt: bool,
+    },
+    /// This rank's image is in its store.
+    Stored {
+        round: Round,
+        descriptor: ImageDescriptor,
+        stop: Duration,
+        written: u64,
+    },
+    /// This rank has reached the round's boundary, and has no part in the round.
+    Passed(Round),
+    /// The parity that this rank holds is complete.
+    ParityHeld(Round),
+    /// This rank has made a determinant.
+    Nondeterministic,
+    /// The rung in progress cannot serve.
+    RungFailed(String),
+    /// A checkpoint in memory does not match its hash.
+    Damaged,
+    /// The store's files have been deleted from under the process.
+    StoreDeleted,
+    /// No checkpoint of this job fits the program's buffers, for this reason.
+    Unrestorable(String),
+    /// The rank has restored or repaired its state, and goes on at this step.
+    Resumed(StepId),
+    /// The rank waits at this kill's moment.
+    Parked(Kill),
+    Corrupted(Corruption),
+    Output {
+        step: StepId,
+        outputs: Vec<StepOutput>,
+    },
+    Warning(String),
+    /// The rank has finished its last step.
+    Done(LogUsage),
+    Failed {
+        status: Status,
+        message: String,
+    },
+    /// The process is about to exit, having used this much.
+    Leaving {
+        cpu: Duration,
+        peak_memory: u64,
+    },
+}
+
+/// A step's output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum StepOutput {
+    Print(String),
+    Warn(String),
+    Digest(u128),
+    Verified(bool, String),
+    Result(String, serde_json::Value),
+    Work(f64, String),
+    TimerStarted(Duration),
+    TimerStopped(Duration),
+}
+
+/// What logging took on one rank.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct LogUsage {
+    pub log_peak: u64,
+    pub log_budget: u64,
+    pub events: u64,
+    pub determinants: u64,
+}
+
+/// What the supervisor has a process do on a host that it cannot reach itself.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum HostCommand {
+    /// End a process of the job that has been declared dead.
+    Kill {
+        pid: u32,
+        start_time: u64,
+    },
+    Remove(StoreId),
+    /// Remove MPI's files of this launch.
+    ClearLaunch(u32),
+}

@@ -1,0 +1,202 @@
+//! The events by which a process or a launch ends, and which of them start a recovery.
+
+use std::time::Duration;
+
+use super::command::Command;
+use super::{Coordinator, Stage};
+use crate::control::Termination;
+use crate::error::Status;
+use crate::event::Event;
+use crate::ids::{ProcessId, Rank};
+use crate::report::Rung;
+
+/// Ranks that die together are rarely noticed in the same instant.
+const GRACE: Duration = Duration::from_millis(1);
+
+impl Coordinator {
+    /// A process is dead, or has been declared so.
+    pub fn handle_lost(&mut self, process: ProcessId, cause: &str) {
+        if self.stage == Stage::Over || !self.rank_map.is_alive(process) {
+            return;
+        } else if self.stage == Stage::Ending {
+            return self.lose_after_loop(process, cause);
+        }
+        self.rank_map.mark_dead(process);
+        self.host_map.note_loss(process, &self.rank_map, self.now);
+        self.commands.push(Command::Kill(process));
+        let rank = self.rank_map.rank_of(process).filter(|_| self.has_rank(process));
+        let (injected, store) =
+            (self.injector.note_death(process), self.rank_map.store_of(process));
+        if injected || !self.catalog.stores().contains(&store) {
+            self.commands.remove([store]);
+        }
+        let who = rank.map_or("a spare".into(), |rank| format!("rank {rank}"));
+        let cause = format!("{who} {}", if injected { "was killed by --kill" } else { cause });
+        self.commands.announce(Event::Failure { rank, cause: cause.clone() });
+        let is_running = self.stage == Stage::Running;
+        if !injected && (rank.is_some() || !is_running) {
+            self.note_failure(rank);
+        }
+        if let Some(rank) = rank {
+            let has_state = is_running && self.plan.is_app_rank(rank);
+            self.recovery().note_loss(rank, has_state);
+        }
+        if !is_running {
+            return self.relaunch(format!("{cause} while the job was starting"));
+        }
+        if let Some(rank) = rank {
+            self.lost_since_commit.insert(rank);
+            if !self.plan.ends_with_loop {
+                // Even if it has finished its loop, it has yet to do what follows.
+                self.answered.remove(&rank);
+            }
+            self.disk.abandon_write();
+        } else if !injected {
+            return;
+        }
+        let time = if injected { self.now } else { self.now + GRACE };
+        self.recovery().decide_by(time);
+    }
+
+    /// The launcher has died, or the job has stopped moving.
+    pub fn handle_broken_launch(&mut self, cause: &str) {
+        match self.stage {
+            Stage::Over => {}
+            Stage::Ending => self.stage = Stage::Over,
+            _ => {
+                self.commands.announce(Event::Failure { rank: None, cause: cause.to_owned() });
+                self.note_failure(None);
+                self.relaunch(cause.to_owned());
+            }
+        }
+    }
+
+    /// Nothing moves, and these processes wait in these calls. If `all_delivered`, no message is
+    /// on its way, so outside a recovery it is the program that has deadlocked.
+    pub fn handle_stall(&mut self, waits: Vec<(ProcessId, String)>, all_delivered: bool) {
+        const NAMED: usize = 8;
+        let waits = waits.into_iter().filter_map(|(process, call)| {
+            Some(format!("rank {} waits in {call}", self.rank_map.rank_of(process)?))
+        });
+        let waits = waits.take(NAMED).collect::<Vec<_>>().join(", ");
+        match self.stage {
+            Stage::Running if self.recovery.is_some() => {
+                self.abandon_rung(format!("the recovery stalled: {waits}"))
+            }
+            Stage::Running if all_delivered && !waits.is_empty() => {
+                self.end(Status::Wrong, format!("the program has deadlocked: {waits}"));
+            }
+            _ => self.handle_broken_launch(&format!("the job stalled: {waits}")),
+        }
+    }
+
+    /// The rung in progress cannot serve.
+    pub(super) fn abandon_rung(&mut self, why: String) {
+        match self.recovery.as_mut().filter(|recovery| recovery.rung() < Rung::Rollback) {
+            Some(recovery) => {
+                recovery.descend(Rung::Rollback, Some(why));
+                recovery.decide_by(self.now);
+            }
+            None => self.handle_broken_launch(&why),
+        }
+    }
+
+    /// A process that had joined the job has ended in this way. False if that counts as a death,
+    /// which the caller then reports as any other.
+    pub fn handle_exit(&mut self, process: ProcessId, exit: Termination) -> bool {
+        if self.stage == Stage::Over || !self.rank_map.is_alive(process) {
+            return true;
+        }
+        let rank = self.rank_map.rank_of(process).filter(|&rank| self.plan.is_app_rank(rank));
+        let Some(rank) = rank else {
+            let is_done = self.stage == Stage::Ending && matches!(exit, Termination::Returned(_));
+            is_done.then(|| self.dismiss(process));
+            return is_done;
+        };
+        // A peer's death can make MPI or the program give up, and so can data that a recovery has yet
+        // to put right. A failure of the program's own comes again afterwards.
+        let has_excuse = self.recovery.is_some() && self.rank_map.has_deaths();
+        let how = match (exit.crash(), exit) {
+            (Some(signal), _) => format!("rank {rank} crashed with {signal}"),
+            (None, Termination::Aborted(status)) => {
+                format!("rank {rank} aborted with status {status}")
+            }
+            (None, _) => format!("rank {rank} exited with status {}", exit.status()),
+        };
+        match (self.stage, exit) {
+            (_, Termination::Signal(_)) if exit.crash().is_none() => return false,
+            (Stage::Ending, Termination::Returned(status)) => {
+                if status != 0 {
+                    self.results.fail(Status::Wrong, how);
+                }
+                self.dismiss(process);
+            }
+            (Stage::Ending, _) => self.end(Status::Wrong, format!("{how} after its loop")),
+            (Stage::Launching, _) => return false,
+            // A crash can come of a passing fault in the hardware, so it gets a second try.
+            (_, Termination::Signal(_))
+                if self.retry_limit.crashes_again(rank, exit, has_excuse) =>
+            {
+                let place = self.retry_limit.place();
+                let why =
+                    format!("{how} twice {place}, so the program itself seems to crash there");
+                self.end(Status::Wrong, why);
+            }
+            (_, Termination::Signal(_)) => return false,
+            _ if has_excuse => return false,
+            _ => self.end(Status::Wrong, format!("{how} before its loop had ended")),
+        }
+        self.results.note_program_status(exit.status());
+        true
+    }
+
+    /// A process has exited, and never joined the job.
+    pub fn handle_early_exit(&mut self, process: ProcessId, status: i32) {
+        let why = match status {
+            0 => "the program ended without joining the job: it must call ftcore::main, \
+                  ftcore_init or ftcore_init_mpi"
+                .into(),
+            _ => {
+                format!("process {} exited with status {status} before joining the job", process.0)
+            }
+        };
+        self.end(Status::Wrong, why);
+        self.results.note_program_status(status);
+    }
+
+    /// The [`culprit`](Self::culprit) has ended in this way.
+    pub fn handle_culprit_exit(&mut self, exit: Termination) {
+        self.results.note_program_status(exit.status());
+    }
+
+    /// What a rank does after its loop is part of the job's result, so it is done again.
+    fn lose_after_loop(&mut self, process: ProcessId, cause: &str) {
+        let has_work = |&rank: &_| {
+            self.plan.must_finalize || self.plan.is_app_rank(rank) && !self.plan.ends_with_loop
+        };
+        let rank = self.rank_map.rank_of(process).filter(has_work);
+        let Some(rank) = rank.filter(|_| !self.results.has_failed()) else {
+            return self.dismiss(process);
+        };
+        let cause = format!("rank {rank} {cause} after its loop");
+        self.stage = Stage::Running;
+        self.results.note_finish(None);
+        self.commands.announce(Event::Failure { rank: Some(rank), cause: cause.clone() });
+        self.recovery().note_loss(rank, false);
+        self.note_failure(Some(rank));
+        self.relaunch(cause);
+    }
+
+    /// A process has gone after the end was declared.
+    fn dismiss(&mut self, process: ProcessId) {
+        self.rank_map.mark_dead(process);
+        self.commands.push(Command::Kill(process));
+        if self.rank_map.are_all_dead() {
+            self.stage = Stage::Over;
+        }
+    }
+
+    fn note_failure(&mut self, who: Option<Rank>) {
+        self.retry_limit.note_failure(who, self.results.latest());
+    }
+}

@@ -1,0 +1,59 @@
+//! Records of the choices that a replay could not make again by itself.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::ids::{Rank, StepId};
+
+/// Orders one rank's determinants.
+pub(super) type Key = (StepId, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// The next flush from this origin was applied.
+    Served(Rank),
+    /// The program read this from a clock or a random source.
+    Read(u64),
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Determinant {
+    pub step: StepId,
+    /// Counts from 1 in each step.
+    pub index: u64,
+    /// Twice the number of the program's local accesses so far in this step, plus 1 for a reading.
+    when: u64,
+    what: u64,
+}
+
+impl Determinant {
+    pub fn new((step, index): Key, local_accesses: u64, choice: Choice) -> Self {
+        match choice {
+            Choice::Served(origin) => {
+                Self { step, index, when: 2 * local_accesses, what: origin.0.into() }
+            }
+            Choice::Read(value) => Self { step, index, when: 2 * local_accesses + 1, what: value },
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        (self.step, self.index)
+    }
+
+    pub fn local_accesses(&self) -> u64 {
+        self.when / 2
+    }
+
+    pub fn choice(&self) -> Choice {
+        if self.when.is_multiple_of(2) {
+            Choice::Served(Rank(self.what as u32))
+        } else {
+            Choice::Read(self.what)
+        }
+    }
+}
+
+/// Reads records that need not be aligned.
+pub(super) fn records<T: Pod>(bytes: &[u8]) -> impl Iterator<Item = T> {
+    bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}

@@ -1,0 +1,291 @@
+//! Numbers and logs what a rank sends, and keeps its determinants safe.
+//!
+//! Invariant: no other rank's state depends on a determinant unless a second process holds it.
+//! Causal logging keeps this by sending each peer the determinants that nobody has yet
+//! acknowledged. Pessimistic logging keeps it by holding back every packet until the event logger
+//! has acknowledged the determinants before it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::channel::{Channel, lane};
+use super::determinant::{Choice, Determinant, Key};
+use super::replay::Replay;
+use crate::checkpoint::CheckpointDecision;
+use crate::control::{LogUsage, ToSupervisor};
+use crate::ids::{Rank, StepId};
+use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
+use crate::settings::Protocol;
+
+pub struct Logs {
+    protocol: Protocol,
+    logger: Option<Rank>,
+    channels: BTreeMap<Rank, Channel>,
+    /// This rank's determinants that no other process is known to hold.
+    unstable: VecDeque<Determinant>,
+    newest: Key,
+    /// Packets that wait for the logger to acknowledge a determinant.
+    held_back: VecDeque<(Key, Rank, Packet)>,
+    /// Determinants since this rank's last checkpoint.
+    recorded: u64,
+    bytes: usize,
+    warned: bool,
+    usage: LogUsage,
+}
+
+impl Logs {
+    pub fn new(protocol: Protocol, logger: Option<Rank>) -> Self {
+        Self {
+            protocol,
+            logger,
+            channels: BTreeMap::new(),
+            unstable: VecDeque::new(),
+            newest: Key::default(),
+            held_back: VecDeque::new(),
+            recorded: 0,
+            bytes: 0,
+            warned: false,
+            usage: LogUsage { log_budget: u64::MAX, ..LogUsage::default() },
+        }
+    }
+
+    pub fn usage(&self) -> LogUsage {
+        self.usage
+    }
+
+    pub fn set_budget(&mut self, bytes: u64) {
+        self.usage.log_budget = bytes;
+    }
+
+    /// This rank goes back to a checkpoint.
+    pub fn restart(&mut self) {
+        *self = Self {
+            usage: self.usage,
+            warned: self.warned,
+            ..Self::new(self.protocol, self.logger)
+        };
+    }
+
+    /// Changes a channel, keeping count of the memory.
+    fn with_channel<T>(&mut self, peer: Rank, change: impl FnOnce(&mut Channel) -> T) -> T {
+        let channel = self.channels.entry(peer).or_default();
+        self.bytes -= channel.bytes();
+        let result = change(channel);
+        self.bytes += channel.bytes();
+        result
+    }
+
+    /// Numbers a packet, logs it and sends it, unless the peer had it before this rank was lost.
+    pub fn send(
+        &mut self,
+        to: Rank,
+        mut builder: PacketBuilder,
+        replay: Option<&mut Replay>,
+        out: &mut Outbox,
+    ) {
+        let channel = self.channels.entry(to).or_default();
+        let header = builder.header_mut();
+        header.number = channel.sent.next(header.step, lane(header));
+        (header.held_step, header.held_index) = channel.newest_held;
+        let header = *header;
+        if let Some(replay) = replay.filter(|replay| replay.was_delivered(to, &header)) {
+            return replay.compare(to, &out.seal(builder));
+        }
+        if self.protocol.logs() {
+            builder.shrink(&out.pool);
+        }
+        if self.logger.is_none() && self.newest > channel.told && !self.unstable.is_empty() {
+            let unstable = self.unstable.make_contiguous();
+            let untold = &unstable[unstable.partition_point(|d| d.key() <= channel.told)..];
+            if !builder.try_add_determinants(bytemuck::cast_slice(untold)) {
+                out.send_records(to, PacketKind::DETERMINANTS, untold);
+            }
+            channel.told = self.newest;
+        }
+        assert!(
+            self.logger.is_some() || self.unstable.back().is_none_or(|d| d.key() <= channel.told),
+            "no packet leaves ahead of a determinant that it may depend on"
+        );
+        let packet = out.seal(builder);
+        if self.protocol.logs() {
+            let wanted = match (self.protocol, header.kind) {
+                (Protocol::LogPuts, PacketKind::REPLY) => packet.body().is_empty(),
+                (Protocol::LogGets, PacketKind::BATCH) => header.writes == 0,
+                _ => true,
+            };
+            self.with_channel(to, |channel| channel.append(&packet, wanted));
+            self.keep_to_budget(header.step, out);
+        }
+        self.transmit(to, packet, out);
+    }
+
+    fn transmit(&mut self, to: Rank, packet: Packet, out: &mut Outbox) {
+        if self.awaits_logger() {
+            self.held_back.push_back((self.newest, to, packet));
+        } else {
+            out.push(to, packet);
+        }
+    }
+
+    pub fn awaits_logger(&self) -> bool {
+        self.logger.is_some() && !self.unstable.is_empty()
+    }
+
+    /// Notes a numbered packet, in step `now`. False if one before it is missing.
+    pub fn receive(&mut self, packet: &Packet, now: StepId, out: &mut Outbox) -> bool {
+        let (header, logs) = (packet.header(), self.protocol.logs());
+        self.usage.events += 1;
+        let in_order = self.with_channel(header.from, |channel| {
+            channel.hold(packet.determinants());
+            channel.count(packet, logs)
+        });
+        if self.logger.is_none() {
+            self.acknowledge((header.held_step, header.held_index), out);
+        }
+        self.keep_to_budget(now, out);
+        in_order
+    }
+
+    /// Keeps determinants that came on their own. An event logger answers at once.
+    pub fn hold(&mut self, packet: &Packet, out: &mut Outbox) {
+        let from = packet.header().from;
+        let newest = self.with_channel(from, |channel| {
+            channel.hold(packet.body());
+            channel.newest_held
+        });
+        if self.protocol == Protocol::Ml {
+            let mut receipt = out.empty(PacketKind::RECEIPT);
+            (receipt.header_mut().held_step, receipt.header_mut().held_index) = newest;
+            out.send(from, receipt);
+        }
+    }
+
+    /// Another process holds every unstable determinant up to `key`.
+    pub fn acknowledge(&mut self, key: Key, out: &mut Outbox) {
+        self.unstable.drain(..self.unstable.partition_point(|d| d.key() <= key));
+        let free = self.held_back.partition_point(|(needs, ..)| *needs <= key);
+        self.held_back.drain(..free).for_each(|(_, to, packet)| out.push(to, packet));
+    }
+
+    /// Records a choice that was just made.
+    pub fn record(&mut self, step: StepId, local_accesses: u64, choice: Choice, out: &mut Outbox) {
+        if !self.protocol.logs() {
+            return;
+        }
+        if self.usage.determinants == 0 {
+            out.notify(ToSupervisor::Nondeterministic);
+        }
+        self.usage.determinants += 1;
+        self.recorded += 1;
+        let determinant = Determinant::new(self.next_key(step), local_accesses, choice);
+        self.unstable.push_back(determinant);
+        if let Some(logger) = self.logger {
+            out.send_records(logger, PacketKind::DETERMINANTS, &[determinant]);
+        }
+    }
+
+    /// Also called for each determinant that is replayed, so that new ones follow on.
+    pub fn next_key(&mut self, step: StepId) -> Key {
+        self.newest = (step, if self.newest.0 == step { self.newest.1 + 1 } else { 1 });
+        self.newest
+    }
+
+    /// Nobody waits for log space: at the budget, the peer that pins most loses its entries.
+    fn keep_to_budget(&mut self, now: StepId, out: &mut Outbox) {
+        while self.bytes as u64 > self.usage.log_budget {
+            let Some((&peer, _)) = self.channels.iter().max_by_key(|(_, c)| c.bytes()) else {
+                break;
+            };
+            self.with_channel(peer, |channel| channel.drop_all(now));
+            if !std::mem::replace(&mut self.warned, true) {
+                out.notify(ToSupervisor::Warning(format!(
+                    "a log reached its budget of {} and dropped entries, so a failure may mean a \
+                     rollback; raise --log-budget to avoid this",
+                    bytesize::ByteSize(self.usage.log_budget)
+                )));
+            }
+        }
+        self.usage.log_peak = self.usage.log_peak.max(self.bytes as u64);
+    }
+
+    /// The peers that should checkpoint now. From half the budget on, these are the ones that
+    /// pin most, down to a quarter.
+    pub fn demands(&self, own: Rank) -> Vec<Rank> {
+        if !self.protocol.logs() {
+            return Vec::new();
+        }
+        let pinned = |channel: &Channel| channel.bytes().saturating_sub(channel.trimming) as u64;
+        let mut peers: Vec<_> =
+            self.channels.iter().filter(|(_, c)| c.dropped).map(|(&p, _)| p).collect();
+        // With no peer to hold them, or a logger that cannot ask, determinants wait for their maker.
+        if self.recorded * size_of::<Determinant>() as u64 >= self.usage.log_budget / 2 {
+            peers.push(own);
+        }
+        let mut total: u64 = self.channels.values().map(pinned).sum();
+        if total >= self.usage.log_budget / 2 {
+            let mut largest: Vec<_> =
+                self.channels.iter().map(|(&peer, c)| (pinned(c), peer)).collect();
+            largest.sort_unstable();
+            while let Some((bytes, peer)) =
+                largest.pop().filter(|_| total > self.usage.log_budget / 4)
+            {
+                peers.push(peer);
+                total -= bytes;
+            }
+        }
+        peers
+    }
+
+    /// The decision's ranks are checkpointing, so what is logged for them from here on is useful.
+    pub fn round_began(&mut self, decision: &CheckpointDecision, boundary: StepId) {
+        for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| decision.includes(**peer)) {
+            channel.expect_trim(boundary);
+        }
+    }
+
+    pub fn round_abandoned(&mut self) {
+        self.channels.values_mut().for_each(|channel| channel.trimming = 0);
+    }
+
+    /// These ranks, or (`None`) all, have checkpointed at `boundary`.
+    pub fn trim(&mut self, boundary: StepId, ranks: Option<&[Rank]>, own: Rank) {
+        let includes = |rank| ranks.is_none_or(|ranks| ranks.contains(&rank));
+        for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| includes(**peer)) {
+            self.bytes -= channel.bytes();
+            channel.trim(boundary);
+            self.bytes += channel.bytes();
+        }
+        if includes(own) {
+            self.recorded = 0;
+        }
+        if includes(own) && self.logger.is_none() {
+            self.unstable.retain(|determinant| determinant.step >= boundary);
+        }
+    }
+
+    /// Helps `lost` replay from `from`. `Ok(false)` if this rank never dealt with it.
+    pub fn send_replay_log(
+        &mut self,
+        lost: Rank,
+        from: StepId,
+        out: &mut Outbox,
+    ) -> Result<bool, String> {
+        if self.logger == Some(lost) {
+            out.send_records(lost, PacketKind::DETERMINANTS, self.unstable.make_contiguous());
+        }
+        let Some(channel) = self.channels.get_mut(&lost) else { return Ok(false) };
+        if !channel.is_complete_from(from) {
+            let cause = match self.protocol {
+                Protocol::LogPuts if !self.warned => "log-puts does not log gets",
+                Protocol::LogGets if !self.warned => "log-gets does not log puts",
+                _ => "it had reached its budget",
+            };
+            return Err(format!("rank {}'s log has a gap, because {cause}", out.rank));
+        }
+        let log = channel.send_replay_log(lost, from, out);
+        self.held_back.retain(|(_, to, _)| *to != lost);
+        for packet in log.into_iter().chain([out.seal(out.empty(PacketKind::LOG_END))]) {
+            self.transmit(lost, packet, out);
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,155 @@
+//! A replacement's way back to where its rank was lost.
+//!
+//! The log holders tell it what they received from the rank, give back its determinants, and resend
+//! their logs. It then runs the program from its checkpoint. It applies flushes only as the
+//! determinants say, and sends nothing that a peer already has, but checks that it would have
+//! sent the same. Once nothing is owed, its state is one that agrees with every survivor's.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::channel::{TrafficSummary, lane};
+use super::determinant::{Choice, Determinant, Key, records};
+use crate::ids::{Rank, StepId};
+use crate::packet::{Header, Packet, PacketKind};
+
+pub struct Replay {
+    /// Whether no other rank replays too, so that nothing it waits for is yet to be made.
+    alone: bool,
+    log_holders: Option<Vec<Rank>>,
+    started: BTreeSet<Rank>,
+    ended: usize,
+    /// What each peer has that is yet to be made again: the counts, and what is left of the hashes.
+    owed: BTreeMap<Rank, VecDeque<TrafficSummary>>,
+    determinants: BTreeMap<Key, Determinant>,
+    departure: Option<String>,
+}
+
+impl Replay {
+    pub fn new(alone: bool) -> Self {
+        Self {
+            alone,
+            log_holders: None,
+            started: BTreeSet::new(),
+            ended: 0,
+            owed: BTreeMap::new(),
+            determinants: BTreeMap::new(),
+            departure: None,
+        }
+    }
+
+    pub fn expect(&mut self, log_holders: Vec<Rank>) {
+        self.log_holders = Some(log_holders);
+    }
+
+    pub fn handle_packet(&mut self, packet: &Packet) {
+        let from = packet.header().from;
+        match packet.header().kind {
+            PacketKind::SUMMARIES => {
+                for summary in records::<TrafficSummary>(packet.body())
+                    .filter(|summary| summary.count != [0, 0])
+                {
+                    self.owed.entry(from).or_default().push_back(summary);
+                }
+            }
+            PacketKind::HELD_DETERMINANTS => {
+                self.determinants
+                    .extend(records::<Determinant>(packet.body()).map(|d| (d.key(), d)));
+            }
+            PacketKind::LOG_START => drop(self.started.insert(from)),
+            _ => self.ended += 1,
+        }
+    }
+
+    /// From here on, old packets from `holder` are its log rather than strays.
+    pub fn has_log_started(&self, holder: Rank) -> bool {
+        self.started.contains(&holder)
+    }
+
+    pub fn can_start(&self) -> bool {
+        self.log_holders.as_ref().is_some_and(|all| all.len() == self.started.len())
+    }
+
+    /// Whether the rank is back where its peers last saw it.
+    pub fn has_caught_up(&self) -> bool {
+        self.can_start()
+            && self.owed.is_empty()
+            && self.determinants.is_empty()
+            && self.departure.is_none()
+    }
+
+    /// Whether `to` got this packet from the rank before it was lost.
+    pub fn was_delivered(&self, to: Rank, header: &Header) -> bool {
+        let Some(summary) = self.owed.get(&to).and_then(VecDeque::front) else { return false };
+        // A peer that is in a later step has all of this one, so a packet that it lacks is wrong.
+        summary.step != header.step || header.number < summary.count[lane(header)]
+    }
+
+    /// Takes a packet that `was_delivered` off what is owed.
+    pub fn compare(&mut self, to: Rank, packet: &Packet) {
+        let (header, lane) = (packet.header(), lane(packet.header()));
+        let Some(summaries) = self.owed.get_mut(&to) else { return };
+        let summary = &mut summaries[0];
+        summary.hash[lane] = summary.hash[lane].wrapping_sub(packet.fingerprint());
+        let is_last = header.number + 1 == summary.count[lane];
+        if summary.step != header.step || is_last && summary.hash[lane] != 0 {
+            return self.depart(header.step, &format!("it sent rank {to} something else"));
+        }
+        if is_last {
+            summary.count[lane] = 0;
+        }
+        if summary.count == [0, 0] {
+            summaries.pop_front();
+        }
+        if summaries.is_empty() {
+            self.owed.remove(&to);
+        }
+    }
+
+    /// The choice that comes before the program's next local access, if any.
+    pub fn due(&self, step: StepId, local_accesses: u64) -> Option<Choice> {
+        let next = self.determinants.values().next()?;
+        ((next.step, next.local_accesses()) <= (step, local_accesses)).then(|| next.choice())
+    }
+
+    /// The choice that was due has been made again, as the determinant with this key.
+    pub fn made(&mut self, key: Key) {
+        if self.determinants.pop_first().is_none_or(|(first, _)| first != key) {
+            self.depart(key.0, "a determinant is missing");
+        }
+    }
+
+    pub fn end_step(&mut self, step: StepId) {
+        let summaries = self.owed.values().filter_map(VecDeque::front).map(|summary| summary.step);
+        if summaries
+            .chain(self.determinants.keys().next().map(|key| key.0))
+            .any(|owed| owed <= step)
+        {
+            self.depart(step, "it did less than before");
+        }
+    }
+
+    /// The program waits for a peer, and nothing more has arrived. The first run got further on
+    /// what the logs hold, so with all of them here this wait would never end.
+    pub fn blocked(&mut self, step: StepId) {
+        if self.alone
+            && self.can_start()
+            && self.ended == self.started.len()
+            && !self.has_caught_up()
+        {
+            self.depart(step, "it waits for something that it did not need before");
+        }
+    }
+
+    pub fn depart(&mut self, step: StepId, how: &str) {
+        // Ranks that replay together can also differ in what only the other had seen.
+        let verdict = if self.alone { ", so the program is not deterministic" } else { "" };
+        self.departure.get_or_insert_with(|| {
+            format!("the replay of {step} departed from the first run ({how}){verdict}")
+        });
+    }
+
+    /// Why the replay is not the first run, if it is not.
+    pub fn departure(&self) -> Option<&str> {
+        self.departure.as_deref()
+    }
+}

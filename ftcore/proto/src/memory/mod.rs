@@ -1,0 +1,9 @@
+//! Memory that is touched once and then reused: a copy into fresh pages is ten times as slow.
+
+mod cache;
+mod pages;
+mod pool;
+
+pub use cache::{copy_past_cache, finish_copies, prefetch, xor_fetching};
+pub use pages::{Allocator, Pages};
+pub use pool::{Pool, PooledBuffer};

@@ -1,0 +1,7 @@
+//! What travels between ranks.
+
+mod layout;
+mod outbox;
+
+pub use layout::{Header, OVERHEAD, Packet, PacketBuilder, PacketKind};
+pub use outbox::Outbox;

@@ -1,0 +1,139 @@
+//! Adds a multiple of one block to another.
+//!
+//! Of each 64 bytes, the first 32 are the low halves of 32 field elements and the rest their high
+//! halves, as `reed-solomon-simd` lays them out. Its multiplication works on every processor. Where
+//! there is GFNI, the same product is four 8×8 bit matrices, and several times as fast.
+
+use std::sync::LazyLock;
+
+use reed_solomon_simd::engine::{DefaultEngine, Engine};
+
+use super::code::Coefficient;
+
+const LANE: usize = 64;
+
+static ENGINE: LazyLock<DefaultEngine> = LazyLock::new(DefaultEngine::new);
+
+/// A coefficient, made ready for many blocks.
+#[derive(Clone, Copy)]
+pub enum Multiplier {
+    One,
+    /// Its logarithm.
+    Library(u16),
+    /// What each half of an element adds to each half of the product: `[to][from]`.
+    #[cfg(target_arch = "x86_64")]
+    Matrices([[u64; 2]; 2]),
+}
+
+impl Multiplier {
+    pub fn new(coefficient: Coefficient) -> Self {
+        if coefficient == Coefficient::ONE {
+            return Self::One;
+        }
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("gfni") && is_x86_feature_detected!("avx2") {
+            return Self::Matrices(x86::matrices(coefficient));
+        }
+        Self::Library(coefficient.log())
+    }
+
+    /// `sum ⊕= self · block`. The lengths are equal, and a multiple of 64.
+    pub fn add_to(self, sum: &mut [u8], block: &[u8]) {
+        match self {
+            Self::One => add(sum, block),
+            Self::Library(log) => {
+                // It multiplies in place, so this goes through a buffer that stays in the cache.
+                let mut product = [[0; LANE]; 16];
+                let part = size_of_val(&product);
+                for (sum, block) in sum.chunks_mut(part).zip(block.chunks(part)) {
+                    let product = &mut product[..block.len() / LANE];
+                    product.as_flattened_mut().copy_from_slice(block);
+                    ENGINE.mul(product, log);
+                    add(sum, product.as_flattened());
+                }
+            }
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: `new` makes this variant only on a processor with both features.
+            Self::Matrices(matrices) => unsafe { x86::add_product(sum, matrices, block) },
+        }
+    }
+}
+
+fn add(sum: &mut [u8], block: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has the feature.
+        return unsafe { x86::add(sum, block) };
+    }
+    add_plain(sum, block);
+}
+
+#[inline(always)]
+fn add_plain(sum: &mut [u8], block: &[u8]) {
+    sum.iter_mut().zip(block).for_each(|(sum, byte)| *sum ^= byte);
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::{
+        __m256i, _mm256_gf2p8affine_epi64_epi8, _mm256_set1_epi64x, _mm256_xor_si256,
+    };
+
+    use bytemuck::cast;
+
+    use super::{Coefficient, LANE};
+
+    /// Byte 7 − i of a matrix has the bits of the input that make up bit i of the output.
+    pub fn matrices(coefficient: Coefficient) -> [[u64; 2]; 2] {
+        let mut matrices = [[0; 2]; 2];
+        for from in 0..16 {
+            let column = Coefficient(1 << from).times(coefficient).0;
+            for to in (0..16).filter(|to| column >> to & 1 == 1) {
+                matrices[to / 8][from / 8] |= 1 << (8 * (7 - to % 8) + from % 8);
+            }
+        }
+        matrices
+    }
+
+    #[target_feature(enable = "avx2")]
+    pub fn add(sum: &mut [u8], block: &[u8]) {
+        super::add_plain(sum, block);
+    }
+
+    #[target_feature(enable = "avx2,gfni")]
+    pub fn add_product(sum: &mut [u8], matrices: [[u64; 2]; 2], block: &[u8]) {
+        let times = |bytes, matrix| {
+            _mm256_gf2p8affine_epi64_epi8::<0>(bytes, _mm256_set1_epi64x(matrix as i64))
+        };
+        for (sum, lane) in sum.as_chunks_mut::<LANE>().0.iter_mut().zip(block.as_chunks::<LANE>().0)
+        {
+            let ([low, high], mut halves): ([__m256i; 2], [__m256i; 2]) = (cast(*lane), cast(*sum));
+            for (half, [from_low, from_high]) in halves.iter_mut().zip(matrices) {
+                *half = _mm256_xor_si256(
+                    *half,
+                    _mm256_xor_si256(times(low, from_low), times(high, from_high)),
+                );
+            }
+            *sum = cast(halves);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Processes on different processors add to the same parity.
+    #[test]
+    fn this_processors_kernel_agrees_with_the_library() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let block: Vec<u8> = (0..4096).map(|_| random.u8(..)).collect();
+        for coefficient in (0..200).map(|_| Coefficient(random.u16(1..))).chain([Coefficient::ONE])
+        {
+            let (mut ours, mut theirs) = (vec![7; 4096], vec![7; 4096]);
+            Multiplier::new(coefficient).add_to(&mut ours, &block);
+            Multiplier::Library(coefficient.log()).add_to(&mut theirs, &block);
+            assert_eq!(ours, theirs, "{coefficient:?}");
+        }
+    }
+}

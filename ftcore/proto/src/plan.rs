@@ -1,0 +1,271 @@
+//! A job's options, checked and with their defaults worked out. Every process has a copy.
+//!
+//! Ranks are numbered in this order: compute ranks, checksum ranks, dedicated parity holders,
+//! event loggers. The first two kinds run the program, and are the *application ranks*.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::format::InputFile;
+use crate::ids::{Rank, StepId};
+use crate::packet::OVERHEAD;
+use crate::parity::{Holding, ParityGroup, partition};
+use crate::restart_source::RestartSource;
+use crate::settings::{
+    Engine, Interval, Kill, OnFailure, Protocol, Redundancy, Settings, Victims, merge_kills,
+};
+use crate::topology::Layout;
+
+const DEFAULT_GROUP: usize = 8;
+/// The default log budget is this many times the state: a checkpoint then costs a small part of
+/// what the logged traffic did.
+const BUDGET_PER_STATE: u64 = 8;
+const SMALLEST_DEFAULT_BUDGET: u64 = 256 << 20;
+
+/// The longest bodies on shared memory, and over TCP, where Open MPI survives only small ones.
+pub const LARGE_CHUNK: usize = (256 << 10) - OVERHEAD;
+pub const SMALL_CHUNK: usize = (32 << 10) - OVERHEAD;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub settings: Settings,
+    pub group: usize,
+    pub holders: usize,
+    pub loggers: usize,
+    pub spares: usize,
+    pub threads: usize,
+    /// The longest body of a packet.
+    pub chunk: usize,
+    /// The memory that a default log budget may take.
+    pub log_room: u64,
+    /// Whether to touch logs and stores ahead of their use.
+    pub touch: bool,
+    /// Where its stores are.
+    pub directory: PathBuf,
+    /// What it starts from, if it once had another number of ranks.
+    pub restart_source: Option<RestartSource>,
+    /// Whether any process runs on another host than the supervisor's.
+    pub spans_hosts: bool,
+    /// Whether there are more busy processes than cores.
+    pub crowded: bool,
+    /// Why the job cannot go on after a death, if every recovery has to be a relaunch.
+    pub relaunch_reason: Option<String>,
+    /// Whether accesses to native windows need their target to call MPI.
+    pub targets_poll: bool,
+    /// Whether the program does nothing after its loop, so that a death there loses nothing.
+    pub ends_with_loop: bool,
+    /// Whether the launcher ends all processes when one leaves without `MPI_Finalize`.
+    pub must_finalize: bool,
+    /// What the input files held at the start. Only the supervisor has it.
+    #[serde(skip)]
+    pub inputs: Vec<InputFile>,
+    /// Where a job on named hosts goes. Only the supervisor has it.
+    #[serde(skip)]
+    pub layout: Option<Arc<Layout>>,
+}
+
+impl Plan {
+    /// Works out the defaults. The settings have been checked, and no hosts are considered yet.
+    pub fn new(mut settings: Settings) -> Self {
+        let protected = settings.protocol != Protocol::None;
+        if settings.protocol != Protocol::Abft {
+            settings.checksum_ranks = 0;
+        }
+        // Logs are for a replacement, and a hole gets none.
+        if settings.on_failure == OnFailure::Blank {
+            (settings.protocol, settings.spares) = (Protocol::Checkpoint, Some(0));
+        }
+        if settings.on_failure != OnFailure::Rebuild {
+            settings.spares.get_or_insert(0);
+        }
+        settings.kills = merge_kills(settings.kills);
+        let mut plan = Self {
+            group: settings.group.unwrap_or(DEFAULT_GROUP),
+            holders: 0,
+            loggers: if settings.protocol == Protocol::Ml { settings.loggers } else { 0 },
+            spares: if protected { settings.spares.unwrap_or(settings.parity) } else { 0 },
+            threads: settings.threads.unwrap_or(1),
+            chunk: LARGE_CHUNK,
+            log_room: u64::MAX,
+            touch: false,
+            directory: PathBuf::new(),
+            restart_source: None,
+            spans_hosts: false,
+            crowded: false,
+            relaunch_reason: None,
+            targets_poll: false,
+            ends_with_loop: false,
+            must_finalize: false,
+            inputs: Vec::new(),
+            layout: None,
+            settings,
+        };
+        if plan.settings.engine == Engine::Windows {
+            plan.recover_by_relaunch("native windows cannot survive a death".into());
+        }
+        plan.set_group(plan.group);
+        plan
+    }
+
+    /// Spares are of no use to a job that ends with its first death.
+    pub fn recover_by_relaunch(&mut self, why: String) {
+        (self.spares, self.relaunch_reason) = (0, Some(why));
+    }
+
+    pub fn set_group(&mut self, largest: usize) {
+        self.group = largest;
+        self.holders = self.groups().iter().map(|g| g.ranks().count() - g.members.len()).sum();
+    }
+
+    /// The same job on fewer ranks, with the kills that have yet to fire.
+    pub fn with_ranks(
+        &self,
+        ranks: usize,
+        kills: Vec<Kill>,
+        restart_source: Option<RestartSource>,
+    ) -> Result<Self> {
+        let mut fewer = Self::new(Settings { ranks, kills, ..self.settings.clone() });
+        fewer.check()?;
+        let Self { settings, holders, .. } = fewer;
+        Ok(Self { settings, holders, restart_source, layout: None, ..self.clone() })
+    }
+
+    /// Where the job really goes on when it goes back to `step`.
+    pub fn resumes_at(&self, step: StepId) -> StepId {
+        self.restart_source
+            .as_ref()
+            .filter(|_| step == StepId::SETUP)
+            .map_or(step, |old| old.boundary)
+    }
+
+    /// Leaves out every process that a program would not expect in its `MPI_COMM_WORLD`.
+    pub fn admit_own_mpi(&mut self) -> Result<()> {
+        let why = match self.protocol() {
+            _ if self.settings.on_failure == OnFailure::Blank => "cannot leave a rank blank",
+            Protocol::None | Protocol::Checkpoint | Protocol::Log if self.holders == 0 => {
+                if self.protocol() == Protocol::Log {
+                    self.settings.protocol = Protocol::Checkpoint;
+                }
+                self.settings.own_mpi = true;
+                self.recover_by_relaunch("the program makes its own MPI calls".into());
+                return self.check_faults();
+            }
+            _ if self.holders > 0 => {
+                "has no dedicated parity holders: it needs more ranks than --parity and another \
+                 --redundancy than dedicated, or --protocol none"
+            }
+            _ => "takes only --protocol checkpoint or none",
+        };
+        Err(Error::input(format!("a program with its own MPI calls {why}")))
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.settings.protocol
+    }
+
+    /// `None` without a checkpoint directory.
+    pub fn disk_interval(&self) -> Option<Interval> {
+        self.settings
+            .checkpoint_dir
+            .as_ref()
+            .map(|_| self.settings.disk_interval.unwrap_or(self.settings.interval))
+    }
+
+    pub fn app_ranks(&self) -> usize {
+        self.settings.ranks + self.settings.checksum_ranks
+    }
+
+    pub fn is_app_rank(&self, rank: Rank) -> bool {
+        rank.index() < self.app_ranks()
+    }
+
+    pub fn is_holder(&self, rank: Rank) -> bool {
+        (self.app_ranks()..self.app_ranks() + self.holders).contains(&rank.index())
+    }
+
+    /// Ranks of all kinds.
+    pub fn all_ranks(&self) -> usize {
+        self.app_ranks() + self.holders + self.loggers
+    }
+
+    pub fn processes(&self) -> usize {
+        self.all_ranks() + self.spares
+    }
+
+    pub fn logger_of(&self, rank: Rank) -> Option<Rank> {
+        let turn = rank.index().checked_rem(self.loggers)?;
+        Some(Rank::new(self.app_ranks() + self.holders + turn))
+    }
+
+    pub fn log_budget(&self, state_bytes: u64) -> u64 {
+        let wanted = state_bytes.saturating_mul(BUDGET_PER_STATE).max(SMALLEST_DEFAULT_BUDGET);
+        self.settings.log_budget.unwrap_or(wanted.min(self.log_room))
+    }
+
+    /// The ranks that must reach a kill's moment before it fires.
+    pub fn triggers(&self, kill: &Kill) -> Vec<Rank> {
+        let victims = kill.ranks().iter().copied().filter(|&rank| self.is_app_rank(rank));
+        Some(victims.collect::<Vec<_>>()).filter(|v| !v.is_empty()).unwrap_or(vec![Rank::ROOT])
+    }
+
+    /// The parity groups, each a run of neighbouring ranks. A layout has others of these sizes.
+    pub fn groups(&self) -> Vec<ParityGroup> {
+        let (app_ranks, m) = (self.app_ranks(), self.settings.parity);
+        let is_blank = self.settings.on_failure == OnFailure::Blank;
+        if self.protocol() == Protocol::None || is_blank {
+            // No rank is ever rebuilt, so checkpoints need no parity.
+            let alone =
+                |rank| ParityGroup { members: vec![Rank::new(rank)], holding: Holding::Spread(0) };
+            return (0..app_ranks)
+                .filter(|_| is_blank || self.disk_interval().is_some())
+                .map(alone)
+                .collect();
+        }
+        let form = if app_ranks <= m { Redundancy::Dedicated } else { self.settings.redundancy };
+        let (largest, smallest) = match form {
+            Redundancy::Dedicated => (self.group, 1),
+            Redundancy::Spread => (self.group.max(m + 1), m + 1),
+            Redundancy::Partner | Redundancy::PartnerOnly => (m + 1, m + 1),
+        };
+        let groups =
+            partition(app_ranks, largest, smallest).enumerate().map(|(index, run)| ParityGroup {
+                members: run.map(Rank::new).collect(),
+                holding: match form {
+                    Redundancy::Spread => Holding::Spread(m),
+                    Redundancy::Partner => Holding::Partners(m),
+                    Redundancy::PartnerOnly => Holding::PartnerOnly,
+                    Redundancy::Dedicated => Holding::Dedicated(
+                        (0..m).map(|j| Rank::new(app_ranks + index * m + j)).collect(),
+                    ),
+                },
+            });
+        groups.collect()
+    }
+
+    /// Refuses what does not go together, once the hosts are laid out.
+    pub fn check(&mut self) -> Result<()> {
+        if self.settings.own_mpi { self.admit_own_mpi() } else { self.check_faults() }
+    }
+
+    fn check_faults(&self) -> Result<()> {
+        let last = self.all_ranks() - 1;
+        for kill in &self.settings.kills {
+            if let (Victims::Host(name), Some(layout)) = (&kill.victims, &self.layout)
+                && layout.machine.find(name).is_none()
+            {
+                return Err(Error::input(format!("--kill {kill}: the job has no such host")));
+            }
+            if let Some(rank) = kill.ranks().iter().find(|rank| rank.index() > last) {
+                let why = format!("--kill {kill}: there is no rank {rank}; the last is {last}");
+                return Err(Error::input(why));
+            }
+        }
+        match self.settings.corruptions.iter().find(|flip| !self.is_app_rank(flip.rank)) {
+            Some(flip) => Err(Error::input(format!("--corrupt {flip}: no such rank has data"))),
+            None => Ok(()),
+        }
+    }
+}

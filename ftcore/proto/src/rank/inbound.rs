@@ -1,0 +1,126 @@
+//! Routes what arrives from peers and from the supervisor.
+
+use std::io;
+
+use super::RankState;
+use crate::checkpoint::{DiskRead, DiskRequest};
+use crate::control::{ToRank, ToSupervisor};
+use crate::ids::{Rank, Round};
+use crate::packet::{Packet, PacketKind};
+
+impl RankState {
+    /// A packet has arrived. Those of one process must come in the order sent.
+    pub fn handle_packet(&mut self, packet: Packet) {
+        let header = *packet.header();
+        if header.generation > self.out.generation || !self.premature.is_empty() {
+            return self.premature.push(packet);
+        }
+        if header.generation < self.membership.restart_of(header.from) {
+            return;
+        }
+        let is_current = header.generation == self.out.generation;
+        match header.kind {
+            kind if kind.is_numbered() => self.handle_numbered(packet),
+            PacketKind::DETERMINANTS => self.logs.hold(&packet, &mut self.out),
+            PacketKind::RECEIPT if self.is_since_restart(&packet) => {
+                self.logs.acknowledge((header.held_step, header.held_index), &mut self.out);
+            }
+            PacketKind::DELTA | PacketKind::SHARE if is_current => {
+                let outcome = self.checkpointer.as_mut().map(|c| c.receive(packet, &mut self.out));
+                self.keep_error(outcome.unwrap_or(Ok(())));
+            }
+            kind if kind.is_for_replay() && is_current => {
+                self.replay.iter_mut().for_each(|replay| replay.handle_packet(&packet));
+            }
+            _ => {}
+        }
+    }
+
+    /// False for a packet that was on its way to this process before the rank last went back. A
+    /// log is made of old packets too, but follows its holder's word that it starts.
+    fn is_since_restart(&self, packet: &Packet) -> bool {
+        let header = packet.header();
+        header.generation >= self.membership.restart_of(self.rank())
+            || self.replay.as_ref().is_some_and(|replay| replay.has_log_started(header.from))
+    }
+
+    fn handle_numbered(&mut self, packet: Packet) {
+        if !self.is_since_restart(&packet) {
+            return;
+        }
+        if !self.logs.receive(&packet, self.step(), &mut self.out) {
+            let from = packet.header().from;
+            return self.abandon_rung(format!("a message from rank {from} is missing or repeated"));
+        }
+        let flushes = packet.header().kind == PacketKind::BATCH && packet.header().last != 0;
+        self.deliver(packet);
+        if flushes {
+            self.serve();
+        }
+    }
+
+    /// The supervisor says something.
+    pub fn handle_message(&mut self, message: ToRank) {
+        match message {
+            ToRank::ViewChange(view) => {
+                self.change_view(*view);
+                for packet in std::mem::take(&mut self.premature) {
+                    self.handle_packet(packet);
+                }
+            }
+            ToRank::LogHolders(holders) => {
+                if let Some(replay) = &mut self.replay {
+                    replay.expect(holders);
+                }
+            }
+            ToRank::CheckpointDue(request) => self.rounds.handle_request(request),
+            ToRank::Commit { round, ranks } => self.commit(round, ranks.as_deref()),
+            ToRank::WriteToDisk { number, base } => {
+                let write = self.checkpointer.as_mut().map(|c| c.pin(self.out.rank, number, base));
+                self.disk_requests.extend(write.map(DiskRequest::Write));
+            }
+            ToRank::Load { number, file } => {
+                let read = DiskRead { number, rank: self.rank(), file };
+                self.disk_requests.push_back(DiskRequest::Read(read));
+            }
+            ToRank::RecreateStore => {
+                let outcome = self.checkpointer.as_mut().map(|c| c.recreate_store());
+                self.keep_error(outcome.unwrap_or(Ok(())));
+            }
+            ToRank::End => self.has_ended = true,
+            // These are for the process, and its driver acts on them.
+            ToRank::Die(_) | ToRank::Dismiss(_) | ToRank::Expel | ToRank::OnHost(_) => {}
+        }
+    }
+
+    /// The answer to a [`DiskRequest::Read`]: `blocks` passes on the image, or says what is wrong
+    /// with it.
+    pub fn handle_disk_read(
+        &mut self,
+        read: &DiskRead,
+        blocks: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> Result<(), String>,
+    ) {
+        let Some(checkpointer) = &mut self.checkpointer else { return };
+        self.out.notify(match checkpointer.load(read.number, &read.file.descriptor, blocks) {
+            Ok(damage) => ToSupervisor::Loaded { damage },
+            Err(error) => {
+                ToSupervisor::Failed { status: error.status(), message: error.to_string() }
+            }
+        });
+    }
+
+    /// The round is complete, for these ranks or (`None`) for all.
+    fn commit(&mut self, round: Round, ranks: Option<&[Rank]>) {
+        assert_eq!(round.generation, self.out.generation, "a round counts only in its generation");
+        let is_replaying = self.is_catching_up() && self.plan.is_app_rank(self.rank());
+        assert!(!is_replaying, "no round begins while a rank is catching up");
+        self.rounds.commit(round, ranks.is_none());
+        if ranks.is_none() {
+            self.replay = None;
+        }
+        self.logs.trim(round.boundary, ranks, self.out.rank);
+        let checkpointer = self.checkpointer.as_mut();
+        let outcome = checkpointer.map(|c| c.commit(round, ranks.is_none(), &mut self.out));
+        self.keep_error(outcome.unwrap_or(Ok(())));
+    }
+}

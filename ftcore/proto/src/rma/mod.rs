@@ -1,0 +1,24 @@
+//! Remote memory access by messages: an origin packs accesses into batches, and their target
+//! applies them.
+
+mod access;
+mod apply;
+mod at;
+mod mailbox;
+mod number;
+mod origin;
+mod owned;
+mod region;
+mod target;
+
+pub use access::{Access, Verb};
+pub use apply::out_of_bounds;
+pub use at::At;
+pub use at::Shape;
+pub use mailbox::{Mailbox, Message};
+pub use number::{Arithmetic, combine};
+pub use number::{Number, Op, Scalar};
+pub use origin::{Claim, Origin};
+pub use owned::{Anchored, Owned};
+pub use region::{Exposure, Region, RegionId, Regions};
+pub use target::{LockChange, Target};

@@ -1,0 +1,330 @@
+//! The memory of windows and protected values, and who has borrowed it.
+
+use std::any::TypeId;
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::owned::Owned;
+use crate::error::{Error, Result};
+use crate::hash;
+use crate::memory::{Allocator, Pages};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct RegionId(pub u32);
+
+impl RegionId {
+    /// Its bit in a set of windows. Sharing a bit only makes a batch wait longer.
+    pub fn bit(self) -> u64 {
+        1 << (self.0 % 64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    /// Saved, and open to remote access.
+    Window,
+    /// Open to remote access, but not saved.
+    Scratch,
+    /// Saved only.
+    Private,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Loan {
+    Shared(u32),
+    Exclusive,
+}
+
+const UNBORROWED: Loan = Loan::Shared(0);
+
+pub struct Region {
+    pub name: String,
+    pub element: usize,
+    /// The bytes that one displacement stands for, if this is an untyped window.
+    pub displacement_unit: Option<usize>,
+    exposure: Exposure,
+    allocator: Allocator,
+    pages: Pages,
+    len: usize,
+    /// The length that the set-up code gave it.
+    declared: usize,
+    /// The same for the process that took the checkpoint which it was last restored from.
+    declared_before: usize,
+    loan: Loan,
+    /// Grows whenever the contents may have changed.
+    version: u64,
+    /// The value that stands in for the pages, if there is one.
+    owned: Option<Box<dyn Owned>>,
+}
+
+impl Region {
+    fn new(
+        allocator: Allocator,
+        name: &str,
+        exposure: Exposure,
+        element: usize,
+        len: usize,
+    ) -> Result<Self> {
+        let len = len.saturating_mul(element);
+        let (name, pages) = (name.to_owned(), allocate(allocator, name, len)?);
+        let (declared, declared_before, loan) = (len, len, UNBORROWED);
+        Ok(Self {
+            name,
+            element,
+            exposure,
+            allocator,
+            pages,
+            len,
+            displacement_unit: None,
+            declared,
+            declared_before,
+            loan,
+            version: 0,
+            owned: None,
+        })
+    }
+
+    fn encode(&mut self) -> Result<()> {
+        assert!(self.owned.is_none() || !self.is_borrowed(), "{} is borrowed", self.name);
+        if let Some(owned) = &mut self.owned
+            && owned.encode().map_err(about(&self.name))?
+        {
+            (self.len, self.version) = (owned.bytes().len(), self.version + 1);
+        }
+        Ok(())
+    }
+
+    /// The length that the set-up code gave it, if it has another now.
+    pub fn resized_from(&self) -> Option<usize> {
+        (self.declared != self.len).then_some(self.declared)
+    }
+
+    /// It is being restored from a run whose set-up code gave it this length.
+    pub fn was_declared_with(&mut self, len: usize) {
+        self.declared_before = len;
+    }
+
+    /// Whether that run's set-up code gave it the same length as this one's.
+    pub fn is_declared_as_before(&self) -> bool {
+        self.declared == self.declared_before
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.exposure != Exposure::Scratch
+    }
+
+    pub fn is_window(&self) -> bool {
+        self.exposure != Exposure::Private
+    }
+
+    /// Takes `pages`, which hold a copy of the contents, for its memory.
+    pub fn move_to(&mut self, pages: Pages) {
+        assert!(!self.is_borrowed(), "{} is borrowed", self.name);
+        self.pages = pages;
+    }
+
+    /// Leaves any memory that is not its own.
+    pub fn own_memory(&mut self) -> Result<()> {
+        if self.pages.is_foreign() {
+            let pages = allocate(self.allocator, &self.name, self.len)?;
+            // SAFETY: both allocations have this length, and they are distinct.
+            unsafe { pages.start().copy_from_nonoverlapping(self.pages.start(), self.len) };
+            self.move_to(pages);
+        }
+        Ok(())
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.loan != UNBORROWED
+    }
+
+    pub fn is_being_written(&self) -> bool {
+        self.loan == Loan::Exclusive
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn elements(&self) -> usize {
+        self.len / self.element
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        assert!(!self.is_being_written(), "{} is borrowed", self.name);
+        if let Some(owned) = &self.owned {
+            return owned.bytes();
+        }
+        // SAFETY: the pages hold `len` initialised bytes, and nobody may write them meanwhile.
+        unsafe { std::slice::from_raw_parts(self.pages.start().as_ptr(), self.len) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        assert!(!self.is_borrowed(), "{} is borrowed", self.name);
+        self.version += 1;
+        if let Some(owned) = &mut self.owned {
+            return owned.bytes_mut();
+        }
+        // SAFETY: the pages hold `len` initialised bytes, and there is no other reference to them.
+        unsafe { std::slice::from_raw_parts_mut(self.pages.start().as_ptr(), self.len) }
+    }
+
+    /// Keeps the bytes that fit, and zeroes any new ones.
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        if self.is_borrowed() {
+            return Err(Error::program(format!("{:?} is resized while borrowed", self.name)));
+        }
+        if let Some(owned) = &mut self.owned {
+            owned.resize(len).map_err(about(&self.name))?;
+            (self.len, self.version) = (len, self.version + 1);
+        } else if len != self.len {
+            let pages = allocate(self.allocator, &self.name, len)?;
+            // SAFETY: both allocations have at least the smaller length, and they are distinct.
+            unsafe {
+                pages.start().copy_from_nonoverlapping(self.pages.start(), len.min(self.len))
+            };
+            (self.pages, self.len) = (pages, len);
+            self.version += 1;
+        }
+        Ok(())
+    }
+
+    /// Lends the memory, by the rules of a `RefCell`, until `give_back`.
+    pub fn lend(&mut self, exclusive: bool) -> Result<NonNull<[u8]>> {
+        self.loan = match (self.loan, exclusive) {
+            (UNBORROWED, true) => Loan::Exclusive,
+            (Loan::Shared(count), false) => Loan::Shared(count + 1),
+            _ => return Err(Error::program(format!("{:?} is already borrowed", self.name))),
+        };
+        self.version += u64::from(exclusive);
+        Ok(NonNull::slice_from_raw_parts(self.pages.start(), self.len))
+    }
+
+    /// As `lend`, for a handle that names a value of the type `owned`, or else plain bytes.
+    pub fn lend_as(&mut self, owned: Option<TypeId>, exclusive: bool) -> Result<NonNull<[u8]>> {
+        if self.owned.as_ref().map(|own| own.lends()) != owned {
+            let why = format!("{:?} is borrowed through another job's handle", self.name);
+            return Err(Error::program(why));
+        }
+        let bytes = self.lend(exclusive)?;
+        match self.owned.as_mut().map(|own| own.lend()) {
+            None => Ok(bytes),
+            Some(Ok((address, may_change))) => {
+                self.version += u64::from(may_change);
+                Ok(NonNull::slice_from_raw_parts(address, 0))
+            }
+            Some(Err(error)) => {
+                self.give_back();
+                Err(about(&self.name)(error))
+            }
+        }
+    }
+
+    pub fn give_back(&mut self) {
+        self.loan = match self.loan {
+            Loan::Shared(count) => Loan::Shared(count - 1),
+            Loan::Exclusive => UNBORROWED,
+        };
+        if let Some(owned) = &self.owned {
+            self.len = owned.bytes().len();
+        }
+    }
+}
+
+fn about(name: &str) -> impl Fn(Error) -> Error {
+    move |error| Error::program(format!("cannot protect {name:?}: {error}"))
+}
+
+fn allocate(allocator: Allocator, name: &str, len: usize) -> Result<Pages> {
+    allocator
+        .zeroed(len)
+        .map_err(|error| Error::input(format!("cannot allocate {len} bytes for {name:?}: {error}")))
+}
+
+pub struct Regions {
+    allocator: Allocator,
+    all: Vec<Region>,
+}
+
+impl Regions {
+    pub fn new(allocator: Allocator) -> Self {
+        Self { allocator, all: Vec::new() }
+    }
+
+    /// Adds a region of `len` zeroed elements.
+    pub fn declare(
+        &mut self,
+        name: &str,
+        exposure: Exposure,
+        element: usize,
+        len: usize,
+    ) -> Result<RegionId> {
+        self.add(Region::new(self.allocator, name, exposure, element, len)?)
+    }
+
+    /// Adds a region that is a value of the program's.
+    pub fn adopt(&mut self, name: &str, element: usize, owned: Box<dyn Owned>) -> Result<RegionId> {
+        let mut region = Region::new(self.allocator, name, Exposure::Private, element, 0)?;
+        (region.len, region.owned) = (owned.bytes().len(), Some(owned));
+        region.encode()?;
+        self.add(region)
+    }
+
+    /// The windows may have been written with no borrow.
+    pub fn touch_windows(&mut self) {
+        self.iter_mut().filter(|region| region.is_window()).for_each(|region| region.version += 1);
+    }
+
+    fn add(&mut self, region: Region) -> Result<RegionId> {
+        if self.iter().any(|other| other.name == region.name) {
+            return Err(Error::program(format!("{:?} is declared twice", region.name)));
+        }
+        self.all.push(region);
+        Ok(RegionId(self.all.len() as u32 - 1))
+    }
+
+    pub fn get_mut(&mut self, id: RegionId) -> Result<&mut Region> {
+        let region = self.all.get_mut(id.0 as usize);
+        region.ok_or_else(|| Error::program("an access names a window that this rank lacks"))
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, Region> {
+        self.all.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, Region> {
+        self.all.iter_mut()
+    }
+
+    /// Brings every region's bytes up to date with its value, as a checkpoint needs them.
+    pub fn encode(&mut self) -> Result<()> {
+        self.iter_mut().try_for_each(Region::encode)
+    }
+
+    /// The set of windows that a local borrow keeps remote accesses out of.
+    pub fn borrowed(&self) -> u64 {
+        let lent = |(_, r): &(u32, &Region)| r.is_borrowed() && r.exposure != Exposure::Private;
+        (0..).zip(&self.all).filter(lent).fold(0, |set, (id, _)| set | RegionId(id).bit())
+    }
+
+    /// The bytes that a checkpoint saves.
+    pub fn state_bytes(&self) -> usize {
+        self.iter().filter(|region| region.is_saved()).map(|region| region.len).sum()
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        self.iter().map(|region| region.len).sum()
+    }
+
+    /// The same on ranks that declared the same names and types in the same order.
+    pub fn signature(&self) -> u64 {
+        self.iter().fold(0, |so_far, r| {
+            // As in MPI, an untyped window is known by its place in the order alone.
+            let name = if r.displacement_unit.is_some() { "" } else { &r.name };
+            let name = hash::of_bytes(name.as_bytes());
+            hash::of_words(&[so_far, name, r.element as u64, r.exposure as u64])
+        })
+    }
+}

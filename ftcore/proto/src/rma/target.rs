@@ -1,0 +1,156 @@
+//! The target's side: batches wait here until they may be applied.
+//!
+//! An origin's batches up to one that flushes are a *flush*. It is applied in one move, as soon as
+//! it is in this rank's epoch and no borrow or lock is in its way, so the order of flushes is a
+//! determinant. Batches that no flush follows are applied inside the gsync, in the order of their
+//! origins, and need none.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::apply::apply;
+use super::region::{RegionId, Regions};
+use crate::error::Result;
+use crate::ids::{Epoch, Rank, StepId};
+use crate::memory::Pool;
+use crate::packet::{Header, Packet, PacketBuilder};
+
+/// What the batch that ends a flush does to a window's lock. A flush that asks for a lock simply
+/// waits until it is free; its origin is waiting too, so nothing queues behind it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LockChange(pub u8);
+
+impl LockChange {
+    pub const NONE: Self = Self(0);
+    pub const SHARE: Self = Self(1);
+    pub const EXCLUDE: Self = Self(2);
+    pub const RELEASE: Self = Self(3);
+}
+
+struct Holders {
+    exclusive: bool,
+    count: usize,
+}
+
+type Time = (StepId, Epoch);
+
+fn time_of(header: &Header) -> Time {
+    (header.step, header.epoch)
+}
+
+#[derive(Default)]
+pub struct Target {
+    queues: BTreeMap<Rank, VecDeque<Packet>>,
+    /// Each origin that has whole flushes here, in turn, with the number of them.
+    flushes: VecDeque<(Rank, usize)>,
+    waiting: BTreeMap<Time, u32>,
+    locks: BTreeMap<RegionId, Holders>,
+}
+
+impl Target {
+    pub fn enqueue(&mut self, batch: Packet) {
+        let header = batch.header();
+        if header.last != 0 {
+            match self.flushes.iter_mut().rfind(|(origin, _)| *origin == header.from) {
+                Some((_, flushes)) => *flushes += 1,
+                None => self.flushes.push_back((header.from, 1)),
+            }
+        }
+        *self.waiting.entry(time_of(header)).or_default() += 1;
+        self.queues.entry(header.from).or_default().push_back(batch);
+    }
+
+    pub fn has_flushes(&self) -> bool {
+        !self.flushes.is_empty()
+    }
+
+    /// Whether the next flush from `origin` is here, and may be applied now.
+    pub fn can_serve(&self, origin: Rank, now: Time, regions: &Regions) -> bool {
+        let mut windows = 0;
+        let queue = self.queues.get(&origin).into_iter().flatten();
+        let mut headers = queue.map(Packet::header).take_while(|header| time_of(header) == now);
+        let Some(last) = headers.find(|header| {
+            windows |= header.tag;
+            header.last != 0
+        }) else {
+            return false;
+        };
+        let lock_is_free = match (LockChange(last.lock), self.locks.get(&RegionId(last.window))) {
+            (LockChange::SHARE, Some(holders)) => !holders.exclusive,
+            (LockChange::EXCLUDE, Some(_)) => false,
+            _ => true,
+        };
+        lock_is_free && windows & regions.borrowed() == 0
+    }
+
+    /// The origin, other than `own`, of the oldest flush that may be applied now.
+    pub fn next_to_serve(&self, own: Rank, now: Time, regions: &Regions) -> Option<Rank> {
+        self.flushes
+            .iter()
+            .map(|&(rank, _)| rank)
+            .find(|&rank| rank != own && self.can_serve(rank, now, regions))
+    }
+
+    /// Applies the flush that `can_serve` allowed.
+    pub fn serve(
+        &mut self,
+        origin: Rank,
+        regions: &mut Regions,
+        pool: &Pool,
+        replies: &mut Vec<(Rank, PacketBuilder)>,
+    ) -> Result<()> {
+        let position = self.flushes.iter().position(|&(rank, _)| rank == origin);
+        if let Some((_, flushes @ 2..)) =
+            position.and_then(|position| self.flushes.remove(position))
+        {
+            self.flushes.push_back((origin, flushes - 1));
+        }
+        while let Some(batch) = self.queues.get_mut(&origin).and_then(VecDeque::pop_front) {
+            let header = batch.header();
+            self.waiting.entry(time_of(header)).and_modify(|count| *count -= 1);
+            replies.extend(apply(&batch, regions, pool)?.map(|reply| (origin, reply)));
+            if header.last != 0 {
+                self.change_lock(RegionId(header.window), LockChange(header.lock));
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn change_lock(&mut self, window: RegionId, change: LockChange) {
+        if change == LockChange::NONE {
+            return;
+        }
+        let exclusive = change == LockChange::EXCLUDE;
+        let holders = self.locks.entry(window).or_insert(Holders { exclusive, count: 0 });
+        match (change, holders.count) {
+            (LockChange::RELEASE, 0 | 1) => drop(self.locks.remove(&window)),
+            (LockChange::RELEASE, _) => holders.count -= 1,
+            _ => holders.count += 1,
+        }
+    }
+
+    /// How many batches of this epoch are here and not yet applied.
+    pub fn waiting(&self, now: Time) -> u32 {
+        self.waiting.get(&now).copied().unwrap_or(0)
+    }
+
+    /// Applies all of them, in the order of their origins.
+    pub fn end_epoch(
+        &mut self,
+        now: Time,
+        regions: &mut Regions,
+        pool: &Pool,
+        replies: &mut Vec<(Rank, PacketBuilder)>,
+    ) -> Result<()> {
+        if self.waiting.remove(&now).unwrap_or(0) == 0 {
+            return Ok(());
+        }
+        for (&origin, queue) in &mut self.queues {
+            while let Some(batch) = queue.front().filter(|batch| time_of(batch.header()) == now) {
+                replies.extend(apply(batch, regions, pool)?.map(|reply| (origin, reply)));
+                queue.pop_front();
+            }
+        }
+        Ok(())
+    }
+}

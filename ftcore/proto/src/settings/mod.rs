@@ -1,0 +1,51 @@
+//! The options of a job that the protocol depends on.
+
+mod choices;
+mod faults;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Rank;
+
+pub use self::choices::{
+    Engine, Interval, Network, OnFailure, Placement, Protocol, Redundancy, duration,
+};
+pub use self::faults::{Corruption, Kill, Moment, Victims, merge_kills};
+
+/// Each field is that of `ftcore::Options`, which documents it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub ranks: usize,
+    pub checksum_ranks: usize,
+    /// No rank needs what grows with the job, so none is sent it.
+    #[serde(skip)]
+    pub checksum_sets: Vec<Vec<Rank>>,
+    pub threads: Option<usize>,
+    pub spares: Option<usize>,
+    pub protocol: Protocol,
+    pub engine: Engine,
+    pub own_mpi: bool,
+    pub interval: Interval,
+    pub mtbf: Duration,
+    pub group: Option<usize>,
+    pub parity: usize,
+    pub redundancy: Redundancy,
+    pub log_budget: Option<u64>,
+    pub loggers: usize,
+    pub speculate: bool,
+    pub checkpoint_dir: Option<PathBuf>,
+    pub disk_interval: Option<Interval>,
+    pub keep: usize,
+    pub resume: bool,
+    pub problem: String,
+    pub ranks_per_node: Option<usize>,
+    pub spare_nodes: usize,
+    pub placement: Placement,
+    pub patience: Duration,
+    pub on_failure: OnFailure,
+    pub kills: Vec<Kill>,
+    pub corruptions: Vec<Corruption>,
+}

@@ -1,0 +1,36 @@
+//! What the loop remembers from step to step.
+
+use std::time::Duration;
+
+use ftcore_proto::ids::StepId;
+
+#[derive(Default)]
+pub(super) struct LoopState {
+    pub count: u64,
+    /// The step after the set-up, if that is not step 0.
+    pub first: Option<StepId>,
+    /// `None` after the last step.
+    pub next: Option<StepId>,
+    /// Counts the steps begun, so that a handle from an earlier one is recognised.
+    pub begun: u64,
+    pub is_in_step: bool,
+    /// Whether the state includes all that the set-up step does.
+    pub is_set_up: bool,
+    pub wants_checkpoint: bool,
+    pub own_checkpoint_due: bool,
+    pub last_waits: u64,
+    pub reported: Duration,
+}
+
+impl LoopState {
+    pub fn numbered(&self, index: u64) -> StepId {
+        if index < self.count { StepId::numbered(index) } else { StepId::FINISH }
+    }
+
+    pub fn after(&self, step: StepId) -> Option<StepId> {
+        match (step, step.index()) {
+            (StepId::SETUP, _) => self.first.or(Some(self.numbered(0))),
+            (_, index) => index.map(|index| self.numbered(index + 1)),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Joins a rank's state machine to its peers, its supervisor, the disk and the clock.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ftcore_os::disk::read_rank_file;
+use ftcore_proto::checkpoint::{DiskRequest, DiskWrite};
+use ftcore_proto::control::{ToRank, ToSupervisor};
+use ftcore_proto::ids::{Generation, ProcessId};
+use ftcore_proto::packet::Packet;
+use ftcore_proto::rank::RankState;
+
+/// Blocks of checkpoints are packed only while fewer packets than this wait to leave, so that they
+/// stay in the cache and do not delay the program's own.
+const BACKGROUND_BACKLOG: usize = 4;
+/// Packets taken in one go, so that a flood cannot keep the caller for ever.
+const BURST: usize = 16;
+
+/// Carries packets between processes: MPI, or the simulator. No call blocks.
+pub(crate) trait Transport: Send {
+    /// Packets to one process arrive whole and in order, unless either end dies.
+    fn send(&mut self, to: ProcessId, packet: Packet);
+    fn receive(&mut self) -> Option<Packet>;
+    /// Gives up on all traffic with a dead process.
+    fn forget(&mut self, dead: ProcessId);
+    /// How many packets have yet to leave.
+    fn backlog(&self) -> usize;
+    /// Whether a transfer is under way, and may need more calls to finish.
+    fn is_busy(&self) -> bool {
+        self.backlog() > 0
+    }
+}
+
+/// The connection to the supervisor, which keeps the order of messages in each direction.
+pub(crate) trait Control: Send {
+    fn send(&self, generation: Generation, message: ToSupervisor);
+    fn receive(&self) -> Option<ToRank>;
+}
+
+/// Writes to the checkpoint directory in the background, and tells the supervisor how that went.
+pub(crate) trait DiskWriter: Send {
+    fn start(&self, write: DiskWrite);
+}
+
+pub(crate) trait Clock: Send {
+    /// The time since the Unix epoch.
+    fn now(&self) -> Duration;
+}
+
+/// All that a rank has of the world.
+pub(crate) struct RankIo {
+    pub transport: Box<dyn Transport>,
+    pub control: Box<dyn Control>,
+    pub disk: Box<dyn DiskWriter>,
+    pub clock: Box<dyn Clock>,
+}
+
+pub(crate) struct Driver {
+    pub state: RankState,
+    io: RankIo,
+}
+
+/// The driver, shared between the program and whatever serves while the program computes.
+pub(crate) type SharedDriver = Arc<Mutex<Driver>>;
+
+impl Driver {
+    pub fn new(state: RankState, mut io: RankIo) -> Self {
+        state.membership().dead.iter().for_each(|&dead| io.transport.forget(dead));
+        Self { state, io }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.io.clock.now()
+    }
+
+    /// Whether a transfer is under way, and may need more calls to finish.
+    pub fn is_busy(&self) -> bool {
+        self.io.transport.is_busy()
+    }
+
+    /// Sends what the state machine has to say. True if the supervisor was told anything.
+    pub fn flush(&mut self) -> bool {
+        let mut has_told = false;
+        while let Some((generation, message)) = self.state.poll_control() {
+            self.io.control.send(generation, message);
+            has_told = true;
+        }
+        while let Some((to, packet)) = self.state.poll_transmit() {
+            self.io.transport.send(to, packet);
+        }
+        has_told
+    }
+
+    /// Does whatever can be done without the program. False if that was nothing.
+    pub fn progress(&mut self) -> bool {
+        let mut moved = false;
+        self.flush();
+        while let Some(message) = self.io.control.receive() {
+            self.handle_message(message);
+            self.flush();
+            moved = true;
+        }
+        for _ in 0..BURST {
+            let Some(packet) = self.io.transport.receive() else { break };
+            self.state.handle_packet(packet);
+            self.flush();
+            moved = true;
+        }
+        if self.io.transport.backlog() < BACKGROUND_BACKLOG && self.state.work_in_background() {
+            self.flush();
+            moved = true;
+        }
+        moved
+    }
+
+    fn handle_message(&mut self, message: ToRank) {
+        if let ToRank::ViewChange(view) = &message {
+            view.membership.dead.iter().for_each(|&dead| self.io.transport.forget(dead));
+        }
+        self.state.handle_message(message);
+        while let Some(request) = self.state.poll_disk() {
+            match request {
+                DiskRequest::Write(write) => self.io.disk.start(write),
+                DiskRequest::Read(read) => {
+                    let directory =
+                        self.state.plan().settings.checkpoint_dir.clone().unwrap_or_default();
+                    let (number, rank) = (read.number, read.rank.index());
+                    self.state.handle_disk_read(&read, |take| {
+                        read_rank_file(&directory, number, rank, &read.file, take)
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn notify(&mut self, message: ToSupervisor) {
+        self.state.notify(message);
+        self.flush();
+    }
+}

@@ -1,0 +1,38 @@
+//! Writes a rank's file of a checkpoint while the program goes on.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, thread};
+
+use ftcore_os::disk::write_rank_file;
+use ftcore_proto::checkpoint::DiskWrite;
+use ftcore_proto::control::ToSupervisor;
+use ftcore_proto::ids::Generation;
+
+use super::supervisor::SupervisorConnection;
+use crate::driver::DiskWriter;
+
+/// Starts a thread for each file.
+pub(super) struct WriterThreads(pub Arc<SupervisorConnection>);
+
+impl DiskWriter for WriterThreads {
+    fn start(&self, write: DiskWrite) {
+        let (supervisor, number) = (self.0.clone(), write.number);
+        let report = move |supervisor: &SupervisorConnection, file: io::Result<_>| {
+            let file = file.map_err(|error| error.to_string());
+            supervisor.notify(Generation::default(), ToSupervisor::Written { number, file });
+        };
+        let run = move || {
+            supervisor.activity.writers.fetch_add(1, Relaxed);
+            let directory =
+                supervisor.welcome.plan.settings.checkpoint_dir.clone().unwrap_or_default();
+            let file = write_rank_file(&directory, &write);
+            drop(write);
+            report(&supervisor, file);
+            supervisor.activity.writers.fetch_sub(1, Relaxed);
+        };
+        if let Err(error) = thread::Builder::new().name("ftcore-disk".into()).spawn(run) {
+            report(&self.0, Err(error));
+        }
+    }
+}

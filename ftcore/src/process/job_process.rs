@@ -1,0 +1,201 @@
+//! How a process joins its job, takes a rank and leaves.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use ftcore_launch::{Options, Signals};
+use ftcore_os::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE};
+use ftcore_os::huge_pages::HUGE_PAGES;
+use ftcore_os::store::StoreDirectory;
+use ftcore_proto::control::ToSupervisor;
+use ftcore_proto::error::{Error, Result, Status};
+use ftcore_proto::ids::{Generation, ProcessId, Rank};
+use ftcore_proto::memory::Pool;
+use ftcore_proto::rank::RankState;
+use ftcore_proto::settings::Engine;
+
+use super::disk_writer::WriterThreads;
+use super::pacing::{Pacer, ProgressThread};
+use super::signals::{Deferred, ignore_news_of_deaths};
+use super::supervisor::SupervisorConnection;
+use super::transport::MpiTransport;
+use super::windows::MpiWindows;
+use super::{activity, exit, mpi, unsupervised};
+use crate::api::Job;
+use crate::driver::{Clock, Driver, RankIo};
+use crate::engine::{self, DataPath};
+use crate::lifecycle;
+use crate::runtime::Runtime;
+
+/// Where launchers put a process's rank before MPI has started.
+const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+/// Runs `program` as one rank of a job. Return its result from your own `main`.
+///
+/// Under `ftrma run`, a process that the job keeps as a spare, a parity holder or a logger may never
+/// call `program`. Started in any other way, the job takes its options from `FTCORE_*` variables,
+/// and has only checkpoints on disk.
+pub fn main(program: impl FnOnce(&mut Job) -> Result<()>) -> ExitCode {
+    main_with(Options::from_env, program)
+}
+
+/// As [`main`], for a program with flags of its own. `options` is called only where there is no
+/// supervisor to give them.
+pub fn main_with(
+    options: impl FnOnce() -> Result<Options>,
+    program: impl FnOnce(&mut Job) -> Result<()>,
+) -> ExitCode {
+    let status = JobProcess::begin(options, false).map(|(process, (runtime, data_path))| {
+        // An error has gone to the supervisor.
+        let _ = lifecycle::run(runtime, data_path, program);
+        process.end(Ok(()))
+    });
+    status.unwrap_or_else(|status| status).into()
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// A process's stay in a job, from its start to its last word.
+pub(super) struct JobProcess {
+    supervisor: Arc<SupervisorConnection>,
+    progress_thread: Option<ProgressThread>,
+    /// Caught only where the supervisor is a thread of process 0.
+    signals: Option<Signals>,
+}
+
+/// A process that has met its supervisor, and how MPI's start went.
+type Joined = (JobProcess, Result<mpi::World>);
+
+/// What a process runs its rank with.
+type RankParts = (Runtime, Box<dyn DataPath>);
+
+impl JobProcess {
+    /// Joins the job and waits for a rank. `Err` is how to exit if none comes.
+    pub fn begin(
+        options: impl FnOnce() -> Result<Options>,
+        own_mpi: bool,
+    ) -> Result<(Self, RankParts), Status> {
+        let joined = match variable(ADDRESS_VARIABLE).zip(variable(TOKEN_VARIABLE)) {
+            Some((address, token)) => supervised(&address, token, own_mpi).map(Ok),
+            None => unsupervised::join(options(), own_mpi).map(|joined| {
+                let (supervisor, signals, world) = joined?;
+                Ok((Self { supervisor, progress_thread: None, signals: Some(signals) }, Ok(world)))
+            }),
+        };
+        let (mut process, world) = joined.unwrap_or_else(|error| {
+            eprintln!("ftcore: {error}");
+            Err(error.status())
+        })?;
+        let with_rank =
+            world.and_then(|world| take_rank(world, &process.supervisor)).and_then(|parts| {
+                // A second thread would call MPI while the program does.
+                if let Some((runtime, _)) = parts.as_ref().filter(|_| !own_mpi) {
+                    let supervisor = process.supervisor.clone();
+                    process.progress_thread =
+                        Some(ProgressThread::start(runtime.driver.clone(), supervisor)?);
+                }
+                Ok(parts)
+            });
+        match with_rank {
+            Ok(Some(parts)) => Ok((process, parts)),
+            idle => Err(process.end(idle.map(drop))),
+        }
+    }
+
+    /// The job's status is the supervisor's, and any other would only make `mpirun` complain.
+    pub fn end(self, outcome: Result<()>) -> Status {
+        drop(self.progress_thread);
+        leave(&self.supervisor, outcome);
+        // `MPI_Finalize` can hang after a death, so it is called only where the launcher needs it.
+        if self.signals.is_some() {
+            unsupervised::leave(&self.supervisor);
+        } else if self.supervisor.welcome.plan.must_finalize && self.supervisor.has_ended() {
+            mpi::finish();
+        }
+        Status::Done
+    }
+}
+
+fn supervised(address: &str, token: String, own_mpi: bool) -> Result<Joined> {
+    ignore_news_of_deaths();
+    let number = RANK_VARIABLES.iter().find_map(|name| variable(name)?.parse().ok());
+    let process =
+        ProcessId(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
+    // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
+    let supervisor =
+        SupervisorConnection::connect(address, token, process, own_mpi, Some(Deferred::catch()?))?;
+    exit::report_through(supervisor.clone());
+    let world = mpi::start(own_mpi);
+    ignore_news_of_deaths();
+    match world {
+        // A peer may have died meanwhile. To the supervisor this is one more death.
+        Err(error) if error.status() == Status::Lost => Err(error),
+        world => Ok((JobProcess { supervisor, progress_thread: None, signals: None }, world)),
+    }
+}
+
+fn leave(supervisor: &SupervisorConnection, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        supervisor.notify(
+            Generation::default(),
+            ToSupervisor::Failed { status: error.status(), message: error.to_string() },
+        );
+    }
+    let _ = std::io::stdout().flush();
+    let (cpu, peak_memory) = activity::usage();
+    supervisor.notify(Generation::default(), ToSupervisor::Leaving { cpu, peak_memory });
+}
+
+/// `None` for a spare that was never needed.
+fn take_rank(
+    world: mpi::World,
+    supervisor: &Arc<SupervisorConnection>,
+) -> Result<Option<RankParts>> {
+    let plan = Arc::new(supervisor.welcome.plan.clone());
+    if (world.rank, world.size) != (supervisor.process, plan.processes()) {
+        return Err(Error::input(format!(
+            "MPI sees {} of the {} processes that were started: the program was built with another \
+             MPI than mpirun's",
+            world.size,
+            plan.processes()
+        )));
+    }
+    supervisor.notify(Generation::default(), ToSupervisor::Up);
+    let Some(view) = supervisor.await_rank() else { return Ok(None) };
+    // The launcher gives standard input to process 0 alone.
+    if view.rank == Rank::ROOT && supervisor.process.0 != 0 && !plan.ends_with_loop {
+        supervisor.fetch_stdin()?;
+    }
+    let store =
+        lifecycle::open_store(&StoreDirectory(supervisor.welcome.directory.clone()), &view)?;
+    if store.is_some() {
+        supervisor.watch_store(view.store);
+    }
+    let is_native = plan.settings.engine == Engine::Windows;
+    let native = is_native.then(|| MpiWindows::new(supervisor.clone())).transpose()?;
+    let pool = Pool::new(HUGE_PAGES);
+    let state = RankState::new(plan, pool.clone(), store, *view);
+    let data_path = engine::choose(&state, native.map(|native| Box::new(native) as _));
+    let io = RankIo {
+        transport: Box::new(MpiTransport::new(world, supervisor.clone(), pool)),
+        control: Box::new(supervisor.clone()),
+        disk: Box::new(WriterThreads(supervisor.clone())),
+        clock: Box::new(SystemClock),
+    };
+    let driver = Arc::new(Mutex::new(Driver::new(state, io)));
+    // MPI may still own some of the driver's buffers, so it is never dropped.
+    std::mem::forget(driver.clone());
+    Ok(Some((Runtime { driver, scheduler: Box::new(Pacer::new(supervisor.clone())) }, data_path)))
+}
+
+struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Duration {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
+}

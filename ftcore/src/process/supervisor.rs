@@ -1,0 +1,293 @@
+//! A process's end of the control connection, and the two threads that tend it.
+
+use std::collections::VecDeque;
+use std::io::{self, BufReader, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{fs, thread};
+
+use ftcore_launch::{EXIT_LIMIT, HostLock, library_version};
+use ftcore_os::connection::{
+    self, FromProcess, HEARTBEAT_PERIOD, Hello, LONGEST_LINE, PARENT_VARIABLE, Welcome,
+};
+use ftcore_os::dial::{ControlReader, Reachability, SupervisorAddresses};
+use ftcore_os::doorbell::{DoorbellTable, Doorbells};
+use ftcore_os::host_command;
+use ftcore_os::interfaces::Interface;
+use ftcore_os::store::heap_path;
+use ftcore_proto::control::{Termination, ToRank, ToSupervisor, ViewChange};
+use ftcore_proto::error::{Error, Result, Status};
+use ftcore_proto::ids::{Generation, ProcessId, StoreId};
+
+use super::activity::{Activity, ActivitySample};
+use super::signals::Deferred;
+use crate::driver::Control;
+
+const GREETING_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) struct SupervisorConnection {
+    pub process: ProcessId,
+    pub welcome: Welcome,
+    pub doorbells: DoorbellTable,
+    pub activity: Activity,
+    /// Processes that were sent a flush since the program last nudged them.
+    pub to_nudge: Mutex<Vec<ProcessId>>,
+    /// `None` in a job on one host.
+    host_lock: Option<HostLock>,
+    hello: Hello,
+    addresses: SupervisorAddresses,
+    signals: Option<Deferred>,
+    /// The file whose absence shows that this process's store has been deleted.
+    store: OnceLock<PathBuf>,
+    has_ended: AtomicBool,
+    stream: Mutex<TcpStream>,
+    messages: Mutex<VecDeque<ToRank>>,
+    has_messages: AtomicBool,
+}
+
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl SupervisorConnection {
+    /// `signals` is `None` where the supervisor is a thread of process 0.
+    pub fn connect(
+        address: &str,
+        token: String,
+        process: ProcessId,
+        own_mpi: bool,
+        signals: Option<Deferred>,
+    ) -> Result<Arc<Self>> {
+        let parent = std::os::unix::process::parent_id().to_string();
+        let hello = Hello {
+            token,
+            version: env!("CARGO_PKG_VERSION").into(),
+            library: library_version().unwrap_or_default(),
+            process,
+            pid: std::process::id(),
+            start_time: host_command::start_time_of(std::process::id()).unwrap_or_default(),
+            host: connection::host_name(),
+            own_mpi,
+            is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
+            wants_stdin: false,
+        };
+        Self::try_connect(address, hello, signals).map_err(|error| {
+            Error::lost(format!("cannot join the supervisor at {address}: {error}"))
+        })
+    }
+
+    fn try_connect(
+        address: &str,
+        hello: Hello,
+        signals: Option<Deferred>,
+    ) -> io::Result<Arc<Self>> {
+        let mut addresses = SupervisorAddresses::new(address, &hello.token)?;
+        let stream = addresses.dial()?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(GREETING_LIMIT))?;
+        connection::write_line(&stream, &hello)?;
+        let mut reader = BufReader::new(ControlReader::new(stream.try_clone()?, addresses.clone()));
+        let welcome: Welcome = connection::read_line(&mut reader, LONGEST_LINE)?;
+        reader.get_mut().wait_while_reachable(welcome.plan.settings.patience.saturating_mul(2))?;
+        let host_lock =
+            welcome.plan.spans_hosts.then(|| HostLock::take(&welcome.directory)).transpose()?;
+        fs::create_dir_all(host_command::mpi_files(&welcome.directory, welcome.launch))?;
+        let bells = welcome.directory.join(format!("doorbells-{}", welcome.launch));
+        let supervisor = Arc::new(Self {
+            process: hello.process,
+            hello,
+            addresses,
+            signals,
+            store: OnceLock::new(),
+            has_ended: AtomicBool::new(false),
+            doorbells: DoorbellTable::open(&bells, welcome.plan.processes())?,
+            welcome,
+            activity: Activity::default(),
+            to_nudge: Mutex::default(),
+            host_lock,
+            stream: Mutex::new(stream),
+            messages: Mutex::default(),
+            has_messages: AtomicBool::new(false),
+        });
+        let (listener, beater) = (supervisor.clone(), supervisor.clone());
+        thread::Builder::new()
+            .name("ftcore-control".into())
+            .spawn(move || listener.listen(reader))?;
+        thread::Builder::new().name("ftcore-beat".into()).spawn(move || beater.beat())?;
+        supervisor.welcome.host_commands.iter().for_each(|&command| {
+            host_command::run(command, &supervisor.welcome.directory, EXIT_LIMIT)
+        });
+        Ok(supervisor)
+    }
+
+    pub fn own_doorbells(&self) -> &Doorbells {
+        self.doorbells.of(self.process)
+    }
+
+    fn write(&self, line: &FromProcess) {
+        // If the supervisor has gone, the listening thread deals with it.
+        let _ = connection::write_line(&*locked(&self.stream), line);
+    }
+
+    pub fn notify(&self, generation: Generation, message: ToSupervisor) {
+        self.write(&FromProcess::ToSupervisor(generation, message));
+    }
+
+    pub fn report_exit(&self, exit: Termination) {
+        self.write(&FromProcess::Exiting(exit));
+    }
+
+    /// Whether the supervisor has declared the end.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(SeqCst)
+    }
+
+    pub fn watch_store(&self, store: StoreId) {
+        self.store.get_or_init(|| heap_path(&self.welcome.directory, store));
+    }
+
+    /// Makes the job's standard input, from its beginning, this process's own.
+    pub fn fetch_stdin(&self) -> io::Result<()> {
+        let stream = self.addresses.clone().dial()?;
+        stream.set_read_timeout(None)?;
+        connection::write_line(&stream, &Hello { wants_stdin: true, ..self.hello.clone() })?;
+        Ok(rustix::stdio::dup2_stdin(stream)?)
+    }
+
+    pub fn message(&self) -> Option<ToRank> {
+        if !self.has_messages.load(SeqCst) {
+            return None;
+        }
+        let mut messages = locked(&self.messages);
+        self.has_messages.store(messages.len() > 1, SeqCst);
+        messages.pop_front()
+    }
+
+    /// Sleeps until there is a message, or the supervisor has gone and the process with it.
+    pub fn await_message(&self) -> ToRank {
+        loop {
+            if let Some(message) = self.message() {
+                return message;
+            }
+            self.own_doorbells().program.sleep(Duration::from_secs(60), || false);
+        }
+    }
+
+    /// The view change that gives this process a rank, unless the job ends first.
+    pub fn await_rank(&self) -> Option<Box<ViewChange>> {
+        match self.await_message() {
+            ToRank::ViewChange(view) => Some(view),
+            ToRank::Dismiss(status) => self.exit(status),
+            _ => None,
+        }
+    }
+
+    fn beat(&self) {
+        let (mut sample, mut links) = (ActivitySample::default(), Vec::new());
+        loop {
+            if let Some(host_lock) = &self.host_lock {
+                host_lock.renew();
+                let up: Vec<String> = Interface::all_up().into_iter().map(|up| up.name).collect();
+                if up != links {
+                    links.clone_from(&up);
+                    self.write(&FromProcess::Links(up));
+                }
+            }
+            thread::sleep(HEARTBEAT_PERIOD);
+            if let Some(number) = self.signals.as_ref().and_then(Deferred::take) {
+                self.write(&FromProcess::Signalled(number));
+            }
+            if self.store.get().is_some_and(|heap| !heap.exists()) && !self.has_ended() {
+                self.notify(Generation::default(), ToSupervisor::StoreDeleted);
+            }
+            self.write(&FromProcess::Heartbeat(self.activity.heartbeat(&mut sample)));
+        }
+    }
+
+    fn listen(&self, mut reader: BufReader<ControlReader>) {
+        while let Ok(message) = connection::read_line(&mut reader, LONGEST_LINE) {
+            match message {
+                ToRank::Die(store) => self.die(store),
+                ToRank::Dismiss(Status::Done) => self.clear(),
+                ToRank::Dismiss(status) => self.exit(status),
+                ToRank::End => self.has_ended.store(true, SeqCst),
+                ToRank::Expel => quit(Status::Done),
+                ToRank::OnHost(command) => {
+                    host_command::run(command, &self.welcome.directory, Duration::ZERO);
+                    continue;
+                }
+                _ => {}
+            }
+            let is_last = matches!(message, ToRank::Dismiss(_));
+            let mut messages = locked(&self.messages);
+            messages.push_back(message);
+            self.has_messages.store(true, SeqCst);
+            drop(messages);
+            self.own_doorbells().program.ring();
+            self.own_doorbells().progress_thread.ring();
+            if is_last {
+                return;
+            }
+        }
+        self.abandon(reader.get_ref().supervisor.probe());
+    }
+
+    /// An injected failure, as if the node had gone.
+    fn die(&self, store: StoreId) {
+        let _silence = locked(&self.stream);
+        // The supervisor removes whatever this leaves.
+        let _ = fs::remove_dir_all(self.welcome.directory.join(store.to_string()));
+        // SAFETY: no memory is involved.
+        unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
+    }
+
+    /// Without a supervisor nobody will use the stores again, or clear them away. While it may be
+    /// there, they can be those of living ranks.
+    fn abandon(&self, supervisor: Reachability) -> ! {
+        let is_last = || self.host_lock.as_ref().is_none_or(HostLock::is_last_to_leave);
+        if supervisor == Reachability::Gone || supervisor == Reachability::OutOfReach && is_last() {
+            self.clear();
+        }
+        let _ = writeln!(
+            io::stderr(),
+            "ftcore: process {} has lost its supervisor, and leaves",
+            self.process.0
+        );
+        quit(Status::Lost)
+    }
+
+    fn clear(&self) {
+        // Others are removing it too, or still writing to it.
+        for _ in 0..10 {
+            if fs::remove_dir_all(&self.welcome.directory).is_ok()
+                || !self.welcome.directory.exists()
+            {
+                break;
+            }
+        }
+    }
+
+    fn exit(&self, status: Status) -> ! {
+        self.clear();
+        quit(status)
+    }
+}
+
+impl Control for Arc<SupervisorConnection> {
+    fn send(&self, generation: Generation, message: ToSupervisor) {
+        self.notify(generation, message);
+    }
+
+    fn receive(&self) -> Option<ToRank> {
+        self.message()
+    }
+}
+
+fn quit(status: Status) -> ! {
+    // SAFETY: `_exit` is safe at any point, and runs none of MPI's handlers.
+    unsafe { libc::_exit(status.code().into()) }
+}
