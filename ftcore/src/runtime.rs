@@ -19,7 +19,7 @@ pub(crate) enum Awaited {
 
 /// How a process passes the time.
 pub(crate) trait Scheduler {
-    /// Nothing has happened for `polls` looks in a row.
+    /// Nothing has happened for `polls` polls in a row.
     fn idle(&self, driver: &mut Driver, awaited: Awaited, polls: u32);
     /// The program is about to compute.
     fn leave(&self, has_background_work: bool);

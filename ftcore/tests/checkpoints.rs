@@ -51,18 +51,18 @@ fn every_loss_up_to_the_parity_is_rebuilt_and_one_more_is_reported() {
     let sizes = [5 * BLOCK + 1, 0, 1, 333, 9 * BLOCK];
     let clean = run(&sizes, "protocol=none", stir);
     for m in 1..=3 {
-        for (form, seats) in [("spread", 5), ("dedicated", 5 + m)] {
+        for (form, ranks) in [("spread", 5), ("dedicated", 5 + m)] {
             // With no spares, the survivors' stores are read by a new launch.
             for (protocol, spares) in [("checkpoint", m + 1), ("log", m + 1), ("checkpoint", 0)] {
                 let flags = format!(
                     "protocol={protocol} interval=2 parity={m} spares={spares} redundancy={form}"
                 );
-                for lost in (1..=m).flat_map(|count| losses(seats, count)) {
+                for lost in (1..=m).flat_map(|count| losses(ranks, count)) {
                     let report = run(&sizes, &format!("{flags} kill={lost}@5"), stir);
                     assert_eq!(report.digest, clean.digest, "{flags} {lost}: {:?}", report.error);
                     assert!(report.recoveries[0].from_step >= 4, "{flags} {lost}");
                 }
-                for lost in losses(seats, m + 1) {
+                for lost in losses(ranks, m + 1) {
                     let report = run(&sizes, &format!("{flags} kill={lost}@5"), stir);
                     assert_eq!(
                         (report.status, report.digest),

@@ -64,16 +64,16 @@ impl<'a> Saboteur<'a> {
     }
 
     fn victims(&mut self, target: Target, events: &[Timed]) -> Vec<(String, Descendant)> {
-        let (mut seats, mut launcher) = (BTreeMap::new(), None);
+        let (mut processes, mut launcher) = (BTreeMap::new(), None);
         for timed in events {
             match timed.event {
-                Event::Launched { pid, .. } => (seats, launcher) = (BTreeMap::new(), Some(pid)),
-                Event::Started { rank, pid, .. } => drop(seats.insert(pid, rank)),
+                Event::Launched { pid, .. } => (processes, launcher) = (BTreeMap::new(), Some(pid)),
+                Event::Started { rank, pid, .. } => drop(processes.insert(pid, rank)),
                 _ => {}
             }
         }
         let computes = |rank: Option<Rank>| rank.is_some_and(|r| r.index() < self.compute_ranks);
-        let mut seats = Vec::from_iter(seats);
+        let mut processes = Vec::from_iter(processes);
         let count = match target {
             Target::Launcher => {
                 return Vec::from_iter(
@@ -82,17 +82,17 @@ impl<'a> Saboteur<'a> {
             }
             Target::Any(count) => count,
             Target::Compute | Target::Extra => {
-                seats.retain(|&(_, rank)| computes(rank) == matches!(target, Target::Compute));
+                processes.retain(|&(_, rank)| computes(rank) == matches!(target, Target::Compute));
                 1
             }
         };
         // A seed picks ranks, whatever their process ids are this time.
-        seats.sort_by_key(|&(_, rank)| rank);
-        self.rng.shuffle(&mut seats);
+        processes.sort_by_key(|&(_, rank)| rank);
+        self.rng.shuffle(&mut processes);
         let name =
             |rank: Option<Rank>| rank.map_or("a spare".into(), |rank| format!("rank {rank}"));
         let live =
-            seats.into_iter().filter_map(|(pid, rank)| Some((name(rank), Descendant::hold(pid)?)));
+            processes.into_iter().filter_map(|(pid, rank)| Some((name(rank), Descendant::hold(pid)?)));
         live.take(count).collect()
     }
 

@@ -125,7 +125,7 @@ fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
 impl<'a> Study<'a> {
     fn new(runs: Vec<Good<'a>>) -> Option<Self> {
         let first = runs.first()?.0;
-        let hosts = runs.iter().flat_map(|(run, _)| seats(run).into_values()).collect();
+        let hosts = runs.iter().flat_map(|(run, _)| hosts_by_rank(run).into_values()).collect();
         let cases = group(runs, |a, b| a.case == b.case);
         let mut rows: Vec<_> = cases.iter().filter_map(|runs| Row::new(runs)).collect();
         let order: Vec<_> = cases.iter().map(|runs| runs[0].0.case.undisturbed()).collect();
@@ -169,18 +169,18 @@ impl<'a> Study<'a> {
 }
 
 /// The last host of each rank.
-fn seats(run: &Run) -> BTreeMap<usize, &str> {
-    let seats = run.ended.events.iter().filter_map(|timed| match &timed.event {
+fn hosts_by_rank(run: &Run) -> BTreeMap<usize, &str> {
+    let hosts_by_rank = run.ended.events.iter().filter_map(|timed| match &timed.event {
         Event::Started { rank, host, .. } => Some((rank.as_ref()?.index(), host.as_str())),
         _ => None,
     });
-    seats.collect()
+    hosts_by_rank.collect()
 }
 
 /// Spares sleep, and so do not count.
 fn shares_cores(run: &Run) -> bool {
     let mut threads = BTreeMap::new();
-    for (rank, host) in seats(run) {
+    for (rank, host) in hosts_by_rank(run) {
         *threads.entry(host).or_insert(0) +=
             run.threads.filter(|_| rank < run.case.ranks).unwrap_or(1);
     }

@@ -73,7 +73,7 @@ fn follow(run: &Run, rank: usize, add: &mut impl FnMut(State, f64, f64)) {
             Event::Failure { rank: Some(lost), .. } if lost.index() == rank => {
                 died.get_or_insert(timed.time);
             }
-            Event::Started { rank: Some(seated), .. } if seated.index() == rank => {
+            Event::Started { rank: Some(started), .. } if started.index() == rank => {
                 died.take().into_iter().for_each(|died| add(State::Dead, died, timed.time));
             }
             Event::Checkpoint { ranks, .. }

@@ -54,7 +54,7 @@ pub struct Hello {
     pub wants_stdin: bool,
 }
 
-/// The supervisor's answer. Orders follow.
+/// The supervisor's answer. Messages to the rank follow.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Welcome {
     pub plan: Plan,

@@ -96,7 +96,7 @@ impl SupervisorConnection {
         let host_lock =
             welcome.plan.spans_hosts.then(|| HostLock::take(&welcome.directory)).transpose()?;
         fs::create_dir_all(host_command::mpi_files(&welcome.directory, welcome.launch))?;
-        let bells = welcome.directory.join(format!("doorbells-{}", welcome.launch));
+        let doorbells = welcome.directory.join(format!("doorbells-{}", welcome.launch));
         let supervisor = Arc::new(Self {
             process: hello.process,
             hello,
@@ -104,7 +104,7 @@ impl SupervisorConnection {
             signals,
             store: OnceLock::new(),
             has_ended: AtomicBool::new(false),
-            doorbells: DoorbellTable::open(&bells, welcome.plan.processes())?,
+            doorbells: DoorbellTable::open(&doorbells, welcome.plan.processes())?,
             welcome,
             activity: Activity::default(),
             to_nudge: Mutex::default(),

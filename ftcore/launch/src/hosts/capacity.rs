@@ -226,10 +226,10 @@ pub(crate) fn fit(
     let shares: Vec<_> =
         used.map(|(host, load)| Share::new(plan, footprint, host, load, launches)).collect();
 
-    let mut wishes: Vec<_> = shares.iter().map(|s| (&*s.host.free, s.wanted(plan))).collect();
+    let mut demands: Vec<_> = shares.iter().map(|s| (&*s.host.free, s.wanted(plan))).collect();
     // The launcher's files are on this host, even if no rank is.
-    wishes.push((&own[0].free, LAUNCHER_FILES));
-    let parent = choose_parent(parents.len(), &wishes);
+    demands.push((&own[0].free, LAUNCHER_FILES));
+    let parent = choose_parent(parents.len(), &demands);
     for share in &shares {
         share.check(plan, parents, parent)?;
         share.host.limits.check_files(share.load.processes, 0, &share.place())?;

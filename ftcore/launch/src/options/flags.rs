@@ -76,7 +76,7 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.inputs.push(v.into());
     "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long [default: just before a Slurm allocation ends]",
         |o, v| o.time_limit = Some(duration(v)?);
-    "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm]",
+    "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm, or a temporary directory if that is too small]",
         |o, v| o.store_dir = Some(v.into());
     "launcher" Some("mpirun|srun|PATH"), "What starts the processes [default: the first mpirun on the PATH that suits the program]",
         |o, v| o.launcher = Some(v.into());

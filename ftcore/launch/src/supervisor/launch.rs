@@ -88,7 +88,7 @@ impl Launch {
 
     pub fn send(&self, process: ProcessId, message: &ToRank) {
         let stream = self.members.get(&process).and_then(|member| member.stream.as_deref());
-        // Half an order is worse than none, so the process then counts as dead.
+        // Half a message is worse than none, so the process then counts as dead.
         if let Some(stream) =
             stream.filter(|&stream| connection::write_line(stream, message).is_err())
         {

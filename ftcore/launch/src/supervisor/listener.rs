@@ -22,7 +22,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::hosts::workspace::random_hex;
 
-/// How long a connection has to show the token, and a process to take an order.
+/// How long a connection has to show the token, and a process to take a message.
 const LIMIT: Duration = Duration::from_secs(10);
 /// Connections without a token that are kept, beyond one for each process.
 const MOST_PENDING: usize = 256;

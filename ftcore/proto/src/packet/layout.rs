@@ -163,7 +163,7 @@ impl PacketBuilder {
     }
 }
 
-/// A finished packet. The wire and the log share one copy.
+/// A finished packet. The transport and the log share one copy.
 #[derive(Clone)]
 pub struct Packet {
     buffer: Arc<PooledBuffer>,
