@@ -72,11 +72,11 @@ impl Step<'_> {
         let arithmetic = Arithmetic::of::<T>(op)?;
         let all = closing && std::mem::take(&mut self.job.loop_state().wants_checkpoint);
         let sent = self.job.data_path.get_mut().start_gsync(&self.job.runtime)?;
-        let is_setup = self.id == StepId::SETUP;
-        let (windows, requests) = self.job.runtime.call(|state| {
-            let windows = if is_setup { state.regions().signature() } else { 0 };
-            (windows, closing.then(|| state.checkpoint_requests(all)))
-        })?;
+        let windows = match self.id {
+            StepId::SETUP => self.job.runtime.lock().state.regions().signature(),
+            _ => 0,
+        };
+        let requests = closing.then(|| self.job.runtime.lock().state.checkpoint_requests(all));
         self.before_waiting(closing)?;
 
         let window = resize.map_or(0, |(window, _)| window.0.into());
