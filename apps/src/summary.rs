@@ -57,6 +57,9 @@ impl fmt::Display for Summary<'_> {
                 ),
             )?;
         }
+        if let Some(step) = report.logged_until_step {
+            row("log", format!("ended in step {step}, for its cost"))?;
+        }
         if !report.recoveries.is_empty() {
             let repeated = report.steps_repeated.iter().filter(|&&steps| steps > 0).count();
             let count = report.recoveries.len();

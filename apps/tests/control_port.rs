@@ -29,8 +29,10 @@ fn strangers_cannot_disturb_a_job_or_its_relaunch() {
     assert!(address.ip().is_loopback());
 
     let hello = json!({"token": "0".repeat(41), "version": env!("CARGO_PKG_VERSION"), "process": 0, "pid": 0, "host": "h"});
-    let message = json!({"ToSupervisor": [1, {"Failed": {"status": "wrong", "message": "a stranger's"}}]});
-    for words in [format!("{hello}\n{message}\n").into_bytes(), vec![0xff; 1 << 16], b"\n".to_vec()] {
+    let message =
+        json!({"ToSupervisor": [1, {"Failed": {"status": "wrong", "message": "a stranger's"}}]});
+    for words in [format!("{hello}\n{message}\n").into_bytes(), vec![0xff; 1 << 16], b"\n".to_vec()]
+    {
         let mut stranger = TcpStream::connect(address).unwrap();
         // It may be shown the door before it has finished.
         let _ = stranger.write_all(&words);

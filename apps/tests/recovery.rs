@@ -69,6 +69,12 @@ fn under_logging_only_the_lost_ranks_go_back() {
 }
 
 #[test]
+fn a_second_rank_of_the_group_may_be_lost_while_the_first_replays() {
+    recovers("--interval 2 --spares 2 --kill 2@3 --kill 1@2:replay", "rollback", 2);
+    recovers("--interval 2 --kill 2@3 --kill 1@2:replay", "relaunch", 2);
+}
+
+#[test]
 fn every_form_of_redundancy_rebuilds_a_rank() {
     recovers("--protocol checkpoint --interval 2 --redundancy dedicated --kill 2@3", "rollback", 2);
     recovers("--protocol checkpoint --interval 2 --redundancy partner --kill 2@3", "rollback", 2);

@@ -114,6 +114,7 @@ impl Transform {
 
     /// The passes that need no other rank, so that `fill` may read borrowed state.
     pub(crate) fn begin_forward(&mut self, step: &Step, fill: Fill) -> Result<()> {
+        self.workers.resize(step.threads())?;
         match self.takes_whole_planes() {
             true => self.whole_planes(step, Some(fill)),
             false => self.rows(step, Some(fill)),
@@ -137,6 +138,7 @@ impl Transform {
     /// frequencies along the three axes, and sets the field to its unscaled transform with a
     /// negative exponent. All ranks call it.
     pub fn evolve(&mut self, step: &mut Step, factor: impl Fn(f64) -> f64) -> Result<()> {
+        self.workers.resize(step.threads())?;
         let factors = Factors::new(self.layout.size, factor);
         // One thread sends each tile while it is in its cache; several meet only once a round.
         let batch = match self.workers.count() {

@@ -22,6 +22,14 @@ impl Workers {
         Ok(Self { pool, work: (0..threads.max(1)).map(|_| Work::default()).collect() })
     }
 
+    /// Changes the number of threads, if it is another.
+    pub fn resize(&mut self, threads: usize) -> Result<()> {
+        if threads != self.count() {
+            *self = Self::new(threads)?;
+        }
+        Ok(())
+    }
+
     pub fn count(&self) -> usize {
         self.work.len()
     }

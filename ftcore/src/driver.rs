@@ -10,6 +10,8 @@ use ftcore_proto::ids::{Generation, ProcessId};
 use ftcore_proto::packet::Packet;
 use ftcore_proto::rank::RankState;
 
+use crate::meters::{ByteCosts, OverheadMeter, WasteMeter};
+
 /// Blocks of checkpoints are packed only while fewer packets than this wait to leave, so that they
 /// stay in the cache and do not delay the program's own.
 const BACKGROUND_BACKLOG: usize = 4;
@@ -45,6 +47,9 @@ pub(crate) trait DiskWriter: Send {
 pub(crate) trait Clock: Send {
     /// The time since the Unix epoch.
     fn now(&self) -> Duration;
+    /// The processor time that this process has used.
+    fn cpu(&self) -> Duration;
+    fn byte_costs(&self) -> ByteCosts;
 }
 
 /// All that a rank has of the world.
@@ -58,6 +63,9 @@ pub(crate) struct RankIo {
 pub(crate) struct Driver {
     pub state: RankState,
     io: RankIo,
+    /// `None` if logging may cost what it will.
+    overhead: Option<OverheadMeter>,
+    waste: WasteMeter,
 }
 
 /// The driver, shared between the program and whatever serves while the program computes.
@@ -66,7 +74,21 @@ pub(crate) type SharedDriver = Arc<Mutex<Driver>>;
 impl Driver {
     pub fn new(state: RankState, mut io: RankIo) -> Self {
         state.membership().dead.iter().for_each(|&dead| io.transport.forget(dead));
-        Self { state, io }
+        let overhead =
+            state.plan().max_overhead().map(|share| OverheadMeter::new(share, io.clock.now()));
+        let mut driver = Self { state, io, overhead, waste: WasteMeter::default() };
+        driver.measure_waste();
+        driver
+    }
+
+    pub fn measure_waste(&mut self) {
+        self.waste.update(&mut self.state, || self.io.clock.cpu());
+    }
+
+    /// A checkpoint that a log demanded has stopped the program for this long.
+    pub fn note_demand_checkpoint(&mut self, stop: Duration) {
+        let parity = self.state.plan().settings.parity;
+        self.overhead.iter_mut().for_each(|meter| meter.note_checkpoint(stop, parity));
     }
 
     pub fn now(&self) -> Duration {
@@ -94,6 +116,9 @@ impl Driver {
     /// Does whatever can be done without the program. False if that was nothing.
     pub fn progress(&mut self) -> bool {
         let mut moved = false;
+        if let Some(meter) = self.overhead.as_mut().filter(|meter| meter.is_due(&self.state)) {
+            meter.review(&mut self.state, self.io.clock.now(), self.io.clock.byte_costs());
+        }
         self.flush();
         while let Some(message) = self.io.control.receive() {
             self.handle_message(message);
@@ -118,6 +143,7 @@ impl Driver {
             view.membership.dead.iter().for_each(|&dead| self.io.transport.forget(dead));
         }
         self.state.handle_message(message);
+        self.measure_waste();
         while let Some(request) = self.state.poll_disk() {
             match request {
                 DiskRequest::Write(write) => self.io.disk.start(write),

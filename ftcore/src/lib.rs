@@ -50,6 +50,7 @@ mod api;
 mod driver;
 mod engine;
 mod lifecycle;
+mod meters;
 mod panics;
 #[cfg(feature = "mpi")]
 mod process;

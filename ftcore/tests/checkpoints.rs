@@ -76,6 +76,74 @@ fn every_loss_up_to_the_parity_is_rebuilt_and_one_more_is_reported() {
     }
 }
 
+/// Under `checkpoint` the second loss comes a step after the first, when the job has its parity back.
+/// Under `log` the first is still replaying then.
+#[test]
+fn logging_survives_every_two_losses_in_a_row_that_checkpoints_survive() {
+    let sizes = [5 * BLOCK + 1, 0, 333, 9 * BLOCK];
+    let clean = run(&sizes, "protocol=none", stir);
+    for m in 1..=2 {
+        for (form, ranks) in [("spread", 4), ("partner", 4), ("dedicated", 4 + m)] {
+            let firsts =
+                (1..=m).flat_map(|count| losses(ranks, count)).filter(|lost| lost.as_str() < "4");
+            for first in firsts {
+                for second in (1..=m).flat_map(|count| losses(ranks, count)) {
+                    let flags = format!("interval=2 parity={m} redundancy={form} kill={first}@3");
+                    // With fewer spares, the restored store has to serve a new launch.
+                    for (protocol, spares, moment) in [
+                        ("checkpoint", 2 * m, "4"),
+                        ("log", 2 * m, "2:replay"),
+                        ("log", m, "2:replay"),
+                    ] {
+                        let flags = format!(
+                            "{flags} protocol={protocol} spares={spares} kill={second}@{moment}"
+                        );
+                        let report = run(&sizes, &flags, stir);
+                        assert_eq!(
+                            (report.status, &report.digest),
+                            (Status::Done, &clean.digest),
+                            "{flags}: {:?}",
+                            report.error
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_second_loss_in_a_replay_from_a_demand_checkpoint_goes_back_to_the_coordinated_one() {
+    let job = |flags: &[(&str, &str)]| {
+        let mut options = Options::new(3);
+        flags.iter().for_each(|(name, value)| options.set(name, value).unwrap());
+        Sim::new(options).run(|job| {
+            let cells = job.window::<u64>("cells", 1000)?;
+            let sum = job.value("sum", 0_u64)?;
+            job.steps(19, |step| {
+                if step.rank().index() == 0 {
+                    step.put(&cells, Rank::new(1), 0, &[step.index(); 1000])?;
+                }
+                step.close()?;
+                *step.local_mut(&sum)? += step.local(&cells)?[999] + 1;
+                step.digest(step.index(), &[*step.local(&sum)?]);
+                Ok(())
+            })
+        })
+    };
+    let flags = [
+        ("interval", "10"),
+        ("log-budget", "60KB"),
+        ("spares", "2"),
+        ("kill", "1@18"),
+        ("kill", "2@18:replay"),
+    ];
+    assert!(job(&flags[..4]).recoveries[0].from_step > 10);
+    let report = job(&flags);
+    assert_eq!((report.status, report.digest), (Status::Done, job(&[]).digest));
+    assert_eq!((report.recoveries[0].kind, report.recoveries[0].from_step), (Rung::Rollback, 10));
+}
+
 #[test]
 fn sizes_around_every_block_and_packet_boundary_are_rebuilt() {
     // With three ranks a stripe takes every other block, so six blocks fill a packet.

@@ -91,8 +91,9 @@ impl<'a> Saboteur<'a> {
         self.rng.shuffle(&mut processes);
         let name =
             |rank: Option<Rank>| rank.map_or("a spare".into(), |rank| format!("rank {rank}"));
-        let live =
-            processes.into_iter().filter_map(|(pid, rank)| Some((name(rank), Descendant::hold(pid)?)));
+        let live = processes
+            .into_iter()
+            .filter_map(|(pid, rank)| Some((name(rank), Descendant::hold(pid)?)));
         live.take(count).collect()
     }
 

@@ -34,6 +34,8 @@ pub enum ToRank {
         round: Round,
         ranks: Option<Vec<Rank>>,
     },
+    /// Logging costs some rank too much, so nobody is to log any more.
+    StopLogging,
     /// Write the store again, from the process's own mapping of it.
     RecreateStore,
     /// Destroy this store and die by `SIGKILL`.
@@ -71,8 +73,13 @@ pub struct ViewChange {
     pub lost_since_commit: Vec<Rank>,
     /// The ranks whose failure this recovery is from.
     pub failed: Vec<Rank>,
-    /// The images to rebuild from parity.
-    pub rebuild: Vec<(Rank, ImageDescriptor)>,
+    /// Those of `lost_since_commit` that lack their part of the coordinated checkpoint.
+    pub unrestored: Vec<Rank>,
+    /// What ranks of this group get back from the others.
+    pub rebuilds: Vec<Rebuild>,
+    /// Whether logging has been stopped for its cost.
+    pub is_logging_stopped: bool,
+    pub redo: Option<Redo>,
     /// Whether a rollback would go to the start, for want of a checkpoint.
     pub unsaved: bool,
     /// Whether the checkpoint came from disk, and has no parity yet.
@@ -81,6 +88,25 @@ pub struct ViewChange {
     pub kills: Vec<Kill>,
     pub corruptions: Vec<Corruption>,
     pub restart: Restart,
+}
+
+/// What one lost rank gets back from its group.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rebuild {
+    pub rank: Rank,
+    /// The image that it goes on from, unless that is the one in `coordinated`.
+    pub latest: Option<ImageDescriptor>,
+    /// Its part of this round: the parity that it held, and its image if it has state.
+    pub coordinated: Option<(Round, Option<ImageDescriptor>)>,
+}
+
+/// The work that a recovery repeats, so that the ranks can say what it cost.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Redo {
+    /// The recovery's place in the report.
+    pub recovery: usize,
+    /// The step in which the failure struck, as far as the supervisor knows.
+    pub until: StepId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -207,6 +233,12 @@ pub enum ToSupervisor {
     ParityHeld(Round),
     /// This rank has made a determinant.
     Nondeterministic,
+    /// Logging costs this rank too much, as found in this step. It goes on until it is told to stop.
+    LoggingTooCostly(StepId),
+    /// The store has the rank's part of this coordinated checkpoint again.
+    Restored(Round),
+    /// The processor time that this rank has spent on the recovery at this place in the report.
+    Wasted(usize, Duration),
     /// The rung in progress cannot serve.
     RungFailed(String),
     /// A checkpoint in memory does not match its hash.

@@ -41,8 +41,6 @@ pub struct Plan {
     pub chunk: usize,
     /// The memory that a default log budget may take.
     pub log_room: u64,
-    /// Whether to touch logs and stores ahead of their use.
-    pub touch: bool,
     /// Where its stores are.
     pub directory: PathBuf,
     /// What it starts from, if it once had another number of ranks.
@@ -90,7 +88,6 @@ impl Plan {
             threads: settings.threads.unwrap_or(1),
             chunk: LARGE_CHUNK,
             log_room: u64::MAX,
-            touch: false,
             directory: PathBuf::new(),
             restart_source: None,
             spans_hosts: false,
@@ -205,7 +202,13 @@ impl Plan {
         self.settings.log_budget.unwrap_or(wanted.min(self.log_room))
     }
 
-    /// The ranks that must reach a kill's moment before it fires.
+    /// The share of the run that logging may cost, if the job logs and there is a limit.
+    pub fn max_overhead(&self) -> Option<f64> {
+        self.settings.max_overhead.filter(|_| self.protocol().logs())
+    }
+
+    /// The ranks that must reach a kill's moment before it fires. A moment in a replay is reached by
+    /// whichever rank replays.
     pub fn triggers(&self, kill: &Kill) -> Vec<Rank> {
         let victims = kill.ranks().iter().copied().filter(|&rank| self.is_app_rank(rank));
         Some(victims.collect::<Vec<_>>()).filter(|v| !v.is_empty()).unwrap_or(vec![Rank::ROOT])

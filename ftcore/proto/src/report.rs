@@ -37,6 +37,10 @@ pub struct Recovery {
     pub seconds: f64,
     /// From noticing the failure until every rank was computing again.
     pub restart_seconds: f64,
+    /// The processor time that the application ranks used from then until the end of the step in
+    /// which the failure had struck. Only the report has it, since it is known later than the event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wasted_cpu_seconds: Option<f64>,
     /// Why an earlier rung could not serve.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -112,8 +116,11 @@ pub struct Report {
     pub ranks: usize,
     /// All processes but the spares.
     pub processes: usize,
-    /// How it was protected.
+    /// How it was protected at its end.
     pub protocol: Protocol,
+    /// The step in which logging was stopped for its cost, which left [`Protocol::Checkpoint`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logged_until_step: Option<u64>,
     /// What carried out the accesses.
     pub engine: Engine,
     /// The name and version of the job's MPI.

@@ -95,6 +95,18 @@ impl Step<'_> {
         self.job.ranks()
     }
 
+    /// The threads that this step may compute with. That is [`Job::threads`], or more in a replay,
+    /// while the other ranks sleep. Use it only where no result and no call depends on the number.
+    pub fn threads(&self) -> usize {
+        let (own, state) = (self.job.threads(), &self.job.runtime.lock().state);
+        if !state.is_catching_up() {
+            return own;
+        }
+        let replaying = state.failed_ranks().len().max(1);
+        let idle = self.job.runtime.scheduler.cores().min(own * self.job.plan.app_ranks());
+        own.max(idle / replaying)
+    }
+
     /// Borrows this rank's data, by the rules of a `RefCell`.
     pub fn local<P: Protected>(&self, handle: &P) -> Result<Local<'_, P::Data>> {
         Local::new(&self.job.runtime, handle, true)

@@ -73,7 +73,6 @@ impl Job {
         let start = driver.now();
         driver.state.save_initial_state()?;
         let scan = driver.now().saturating_sub(start);
-        driver.state.size_buffers(true)?;
         driver.notify(ToSupervisor::Ready { steps: count, scan });
         Ok(())
     }
@@ -186,6 +185,9 @@ impl Job {
         };
         let stop = driver.now().saturating_sub(start);
         driver.state.report_stored(stored, stop);
+        if !decision.all {
+            driver.note_demand_checkpoint(stop);
+        }
         driver.flush();
         if decision.all {
             self.await_kill_in_checkpoint(driver, boundary)?;
@@ -263,6 +265,10 @@ impl<'job> Step<'job> {
         let (id, next) = (self.id, self.next);
         let outputs = self.outputs.get_mut();
         self.job.runtime.wait(Awaited::Supervisor, |state| state.end_step(outputs, next))?;
+        let mut driver = self.job.runtime.lock();
+        driver.measure_waste();
+        driver.flush();
+        drop(driver);
         self.job.probe_after_step(id)?;
         let decision = self.closed.take().unwrap_or_default();
         match next {

@@ -1,9 +1,9 @@
 //! The parity code's arithmetic, with no job around it.
 
-use ftcore_proto::parity::{Coefficient, Multiplier};
+use ftcore_proto::parity::{Coefficient, Multiplier, sum_products};
 
-/// Short enough that the processor reads all the shards at once.
-const RUN: usize = 256;
+/// A block of a checkpoint.
+const RUN: usize = ftcore_proto::format::BLOCK;
 /// Keeps the shards off each other's cache sets.
 const STAGGER: usize = 192;
 const LINE: usize = 64;
@@ -17,7 +17,7 @@ pub struct Shards {
 }
 
 impl Shards {
-    /// Each shard has `length` bytes, a multiple of 256.
+    /// Each shard has `length` bytes, a multiple of 4,096.
     pub fn new(data: usize, parities: usize, length: usize) -> Self {
         let mut memory = vec![0; (data + parities) * (length + STAGGER) + LINE];
         fastrand::Rng::with_seed(0).fill(&mut memory);
@@ -31,13 +31,14 @@ impl Shards {
         let mut shards = self.memory[start..].chunks_exact_mut(self.length + STAGGER);
         let data: Vec<_> = shards.by_ref().take(self.data).collect();
         let mut parities: Vec<_> = shards.collect();
+        let mut terms = Vec::new();
         for offset in (0..self.length).step_by(RUN) {
             for (parity, weights) in parities.iter_mut().zip(&self.weights) {
-                let sum = &mut parity[offset..][..RUN];
-                sum.fill(0);
-                for (shard, &weight) in data.iter().zip(weights) {
-                    weight.add_to(sum, &shard[offset..][..RUN]);
-                }
+                terms.clear();
+                terms.extend(
+                    weights.iter().copied().zip(data.iter().map(|shard| &shard[offset..][..RUN])),
+                );
+                sum_products(&mut parity[offset..][..RUN], &terms);
             }
         }
         std::hint::black_box(&parities);

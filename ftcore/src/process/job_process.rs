@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
 
 use ftcore_launch::{Options, Signals};
 use ftcore_os::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE};
@@ -16,6 +15,7 @@ use ftcore_proto::memory::Pool;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::settings::Engine;
 
+use super::clock::SystemClock;
 use super::disk_writer::WriterThreads;
 use super::pacing::{Pacer, ProgressThread};
 use super::signals::{Deferred, ignore_news_of_deaths};
@@ -24,7 +24,7 @@ use super::transport::MpiTransport;
 use super::windows::MpiWindows;
 use super::{activity, exit, mpi, unsupervised};
 use crate::api::Job;
-use crate::driver::{Clock, Driver, RankIo};
+use crate::driver::{Driver, RankIo};
 use crate::engine::{self, DataPath};
 use crate::lifecycle;
 use crate::runtime::Runtime;
@@ -190,12 +190,4 @@ fn take_rank(
     // MPI may still own some of the driver's buffers, so it is never dropped.
     std::mem::forget(driver.clone());
     Ok(Some((Runtime { driver, scheduler: Box::new(Pacer::new(supervisor.clone())) }, data_path)))
-}
-
-struct SystemClock;
-
-impl Clock for SystemClock {
-    fn now(&self) -> Duration {
-        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-    }
 }

@@ -1,6 +1,7 @@
 //! A real process of a job: MPI, the control connection and the threads around the program.
 
 mod activity;
+mod clock;
 mod disk_writer;
 mod exit;
 mod job_process;

@@ -1,6 +1,6 @@
 //! When a process spins and when it sleeps, and the progress thread that serves while it computes.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -44,6 +44,7 @@ pub(super) struct Pacer {
     idle_since: Cell<Instant>,
     spin: Cell<Duration>,
     has_slept: Cell<bool>,
+    cores: OnceCell<usize>,
 }
 
 impl Pacer {
@@ -53,6 +54,7 @@ impl Pacer {
             idle_since: Cell::new(Instant::now()),
             spin: LONGEST_SPIN.into(),
             has_slept: false.into(),
+            cores: OnceCell::new(),
         }
     }
 }
@@ -94,6 +96,10 @@ impl Scheduler for Pacer {
         if has_background_work {
             self.supervisor.own_doorbells().progress_thread.ring();
         }
+    }
+
+    fn cores(&self) -> usize {
+        *self.cores.get_or_init(|| thread::available_parallelism().map_or(1, usize::from))
     }
 
     fn random(&self) -> u64 {

@@ -125,7 +125,9 @@ impl Sim {
         if self.options.on_failure == OnFailure::Shrink {
             return Err(Error::input("the simulator cannot shrink a job"));
         }
-        let plan = Plan { chunk: self.chunk, ends_with_loop: true, ..self.options.plan()? };
+        let mut plan = Plan { chunk: self.chunk, ends_with_loop: true, ..self.options.plan()? };
+        // Simulated costs are made up, so they limit logging only where a test asks for it.
+        plan.settings.max_overhead = self.options.max_overhead;
         let cluster = |plan, faults| Cluster::new(Arc::new(plan), self.seed, faults, program);
         let mut faults = RandomFaults { freezes: self.random_kills > 0, ..RandomFaults::default() };
         if self.random_kills > 0 || self.random_stop {

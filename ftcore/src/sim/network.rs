@@ -10,6 +10,7 @@ use ftcore_proto::ids::{Generation, ProcessId};
 use ftcore_proto::packet::Packet;
 
 use crate::driver::{Clock, Control, DiskWriter, RankIo, Transport};
+use crate::meters::ByteCosts;
 
 /// `None` is the supervisor.
 pub(super) type End = Option<ProcessId>;
@@ -158,5 +159,15 @@ impl DiskWriter for SimIo {
 impl Clock for SimIo {
     fn now(&self) -> Duration {
         self.network.lock().now
+    }
+
+    /// A simulated process computes in no time.
+    fn cpu(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Dear enough for a small job to reach a `max_overhead`.
+    fn byte_costs(&self) -> ByteCosts {
+        ByteCosts { fresh: 0.0, handled: 2e-6 }
     }
 }

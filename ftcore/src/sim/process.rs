@@ -73,6 +73,10 @@ impl Scheduler for Turns {
         }
     }
 
+    fn cores(&self) -> usize {
+        1
+    }
+
     fn random(&self) -> u64 {
         self.random.borrow_mut().u64(..)
     }

@@ -22,8 +22,8 @@ use trial::Trial;
 
 const USUAL_SEEDS: Range<u64> = 0..4000;
 
-/// What any run of the usual length must reach: each rung of the ladder.
-const RUNGS: [&str; 5] = ["Abft", "Local", "Rollback", "Relaunch", "Lost"];
+/// What any run of the usual length must reach: each rung of the ladder, and the end of logging.
+const RUNGS: [&str; 6] = ["Abft", "Local", "Rollback", "Relaunch", "Lost", "Stopped logging"];
 /// Where it must have killed a process.
 const PLACES: [&str; 13] = [
     "start-up",

@@ -56,7 +56,9 @@ impl Trial {
         options.log_budget = (random.u32(..3) == 0).then(|| 1 << random.u32(9..17));
         let kills = pick(&mut random, &[0, 1, 1, 1, 1, 2, 2, 3]);
         options.spares = Some(if random.u32(..8) == 0 { random.usize(..=kills) } else { kills });
-        Self { seed, options, chunk_bytes: pick(&mut random, &[256, 512, 1024]), kills }
+        let chunk_bytes = pick(&mut random, &[256, 512, 1024]);
+        options.max_overhead = (random.u32(..5) == 0).then(|| random.f64());
+        Self { seed, options, chunk_bytes, kills }
     }
 
     /// Runs the trial and panics if it goes wrong. Returns the names of what it reached.
@@ -90,7 +92,8 @@ impl Trial {
         check_reasons(&report);
         let rungs = report.recoveries.iter().map(|recovery| format!("{:?}", recovery.kind));
         let marks = marks.into_iter();
-        marks.chain(rungs).chain([format!("{:?}", report.status)]).collect()
+        let stopped = report.logged_until_step.map(|_| "Stopped logging".to_owned());
+        marks.chain(rungs).chain(stopped).chain([format!("{:?}", report.status)]).collect()
     }
 
     fn check_status(&self, report: &Report) {
@@ -111,6 +114,7 @@ impl Trial {
         let recoveries = &report.recoveries;
         let local = recoveries.iter().all(|recovery| recovery.kind == Rung::Local);
         if matches!(protocol, Protocol::Log | Protocol::Ml)
+            && report.logged_until_step.is_none()
             && (self.kills, log_budget, spares) == (1, None, Some(1))
         {
             assert!(
@@ -133,8 +137,9 @@ impl Trial {
 
 /// The ladder forgives a broken replay by rolling back, which must not hide it from this test.
 fn check_reasons(report: &Report) {
-    const FAIR: [&str; 7] = [
+    const FAIR: [&str; 8] = [
         "together",
+        "one after the other",
         "has a gap",
         "no spare",
         "was starting",

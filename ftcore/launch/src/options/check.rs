@@ -21,6 +21,9 @@ pub(crate) fn check(o: &Options) -> Result<()> {
         _ if o.spare_nodes > 0 && o.hosts.is_empty() => {
             "--spare-nodes needs --hosts, --hostfile or a Slurm allocation".into()
         }
+        _ if o.max_overhead.is_some_and(|share| !(0.0..f64::INFINITY).contains(&share)) => {
+            "--max-overhead must be a percentage of 0 or more".into()
+        }
         _ if o.link_faults == 0 => "--link-faults must be at least 1".into(),
         _ if o.loggers == 0 => "--loggers must be at least 1".into(),
         _ if o.interval == Interval::Steps(0) => "--interval must be at least 1 step".into(),

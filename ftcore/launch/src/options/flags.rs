@@ -41,9 +41,9 @@ pub const FLAGS: &[Flag] = flags! {
     "engine" Some("NAME"), "messages, or windows: native MPI windows, under --protocol checkpoint or none [default: messages]",
         |o, v| o.choose_engine(v.parse()?);
     "protocol" Some("NAME"), "none, checkpoint, log-puts, log-gets, log, ml or abft [default: log; abft for pdgemm and pcg]",
-        |o, v| o.protocol = v.parse()?;
+        |o, v| (o.protocol, o.is_protection_chosen) = (v.parse()?, true);
     "interval" Some("daly|STEPS|DURATION"), "Time between coordinated checkpoints [default: daly]",
-        |o, v| o.interval = v.parse()?;
+        |o, v| (o.interval, o.is_protection_chosen) = (v.parse()?, true);
     "mtbf" Some("DURATION"), "The whole job's mean time between failures [default: 24h]",
         |o, v| o.mtbf = duration(v)?;
     "group" Some("G"), "Ranks in a parity group [default: up to 8]",
@@ -54,6 +54,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.redundancy = v.parse()?;
     "log-budget" Some("SIZE"), "Log memory for each rank [default: 8 times its state, if that fits]",
         |o, v| o.log_budget = Some(size(v)?);
+    "max-overhead" Some("PERCENT"), "The share of the run that logging may cost, beyond which losses mean a rollback [default: 10%, or no limit with --protocol, --interval or --log-budget]",
+        |o, v| o.max_overhead = Some(percent(v)?);
     "loggers" Some("L"), "Event loggers under --protocol ml [default: 1]",
         |o, v| o.loggers = count(v)?;
     "checksum-ranks" Some("C"), "Checksum ranks of your own program under --protocol abft",
@@ -156,6 +158,13 @@ fn size(text: &str) -> Result<u64> {
     bytes
         .filter(|&bytes| bytes > 0)
         .ok_or_else(|| Error::input("expected a size above 0, such as 64MiB or 2G"))
+}
+
+fn percent(text: &str) -> Result<f64> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let share =
+        number.filter(|number| number.is_finite() && *number >= 0.0).map(|number| number / 100.0);
+    share.ok_or_else(|| Error::input("expected a percentage, such as 10 or 2.5%"))
 }
 
 fn switch(text: &str) -> Result<bool> {

@@ -56,6 +56,12 @@ pub struct Options {
     pub redundancy: Redundancy,
     /// The bytes that a rank's log may hold.
     pub log_budget: Option<u64>,
+    /// The share of the run, such as 0.1, that logs and demand checkpoints may cost. Beyond it the job
+    /// stops logging.
+    pub max_overhead: Option<f64>,
+    /// Whether a flag has chosen the protocol or the interval, even as their defaults.
+    #[serde(skip)]
+    pub(crate) is_protection_chosen: bool,
     /// Event loggers under [`Protocol::Ml`].
     pub loggers: usize,
     /// Whether to store changed pages ahead of a checkpoint.
@@ -139,6 +145,8 @@ impl Options {
             parity: 1,
             redundancy: Redundancy::Spread,
             log_budget: None,
+            max_overhead: None,
+            is_protection_chosen: false,
             loggers: 1,
             speculate: false,
             checkpoint_dir: None,

@@ -9,12 +9,14 @@ use ftcore_proto::error::{Error, Result};
 use ftcore_proto::placement;
 use ftcore_proto::plan::Plan;
 use ftcore_proto::report::Report;
-use ftcore_proto::settings::{Protocol, Settings};
+use ftcore_proto::settings::{Interval, Protocol, Settings};
 
 use super::Options;
 use super::check::check;
 use crate::hosts::capacity::{self, Footprint};
 use crate::hosts::{allocation, workspace};
+
+const DEFAULT_MAX_OVERHEAD: f64 = 0.1;
 
 impl Options {
     /// How many hosts the ranks may use: those given, or else those of a Slurm allocation, less
@@ -46,7 +48,11 @@ impl Options {
     }
 
     fn into_settings(self) -> Settings {
+        let is_default = !self.is_protection_chosen
+            && (self.protocol, self.interval, self.log_budget)
+                == (Protocol::Log, Interval::Daly, None);
         Settings {
+            max_overhead: self.max_overhead.or(is_default.then_some(DEFAULT_MAX_OVERHEAD)),
             ranks: self.ranks,
             checksum_ranks: self.checksum_ranks,
             checksum_sets: self.checksum_sets,

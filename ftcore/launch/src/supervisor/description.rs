@@ -59,6 +59,13 @@ fn in_memory(plan: &Plan) -> String {
         ),
         protocol => format!("access logs ({protocol}) and checkpoints {interval}"),
     };
+    let how = match plan.max_overhead() {
+        Some(share) => format!(
+            "{how}, with logs only while they cost at most {}%",
+            (share * 1e4).round() / 100.0
+        ),
+        None => how,
+    };
     let survives = match largest.holding {
         _ if plan.protocol() == Protocol::Abft => format!("any {m} may be lost at once"),
         Holding::Partners(_) => format!("each has {}", count(m, "partner")),

@@ -85,7 +85,6 @@ impl Supervisor {
             }
         };
         let mut plan = options.plan()?;
-        plan.touch = true;
         let (spans_hosts, uses_tcp) = match &start {
             Start::Launcher(launcher) => (!hosts.is_empty(), launcher.route.is_tcp()),
             Start::Embedded { many_hosts, .. } => {

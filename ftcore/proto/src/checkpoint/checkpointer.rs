@@ -10,16 +10,18 @@ use std::sync::{Arc, Weak};
 
 use super::backend::StoreBackend;
 use super::changes::Changes;
+use super::deltas::PendingDeltas;
 use super::disk::DiskWrite;
 use super::image::Image;
 use super::speculation::Speculation;
 use super::store::{Block, Store, Table};
 use super::stream::Stream;
+use crate::control::{Rebuild, ToSupervisor};
 use crate::error::{Error, Result};
-use crate::format::{BLOCK, ImageDescriptor, RankFile};
+use crate::format::{ImageDescriptor, RankFile};
 use crate::ids::{Rank, Round};
 use crate::packet::{Outbox, Packet, PacketKind};
-use crate::parity::{Holding, ParityGroup, Stripes};
+use crate::parity::{ParityGroup, Stripes};
 use crate::rma::Regions;
 
 /// A rank's part of one consistent set. An image that was never taken is empty.
@@ -34,13 +36,15 @@ pub(super) struct Attempt {
     pub round: Round,
     pub image: Option<Image>,
     pub parity: Option<Table>,
+    /// Deltas that wait for the other ranks' of the same rows.
+    pub deltas: PendingDeltas,
     /// How many ranks have sent all their deltas.
     pub senders: usize,
 }
 
 impl Attempt {
     pub fn new(round: Round) -> Self {
-        Self { round, image: None, parity: None, senders: 0 }
+        Self { round, image: None, parity: None, deltas: PendingDeltas::default(), senders: 0 }
     }
 
     pub fn apply_to(self, set: &mut Set) {
@@ -53,10 +57,12 @@ impl Attempt {
     }
 }
 
-/// A lost image that is being summed from its group's shares.
-pub(super) struct Rebuild {
-    pub descriptor: ImageDescriptor,
-    pub table: Table,
+/// What a replacement is summing from its group's shares.
+pub(super) struct Rebuilding {
+    pub wanted: Rebuild,
+    /// Its latest image, its coordinated image and its coordinated parity.
+    pub tables: [Table; 3],
+    /// How many ranks have yet to send all their shares.
     pub senders_left: usize,
 }
 
@@ -70,13 +76,13 @@ pub struct Checkpointer {
     /// Differs from `coordinated` once members have checkpointed on their own.
     pub(super) latest: Set,
     /// The round of `coordinated`, under which its tables are recorded in the store.
-    recorded: Option<Round>,
+    pub(super) recorded: Option<Round>,
     /// The group has lost parity, so the next round codes whole images instead of changes.
     pub(super) degraded: bool,
     pub(super) attempt: Option<Attempt>,
     /// Deltas of the next round that overtook the commit of this one.
     pub(super) early: Vec<Packet>,
-    pub(super) rebuild: Option<Rebuild>,
+    pub(super) rebuild: Option<Rebuilding>,
     pub(super) streams: VecDeque<Stream>,
     pub(super) speculation: Speculation,
     /// Images that are being written to disk.
@@ -126,17 +132,6 @@ impl Checkpointer {
         });
         self.initial = Some(taken.map_err(store_error)?);
         Ok(())
-    }
-
-    /// Touches the memory that two checkpoints of this size and their parity will need.
-    pub fn reserve(&mut self, state_bytes: usize) -> Result<()> {
-        let blocks = state_bytes.div_ceil(BLOCK);
-        let parity = match self.group.holding {
-            Holding::Spread(m) => blocks * m / (self.group.members.len() - m),
-            Holding::Partners(m) => blocks * m,
-            Holding::PartnerOnly | Holding::Dedicated(_) => 0,
-        };
-        self.store.reserve(2 * (blocks + parity)).map_err(store_error)
     }
 
     /// Restores the set-up's state, or the latest checkpoint. False if it is damaged.
@@ -315,11 +310,16 @@ impl Checkpointer {
         self.attempt.is_some() || self.rebuild.is_some()
     }
 
-    /// Sends one packet of blocks.
+    /// Sends one packet of blocks. Streams take turns until the next end mark, so that a holder gets
+    /// the same rows from all of a stripe's ranks at about the same time.
     pub fn send_blocks(&mut self, regions: &Regions, out: &mut Outbox) {
-        if self.streams.front_mut().is_some_and(|stream| stream.advance(&self.store, regions, out))
-        {
-            self.streams.pop_front();
+        let Some(mut stream) = self.streams.pop_front() else { return };
+        if !stream.is_sound(&self.store, out) {
+            self.streams.clear();
+            out.notify(ToSupervisor::Damaged);
+        } else if !stream.advance(&self.store, regions, out) {
+            let end = self.streams.iter().position(|stream| matches!(stream, Stream::End { .. }));
+            self.streams.insert(end.unwrap_or(0), stream);
         }
     }
 }

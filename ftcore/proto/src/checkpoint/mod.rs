@@ -9,6 +9,7 @@ mod backend;
 mod changes;
 mod checkpointer;
 mod decision;
+mod deltas;
 mod disk;
 mod image;
 mod offline;

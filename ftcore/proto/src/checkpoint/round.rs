@@ -10,11 +10,11 @@ use super::checkpointer::{Attempt, Checkpointer, record_name, store_error};
 use super::decision::CheckpointDecision;
 use super::image::Image;
 use super::store::{Block, Table, ZEROS, hash_block};
-use super::stream::{BlockSource, Item, Stream, unpack};
+use super::stream::{BlockSource, Item, Stream};
 use crate::control::ToSupervisor;
 use crate::error::Result;
 use crate::format::{BLOCK, ImageDescriptor};
-use crate::ids::Round;
+use crate::ids::{Rank, Round};
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::parity::Multiplier;
 use crate::rma::Regions;
@@ -73,7 +73,7 @@ impl Checkpointer {
     }
 
     /// Writes down where an image is, for the process that follows a relaunch.
-    fn record(&mut self, round: Round, image: &Image) -> io::Result<()> {
+    pub(super) fn record(&mut self, round: Round, image: &Image) -> io::Result<()> {
         let backend = &mut self.store.backend;
         backend.save(&record_name("image", round), bytemuck::cast_slice(&image.table.0))?;
         backend.save(&record_name("label", round), &serde_json::to_vec(&image.descriptor)?)
@@ -109,6 +109,7 @@ impl Checkpointer {
                 kind: PacketKind::DELTA,
                 boundary: round.boundary,
                 code: stripe as u32,
+                table: 0,
                 items: items.collect::<Vec<_>>().into_iter(),
             });
         }
@@ -126,37 +127,55 @@ impl Checkpointer {
             self.early.push(packet);
             return Ok(());
         }
-        let committed = &self.latest.parity;
-        let start = || if afresh { Table::default() } else { committed.clone() };
-        let parity = attempt.parity.get_or_insert_with(start);
+        attempt.parity.get_or_insert_with(|| {
+            if afresh { Table::default() } else { self.latest.parity.clone() }
+        });
         if header.last == 0 {
-            let place = self.stripes.parity(header.window as usize, out.rank, header.from);
-            let (share, weight) = place.ok_or(io::ErrorKind::InvalidData)?;
-            let (multiplier, mut writer) = (Multiplier::new(weight), self.store.writer());
-            let is_copy = self.stripes.are_copies();
-            for ([row, next], bytes) in unpack(&packet) {
-                let index = share.block(row);
-                let old = [index, share.block(next)]
-                    .map(|at| if is_copy { Block::default() } else { parity.get(at) });
-                parity.set(
-                    index,
-                    writer.add(old, old[0] == committed.get(index), multiplier, bytes)?,
-                );
-            }
-            return Ok(());
+            let stripe = header.window as usize;
+            let weight = self
+                .stripes
+                .weight(stripe, out.rank, header.from)
+                .ok_or(io::ErrorKind::InvalidData)?;
+            attempt.deltas.push(stripe, || Multiplier::new(weight), packet);
+            return self.add_deltas((stripe, self.stripes.width(stripe)), out.rank);
         }
         attempt.senders += 1;
         let decision = CheckpointDecision::decode(packet.body());
         let protected = self.stripes.protected_by(out.rank);
         if attempt.senders
-            == protected.into_iter().filter(|&member| decision.includes(member)).count()
+            < protected.into_iter().filter(|&member| decision.includes(member)).count()
         {
-            if decision.all {
-                let name = record_name("parity", round);
-                self.store.backend.save(&name, bytemuck::cast_slice(&parity.0))?;
-            }
-            out.notify(ToSupervisor::ParityHeld(round));
+            return Ok(());
         }
+        attempt
+            .deltas
+            .stripes()
+            .into_iter()
+            .try_for_each(|stripe| self.add_deltas((stripe, 1), out.rank))?;
+        if let Some(parity) =
+            self.attempt.as_ref().and_then(|a| a.parity.as_ref()).filter(|_| decision.all)
+        {
+            self.store
+                .backend
+                .save(&record_name("parity", round), bytemuck::cast_slice(&parity.0))?;
+        }
+        out.notify(ToSupervisor::ParityHeld(round));
         Ok(())
+    }
+
+    /// Adds a stripe's deltas to the parity that `own` holds, while this many `senders` have some here.
+    fn add_deltas(&mut self, (stripe, senders): (usize, usize), own: Rank) -> io::Result<()> {
+        let Some(Attempt { parity: Some(parity), deltas, .. }) = &mut self.attempt else {
+            return Ok(());
+        };
+        let (share, is_copy) = (self.stripes.parity_share(stripe, own), self.stripes.are_copies());
+        let (committed, mut writer) = (&self.latest.parity, self.store.writer());
+        deltas.drain((stripe, senders), |row, terms| {
+            let index = share.block(row);
+            let old = [index, share.block(row + 1)]
+                .map(|at| if is_copy { Block::default() } else { parity.get(at) });
+            parity.set(index, writer.add(old, old[0] == committed.get(index), terms)?);
+            Ok(())
+        })
     }
 }

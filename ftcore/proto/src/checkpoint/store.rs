@@ -9,7 +9,7 @@ use super::backend::StoreBackend;
 use crate::format::BLOCK;
 use crate::hash;
 use crate::memory::{copy_past_cache, finish_copies, prefetch};
-use crate::parity::Multiplier;
+use crate::parity::{Multiplier, sum_products};
 
 pub(super) static ZEROS: [u8; BLOCK] = [0; BLOCK];
 static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::crc(&ZEROS));
@@ -85,7 +85,7 @@ impl Store {
     }
 
     /// Makes the heap at least this many blocks long.
-    pub fn reserve(&mut self, blocks: usize) -> io::Result<()> {
+    fn reserve(&mut self, blocks: usize) -> io::Result<()> {
         let old = self.capacity();
         if blocks > old {
             self.backend.grow(blocks * BLOCK)?;
@@ -148,22 +148,23 @@ impl Writer<'_> {
         }
     }
 
-    /// `old ⊕ multiplier · bytes`, in `old`'s place unless a committed table `shares` it. `old` must
-    /// be from before this writer. `next` is the one that will be added to next.
+    /// `old` plus the products of the `terms`, in `old`'s place unless a committed table `shares` it.
+    /// `old` must be from before this writer. `next` is the one that will be added to next.
     pub fn add(
         &mut self,
         [old, next]: [Block; 2],
         shares: bool,
-        multiplier: Multiplier,
-        bytes: &[u8],
+        terms: &[(Multiplier, &[u8])],
     ) -> io::Result<Block> {
         let next = self.0.read(next).as_ptr();
-        if old.place == 0 && matches!(multiplier, Multiplier::One) {
+        if let (0, [(Multiplier::One, bytes)]) = (old.place, terms) {
             return self.write(bytes, old, next);
         }
         let mut sum = [0; BLOCK];
-        sum.copy_from_slice(self.0.read(old));
-        multiplier.add_to(&mut sum, bytes);
+        sum_products(&mut sum, terms);
+        if old.place != 0 {
+            Multiplier::One.add_to(&mut sum, self.0.read(old));
+        }
         if !shares && old.place != 0 {
             self.0.free.push(old.place);
         }

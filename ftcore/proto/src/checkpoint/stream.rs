@@ -12,6 +12,11 @@ use crate::rma::Regions;
 
 const ROW: usize = size_of::<u64>();
 
+/// The tables of a replacement that a share can be for.
+pub(super) const LATEST_IMAGE: usize = 0;
+pub(super) const COORDINATED_IMAGE: usize = 1;
+pub(super) const COORDINATED_PARITY: usize = 2;
+
 /// A block for one row of the receiver's table.
 pub(super) struct Item {
     pub row: usize,
@@ -32,6 +37,8 @@ pub(super) enum Stream {
         boundary: StepId,
         /// The stripe of a delta, or the coefficient of a share.
         code: u32,
+        /// Which of the receiver's tables a share is for.
+        table: usize,
         items: std::vec::IntoIter<Item>,
     },
     /// Follows a sender's last blocks.
@@ -45,16 +52,25 @@ impl Stream {
         Self::End { to, packet: out.seal(builder) }
     }
 
+    /// Whether the next packet's blocks match their hashes, where its receiver could not tell.
+    pub fn is_sound(&self, store: &Store, out: &Outbox) -> bool {
+        let Self::Blocks { table: COORDINATED_PARITY, items, .. } = self else { return true };
+        items.as_slice().iter().take(blocks_per_packet(out)).all(|item| match item.source {
+            BlockSource::Stored(block, _) => store.is_whole(block),
+            BlockSource::Live { .. } => true,
+        })
+    }
+
     /// Sends the next packet. True if that was the last.
     pub fn advance(&mut self, store: &Store, regions: &Regions, out: &mut Outbox) -> bool {
         let (to, packet, finished) = match self {
             Self::End { to, packet } => (to, packet.clone(), true),
             Self::Blocks { items, .. } if items.len() == 0 => return true,
-            Self::Blocks { to, kind, boundary, code, items } => {
-                let count = items.len().min(out.chunk / (BLOCK + ROW)).max(1);
+            Self::Blocks { to, kind, boundary, code, table, items } => {
+                let count = items.len().min(blocks_per_packet(out));
                 let mut builder = PacketBuilder::new(&out.pool, *kind, count * (BLOCK + ROW));
                 let header = builder.header_mut();
-                (header.step, header.window) = (*boundary, *code);
+                (header.step, header.window, header.tag) = (*boundary, *code, *table as u64);
                 let body = builder.extend(&out.pool, count * (BLOCK + ROW));
                 let (blocks, rows) = body.split_at_mut(count * BLOCK);
                 let places = blocks.chunks_mut(BLOCK).zip(rows.chunks_mut(ROW));
@@ -88,11 +104,19 @@ impl Stream {
     }
 }
 
-/// The blocks in a packet, each with its row and the one that follows.
-pub(super) fn unpack(packet: &Packet) -> impl Iterator<Item = ([usize; 2], &[u8])> {
-    let body = packet.body();
-    let (blocks, rows) = body.split_at(body.len() / (BLOCK + ROW) * BLOCK);
-    let rows = rows.as_chunks::<ROW>().0.iter().map(|row| u64::from_ne_bytes(*row) as usize);
-    let following = rows.clone().skip(1).chain([0]);
-    rows.zip(following).map(<[usize; 2]>::from).zip(blocks.chunks(BLOCK))
+fn blocks_per_packet(out: &Outbox) -> usize {
+    (out.chunk / (BLOCK + ROW)).max(1)
+}
+
+pub(super) fn blocks_in_packet(packet: &Packet) -> usize {
+    packet.body().len() / (BLOCK + ROW)
+}
+
+/// A packet's block at `index`, with its row.
+pub(super) fn block_at(packet: &Packet, index: usize) -> (usize, &[u8]) {
+    let (blocks, rows) = packet.body().split_at(blocks_in_packet(packet) * BLOCK);
+    (
+        u64::from_ne_bytes(rows.as_chunks::<ROW>().0[index]) as usize,
+        &blocks[index * BLOCK..][..BLOCK],
+    )
 }

@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::control::CheckpointRequest;
+use crate::control::{CheckpointRequest, Rebuild};
 use crate::format::ImageDescriptor;
 use crate::ids::{Rank, Round, StepId, StoreId};
 use crate::parity::ParityGroup;
@@ -166,6 +166,33 @@ impl CheckpointCatalog {
             true => self.images_of((0..self.latest.len()).map(Rank::new)),
             false => self.images_of(lost.iter().copied()),
         }
+    }
+
+    /// What a lost rank needs for a local recovery, if anything. Unless it `is_unrestored`, it has
+    /// its part of the coordinated checkpoint.
+    pub fn rebuild_for_replay(&self, rank: Rank, is_unrestored: bool) -> Option<Rebuild> {
+        // Without images at home, nobody could work out the parity that it held.
+        let round = self.round.filter(|_| {
+            !self.lacks_parity && self.group_of(rank).is_some_and(ParityGroup::keeps_images)
+        });
+        let entry = |set: &[CatalogEntry]| set.get(rank.index()).cloned().flatten();
+        let is_newer =
+            |(boundary, _): &(StepId, _)| round.is_none_or(|round| round.boundary != *boundary);
+        let latest = entry(&self.latest).filter(is_newer).map(|(_, image)| image);
+        let coordinated = round
+            .filter(|_| is_unrestored)
+            .map(|round| (round, entry(&self.coordinated).map(|(_, image)| image)));
+        (latest.is_some() || coordinated.is_some()).then_some(Rebuild { rank, latest, coordinated })
+    }
+
+    /// A rank's part of the coordinated checkpoint is now in `store`. Returns the one that had it.
+    pub fn move_store(&mut self, rank: Rank, store: StoreId) -> Option<StoreId> {
+        Some(std::mem::replace(&mut self.stores[rank.index()], store)).filter(|&old| old != store)
+    }
+
+    /// The rounds that have been heard of, and are not committed.
+    pub fn open_rounds(&self) -> Vec<Round> {
+        self.votes.keys().copied().collect()
     }
 
     /// A rank whose image is needed then, and cannot be rebuilt.

@@ -61,8 +61,9 @@ impl Coordinator {
 
     pub(super) fn try_commit(&mut self, round: Round) {
         assert_eq!(round.generation, self.generation, "a round counts only in its generation");
-        // With a loss waiting for its decision, a commit would count on parity that is gone.
-        if self.is_deciding() {
+        // With a loss waiting for its decision, a commit would count on parity that is gone. And
+        // it would free the blocks from which a rank is being restored.
+        if self.is_deciding() || self.losses.is_restoring() {
             return;
         }
         let is_first = self.catalog.round().is_none();
@@ -88,14 +89,14 @@ impl Coordinator {
         self.catalog.schedule(&self.plan, self.now);
         self.note_progress(round.boundary);
         self.results.settle(round.boundary, &mut self.commands);
-        self.lost_since_commit.clear();
+        self.losses.take();
         self.finish_recovery();
         self.disk.handle_commit(&self.plan, round);
         self.start_writing();
     }
 
     fn start_writing(&mut self) {
-        let is_whole = self.lost_since_commit.is_empty() && self.stage == Stage::Running;
+        let is_whole = self.losses.is_empty() && self.stage == Stage::Running;
         let due = self.catalog.round().zip(self.disk.poll_write()).filter(|_| is_whole);
         let Some((round, number)) = due else { return };
         let manifest = Manifest {
@@ -184,7 +185,7 @@ impl Coordinator {
         let Some(manifest) = self.disk.newest().cloned() else { return };
         self.stage = Stage::Loading;
         self.answered.clear();
-        self.lost_since_commit.clear();
+        self.losses.take();
         self.change_view(Restart::Wait, Vec::new());
         for (rank, file) in self.app_ranks().zip(manifest.files) {
             self.send(rank, ToRank::Load { number: manifest.number, file });

@@ -45,7 +45,7 @@ impl Coordinator {
             return self.relaunch(format!("{cause} while the job was starting"));
         }
         if let Some(rank) = rank {
-            self.lost_since_commit.insert(rank);
+            self.losses.insert(rank);
             if !self.plan.ends_with_loop {
                 // Even if it has finished its loop, it has yet to do what follows.
                 self.answered.remove(&rank);

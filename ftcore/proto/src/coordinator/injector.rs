@@ -46,7 +46,11 @@ impl Injector {
     /// A rank waits at a kill's moment. True once all do that set it off.
     pub fn park(&mut self, plan: &Plan, rank: Rank, kill: &Kill) -> bool {
         self.parked.push((rank, kill.clone()));
-        plan.triggers(kill).into_iter().all(|rank| self.parked.contains(&(rank, kill.clone())))
+        matches!(kill.moment, Moment::Replay(_))
+            || plan
+                .triggers(kill)
+                .into_iter()
+                .all(|rank| self.parked.contains(&(rank, kill.clone())))
     }
 
     pub fn unpark_all(&mut self) {

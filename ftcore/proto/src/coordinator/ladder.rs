@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::command::Command;
+use super::recovery::ActiveRecovery;
 use super::{Coordinator, Stage};
-use crate::control::{Restart, ToRank};
+use crate::control::{Rebuild, Restart, ToRank};
 use crate::error::Status;
 use crate::event::Event;
-use crate::format::ResultSummary;
-use crate::ids::{Rank, StepId, name_ranks};
+use crate::format::{ImageDescriptor, ResultSummary};
+use crate::ids::{Generation, Rank, StepId, name_ranks};
 use crate::report::Rung;
 use crate::settings::{OnFailure, Protocol};
 
@@ -17,7 +18,7 @@ impl Coordinator {
         if self.injector.has_dying() {
             return;
         }
-        let cause = format!("{} failed", name_ranks(&self.lost_since_commit));
+        let cause = format!("{} failed", name_ranks(&self.losses.since_commit()));
         if self.gives_up(&cause) {
             return;
         }
@@ -27,10 +28,14 @@ impl Coordinator {
         if let Some(why) = self.plan.relaunch_reason.clone() {
             return self.relaunch(why);
         }
-        let lost = self.lost_ranks();
+        let lost = self.losses.since_commit();
         let too_many = format!("{cause} together, which is more than the parity covers");
         if self.catalog.beyond_parity(&lost, false).is_some() {
-            self.recovery().descend(Rung::Rollback, Some(too_many.clone()));
+            let why = match self.losses.unrestored() == lost {
+                true => too_many.clone(),
+                false => format!("{cause} one after the other, before the first had caught up"),
+            };
+            self.recovery().descend(Rung::Rollback, Some(why));
         }
         let (rung, why) = self.highest_rung(&lost);
         self.recovery().descend(rung, why);
@@ -38,7 +43,9 @@ impl Coordinator {
         if rung >= Rung::Rollback {
             self.catalog.roll_back();
         }
-        if self.catalog.beyond_parity(&lost, rung >= Rung::Rollback).is_some() {
+        if rung >= Rung::Rollback
+            && self.catalog.beyond_parity(&self.losses.unrestored(), true).is_some()
+        {
             // The stores of processes that merely died are still there for a new launch to open.
             return self.relaunch(too_many);
         }
@@ -59,10 +66,6 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn lost_ranks(&self) -> Vec<Rank> {
-        self.lost_since_commit.iter().copied().collect()
-    }
-
     fn app_ranks_among(&self, ranks: &[Rank]) -> Vec<Rank> {
         ranks.iter().copied().filter(|&rank| self.plan.is_app_rank(rank)).collect()
     }
@@ -72,7 +75,11 @@ impl Coordinator {
         let (protocol, replaying) = (self.plan.protocol(), self.app_ranks_among(lost));
         if protocol == Protocol::Abft {
             return (Rung::Abft, None);
-        } else if (!protocol.logs() || self.program.is_explicit) && !replaying.is_empty() {
+        } else if (!protocol.logs()
+            || self.results.is_logging_stopped()
+            || self.program.is_explicit)
+            && !replaying.is_empty()
+        {
             return (Rung::Rollback, None);
         }
         // A dedicated parity holder is the only kind of rank that holds nobody's determinants.
@@ -166,7 +173,7 @@ impl Coordinator {
     /// Every process of a launch has started MPI.
     pub(super) fn handle_launched(&mut self) {
         self.injector.forget_destroyed();
-        self.lost_since_commit.clear();
+        self.losses.take();
         self.answered.clear();
         let is_in_memory = self.catalog.round().is_some() && !self.catalog.lacks_parity();
         match self.catalog.round() {
@@ -186,9 +193,11 @@ impl Coordinator {
     /// A rank has opened the store of an earlier launch.
     pub(super) fn handle_adopted(&mut self, rank: Rank, is_whole: bool) {
         self.answered.insert(rank);
-        self.lost_since_commit.extend((!is_whole).then_some(rank));
+        if !is_whole {
+            self.losses.insert(rank);
+        }
         if !self.all_have_answered(self.plan.all_ranks())
-            || self.is_lost_without(&self.lost_ranks())
+            || self.is_lost_without(&self.losses.since_commit())
         {
             return;
         }
@@ -210,21 +219,25 @@ impl Coordinator {
         let from = self.catalog.roll_back();
         self.stage = Stage::Running;
         self.restart(self.app_ranks().collect());
-        let rebuild = self.catalog.images_needed(&self.lost_ranks(), true);
-        self.change_view(Restart::Rollback(from), rebuild);
+        let images = self.catalog.images_needed(&self.losses.unrestored(), true);
+        self.change_view(Restart::Rollback(from), latest_only(images));
     }
 
     fn replay(&mut self, lost: &[Rank]) {
         let replaying = self.app_ranks_among(lost);
         let from = replaying.first().map_or(StepId::NEVER, |&rank| self.catalog.boundary_of(rank));
         self.restart(replaying.clone());
-        self.change_view(Restart::Replay(from), self.catalog.images_of(replaying));
+        let unrestored = self.losses.unrestored();
+        let rebuilds = lost
+            .iter()
+            .filter_map(|&rank| self.catalog.rebuild_for_replay(rank, unrestored.contains(&rank)));
+        self.change_view(Restart::Replay(from), rebuilds.collect());
     }
 
     fn repair(&mut self) {
         let lost = self.recovery().unrepaired();
         self.restart(self.app_ranks().collect());
-        self.change_view(Restart::Repair(lost.clone()), self.catalog.images_of(lost));
+        self.change_view(Restart::Repair(lost.clone()), latest_only(self.catalog.images_of(lost)));
     }
 
     /// These ranks, which are in order, are about to go back.
@@ -254,11 +267,42 @@ impl Coordinator {
         if let Some(why) = gap {
             return self.abandon_rung(why);
         }
-        let local = self.recovery.as_mut().filter(|recovery| recovery.rung() == Rung::Local);
-        let complete = local.map(|recovery| recovery.handle_acknowledgement(rank, holds_for));
+        self.recovery
+            .iter_mut()
+            .for_each(|recovery| recovery.handle_acknowledgement(rank, &holds_for));
+        self.start_replays();
+    }
+
+    /// No replay starts until it is known here that the job could roll back if it lost another rank.
+    fn start_replays(&mut self) {
+        let is_due = |recovery: &&mut ActiveRecovery| {
+            recovery.rung() == Rung::Local && !self.losses.is_restoring()
+        };
+        let complete = self.recovery.as_mut().filter(is_due).map(ActiveRecovery::take_log_holders);
         for (lost, holders) in complete.unwrap_or_default() {
             self.send(lost, ToRank::LogHolders(holders));
         }
+    }
+
+    /// A replacement has its rank's part of the coordinated checkpoint.
+    pub(super) fn handle_restored(&mut self, rank: Rank, generation: Generation) {
+        self.losses.note_restored(rank, generation == self.generation);
+        let obsolete = self.catalog.move_store(rank, self.rank_map.stores()[rank.index()]);
+        self.commands.remove(obsolete);
+        self.start_replays();
+        self.catalog.open_rounds().into_iter().for_each(|round| self.try_commit(round));
+    }
+
+    /// Logging costs a rank too much. It ends for all, here first, so that no replay follows.
+    pub(super) fn stop_logging(&mut self, step: StepId) {
+        if !self.results.note_logging_stopped(step) {
+            return;
+        }
+        self.all_ranks().for_each(|rank| self.send(rank, ToRank::StopLogging));
+        let percent = (self.plan.max_overhead().unwrap_or_default() * 1e4).round() / 100.0;
+        self.commands.announce(Event::protection(format!(
+            "logging would cost more than {percent}% (--max-overhead), so from {step} on a lost rank means a rollback"
+        )));
     }
 
     /// A rank has its state back, and goes on at this step.
@@ -278,7 +322,7 @@ impl Coordinator {
         if !recovery.is_restarting() && !is_deciding {
             recovery.note_restarted(self.now);
             if !needs_checkpoint {
-                self.lost_since_commit.clear();
+                self.losses.take();
                 self.finish_recovery();
             }
         }
@@ -292,4 +336,11 @@ impl Coordinator {
         self.results.note_recovery(recovery.clone());
         self.commands.announce(Event::Recovered(recovery));
     }
+}
+
+fn latest_only(images: Vec<(Rank, ImageDescriptor)>) -> Vec<Rebuild> {
+    images
+        .into_iter()
+        .map(|(rank, image)| Rebuild { rank, latest: Some(image), coordinated: None })
+        .collect()
 }

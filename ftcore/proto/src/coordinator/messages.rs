@@ -61,6 +61,13 @@ impl Coordinator {
             ToSupervisor::Unrestorable(why) if self.stage == Stage::Running => self.start_over(why),
             ToSupervisor::Explicit => self.program.is_explicit = true,
             ToSupervisor::Nondeterministic => drop(self.program.nondeterministic.insert(rank)),
+            ToSupervisor::LoggingTooCostly(step) => self.stop_logging(step),
+            ToSupervisor::Restored(round)
+                if self.stage == Stage::Running && self.catalog.round() == Some(round) =>
+            {
+                self.handle_restored(rank, generation)
+            }
+            ToSupervisor::Wasted(recovery, cpu) => self.results.note_waste(recovery, cpu),
             ToSupervisor::Progress(step) => self.handle_progress(step),
             ToSupervisor::LastStep(step) => self.results.note_last_step(step),
             ToSupervisor::Corrupted(flip) => self.injector.note_corrupted(flip),

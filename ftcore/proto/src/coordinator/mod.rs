@@ -9,6 +9,7 @@
 //! | `HostMap` | which host has which process and store |
 //! | `CheckpointCatalog` | which checkpoints in memory count |
 //! | `DiskSchedule` | which are on disk, and when the next goes there |
+//! | `Losses` | which ranks were lost since the last coordinated checkpoint |
 //! | `ActiveRecovery` | how far the recovery in progress has come |
 //! | `RetryLimit` | when to stop trying |
 //! | `Injector` | the faults that `--kill` and `--corrupt` have yet to cause |
@@ -23,6 +24,7 @@ mod host_map;
 mod hosts;
 mod injector;
 mod ladder;
+mod losses;
 mod messages;
 mod printed;
 mod rank_map;
@@ -41,6 +43,7 @@ use self::command::Commands;
 use self::disk_schedule::DiskSchedule;
 use self::host_map::HostMap;
 use self::injector::Injector;
+use self::losses::Losses;
 use self::rank_map::RankMap;
 use self::recovery::ActiveRecovery;
 use self::results::Results;
@@ -95,8 +98,7 @@ pub struct Coordinator {
     retry_limit: RetryLimit,
     injector: Injector,
     results: Results,
-    /// Ranks lost since the last coordinated checkpoint. What they held for others is gone.
-    lost_since_commit: BTreeSet<Rank>,
+    losses: Losses,
     /// Ranks that have answered the stage's question: opened their checkpoint, or finished.
     answered: BTreeSet<Rank>,
     program: ProgramTraits,
@@ -131,7 +133,7 @@ impl Coordinator {
             retry_limit: RetryLimit::default(),
             injector: Injector::new(&plan),
             results: Results::new(&plan),
-            lost_since_commit: BTreeSet::new(),
+            losses: Losses::default(),
             answered: BTreeSet::new(),
             program: ProgramTraits::default(),
             plan,

@@ -105,17 +105,16 @@ impl ActiveRecovery {
         self.is_under_way = true;
     }
 
-    /// A rank has acknowledged the view change of a local recovery. After the last, gives the log
-    /// holders of each replacement.
-    pub fn handle_acknowledgement(
-        &mut self,
-        rank: Rank,
-        holds_for: Vec<Rank>,
-    ) -> BTreeMap<Rank, Vec<Rank>> {
-        for lost in holds_for {
+    /// A rank has acknowledged the view change, and holds logs for these ranks.
+    pub fn handle_acknowledgement(&mut self, rank: Rank, holds_for: &[Rank]) {
+        for &lost in holds_for {
             self.log_holders.entry(lost).and_modify(|holders| holders.push(rank));
         }
-        self.unacknowledged -= 1;
+        self.unacknowledged = self.unacknowledged.saturating_sub(1);
+    }
+
+    /// The log holders of each replacement, once, after all ranks have acknowledged.
+    pub fn take_log_holders(&mut self) -> BTreeMap<Rank, Vec<Rank>> {
         if self.unacknowledged > 0 {
             BTreeMap::new()
         } else {
@@ -151,6 +150,7 @@ impl ActiveRecovery {
             from_step,
             seconds: since(now),
             restart_seconds: since(self.restarted.unwrap_or(self.started)),
+            wasted_cpu_seconds: None,
             ranks: self.lost(),
             reason: self.reason,
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::catalog::CheckpointCatalog;
 use super::command::Commands;
 use super::printed::{PrintedLines, Repetition};
-use crate::control::{LogUsage, StepOutput};
+use crate::control::{LogUsage, Redo, StepOutput};
 use crate::error::Status;
 use crate::event::Event;
 use crate::format::ResultSummary;
@@ -35,6 +35,9 @@ pub(super) struct Results {
     /// The last step that any rank is known to have been in.
     latest: StepId,
     recoveries: Vec<Recovery>,
+    /// The processor time that each of those has cost, by its place.
+    waste: BTreeMap<usize, Duration>,
+    logged_until: Option<StepId>,
     running_since: Option<Duration>,
     finished_at: Option<Duration>,
     resumed_from: Option<u64>,
@@ -177,6 +180,26 @@ impl Results {
         self.recoveries.push(recovery);
     }
 
+    /// What the recovery in progress has to do again.
+    pub fn redo(&self) -> Redo {
+        Redo { recovery: self.recoveries.len(), until: self.latest }
+    }
+
+    pub fn note_waste(&mut self, recovery: usize, cpu: Duration) {
+        *self.waste.entry(recovery).or_default() += cpu;
+    }
+
+    /// True the first time.
+    pub fn note_logging_stopped(&mut self, step: StepId) -> bool {
+        let is_first = !self.is_logging_stopped();
+        self.logged_until.get_or_insert(step);
+        is_first
+    }
+
+    pub fn is_logging_stopped(&self) -> bool {
+        self.logged_until.is_some()
+    }
+
     /// A rank goes on at `from`. One that died without a word was about where the others are.
     pub fn note_return(&mut self, rank: Rank, from: StepId, protocol: Protocol) {
         let at = self.ranks[rank.index()].position.take().unwrap_or(self.latest);
@@ -262,11 +285,16 @@ impl Results {
     }
 
     pub fn into_report(
-        self,
+        mut self,
         plan: &Plan,
         catalog: &CheckpointCatalog,
         warnings: Vec<String>,
     ) -> Report {
+        for (place, recovery) in self.recoveries.iter_mut().enumerate() {
+            recovery.wasted_cpu_seconds = self.waste.get(&place).map(Duration::as_secs_f64);
+        }
+        let logged_until_step = self.logged_until.map(|step| self.index_of(step));
+        let protocol = logged_until_step.map_or(plan.protocol(), |_| Protocol::Checkpoint);
         let (start, stop) =
             (self.timer.0.or(self.running_since), self.timer.1.or(self.finished_at));
         let seconds =
@@ -277,7 +305,7 @@ impl Results {
         // A resumed job has done only a part of the work.
         let work = self.work.filter(|_| seconds > 0.0 && self.resumed_from.is_none());
         let rate = work.map(|(amount, unit)| Rate { value: amount / seconds, unit });
-        let (finished, logs) = (self.finished_at.is_some(), plan.protocol().logs());
+        let (finished, logs) = (self.finished_at.is_some(), protocol.logs());
         let compute_ranks = &self.ranks[..plan.settings.ranks];
         Report {
             app: String::new(),
@@ -286,7 +314,8 @@ impl Results {
             program_status: self.program_status,
             ranks: plan.settings.ranks,
             processes: plan.all_ranks(),
-            protocol: plan.protocol(),
+            protocol,
+            logged_until_step,
             engine: plan.settings.engine,
             mpi: String::new(),
             transport: String::new(),

@@ -13,7 +13,7 @@ use crate::settings::OnFailure;
 impl Coordinator {
     /// Leaves the lost ranks blank. False if that leaves nobody, which ends the job.
     pub(super) fn make_holes(&mut self) -> bool {
-        let lost = std::mem::take(&mut self.lost_since_commit);
+        let lost = self.losses.take();
         self.rank_map.make_holes(lost.iter().copied());
         self.answered.retain(|rank| !lost.contains(rank));
         let from = self.catalog.roll_back();
@@ -30,8 +30,7 @@ impl Coordinator {
 
     /// Before a relaunch under `shrink`: gives the job one rank less for each that has no process.
     pub(super) fn shrink(&mut self) -> Result<()> {
-        let is_lost =
-            |&rank: &Rank| self.lost_since_commit.contains(&rank) && self.rank_map.is_vacant(rank);
+        let is_lost = |&rank: &Rank| self.losses.contains(rank) && self.rank_map.is_vacant(rank);
         let lost = self.app_ranks().filter(is_lost).count();
         if self.plan.settings.on_failure != OnFailure::Shrink || lost == 0 {
             return Ok(());

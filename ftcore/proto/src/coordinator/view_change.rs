@@ -1,13 +1,11 @@
 //! Tells every rank what a new generation asks of it.
 
 use super::Coordinator;
-use crate::control::{Restart, ToRank, ViewChange};
-use crate::format::ImageDescriptor;
-use crate::ids::Rank;
+use crate::control::{Rebuild, Restart, ToRank, ViewChange};
 
 impl Coordinator {
-    /// Starts a generation, in which these images are rebuilt from parity.
-    pub(super) fn change_view(&mut self, restart: Restart, rebuild: Vec<(Rank, ImageDescriptor)>) {
+    /// Starts a generation, with these rebuilds from parity.
+    pub(super) fn change_view(&mut self, restart: Restart, rebuilds: Vec<Rebuild>) {
         assert!(
             self.all_ranks().all(|rank| !self.rank_map.is_vacant(rank)),
             "every rank of a new generation has a living process"
@@ -15,11 +13,13 @@ impl Coordinator {
         self.generation.0 += 1;
         let warning = self.host_map.review(&self.plan, self.catalog.groups(), &self.rank_map);
         warning.into_iter().for_each(|text| self.commands.warn(text));
-        let lost = self.lost_ranks();
+        let lost = self.losses.since_commit();
         let is_local = matches!(restart, Restart::Replay(_));
         self.rank_map.restart(is_local.then(|| lost.clone()), self.generation);
         self.catalog.abandon();
         self.injector.unpark_all();
+        let restoring = rebuilds.iter().filter(|rebuild| rebuild.coordinated.is_some());
+        self.losses.begin_generation(restoring.map(|rebuild| rebuild.rank).collect());
 
         let (lacks_parity, unsaved) = (self.catalog.lacks_parity(), self.catalog.round().is_none());
         let is_inherited = self.plan.restart_source.is_some() && unsaved;
@@ -30,7 +30,9 @@ impl Coordinator {
         for rank in self.all_ranks() {
             let group = self.catalog.group_of(rank);
             // Only a lost rank's own group has a part in rebuilding it.
-            let is_in_group = |(lost, _): &&_| group.is_some_and(|g| g.members.contains(lost));
+            let is_in_group = |rebuild: &&Rebuild| {
+                group.is_some_and(|g| g.ranks().any(|rank| rank == rebuild.rank))
+            };
             let view = ViewChange {
                 generation: self.generation,
                 rank,
@@ -39,7 +41,10 @@ impl Coordinator {
                 membership: self.rank_map.membership().clone(),
                 lost_since_commit: lost.clone(),
                 failed: failed.clone(),
-                rebuild: rebuild.iter().filter(is_in_group).cloned().collect(),
+                unrestored: self.losses.unrestored(),
+                rebuilds: rebuilds.iter().filter(is_in_group).cloned().collect(),
+                is_logging_stopped: self.results.is_logging_stopped(),
+                redo: self.recovery.as_ref().map(|_| self.results.redo()),
                 unsaved,
                 lacks_parity,
                 request,

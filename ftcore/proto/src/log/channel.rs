@@ -142,7 +142,12 @@ impl Channel {
     }
 
     /// Tells the peer's replacement what it needs to replay from `from`, and returns the log.
-    pub fn send_replay_log(&mut self, peer: Rank, from: StepId, out: &mut Outbox) -> Vec<Packet> {
+    pub fn send_replay_log(
+        &mut self,
+        peer: Rank,
+        from: StepId,
+        out: &mut Outbox,
+    ) -> VecDeque<Packet> {
         let summaries =
             self.earlier.iter().chain([&self.received]).filter(|summary| summary.step >= from);
         out.send_records(peer, PacketKind::SUMMARIES, &summaries.copied().collect::<Vec<_>>());

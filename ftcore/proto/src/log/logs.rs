@@ -10,14 +10,31 @@ use std::collections::{BTreeMap, VecDeque};
 use super::channel::{Channel, lane};
 use super::determinant::{Choice, Determinant, Key};
 use super::replay::Replay;
+use super::stream::LogStream;
 use crate::checkpoint::CheckpointDecision;
 use crate::control::{LogUsage, ToSupervisor};
 use crate::ids::{Rank, StepId};
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::settings::Protocol;
 
+/// The work that logging has been so far, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LogWork {
+    /// What was logged or hashed.
+    pub handled: u64,
+    /// What the log holds, and the most that it has held.
+    pub held: u64,
+    pub peak: u64,
+    pub budget: u64,
+}
+
 pub struct Logs {
     protocol: Protocol,
+    /// Whether logging has been given up for its cost.
+    is_stopped: bool,
+    /// The logs that replacements have yet to ask for.
+    streams: BTreeMap<Rank, LogStream>,
+    handled: u64,
     logger: Option<Rank>,
     channels: BTreeMap<Rank, Channel>,
     /// This rank's determinants that no other process is known to hold.
@@ -36,6 +53,9 @@ impl Logs {
     pub fn new(protocol: Protocol, logger: Option<Rank>) -> Self {
         Self {
             protocol,
+            is_stopped: false,
+            streams: BTreeMap::new(),
+            handled: 0,
             logger,
             channels: BTreeMap::new(),
             unstable: VecDeque::new(),
@@ -52,6 +72,28 @@ impl Logs {
         self.usage
     }
 
+    /// `None` unless the rank logs.
+    pub fn work(&self) -> Option<LogWork> {
+        let LogUsage { log_peak: peak, log_budget: budget, .. } = self.usage;
+        self.is_logging().then_some(LogWork {
+            handled: self.handled,
+            held: self.bytes as u64,
+            peak,
+            budget,
+        })
+    }
+
+    fn is_logging(&self) -> bool {
+        self.protocol.logs() && !self.is_stopped
+    }
+
+    /// Gives up logging for good, in step `now`. A replay that is under way still gets its log.
+    pub fn stop(&mut self, now: StepId, out: &mut Outbox) {
+        self.channels.values_mut().for_each(|channel| channel.drop_all(now));
+        (self.is_stopped, self.bytes) = (true, 0);
+        self.acknowledge(self.newest, out);
+    }
+
     pub fn set_budget(&mut self, bytes: u64) {
         self.usage.log_budget = bytes;
     }
@@ -61,6 +103,8 @@ impl Logs {
         *self = Self {
             usage: self.usage,
             warned: self.warned,
+            is_stopped: self.is_stopped,
+            handled: self.handled,
             ..Self::new(self.protocol, self.logger)
         };
     }
@@ -90,14 +134,16 @@ impl Logs {
         if let Some(replay) = replay.filter(|replay| replay.was_delivered(to, &header)) {
             return replay.compare(to, &out.seal(builder));
         }
-        if self.protocol.logs() {
+        let logs = self.protocol.logs() && !self.is_stopped;
+        if logs {
             builder.shrink(&out.pool);
         }
+        let mut ahead = Vec::new();
         if self.logger.is_none() && self.newest > channel.told && !self.unstable.is_empty() {
             let unstable = self.unstable.make_contiguous();
             let untold = &unstable[unstable.partition_point(|d| d.key() <= channel.told)..];
             if !builder.try_add_determinants(bytemuck::cast_slice(untold)) {
-                out.send_records(to, PacketKind::DETERMINANTS, untold);
+                ahead = out.pack_records(PacketKind::DETERMINANTS, untold);
             }
             channel.told = self.newest;
         }
@@ -105,8 +151,10 @@ impl Logs {
             self.logger.is_some() || self.unstable.back().is_none_or(|d| d.key() <= channel.told),
             "no packet leaves ahead of a determinant that it may depend on"
         );
+        ahead.into_iter().for_each(|determinants| self.transmit(to, determinants, out));
         let packet = out.seal(builder);
-        if self.protocol.logs() {
+        if logs {
+            self.handled += packet.bytes().len() as u64;
             let wanted = match (self.protocol, header.kind) {
                 (Protocol::LogPuts, PacketKind::REPLY) => packet.body().is_empty(),
                 (Protocol::LogGets, PacketKind::BATCH) => header.writes == 0,
@@ -119,7 +167,9 @@ impl Logs {
     }
 
     fn transmit(&mut self, to: Rank, packet: Packet, out: &mut Outbox) {
-        if self.awaits_logger() {
+        if let Some(stream) = self.streams.get_mut(&to) {
+            stream.push(packet);
+        } else if self.awaits_logger() {
             self.held_back.push_back((self.newest, to, packet));
         } else {
             out.push(to, packet);
@@ -132,7 +182,8 @@ impl Logs {
 
     /// Notes a numbered packet, in step `now`. False if one before it is missing.
     pub fn receive(&mut self, packet: &Packet, now: StepId, out: &mut Outbox) -> bool {
-        let (header, logs) = (packet.header(), self.protocol.logs());
+        let (header, logs) = (packet.header(), self.is_logging());
+        self.handled += packet.bytes().len() as u64;
         self.usage.events += 1;
         let in_order = self.with_channel(header.from, |channel| {
             channel.hold(packet.determinants());
@@ -168,7 +219,7 @@ impl Logs {
 
     /// Records a choice that was just made.
     pub fn record(&mut self, step: StepId, local_accesses: u64, choice: Choice, out: &mut Outbox) {
-        if !self.protocol.logs() {
+        if !self.is_logging() {
             return;
         }
         if self.usage.determinants == 0 {
@@ -210,7 +261,7 @@ impl Logs {
     /// The peers that should checkpoint now. From half the budget on, these are the ones that
     /// pin most, down to a quarter.
     pub fn demands(&self, own: Rank) -> Vec<Rank> {
-        if !self.protocol.logs() {
+        if !self.is_logging() {
             return Vec::new();
         }
         let pinned = |channel: &Channel| channel.bytes().saturating_sub(channel.trimming) as u64;
@@ -283,9 +334,17 @@ impl Logs {
         }
         let log = channel.send_replay_log(lost, from, out);
         self.held_back.retain(|(_, to, _)| *to != lost);
-        for packet in log.into_iter().chain([out.seal(out.empty(PacketKind::LOG_END))]) {
-            self.transmit(lost, packet, out);
-        }
+        self.streams.insert(lost, LogStream::new(log));
+        self.send_next_portion(lost, out);
         Ok(true)
+    }
+
+    /// Sends a replacement more of its log.
+    pub fn send_next_portion(&mut self, to: Rank, out: &mut Outbox) {
+        let Some(mut stream) = self.streams.remove(&to) else { return };
+        stream.next_portion(out).into_iter().for_each(|packet| self.transmit(to, packet, out));
+        if !stream.is_over() {
+            self.streams.insert(to, stream);
+        }
     }
 }

@@ -8,7 +8,8 @@ mod channel;
 mod determinant;
 mod logs;
 mod replay;
+mod stream;
 
 pub use determinant::Choice;
-pub use logs::Logs;
+pub use logs::{LogWork, Logs};
 pub use replay::Replay;

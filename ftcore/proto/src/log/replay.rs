@@ -6,18 +6,27 @@
 //! sent the same. Once nothing is owed, its state is one that agrees with every survivor's.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use super::channel::{TrafficSummary, lane};
 use super::determinant::{Choice, Determinant, Key, records};
 use crate::ids::{Rank, StepId};
-use crate::packet::{Header, Packet, PacketKind};
+use crate::packet::{Header, Outbox, Packet, PacketKind};
+
+/// The part of a holder's log that has arrived last.
+#[derive(Default)]
+struct Portion {
+    /// Its first step, and the first of the next portion.
+    steps: Range<StepId>,
+    has_asked_for_more: bool,
+}
 
 pub struct Replay {
     /// Whether no other rank replays too, so that nothing it waits for is yet to be made.
     alone: bool,
     log_holders: Option<Vec<Rank>>,
     started: BTreeSet<Rank>,
-    ended: usize,
+    portions: BTreeMap<Rank, Portion>,
     /// What each peer has that is yet to be made again: the counts, and what is left of the hashes.
     owed: BTreeMap<Rank, VecDeque<TrafficSummary>>,
     determinants: BTreeMap<Key, Determinant>,
@@ -30,7 +39,7 @@ impl Replay {
             alone,
             log_holders: None,
             started: BTreeSet::new(),
-            ended: 0,
+            portions: BTreeMap::new(),
             owed: BTreeMap::new(),
             determinants: BTreeMap::new(),
             departure: None,
@@ -56,7 +65,23 @@ impl Replay {
                     .extend(records::<Determinant>(packet.body()).map(|d| (d.key(), d)));
             }
             PacketKind::LOG_START => drop(self.started.insert(from)),
-            _ => self.ended += 1,
+            _ => {
+                let last = self.portions.entry(from).or_default();
+                *last = Portion {
+                    steps: last.steps.end..packet.header().step,
+                    has_asked_for_more: false,
+                };
+            }
+        }
+    }
+
+    /// Asks for the next portion of each log whose last one the program has reached.
+    pub fn request_logs(&mut self, step: StepId, out: &mut Outbox) {
+        for (&holder, portion) in &mut self.portions {
+            let is_due = portion.steps.start <= step && portion.steps.end != StepId::NEVER;
+            if is_due && !std::mem::replace(&mut portion.has_asked_for_more, true) {
+                out.send(holder, out.empty(PacketKind::LOG_REQUEST));
+            }
         }
     }
 
@@ -129,11 +154,12 @@ impl Replay {
     }
 
     /// The program waits for a peer, and nothing more has arrived. The first run got further on
-    /// what the logs hold, so with all of them here this wait would never end.
+    /// what the logs hold, so with all that they have of this step here this wait would never end.
     pub fn blocked(&mut self, step: StepId) {
         if self.alone
             && self.can_start()
-            && self.ended == self.started.len()
+            && self.portions.len() == self.started.len()
+            && self.portions.values().all(|portion| portion.steps.end > step)
             && !self.has_caught_up()
         {
             self.depart(step, "it waits for something that it did not need before");

@@ -54,15 +54,6 @@ impl Pool {
         let address = stock.free[class(size)].pop().unwrap_or_else(|| stock.cut(size));
         PooledBuffer { address, size, pool: self.clone() }
     }
-
-    /// Touches memory now, so that the pool can lend `bytes` without page faults.
-    pub fn reserve(&self, bytes: usize) {
-        let mut stock = self.stock();
-        let missing = bytes.saturating_sub(stock.total);
-        if missing > 0 {
-            stock.grow(missing.next_multiple_of(LARGEST_ARENA));
-        }
-    }
 }
 
 fn class(size: usize) -> usize {

@@ -42,8 +42,10 @@ impl PacketKind {
     pub const HELD_DETERMINANTS: Self = Self(21);
     /// The end of both; the log holder's log follows.
     pub const LOG_START: Self = Self(22);
-    /// The end of that log.
+    /// The end of a portion of that log. Its step is that of the first packet that is yet to come.
     pub const LOG_END: Self = Self(23);
+    /// From the replacement: it wants the next portion.
+    pub const LOG_REQUEST: Self = Self(24);
 
     /// Changed blocks of a checkpoint, for its parity.
     pub const DELTA: Self = Self(30);
@@ -78,7 +80,7 @@ pub struct Header {
     /// Counts the sender's calls, or its replies, to this rank in this step.
     pub number: u32,
     pub window: u32,
-    /// The windows that a batch touches, the signature of a collective, or a count of blocks.
+    /// The windows that a batch touches, the signature of a collective, or the table that a share is for.
     pub tag: u64,
     /// The newest of the receiver's determinants that the sender holds.
     pub held_step: StepId,

@@ -42,11 +42,15 @@ impl Outbox {
         PacketBuilder::new(&self.pool, kind, 0)
     }
 
-    /// Sends records in as many packets as they need.
+    /// Records, in as many packets as they need.
+    pub fn pack_records<T: bytemuck::Pod>(&self, kind: PacketKind, records: &[T]) -> Vec<Packet> {
+        let parts = records.chunks((self.chunk / size_of::<T>()).max(1));
+        let pack = |part| PacketBuilder::with_body(&self.pool, kind, bytemuck::cast_slice(part));
+        parts.map(|part| self.seal(pack(part))).collect()
+    }
+
     pub fn send_records<T: bytemuck::Pod>(&mut self, to: Rank, kind: PacketKind, records: &[T]) {
-        for part in records.chunks((self.chunk / size_of::<T>()).max(1)) {
-            self.send(to, PacketBuilder::with_body(&self.pool, kind, bytemuck::cast_slice(part)));
-        }
+        self.pack_records(kind, records).into_iter().for_each(|packet| self.push(to, packet));
     }
 
     pub fn notify(&mut self, message: ToSupervisor) {

@@ -2,8 +2,8 @@
 //!
 //! Every square part of a Cauchy matrix is invertible, so any `m` pieces of a stripe can be
 //! rebuilt from the others. The field is `reed-solomon-simd`'s. Its encoder is not used,
-//! because it needs a whole stripe at once, while parity here is updated one member's block at a
-//! time.
+//! because it needs a whole stripe at once, while parity here is updated with whichever
+//! members' blocks have changed.
 
 use reed_solomon_simd::engine::{GF_MODULUS, tables};
 
@@ -46,8 +46,8 @@ impl Coefficient {
     }
 }
 
-/// The coefficients, over all `data` pieces and then all `parities`, whose sum is data piece
-/// `wanted`. Pieces in `lost` get zero. `None` if too many are lost.
+/// The coefficients, over all `data` pieces and then all `parities`, whose sum is the piece
+/// `wanted`, which is among the `lost`. Those get zero. `None` if too many are lost.
 pub(super) fn recipe(
     data: usize,
     parities: usize,
@@ -76,6 +76,18 @@ pub(super) fn recipe(
             row.iter_mut().zip(&pivot).for_each(|(c, p)| *c = c.plus(p.times(factor)));
         }
         rows[index] = pivot;
+    }
+    if let Some(parity) = wanted.checked_sub(data) {
+        // Its own weights, with each lost piece replaced by the row that gives it.
+        let weight = |piece| {
+            if piece < data { Coefficient::weight(parity, piece) } else { Coefficient::ZERO }
+        };
+        let mut sum: Vec<_> = (0..data + parities).map(weight).collect();
+        for (&unknown, row) in unknowns.iter().zip(&rows) {
+            let factor = sum[unknown];
+            sum.iter_mut().zip(row).for_each(|(c, r)| *c = c.plus(r.times(factor)));
+        }
+        return Some(sum);
     }
     let mut row = rows.swap_remove(unknowns.iter().position(|&piece| piece == wanted)?);
     row[wanted] = Coefficient::ZERO;

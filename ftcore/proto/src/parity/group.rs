@@ -103,7 +103,7 @@ impl Share {
     }
 }
 
-/// What one survivor adds to one stripe of a lost rank's image.
+/// What one survivor adds to one stripe of a lost rank's image or parity.
 pub struct Contribution {
     pub from: Rank,
     /// Whether the blocks come from its parity, rather than its image.
@@ -143,24 +143,48 @@ impl Stripes {
         sorted(self.0.iter().filter(|s| s.holders.contains(&holder)).flat_map(|s| &s.data))
     }
 
-    /// The blocks of `holder`'s parity that belong to a stripe, and the weight of `from` in them.
-    pub fn parity(&self, stripe: usize, holder: Rank, from: Rank) -> Option<(Share, Coefficient)> {
+    /// The blocks of `holder`'s parity that belong to a stripe.
+    pub fn parity_share(&self, stripe: usize, holder: Rank) -> Share {
+        self.share(stripe, holder, |s| &s.holders)
+    }
+
+    /// The weight of `from`'s data in those.
+    pub fn weight(&self, stripe: usize, holder: Rank, from: Rank) -> Option<Coefficient> {
         let Stripe { data, holders } = self.0.get(stripe)?;
         let parity = holders.iter().position(|&rank| rank == holder)?;
-        let piece = data.iter().position(|&rank| rank == from)?;
-        Some((self.share(stripe, holder, |s| &s.holders), Coefficient::weight(parity, piece)))
+        Some(Coefficient::weight(parity, data.iter().position(|&rank| rank == from)?))
+    }
+
+    /// How many ranks have data in a stripe.
+    pub fn width(&self, stripe: usize) -> usize {
+        self.0.get(stripe).map_or(0, |stripe| stripe.data.len())
     }
 
     /// How to rebuild `target`'s image without it, or the `lost` ranks.
     pub fn rebuild(&self, target: Rank, lost: &[Rank]) -> Option<Vec<Contribution>> {
+        self.rebuild_side(target, lost, |stripe| &stripe.data)
+    }
+
+    /// The same for the parity that it held.
+    pub fn rebuild_parity(&self, target: Rank, lost: &[Rank]) -> Option<Vec<Contribution>> {
+        self.rebuild_side(target, lost, |stripe| &stripe.holders)
+    }
+
+    fn rebuild_side(
+        &self,
+        target: Rank,
+        lost: &[Rank],
+        side: fn(&Stripe) -> &[Rank],
+    ) -> Option<Vec<Contribution>> {
         let mut contributions = Vec::new();
-        for (index, share, _) in self.of_data(target) {
-            let Stripe { data, holders } = &self.0[index];
+        for (index, stripe) in self.0.iter().enumerate().filter(|(_, s)| side(s).contains(&target))
+        {
+            let (Stripe { data, holders }, share) = (stripe, self.share(index, target, side));
             let pieces: Vec<Rank> = data.iter().chain(holders).copied().collect();
             let gone: Vec<_> = (0..pieces.len())
                 .filter(|&i| pieces[i] == target || lost.contains(&pieces[i]))
                 .collect();
-            let wanted = data.iter().position(|&rank| rank == target)?;
+            let wanted = pieces.iter().position(|&rank| rank == target)?;
             let recipe = code::recipe(data.len(), holders.len(), &gone, wanted)?;
             for (piece, coefficient) in recipe.into_iter().enumerate().filter(|(_, c)| c.0 != 0) {
                 let (from, is_parity) = (pieces[piece], piece >= data.len());

@@ -1,4 +1,4 @@
-//! Adds a multiple of one block to another.
+//! Adds multiples of blocks to a sum.
 //!
 //! Of each 64 bytes, the first 32 are the low halves of 32 field elements and the rest their high
 //! halves, as `reed-solomon-simd` lays them out. Its multiplication works on every processor. Where
@@ -31,7 +31,7 @@ impl Multiplier {
             return Self::One;
         }
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("gfni") && is_x86_feature_detected!("avx2") {
+        if x86::has_gfni() {
             return Self::Matrices(x86::matrices(coefficient));
         }
         Self::Library(coefficient.log())
@@ -59,6 +59,17 @@ impl Multiplier {
     }
 }
 
+/// Sets `sum` to the sum of the terms' products. The lengths are equal, and a multiple of 256.
+pub fn sum_products(sum: &mut [u8], terms: &[(Multiplier, &[u8])]) {
+    #[cfg(target_arch = "x86_64")]
+    if x86::has_gfni() && !terms.iter().any(|term| matches!(term.0, Multiplier::Library(_))) {
+        // SAFETY: the processor has both features.
+        return unsafe { x86::sum_products(sum, terms) };
+    }
+    sum.fill(0);
+    terms.iter().for_each(|(multiplier, block)| multiplier.add_to(sum, block));
+}
+
 fn add(sum: &mut [u8], block: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
@@ -81,7 +92,14 @@ mod x86 {
 
     use bytemuck::cast;
 
-    use super::{Coefficient, LANE};
+    use super::{Coefficient, LANE, Multiplier};
+
+    /// The lanes whose sums are kept in registers together.
+    const RUN: usize = 4;
+
+    pub fn has_gfni() -> bool {
+        is_x86_feature_detected!("gfni") && is_x86_feature_detected!("avx2")
+    }
 
     /// Byte 7 − i of a matrix has the bits of the input that make up bit i of the output.
     pub fn matrices(coefficient: Coefficient) -> [[u64; 2]; 2] {
@@ -100,21 +118,45 @@ mod x86 {
         super::add_plain(sum, block);
     }
 
+    /// `sum ⊕ matrices · lane`, each as its low and its high halves.
+    #[inline]
     #[target_feature(enable = "avx2,gfni")]
-    pub fn add_product(sum: &mut [u8], matrices: [[u64; 2]; 2], block: &[u8]) {
+    fn multiply_add(
+        sum: [__m256i; 2],
+        matrices: [[u64; 2]; 2],
+        [low, high]: [__m256i; 2],
+    ) -> [__m256i; 2] {
         let times = |bytes, matrix| {
             _mm256_gf2p8affine_epi64_epi8::<0>(bytes, _mm256_set1_epi64x(matrix as i64))
         };
+        let half = |sum, [from_low, from_high]: [u64; 2]| {
+            _mm256_xor_si256(sum, _mm256_xor_si256(times(low, from_low), times(high, from_high)))
+        };
+        [half(sum[0], matrices[0]), half(sum[1], matrices[1])]
+    }
+
+    #[target_feature(enable = "avx2,gfni")]
+    pub fn add_product(sum: &mut [u8], matrices: [[u64; 2]; 2], block: &[u8]) {
         for (sum, lane) in sum.as_chunks_mut::<LANE>().0.iter_mut().zip(block.as_chunks::<LANE>().0)
         {
-            let ([low, high], mut halves): ([__m256i; 2], [__m256i; 2]) = (cast(*lane), cast(*sum));
-            for (half, [from_low, from_high]) in halves.iter_mut().zip(matrices) {
-                *half = _mm256_xor_si256(
-                    *half,
-                    _mm256_xor_si256(times(low, from_low), times(high, from_high)),
-                );
+            *sum = cast(multiply_add(cast(*sum), matrices, cast(*lane)));
+        }
+    }
+
+    #[target_feature(enable = "avx2,gfni")]
+    pub fn sum_products(sum: &mut [u8], terms: &[(Multiplier, &[u8])]) {
+        for (index, out) in sum.as_chunks_mut::<{ RUN * LANE }>().0.iter_mut().enumerate() {
+            let mut sums: [[__m256i; 2]; RUN] = bytemuck::Zeroable::zeroed();
+            for (multiplier, block) in terms {
+                let lanes: [[__m256i; 2]; RUN] = cast(block.as_chunks::<{ RUN * LANE }>().0[index]);
+                for (sum, lane) in sums.iter_mut().zip(lanes) {
+                    *sum = match *multiplier {
+                        Multiplier::Matrices(matrices) => multiply_add(*sum, matrices, lane),
+                        _ => [_mm256_xor_si256(sum[0], lane[0]), _mm256_xor_si256(sum[1], lane[1])],
+                    };
+                }
             }
-            *sum = cast(halves);
+            *out = cast(sums);
         }
     }
 }
@@ -133,6 +175,11 @@ mod tests {
             let (mut ours, mut theirs) = (vec![7; 4096], vec![7; 4096]);
             Multiplier::new(coefficient).add_to(&mut ours, &block);
             Multiplier::Library(coefficient.log()).add_to(&mut theirs, &block);
+            assert_eq!(ours, theirs, "{coefficient:?}");
+            sum_products(
+                &mut ours,
+                &[(Multiplier::One, &[7; 4096]), (Multiplier::new(coefficient), &block)],
+            );
             assert_eq!(ours, theirs, "{coefficient:?}");
         }
     }

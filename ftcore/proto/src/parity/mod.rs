@@ -5,5 +5,5 @@ mod group;
 mod kernel;
 
 pub use code::Coefficient;
-pub use group::{Holding, ParityGroup, Stripes, partition};
-pub use kernel::Multiplier;
+pub use group::{Contribution, Holding, ParityGroup, Stripes, partition};
+pub use kernel::{Multiplier, sum_products};

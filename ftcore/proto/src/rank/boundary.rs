@@ -8,7 +8,7 @@ use crate::control::{StepOutput, ToSupervisor};
 use crate::error::{Error, Result};
 use crate::format::ImageDescriptor;
 use crate::ids::{Round, StepId};
-use crate::settings::{Corruption, Interval, Kill, Moment, Protocol};
+use crate::settings::{Corruption, Kill, Moment};
 
 /// An image that is in the store, and has yet to be reported.
 pub struct StoredImage {
@@ -25,17 +25,19 @@ impl RankState {
 
     /// The set-up code has run. Keeps the state that it made, for as long as a rollback goes there.
     pub fn save_initial_state(&mut self) -> Result<()> {
-        match self.checkpointer.as_mut().filter(|_| !self.rounds.has_checkpoint()) {
-            Some(checkpointer) => {
-                self.regions.encode()?;
-                checkpointer.save_initial(&self.regions)
-            }
-            None => Ok(()),
+        if let Some(checkpointer) =
+            self.checkpointer.as_mut().filter(|_| !self.rounds.has_checkpoint())
+        {
+            self.regions.encode()?;
+            checkpointer.save_initial(&self.regions)?;
         }
+        self.size_log();
+        Ok(())
     }
 
     pub fn begin_step(&mut self, step: StepId) {
         self.position = Position { step: Some(step), is_open: true, ..Position::default() };
+        self.request_logs();
         self.serve();
     }
 
@@ -67,7 +69,11 @@ impl RankState {
             (_, None) => self.out.notify(ToSupervisor::Done(self.logs.usage())),
             _ => {}
         }
-        self.size_buffers(step == StepId::SETUP).map(Some)
+        if !self.is_catching_up() {
+            self.redo.take_if(|redo| redo.until <= step);
+        }
+        self.size_log();
+        Ok(Some(()))
     }
 
     pub fn send_outputs(&mut self, step: StepId, outputs: Vec<StepOutput>) {
@@ -163,29 +169,9 @@ impl RankState {
         Ok(())
     }
 
-    /// Sizes the log for the state as it is now. With `touch`, on the job's first start, it also
-    /// touches the memory that logs and checkpoints will need.
-    pub fn size_buffers(&mut self, touch: bool) -> Result<()> {
-        let state = self.regions.state_bytes();
-        let budget = self.plan.log_budget(state as u64);
-        self.logs.set_budget(budget);
-        if !(touch && self.plan.touch && self.membership.dead.is_empty()) {
-            return Ok(());
-        }
-        if self.plan.protocol().logs() && self.plan.app_ranks() > 1 {
-            // Demand checkpoints keep a log near half its budget.
-            self.out.pool.reserve((budget as usize / 2).min(2 * self.regions.total_bytes()));
-        }
-        // At Daly's interval a short job never takes a checkpoint, and a long one hardly notices
-        // the page faults of its first.
-        let settings = &self.plan.settings;
-        let soon = settings.interval != Interval::Daly || settings.log_budget.is_some();
-        match &mut self.checkpointer {
-            Some(checkpointer) if soon && settings.protocol != Protocol::Abft => {
-                checkpointer.reserve(state)
-            }
-            _ => Ok(()),
-        }
+    /// Sizes the log for the state as it is now.
+    fn size_log(&mut self) {
+        self.logs.set_budget(self.plan.log_budget(self.regions.state_bytes() as u64));
     }
 
     /// The `--kill` that this rank sets off at a moment which `is_now`.

@@ -31,7 +31,10 @@ impl InjectedFaults {
         is_now: impl Fn(Moment) -> bool,
     ) -> Option<Kill> {
         let mut due = self.kills.iter().filter(|kill| is_now(kill.moment));
-        due.find(|kill| plan.triggers(kill).contains(&rank)).cloned()
+        let is_own = |kill: &&Kill| {
+            matches!(kill.moment, Moment::Replay(_)) || plan.triggers(kill).contains(&rank)
+        };
+        due.find(is_own).cloned()
     }
 
     /// Says once in each generation that the rank waits for this kill. True once it has fired.

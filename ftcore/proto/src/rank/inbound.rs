@@ -31,6 +31,10 @@ impl RankState {
             }
             kind if kind.is_for_replay() && is_current => {
                 self.replay.iter_mut().for_each(|replay| replay.handle_packet(&packet));
+                self.request_logs();
+            }
+            PacketKind::LOG_REQUEST if is_current => {
+                self.logs.send_next_portion(header.from, &mut self.out)
             }
             _ => {}
         }
@@ -83,6 +87,7 @@ impl RankState {
                 let read = DiskRead { number, rank: self.rank(), file };
                 self.disk_requests.push_back(DiskRequest::Read(read));
             }
+            ToRank::StopLogging => self.logs.stop(self.step(), &mut self.out),
             ToRank::RecreateStore => {
                 let outcome = self.checkpointer.as_mut().map(|c| c.recreate_store());
                 self.keep_error(outcome.unwrap_or(Ok(())));

@@ -26,11 +26,11 @@ use std::sync::Arc;
 use self::faults::InjectedFaults;
 use self::rounds::Rounds;
 use crate::checkpoint::{Checkpointer, DiskRequest, StoreBackend};
-use crate::control::{Membership, ToSupervisor, ViewChange};
+use crate::control::{Membership, Redo, ToSupervisor, ViewChange};
 use crate::error::{Error, Result};
 use crate::format::BLOCK;
 use crate::ids::{Epoch, Generation, ProcessId, Rank, StepId};
-use crate::log::{Logs, Replay};
+use crate::log::{LogWork, Logs, Replay};
 use crate::memory::Pool;
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::plan::Plan;
@@ -95,6 +95,7 @@ pub struct RankState {
     resume: Option<Resume>,
     /// The ranks whose failure the last view change recovers from.
     failed: Vec<Rank>,
+    redo: Option<Redo>,
     /// Packets from a generation that this process has yet to hear of, and all that came after.
     premature: Vec<Packet>,
     /// An error that came up outside the program's calls.
@@ -126,6 +127,7 @@ impl RankState {
             faults: InjectedFaults::default(),
             resume: None,
             failed: Vec::new(),
+            redo: None,
             premature: Vec::new(),
             error: None,
             has_ended: false,
@@ -229,6 +231,17 @@ impl RankState {
     /// Keeps an error of work that the program did not call for, until its next call.
     fn keep_error(&mut self, outcome: Result<()>) {
         self.error = self.error.take().or(outcome.err());
+    }
+
+    /// `None` unless the rank logs.
+    pub fn log_work(&self) -> Option<LogWork> {
+        self.logs.work()
+    }
+
+    /// Asks the supervisor to end logging. Only it may: if this rank stopped by itself and died, it
+    /// could be replayed without its determinants.
+    pub fn ask_to_stop_logging(&mut self) {
+        self.out.notify(ToSupervisor::LoggingTooCostly(self.step()));
     }
 
     /// Queues a message for the supervisor.

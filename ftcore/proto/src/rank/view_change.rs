@@ -3,7 +3,7 @@
 use super::faults::InjectedFaults;
 use super::{RankState, Resume};
 use crate::checkpoint::Checkpointer;
-use crate::control::{Restart, ToSupervisor, ViewChange};
+use crate::control::{Redo, Restart, ToSupervisor, ViewChange};
 use crate::error::Result;
 use crate::ids::{Rank, StepId};
 use crate::log::Replay;
@@ -11,7 +11,9 @@ use crate::rma::{Mailbox, Target};
 
 impl RankState {
     pub(super) fn change_view(&mut self, view: ViewChange) {
-        let ViewChange { generation, lost_since_commit: lost, rebuild, restart, .. } = view;
+        let ViewChange {
+            generation, lost_since_commit: lost, rebuilds, unrestored, restart, ..
+        } = view;
         assert!(generation > self.out.generation, "generations only grow");
         assert_eq!(view.rank, self.rank(), "a process keeps its rank");
         (self.out.generation, self.membership, self.failed) =
@@ -19,6 +21,10 @@ impl RankState {
         self.faults = InjectedFaults::new(view.kills, view.corruptions);
         self.rounds.restart(view.request, !view.unsaved);
         self.logs.round_abandoned();
+        if view.is_logging_stopped {
+            self.logs.stop(self.step(), &mut self.out);
+        }
+        self.redo = view.redo.map(|redo| Redo { until: redo.until.max(self.step()), ..redo });
         let (rank, step) = (self.rank(), self.position.step);
 
         if let Restart::Adopt(round) = restart {
@@ -29,8 +35,11 @@ impl RankState {
             return self.go_back(Resume::Wait);
         }
         if let Some(checkpointer) = &mut self.checkpointer {
-            checkpointer.abandon(&lost, view.lacks_parity, matches!(restart, Restart::Rollback(_)));
-            checkpointer.start_rebuild(&rebuild, &lost, &self.out);
+            let rolls_back = matches!(restart, Restart::Rollback(_));
+            checkpointer.abandon(&lost, view.lacks_parity, rolls_back);
+            // A rollback makes the coordinated set the latest.
+            let absent = if rolls_back { &unrestored } else { &lost };
+            checkpointer.start_rebuild(&rebuilds, [absent, &unrestored], &self.out);
         }
         let (mut holds_logs_for, mut gap) = (Vec::new(), None);
         match restart {
@@ -108,6 +117,11 @@ impl RankState {
         &self.failed
     }
 
+    /// The work that the last view change makes the rank repeat, until it has done so.
+    pub fn redo(&self) -> Option<Redo> {
+        self.redo
+    }
+
     /// Whether this rank's image is still being put together from its group's shares.
     pub fn is_rebuilding(&self) -> bool {
         self.checkpointer.as_ref().is_some_and(Checkpointer::is_rebuilding)
@@ -121,6 +135,13 @@ impl RankState {
     /// Whether peers have seen things that the replay has yet to do again.
     pub fn is_catching_up(&self) -> bool {
         self.replay.as_ref().is_some_and(|replay| !replay.has_caught_up())
+    }
+
+    pub(super) fn request_logs(&mut self) {
+        let step = self.step();
+        if let Some(replay) = self.replay.as_mut().filter(|_| self.resume.is_none()) {
+            replay.request_logs(step, &mut self.out);
+        }
     }
 
     pub(super) fn check_replay(&mut self) {

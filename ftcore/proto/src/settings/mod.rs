@@ -34,6 +34,8 @@ pub struct Settings {
     pub parity: usize,
     pub redundancy: Redundancy,
     pub log_budget: Option<u64>,
+    /// The share of the run that logging may cost, if there is a limit.
+    pub max_overhead: Option<f64>,
     pub loggers: usize,
     pub speculate: bool,
     pub checkpoint_dir: Option<PathBuf>,

@@ -1,0 +1,75 @@
+//! Lines up the deltas of a stripe's ranks by row, so that each block of parity is summed in one go.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+
+use super::stream::{block_at, blocks_in_packet};
+use crate::ids::Rank;
+use crate::packet::Packet;
+use crate::parity::Multiplier;
+
+/// The packets of a stripe that wait for a rank which is late, or has nothing to send.
+const MOST_WAITING: usize = 32;
+
+/// One rank's deltas for one stripe, whose rows only grow.
+struct Queue {
+    multiplier: Multiplier,
+    packets: VecDeque<Packet>,
+    /// How many blocks of the first have been summed.
+    done: usize,
+}
+
+impl Queue {
+    fn front(&self) -> Option<(usize, &[u8])> {
+        self.packets.front().map(|packet| block_at(packet, self.done))
+    }
+
+    fn advance(&mut self) {
+        self.done += 1;
+        if self.packets.front().is_some_and(|packet| self.done == blocks_in_packet(packet)) {
+            (_, self.done) = (self.packets.pop_front(), 0);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct PendingDeltas(BTreeMap<usize, BTreeMap<Rank, Queue>>);
+
+impl PendingDeltas {
+    pub fn push(&mut self, stripe: usize, multiplier: impl FnOnce() -> Multiplier, packet: Packet) {
+        let new = || Queue { multiplier: multiplier(), packets: VecDeque::new(), done: 0 };
+        let queue =
+            self.0.entry(stripe).or_default().entry(packet.header().from).or_insert_with(new);
+        queue.packets.push_back(packet);
+    }
+
+    pub fn stripes(&self) -> Vec<usize> {
+        self.0.keys().copied().collect()
+    }
+
+    /// Gives `add` each row with its terms, in order, while `senders` ranks have something here or
+    /// too much waits.
+    pub fn drain(
+        &mut self,
+        (stripe, senders): (usize, usize),
+        mut add: impl FnMut(usize, &[(Multiplier, &[u8])]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Some(queues) = self.0.get_mut(&stripe) else { return Ok(()) };
+        loop {
+            let fronts =
+                || queues.values().filter_map(|queue| Some((queue.multiplier, queue.front()?)));
+            let waiting: usize = queues.values().map(|queue| queue.packets.len()).sum();
+            let is_due = fronts().count() >= senders || waiting > MOST_WAITING;
+            let Some(row) = fronts().map(|(_, (row, _))| row).min().filter(|_| is_due) else {
+                return Ok(());
+            };
+            let terms = fronts().filter(|(_, front)| front.0 == row);
+            add(
+                row,
+                &terms.map(|(multiplier, (_, bytes))| (multiplier, bytes)).collect::<Vec<_>>(),
+            )?;
+            let is_summed = |queue: &&mut Queue| queue.front().is_some_and(|front| front.0 == row);
+            queues.values_mut().filter(is_summed).for_each(Queue::advance);
+        }
+    }
+}
