@@ -7,9 +7,10 @@
 /// Future Generation Computer Systems 22 (2006).
 ///
 /// ```
+/// # use ftcore_proto::daly::daly_interval;
 /// // A 5-minute checkpoint on a machine that fails daily: every 117 minutes.
-/// assert_eq!(ftcore::daly_interval(5.0, 1440.0).round(), 117.0);
-/// assert_eq!(ftcore::daly_interval(30.0, 10.0), 10.0);
+/// assert_eq!(daly_interval(5.0, 1440.0).round(), 117.0);
+/// assert_eq!(daly_interval(30.0, 10.0), 10.0);
 /// ```
 pub fn daly_interval(cost: f64, mtbf: f64) -> f64 {
     if cost >= 2.0 * mtbf {
