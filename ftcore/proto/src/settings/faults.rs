@@ -11,7 +11,7 @@ use crate::ids::{Rank, StepId};
 /// A `SIGKILL` to inject, parsed from `RANKS@STEP`.
 ///
 /// `RANKS` is a list such as `0,3`, or `host:NAME`. `STEP` is a number for the middle of that
-/// step, `N:checkpoint` for the middle of the first checkpoint from step N on, `N:replay` for a
+/// step, `N:checkpoint` for the middle of the first checkpoint from step N on, `N:replay` for any
 /// replacement's replay of step N, `start` for MPI's start-up, or `setup` or `finish` for the
 /// steps before and after the numbered ones.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
