@@ -44,6 +44,14 @@ fn exact_recoveries_give_the_undisturbed_digest() {
 }
 
 #[test]
+fn a_replay_on_the_other_ranks_cores_changes_no_bit() {
+    // A rank has enough rows to share them among threads.
+    let job = |flags: &str| ftrma(&format!("pcg --poisson 42 -n 2 --threads 1 {flags}"));
+    let clean = job("--protocol none").verified();
+    job("--protocol log --kill 1@60").recovered(&clean, &["local"]);
+}
+
+#[test]
 fn files_go_in_and_come_out_also_when_it_stops_early() {
     let directory = tempfile::tempdir().unwrap();
     let path = |name: &str| directory.path().join(name);

@@ -190,13 +190,10 @@ impl Cg<'_> {
         let mut z = step.local_mut(&self.z)?;
         if matches!(self.product, Product::Stored) {
             let matrix = self.matrix.borrow(step)?;
-            return Ok(self.kernels.turn_and_multiply(
-                matrix.view(),
-                (alpha, beta),
-                &mut x,
-                &mut p,
-                &mut z,
-            ));
+            let (matrix, x, p, z) = (matrix.view(), &mut *x, &mut *p, &mut *z);
+            return Ok(self.threads.run((step.threads(), z.len()), |kernels| {
+                kernels.turn_and_multiply(matrix, (alpha, beta), x, p, z)
+            }));
         }
         turn(alpha, beta, &mut x, &mut p, &z);
         drop((x, p, z));
@@ -210,10 +207,13 @@ impl Cg<'_> {
         let (mut r, mut z) = (step.local_mut(&self.r)?, step.local_mut(&self.z)?);
         let inverse_diagonal = step.local(&self.inverse_diagonal)?;
         let scale = (self.preconditioner == Preconditioner::Jacobi).then_some(&*inverse_diagonal);
-        let mut sums = self.kernels.descend(alpha, &mut r, &mut z, scale);
+        let (r, z) = (&mut *r, &mut *z);
+        let mut sums = self
+            .threads
+            .run((step.threads(), r.len()), |kernels| kernels.descend(alpha, r, z, scale));
         if self.preconditioner == Preconditioner::BlockCholesky {
-            self.factors.solve(step, &mut z)?;
-            sums[0] = dot(&r, &z);
+            self.factors.solve(step, z)?;
+            sums[0] = dot(r, z);
         }
         Ok(sums)
     }

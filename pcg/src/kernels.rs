@@ -4,9 +4,12 @@
 //! fixed runs of rows and then over them in order, and nothing is fused into a multiply-add, so neither the
 //! number of threads nor the processor changes a bit.
 
+use std::cell::RefCell;
 use std::hint::black_box;
+use std::sync::Arc;
 
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::simd::{BLOCK, LANES, prefetch, vectorised};
 use crate::sliced::View;
@@ -85,10 +88,45 @@ fn total([a, b, c, d, e, f, g, h]: [f64; LANES]) -> f64 {
     ((a + e) + (c + g)) + ((b + f) + (d + h))
 }
 
+/// The threads that the kernels run on.
+#[derive(Clone)]
+pub(crate) struct Threads {
+    /// Those of rayon's global pool.
+    own: usize,
+    /// A larger pool, while a replay has the cores of the ranks that sleep.
+    borrowed: RefCell<Option<Arc<ThreadPool>>>,
+}
+
+impl Threads {
+    pub fn new(own: usize) -> Self {
+        Self { own, borrowed: RefCell::default() }
+    }
+
+    /// Runs `work` over so many `rows` on as many as `threads`.
+    pub fn run<T: Send>(
+        &self,
+        (threads, rows): (usize, usize),
+        work: impl FnOnce(Kernels) -> T + Send,
+    ) -> T {
+        let mut borrowed = self.borrowed.borrow_mut();
+        let threaded = Kernels { threaded: true };
+        if threads <= self.own || !threaded.splits(rows) {
+            *borrowed = None;
+        } else if borrowed.is_none() {
+            // Without a pool the replay is only slower.
+            *borrowed = ThreadPoolBuilder::new().num_threads(threads).build().ok().map(Arc::new);
+        }
+        match &*borrowed {
+            Some(pool) => pool.install(|| work(threaded)),
+            None => work(Kernels { threaded: self.own > 1 }),
+        }
+    }
+}
+
 /// Whether the kernels use rayon's threads.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernels {
-    pub threaded: bool,
+    threaded: bool,
 }
 
 impl Kernels {

@@ -7,7 +7,7 @@ use ftcore::{Array, Group, Job, Rank, Result, Step, Value};
 
 use crate::cholesky::Cholesky;
 use crate::halo::Halo;
-use crate::kernels::Kernels;
+use crate::kernels::Threads;
 use crate::operator::Operator;
 use crate::partition;
 use crate::settings::{Preconditioner, Stop};
@@ -106,7 +106,7 @@ pub(crate) struct Cg<'a> {
     pub preconditioner: Preconditioner,
     pub stop: Stop,
     pub keeps_history: bool,
-    pub kernels: Kernels,
+    pub threads: Threads,
     pub computing: Group,
     pub everyone: usize,
 
@@ -143,7 +143,7 @@ impl Cg<'_> {
             preconditioner,
             stop: Stop::at(0.0),
             keeps_history: false,
-            kernels: Kernels { threaded: job.threads() > 1 },
+            threads: Threads::new(job.threads()),
             computing: Group::new((0..job.ranks()).map(Rank::new)),
             everyone: job.ranks() + job.checksum_ranks(),
             system: job.value(&named("system"), System::zeroed())?,
