@@ -83,9 +83,11 @@ pdgemm() {
         --engines messages --protocols none,abft
     jq -r '
         def percent: . * 1000 | round / 10;
-        .studies[].rows[] | select(.protocol == "abft") | (.ranks / (.ranks + .extra_processes)) as $model
+        .studies[].rows as $rows | $rows[] | select(.protocol == "abft") | .ranks as $ranks
+        | (.ranks / (.ranks + .extra_processes)) as $model
+        | ($rows[] | select(.protocol == "none" and .ranks == $ranks).timed_seconds) as $plain
         | "\(.ranks) ranks, \(if .failure then "a" else "no" end) failure: each process does"
-        + " \($model / (1 + .slowdown) | percent)% of the unprotected work; model \($model | percent)%"
+        + " \($model * $plain / .timed_seconds | percent)% of the unprotected work; model \($model | percent)%"
     ' "$out/pdgemm/results.json" | tee "$out/pdgemm-model.txt"
 }
 

@@ -44,7 +44,10 @@ impl fmt::Display for Summary<'_> {
             let counts = report.checkpoints;
             row(
                 "checkpoints",
-                format!("{} coordinated, {} on demand", counts.coordinated, counts.demand),
+                format!(
+                    "{} of all ranks, {} of single ones",
+                    counts.coordinated, counts.uncoordinated
+                ),
             )?;
         }
         if let Some((budget, share)) = report.log_budget_bytes.zip(report.nondeterministic_share) {

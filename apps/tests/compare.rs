@@ -60,6 +60,63 @@ fn an_interrupted_sweep_goes_on_and_merges_with_another() {
     assert!(read("svg/1-dht-timeline-1-log.svg").contains("being restored"));
 }
 
+fn kept_runs(out: &Path) -> Vec<(std::path::PathBuf, Value)> {
+    let paths = kept(out).into_iter().map(|name| out.join("runs").join(name));
+    paths
+        .map(|path| (path.clone(), serde_json::from_slice(&fs::read(path).unwrap()).unwrap()))
+        .collect()
+}
+
+#[test]
+fn protocols_meet_the_same_failures_and_the_baseline_writes_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = directory.path().display();
+    run(&format!(
+        "compare fft3d --size 16x16x16 --iterations 50 --protocols none,checkpoint,log --repeats 2 \
+         --engines messages --checkpoint-dir {at}/disk --disk-interval 20 --out {at}"
+    ))
+    .ok();
+    let mut kills = Vec::new();
+    for (_, run) in kept_runs(directory.path()) {
+        let protocol = run["report"]["protocol"].as_str().unwrap().to_owned();
+        assert_eq!(run["report"]["checkpoints"]["disk"] == 0, protocol == "none", "{run}");
+        let kill = run["command"].as_str().unwrap().split_once("--kill ");
+        kills.extend(kill.map(|(_, kill)| format!("{} {protocol} {kill}", run["repeat"])));
+    }
+    kills.sort();
+    assert_eq!(kills, ["1 checkpoint 1@25", "1 log 1@25", "2 checkpoint 1@21", "2 log 1@21"]);
+}
+
+#[test]
+fn rows_are_compared_by_the_wall_clock_and_name_their_ties() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = directory.path().display();
+    let cases = "--protocols none,checkpoint,log --engines messages --no-failures --repeats 1";
+    run(&format!("compare {TINY} {cases} --out {at}")).ok();
+    // Five repeats of each real run with known times, whose timed parts are all alike.
+    for (path, mut run) in kept_runs(directory.path()) {
+        fs::remove_file(&path).unwrap();
+        let least = match run["report"]["protocol"].as_str().unwrap() {
+            _ if run["repeat"] == 0 => continue,
+            "none" => 7.0,
+            "checkpoint" => 17.0,
+            _ => 17.5,
+        };
+        for repeat in 1..=5 {
+            run["repeat"] = repeat.into();
+            run["report"]["wall_seconds"] = (least + f64::from(repeat)).into();
+            run["report"]["seconds"] = 2.0.into();
+            fs::write(path.with_extension(format!("{repeat}.json")), run.to_string()).unwrap();
+        }
+    }
+    let outcome = run(&format!("report {at} --json")).ok();
+    let [none, checkpoint, log] = rows(&outcome) else { panic!("{}", outcome.stdout) };
+    assert!(checkpoint["seconds"] == 20.0 && checkpoint["timed_seconds"] == 2.0);
+    assert!(checkpoint["slowdown"] == 1.0 && checkpoint["within_noise"] == false);
+    let ties = [none, checkpoint, log].map(|row| row["ties"].to_string());
+    assert_eq!(ties, ["[]", "[3]", "[2]"]);
+}
+
 #[test]
 fn slowdown_is_against_the_faster_engine() {
     let outcome = run(&format!("compare {TINY} --protocols none --repeats 1 --json")).ok();

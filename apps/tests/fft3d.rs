@@ -59,6 +59,24 @@ fn sixteen_ranks_on_four_planes_have_the_checksums_of_one() {
 }
 
 #[test]
+fn the_report_counts_the_checkpoints_that_the_events_show() {
+    // Even shares fill all logs in the same step, and uneven ones do not.
+    let jobs = [
+        ("32x32x32 -n 2 --log-budget 1MiB", "coordinated"),
+        ("32x32x4 -n 3 --log-budget 256KiB", "uncoordinated"),
+    ];
+    for (job, kind) in jobs {
+        let outcome = ftrma(&format!("fft3d --size {job} --iterations 60 --protocol log")).ok();
+        let events = outcome.events.iter().filter(|event| event["event"] == "checkpoint");
+        let ranks: Vec<_> = events.map(|event| event["ranks"].as_array().map(Vec::len)).collect();
+        let counts = &outcome.report["checkpoints"];
+        assert!(counts["demand"] != 0 && counts[kind] != 0, "{counts}");
+        assert_eq!(counts["coordinated"], ranks.iter().filter(|ranks| ranks.is_none()).count());
+        assert_eq!(counts["uncoordinated"], ranks.iter().flatten().sum::<usize>());
+    }
+}
+
+#[test]
 fn bad_flags_are_refused_before_anything_starts() {
     for (flags, words) in [
         ("--class Q", "the classes are"),

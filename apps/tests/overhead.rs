@@ -3,7 +3,7 @@
 mod harness;
 
 use ftcore::{Job, Rank, Result};
-use harness::{be_program, ftrma, own};
+use harness::{be_program, ftrma, own, plain};
 
 /// Does nothing but send, so logging is most of its cost.
 fn flood(job: &mut Job) -> Result<()> {
@@ -35,6 +35,17 @@ fn logging_that_costs_too_much_ends_and_a_loss_is_then_rolled_back() {
     for run in [logged, limited] {
         assert!(run.report["recoveries"][0]["wasted_cpu_seconds"].as_f64() > Some(0.0));
     }
+}
+
+#[test]
+fn a_comparison_names_the_protocol_that_took_over() {
+    be_program(flood);
+    let program = std::env::current_exe().unwrap();
+    let compare = "compare --protocols log --max-overhead 0% --no-failures --repeats 1 --";
+    let test = "a_comparison_names_the_protocol_that_took_over";
+    let words = compare.split_whitespace().chain([program.to_str().unwrap(), "--exact", test]);
+    let table = plain(words).ok().stdout;
+    assert!(table.contains("1  log then checkpoint  "), "{table}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod harness;
 use std::time::Duration;
 
 use ftcore::{Buffer, OwnMpi};
-use harness::{Running, die_once, first_time, own};
+use harness::{Running, die_once, first_time, own, plain};
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
@@ -78,6 +78,25 @@ fn it_resumes_from_disk_after_a_stop() {
     harness::signal(running.pid(), libc::SIGTERM);
     running.finish().fails(75, "SIGTERM");
     assert!(own(&flags).verified().report["resumed_from_step"].as_u64() > Some(2));
+}
+
+#[test]
+fn a_comparison_has_one_row_for_each_thing_that_ran() {
+    be_mpi_program(|_, _| {});
+    let program = std::env::current_exe().unwrap();
+    let test = "a_comparison_has_one_row_for_each_thing_that_ran";
+    let rows = |flags: &str| {
+        let compare = format!("compare -n 3 --repeats 1 --no-failures --json {flags} --");
+        let words = compare.split_whitespace().chain([program.to_str().unwrap(), "--exact", test]);
+        let report = plain(words).ok().report;
+        let rows = report["studies"][0]["rows"].as_array().unwrap().iter();
+        let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
+        rows.map(|row| [text(&row["protocol"]), text(&row["engine"])]).collect::<Vec<_>>()
+    };
+    assert_eq!(rows("--own-mpi"), [["none", "own-mpi"], ["checkpoint", "own-mpi"]]);
+    // Without the flag, only a run shows which protocols the program cannot have.
+    assert_eq!(rows("--engines messages"), [["none", "own-mpi"], ["checkpoint", "own-mpi"]]);
+    assert_eq!(rows("--protocols log"), [["checkpoint", "own-mpi"]]);
 }
 
 #[test]

@@ -26,7 +26,9 @@ pub fn sort_arguments(cli: fn() -> Command, arguments: Vec<OsString>) -> Vec<OsS
             own.push(word);
         } else if let Some(known) = flag.or(of_job) {
             let is_bare = !text.contains('=') && (text.starts_with("--") || text.len() == 2);
-            let value = (is_bare && known.get_action().takes_values()).then(|| words.next());
+            let takes_value = known.get_action().takes_values()
+                && known.get_num_args().is_none_or(|count| count.takes_values());
+            let value = (is_bare && takes_value).then(|| words.next());
             let to = if flag.is_some() { &mut own } else { &mut job };
             to.extend([word].into_iter().chain(value.flatten()));
         } else if app.is_none() && !text.starts_with('-') {

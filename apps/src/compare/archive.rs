@@ -21,10 +21,16 @@ pub struct Run {
     /// 0 for the warm-up.
     pub repeat: u32,
     pub command: String,
-    pub threads: Option<usize>,
     pub machine: Machine,
     #[serde(flatten)]
     pub ended: Ended,
+}
+
+impl Run {
+    /// Its case as it ran, if it ended well.
+    pub fn case_as_run(&self) -> Option<Case> {
+        self.ended.success().map(|report| self.case.as_run(report))
+    }
 }
 
 pub struct Archive {

@@ -3,9 +3,16 @@
 use ftcore::{Event, Protocol, Report};
 use serde::{Deserialize, Serialize};
 
-use crate::child::{Timed, Workload};
+use crate::child::{Timed, Workload, take};
 
 pub const DEFAULT_ENGINE: &str = "messages";
+/// In the place of an engine, for a program that makes its own MPI calls.
+const OWN_MPI: &str = "own-mpi";
+
+/// The share of the steps, about the middle, over which the rounds spread their failures.
+const FAILURE_SPAN: f64 = 0.2;
+/// Multiples of this fill the unit interval evenly, however many are taken.
+const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Case {
@@ -15,6 +22,9 @@ pub struct Case {
     pub grown_from: Option<Workload>,
     pub ranks: usize,
     pub protocol: Protocol,
+    /// In a case as it ran: the protocol that it began with, if logging was stopped for its cost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began_as: Option<Protocol>,
     pub engine: String,
     /// The swept flags that matter to this protocol, with their values.
     pub settings: Vec<(String, String)>,
@@ -24,7 +34,7 @@ pub struct Case {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Failure {
-    /// The last rank is killed in the middle step.
+    /// The last rank is killed near the middle step.
     Halfway,
     /// As `--kill` says.
     Kill(String),
@@ -35,10 +45,20 @@ impl Case {
         Self { failure: None, ..self.clone() }
     }
 
-    /// Its job, if that takes so many steps.
-    pub fn job(&self, steps: u64) -> Workload {
+    /// The case that a job really was. It can have another protocol or engine than it was given.
+    pub fn as_run(&self, report: &Report) -> Self {
+        Self {
+            protocol: report.protocol,
+            began_as: report.logged_until_step.map(|_| self.protocol),
+            engine: if report.own_mpi { OWN_MPI.into() } else { report.engine.to_string() },
+            ..self.clone()
+        }
+    }
+
+    /// Its job, with a failure in `kill_step` unless the user chose another.
+    pub fn job(&self, kill_step: u64) -> Workload {
         let kill = self.failure.as_ref().map(|failure| match failure {
-            Failure::Halfway => format!("{}@{}", self.ranks.saturating_sub(1), steps / 2),
+            Failure::Halfway => format!("{}@{kill_step}", self.ranks.saturating_sub(1)),
             Failure::Kill(kill) => kill.clone(),
         });
         let fixed = [
@@ -48,7 +68,14 @@ impl Case {
         ];
         let swept = self.settings.iter().map(|(name, value)| (name.as_str(), Some(value.clone())));
         let flags = fixed.into_iter().chain(swept).chain([("kill", kill)]);
-        self.workload
+        let mut workload = self.workload.clone();
+        if self.protocol == Protocol::None {
+            // With these it would write checkpoints, and hide their cost in the other rows.
+            for name in ["checkpoint-dir", "disk-interval"] {
+                while take(&mut workload.flags, name).is_some() {}
+            }
+        }
+        workload
             .with(flags.filter_map(|(name, value)| Some([format!("--{name}"), value?])).flatten())
     }
 
@@ -56,7 +83,8 @@ impl Case {
     pub fn variant(&self) -> String {
         let engine = (self.engine != DEFAULT_ENGINE).then(|| format!(" on {}", self.engine));
         let settings = self.settings.iter().map(|(name, value)| format!(", {name} {value}"));
-        [self.protocol.to_string()].into_iter().chain(engine).chain(settings).collect()
+        let first = self.began_as.map(|protocol| format!("{protocol} then "));
+        first.into_iter().chain([self.protocol.to_string()]).chain(engine).chain(settings).collect()
     }
 
     pub fn label(&self) -> String {
@@ -70,6 +98,13 @@ impl Case {
     pub fn setting(&self, name: &str) -> Option<&str> {
         self.settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1.as_str())
     }
+}
+
+/// Where every case fails in a round. One fixed step would favour the intervals that divide it, whose
+/// checkpoint is then always fresh.
+pub fn kill_step(steps: u64, repeat: u32) -> u64 {
+    let offset = (0.5 + f64::from(repeat.saturating_sub(1)) * GOLDEN_RATIO).fract() - 0.5;
+    (steps as f64 * (0.5 + FAILURE_SPAN * offset)) as u64
 }
 
 /// The steps that a job took. One that ends its loop early says so in `iterations`.

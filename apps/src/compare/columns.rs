@@ -13,11 +13,7 @@ use crate::table::Table;
 type Caveat = (&'static str, &'static str, fn(&Row) -> bool);
 
 const CAVEATS: [Caveat; 3] = [
-    (
-        "~",
-        "The difference from none is within the noise (Mann-Whitney at 5%, which takes 4 repeats or more).",
-        |row| row.within_noise,
-    ),
+    ("~", "The difference from none is within the noise.", |row| row.within_noise),
     ("s", "Processes shared cores, so the time includes their waiting for each other.", |row| {
         row.shares_cores
     }),
@@ -26,8 +22,16 @@ const CAVEATS: [Caveat; 3] = [
     }),
 ];
 
-const KEY: &str = "Figures are medians. Spread is half the interquartile range of the time; extra is \
-                   processes + idle spares; redone is steps, over all ranks.";
+const KEY: [&str; 2] = [
+    "Figures are medians. Wall is the whole command, and timed the program's own timed part; spread is \
+     half the interquartile range; extra is processes + idle spares; redone is steps, over all ranks.",
+    "Ties are the rows whose wall time is within the noise of this one's (Mann-Whitney at 5%, which \
+     takes 4 repeats or more).",
+];
+
+fn ties(row: &Row, separator: &str) -> String {
+    row.ties.iter().map(usize::to_string).collect::<Vec<_>>().join(separator)
+}
 
 fn kinds(row: &Row) -> String {
     row.recovery_kinds.iter().map(word).collect::<Vec<_>>().join("/")
@@ -36,21 +40,25 @@ fn kinds(row: &Row) -> String {
 pub fn table(study: &Study) -> Table {
     let unit = study.rows.iter().find_map(|row| row.rate_unit).unwrap_or("rate");
     let header = [
-        "case", "ranks", "runs", "time", "spread", "slowdown", unit, "extra", "CPU", "memory",
-        "log", "ckpts", "recovery", "redone", "notes",
+        "#", "case", "ranks", "threads", "runs", "wall", "spread", "slowdown", "ties", "timed",
+        unit, "extra", "CPU", "memory", "log", "ckpts", "recovery", "redone", "notes",
     ];
-    let mut table = Table::new(1, header);
+    let mut table = Table::new(2, header);
     let size = |bytes: f64| ByteSize(bytes as u64).to_string();
     table.rows.extend(study.rows.iter().map(|row| {
         let spread = 50.0 * (row.quartile_seconds.1 - row.quartile_seconds.0) / row.seconds;
         let marks = CAVEATS.iter().filter(|caveat| caveat.2(row)).map(|caveat| caveat.0);
         let cells = [
+            Some(row.number.to_string()),
             Some(row.case.label()),
             Some(row.case.ranks.to_string()),
+            row.threads.map(|threads| threads.to_string()),
             Some(row.times.len().to_string()),
             Some(time(row.seconds)),
             (row.times.len() > 1).then(|| format!("±{spread:.1}%")),
             row.slowdown.map(|slowdown| format!("{:+.1}%", 100.0 * slowdown)),
+            (!row.ties.is_empty()).then(|| ties(row, ",")),
+            Some(time(row.timed_seconds)),
             row.rate.map(figure),
             Some(format!("{}+{}", row.extra_processes, row.spares)),
             Some(time(row.cpu_seconds)),
@@ -69,7 +77,10 @@ pub fn table(study: &Study) -> Table {
 /// What a reader of the table must know.
 pub fn notes(study: &Study) -> Vec<String> {
     let used = CAVEATS.iter().filter(|caveat| study.rows.iter().any(caveat.2));
-    [KEY.into()].into_iter().chain(used.map(|(mark, text, _)| format!("{mark}: {text}"))).collect()
+    KEY.map(String::from)
+        .into_iter()
+        .chain(used.map(|(mark, text, _)| format!("{mark}: {text}")))
+        .collect()
 }
 
 pub fn text(results: &Results) -> String {
@@ -114,6 +125,11 @@ const COLUMNS: &[Column] = &[
     ("few_checkpoints", |row| row.few_checkpoints.to_string()),
     ("processor", |row| row.typical.machine.processor.clone()),
     ("command", |row| row.command.into()),
+    ("number", |row| row.number.to_string()),
+    ("ties", |row| ties(row, " ")),
+    ("timed_seconds", |row| row.timed_seconds.to_string()),
+    ("threads", |row| or_empty(row.threads)),
+    ("began_as", |row| or_empty(row.case.began_as)),
 ];
 
 pub fn csv(results: &Results) -> Result<Vec<u8>> {

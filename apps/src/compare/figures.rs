@@ -16,7 +16,7 @@ pub fn of(study: &Study) -> Vec<(String, Chart)> {
         let curves = [
             (
                 "scaling",
-                scaling(study, "Time without failures", "seconds", |row| Some(row.seconds)),
+                scaling(study, "Wall time without failures", "seconds", |row| Some(row.seconds)),
             ),
             (
                 "slowdown",
@@ -30,7 +30,7 @@ pub fn of(study: &Study) -> Vec<(String, Chart)> {
     for rows in &sizes {
         let ranks = rows[0].case.ranks;
         let time = |row: &Row| (row.seconds, Some(row.quartile_seconds));
-        let title = format!("Time on {ranks} ranks: median and quartiles");
+        let title = format!("Wall time on {ranks} ranks: median and quartiles");
         figures.push((format!("time-n{ranks}"), bars(rows, title, "seconds", time)));
     }
     if let Some(rows) = sizes.last() {

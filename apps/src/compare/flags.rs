@@ -49,7 +49,7 @@ pub struct Flags {
     /// Timed runs of each case, after one warm-up
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub(super) repeats: u32,
-    /// The failure [default: the last rank, in the middle step]
+    /// The failure [default: the last rank, near the middle step]
     #[arg(long, value_name = "RANKS@STEP", conflicts_with = "no_failures")]
     pub(super) kill: Option<String>,
     /// Leave out the runs with a failure

@@ -20,12 +20,13 @@ use std::time::Duration;
 use ftcore::{Error, Result, Status};
 
 use self::archive::{Archive, Run};
+use self::case::Case;
 use self::flags::Outputs;
 pub use self::flags::{Flags, ReportFlags};
 use self::machine::Machine;
 use self::results::Results;
 use self::sweep::Sweep;
-use crate::child::Runner;
+use crate::child::{Runner, Workload};
 use crate::console::say;
 use crate::format::time;
 use crate::{chart, files};
@@ -69,28 +70,47 @@ fn measure(flags: &Flags, sweep: &Sweep, archive: &mut Archive) -> Result<(Vec<R
             runs.push(kept.clone());
             continue;
         }
-        // A case whose warm-up failed has its error in the results already.
-        let warm_up = runs.iter().find(|run| run.repeat == 0 && run.case == case.undisturbed());
-        let job = match warm_up.map(|run| (run.ended.success(), &run.ended.events)) {
-            Some((None, _)) => continue,
-            Some((Some(report), events)) => case.job(case::steps(report, events)),
-            None => case.job(0),
-        };
+        let Some(job) = job_of(case, repeat, &runs) else { continue };
         let Some(ended) = runner.run(&job, |_| ())? else { return Ok((runs, false)) };
-        if ended.status == Some(Status::BadInput.code().into()) && runs.is_empty() {
+        let is_refused = ended.status == Some(Status::BadInput.code().into());
+        if is_refused && runs.is_empty() {
             return Err(Error::input(format!("ftrma {job}: {}", ended.why())));
         }
-        let outcome = ended.success().map_or_else(|| ended.why(), |report| time(report.seconds));
         let round = if repeat == 0 { "warm-up".into() } else { format!("repeat {repeat}") };
         let (count, ranks) = (schedule.len(), case.ranks);
-        say(format_args!("{}/{count}, {round}: {} on {ranks}: {outcome}", index + 1, case.label()));
-        let (command, threads) = (format!("ftrma {job}"), entry.threads);
-        let run =
-            Run { case: case.clone(), repeat, command, threads, machine: machine.clone(), ended };
+        let place = format!("{}/{count}, {round}: {} on {ranks}", index + 1, case.label());
+        // That a program makes its own MPI calls, and so takes fewer protocols, may show only in a run.
+        let is_own_mpi = |run: &Run| run.ended.success().is_some_and(|report| report.own_mpi);
+        if is_refused && repeat == 0 && flags.protocols.is_empty() && runs.iter().any(is_own_mpi) {
+            say(format_args!("{place}: left out, with {}", ended.why()));
+            continue;
+        }
+        let outcome = match ended.success().map(|report| (report, case.as_run(report))) {
+            None => ended.why(),
+            Some((report, ran)) if ran == *case => time(report.wall_seconds),
+            Some((report, ran)) => format!("{}, as {}", time(report.wall_seconds), ran.variant()),
+        };
+        say(format_args!("{place}: {outcome}"));
+        let command = format!("ftrma {job}");
+        let run = Run { case: case.clone(), repeat, command, machine: machine.clone(), ended };
         archive.keep(&run)?;
         runs.push(run);
     }
     Ok((runs, true))
+}
+
+/// The job of a case in a round. There is none after a warm-up that failed or that ran just as an
+/// earlier case did.
+fn job_of(case: &Case, repeat: u32, runs: &[Run]) -> Option<Workload> {
+    if repeat == 0 {
+        return Some(case.job(0));
+    }
+    let warm_ups = || runs.iter().filter(|run| run.repeat == 0);
+    let own = warm_ups().find(|run| run.case == case.undisturbed())?;
+    let ran = own.case_as_run()?;
+    let first = warm_ups().find(|run| run.case_as_run().as_ref() == Some(&ran))?;
+    let steps = case::steps(own.ended.success()?, &own.ended.events);
+    (first.case == own.case).then(|| case.job(case::kill_step(steps, repeat)))
 }
 
 pub fn report(flags: &ReportFlags) -> Result<ExitCode> {

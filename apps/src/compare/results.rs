@@ -38,16 +38,22 @@ pub struct Study<'a> {
     pub rows: Vec<Row<'a>>,
 }
 
-/// The repeats of one case. Every figure is their median unless its name says otherwise.
+/// The repeats that ran as one case. Every figure is their median unless its name says otherwise.
 #[derive(Serialize)]
 pub struct Row<'a> {
+    /// Its place in the study, from 1.
+    pub number: usize,
     #[serde(flatten)]
-    pub case: &'a Case,
+    pub case: Case,
     pub command: &'a str,
     pub transport: &'a str,
+    pub threads: Option<usize>,
+    /// Of the whole command, in each run.
     pub times: Vec<f64>,
     pub seconds: f64,
     pub quartile_seconds: (f64, f64),
+    /// The part that the program times itself, which `rate` is of.
+    pub timed_seconds: f64,
     pub rate: Option<f64>,
     pub rate_unit: Option<&'a str>,
     /// Beyond the compute ranks, without the spares.
@@ -56,6 +62,8 @@ pub struct Row<'a> {
     /// Against the faster engine's `none`, as a share.
     pub slowdown: Option<f64>,
     pub within_noise: bool,
+    /// The other rows, of the same size and failure, whose times cannot be told from these.
+    pub ties: Vec<usize>,
     pub cpu_seconds: f64,
     pub peak_memory_bytes: f64,
     pub log_peak_bytes: f64,
@@ -126,28 +134,18 @@ impl<'a> Study<'a> {
     fn new(runs: Vec<Good<'a>>) -> Option<Self> {
         let first = runs.first()?.0;
         let hosts = runs.iter().flat_map(|(run, _)| hosts_by_rank(run).into_values()).collect();
-        let cases = group(runs, |a, b| a.case == b.case);
+        let cases = group(runs, |a, b| a.case_as_run() == b.case_as_run());
         let mut rows: Vec<_> = cases.iter().filter_map(|runs| Row::new(runs)).collect();
-        let order: Vec<_> = cases.iter().map(|runs| runs[0].0.case.undisturbed()).collect();
+        let order: Vec<_> =
+            cases.iter().map(|runs| runs[0].0.case.as_run(runs[0].1).undisturbed()).collect();
         rows.sort_by_cached_key(|Row { case, .. }| {
-            let protocol = PROTOCOLS.iter().position(|&protocol| protocol == case.protocol);
+            let first = case.began_as.unwrap_or(case.protocol);
+            let protocol = PROTOCOLS.iter().position(|&protocol| protocol == first);
             let variant = order.iter().position(|other| *other == case.undisturbed());
             (case.ranks, protocol, variant, case.failure.is_some())
         });
-        for index in 0..rows.len() {
-            let case = rows[index].case;
-            let unprotected = rows.iter().filter(|row| {
-                (row.case.protocol, row.case.ranks, &row.case.workload)
-                    == (Protocol::None, case.ranks, &case.workload)
-            });
-            let Some(base) = unprotected.min_by(|a, b| a.seconds.total_cmp(&b.seconds)) else {
-                continue;
-            };
-            let within_noise = base.case != case && !differ(&rows[index].times, &base.times);
-            rows[index].slowdown =
-                Some(rows[index].seconds / base.seconds - 1.0).filter(|s| s.is_finite());
-            rows[index].within_noise = within_noise;
-        }
+        (1..).zip(&mut rows).for_each(|(number, row)| row.number = number);
+        (0..rows.len()).for_each(|index| set_against_others(&mut rows, index));
         let (workload, weak) = problem(&first.case);
         (!rows.is_empty()).then(|| Self {
             problem: workload.to_string(),
@@ -168,6 +166,23 @@ impl<'a> Study<'a> {
     }
 }
 
+/// Gives a row its slowdown, and says which differences are within the noise.
+fn set_against_others(rows: &mut [Row], index: usize) {
+    let row = &rows[index];
+    let alike = rows.iter().filter(|other| {
+        (other.case.ranks, &other.case.workload) == (row.case.ranks, &row.case.workload)
+    });
+    let is_tie = |other: &Row| other.number != row.number && !differ(&row.times, &other.times);
+    let rivals = alike.clone().filter(|other| other.case.failure == row.case.failure);
+    let ties = rivals.filter(|other| is_tie(other)).map(|other| other.number).collect();
+    let unprotected = alike.filter(|other| other.case.protocol == Protocol::None);
+    let base = unprotected.min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let slowdown = base.map(|base| row.seconds / base.seconds - 1.0).filter(|s| s.is_finite());
+    let within_noise = base.is_some_and(is_tie);
+    let row = &mut rows[index];
+    (row.slowdown, row.within_noise, row.ties) = (slowdown, within_noise, ties);
+}
+
 /// The last host of each rank.
 fn hosts_by_rank(run: &Run) -> BTreeMap<usize, &str> {
     let hosts_by_rank = run.ended.events.iter().filter_map(|timed| match &timed.event {
@@ -178,11 +193,11 @@ fn hosts_by_rank(run: &Run) -> BTreeMap<usize, &str> {
 }
 
 /// Spares sleep, and so do not count.
-fn shares_cores(run: &Run) -> bool {
+fn shares_cores(run: &Run, report: &Report) -> bool {
     let mut threads = BTreeMap::new();
     for (rank, host) in hosts_by_rank(run) {
         *threads.entry(host).or_insert(0) +=
-            run.threads.filter(|_| rank < run.case.ranks).unwrap_or(1);
+            report.threads.filter(|_| rank < run.case.ranks).unwrap_or(1);
     }
     threads.into_values().any(|threads| threads > run.machine.cores)
 }
@@ -190,8 +205,8 @@ fn shares_cores(run: &Run) -> bool {
 impl<'a> Row<'a> {
     fn new(runs: &[Good<'a>]) -> Option<Self> {
         let mut runs: Vec<_> = runs.iter().copied().filter(|(run, _)| run.repeat > 0).collect();
-        let times: Vec<_> = runs.iter().map(|(_, report)| report.seconds).collect();
-        runs.sort_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds));
+        let times: Vec<_> = runs.iter().map(|(_, report)| report.wall_seconds).collect();
+        runs.sort_by(|a, b| a.1.wall_seconds.total_cmp(&b.1.wall_seconds));
         let (typical, report) = *runs.get(runs.len() / 2)?;
         let reports = || runs.iter().map(|&(_, report)| report);
         let middle = |figure: fn(&Report) -> f64| median(reports().map(figure));
@@ -200,14 +215,16 @@ impl<'a> Row<'a> {
         let recovered = reports().filter(|report| !report.recoveries.is_empty());
         let first_launch =
             typical.ended.events.iter().take_while(|t| !matches!(t.event, Event::Failure { .. }));
-        let case = &typical.case;
+        let case = typical.case.as_run(report);
         Some(Self {
-            case,
+            number: 0,
             command: &typical.command,
             transport: &report.transport,
+            threads: report.threads,
             seconds: quantile(&times, 0.5)?,
             quartile_seconds: (quantile(&times, 0.25)?, quantile(&times, 0.75)?),
             times,
+            timed_seconds: middle(|report| report.seconds)?,
             rate: median(reports().filter_map(|report| Some(report.rate.as_ref()?.value))),
             rate_unit: report.rate.as_ref().map(|rate| rate.unit.as_str()),
             extra_processes: report.processes.saturating_sub(report.ranks),
@@ -216,6 +233,7 @@ impl<'a> Row<'a> {
                 .count(),
             slowdown: None,
             within_noise: false,
+            ties: Vec::new(),
             cpu_seconds: middle(|report| report.cpu_seconds)?,
             peak_memory_bytes: middle(|report| report.peak_memory_bytes as f64)?,
             log_peak_bytes: middle(|report| report.log_peak_bytes as f64)?,
@@ -225,10 +243,11 @@ impl<'a> Row<'a> {
             ),
             recovery_kinds: reports().flat_map(|r| &r.recoveries).map(|r| r.kind).collect(),
             steps_repeated: middle(|report| report.steps_repeated.iter().sum::<u64>() as f64)?,
-            shares_cores: shares_cores(typical),
+            shares_cores: shares_cores(typical, report),
             few_checkpoints: case.failure.is_none()
                 && !matches!(case.protocol, Protocol::None | Protocol::Abft)
                 && checkpoints < ENOUGH_CHECKPOINTS,
+            case,
             typical,
         })
     }

@@ -23,8 +23,6 @@ pub const PROTOCOLS: [Protocol; 7] = [
 
 pub struct Entry {
     pub case: Case,
-    /// In a rank, if the user chose.
-    pub threads: Option<usize>,
     needs: Needs,
 }
 
@@ -47,6 +45,7 @@ impl Sweep {
                 workload: grown.as_ref().unwrap_or(&workload).clone(),
                 ranks: count,
                 protocol,
+                began_as: None,
                 engine: engine.clone(),
                 settings: Vec::new(),
                 failure: None,
@@ -57,9 +56,9 @@ impl Sweep {
                     .into_iter()
                     .flat_map(|case| variants(case, flags))
                 {
-                    let (options, needs) = case.job(0).rehearse()?;
+                    let (_, needs) = case.job(0).rehearse()?;
                     if entries.iter().all(|entry| entry.case != case) {
-                        entries.push(Entry { case, threads: options.threads, needs });
+                        entries.push(Entry { case, needs });
                     }
                 }
             }
@@ -85,13 +84,13 @@ impl Sweep {
         let slots = self.0.iter().map(|entry| entry.needs.slots).max().unwrap_or(0);
         let memory = self.0.iter().map(|entry| entry.needs.memory_bytes).max().unwrap_or(0);
         if flags.outputs.json {
-            let case = |Entry { case, needs, .. }: &Entry| json!({"case": case, "slots": needs.slots, "memory_bytes": needs.memory_bytes});
+            let case = |Entry { case, needs }: &Entry| json!({"case": case, "slots": needs.slots, "memory_bytes": needs.memory_bytes});
             let cases: Vec<_> = self.0.iter().map(case).collect();
             let all = json!({"runs": runs, "slots": slots, "memory_bytes": memory, "cases": cases});
             return files::print(files::json(&all)?);
         }
         let mut table = Table::new(2, ["problem", "case", "ranks", "slots", "memory"]);
-        table.rows.extend(self.0.iter().map(|Entry { case, needs, .. }| {
+        table.rows.extend(self.0.iter().map(|Entry { case, needs }| {
             let (slots, memory) =
                 (needs.slots.to_string(), ByteSize(needs.memory_bytes).to_string());
             vec![case.workload.to_string(), case.label(), case.ranks.to_string(), slots, memory]

@@ -58,7 +58,7 @@ pub fn chart(run: &Run) -> Option<Chart> {
         String::new()
     };
     Some(Chart {
-        title: format!("Timeline of {}{part}", run.case.label()),
+        title: format!("Timeline of {}{part}", run.case.as_run(report).label()),
         x: Axis::linear("seconds from the first step until the job has shut down", end),
         y: Axis::lanes(ranks.iter().map(name).collect()),
         series: series.into(),

@@ -74,11 +74,11 @@ pub struct Rate {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Checkpoints {
-    /// Those of all ranks, by the interval or after a recovery.
+    /// Those of all ranks: by the interval, after a recovery, or on demands that named them all.
     pub coordinated: u64,
-    /// Those of single ranks, outside that schedule.
+    /// The ranks in those that left some rank out.
     pub uncoordinated: u64,
-    /// The uncoordinated ones that a peer's log budget demanded.
+    /// The ranks, in either kind, whose checkpoint a peer's log budget demanded.
     pub demand: u64,
     /// The coordinated ones that were also written to disk.
     pub disk: u64,
@@ -116,6 +116,9 @@ pub struct Report {
     pub ranks: usize,
     /// All processes but the spares.
     pub processes: usize,
+    /// The threads of a rank.
+    #[serde(default)]
+    pub threads: Option<usize>,
     /// How it was protected at its end.
     pub protocol: Protocol,
     /// The step in which logging was stopped for its cost, which left [`Protocol::Checkpoint`].
@@ -123,6 +126,9 @@ pub struct Report {
     pub logged_until_step: Option<u64>,
     /// What carried out the accesses.
     pub engine: Engine,
+    /// Whether the program made its own MPI calls, which pass through no engine.
+    #[serde(default)]
+    pub own_mpi: bool,
     /// The name and version of the job's MPI.
     pub mpi: String,
     /// What carried MPI's traffic.

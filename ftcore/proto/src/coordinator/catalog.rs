@@ -289,8 +289,8 @@ impl CheckpointCatalog {
             );
             self.latest[rank.index()] = Some((round.boundary, image));
         }
-        self.counts.coordinated += u64::from(demanded == 0);
-        self.counts.uncoordinated += u64::from(demanded);
+        self.counts.coordinated += u64::from(ranks.is_none());
+        self.counts.uncoordinated += ranks.as_ref().map_or(0, |ranks| ranks.len() as u64);
         self.counts.demand += u64::from(demanded);
         if ranks.is_some() {
             return Some(Commit { ranks, obsolete: Vec::new() });

@@ -314,9 +314,11 @@ impl Results {
             program_status: self.program_status,
             ranks: plan.settings.ranks,
             processes: plan.all_ranks(),
+            threads: Some(plan.threads),
             protocol,
             logged_until_step,
             engine: plan.settings.engine,
+            own_mpi: plan.settings.own_mpi,
             mpi: String::new(),
             transport: String::new(),
             // A job that did not finish has no result to vouch for.
