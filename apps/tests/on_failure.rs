@@ -130,3 +130,40 @@ fn a_hole_takes_every_operation_and_is_left_out_of_collectives() {
     });
     assert_eq!(own("-n 4 --on-failure blank --interval 1").verified().kinds(), ["rollback"]);
 }
+
+#[test]
+fn a_call_that_names_a_hole_can_return_an_error_instead() {
+    be_program(|job| {
+        let cells = job.window::<u64>("cells", 1)?;
+        let (hole, all) = (Rank::new(1), Group::all());
+        job.steps(4, |step| {
+            if step.index() < 3 {
+                return Ok(());
+            }
+            let outcomes = [
+                step.put(&cells, hole, 0, &[9]),
+                step.get(&cells, hole, 0, 1).map(drop),
+                step.flush(hole),
+                step.lock(&cells, hole, Lock::Shared),
+                step.broadcast(&all, hole, &mut [0]),
+            ];
+            let refused = outcomes.map(|outcome| outcome.is_err_and(|error| error.is_hole()));
+            step.verify(refused == [true; 5], format!("{refused:?}"));
+            step.lock_all(&cells)?;
+            step.accumulate(&cells, Rank::new(0), 0, &[1], Op::Sum)?;
+            step.unlock_all(&cells)?;
+            step.gsync()?;
+            if step.rank().index() == 0 {
+                step.result("living", step.local(&cells)?[0]);
+            }
+            if std::env::var_os("CARELESS").is_some() { step.flush(hole) } else { Ok(()) }
+        })
+    });
+    let flags = "-n 3 --on-failure blank --holes error --interval 1 --kill 1@2";
+    assert_eq!(own(flags).verified().report["result"]["living"], 2);
+    let careless = harness::Running::own_with(flags, |command| {
+        command.env("CARELESS", "1");
+    });
+    careless.finish().fails(1, "flush names rank 1, which is blank");
+    ftrma("fft3d --holes error").fails(2, "--on-failure blank");
+}

@@ -74,7 +74,7 @@ pub use ftcore_proto::ids::Rank;
 pub use ftcore_proto::report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
 pub use ftcore_proto::rma::{At, Number, Op, Scalar};
 pub use ftcore_proto::settings::{
-    Corruption, Engine, Interval, Kill, Network, OnFailure, Placement, Protocol, Redundancy,
+    Corruption, Engine, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol, Redundancy,
 };
 #[cfg(feature = "ndarray")]
 pub use ndarray;

@@ -26,6 +26,7 @@ module ftcore
   integer, parameter, public :: FTCORE_ERR_LOST = 3
   integer, parameter, public :: FTCORE_FAILURE = 4
   integer, parameter, public :: FTCORE_FINISHED = 5
+  integer, parameter, public :: FTCORE_HOLE = 6
   integer(c_int64_t), parameter, public :: FTCORE_FOREVER = -1
   integer(c_int64_t), parameter, public :: FTCORE_SETUP = -1
   integer(c_int64_t), parameter, public :: FTCORE_FINISH = -2

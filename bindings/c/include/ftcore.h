@@ -32,6 +32,9 @@
 // From `ftcore_checkpoint_all`: every rank has stopped.
 #define FTCORE_FINISHED 5
 
+// Under `--holes error`: the call names a blank rank, and has done nothing. The job goes on.
+#define FTCORE_HOLE 6
+
 // A count of steps for a loop that only `ftcore_stop` ends.
 #define FTCORE_FOREVER -1
 

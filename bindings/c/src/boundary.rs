@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use ftcore::{Error, Result};
 
-use crate::constants::{FTCORE_FAILURE, FTCORE_SUCCESS};
+use crate::constants::{FTCORE_FAILURE, FTCORE_HOLE, FTCORE_SUCCESS};
 use crate::context::Context;
 
 // Neither has a destructor, so both outlast the handlers of `exit`.
@@ -30,7 +30,11 @@ pub extern "C" fn ftcore_error_message() -> *const c_char {
 }
 
 fn code_of(error: &Error) -> c_int {
-    if error.is_interruption() { FTCORE_FAILURE } else { error.status().code().into() }
+    match error {
+        _ if error.is_interruption() => FTCORE_FAILURE,
+        _ if error.is_hole() => FTCORE_HOLE,
+        _ => error.status().code().into(),
+    }
 }
 
 fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -99,6 +103,9 @@ fn attempt(
             return Ok(code_of(error));
         }
         catch_panic(|| work(context)).map(|()| FTCORE_SUCCESS).map_err(|error| {
+            if error.is_hole() {
+                return error;
+            }
             let is_own = error.status() == ftcore::Status::Wrong;
             context.record_error(if is_own {
                 Error::program(format!("{name}: {error}"))
@@ -113,7 +120,7 @@ fn attempt(
 /// A [`call`] that waits for peers, and so may be what the program polls with.
 pub(crate) fn waiting_call(name: &str, work: impl FnOnce(&mut Context) -> Result<()>) -> c_int {
     let returned = call(name, work);
-    if returned != FTCORE_SUCCESS {
+    if ![FTCORE_SUCCESS, FTCORE_HOLE].contains(&returned) {
         // With no context there is no job to hold up.
         let _ = enter(|slot| {
             slot.iter_mut().for_each(Context::count_failed_wait);

@@ -23,6 +23,8 @@ pub const FTCORE_ERR_LOST: c_int = 3;
 pub const FTCORE_FAILURE: c_int = 4;
 /// From `ftcore_checkpoint_all`: every rank has stopped.
 pub const FTCORE_FINISHED: c_int = 5;
+/// Under `--holes error`: the call names a blank rank, and has done nothing. The job goes on.
+pub const FTCORE_HOLE: c_int = 6;
 
 /// A count of steps for a loop that only `ftcore_stop` ends.
 pub const FTCORE_FOREVER: i64 = -1;

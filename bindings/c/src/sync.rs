@@ -86,7 +86,11 @@ pub extern "C" fn ftcore_win_lock(
             }
         };
         let Some(rank) = arguments::peer(named!(rank), context.ranks)? else { return Ok(()) };
-        context.lock(win, [rank], |step| step.lock(&window, rank, kind))
+        let outcome = context.lock(win, [rank], |step| step.lock(&window, rank, kind));
+        if outcome.as_ref().is_err_and(Error::is_hole) {
+            context.forget_lock(win, rank)?;
+        }
+        outcome
     })
 }
 
@@ -96,7 +100,11 @@ pub extern "C" fn ftcore_win_unlock(rank: c_int, win: ftcore_win) -> c_int {
     waiting_call("ftcore_win_unlock", |context| {
         let window = context.windows.get(win)?.handle;
         let Some(rank) = arguments::peer(named!(rank), context.ranks)? else { return Ok(()) };
-        context.forget_lock(win, rank)?;
+        // A lock on a blank rank may have been refused, and the step says what that means.
+        let is_hole = context.state.step().is_ok_and(|step| step.holes().contains(&rank));
+        context
+            .forget_lock(win, rank)
+            .or_else(|error| if is_hole { Ok(()) } else { Err(error) })?;
         context.complete(win, |target| target == rank, |step| step.unlock(&window, rank))
     })
 }

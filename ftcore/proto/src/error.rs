@@ -56,6 +56,7 @@ pub enum Cause {
     Ends(Status),
     BeyondRepair,
     Interrupted,
+    Hole,
 }
 
 impl Error {
@@ -89,6 +90,17 @@ impl Error {
     }
 
     #[doc(hidden)]
+    pub fn hole(message: impl Display) -> Self {
+        Self::new(Cause::Hole, message)
+    }
+
+    /// Whether the call named a blank rank under `--holes error`. It has done nothing, and the
+    /// program may go on.
+    pub fn is_hole(&self) -> bool {
+        self.cause() == Cause::Hole
+    }
+
+    #[doc(hidden)]
     pub fn cause(&self) -> Cause {
         self.0.0
     }
@@ -102,6 +114,7 @@ impl Error {
     pub fn status(&self) -> Status {
         match self.cause() {
             Cause::Ends(status) => status,
+            Cause::Hole => Status::Wrong,
             Cause::BeyondRepair | Cause::Interrupted => Status::Lost,
         }
     }

@@ -46,7 +46,7 @@ impl Step<'_> {
         let access = Access { verb, arithmetic, window: window.id, element: size_of::<T>() };
         let (job, fill) =
             (&*self.job, &mut |first, bytes: &mut [u8]| fill(first, cast_slice_mut(bytes)));
-        let is_blank = job.is_hole(target);
+        let is_blank = self.meets_hole("an access", target)?;
         let claim = if is_blank {
             Claim::of_nothing(target, len.saturating_mul(size_of::<T>()))
         } else {

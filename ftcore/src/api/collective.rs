@@ -148,7 +148,7 @@ impl Step<'_> {
     /// assert_eq!(report.result["rank 0"], 64);
     /// ```
     pub fn broadcast<T: Pod>(&mut self, group: &Group, root: Rank, data: &mut [T]) -> Result<()> {
-        if self.job.is_hole(root) {
+        if self.meets_hole("broadcast", root)? {
             return Ok(());
         }
         self.exchange(Call::Broadcast, group, Some(root), [size_of::<T>(), data.len(), 0])?
@@ -157,7 +157,7 @@ impl Step<'_> {
 
     /// At the root, every member's `data`, of any lengths, in the group's order. Elsewhere nothing.
     pub fn gather<T: Pod>(&mut self, group: &Group, root: Rank, data: &[T]) -> Result<Vec<Vec<T>>> {
-        if self.job.is_hole(root) {
+        if self.meets_hole("gather", root)? {
             return Ok(Vec::new());
         }
         let parts =
@@ -239,7 +239,7 @@ impl Step<'_> {
         values: &mut [T],
         op: Op,
     ) -> Result<()> {
-        if self.job.is_hole(root) {
+        if self.meets_hole("reduce", root)? {
             return Ok(());
         }
         let is_root = root == self.rank();

@@ -1,6 +1,8 @@
 //! Ranks that were lost under `--on-failure blank`, and are not replaced.
 
+use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
+use ftcore_proto::settings::Holes;
 
 use super::job::Job;
 use super::step::Step;
@@ -32,8 +34,19 @@ impl Job {
 impl Step<'_> {
     /// The ranks that are blank, in order. Accesses to one do nothing and fetch zeros, its locks are
     /// always free, and collectives leave it out: it gives an empty part, and a call with it as the
-    /// root does nothing.
+    /// root does nothing. Under `--holes error`, an access, lock, unlock or flush that names one, and
+    /// a call with it as the root, return an error that [`is_hole`](Error::is_hole) instead.
     pub fn holes(&self) -> &[Rank] {
         &self.job.holes
+    }
+
+    /// Whether a call is to do nothing, because the rank that it names is blank.
+    pub(super) fn meets_hole(&self, call: &str, rank: Rank) -> Result<bool> {
+        match (self.job.is_hole(rank), self.job.plan.settings.holes) {
+            (true, Holes::Error) => {
+                Err(Error::hole(format!("{call} names rank {rank}, which is blank")))
+            }
+            (is_hole, _) => Ok(is_hole),
+        }
     }
 }

@@ -47,7 +47,8 @@ impl Step<'_> {
     /// ```
     pub fn flush(&mut self, target: Rank) -> Result<()> {
         self.check_peer("flush", target)?;
-        if !self.job.data_path.get_mut().is_incomplete(target) {
+        if self.meets_hole("flush", target)? || !self.job.data_path.get_mut().is_incomplete(target)
+        {
             return Ok(());
         }
         self.complete_with("flush", &[target], RegionId(0), LockChange::NONE)
@@ -112,6 +113,11 @@ impl Step<'_> {
     /// # Ok(()) }
     /// ```
     pub fn lock<T>(&mut self, window: &Window<T>, target: Rank, kind: Lock) -> Result<()> {
+        self.meets_hole("lock", target)?;
+        self.take_lock(window, target, kind)
+    }
+
+    fn take_lock<T>(&mut self, window: &Window<T>, target: Rank, kind: Lock) -> Result<()> {
         self.check_peer("lock", target)?;
         if self.locks.contains(&(window.id, target)) {
             return Err(Error::program(format!("the lock on rank {target} is taken twice")));
@@ -124,6 +130,7 @@ impl Step<'_> {
 
     /// Completes this rank's accesses to `target`, and releases the lock.
     pub fn unlock<T>(&mut self, window: &Window<T>, target: Rank) -> Result<()> {
+        self.meets_hole("unlock", target)?;
         self.release("unlock", window.id, &[target])
     }
 
@@ -131,7 +138,7 @@ impl Step<'_> {
     /// who lock in that order.
     pub fn lock_all<T>(&mut self, window: &Window<T>) -> Result<()> {
         (0..self.job.plan.app_ranks())
-            .try_for_each(|rank| self.lock(window, Rank::new(rank), Lock::Shared))
+            .try_for_each(|rank| self.take_lock(window, Rank::new(rank), Lock::Shared))
     }
 
     /// Completes all of this rank's accesses, and releases the locks of [`lock_all`](Self::lock_all).

@@ -1,7 +1,7 @@
 //! Options that are impossible, alone or together.
 
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::settings::{Engine, Interval, OnFailure, Protocol, Redundancy};
+use ftcore_proto::settings::{Engine, Holes, Interval, OnFailure, Protocol, Redundancy};
 
 use super::{MOST_PROCESSES, Options};
 
@@ -37,6 +37,9 @@ pub(crate) fn check(o: &Options) -> Result<()> {
             && (o.checkpoint_dir.is_some() || o.engine != Engine::Messages) =>
         {
             "--on-failure blank works neither with --checkpoint-dir nor on --engine windows".into()
+        }
+        _ if o.holes == Holes::Error && o.on_failure != OnFailure::Blank => {
+            "--holes error needs --on-failure blank".into()
         }
         _ if o.keep == 0 => "--keep must be at least 1".into(),
         _ if o.checkpoint_dir.is_none()

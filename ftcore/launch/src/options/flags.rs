@@ -104,6 +104,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.patience = duration(v)?;
     "on-failure" Some("MODE"), "rebuild, shrink, blank or abort [default: rebuild]",
         |o, v| o.on_failure = v.parse()?;
+    "holes" Some("MODE"), "ignore or error: what a call does that names a blank rank [default: ignore]",
+        |o, v| o.holes = v.parse()?;
     "json" None, "Print the report as JSON, alone on standard output",
         |o, v| o.json = switch(v)?;
     "events" Some("FILE"), "Write events to this file, as JSON Lines",

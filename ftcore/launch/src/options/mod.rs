@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ftcore_proto::ids::Rank;
 use ftcore_proto::settings::{
-    Corruption, Engine, Interval, Kill, Network, OnFailure, Placement, Protocol, Redundancy,
+    Corruption, Engine, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol, Redundancy,
 };
 use ftcore_proto::topology::{Host, Topology};
 use serde::{Deserialize, Serialize};
@@ -121,6 +121,8 @@ pub struct Options {
     pub json: bool,
     /// What becomes of a lost rank.
     pub on_failure: OnFailure,
+    /// What a call does that names a rank which is left blank.
+    pub holes: Holes,
     /// Failures to inject.
     pub kills: Vec<Kill>,
     /// Bit flips to inject.
@@ -173,6 +175,7 @@ impl Options {
             patience: Duration::from_secs(10),
             json: false,
             on_failure: OnFailure::Rebuild,
+            holes: Holes::Ignore,
             kills: Vec::new(),
             corruptions: Vec::new(),
         }

@@ -79,6 +79,7 @@ impl Options {
             placement: self.placement,
             patience: self.patience,
             on_failure: self.on_failure,
+            holes: self.holes,
             kills: self.kills,
             corruptions: self.corruptions,
         }

@@ -95,10 +95,10 @@ choice! {
 choice! {
     /// What carries MPI's traffic.
     Network {
-        /// Shared memory on one host. On several, `Site` where there is a fast network, and else
-        /// `Multipath` where that is set up, or `Survivable`.
+        /// `Site` where variables choose a network, or the hosts have a fast one. Otherwise shared
+        /// memory on one host, and on several `Multipath` where that is set up, or `Survivable`.
         Auto = "auto",
-        /// Whatever MPI is set up to use. Every recovery is a relaunch.
+        /// Whatever MPI is set up to use.
         Site = "site",
         /// What outlives a death: shared memory within a host, and TCP between hosts.
         Survivable = "survivable",
@@ -130,6 +130,16 @@ choice! {
         Blank = "blank",
         /// The job ends with status 3.
         Abort = "abort",
+    }
+}
+
+choice! {
+    /// What a call does that names a rank which is left blank.
+    Holes {
+        /// Nothing. What it fetches is zeros.
+        Ignore = "ignore",
+        /// Nothing, and it returns an error for which `Error::is_hole` is true.
+        Error = "error",
     }
 }
 

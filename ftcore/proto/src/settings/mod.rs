@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::Rank;
 
 pub use self::choices::{
-    Engine, Interval, Network, OnFailure, Placement, Protocol, Redundancy, duration,
+    Engine, Holes, Interval, Network, OnFailure, Placement, Protocol, Redundancy, duration,
 };
 pub use self::faults::{Corruption, Kill, Moment, Victims, merge_kills};
 
@@ -48,6 +48,7 @@ pub struct Settings {
     pub placement: Placement,
     pub patience: Duration,
     pub on_failure: OnFailure,
+    pub holes: Holes,
     pub kills: Vec<Kill>,
     pub corruptions: Vec<Corruption>,
 }
