@@ -29,6 +29,9 @@ pub struct Args {
     /// The mpirun to try [default: the first on the PATH that suits this build]
     #[arg(long, value_name = "PATH")]
     launcher: Option<PathBuf>,
+    /// Run the trials on these hosts, and so over their network [default: this host]
+    #[arg(long, value_name = "LIST")]
+    hosts: Option<String>,
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
@@ -37,6 +40,10 @@ pub struct Args {
 #[derive(Serialize)]
 struct Findings {
     mpi: String,
+    /// What carries a job's traffic when no flag chooses.
+    transport: String,
+    /// Whether a job on that transport went on after a kill, with no relaunch.
+    survives: bool,
     trials: Vec<Trial>,
     /// This host's interfaces, and what it lacks to use several at once.
     links: Vec<String>,
@@ -63,8 +70,9 @@ impl Args {
             let why = clean.error.as_deref().unwrap_or("its result is wrong");
             return Err(Error::input(format!("a job without any kill fails: {why}")));
         }
-        let mpi = clean.mpi;
-        self.show(format_args!("{mpi}, on this host. One rank is killed in each job."));
+        let (mpi, transport) = (clean.mpi, clean.transport);
+        let place = self.hosts.as_deref().unwrap_or("this host");
+        self.show(format_args!("{mpi}, on {place}. One rank is killed in each job."));
         let mut trials = Vec::new();
         for (name, job, flags, kind) in TRIALS {
             let command = format!("{job} {flags} {KILL}");
@@ -77,6 +85,14 @@ impl Args {
             let (seconds, reason) = (outcome.clone().ok(), outcome.err());
             trials.push(Trial { name, works, seconds, reason, command });
         }
+        let survives = trials.iter().any(|trial| trial.name == "local" && trial.works);
+        let verdict = match survives {
+            true => "survives a death: a lost rank is recovered inside the running job",
+            false => {
+                "did not recover a rank locally: expect a loss to cost a rollback or a relaunch"
+            }
+        };
+        self.show(format_args!("{mpi} over {transport} {verdict}."));
         let Multipath { links, needs, .. } = Multipath::survey();
         let names = if links.is_empty() { "none".into() } else { links.join(", ") };
         if needs.is_empty() {
@@ -87,7 +103,8 @@ impl Args {
         }
         let status = if trials.iter().any(|t| t.works) { Status::Done } else { Status::Lost };
         if self.json {
-            let findings = Findings { mpi, trials, links, multipath_needs: needs };
+            let findings =
+                Findings { mpi, transport, survives, trials, links, multipath_needs: needs };
             files::print(files::json(&findings)?)?;
         }
         Ok(status.into())
@@ -110,8 +127,11 @@ impl Args {
         for flag in FLAGS.iter().filter(|flag| !["launcher", "store-dir"].contains(&flag.name)) {
             command.env_remove(flag.variable());
         }
-        // The trials stay on this host, even in an allocation.
-        command.env_remove("SLURM_JOB_ID").env_remove("SLURM_JOBID");
+        match &self.hosts {
+            Some(hosts) => command.args(["--hosts", hosts]),
+            // The trials stay on this host, even in an allocation.
+            None => command.env_remove("SLURM_JOB_ID").env_remove("SLURM_JOBID"),
+        };
         let output = command.output()?;
         serde_json::from_slice(&output.stdout).map_err(|_| {
             let said = String::from_utf8_lossy(&output.stderr);

@@ -11,15 +11,13 @@ fn doctor_finds_the_rungs_that_this_mpi_has() {
         command.args(["doctor", "--json"]).env("FTCORE_KILL", "0@999");
     });
     let findings = doctor.finish().ok().report;
-    let survives = ftcore::command::mpi_survives_death();
-    assert_eq!(findings["mpi"].as_str().unwrap().starts_with("Open MPI"), survives, "{findings}");
+    assert_eq!(
+        (&findings["survives"], &findings["transport"]),
+        (&true.into(), &"shared memory".into())
+    );
     let trials = findings["trials"].as_array().unwrap();
     assert_eq!(trials.len(), 6);
-    for trial in trials {
-        let works = survives || trial["name"].as_str().unwrap().starts_with("relaunch");
-        assert_eq!(trial["works"], works, "{trial}");
-        assert_eq!(trial["reason"].to_string().contains("cannot survive"), !works, "{trial}");
-    }
+    assert!(trials.iter().all(|trial| trial["works"] == true), "{findings}");
 }
 
 #[test]

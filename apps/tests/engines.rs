@@ -10,8 +10,9 @@ fn survives_on_both_engines(job: &str) {
     let clean = ftrma(&format!("{job} --protocol none")).verified();
     assert_eq!(clean.report["engine"], "messages");
 
-    let kind = if ftcore::command::mpi_survives_death() { "rollback" } else { "relaunch" };
-    ftrma(&format!("{job} --protocol checkpoint --kill 1@3")).verified().recovered(&clean, &[kind]);
+    ftrma(&format!("{job} --protocol checkpoint --kill 1@3"))
+        .verified()
+        .recovered(&clean, &["rollback"]);
 
     let native = ftrma(&format!("{job} --engine windows --kill 1@3"));
     let native = native.verified().recovered(&clean, &["relaunch"]);

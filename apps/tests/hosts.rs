@@ -159,7 +159,8 @@ fn a_frozen_rank_is_killed_by_its_neighbour_but_a_computing_one_is_left_alone() 
 fn a_sites_network_is_kept_and_ranks_go_back_to_their_stores() {
     let Some(hosts) = TestHosts::new(2, 1, "") else { return };
     let fft = FFT.replace("-n 8", "-n 4");
-    let run = hosts.start(&format!("{fft} --hosts head,n1,n2 --network site --kill 2@3")).finish();
+    let flags = "--hosts head,n1,n2 --network site --spares 0 --kill 2@3";
+    let run = hosts.start(&format!("{fft} {flags}")).finish();
     let run = run.recovered(&ftrma(&fft).ok(), &["relaunch"]);
     assert_eq!(run.report["transport"], "MPI's own choice");
     assert_eq!(

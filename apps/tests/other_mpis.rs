@@ -8,7 +8,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 use std::{fs, thread};
 
-use ftcore::command::mpi_survives_death;
 use ftcore::{Job, Rank, Result};
 use harness::{Outcome, Running, be_program, own};
 
@@ -32,8 +31,8 @@ fn ring(job: &mut Job) -> Result<()> {
     })
 }
 
-fn rung(in_place: &str) -> &str {
-    if mpi_survives_death() { in_place } else { "relaunch" }
+fn is_open_mpi(run: &Outcome) -> bool {
+    run.report["mpi"].as_str().unwrap().starts_with("Open MPI")
 }
 
 fn foreign_lines(run: &Outcome) -> Vec<&str> {
@@ -54,16 +53,32 @@ fn an_injected_kill_is_survived_in_silence() {
     be_program(ring);
     let clean = own("-n 3").ok();
     assert_no_noise(&clean);
-    assert_eq!(clean.stderr.contains("recovery is by relaunch"), !mpi_survives_death());
-    assert_eq!(clean.report["protocol"], if mpi_survives_death() { "log" } else { "checkpoint" });
+    assert_eq!(clean.report["protocol"], "log");
     for (flags, kind) in [
         ("--kill 1@5", "local"),
         ("--kill 1@5 --network tcp", "local"),
+        ("--kill 1@5 --network site", "local"),
+        ("--kill 1@5 --spares 0", "relaunch"),
         ("--kill 0,2@5 --parity 2 --protocol checkpoint", "rollback"),
     ] {
-        let run = own(&format!("-n 3 --interval 2 {flags}")).recovered(&clean, &[rung(kind)]);
+        let run = own(&format!("-n 3 --interval 2 {flags}")).recovered(&clean, &[kind]);
         assert_no_noise(&run);
     }
+}
+
+#[test]
+fn a_network_that_variables_choose_is_kept_even_on_one_host() {
+    be_program(|job| {
+        let chosen = ["OMPI_MCA_pml", "UCX_TLS"].map(|name| std::env::var(name).unwrap());
+        assert_eq!(chosen, ["ob1,cm", "self,posix"]);
+        ring(job)
+    });
+    let job = Running::own_with("-n 2", |command| {
+        command.env("OMPI_MCA_pml", "ob1,cm").env("UCX_TLS", "self,posix");
+    });
+    let run = job.finish().ok();
+    assert_eq!(run.report["transport"], "MPI's own choice");
+    assert!(run.stderr.contains("; 1 spare"), "{}", run.stderr);
 }
 
 #[test]
@@ -76,7 +91,7 @@ fn a_kill_from_outside_is_blamed_on_its_victim() {
     harness::signal(job.pid_of(Some(2)), libc::SIGKILL);
     assert_eq!(job.await_event("failure", 1)["rank"], 2);
     job.touch("go");
-    let run = job.finish().recovered(&clean, &[rung("local")]);
+    let run = job.finish().recovered(&clean, &["local"]);
     assert_no_noise(&run);
     assert_eq!(run.report["recoveries"][0]["ranks"], serde_json::json!([2]), "{}", run.stderr);
 }
@@ -96,7 +111,7 @@ fn the_survivors_stay_until_a_slow_supervisor_has_seen_who_died() {
     let have_stayed = [first, second].map(harness::is_running);
     harness::signal(job.pid(), libc::SIGCONT);
     job.touch("go");
-    let run = job.finish().recovered(&clean, &[rung("local")]);
+    let run = job.finish().recovered(&clean, &["local"]);
     assert_eq!(have_stayed, [true; 2], "{}", run.stderr);
     assert_eq!(run.report["recoveries"][0]["ranks"], serde_json::json!([2]), "{}", run.stderr);
 }
@@ -124,7 +139,7 @@ fn open_mpi_tries_no_shared_memory_but_files_in_the_jobs_directory() {
     let run = job.finish().ok();
     let tried = ["mmap", "posix", "sysv"]
         .map(|kind| run.stderr.contains(&format!("Querying component (run-time) [{kind}]")));
-    assert_eq!(tried, [mpi_survives_death(), false, false], "{}", run.stderr);
+    assert_eq!(tried, [is_open_mpi(&run), false, false], "{}", run.stderr);
 }
 
 /// Open MPI 5 prints these now and then, when it has a message for a process that is gone.
@@ -147,7 +162,7 @@ fn complaints_about_a_closed_socket_are_dropped_and_the_programs_own_are_not() {
 #[test]
 fn a_launcher_of_another_mpi_is_refused() {
     be_program(ring);
-    let (version, name) = match mpi_survives_death() {
+    let (version, name) = match is_open_mpi(&own("-n 1").ok()) {
         true => ("HYDRA build details: Version: 4.0.2", "MPICH 4.0.2"),
         false => ("mpirun (Open MPI) 4.1.4", "Open MPI 4.1.4"),
     };

@@ -76,6 +76,27 @@ pub enum FromProcess {
     Signalled(i32),
     /// The process is about to end by itself.
     Exiting(Termination),
+    /// Nothing more passes between the process and this peer.
+    BrokenLink(ProcessId, LinkFault),
+}
+
+/// What has gone wrong between two processes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum LinkFault {
+    /// MPI has returned an error.
+    Failed,
+    Damaged,
+    Misordered,
+}
+
+impl LinkFault {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Failed => "MPI could not deliver a packet",
+            Self::Damaged => "MPI delivered a damaged packet",
+            Self::Misordered => "MPI delivered a packet out of order",
+        }
+    }
 }
 
 /// A sign of life, from a thread that never touches MPI.

@@ -13,6 +13,11 @@ pub fn of_bytes(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
 }
 
+/// XXH3 of bytes that follow others, whose hash is `earlier`.
+pub fn after(earlier: u64, bytes: &[u8]) -> u64 {
+    XxHash3_64::oneshot_with_seed(earlier, bytes)
+}
+
 pub fn of_words(words: &[u64]) -> u64 {
     of_bytes(bytemuck::cast_slice(words))
 }

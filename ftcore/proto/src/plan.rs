@@ -51,6 +51,8 @@ pub struct Plan {
     pub crowded: bool,
     /// Why the job cannot go on after a death, if every recovery has to be a relaunch.
     pub relaunch_reason: Option<String>,
+    /// Whether MPI chooses the network, which may then be other than shared memory even on one host.
+    pub on_site_network: bool,
     /// Whether accesses to native windows need their target to call MPI.
     pub targets_poll: bool,
     /// Whether the program does nothing after its loop, so that a death there loses nothing.
@@ -93,6 +95,7 @@ impl Plan {
             spans_hosts: false,
             crowded: false,
             relaunch_reason: None,
+            on_site_network: false,
             targets_poll: false,
             ends_with_loop: false,
             must_finalize: false,

@@ -8,11 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::ProcessId;
-use ftcore_proto::memory::{Pool, PooledBuffer};
-use ftcore_proto::packet::Packet;
+use ftcore_proto::memory::Pool;
+use ftcore_proto::packet::{Arrival, Packet};
 use mpi::ffi;
 
-const TAG: c_int = 0x4654;
 const SUCCESS: c_int = 0;
 
 /// Whether the program started MPI itself, and so is the one to finalise it.
@@ -160,15 +159,34 @@ impl<T> MpiRequest<T> {
     }
 }
 
-/// A buffer, and the length of the message that goes into it.
-pub(super) type Receive = MpiRequest<(PooledBuffer, usize)>;
+/// Counts the packets from one process to another. It travels as the message's tag, since the
+/// packet's own bytes are shared with the log and with other receivers.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Sequence(c_int);
+
+impl Sequence {
+    /// The largest tag that every MPI has.
+    const LAST: c_int = 32767;
+
+    /// Gives out this number, and moves on to the next.
+    pub fn advance(&mut self) -> Self {
+        std::mem::replace(self, Self((self.0 + 1) & Self::LAST))
+    }
+}
+
+pub(super) type Receive = MpiRequest<Arrival>;
 
 impl World {
-    pub fn send(&mut self, to: ProcessId, packet: Packet) -> MpiRequest<Packet> {
+    pub fn send(
+        &mut self,
+        to: ProcessId,
+        Sequence(tag): Sequence,
+        packet: Packet,
+    ) -> MpiRequest<Packet> {
         let (start, len) = (packet.bytes().as_ptr().cast(), packet.bytes().len() as c_int);
         // SAFETY: the transfer keeps the bytes alive and unchanged until MPI has completed it.
         MpiRequest::new(packet, |request| unsafe {
-            ffi::MPI_Isend(start, len, ffi::RSMPI_UINT8_T, to.0 as c_int, TAG, self.comm, request)
+            ffi::MPI_Isend(start, len, ffi::RSMPI_UINT8_T, to.0 as c_int, tag, self.comm, request)
         })
     }
 
@@ -178,7 +196,7 @@ impl World {
         &mut self,
         pool: &Pool,
         wanted: impl Fn(ProcessId) -> bool,
-    ) -> Option<(ProcessId, Receive)> {
+    ) -> Option<(ProcessId, Sequence, Receive)> {
         let (mut found, mut len) = (0, 0);
         let mut status = MaybeUninit::zeroed();
         // SAFETY: all pointers are to live locals, a zeroed status is a valid one, and the transfer
@@ -187,7 +205,7 @@ impl World {
             let (mut message, world) = (ffi::RSMPI_MESSAGE_NULL, self.comm);
             if ffi::MPI_Improbe(
                 ffi::RSMPI_ANY_SOURCE,
-                TAG,
+                ffi::RSMPI_ANY_TAG,
                 world,
                 &mut found,
                 &mut message,
@@ -203,11 +221,11 @@ impl World {
                 return None;
             }
             ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len);
-            let mut buffer = pool.take(len as usize);
-            let start = buffer.as_mut_ptr().cast();
+            let mut arrival = Arrival::new(pool, len as usize);
+            let start = arrival.bytes_mut().as_mut_ptr().cast();
             let begin =
                 |request| ffi::MPI_Imrecv(start, len, ffi::RSMPI_UINT8_T, &mut message, request);
-            Some((from, MpiRequest::new((buffer, len as usize), begin)))
+            Some((from, Sequence(status.MPI_TAG), MpiRequest::new(arrival, begin)))
         }
     }
 

@@ -31,7 +31,7 @@ const SLEEP: Duration = Duration::from_millis(20);
 /// Over TCP a message can arrive after its doorbell, or from a host that has none.
 fn doorbells_suffice(supervisor: &SupervisorConnection) -> bool {
     let plan = &supervisor.welcome.plan;
-    plan.chunk == LARGE_CHUNK && !plan.targets_poll && !plan.spans_hosts
+    plan.chunk == LARGE_CHUNK && !plan.targets_poll && !plan.on_site_network && !plan.spans_hosts
 }
 
 /// A probe that finds nothing makes progress afterwards, so it takes two to be sure.

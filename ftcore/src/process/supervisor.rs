@@ -12,7 +12,7 @@ use std::{fs, thread};
 
 use ftcore_launch::{EXIT_LIMIT, HostLock, library_version};
 use ftcore_os::connection::{
-    self, FromProcess, HEARTBEAT_PERIOD, Hello, LONGEST_LINE, PARENT_VARIABLE, Welcome,
+    self, FromProcess, HEARTBEAT_PERIOD, Hello, LONGEST_LINE, LinkFault, PARENT_VARIABLE, Welcome,
 };
 use ftcore_os::dial::{ControlReader, Reachability, SupervisorAddresses};
 use ftcore_os::doorbell::{DoorbellTable, Doorbells};
@@ -139,6 +139,10 @@ impl SupervisorConnection {
 
     pub fn report_exit(&self, exit: Termination) {
         self.write(&FromProcess::Exiting(exit));
+    }
+
+    pub fn report_broken_link(&self, peer: ProcessId, fault: LinkFault) {
+        self.write(&FromProcess::BrokenLink(peer, fault));
     }
 
     /// Whether the supervisor has declared the end.

@@ -1,13 +1,18 @@
 //! Packets over MPI point-to-point.
+//!
+//! MPI promises nothing once a process has died, so each packet's bytes and its place in its link's
+//! order are checked. The first fault breaks that link for good: the protocol sees a prefix of what
+//! was sent, just as if the sender had died there. If it has not, the supervisor relaunches the job.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use ftcore_os::connection::LinkFault;
 use ftcore_proto::ids::ProcessId;
 use ftcore_proto::memory::Pool;
 use ftcore_proto::packet::{Packet, PacketKind};
 
-use super::mpi::{MpiRequest, Receive, RequestState, World};
+use super::mpi::{MpiRequest, Receive, RequestState, Sequence, World};
 use super::supervisor::{SupervisorConnection, locked};
 use crate::driver::Transport;
 
@@ -19,7 +24,7 @@ const EAGER: usize = 4000;
 #[derive(Default)]
 struct Outgoing {
     flying: VecDeque<MpiRequest<Packet>>,
-    queued: VecDeque<Packet>,
+    queued: VecDeque<(Sequence, Packet)>,
 }
 
 pub(super) struct MpiTransport {
@@ -29,15 +34,22 @@ pub(super) struct MpiTransport {
     /// Only peers with something in progress have an entry.
     outgoing: BTreeMap<ProcessId, Outgoing>,
     incoming: BTreeMap<ProcessId, VecDeque<Receive>>,
-    /// Processes that are dead, or with which a transfer has failed. What passed between them and
-    /// this one stays a prefix of what was sent.
+    /// The number of the next packet to each peer so far, and from each.
+    sent: BTreeMap<ProcessId, Sequence>,
+    received: BTreeMap<ProcessId, Sequence>,
+    /// Processes that are dead, or whose link with this one is broken.
     cut_off: BTreeSet<ProcessId>,
 }
 
 impl MpiTransport {
     pub fn new(world: World, supervisor: Arc<SupervisorConnection>, pool: Pool) -> Self {
-        let (outgoing, incoming, cut_off) = Default::default();
-        Self { world, supervisor, pool, outgoing, incoming, cut_off }
+        let (outgoing, incoming, sent, received, cut_off) = Default::default();
+        Self { world, supervisor, pool, outgoing, incoming, sent, received, cut_off }
+    }
+
+    fn break_link(&mut self, peer: ProcessId, fault: LinkFault) {
+        self.forget(peer);
+        self.supervisor.report_broken_link(peer, fault);
     }
 
     /// Lets the heartbeat see a call that never returns.
@@ -49,13 +61,14 @@ impl MpiTransport {
     }
 
     fn advance_sends(&mut self) {
-        let Self { world, supervisor, outgoing, cut_off, .. } = self;
+        let Self { world, supervisor, outgoing, .. } = self;
+        let mut failed = Vec::new();
         outgoing.retain(|&to, peer| {
             loop {
                 while peer.flying.len() < IN_FLIGHT
-                    && let Some(packet) = peer.queued.pop_front()
+                    && let Some((number, packet)) = peer.queued.pop_front()
                 {
-                    peer.flying.push_back(world.send(to, packet));
+                    peer.flying.push_back(world.send(to, number, packet));
                     supervisor.doorbells.of(to).program.ring_if_asleep();
                 }
                 match peer.flying.front_mut().map(|oldest| world.test(oldest)) {
@@ -65,18 +78,23 @@ impl MpiTransport {
                         drop(peer.flying.pop_front().and_then(MpiRequest::finish))
                     }
                     Some(RequestState::Failed) => {
-                        cut_off.insert(to);
+                        failed.push(to);
                         return false;
                     }
                 }
             }
         });
+        failed.into_iter().for_each(|to| self.break_link(to, LinkFault::Failed));
     }
 
     fn next_arrival(&mut self) -> Option<(ProcessId, Receive)> {
-        if let Some((from, mut arrival)) =
+        if let Some((from, number, mut arrival)) =
             self.world.receive(&self.pool, |from| !self.cut_off.contains(&from))
         {
+            if number != self.received.entry(from).or_default().advance() {
+                self.break_link(from, LinkFault::Misordered);
+                return None;
+            }
             // Most messages are complete at once, and never need a queue.
             if !self.incoming.contains_key(&from)
                 && self.world.test(&mut arrival) != RequestState::Pending
@@ -108,12 +126,13 @@ impl Transport for MpiTransport {
             }
         }
         self.supervisor.activity.sent.bump();
+        let number = self.sent.entry(to).or_default().advance();
         self.in_mpi(|transport| {
             if let Some(peer) = transport.outgoing.get_mut(&to) {
-                peer.queued.push_back(packet);
+                peer.queued.push_back((number, packet));
                 return transport.advance_sends();
             }
-            let mut transfer = transport.world.send(to, packet);
+            let mut transfer = transport.world.send(to, number, packet);
             transport.supervisor.doorbells.of(to).program.ring_if_asleep();
             match transport.world.test(&mut transfer) {
                 RequestState::Complete => drop(transfer.finish()),
@@ -127,11 +146,9 @@ impl Transport for MpiTransport {
             transport.advance_sends();
             transport.next_arrival()
         })?;
-        let Some(packet) = arrival.finish().and_then(|(buffer, len)| Packet::received(buffer, len))
-        else {
-            self.forget(from);
-            return None;
-        };
+        let arrival = arrival.finish().ok_or(LinkFault::Failed);
+        let packet = arrival.and_then(|arrival| arrival.check().ok_or(LinkFault::Damaged));
+        let packet = packet.map_err(|fault| self.break_link(from, fault)).ok()?;
         if packet.bytes().len() > EAGER {
             self.supervisor.doorbells.of(from).program.ring_if_asleep();
         }

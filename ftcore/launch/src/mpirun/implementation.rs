@@ -43,6 +43,11 @@ impl MpiImplementation {
         matches!(self, Self::OpenMpi4 | Self::OpenMpi5)
     }
 
+    /// Whether its launcher can be told to leave the survivors of a death running.
+    pub fn may_survive_death(self) -> bool {
+        self != Self::Other
+    }
+
     /// Whether this launcher may be able to start a program that uses `library`. Where only trying
     /// tells, each process finds out from the size of its world.
     pub fn can_start(self, library: Self) -> bool {
@@ -121,7 +126,7 @@ pub(crate) fn own_name() -> String {
 /// Whether the processes of the MPI that this program is linked with can outlive one another.
 /// Where they cannot, every recovery is a relaunch, and only checkpoints are of use.
 pub fn mpi_survives_death() -> bool {
-    MpiImplementation::own().is_some_and(MpiImplementation::is_open_mpi)
+    MpiImplementation::own().is_some_and(MpiImplementation::may_survive_death)
 }
 
 /// An installed launcher.

@@ -70,9 +70,13 @@ impl Launcher {
         if self.mpirun.is_srun {
             return Some("srun ends all processes when one dies".into());
         }
-        let of_mpi =
-            (!implementation.is_open_mpi()).then(|| format!("{name} cannot survive a death"));
-        of_mpi.or_else(|| self.route.relaunch_reason())
+        (!implementation.may_survive_death())
+            .then(|| format!("ftcore cannot tell {name} to outlive a death"))
+    }
+
+    /// Whether native windows lie in memory that all ranks share, and so need no call by their target.
+    pub fn shares_windows(&self) -> bool {
+        self.mpirun.implementation.is_open_mpi() && matches!(self.route, Route::SharedMemory)
     }
 
     /// Refuses a process whose `MPI_Get_library_version` is of another MPI than the launcher's.
@@ -184,7 +188,6 @@ impl Launcher {
                 &["--runtime-options", "recoverable"]
             }
             MpiImplementation::OpenMpi5 => &["--with-ft", "ulfm"],
-            // The supervisor ends the survivors itself, and so knows who died first.
             MpiImplementation::Mpich => &["-disable-auto-cleanup"],
             MpiImplementation::Other => &[],
         });

@@ -3,11 +3,21 @@
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::settings::Network;
 
+use super::implementation::MpiImplementation;
 use super::multipath::Multipath;
 use crate::hosts::facts::HostFacts;
 
-/// Variables by which a site's modules choose Open MPI's network.
-const SITE_VARIABLES: [&str; 2] = ["OMPI_MCA_pml", "OMPI_MCA_mtl"];
+/// Whether a site's modules, or the user, have chosen this MPI's network.
+fn is_chosen(implementation: MpiImplementation) -> bool {
+    let value = |name: &&str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if implementation.is_open_mpi() {
+        // A list that begins with `^` only rules components out.
+        let mut values = ["OMPI_MCA_pml", "OMPI_MCA_mtl"].iter().filter_map(value);
+        values.any(|value| value != "ob1" && !value.starts_with('^'))
+    } else {
+        ["UCX_TLS", "FI_PROVIDER", "MPIR_CVAR_NOLOCAL"].iter().any(|name| value(name).is_some())
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Route {
@@ -23,21 +33,20 @@ pub(crate) enum Route {
 }
 
 impl Route {
-    /// `hosts` is empty for a job on this host alone. `survives` says whether the MPI can outlive a
-    /// death at all, without which TCP would gain nothing.
-    pub fn choose(network: Network, hosts: &[HostFacts], survives: bool) -> Result<Self> {
+    /// `hosts` is empty for a job on this host alone.
+    pub fn choose(network: Network, hosts: &[HostFacts], mpi: MpiImplementation) -> Result<Self> {
         let device = hosts.iter().find_map(|facts| facts.fabric.clone());
-        let is_set = |name| std::env::var(name).is_ok_and(|value| !["", "ob1"].contains(&&*value));
-        let has_own = device.is_some() || SITE_VARIABLES.into_iter().any(is_set);
+        let is_open_mpi = mpi.is_open_mpi();
         Ok(match network {
             Network::Tcp => Self::Tcp,
             Network::Site => Self::Site(device),
-            Network::Multipath if hosts.len() < 2 || !survives => {
+            Network::Multipath if hosts.len() < 2 || !is_open_mpi => {
                 return Err(Error::input("--network multipath needs Open MPI and several hosts"));
             }
+            Network::Auto if device.is_some() || is_chosen(mpi) => Self::Site(device),
             _ if hosts.is_empty() => Self::SharedMemory,
-            Network::Auto if has_own || !survives => Self::Site(device),
-            _ if !survives => Self::Tcp,
+            Network::Auto if !is_open_mpi => Self::Site(None),
+            _ if !is_open_mpi => Self::Tcp,
             Network::Survivable => Self::Mixed,
             _ => match Multipath::survey() {
                 ready if ready.needs.is_empty() => Self::Multipath(ready),
@@ -56,6 +65,10 @@ impl Route {
         matches!(self, Self::Tcp | Self::Mixed | Self::Multipath(_))
     }
 
+    pub fn is_site(&self) -> bool {
+        matches!(self, Self::Site(_))
+    }
+
     /// Its name in the report.
     pub fn name(&self) -> String {
         match self {
@@ -65,13 +78,6 @@ impl Route {
             Self::Site(None) => "MPI's own choice".into(),
             Self::Site(Some(device)) => format!("MPI's own choice, with {device}"),
         }
-    }
-
-    /// Why the job cannot go on after a death, if it cannot.
-    pub fn relaunch_reason(&self) -> Option<String> {
-        matches!(self, Self::Site(_)).then(|| {
-            "the site's network is kept, which only --network survivable trades for TCP".into()
-        })
     }
 }
 
@@ -85,10 +91,8 @@ mod tests {
             HostFacts::default(),
             HostFacts { fabric: Some("mlx5_0".into()), ..HostFacts::default() },
         ];
-        let route = |network| Route::choose(network, &hosts, true).unwrap();
+        let route = |network| Route::choose(network, &hosts, MpiImplementation::OpenMpi4).unwrap();
         assert_eq!(route(Network::Auto).name(), "MPI's own choice, with mlx5_0");
-        assert!(route(Network::Auto).relaunch_reason().is_some());
-        let asked = route(Network::Survivable);
-        assert_eq!((asked.name(), asked.relaunch_reason()), ("tcp".into(), None));
+        assert_eq!(route(Network::Survivable).name(), "tcp");
     }
 }

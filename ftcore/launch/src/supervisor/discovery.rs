@@ -48,8 +48,7 @@ pub(crate) fn settle(
         _ => RemoteCommand::new(launcher, directory, options.patience.saturating_mul(FIRST_SURVEY))
             .survey(&mut options.hosts, &parents, is_allocation.then_some(warnings))?,
     };
-    launcher.route =
-        Route::choose(options.network, &facts, launcher.mpirun.implementation.is_open_mpi())?;
+    launcher.route = Route::choose(options.network, &facts, launcher.mpirun.implementation)?;
     Ok(facts)
 }
 

@@ -95,9 +95,9 @@ impl Supervisor {
         if uses_tcp {
             plan.chunk = SMALL_CHUNK;
         }
-        let shares_windows = matches!(&start, Start::Launcher(l) if l.relaunch_reason().is_none());
-        plan.targets_poll =
-            options.engine == Engine::Windows && (!shares_windows || plan.chunk == SMALL_CHUNK);
+        let shares_windows = matches!(&start, Start::Launcher(l) if l.shares_windows());
+        plan.targets_poll = options.engine == Engine::Windows && !shares_windows;
+        plan.on_site_network = matches!(&start, Start::Launcher(l) if l.route.is_site());
         if let Start::Launcher(launcher) = &start
             && let Some(why) = launcher.relaunch_reason()
         {

@@ -1,10 +1,10 @@
 //! Finds the failures that close no connection and silence nobody: a process stuck in MPI, a
-//! stalled job, a start that never ends.
+//! broken link between living processes, a stalled job, a start that never ends.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ftcore_os::connection::{HEARTBEAT_PERIOD, Heartbeat};
+use ftcore_os::connection::{HEARTBEAT_PERIOD, Heartbeat, LinkFault};
 use ftcore_proto::ids::ProcessId;
 
 /// How long a job must stand still, with every message delivered, to count as deadlocked.
@@ -13,7 +13,10 @@ const DEADLOCK: Duration = Duration::from_secs(2);
 const START_UP: u32 = 3;
 
 pub(crate) enum Stall {
-    Dead(ProcessId, &'static str),
+    /// A process is stuck inside MPI.
+    Stuck(ProcessId),
+    /// Between the process that found the fault and its peer, both of which live.
+    BrokenLink([ProcessId; 2], LinkFault),
     /// With the call that each process waits in.
     Stalled {
         waits: Vec<(ProcessId, String)>,
@@ -32,13 +35,38 @@ pub(crate) struct StallDetector {
     /// The last time that a process connected, or did anything but wait.
     moved: Duration,
     has_deaths: bool,
+    /// The links that have broken, with the time of each report.
+    broken: Vec<([ProcessId; 2], LinkFault, Duration)>,
 }
 
 impl StallDetector {
     pub fn new(patience: Duration) -> Self {
         let (clock, moved) = (Duration::ZERO, Duration::ZERO);
         let patience = patience.max(3 * HEARTBEAT_PERIOD);
-        Self { patience, clock, heartbeats: BTreeMap::new(), moved, has_deaths: false }
+        Self {
+            patience,
+            clock,
+            heartbeats: BTreeMap::new(),
+            moved,
+            has_deaths: false,
+            broken: Vec::new(),
+        }
+    }
+
+    /// Most links break because one end is dying, which is then all that has happened.
+    pub fn broken_link(&mut self, ends: [ProcessId; 2], fault: LinkFault) {
+        self.broken.push((ends, fault, self.clock));
+    }
+
+    /// A link whose ends have both been heard well after it broke.
+    fn poll_broken_link(&mut self) -> Option<Stall> {
+        let heard = |process| self.heartbeats.get(&process).map(|(heard, _)| *heard);
+        self.broken.retain(|(ends, ..)| ends.iter().all(|&end| heard(end).is_some()));
+        let index = self.broken.iter().position(|(ends, _, reported)| {
+            ends.iter().all(|&end| heard(end) > Some(*reported + HEARTBEAT_PERIOD))
+        })?;
+        let (ends, fault, _) = self.broken.remove(index);
+        Some(Stall::BrokenLink(ends, fault))
     }
 
     /// A process has said something other than a heartbeat.
@@ -68,11 +96,13 @@ impl StallDetector {
         let mut oldest = self.clock;
         for (&process, (heard, heartbeat)) in &self.heartbeats {
             if heartbeat.stuck {
-                return Some(Stall::Dead(process, "is stuck inside MPI"));
+                return Some(Stall::Stuck(process));
             }
             oldest = oldest.min(*heard);
         }
-        if is_launching {
+        if let Some(broken) = self.poll_broken_link() {
+            return Some(broken);
+        } else if is_launching {
             return (self.clock - self.moved > START_UP * self.patience)
                 .then_some(Stall::NeverStarted);
         }

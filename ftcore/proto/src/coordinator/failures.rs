@@ -1,5 +1,6 @@
 //! The events by which a process or a launch ends, and which of them start a recovery.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::Command;
@@ -9,6 +10,7 @@ use crate::error::Status;
 use crate::event::Event;
 use crate::ids::{ProcessId, Rank};
 use crate::report::Rung;
+use crate::settings::Protocol;
 
 /// Ranks that die together are rarely noticed in the same instant.
 const GRACE: Duration = Duration::from_millis(1);
@@ -30,7 +32,7 @@ impl Coordinator {
         if injected || !self.catalog.stores().contains(&store) {
             self.commands.remove([store]);
         }
-        let who = rank.map_or("a spare".into(), |rank| format!("rank {rank}"));
+        let who = self.name_of(process);
         let cause = format!("{who} {}", if injected { "was killed by --kill" } else { cause });
         self.commands.announce(Event::Failure { rank, cause: cause.clone() });
         let is_running = self.stage == Stage::Running;
@@ -71,6 +73,47 @@ impl Coordinator {
         }
     }
 
+    /// One of a process's calls to MPI, none of which should block, does not return.
+    pub fn handle_stuck(&mut self, process: ProcessId) {
+        self.suspect_mpi();
+        self.handle_lost(process, "is stuck inside MPI");
+    }
+
+    /// Nothing passes any more between two living processes. No bad packet has been applied, so
+    /// the checkpoints are sound, but only a new launch has new links.
+    pub fn handle_broken_link(&mut self, ends: [ProcessId; 2], fault: &str) {
+        // At the end, processes leave without a word to their peers.
+        if self.stage != Stage::Ending {
+            let [one, other] = ends.map(|process| self.name_of(process));
+            self.suspect_mpi();
+            self.handle_broken_launch(&format!("{fault} between {one} and {other}"));
+        }
+    }
+
+    fn name_of(&self, process: ProcessId) -> String {
+        let rank = self.rank_map.rank_of(process).filter(|_| self.has_rank(process));
+        rank.map_or("a spare".into(), |rank| format!("rank {rank}"))
+    }
+
+    fn suspect_mpi(&mut self) {
+        if self.rank_map.has_deaths() {
+            self.mpi_record.note_trouble();
+        }
+    }
+
+    /// Before a relaunch: gives up recovery inside the running job, if MPI has shown that it cannot.
+    pub(super) fn review_mpi(&mut self) {
+        // Under `abft` a relaunch loses all progress, so any chance of a repair is worth the wait.
+        let has_choice =
+            self.plan.relaunch_reason.is_none() && self.plan.protocol() != Protocol::Abft;
+        if self.mpi_record.note_relaunch() && has_choice {
+            let why = "this MPI did not survive an earlier death";
+            Arc::make_mut(&mut self.plan).recover_by_relaunch(why.into());
+            let text = "this MPI did not survive a death, so every further loss means a relaunch";
+            self.commands.warn(text.into());
+        }
+    }
+
     /// Nothing moves, and these processes wait in these calls. If `all_delivered`, no message is
     /// on its way, so outside a recovery it is the program that has deadlocked.
     pub fn handle_stall(&mut self, waits: Vec<(ProcessId, String)>, all_delivered: bool) {
@@ -79,6 +122,7 @@ impl Coordinator {
             Some(format!("rank {} waits in {call}", self.rank_map.rank_of(process)?))
         });
         let waits = waits.take(NAMED).collect::<Vec<_>>().join(", ");
+        self.suspect_mpi();
         match self.stage {
             Stage::Running if self.recovery.is_some() => {
                 self.abandon_rung(format!("the recovery stalled: {waits}"))
@@ -116,6 +160,9 @@ impl Coordinator {
         // A peer's death can make MPI or the program give up, and so can data that a recovery has yet
         // to put right. A failure of the program's own comes again afterwards.
         let has_excuse = self.recovery.is_some() && self.rank_map.has_deaths();
+        if has_excuse && self.stage == Stage::Running && exit.crash().is_some() {
+            self.suspect_mpi();
+        }
         let how = match (exit.crash(), exit) {
             (Some(signal), _) => format!("rank {rank} crashed with {signal}"),
             (None, Termination::Aborted(status)) => {

@@ -165,6 +165,7 @@ impl Coordinator {
         if let Err(error) = self.shrink() {
             return self.handle_error(&error);
         }
+        self.review_mpi();
         self.rank_map = self.rank_map.relaunch(&self.plan);
         self.commands.push(Command::Launch(self.rank_map.launch()));
         self.commands.remove(unused);
@@ -331,6 +332,9 @@ impl Coordinator {
     /// The job is protected again, or has finished.
     pub(super) fn finish_recovery(&mut self) {
         let Some(recovery) = self.recovery.take() else { return };
+        if self.rank_map.has_deaths() {
+            self.mpi_record.note_survival();
+        }
         let from = recovery.resumed_at().unwrap_or(self.retry_limit.furthest());
         let recovery = recovery.finish(self.results.index_of(from), self.now);
         self.results.note_recovery(recovery.clone());

@@ -12,6 +12,7 @@
 //! | `Losses` | which ranks were lost since the last coordinated checkpoint |
 //! | `ActiveRecovery` | how far the recovery in progress has come |
 //! | `RetryLimit` | when to stop trying |
+//! | `MpiRecord` | whether MPI goes on after a death |
 //! | `Injector` | the faults that `--kill` and `--corrupt` have yet to cause |
 //! | `Results` | what the ranks have printed and computed |
 
@@ -26,6 +27,7 @@ mod injector;
 mod ladder;
 mod losses;
 mod messages;
+mod mpi_record;
 mod printed;
 mod rank_map;
 mod recovery;
@@ -44,6 +46,7 @@ use self::disk_schedule::DiskSchedule;
 use self::host_map::HostMap;
 use self::injector::Injector;
 use self::losses::Losses;
+use self::mpi_record::MpiRecord;
 use self::rank_map::RankMap;
 use self::recovery::ActiveRecovery;
 use self::results::Results;
@@ -96,6 +99,7 @@ pub struct Coordinator {
     disk: DiskSchedule,
     recovery: Option<ActiveRecovery>,
     retry_limit: RetryLimit,
+    mpi_record: MpiRecord,
     injector: Injector,
     results: Results,
     losses: Losses,
@@ -131,6 +135,7 @@ impl Coordinator {
             disk: DiskSchedule::default(),
             recovery: None,
             retry_limit: RetryLimit::default(),
+            mpi_record: MpiRecord::default(),
             injector: Injector::new(&plan),
             results: Results::new(&plan),
             losses: Losses::default(),

@@ -1,7 +1,7 @@
 //! A packet is a header, a body and a trailer in one pooled buffer.
 //!
 //! The body is what a replay must reproduce. The trailer holds what it need not: a checkpoint
-//! decision, then determinants.
+//! decision, then determinants, and last a check on every byte before it.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use crate::ids::{Epoch, Generation, Rank, StepId};
 use crate::memory::{Pool, PooledBuffer};
 
 const HEADER: usize = size_of::<Header>();
-/// Room that every packet keeps for a couple of determinants.
+const CHECK: usize = size_of::<u64>();
+/// Room that every packet keeps for a determinant and its check.
 const SMALL_TRAILER: usize = 64;
 /// The most that a packet's header and trailer need beyond its body.
 pub const OVERHEAD: usize = 512;
@@ -152,16 +153,69 @@ impl PacketBuilder {
 
     /// Ends the trailer with determinants, if they fit.
     pub fn try_add_determinants(&mut self, bytes: &[u8]) -> bool {
-        let Some(room) = self.buffer.get_mut(self.len..self.len + bytes.len()) else {
+        let Some(room) = self.buffer.get_mut(self.len..self.len + bytes.len() + CHECK) else {
             return false;
         };
-        room.copy_from_slice(bytes);
+        room[..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len();
         true
     }
 
-    pub fn seal(self) -> Packet {
-        Packet { buffer: Arc::new(self.buffer), len: self.len }
+    pub fn seal(mut self) -> Packet {
+        let (bytes, rest) = self.buffer.split_at_mut(self.len);
+        let (body_hash, check) = hashes(bytes);
+        rest[..CHECK].copy_from_slice(&check.to_le_bytes());
+        Packet { buffer: Arc::new(self.buffer), len: self.len + CHECK, body_hash }
+    }
+}
+
+/// The hash of a packet's body, and its check. `bytes` is all of the packet but the check.
+fn hashes(bytes: &[u8]) -> (u64, u64) {
+    let (header, rest) = bytes.split_at(HEADER);
+    let Header { kind, body, .. } = *bytemuck::from_bytes(header);
+    let (body, trailer) = rest.split_at(body as usize);
+    let body_hash = match body {
+        [] => 0,
+        // Only fingerprints are summed, and so need more than the faster CRC.
+        _ if kind.is_numbered() => hash::of_bytes(body),
+        _ => hash::crc(body),
+    };
+    let check = hash::after(body_hash, header);
+    (body_hash, if trailer.is_empty() { check } else { hash::after(check, trailer) })
+}
+
+/// The memory that a packet is being received into.
+pub struct Arrival {
+    buffer: PooledBuffer,
+    len: usize,
+}
+
+impl Arrival {
+    /// Room for a message of this length.
+    pub fn new(pool: &Pool, len: usize) -> Self {
+        let mut buffer = pool.take(len);
+        // The buffer's last packet would pass its check again if the transport wrote nothing.
+        buffer[len.saturating_sub(CHECK)..len].fill(0);
+        Self { buffer, len }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.len]
+    }
+
+    /// The packet, if every byte is as its sender sealed it.
+    pub fn check(self) -> Option<Packet> {
+        let (bytes, check) = self.buffer[..self.len].split_last_chunk::<CHECK>()?;
+        let header: &Header = bytemuck::from_bytes(bytes.get(..HEADER)?);
+        if HEADER + header.body as usize + header.decision as usize > bytes.len() {
+            return None;
+        }
+        let (body_hash, expected) = hashes(bytes);
+        (u64::from_le_bytes(*check) == expected).then(|| Packet {
+            buffer: Arc::new(self.buffer),
+            len: self.len,
+            body_hash,
+        })
     }
 }
 
@@ -170,15 +224,11 @@ impl PacketBuilder {
 pub struct Packet {
     buffer: Arc<PooledBuffer>,
     len: usize,
+    /// Worked out once at each end, for the check and the fingerprint alike.
+    body_hash: u64,
 }
 
 impl Packet {
-    /// The packet that was received into the first `len` bytes of `buffer`, if it is one.
-    pub fn received(buffer: PooledBuffer, len: usize) -> Option<Self> {
-        let packet = Self { buffer: Arc::new(buffer), len };
-        (packet.decision_end() <= len).then_some(packet)
-    }
-
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.len]
     }
@@ -209,7 +259,7 @@ impl Packet {
     }
 
     pub fn determinants(&self) -> &[u8] {
-        &self.buffer[self.decision_end()..self.len]
+        &self.buffer[self.decision_end()..self.len - CHECK]
     }
 
     /// A hash of everything that a replay must reproduce.
@@ -217,7 +267,56 @@ impl Packet {
         let h = self.header();
         let flags = u32::from_le_bytes([h.kind.0, h.last, h.lock, h.writes]);
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        let body = if h.body == 0 { 0 } else { hash::of_bytes(self.body()) };
-        hash::of_words(&[pair(flags, h.window), pair(h.epoch.0, h.number), h.tag, body])
+        hash::of_words(&[pair(flags, h.window), pair(h.epoch.0, h.number), h.tag, self.body_hash])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn packet(pool: &Pool, kind: PacketKind, body: usize) -> Packet {
+        let body: Vec<u8> = (0..body).map(|index| (index * 7) as u8).collect();
+        let mut builder = PacketBuilder::with_body(pool, kind, &body);
+        builder.set_decision(pool, b"decision");
+        assert!(builder.try_add_determinants(&[5; 32]));
+        builder.seal()
+    }
+
+    fn receive(pool: &Pool, bytes: &[u8]) -> Option<Packet> {
+        let mut arrival = Arrival::new(pool, bytes.len());
+        arrival.bytes_mut().copy_from_slice(bytes);
+        arrival.check()
+    }
+
+    #[test]
+    fn a_packet_with_any_bit_flipped_or_any_end_cut_off_is_refused() {
+        let pool = Pool::default();
+        for (kind, body) in
+            [(PacketKind::REPLY, 0), (PacketKind::BATCH, 1100), (PacketKind::DELTA, 300)]
+        {
+            let sent = packet(&pool, kind, body);
+            let whole = receive(&pool, sent.bytes()).unwrap();
+            assert_eq!(
+                (whole.fingerprint(), whole.determinants()),
+                (sent.fingerprint(), &[5; 32][..])
+            );
+            let mut bytes = sent.bytes().to_vec();
+            for bit in 0..8 * bytes.len() {
+                bytes[bit / 8] ^= 1 << (bit % 8);
+                assert!(receive(&pool, &bytes).is_none(), "bit {bit} of {kind:?}");
+                bytes[bit / 8] ^= 1 << (bit % 8);
+            }
+            assert!((0..bytes.len()).all(|len| receive(&pool, &bytes[..len]).is_none()));
+        }
+    }
+
+    #[test]
+    fn a_buffer_that_was_never_written_does_not_pass_for_its_last_packet() {
+        let pool = Pool::default();
+        let old = packet(&pool, PacketKind::DELTA, 300).bytes().to_vec();
+        let mut arrival = Arrival::new(&pool, old.len());
+        assert_eq!(arrival.bytes_mut()[..HEADER], old[..HEADER], "the buffer is used again");
+        assert!(arrival.check().is_none());
     }
 }

@@ -3,5 +3,5 @@
 mod layout;
 mod outbox;
 
-pub use layout::{Header, OVERHEAD, Packet, PacketBuilder, PacketKind};
+pub use layout::{Arrival, Header, OVERHEAD, Packet, PacketBuilder, PacketKind};
 pub use outbox::Outbox;

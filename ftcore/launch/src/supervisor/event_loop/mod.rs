@@ -222,6 +222,9 @@ impl<'a> EventLoop<'a> {
             Input::Exited(process, exit) => self.exits.seen(process, exit, now),
             Input::Line(process, _) | Input::Closed(process) if !launch.is_alive(process) => {}
             Input::Line(process, FromProcess::Exiting(exit)) => self.exits.said(process, exit),
+            Input::Line(process, FromProcess::BrokenLink(peer, fault)) => {
+                launch.stalls.broken_link([process, peer], fault);
+            }
             Input::Line(process, FromProcess::Signalled(number)) => {
                 if self.coordinator.has_rank(process) {
                     self.signals.note(process, number, now);
@@ -364,7 +367,10 @@ impl<'a> EventLoop<'a> {
         self.carry_out();
         let is_launching = self.coordinator.is_launching();
         match self.launch.as_mut().and_then(|launch| launch.stalls.tick(is_launching)) {
-            Some(Stall::Dead(process, cause)) => self.coordinator.handle_lost(process, cause),
+            Some(Stall::Stuck(process)) => self.coordinator.handle_stuck(process),
+            Some(Stall::BrokenLink(ends, fault)) => {
+                self.coordinator.handle_broken_link(ends, fault.describe())
+            }
             Some(Stall::Stalled { waits, all_delivered }) => {
                 self.coordinator.handle_stall(waits, all_delivered)
             }
