@@ -169,6 +169,47 @@ fn a_sites_network_is_kept_and_ranks_go_back_to_their_stores() {
     );
 }
 
+#[test]
+fn a_job_shrinks_by_a_host_and_then_by_a_rank_and_reads_the_stores_of_other_hosts() {
+    let Some(hosts) = TestHosts::new(3, 1, "") else { return };
+    let fft = FFT.replace("-n 8", "-n 6");
+    let flags = "--hosts n[1-3] --on-failure shrink --kill host:n2@3 --kill 0@5";
+    let run = hosts.start(&format!("{fft} {flags}")).finish().ok();
+    let run = run.recovered(&ftrma(&fft), &["relaunch"; 2]);
+    assert_eq!((&run.report["ranks"], last_hosts(&run)), (&json!(3), vec!["n1", "n3"]));
+    assert_eq!(run.report["recoveries"][0]["from_step"], 2);
+    hosts.await_clean(&["n1", "n2", "n3"]);
+}
+
+#[test]
+fn the_ranks_of_a_host_that_goes_with_the_launcher_are_left_blank() {
+    be_program(|job| {
+        let count = job.value("count", 0_u64)?;
+        job.steps(STEPS, |step| {
+            if step.rank().index() == 0 && step.index() == 3 {
+                harness::first_time("at 3");
+                harness::await_file("pass 3");
+            }
+            *step.local_mut(&count)? += 1;
+            let mut sum = [*step.local(&count)?];
+            step.all_reduce(&ftcore::Group::all(), &mut sum, ftcore::Op::Sum)?;
+            step.result("end", (sum[0], step.holes()));
+            Ok(())
+        })
+    });
+    let Some(hosts) = TestHosts::new(3, 1, "") else { return };
+    let job = held(hosts.own("-n 6 --interval 2 --hosts n[1-3] --on-failure blank"));
+    // With its link down, the host's end closes no connection.
+    harness::signal(job.pid(), libc::SIGSTOP);
+    harness::signal(job.await_event("launched", 1)["pid"].as_u64().unwrap() as u32, libc::SIGKILL);
+    hosts.set_link("n2", 1, "down");
+    hosts.switch_off("n2");
+    harness::signal(job.pid(), libc::SIGCONT);
+    job.await_event("failure", 1);
+    let run = let_pass(job).ok();
+    assert_eq!(run.report["result"]["end"], json!([4 * STEPS, [2, 3]]), "{}", run.stderr);
+}
+
 /// Two hosts with two links of 200 Mbit/s, and further hosts.
 fn twice_linked(hosts: usize) -> Option<TestHosts> {
     if ftcore::command::Multipath::survey()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ftcore_proto::control::{HostCommand, Termination, ToSupervisor};
-use ftcore_proto::ids::{Generation, ProcessId};
+use ftcore_proto::ids::{Generation, ProcessId, Rank, StoreId};
 use ftcore_proto::plan::Plan;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub fn banner(token: &str) -> String {
 }
 
 /// A process's first line.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hello {
     /// New for each launch, so that a straggler from an old one is a stranger.
     pub token: String,
@@ -49,9 +49,23 @@ pub struct Hello {
     /// Whether a script stands between it and the launcher, whose exit status is then the script's.
     #[serde(default)]
     pub is_wrapped: bool,
-    /// Whether this is a second connection, on which a replacement of rank 0 gets standard input.
     #[serde(default)]
-    pub wants_stdin: bool,
+    pub purpose: Purpose,
+}
+
+/// What a connection is for. All but the first kind carry one transfer, in one direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    #[default]
+    Control,
+    /// A replacement of rank 0 gets standard input.
+    Stdin,
+    /// The process gets one line, which says where this old rank's image is.
+    LocateImage(Rank),
+    /// The process gets a store from another host.
+    FetchStore(StoreId),
+    /// The process answers the `SendStore` with this number.
+    SendStore(u64),
 }
 
 /// The supervisor's answer. Messages to the rank follow.

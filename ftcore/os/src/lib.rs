@@ -13,6 +13,8 @@ pub mod host_command;
 pub mod huge_pages;
 pub mod interfaces;
 pub mod pid;
+pub mod remote_store;
 pub mod restart_source;
 pub mod signals;
 pub mod store;
+pub mod transfer;

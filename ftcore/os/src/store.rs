@@ -13,7 +13,7 @@ use memmap2::{Advice, MmapMut, RemapOptions};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
-const HEAP: &str = "heap";
+pub(crate) const HEAP: &str = "heap";
 
 struct HeapFile(Arc<File>);
 

@@ -48,6 +48,8 @@ pub enum ToRank {
     Expel,
     /// To a process on another host: do this there.
     OnHost(HostCommand),
+    /// Send a store of this host to the supervisor, for the request with this number.
+    SendStore(StoreId, u64),
 }
 
 /// What the supervisor wants at the next boundary.

@@ -121,16 +121,11 @@ impl Plan {
     }
 
     /// The same job on fewer ranks, with the kills that have yet to fire.
-    pub fn with_ranks(
-        &self,
-        ranks: usize,
-        kills: Vec<Kill>,
-        restart_source: Option<RestartSource>,
-    ) -> Result<Self> {
+    pub fn with_ranks(&self, ranks: usize, kills: Vec<Kill>) -> Result<Self> {
         let mut fewer = Self::new(Settings { ranks, kills, ..self.settings.clone() });
         fewer.check()?;
         let Self { settings, holders, .. } = fewer;
-        Ok(Self { settings, holders, restart_source, layout: None, ..self.clone() })
+        Ok(Self { settings, holders, layout: None, ..self.clone() })
     }
 
     /// Where the job really goes on when it goes back to `step`.

@@ -17,7 +17,7 @@ pub struct Inheritance(RestartSource);
 impl Inheritance {
     /// How many ranks there were.
     pub fn ranks(&self) -> usize {
-        self.0.ranks()
+        self.0.ranks
     }
 
     /// The elements of an old rank's window, array or value. Each call reads all of that rank's
@@ -72,7 +72,7 @@ impl Job {
             }
             Some(old) => format!(
                 "the checkpoint is of {} ranks, and going on with {}",
-                old.ranks(),
+                old.ranks,
                 self.ranks()
             ),
             None if self.plan.settings.on_failure == OnFailure::Shrink => {

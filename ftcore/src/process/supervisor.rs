@@ -12,13 +12,14 @@ use std::{fs, thread};
 
 use ftcore_launch::{EXIT_LIMIT, HostLock, library_version};
 use ftcore_os::connection::{
-    self, FromProcess, HEARTBEAT_PERIOD, Hello, LONGEST_LINE, LinkFault, PARENT_VARIABLE, Welcome,
+    self, FromProcess, HEARTBEAT_PERIOD, Hello, LONGEST_LINE, LinkFault, PARENT_VARIABLE, Purpose,
+    Welcome,
 };
 use ftcore_os::dial::{ControlReader, Reachability, SupervisorAddresses};
 use ftcore_os::doorbell::{DoorbellTable, Doorbells};
-use ftcore_os::host_command;
 use ftcore_os::interfaces::Interface;
 use ftcore_os::store::heap_path;
+use ftcore_os::{host_command, remote_store, transfer};
 use ftcore_proto::control::{Termination, ToRank, ToSupervisor, ViewChange};
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, ProcessId, StoreId};
@@ -38,8 +39,6 @@ pub(super) struct SupervisorConnection {
     pub to_nudge: Mutex<Vec<ProcessId>>,
     /// `None` in a job on one host.
     host_lock: Option<HostLock>,
-    hello: Hello,
-    addresses: SupervisorAddresses,
     signals: Option<Deferred>,
     /// The file whose absence shows that this process's store has been deleted.
     store: OnceLock<PathBuf>,
@@ -73,7 +72,7 @@ impl SupervisorConnection {
             host: connection::host_name(),
             own_mpi,
             is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
-            wants_stdin: false,
+            purpose: Purpose::Control,
         };
         Self::try_connect(address, hello, signals).map_err(|error| {
             Error::lost(format!("cannot join the supervisor at {address}: {error}"))
@@ -87,10 +86,11 @@ impl SupervisorConnection {
     ) -> io::Result<Arc<Self>> {
         let mut addresses = SupervisorAddresses::new(address, &hello.token)?;
         let stream = addresses.dial()?;
+        transfer::use_supervisor(&addresses, &hello.token);
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(GREETING_LIMIT))?;
         connection::write_line(&stream, &hello)?;
-        let mut reader = BufReader::new(ControlReader::new(stream.try_clone()?, addresses.clone()));
+        let mut reader = BufReader::new(ControlReader::new(stream.try_clone()?, addresses));
         let welcome: Welcome = connection::read_line(&mut reader, LONGEST_LINE)?;
         reader.get_mut().wait_while_reachable(welcome.plan.settings.patience.saturating_mul(2))?;
         let host_lock =
@@ -99,8 +99,6 @@ impl SupervisorConnection {
         let doorbells = welcome.directory.join(format!("doorbells-{}", welcome.launch));
         let supervisor = Arc::new(Self {
             process: hello.process,
-            hello,
-            addresses,
             signals,
             store: OnceLock::new(),
             has_ended: AtomicBool::new(false),
@@ -156,9 +154,8 @@ impl SupervisorConnection {
 
     /// Makes the job's standard input, from its beginning, this process's own.
     pub fn fetch_stdin(&self) -> io::Result<()> {
-        let stream = self.addresses.clone().dial()?;
+        let stream = transfer::connect(Purpose::Stdin)?;
         stream.set_read_timeout(None)?;
-        connection::write_line(&stream, &Hello { wants_stdin: true, ..self.hello.clone() })?;
         Ok(rustix::stdio::dup2_stdin(stream)?)
     }
 
@@ -222,6 +219,13 @@ impl SupervisorConnection {
                 ToRank::Expel => quit(Status::Done),
                 ToRank::OnHost(command) => {
                     host_command::run(command, &self.welcome.directory, Duration::ZERO);
+                    continue;
+                }
+                ToRank::SendStore(store, request) => {
+                    let directory = self.welcome.directory.clone();
+                    let send = move || remote_store::send(&directory, store, request);
+                    // Whoever wants the store asks again if this fails.
+                    let _ = thread::Builder::new().name("ftcore-store".into()).spawn(send);
                     continue;
                 }
                 _ => {}

@@ -37,6 +37,10 @@ impl Mpirun {
         self.child.id()
     }
 
+    pub fn has_agents(&self) -> bool {
+        self.has_agents
+    }
+
     /// Why it cannot start the job, if it has said so.
     pub fn complaint(&self) -> Option<String> {
         let lines = self.complaint.lock().unwrap_or_else(PoisonError::into_inner);

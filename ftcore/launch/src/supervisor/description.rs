@@ -13,9 +13,9 @@ pub(crate) fn of(plan: &Plan) -> String {
         .join("; ")
 }
 
-/// What the job survives on its hosts, if they were named.
+/// What the job survives on its hosts, if they were named. Under `blank` no loss needs parity.
 pub(crate) fn survival(plan: &Plan) -> Option<Survival<'_>> {
-    let layout = plan.layout.as_ref()?;
+    let layout = plan.layout.as_ref().filter(|_| plan.settings.on_failure != OnFailure::Blank)?;
     Some(Survival::of(plan, &layout.machine, &layout.groups, &layout.ranks))
 }
 

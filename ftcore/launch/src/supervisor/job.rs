@@ -11,7 +11,7 @@ use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::event::Event;
 use ftcore_proto::plan::SMALL_CHUNK;
 use ftcore_proto::report::Report;
-use ftcore_proto::settings::{Engine, Network, OnFailure};
+use ftcore_proto::settings::{Engine, Network};
 
 use super::event_log::EventLog;
 use super::event_loop::{EventLoop, PreparedJob};
@@ -143,12 +143,6 @@ impl Supervisor {
         plan.directory = workspace.path().to_owned();
         plan.restart_source =
             checkpoint_dir.as_ref().and_then(|checkpoint_dir| checkpoint_dir.restart_source(&plan));
-        if spans_hosts && matches!(options.on_failure, OnFailure::Shrink | OnFailure::Blank) {
-            return Err(Error::input(format!(
-                "--on-failure {} works on one host only",
-                options.on_failure
-            )));
-        }
         let events = options.events.as_deref().map(EventLog::create).transpose()?;
         warnings
             .extend(description::survival(&plan).iter().flat_map(|survival| survival.warnings()));

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use ftcore_os::connection::{self, Hello};
 use ftcore_os::pid::Pid;
+use ftcore_os::{host_command, remote_store};
 use ftcore_proto::control::{HostCommand, ToRank};
 use ftcore_proto::error::Error;
-use ftcore_proto::ids::ProcessId;
+use ftcore_proto::ids::{ProcessId, StoreId};
 use ftcore_proto::topology::HostId;
 
 use super::stall::StallDetector;
+use super::store_relay::StoreRelay;
 use crate::mpirun::process::Mpirun;
 
 /// How long a killed process may take to go.
@@ -44,12 +48,20 @@ pub(crate) struct Launch {
     pub number: u32,
     pub mpirun: Option<Mpirun>,
     pub stalls: StallDetector,
+    pub(super) relay: StoreRelay,
     members: BTreeMap<ProcessId, Member>,
+    /// Once it is being ended: the processes that were killed, and their parents and agents.
+    ending: Option<[Vec<Pid>; 2]>,
+}
+
+fn hold(pids: Vec<u32>) -> Vec<Pid> {
+    pids.into_iter().filter_map(Pid::hold).collect()
 }
 
 impl Launch {
     pub fn new(number: u32, mpirun: Option<Mpirun>, stalls: StallDetector) -> Self {
-        Self { number, mpirun, stalls, members: BTreeMap::new() }
+        let (relay, members, ending) = Default::default();
+        Self { number, mpirun, stalls, relay, members, ending }
     }
 
     pub fn admit(&mut self, hello: &Hello, stream: Arc<TcpStream>, host: Option<HostId>) {
@@ -111,7 +123,20 @@ impl Launch {
         }
     }
 
+    /// Has a process on the store's `home` send it to `reader`.
+    pub fn fetch_store(&mut self, store: StoreId, home: Option<HostId>, reader: TcpStream) {
+        let is_there = |m: &Member| home.is_some() && m.host == home && m.stream.is_some();
+        match self.members.iter().find(|(_, member)| is_there(member)) {
+            Some((&sender, _)) => {
+                let request = self.relay.request(reader, sender);
+                self.send(sender, &ToRank::SendStore(store, request));
+            }
+            None => drop(remote_store::send_none(reader)),
+        }
+    }
+
     pub fn kill(&mut self, process: ProcessId, host_commands: &mut HostCommands) {
+        self.relay.forget(process);
         self.stalls.gone(process);
         let Some(member) = self.members.get_mut(&process) else { return };
         member.end();
@@ -121,13 +146,46 @@ impl Launch {
         }
     }
 
-    /// Ends the launch, and leaves what that takes on other hosts to the next.
-    pub fn retire(self, host_commands: &mut HostCommands) {
+    /// Ends the launch, and leaves what that takes on other hosts to the next. `directory` is the job's.
+    pub fn retire(mut self, directory: PathBuf, host_commands: &mut HostCommands) -> Teardown {
         for member in self.members.values() {
             if let (&KillHandle::Remote(host_command), Some(host)) = (&member.handle, member.host) {
                 host_commands.entry(host).or_default().push(host_command);
             }
         }
+        let clear = HostCommand::ClearLaunch(self.number);
+        host_commands.values_mut().for_each(|host_commands| host_commands.push(clear));
+        self.ending = Some(self.kill_all());
+        let end = move || {
+            drop(self);
+            host_command::run(clear, &directory, Duration::ZERO);
+        };
+        // Without a thread the launch is dropped here.
+        Teardown(thread::Builder::new().name("ftcore-teardown".into()).spawn(end).ok())
+    }
+
+    fn kill_all(&mut self) -> [Vec<Pid>; 2] {
+        // Parents and agents go after the launcher, or it would complain of their loss.
+        let [mut pids, agents] =
+            self.mpirun.as_mut().map(Mpirun::descendants).unwrap_or_default().map(hold);
+        pids.iter().for_each(Pid::kill);
+        for mut member in std::mem::take(&mut self.members).into_values() {
+            member.end();
+            if let KillHandle::Local(pid) = member.handle {
+                pids.push(pid);
+            }
+        }
+        [pids, agents]
+    }
+}
+
+/// A launch that is being ended. The kernel takes long to free a large rank's memory, and the next
+/// launcher can start meanwhile. Dropping this waits until all of the launch's processes have gone.
+pub(crate) struct Teardown(Option<JoinHandle<()>>);
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
     }
 }
 
@@ -148,17 +206,7 @@ impl Member {
 
 impl Drop for Launch {
     fn drop(&mut self) {
-        let hold = |pids: Vec<u32>| pids.into_iter().filter_map(Pid::hold).collect::<Vec<_>>();
-        // Parents and agents go after the launcher, or it would complain of their loss.
-        let [mut pids, agents] =
-            self.mpirun.as_mut().map(Mpirun::descendants).unwrap_or_default().map(hold);
-        pids.iter().for_each(Pid::kill);
-        for mut member in std::mem::take(&mut self.members).into_values() {
-            member.end();
-            if let KillHandle::Local(pid) = member.handle {
-                pids.push(pid);
-            }
-        }
+        let [mut pids, agents] = self.ending.take().unwrap_or_else(|| self.kill_all());
         pids.iter().for_each(|pid| pid.await_exit(EXIT_LIMIT));
         if let Some(mpirun) = &mut self.mpirun {
             // It may have started more meanwhile.

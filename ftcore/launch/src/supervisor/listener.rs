@@ -1,45 +1,29 @@
-//! Accepts the job's processes, and turns what they say into inputs.
+//! Accepts the job's processes.
 //!
-//! Until a connection has shown the token it costs no thread, a bounded buffer and a bounded time,
+//! Until a connection has shown the token it costs a bounded buffer and a bounded time,
 //! and the oldest such connections make way for new ones.
 
 use std::collections::VecDeque;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ftcore_os::connection::{self, FromProcess, Hello, LONGEST_HELLO, LONGEST_LINE};
+use ftcore_os::connection::{self, Hello, LONGEST_HELLO};
 use ftcore_os::interfaces::Interface;
-use ftcore_proto::control::Termination;
-use ftcore_proto::ids::ProcessId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, Protocol, Socket, Type};
 
+use super::connections::{Connections, InputSender};
 use crate::hosts::workspace::random_hex;
 
-/// How long a connection has to show the token, and a process to take a message.
+/// How long a connection has to show the token.
 const LIMIT: Duration = Duration::from_secs(10);
 /// Connections without a token that are kept, beyond one for each process.
 const MOST_PENDING: usize = 256;
-const STACK: usize = 256 << 10;
-
-pub(crate) enum Input {
-    Hello(Hello, Arc<TcpStream>),
-    Line(ProcessId, FromProcess),
-    Closed(ProcessId),
-    /// A replacement of rank 0 waits for standard input on this connection.
-    WantsStdin(TcpStream),
-    /// The process's parent has printed its wait status.
-    Exited(ProcessId, Termination),
-}
-
-/// An input, and the launch that it comes from.
-pub(crate) type InputSender = SyncSender<(u32, Input)>;
 
 /// Who can reach the listener.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,8 +57,9 @@ impl Listener {
             Self { port, reach, admitted: Arc::default(), job: random_hex::<4>()?, _open: open };
         listener.admit(0)?;
         let admitted = listener.admitted.clone();
+        let connections = Connections::start(inputs, closed.try_clone()?)?;
         let acceptor =
-            Acceptor { socket, closed, admitted, inputs, room: processes + MOST_PENDING };
+            Acceptor { socket, closed, admitted, connections, room: processes + MOST_PENDING };
         thread::Builder::new().name("ftcore-accept".into()).spawn(move || acceptor.run())?;
         Ok(listener)
     }
@@ -106,7 +91,7 @@ struct Acceptor {
     socket: TcpListener,
     closed: UnixStream,
     admitted: Arc<Mutex<(u32, String)>>,
-    inputs: InputSender,
+    connections: Connections,
     room: usize,
 }
 
@@ -169,11 +154,10 @@ impl Acceptor {
             return Some(pending);
         }
         let hello: Hello = serde_json::from_slice(&pending.said).ok()?;
-        let ((launch, token), inputs) = (self.admitted(), self.inputs.clone());
+        let (launch, token) = self.admitted();
         if is_token(&hello.token, &token) {
-            let serve = move || serve(pending.stream, hello, launch, &inputs);
-            // Without a thread the connection closes, and the process says so.
-            let _ = thread::Builder::new().stack_size(STACK).spawn(serve);
+            // If this fails the connection closes, and the process says so.
+            let _ = self.connections.add(pending.stream, hello, launch);
         }
         None
     }
@@ -183,23 +167,4 @@ impl Acceptor {
 fn is_token(offered: &str, token: &str) -> bool {
     let difference = offered.bytes().zip(token.bytes()).fold(0, |all, (a, b)| all | (a ^ b));
     offered.len() == token.len() && difference == 0
-}
-
-fn serve(stream: TcpStream, hello: Hello, launch: u32, inputs: &InputSender) -> io::Result<()> {
-    stream.set_nonblocking(false)?;
-    if hello.wants_stdin {
-        return inputs.send((launch, Input::WantsStdin(stream))).map_err(io::Error::other);
-    }
-    let stream = Arc::new(stream);
-    stream.set_nodelay(true)?;
-    stream.set_write_timeout(Some(LIMIT))?;
-    let (process, mut reader) = (hello.process, BufReader::new(&*stream));
-    let forward = |input| {
-        inputs.send((launch, input)).map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe))
-    };
-    forward(Input::Hello(hello, stream.clone()))?;
-    while let Ok(line) = connection::read_line(&mut reader, LONGEST_LINE) {
-        forward(Input::Line(process, line))?;
-    }
-    forward(Input::Closed(process))
 }

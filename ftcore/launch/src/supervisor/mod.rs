@@ -1,5 +1,6 @@
 //! Launches a job, watches its processes, and carries out the coordinator's decisions.
 
+mod connections;
 mod description;
 mod discovery;
 mod embedded;
@@ -12,6 +13,7 @@ mod listener;
 mod signals;
 mod stall;
 mod start;
+mod store_relay;
 mod survey;
 
 pub use embedded::start_embedded;

@@ -13,13 +13,13 @@ use crate::parity::{Multiplier, ParityGroup};
 /// `None` if that cannot be done.
 pub fn read_stores(
     factory: &dyn StoreFactory,
-    (round, stores): (Round, &[StoreId]),
+    (round, stores): (Round, &BTreeMap<Rank, StoreId>),
     (rank, descriptor): (Rank, &ImageDescriptor),
     group: &ParityGroup,
 ) -> Option<Vec<u8>> {
     let open = |rank: Rank| {
         let mut checkpointer =
-            Checkpointer::new(factory.open(stores[rank.index()]).ok()?, group.clone());
+            Checkpointer::new(factory.open(*stores.get(&rank)?).ok()?, group.clone());
         checkpointer.adopt(rank, round).then_some((rank, checkpointer))
     };
     if let Some((_, own)) = open(rank).filter(|_| group.keeps_images()) {

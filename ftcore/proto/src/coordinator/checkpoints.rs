@@ -84,7 +84,7 @@ impl Coordinator {
         }
         // Once the job has a checkpoint of its own, the old ranks' are of no use.
         let inherited = self.plan.restart_source.iter().filter(|_| is_first);
-        self.commands.remove(inherited.flat_map(|source| source.stores()).copied());
+        self.commands.remove(inherited.flat_map(|source| source.stores()));
         self.commands.remove(commit.obsolete);
         self.catalog.schedule(&self.plan, self.now);
         self.note_progress(round.boundary);

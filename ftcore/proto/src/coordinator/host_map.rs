@@ -21,6 +21,8 @@ pub(super) struct HostMap {
     layout: Option<Arc<Layout>>,
     /// The host of each process of this launch: as asked for, and then as found.
     hosts: Vec<HostId>,
+    /// The host of each rank, in the last generation or else as the launch was asked for.
+    rank_hosts: Vec<HostId>,
     /// The host that has each store.
     homes: BTreeMap<StoreId, HostId>,
     /// Hosts that are taken to have failed, and are avoided while the job can do without them.
@@ -34,6 +36,16 @@ pub(super) struct HostMap {
 impl HostMap {
     pub fn new(layout: Option<Arc<Layout>>) -> Self {
         Self { layout, ..Self::default() }
+    }
+
+    /// The job goes on with other ranks. The old ones' stores stay where they are.
+    pub fn set_layout(&mut self, layout: Option<Arc<Layout>>) {
+        self.hosts.retain(|_| layout.is_some());
+        self.layout = layout;
+    }
+
+    pub fn host_of_rank(&self, rank: Rank) -> Option<HostId> {
+        self.rank_hosts.get(rank.index()).copied()
     }
 
     pub fn home_of(&self, store: StoreId) -> Option<HostId> {
@@ -105,6 +117,7 @@ impl HostMap {
             hosts.push(host);
         }
         self.losses.clear();
+        self.rank_hosts = hosts[..plan.all_ranks()].to_vec();
         self.hosts = hosts;
         &self.hosts
     }
@@ -176,6 +189,7 @@ impl HostMap {
         let host = |rank| self.hosts[rank_map.process_of(Rank::new(rank)).index()];
         let hosts: Vec<HostId> = (0..plan.all_ranks()).map(host).collect();
         self.homes.extend(rank_map.stores().iter().copied().zip(hosts.iter().copied()));
+        self.rank_hosts.clone_from(&hosts);
         let survived = |hosts| Survival::of(plan, &layout.machine, groups, hosts).levels;
         let levels = survived(&hosts);
         let promised = self.promised.replace(levels).unwrap_or_else(|| survived(&layout.ranks));

@@ -32,7 +32,9 @@ impl Coordinator {
     }
 
     /// The host of each process of the launch that is about to start, among the `usable` ones.
+    /// Under `shrink` and `blank` this can change the [`plan`](Self::plan), or end the job.
     pub fn place_launch(&mut self, usable: &[HostId]) -> &[HostId] {
+        self.go_on_without_hosts(usable);
         let checkpoint = (self.catalog.groups(), self.catalog.stores());
         self.host_map.place_launch(&self.plan, checkpoint, usable)
     }

@@ -22,7 +22,7 @@ impl Coordinator {
         if self.gives_up(&cause) {
             return;
         }
-        if self.plan.settings.on_failure == OnFailure::Blank && !self.make_holes() {
+        if !self.make_holes() {
             return;
         }
         if let Some(why) = self.plan.relaunch_reason.clone() {
@@ -145,6 +145,9 @@ impl Coordinator {
     }
 
     pub(super) fn relaunch(&mut self, why: String) {
+        if !self.make_holes() {
+            return;
+        }
         let dying = self.injector.take_dying();
         self.commands.remove(dying.into_iter().map(|process| self.rank_map.store_of(process)));
         let store_of = |rank: &Rank| self.catalog.stores().get(rank.index()).copied();
@@ -197,9 +200,13 @@ impl Coordinator {
         if !is_whole {
             self.losses.insert(rank);
         }
-        if !self.all_have_answered(self.plan.all_ranks())
-            || self.is_lost_without(&self.losses.since_commit())
-        {
+        if !self.all_have_answered(self.plan.all_ranks()) {
+            return;
+        } else if self.has_new_holes() {
+            // Their processes have taken their ranks by now, and a hole's must stay idle.
+            return self
+                .relaunch(format!("{} had no store", name_ranks(&self.losses.since_commit())));
+        } else if self.is_lost_without(&self.losses.since_commit()) {
             return;
         }
         self.answered.clear();

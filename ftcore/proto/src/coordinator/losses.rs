@@ -25,6 +25,11 @@ impl Losses {
         std::mem::take(self).since_commit
     }
 
+    pub fn retain(&mut self, is_lost: impl Fn(Rank) -> bool) {
+        self.since_commit.retain(|&rank| is_lost(rank));
+        self.unrestored.retain(|&rank| is_lost(rank));
+    }
+
     pub fn contains(&self, rank: Rank) -> bool {
         self.since_commit.contains(&rank)
     }

@@ -13,7 +13,7 @@ use crate::topology::{Host, HostId, Layout, Machine, Topology};
 
 /// Lays `plan` out on its hosts, which settles its group size, holders and spares.
 pub fn lay_out(plan: &mut Plan, hosts: &[Host], topology: &Topology) -> Result<Layout> {
-    let settings = plan.settings.clone();
+    let settings = &plan.settings;
     let machine = Machine::new(hosts, topology);
     let working = hosts.len().saturating_sub(settings.spare_nodes);
     if working == 0 {
@@ -23,11 +23,18 @@ pub fn lay_out(plan: &mut Plan, hosts: &[Host], topology: &Topology) -> Result<L
         )));
     }
     let app_ranks = place_app_ranks(plan, &machine, working)?;
+    Ok(lay_out_around(plan, machine, &app_ranks))
+}
+
+/// The same, given the hosts of the application ranks.
+pub fn lay_out_around(plan: &mut Plan, machine: Machine, app_ranks: &[HostId]) -> Layout {
+    let settings = plan.settings.clone();
+    let working = machine.hosts.len() - settings.spare_nodes;
     let is_free = settings.group.is_none() && settings.placement == Placement::Aware;
     let sizes = (if is_free { 1 } else { plan.group }..=plan.group).rev();
     let candidates = sizes.map(|size| {
         plan.set_group(size);
-        let (rank_hosts, groups) = place_groups(plan, &machine, working, &app_ranks);
+        let (rank_hosts, groups) = place_groups(plan, &machine, working, app_ranks);
         let levels = count_groups(plan, &machine, &groups, |rank| Some(rank_hosts[rank.index()]))
             .levels_survived();
         (levels, size, rank_hosts, groups)
@@ -37,7 +44,7 @@ pub fn lay_out(plan: &mut Plan, hosts: &[Host], topology: &Topology) -> Result<L
     plan.set_group(size);
     let spares = place_spares(plan, &machine, working, &rank_hosts);
     plan.spares = spares.len();
-    Ok(Layout { machine, ranks: rank_hosts, spares, groups })
+    Layout { machine, ranks: rank_hosts, spares, groups }
 }
 
 /// The count of `groups`, and of the program's checksum sets before them where it has any.

@@ -10,5 +10,5 @@ mod layout;
 mod survival;
 
 pub use counts::loads;
-pub use layout::{counts_for_assignment, lay_out};
+pub use layout::{counts_for_assignment, lay_out, lay_out_around};
 pub use survival::Survival;

@@ -94,7 +94,11 @@ impl RankState {
             }
             ToRank::End => self.has_ended = true,
             // These are for the process, and its driver acts on them.
-            ToRank::Die(_) | ToRank::Dismiss(_) | ToRank::Expel | ToRank::OnHost(_) => {}
+            ToRank::Die(_)
+            | ToRank::Dismiss(_)
+            | ToRank::Expel
+            | ToRank::OnHost(_)
+            | ToRank::SendStore(..) => {}
         }
     }
 

@@ -10,7 +10,7 @@ use super::EventLoop;
 use crate::detector::Sign;
 use crate::mpirun::exits::Verdict;
 use crate::mpirun::process::Mpirun;
-use crate::supervisor::listener::Input;
+use crate::supervisor::connections::Input;
 
 /// How long a process whose error has ended the job has to flush its output and exit.
 const LAST_WORDS: Duration = Duration::from_secs(1);

@@ -1,11 +1,9 @@
 //! Starts each launch on the hosts that still serve, and clears them after the last.
 
 use std::io;
-use std::time::Duration;
 
 use ftcore_os::connection::{self, ADDRESS_VARIABLE, TOKEN_VARIABLE};
 use ftcore_os::host_command;
-use ftcore_proto::control::HostCommand;
 use ftcore_proto::event::Event;
 use ftcore_proto::topology::{HostId, Machine};
 
@@ -13,8 +11,9 @@ use super::EventLoop;
 use crate::detector::Sign;
 use crate::mpirun::exits::Exits;
 use crate::mpirun::output::Streams;
+use crate::mpirun::process::Mpirun;
+use crate::supervisor::connections::Input;
 use crate::supervisor::launch::Launch;
-use crate::supervisor::listener::Input;
 use crate::supervisor::stall::StallDetector;
 use crate::supervisor::start::Start;
 use crate::supervisor::survey::RemoteCommand;
@@ -54,19 +53,23 @@ impl EventLoop<'_> {
     }
 
     pub(super) fn relaunch(&mut self, number: u32) -> io::Result<()> {
-        self.plan = self.coordinator.plan().clone();
         let token = self.listener.admit(number)?;
+        self.teardown = None;
         if let Some(old) = self.launch.take() {
-            let clear = HostCommand::ClearLaunch(old.number);
-            old.retire(&mut self.host_commands);
-            host_command::run(clear, self.workspace.path(), Duration::ZERO);
-            self.host_commands.values_mut().for_each(|host_commands| host_commands.push(clear));
+            let has_agents = old.mpirun.as_ref().is_some_and(Mpirun::has_agents);
+            self.teardown = Some(old.retire(self.workspace.path().into(), &mut self.host_commands));
+            // Two launchers would compete for the hosts, or for Slurm's step.
+            self.teardown.take_if(|_| has_agents);
         }
         self.workspace.renew()?;
-        self.exits = Exits::new(self.plan.processes());
         self.signals.forget_processes();
         self.show(Sign::Launched);
         let (address, hosts) = (self.listener.addresses(), self.choose_hosts(number)?);
+        if self.coordinator.is_over() {
+            return Ok(());
+        }
+        self.plan = self.coordinator.plan().clone();
+        self.exits = Exits::new(self.plan.processes());
         let mpirun = match &self.start {
             Start::Launcher(launcher) => {
                 let hosts =
@@ -110,7 +113,7 @@ impl EventLoop<'_> {
     }
 
     pub(super) fn leave_hosts(&mut self) {
-        self.launch = None;
+        (self.teardown, self.launch) = (None, None);
         if let Some((machine, remote)) = self.remote() {
             let own = connection::host_name();
             let (failed, sound): (Vec<_>, Vec<_>) = machine

@@ -16,10 +16,11 @@ use ftcore_proto::ids::ProcessId;
 use ftcore_proto::plan::Plan;
 use ftcore_proto::report::Report;
 
+use super::connections::{Input, InputSender};
 use super::description;
 use super::inputs::InputFiles;
-use super::launch::{HostCommands, Launch};
-use super::listener::{Input, InputSender, Listener, Reach};
+use super::launch::{HostCommands, Launch, Teardown};
+use super::listener::{Listener, Reach};
 use super::signals::{SignalRequest, Signals};
 use super::stall::Stall;
 use super::start::Start;
@@ -57,6 +58,8 @@ pub(super) struct EventLoop<'a> {
     observe: &'a mut dyn FnMut(&Event),
     coordinator: Coordinator,
     launch: Option<Launch>,
+    /// Of the launch before.
+    teardown: Option<Teardown>,
     listener: Listener,
     inputs: Receiver<(u32, Input)>,
     /// For the launcher's output, which has the processes' wait statuses.
@@ -109,6 +112,7 @@ impl<'a> EventLoop<'a> {
             checkpoint_dir,
             observe,
             launch: None,
+            teardown: None,
             listener,
             inputs,
             host_commands: HostCommands::new(),
@@ -218,6 +222,17 @@ impl<'a> EventLoop<'a> {
                     )));
                 }
             }
+            Input::WantsImage(rank, stream) => {
+                let old = self.plan.restart_source.as_ref();
+                // Without an answer the connection closes, and the process says so.
+                if let Some(image) = old.and_then(|old| old.images.get(rank.index())) {
+                    let _ = connection::write_line(&stream, image);
+                }
+            }
+            Input::WantsStore(store, reader) => {
+                launch.fetch_store(store, self.coordinator.home_of(store), reader)
+            }
+            Input::SendsStore(request, sender) => launch.relay.answer(request, sender),
             Input::Exited(process, _) if launch.has_met(process) && !launch.is_alive(process) => {}
             Input::Exited(process, exit) => self.exits.seen(process, exit, now),
             Input::Line(process, _) | Input::Closed(process) if !launch.is_alive(process) => {}
@@ -288,6 +303,8 @@ impl<'a> EventLoop<'a> {
     fn greet(&mut self, hello: Hello, stream: Arc<TcpStream>) {
         let Some(launch) = &mut self.launch else { return };
         self.has_met = true;
+        // A store has one owner at a time, so no process is welcomed while an old one may live.
+        self.teardown = None;
         let (process, version) = (hello.process, &hello.version);
         if version != env!("CARGO_PKG_VERSION") {
             let why = format!(
