@@ -86,13 +86,18 @@ impl Network {
 
     /// A process has died. Some of its last packets never arrive, but its messages to the supervisor do.
     pub fn cut(&mut self, dead: ProcessId, random: &mut fastrand::Rng) {
+        let mut has_emptied = false;
         for (_, link) in self
             .links
             .range_mut((Some(dead), Some(ProcessId(0)))..=(Some(dead), Some(ProcessId(u32::MAX))))
         {
-            link.truncate(random.usize(..=link.len()));
+            let left = random.usize(..=link.len());
+            has_emptied |= left == 0 && !link.is_empty();
+            link.truncate(left);
         }
-        self.busy.retain(|ends| !self.links[ends].is_empty());
+        if has_emptied {
+            self.busy.retain(|ends| !self.links[ends].is_empty());
+        }
         self.push(Some(dead), None, SimMessage::Closed);
     }
 }

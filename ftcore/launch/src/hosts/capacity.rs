@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use ftcore_os::connection;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::parity::Holding;
 use ftcore_proto::placement;
@@ -234,7 +235,10 @@ pub(crate) fn fit(
         share.check(plan, parents, parent)?;
         share.host.limits.check_files(share.load.processes, 0, &share.place())?;
     }
-    limits.check_files(0, plan.processes(), "")?;
+    let names = [String::new(), connection::host_name()];
+    let is_here = |share: &&Share| launches && names.contains(&share.host.name);
+    let here = shares.iter().filter(is_here).map(|share| share.load.processes).sum();
+    limits.check_files(here, plan.processes(), "")?;
 
     let peers = shares.iter().map(|share| share.load.processes as u64).max().unwrap_or(1);
     let wanted = (2 * SMALLEST_SEGMENT + peers * SEGMENT_PER_PEER).min(LARGEST_SEGMENT);

@@ -6,8 +6,8 @@ use ftcore_proto::error::{Error, Result};
 const MIB: u64 = 1 << 20;
 /// The descriptors that a launcher needs for itself, and for each process on its host.
 const LAUNCHER_FILES: (u64, u64) = (32, 4);
-/// The same for the supervisor, and each process of the job.
-const SUPERVISOR_FILES: (u64, u64) = (24, 2);
+/// The same for the supervisor, and each process of the job. It also holds each one on its host.
+const SUPERVISOR_FILES: (u64, u64) = (24, 1);
 /// Open MPI's own size for a segment. Its launcher makes files of this size too.
 pub(crate) const SMALLEST_SEGMENT: u64 = 4 * MIB;
 /// The address space of a process with MPI started: libraries, stacks and the heap.
@@ -57,7 +57,8 @@ impl Limits {
     /// `launched` processes are started on this host, and `supervised` ones report to it.
     pub fn check_files(&self, launched: usize, supervised: usize, place: &str) -> Result<()> {
         let need = |(own, each): (u64, u64), count: usize| own + each * count as u64;
-        let needed = need(LAUNCHER_FILES, launched).max(need(SUPERVISOR_FILES, supervised));
+        let needed =
+            need(LAUNCHER_FILES, launched).max(need(SUPERVISOR_FILES, supervised + launched));
         if needed <= self.open_files {
             return Ok(());
         }

@@ -4,7 +4,7 @@
 //! the shell that is its parent prints its wait status. A process that leaves by itself may only be
 //! answering a peer's death, so its end is judged a little later, after any such death.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use ftcore_proto::control::Termination;
@@ -15,6 +15,10 @@ const GRACE: Duration = Duration::from_millis(250);
 /// How long to wait for a wait status where the job's outcome depends on it, and for the other
 /// processes of a program that has failed before joining, one of which may be printing why.
 const LONG_GRACE: Duration = Duration::from_secs(3);
+
+/// With more departures than this open, they are gone through only once in [`SCAN_PERIOD`].
+const FEW: usize = 64;
+const SCAN_PERIOD: Duration = Duration::from_millis(20);
 
 /// Runs its arguments, and prints [`MARK`], the process's number and its status on standard error.
 ///
@@ -69,6 +73,8 @@ pub(crate) struct Exits {
     /// Each process that has joined, and whether a script stands between it and its parent.
     is_wrapped: BTreeMap<ProcessId, bool>,
     pending: BTreeMap<ProcessId, Departure>,
+    judged: VecDeque<(ProcessId, Verdict)>,
+    next_scan: Duration,
     /// When the launcher ended, and whether by itself.
     launcher: Option<(Duration, bool)>,
 }
@@ -115,12 +121,22 @@ impl Exits {
 
     /// The next process whose end can be judged. `is_ending` says that its loop is over.
     pub fn poll(&mut self, now: Duration, is_ending: bool) -> Option<(ProcessId, Verdict)> {
-        let is_death =
-            |verdict| matches!(verdict, Verdict::Died | Verdict::Exited(Termination::Signal(_)));
-        let (mut first, mut has_suspect) = (None, false);
+        if self.judged.is_empty() && (self.pending.len() <= FEW || now >= self.next_scan) {
+            (self.judged, self.next_scan) = (self.scan(now, is_ending), now + SCAN_PERIOD);
+        }
+        let (process, verdict) = self.judged.pop_front()?;
+        self.pending.remove(&process);
+        Some((process, verdict))
+    }
+
+    /// The deaths, or if there can be none, the other ends that are clear by now.
+    fn scan(&self, now: Duration, is_ending: bool) -> VecDeque<(ProcessId, Verdict)> {
+        let (mut deaths, mut others, mut has_suspect) = (VecDeque::new(), VecDeque::new(), false);
+        let statuses = self.pending.values().filter_map(|other| Some(other.seen?.1.status()));
+        let worst = statuses.max().unwrap_or(0);
         for (&process, departure) in &self.pending {
             let verdict = match (self.is_wrapped.get(&process), departure.closed) {
-                (None, _) => self.judge_stranger(departure, now),
+                (None, _) => self.judge_stranger(departure, worst, now),
                 (Some(_), None) => continue,
                 (Some(&is_wrapped), Some(at)) if is_ending => {
                     self.judge_after_loop(departure, is_wrapped, now, now.saturating_sub(at))
@@ -131,25 +147,23 @@ impl Exits {
                     verdict
                 }
             };
-            if verdict.is_some_and(is_death) {
-                (first, has_suspect) = (verdict.map(|verdict| (process, verdict)), false);
-                break;
+            match verdict {
+                Some(death @ (Verdict::Died | Verdict::Exited(Termination::Signal(_)))) => {
+                    deaths.push_back((process, death))
+                }
+                other => others.extend(other.map(|verdict| (process, verdict))),
             }
-            first = first.or(verdict.map(|verdict| (process, verdict)));
         }
-        let (process, verdict) = first.filter(|_| !has_suspect)?;
-        self.pending.remove(&process);
-        Some((process, verdict))
+        if deaths.is_empty() && !has_suspect { others } else { deaths }
     }
 
-    fn judge_stranger(&self, departure: &Departure, now: Duration) -> Option<Verdict> {
+    fn judge_stranger(&self, departure: &Departure, worst: i32, now: Duration) -> Option<Verdict> {
         let (at, exit) = departure.seen?;
         if matches!(exit, Termination::Signal(_)) {
             return Some(Verdict::Exited(exit));
         }
-        let statuses = self.pending.values().filter_map(|other| Some(other.seen?.1.status()));
         let is_time = self.pending.len() == self.processes || now.saturating_sub(at) >= LONG_GRACE;
-        is_time.then(|| Verdict::Early(statuses.max().unwrap_or(0)))
+        is_time.then_some(Verdict::Early(worst))
     }
 
     /// As for `mpirun`, the status is that of the command that was given, which a script may take
