@@ -90,8 +90,12 @@ impl Job {
     /// numbered or not, must then begin with [`Step::restore`] and end with [`Step::save`].
     pub fn protect(&mut self, buffers: &[Buffer]) -> Result<()> {
         self.has_buffers |= !buffers.is_empty();
+        let will_be_restored = self.runtime.lock().state.has_checkpoint();
         buffers.iter().try_for_each(|buffer| {
             let array = self.array::<u8>(buffer.name, buffer.bytes().len())?;
+            if will_be_restored {
+                return Ok(());
+            }
             self.local_mut(&array).map(|mut copy| copy.copy_from_slice(buffer.bytes()))
         })
     }

@@ -21,6 +21,7 @@ use crate::hosts::workspace::random_hex;
 
 /// How long a launcher that has complained is given to end by itself.
 const GRACE: Duration = Duration::from_secs(2);
+const HWLOC_PLUGINS_OFF: &str = "HWLOC_PLUGINS_BLACKLIST";
 
 /// A shell script to run on other hosts.
 pub(crate) struct Script<'a> {
@@ -87,6 +88,10 @@ impl Launcher {
             ]);
             self.keep_names(&mut command, hosts);
             self.set_ports(&mut command, &list.with_extension("ssh"))?;
+        }
+        // The launcher and every process would otherwise look for ten X displays as they start.
+        if std::env::var_os(HWLOC_PLUGINS_OFF).is_none() {
+            command.env(HWLOC_PLUGINS_OFF, "hwloc_gl");
         }
         command
             .args(&self.options)
