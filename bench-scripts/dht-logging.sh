@@ -43,8 +43,8 @@ batched() {
 }
 
 single() {
-    protocols "log-puts log ml" --inserts $((inserts / 400)) --batch 1 --log-budget "$budget"
-    record "C, batch 1" mpirun -n "$ranks" --mca osc sm "$work/peer" $((inserts / 400)) 1
+    protocols "log-puts log ml" --inserts $((inserts / 2)) --batch 1 --log-budget "$budget"
+    record "C, batch 1" mpirun -n "$ranks" --mca osc sm "$work/peer" $((inserts / 2)) 1
 }
 
 demand() {

@@ -18,6 +18,7 @@ static const struct {
     {"put-8B", PUT, 1, 10000},
     {"put-64KiB", PUT, 8192, 1000},
     {"put-16MiB", PUT, LONGEST, 3},
+    {"put-and-flush-16MiB", PUT, LONGEST, 3},
     {"1024-puts-8B", PUTS, 1024, 100},
     {"get-8B", GET, 1, 10000},
     {"get-64KiB", GET, 8192, 1000},

@@ -3,7 +3,7 @@
 use ftcore::{Array, Op, Rank, Step};
 
 use crate::error::{Error, Result};
-use crate::layout::{HEAD, LINK, Place, Shape};
+use crate::layout::{HEAD, LINK, Place, Shape, WORDS};
 use crate::port::Port;
 
 /// One rank's view of all heaps.
@@ -49,6 +49,23 @@ impl Heap {
         places.retain(|place| place.cell != HEAD);
         self.give_back(step, &places)?;
         Err(Error::Full { rank, cells: self.shape.heap as usize })
+    }
+
+    /// Takes one cell on `rank`.
+    pub fn take_one(&self, step: &mut Step, port: &mut Port, rank: u32) -> Result<Place> {
+        if step.local(&self.spares)?.iter().any(|spare| spare[0] == rank) {
+            return Ok(self.take(step, port, [rank].into_iter())?[0]);
+        }
+        let (owner, counter, mut used) =
+            (Rank::new(rank as usize), HEAD as usize * WORDS + LINK, [0]);
+        (port.accesses.gets, port.accesses.puts) = (port.accesses.gets + 1, port.accesses.puts + 1);
+        let fetch = step.fetch_and_op(&port.window, owner, counter, 1, Op::Sum)?;
+        step.flush(owner)?;
+        step.take_into(fetch, &mut used)?;
+        if used[0] >= self.shape.heap.into() {
+            return Err(Error::Full { rank: owner, cells: self.shape.heap as usize });
+        }
+        Ok(Place { rank, cell: self.shape.first_heap_cell() + used[0] as u32 })
     }
 
     /// Keeps cells that no other rank has seen for later calls of [`Heap::take`].

@@ -28,6 +28,7 @@ mod heap;
 mod layout;
 mod port;
 mod search;
+mod single;
 mod table;
 mod values;
 mod zipf;

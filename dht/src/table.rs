@@ -8,7 +8,7 @@ use crate::heap::Heap;
 use crate::layout::{Code, KEY, Shape, VALUE, WORDS};
 use crate::port::{Accesses, Port, refill};
 use crate::search::{Probe, Search};
-use crate::values;
+use crate::{single, values};
 
 /// The size and manner of a table. All ranks give the same.
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +104,12 @@ impl Table {
     ///
     /// After [`Error::Full`], any of the pairs may or may not have been stored.
     pub fn insert(&mut self, step: &mut Step, entries: &[(u64, u64)]) -> Result<()> {
+        if let ([(key, value)], false) = (entries, self.config.locks)
+            && let Some(word) = Code::inline(*key, *value)
+        {
+            let Worker { port, heap, .. } = &mut self.worker;
+            return single::insert(step, (port, heap), (*key, self.shape.home(*key)), word);
+        }
         let keys = entries.iter().map(|entry| entry.0);
         self.in_batches(step, keys, Lock::Exclusive, |step, worker, probes| {
             let Worker { port, heap, search, words } = worker;

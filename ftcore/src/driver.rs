@@ -66,6 +66,8 @@ pub(crate) struct Driver {
     /// `None` if logging may cost what it will.
     overhead: Option<OverheadMeter>,
     waste: WasteMeter,
+    /// A view change that waits for an origin to leave this rank's windows.
+    deferred: Option<ToRank>,
 }
 
 /// The driver, shared between the program and whatever serves while the program computes.
@@ -76,7 +78,7 @@ impl Driver {
         state.membership().dead.iter().for_each(|&dead| io.transport.forget(dead));
         let overhead =
             state.plan().max_overhead().map(|share| OverheadMeter::new(share, io.clock.now()));
-        let mut driver = Self { state, io, overhead, waste: WasteMeter::default() };
+        let mut driver = Self { state, io, overhead, waste: WasteMeter::default(), deferred: None };
         driver.measure_waste();
         driver
     }
@@ -95,9 +97,9 @@ impl Driver {
         self.io.clock.now()
     }
 
-    /// Whether a transfer is under way, and may need more calls to finish.
+    /// Whether a transfer or a wait for the guard is under way, and may need more calls to finish.
     pub fn is_busy(&self) -> bool {
-        self.io.transport.is_busy()
+        self.io.transport.is_busy() || self.state.is_guard_awaited()
     }
 
     /// Sends what the state machine has to say. True if the supervisor was told anything.
@@ -119,8 +121,12 @@ impl Driver {
         if let Some(meter) = self.overhead.as_mut().filter(|meter| meter.is_due(&self.state)) {
             meter.review(&mut self.state, self.io.clock.now(), self.io.clock.byte_costs());
         }
+        if self.state.is_guard_awaited() {
+            self.state.serve();
+            moved = !self.state.is_guard_awaited();
+        }
         self.flush();
-        while let Some(message) = self.io.control.receive() {
+        while let Some(message) = self.next_message() {
             self.handle_message(message);
             self.flush();
             moved = true;
@@ -136,6 +142,16 @@ impl Driver {
             moved = true;
         }
         moved
+    }
+
+    fn next_message(&mut self) -> Option<ToRank> {
+        let message = self.deferred.take().or_else(|| self.io.control.receive())?;
+        if matches!(message, ToRank::ViewChange(_)) && !self.state.end_direct_access() {
+            self.deferred = Some(message);
+            return None;
+        }
+        self.flush();
+        Some(message)
     }
 
     fn handle_message(&mut self, message: ToRank) {

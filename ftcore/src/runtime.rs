@@ -23,6 +23,8 @@ pub(crate) trait Scheduler {
     fn idle(&self, driver: &mut Driver, awaited: Awaited, polls: u32);
     /// The program is about to compute.
     fn leave(&self, has_background_work: bool);
+    /// How often to try a direct flush that is refused for now, before it goes by message.
+    fn direct_tries(&self) -> u32;
     /// The cores that this process may run on.
     fn cores(&self) -> usize;
     /// A fresh random number.

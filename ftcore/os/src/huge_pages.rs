@@ -9,7 +9,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::cpu_time;
 
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 pub const HUGE_PAGES: Allocator = Allocator(allocate);
 
@@ -22,6 +22,14 @@ pub fn seconds_per_fresh_byte() -> f64 {
     nanoseconds as f64 * 1e-9 / bytes.max(1) as f64
 }
 
+/// Counts what it costs to `touch` this many fresh bytes.
+pub(crate) fn note_touching(len: usize, touch: impl FnOnce()) {
+    let before = cpu_time::of_thread();
+    touch();
+    TOUCHED[0].fetch_add(len as u64, Relaxed);
+    TOUCHED[1].fetch_add((cpu_time::of_thread() - before).as_nanos() as u64, Relaxed);
+}
+
 fn allocate(len: usize) -> io::Result<Pages> {
     if len < HUGE_PAGE {
         return Pages::on_heap(len);
@@ -31,13 +39,12 @@ fn allocate(len: usize) -> io::Result<Pages> {
     // Huge pages are a hint that a kernel may refuse.
     let _ = map.advise(Advice::HugePage);
     let start = map.as_mut_ptr().wrapping_add(map.as_ptr().align_offset(HUGE_PAGE));
-    let before = cpu_time::of_thread();
-    for offset in (0..len).step_by(rustix::param::page_size()) {
-        // SAFETY: aligning skipped less than the padding, so `start + len` is in the map.
-        unsafe { start.add(offset).write_volatile(0) };
-    }
-    TOUCHED[0].fetch_add(len as u64, Relaxed);
-    TOUCHED[1].fetch_add((cpu_time::of_thread() - before).as_nanos() as u64, Relaxed);
+    note_touching(len, || {
+        for offset in (0..len).step_by(rustix::param::page_size()) {
+            // SAFETY: aligning skipped less than the padding, so `start + len` is in the map.
+            unsafe { start.add(offset).write_volatile(0) };
+        }
+    });
     let start = NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?;
     // SAFETY: an anonymous map is zeroed, and lives until it is dropped.
     Ok(unsafe { Pages::owned_by(start, Box::new(map)) })

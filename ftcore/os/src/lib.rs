@@ -15,6 +15,7 @@ pub mod interfaces;
 pub mod pid;
 pub mod remote_store;
 pub mod restart_source;
+pub mod shared_memory;
 pub mod signals;
 pub mod store;
 pub mod transfer;

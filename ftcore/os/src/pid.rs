@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use rustix::process::{self, PidfdFlags, Signal, WaitOptions};
 
 pub struct Pid {
@@ -33,6 +34,19 @@ impl Pid {
     pub fn await_exit(&self, limit: Duration) {
         if let Some((handle, limit)) = self.handle.as_ref().zip(Timespec::try_from(limit).ok()) {
             let _ = poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&limit));
+        }
+    }
+
+    /// True only if all threads of the process with this id have ended. Without a handle, that
+    /// shows once it has been collected.
+    pub fn is_gone(pid: u32) -> bool {
+        let Some(pid) = pid.try_into().ok().and_then(process::Pid::from_raw) else { return false };
+        match process::pidfd_open(pid, PidfdFlags::empty()) {
+            Ok(handle) => {
+                poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&Timespec::default()))
+                    == Ok(1)
+            }
+            Err(_) => process::test_kill_process(pid) == Err(Errno::SRCH),
         }
     }
 

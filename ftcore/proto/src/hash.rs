@@ -9,6 +9,7 @@ pub fn crc(bytes: &[u8]) -> u64 {
 }
 
 /// XXH3. It is not linear, so its results can be compared and summed.
+#[inline]
 pub fn of_bytes(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
 }
@@ -18,6 +19,7 @@ pub fn after(earlier: u64, bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot_with_seed(earlier, bytes)
 }
 
+#[inline]
 pub fn of_words(words: &[u64]) -> u64 {
     of_bytes(bytemuck::cast_slice(words))
 }

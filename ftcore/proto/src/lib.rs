@@ -10,7 +10,7 @@
 //! | [`error`], [`ids`], [`hash`], [`memory`], [`parity`] | Basics, and the arithmetic of the erasure code |
 //! | [`settings`], [`topology`], [`format`](mod@format), [`restart_source`], [`plan`], [`placement`] | What a job is, and where it runs |
 //! | [`control`], [`packet`], [`event`], [`report`] | What is said to the supervisor, to peers and to the user |
-//! | [`rma`], [`checkpoint`], [`log`] | The parts of a rank |
+//! | [`rma`], [`checkpoint`], [`log`], [`direct`] | The parts of a rank |
 //! | [`rank`], [`coordinator`] | A rank's state machine, and the supervisor's |
 //!
 //! `README.md` in this directory argues why replay and checkpoint commit are right.
@@ -21,6 +21,7 @@ pub mod checkpoint;
 pub mod control;
 pub mod coordinator;
 pub mod daly;
+pub mod direct;
 pub mod error;
 pub mod event;
 pub mod format;

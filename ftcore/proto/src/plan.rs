@@ -161,6 +161,14 @@ impl Plan {
         self.settings.protocol
     }
 
+    /// Whether the ranks of a host may access each other's windows with no message.
+    ///
+    /// A replay does not get back the determinants that its rank held as an origin. So this is only
+    /// for jobs in which a local recovery ends with a coordinated checkpoint.
+    pub fn has_direct_access(&self) -> bool {
+        self.settings.direct && self.settings.engine == Engine::Messages && self.app_ranks() > 1
+    }
+
     /// `None` without a checkpoint directory.
     pub fn disk_interval(&self) -> Option<Interval> {
         self.settings

@@ -96,6 +96,45 @@ impl Step<'_> {
         self.write(window, (target, at.into(), data.len()), Some(data), copy_from(data))
     }
 
+    /// [`put`](Self::put), then [`flush`](Self::flush). Within a host, and with no log to keep, a run
+    /// of elements is copied just once: from `data` to the target's window.
+    ///
+    /// ```
+    /// # use ftcore::{Group, Options, Rank, sim::Sim};
+    /// let report = Sim::new(Options::new(2)).run(|job| {
+    ///     let cells = job.window::<u32>("cells", 4096)?;
+    ///     job.steps(1, |step| {
+    ///         let receiver = Rank::new(1);
+    ///         if step.rank() != receiver {
+    ///             step.put_and_flush(&cells, receiver, 96, &[1; 4000])?;
+    ///         }
+    ///         step.barrier(&Group::all())?;
+    ///         if step.rank() == receiver {
+    ///             step.result("sum", step.local(&cells)?.iter().sum::<u32>());
+    ///         }
+    ///         Ok(())
+    ///     })
+    /// });
+    /// assert_eq!(report.result["sum"], 4000);
+    /// ```
+    pub fn put_and_flush<'a, T: Pod>(
+        &mut self,
+        window: &Window<T>,
+        target: Rank,
+        at: impl Into<At<'a>>,
+        data: &[T],
+    ) -> Result<()> {
+        self.check_peer("an access", target)?;
+        let (at, verb, arithmetic) = (at.into(), Verb::PUT, Arithmetic::default());
+        let access = Access { verb, arithmetic, window: window.id, element: size_of::<T>() };
+        let (path, runtime) = (self.job.data_path.get_mut(), &self.job.runtime);
+        if !data.is_empty() && path.put_directly(runtime, (target, at), access, cast_slice(data))? {
+            return Ok(());
+        }
+        self.put(window, target, at, data)?;
+        self.flush(target)
+    }
+
     /// A put of `len` elements that `fill` makes in place: in the outgoing packet, which is also
     /// the log entry, or in this rank's own window.
     ///

@@ -127,10 +127,7 @@ impl<D: ?Sized> DerefMut for LocalMut<'_, D> {
 impl<D: ?Sized> Drop for Local<'_, D> {
     fn drop(&mut self) {
         let mut driver = self.runtime.lock();
-        if let Ok(region) = driver.state.regions().get_mut(self.region) {
-            region.give_back();
-        }
-        driver.state.serve();
+        driver.state.give_back(self.region);
         driver.flush();
     }
 }

@@ -29,6 +29,12 @@ pub(crate) trait DataPath {
         operands: Operands,
     ) -> Result<Claim>;
 
+    /// Carries out a put and completes it, with no copy of `data` between. False, with nothing done,
+    /// if it has to be issued and flushed instead.
+    fn put_directly(&mut self, _: &Runtime, _: (Rank, At), _: Access, _: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Copies out a result, whose length `out` has. False if its epoch is still open.
     fn take(&mut self, claim: Claim, out: &mut [u8]) -> bool;
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use ftcore_launch::{Options, Signals};
 use ftcore_os::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE};
 use ftcore_os::huge_pages::HUGE_PAGES;
+use ftcore_os::shared_memory::SharedMemory;
 use ftcore_os::store::StoreDirectory;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result, Status};
@@ -178,7 +179,8 @@ fn take_rank(
     let is_native = plan.settings.engine == Engine::Windows;
     let native = is_native.then(|| MpiWindows::new(supervisor.clone())).transpose()?;
     let pool = Pool::new(HUGE_PAGES);
-    let state = RankState::new(plan, pool.clone(), store, *view);
+    let state = RankState::new(plan, pool.clone(), store, *view)
+        .on_host(|| Some(Arc::new(SharedMemory::new().ok()?)));
     let data_path = engine::choose(&state, native.map(|native| Box::new(native) as _));
     let io = RankIo {
         transport: Box::new(MpiTransport::new(world, supervisor.clone(), pool)),

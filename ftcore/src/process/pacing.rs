@@ -20,6 +20,9 @@ const LONGEST_SPIN: Duration = Duration::from_millis(2);
 const SHORTEST_SPIN: Duration = Duration::from_micros(50);
 /// With more busy processes than cores.
 const CROWDED_SPIN: Duration = Duration::from_micros(5);
+/// A try at a direct flush takes about a microsecond.
+const DIRECT_TRIES: u32 = 150;
+const CROWDED_DIRECT_TRIES: u32 = 8;
 /// How long a target has to reach a call of its own before its progress thread is woken, which costs it more.
 const NUDGE_AFTER: Duration = Duration::from_micros(200);
 /// Sleeps during which MPI may need this process, without any doorbell to say so.
@@ -96,6 +99,10 @@ impl Scheduler for Pacer {
         if has_background_work {
             self.supervisor.own_doorbells().progress_thread.ring();
         }
+    }
+
+    fn direct_tries(&self) -> u32 {
+        if self.supervisor.welcome.plan.crowded { CROWDED_DIRECT_TRIES } else { DIRECT_TRIES }
     }
 
     fn cores(&self) -> usize {

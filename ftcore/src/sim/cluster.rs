@@ -16,8 +16,9 @@ use ftcore_proto::plan::Plan;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::report::Report;
 
+use super::host::SimHosts;
 use super::network::{End, SharedNetwork, SimIo, SimMessage};
-use super::process::{Pause, Program, SimProcess};
+use super::process::{Pause, Preemptor, Program, SimProcess};
 use super::stores::Stores;
 use crate::driver::Driver;
 use crate::lifecycle;
@@ -25,6 +26,8 @@ use crate::runtime::Awaited;
 
 /// The time that a move takes.
 const MOVE: Duration = Duration::from_micros(20);
+/// In moves. Until then, origins may go on with a dead target.
+const POISON_PERIOD: u64 = 32;
 /// A run that takes more moves than this is taken to spin for ever.
 const MOST_MOVES: u64 = 200_000_000;
 
@@ -61,6 +64,9 @@ pub(super) struct Cluster<'p> {
     coordinator: Coordinator,
     pub network: SharedNetwork,
     stores: Stores,
+    hosts: SimHosts,
+    /// Whether the processes of a job with no named hosts share memory only in two halves.
+    is_split: bool,
     pool: Pool,
     slots: Vec<ProcessSlot<'p>>,
     runnable: Vec<ProcessId>,
@@ -99,6 +105,8 @@ impl<'p> Cluster<'p> {
             program,
             network: SharedNetwork::default(),
             stores: Stores::default(),
+            hosts: SimHosts::default(),
+            is_split: seed % 4 == 3,
             pool: Pool::default(),
             slots: Vec::new(),
             runnable: Vec::new(),
@@ -129,6 +137,9 @@ impl<'p> Cluster<'p> {
             if self.faults.stop.take_if(|moment| *moment <= self.moves).is_some() {
                 self.stop();
             }
+            if self.moves.is_multiple_of(POISON_PERIOD) {
+                self.poison_the_dead();
+            }
             if self.moves > MOST_MOVES {
                 self.coordinator.handle_error(&Error::lost("the simulated job never ends"));
             } else if !self.coordinator.is_over() && !self.make_move() {
@@ -144,6 +155,17 @@ impl<'p> Cluster<'p> {
             report.warnings.push(format!("the job's end could not be recorded on disk: {error}"));
         }
         Outcome { report, marks: self.marks, moves: self.moves }
+    }
+
+    /// A flush that has the guard when its target dies is finished, as it would be on a real host.
+    fn poison_the_dead(&mut self) {
+        let pause =
+            |process: &ProcessId| self.slots[process.index()].running.as_ref().map(|r| r.pause);
+        let is_flushing =
+            self.runnable.iter().any(|process| pause(process) == Some(Pause::Flushing));
+        if !is_flushing && self.hosts.poison_the_dead() {
+            self.marks.insert("poisoned memory".into());
+        }
     }
 
     fn stop(&mut self) {
@@ -247,7 +269,7 @@ impl<'p> Cluster<'p> {
                 SimMessage::ToSupervisor(Generation::default(), farewell),
             );
             self.kill(process);
-        } else if running.pause != Pause::Computing {
+        } else if !running.pause.is_runnable() {
             slot.is_runnable = false;
             self.runnable.swap_remove(index);
         }
@@ -305,10 +327,17 @@ impl<'p> Cluster<'p> {
         slot.store = Some(view.store);
         self.stores.bring(view.store, self.coordinator.host_of(process));
         let store = lifecycle::open_store(&self.stores, &view)?;
-        let state = RankState::new(self.plan.clone(), self.pool.clone(), store, view);
+        let unnamed = u64::from(self.is_split && process.0.is_multiple_of(3));
+        let host = self.coordinator.host_of(process).map_or(unnamed, |host| host.0 as u64);
+        let preemptor = Arc::new(Preemptor::default());
+        let pausing = preemptor.clone();
+        let state =
+            RankState::new(self.plan.clone(), self.pool.clone(), store, view).on_host(|| {
+                Some(self.hosts.of(process.0, host, Arc::new(move || pausing.may_pause())))
+            });
         let driver =
             Driver::new(state, SimIo { network: self.network.clone(), own: process }.into());
-        slot.running = Some(SimProcess::new(driver, self.random.u64(..), self.program)?);
+        slot.running = Some(SimProcess::new(driver, preemptor, self.random.u64(..), self.program)?);
         Ok(())
     }
 
@@ -321,6 +350,7 @@ impl<'p> Cluster<'p> {
         // First the cut, so that nothing said while the stack unwinds is heard.
         self.network.lock().cut(process, &mut self.random);
         slot.running = None;
+        self.hosts.note_exit(process.0);
     }
 
     fn kill_at_random(&mut self) {
@@ -337,6 +367,8 @@ impl<'p> Cluster<'p> {
             Some((pause, occupation)) => {
                 places.extend(match pause {
                     Pause::Computing => Some("compute"),
+                    Pause::Flushing => Some("direct flush"),
+                    Pause::Guarded => None,
                     Pause::Waiting(Awaited::Peers(call)) => Some(call),
                     Pause::Waiting(Awaited::Supervisor) => None,
                 });
@@ -378,6 +410,7 @@ impl<'p> Cluster<'p> {
     fn launch(&mut self) {
         self.runnable.clear();
         self.slots.clear();
+        self.hosts = SimHosts::default();
         self.slots.resize_with(self.plan.processes(), ProcessSlot::default);
         self.network.lock().reset(self.plan.processes());
         let mut hosts = self.coordinator.place_launch(&self.coordinator.hosts_wanted()).to_vec();

@@ -1,8 +1,9 @@
 //! Runs a whole job in one thread, with no MPI, under a seeded schedule.
 //!
 //! The protocol code and the supervisor's decisions are the real ones. The simulator delays
-//! messages, serves ranks in the middle of their computing, and kills them at any point. A seed
-//! always gives the same run. A checkpoint directory is a real one, written at simulated moments.
+//! messages, serves ranks in the middle of their computing, stops them between the stores of a
+//! direct flush, and kills them at any point. A seed always
+//! gives the same run. A checkpoint directory is a real one, written at simulated moments.
 //!
 //! ```
 //! use ftcore::{Options, Rung, sim::Sim};
@@ -24,6 +25,9 @@
 
 mod check;
 mod cluster;
+#[cfg(test)]
+mod exhaustive;
+mod host;
 mod network;
 mod process;
 #[cfg(test)]
@@ -108,7 +112,7 @@ impl Sim {
     }
 
     /// As [`run`](Self::run), and names the rare paths that the run took: `stall`, `shuffled
-    /// hosts`, and `kill in` followed by `start-up`, `checkpoint`, `trim`, `replay`, `repair`, `compute` or the name of
+    /// hosts`, `poisoned memory`, and `kill in` followed by `start-up`, `direct flush`, `checkpoint`, `trim`, `replay`, `repair`, `compute` or the name of
     /// the call that the victim waited in.
     #[doc(hidden)]
     pub fn run_marked(

@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use corosensei::stack::DefaultStack;
@@ -28,7 +30,38 @@ pub(super) type Program<'p> = &'p dyn Fn(&mut Job) -> Result<()>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pause {
     Computing,
+    /// Between two stores of a direct flush.
+    Flushing,
+    /// Polling its own guard.
+    Guarded,
     Waiting(Awaited),
+}
+
+impl Pause {
+    /// Whether the process can go on with no message.
+    pub fn is_runnable(self) -> bool {
+        !matches!(self, Self::Waiting(_))
+    }
+}
+
+/// Lets the protocol pause a process in the middle of a direct flush, which only its program makes.
+#[derive(Default)]
+pub(super) struct Preemptor {
+    /// Null until the program runs.
+    yielder: AtomicPtr<Yielder<(), Pause>>,
+    random: AtomicU64,
+}
+
+impl Preemptor {
+    pub fn may_pause(&self) {
+        let mut random = fastrand::Rng::with_seed(self.random.load(Relaxed));
+        let pauses = random.u8(..3) == 0;
+        self.random.store(random.get_seed(), Relaxed);
+        // SAFETY: it is called on the coroutine's stack alone, inside the call that lent the yielder.
+        if let Some(yielder) = unsafe { self.yielder.load(Relaxed).as_ref() }.filter(|_| pauses) {
+            yielder.suspend(Pause::Flushing);
+        }
+    }
 }
 
 /// What a process was last seen doing, for the marks.
@@ -64,13 +97,18 @@ impl Turns {
 impl Scheduler for Turns {
     fn idle(&self, driver: &mut Driver, awaited: Awaited, _: u32) {
         self.occupation.set(Occupation::of(driver));
-        self.pause(Pause::Waiting(awaited));
+        let is_polling = driver.state.is_guard_awaited();
+        self.pause(if is_polling { Pause::Guarded } else { Pause::Waiting(awaited) });
     }
 
     fn leave(&self, _: bool) {
         if self.random.borrow_mut().u8(..3) == 0 {
             self.pause(Pause::Computing);
         }
+    }
+
+    fn direct_tries(&self) -> u32 {
+        self.random.borrow_mut().u32(1..6)
     }
 
     fn cores(&self) -> usize {
@@ -91,7 +129,12 @@ pub(super) struct SimProcess<'p> {
 }
 
 impl<'p> SimProcess<'p> {
-    pub fn new(driver: Driver, seed: u64, program: Program<'p>) -> io::Result<Self> {
+    pub fn new(
+        driver: Driver,
+        preemptor: Arc<Preemptor>,
+        seed: u64,
+        program: Program<'p>,
+    ) -> io::Result<Self> {
         let stack =
             STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK), Ok)?;
         let data_path = engine::choose(&driver.state, None);
@@ -99,6 +142,8 @@ impl<'p> SimProcess<'p> {
             (Arc::new(Mutex::new(driver)), Rc::new(Cell::new(Occupation::default())));
         let (shared, seen) = (driver.clone(), occupation.clone());
         let body = move |yielder: &Yielder<(), Pause>, ()| {
+            preemptor.yielder.store(std::ptr::from_ref(yielder).cast_mut(), Relaxed);
+            preemptor.random.store(!seed, Relaxed);
             let turns =
                 Turns { yielder, occupation: seen, random: fastrand::Rng::with_seed(seed).into() };
             // An error has gone to the coordinator.

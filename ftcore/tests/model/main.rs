@@ -25,8 +25,9 @@ const USUAL_SEEDS: Range<u64> = 0..4000;
 /// What any run of the usual length must reach: each rung of the ladder, and the end of logging.
 const RUNGS: [&str; 6] = ["Abft", "Local", "Rollback", "Relaunch", "Lost", "Stopped logging"];
 /// Where it must have killed a process.
-const PLACES: [&str; 13] = [
+const PLACES: [&str; 14] = [
     "start-up",
+    "direct flush",
     "compute",
     "flush",
     "lock",
@@ -80,6 +81,7 @@ fn random_programs_agree_with_the_model_whatever_is_killed() {
         let wanted = RUNGS
             .map(String::from)
             .into_iter()
+            .chain(["poisoned memory".into()])
             .chain(PLACES.map(|place| format!("kill in {place}")));
         let missed: Vec<_> = wanted.filter(|name| !reached.contains_key(name)).collect();
         assert!(missed.is_empty(), "no seed reached {missed:?}");

@@ -58,6 +58,7 @@ impl Trial {
         options.spares = Some(if random.u32(..8) == 0 { random.usize(..=kills) } else { kills });
         let chunk_bytes = pick(&mut random, &[256, 512, 1024]);
         options.max_overhead = (random.u32(..5) == 0).then(|| random.f64());
+        options.no_direct = random.u32(..5) == 0;
         Self { seed, options, chunk_bytes, kills }
     }
 

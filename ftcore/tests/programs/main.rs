@@ -2,6 +2,7 @@
 
 mod check;
 mod departures;
+mod direct;
 mod guide;
 mod state;
 

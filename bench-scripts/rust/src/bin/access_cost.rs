@@ -12,6 +12,8 @@ const ROUNDS: usize = 7;
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Put,
+    /// The put and its flush in one call.
+    PutAndFlush,
     /// A put of each word by itself.
     Puts,
     Get,
@@ -27,10 +29,11 @@ enum Kind {
 }
 
 /// A name, the epoch, its words, and the epochs in a round.
-const CASES: [(&str, Kind, usize, u32); 13] = [
+const CASES: [(&str, Kind, usize, u32); 14] = [
     ("put-8B", Kind::Put, 1, 10_000),
     ("put-64KiB", Kind::Put, 8192, 1000),
     ("put-16MiB", Kind::Put, LONGEST, 3),
+    ("put-and-flush-16MiB", Kind::PutAndFlush, LONGEST, 3),
     ("1024-puts-8B", Kind::Puts, 1024, 100),
     ("get-8B", Kind::Get, 1, 10_000),
     ("get-64KiB", Kind::Get, 8192, 1000),
@@ -55,6 +58,7 @@ impl Bench {
         let put = |step: &Step| step.put(cells, target, 0, data);
         let fetch = match kind {
             Kind::Put => put(step).map(|()| None),
+            Kind::PutAndFlush => return step.put_and_flush(cells, target, 0, data),
             Kind::Puts => (0..data.len())
                 .try_for_each(|at| step.put(cells, target, at, &data[at..=at]))
                 .map(|()| None),

@@ -40,6 +40,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.spares = Some(count(v)?);
     "engine" Some("NAME"), "messages, or windows: native MPI windows, under --protocol checkpoint or none [default: messages]",
         |o, v| o.choose_engine(v.parse()?);
+    "no-direct" None, "Use messages even between the ranks of one host, and keep windows in private memory",
+        |o, v| o.no_direct = switch(v)?;
     "protocol" Some("NAME"), "none, checkpoint, log-puts, log-gets, log, ml or abft [default: log; abft for pdgemm and pcg]",
         |o, v| (o.protocol, o.is_protection_chosen) = (v.parse()?, true);
     "interval" Some("daly|STEPS|DURATION"), "Time between coordinated checkpoints [default: daly]",

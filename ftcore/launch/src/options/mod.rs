@@ -66,6 +66,8 @@ pub struct Options {
     pub loggers: usize,
     /// Whether to store changed pages ahead of a checkpoint.
     pub speculate: bool,
+    /// Whether even the ranks of one host reach each other's windows by messages alone.
+    pub no_direct: bool,
     /// The shared directory for checkpoints on disk.
     pub checkpoint_dir: Option<PathBuf>,
     /// The time between those.
@@ -151,6 +153,7 @@ impl Options {
             is_protection_chosen: false,
             loggers: 1,
             speculate: false,
+            no_direct: false,
             checkpoint_dir: None,
             disk_interval: None,
             keep: 2,

@@ -9,7 +9,7 @@ use ftcore_proto::error::{Error, Result};
 use ftcore_proto::placement;
 use ftcore_proto::plan::Plan;
 use ftcore_proto::report::Report;
-use ftcore_proto::settings::{Interval, Protocol, Settings};
+use ftcore_proto::settings::{Interval, Network, Protocol, Settings};
 
 use super::Options;
 use super::check::check;
@@ -69,6 +69,7 @@ impl Options {
             log_budget: self.log_budget,
             loggers: self.loggers,
             speculate: self.speculate,
+            direct: !self.no_direct && self.network != Network::Tcp,
             checkpoint_dir: self.checkpoint_dir,
             disk_interval: self.disk_interval,
             keep: self.keep,

@@ -5,12 +5,22 @@ use std::collections::VecDeque;
 use bytemuck::{Pod, Zeroable};
 
 use super::determinant::{Determinant, Key, records};
+use super::run::{RunReader, RunWriter};
 use crate::ids::{Rank, StepId};
 use crate::packet::{Header, Outbox, Packet, PacketKind};
 
-/// Calls follow the program's order and replies the peer's, so each has numbers of its own.
+pub(super) const BATCHES: usize = 0;
+pub(super) const REPLIES: usize = 1;
+const OTHERS: usize = 2;
+
+/// Calls follow the program's order and replies the peer's, and a direct flush can overtake any call
+/// but a batch. So each of the three has numbers of its own.
 pub(super) fn lane(header: &Header) -> usize {
-    usize::from(header.kind == PacketKind::REPLY)
+    match header.kind {
+        PacketKind::BATCH | PacketKind::BATCH_RUN => BATCHES,
+        PacketKind::REPLY | PacketKind::REPLY_RUN => REPLIES,
+        _ => OTHERS,
+    }
 }
 
 /// The packets of one step in one direction, by lane.
@@ -18,20 +28,34 @@ pub(super) fn lane(header: &Header) -> usize {
 #[repr(C)]
 pub(super) struct TrafficSummary {
     pub step: StepId,
-    pub count: [u32; 2],
+    pub count: [u32; 3],
+    unused: u32,
     /// The sum of their fingerprints.
-    pub hash: [u64; 2],
+    pub hash: [u64; 3],
 }
 
 impl TrafficSummary {
+    pub fn is_empty(&self) -> bool {
+        self.count == [0; 3]
+    }
+
     /// Gives out the next number in a lane.
     pub fn next(&mut self, step: StepId, lane: usize) -> u32 {
+        self.take(step, lane, 1)
+    }
+
+    /// Gives out this many numbers, and returns the first.
+    pub fn take(&mut self, step: StepId, lane: usize, count: u32) -> u32 {
         if step != self.step {
             *self = Self { step, ..Self::default() };
         }
         let number = self.count[lane];
-        self.count[lane] = number.wrapping_add(1);
+        self.count[lane] = number.wrapping_add(count);
         number
+    }
+
+    fn peek(&self, step: StepId, lane: usize) -> u32 {
+        if step == self.step { self.count[lane] } else { 0 }
     }
 }
 
@@ -43,6 +67,8 @@ pub(super) struct Channel {
     earlier: VecDeque<TrafficSummary>,
     log: VecDeque<Packet>,
     log_bytes: usize,
+    /// The direct flushes to the peer that are newer than all in the log.
+    pub run: Option<Box<RunWriter>>,
     /// The peer's determinants, in order.
     held: VecDeque<Determinant>,
     /// The newest of them ever, which is what the peer is told.
@@ -67,7 +93,7 @@ impl Channel {
     }
 
     /// Something of this step is not kept.
-    fn lose(&mut self, step: StepId) {
+    pub fn lose(&mut self, step: StepId) {
         self.complete_from = self.complete_from.max(step.next());
     }
 
@@ -82,36 +108,68 @@ impl Channel {
         }
     }
 
-    /// Counts a packet from the peer. False if it is not the next one.
+    /// Must come before anything else is appended.
+    pub fn seal_run(&mut self, out: &Outbox) {
+        if let Some(run) = self.run.as_mut().and_then(|run| run.seal(out)) {
+            self.append(&run, true);
+        }
+    }
+
+    /// The numbers of the next batch to the peer, and of the next reply from it.
+    pub fn next_flush(&self, step: StepId) -> [u32; 2] {
+        [self.sent.peek(step, BATCHES), self.received.peek(step, REPLIES)]
+    }
+
+    /// Counts a packet or a run from the peer. False if it is not the next one.
     pub fn count(&mut self, packet: &Packet, keep: bool) -> bool {
         let (header, lane) = (packet.header(), lane(packet.header()));
         if header.step < self.received.step {
             return false;
         }
-        if keep && header.step > self.received.step && self.received.count != [0, 0] {
+        let (count, hash) = match header.kind.of_run() {
+            Some(_) => (header.window, header.tag),
+            None => (1, if keep { packet.fingerprint() } else { 0 }),
+        };
+        self.count_many((header.step, lane), count, hash, keep) == header.number
+    }
+
+    /// Counts packets whose fingerprints add up to `hash`, and returns the number of the first.
+    #[inline]
+    pub fn count_many(
+        &mut self,
+        (step, lane): (StepId, usize),
+        count: u32,
+        hash: u64,
+        keep: bool,
+    ) -> u32 {
+        if keep && step > self.received.step && !self.received.is_empty() {
             match self.dropped {
                 true => self.lose(self.received.step),
                 false => self.earlier.push_back(self.received),
             }
         }
-        let in_order = self.received.next(header.step, lane) == header.number;
-        if keep {
-            self.received.hash[lane] = self.received.hash[lane].wrapping_add(packet.fingerprint());
-        }
-        in_order
+        let first = self.received.take(step, lane, count);
+        self.received.hash[lane] = self.received.hash[lane].wrapping_add(hash);
+        first
     }
 
+    #[inline]
     pub fn hold(&mut self, determinants: &[u8]) {
         for determinant in records::<Determinant>(determinants) {
-            if determinant.key() <= self.newest_held {
-                continue;
-            }
-            self.newest_held = determinant.key();
-            match self.dropped {
-                true => self.lose(determinant.step),
-                false => self.held.push_back(determinant),
+            if determinant.key() > self.newest_held {
+                self.newest_held = determinant.key();
+                self.keep(determinant);
             }
         }
+    }
+
+    /// Holds a determinant whatever its age, and without telling the peer.
+    pub fn keep(&mut self, determinant: Determinant) {
+        if self.dropped {
+            return self.lose(determinant.step);
+        }
+        let newer = self.held.iter().rev().take_while(|held| held.key() > determinant.key());
+        self.held.insert(self.held.len() - newer.count(), determinant);
     }
 
     /// The peer has checkpointed at `boundary`.
@@ -126,7 +184,7 @@ impl Channel {
     /// Frees everything, in step `now`.
     pub fn drop_all(&mut self, now: StepId) {
         self.trim(StepId::NEVER);
-        self.dropped = true;
+        (self.dropped, self.run) = (true, None);
         self.lose(now.max(self.newest_held.0));
     }
 
@@ -151,10 +209,15 @@ impl Channel {
         let summaries =
             self.earlier.iter().chain([&self.received]).filter(|summary| summary.step >= from);
         out.send_records(peer, PacketKind::SUMMARIES, &summaries.copied().collect::<Vec<_>>());
-        let held = self.held.iter().filter(|held| held.step >= from);
-        out.send_records(peer, PacketKind::HELD_DETERMINANTS, &held.copied().collect::<Vec<_>>());
+        let log: VecDeque<_> =
+            self.log.iter().filter(|packet| packet.header().step >= from).cloned().collect();
+        let mut held: Vec<_> = self.held.iter().filter(|held| held.step >= from).copied().collect();
+        for run in log.iter().filter(|packet| packet.header().kind == PacketKind::BATCH_RUN) {
+            held.extend(RunReader::new(run.clone()).determinants(out.rank));
+        }
+        out.send_records(peer, PacketKind::HELD_DETERMINANTS, &held);
         out.send(peer, out.empty(PacketKind::LOG_START));
         self.told = Key::default();
-        self.log.iter().filter(|packet| packet.header().step >= from).cloned().collect()
+        log
     }
 }

@@ -5,7 +5,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::ids::{Rank, StepId};
 
 /// Orders one rank's determinants.
-pub(super) type Key = (StepId, u64);
+pub type Key = (StepId, u64);
+
+pub const DETERMINANT_BYTES: usize = size_of::<Determinant>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {

@@ -5,8 +5,11 @@
 //! acknowledged. Pessimistic logging keeps it by holding back every packet until the event logger
 //! has acknowledged the determinants before it.
 
+mod direct;
+
 use std::collections::{BTreeMap, VecDeque};
 
+pub use self::direct::{DirectFlush, DirectReplies};
 use super::channel::{Channel, lane};
 use super::determinant::{Choice, Determinant, Key};
 use super::replay::Replay;
@@ -83,7 +86,7 @@ impl Logs {
         })
     }
 
-    fn is_logging(&self) -> bool {
+    pub fn is_logging(&self) -> bool {
         self.protocol.logs() && !self.is_stopped
     }
 
@@ -160,7 +163,10 @@ impl Logs {
                 (Protocol::LogGets, PacketKind::BATCH) => header.writes == 0,
                 _ => true,
             };
-            self.with_channel(to, |channel| channel.append(&packet, wanted));
+            self.with_channel(to, |channel| {
+                channel.seal_run(out);
+                channel.append(&packet, wanted);
+            });
             self.keep_to_budget(header.step, out);
         }
         self.transmit(to, packet, out);
@@ -169,8 +175,8 @@ impl Logs {
     fn transmit(&mut self, to: Rank, packet: Packet, out: &mut Outbox) {
         if let Some(stream) = self.streams.get_mut(&to) {
             stream.push(packet);
-        } else if self.awaits_logger() {
-            self.held_back.push_back((self.newest, to, packet));
+        } else if let Some(awaited) = self.unstable.back().filter(|_| self.logger.is_some()) {
+            self.held_back.push_back((awaited.key(), to, packet));
         } else {
             out.push(to, packet);
         }
@@ -324,6 +330,9 @@ impl Logs {
             out.send_records(lost, PacketKind::DETERMINANTS, self.unstable.make_contiguous());
         }
         let Some(channel) = self.channels.get_mut(&lost) else { return Ok(false) };
+        self.bytes -= channel.bytes();
+        channel.seal_run(out);
+        self.bytes += channel.bytes();
         if !channel.is_complete_from(from) {
             let cause = match self.protocol {
                 Protocol::LogPuts if !self.warned => "log-puts does not log gets",

@@ -4,12 +4,16 @@
 //! atomics fetched at their target. Numbers start again in each step. A step consumes all of its
 //! packets, so a checkpoint needs no counters, and trims whole steps.
 
+mod backlog;
 mod channel;
 mod determinant;
 mod logs;
 mod replay;
+mod run;
 mod stream;
 
-pub use determinant::Choice;
-pub use logs::{LogWork, Logs};
+pub use backlog::Backlog;
+pub use determinant::{Choice, DETERMINANT_BYTES, Key};
+pub use logs::{DirectFlush, DirectReplies, LogWork, Logs};
 pub use replay::Replay;
+pub use run::{LONGEST_VARINT, write_reply};

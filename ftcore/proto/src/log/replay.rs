@@ -54,8 +54,8 @@ impl Replay {
         let from = packet.header().from;
         match packet.header().kind {
             PacketKind::SUMMARIES => {
-                for summary in records::<TrafficSummary>(packet.body())
-                    .filter(|summary| summary.count != [0, 0])
+                for summary in
+                    records::<TrafficSummary>(packet.body()).filter(|summary| !summary.is_empty())
                 {
                     self.owed.entry(from).or_default().push_back(summary);
                 }
@@ -122,7 +122,7 @@ impl Replay {
         if is_last {
             summary.count[lane] = 0;
         }
-        if summary.count == [0, 0] {
+        if summary.is_empty() {
             summaries.pop_front();
         }
         if summaries.is_empty() {

@@ -3,14 +3,20 @@
 /// Asks for the cache line at `offset`, which need not lie inside `memory`.
 #[inline(always)]
 pub fn prefetch(memory: &[u8], offset: usize) {
+    prefetch_at(memory.as_ptr().wrapping_add(offset));
+}
+
+/// The same for any address.
+#[inline(always)]
+pub fn prefetch_at(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and SSE is part of x86-64.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(memory.as_ptr().wrapping_add(offset).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = (memory, offset);
+    let _ = address;
 }
 
 const LINE: usize = 64;

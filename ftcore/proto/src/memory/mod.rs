@@ -1,9 +1,11 @@
 //! Memory that is touched once and then reused: a copy into fresh pages is ten times as slow.
 
 mod cache;
+mod host;
 mod pages;
 mod pool;
 
-pub use cache::{copy_past_cache, finish_copies, prefetch, xor_fetching};
+pub use cache::{copy_past_cache, finish_copies, prefetch, prefetch_at, xor_fetching};
+pub use host::{HostMemory, Identity, Preemption};
 pub use pages::{Allocator, Pages};
 pub use pool::{Pool, PooledBuffer};

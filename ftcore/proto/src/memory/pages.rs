@@ -27,6 +27,7 @@ impl Allocator {
 pub struct Pages {
     start: NonNull<u8>,
     backing: Backing,
+    shared_offset: Option<u64>,
 }
 
 enum Backing {
@@ -43,15 +44,16 @@ impl Pages {
         let layout = Layout::from_size_align(len.max(1), ALIGN).map_err(io::Error::other)?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-        Ok(Self { start: start.ok_or(io::ErrorKind::OutOfMemory)?, backing: Backing::Heap(layout) })
+        let start = start.ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self { start, backing: Backing::Heap(layout), shared_offset: None })
     }
 
     /// Memory that is freed by dropping `owner`.
     ///
     /// # Safety
-    /// It is zeroed, aligned to 64, and stays valid for as long as `owner` lives.
+    /// It is initialised, aligned to 64, and stays valid for as long as `owner` lives.
     pub unsafe fn owned_by(start: NonNull<u8>, owner: Box<dyn Send>) -> Self {
-        Self { start, backing: Backing::Owner(owner) }
+        Self { start, backing: Backing::Owner(owner), shared_offset: None }
     }
 
     /// Memory that someone else frees.
@@ -59,7 +61,18 @@ impl Pages {
     /// # Safety
     /// It is initialised, aligned to 64, and outlives the result.
     pub unsafe fn foreign(start: NonNull<u8>) -> Self {
-        Self { start, backing: Backing::Foreign }
+        Self { start, backing: Backing::Foreign, shared_offset: None }
+    }
+
+    /// Notes where they lie in the memory that this process shares with its host.
+    #[must_use]
+    pub fn shared_at(mut self, offset: u64) -> Self {
+        self.shared_offset = Some(offset);
+        self
+    }
+
+    pub fn shared_offset(&self) -> Option<u64> {
+        self.shared_offset
     }
 
     pub fn is_foreign(&self) -> bool {

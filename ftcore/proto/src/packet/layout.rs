@@ -53,6 +53,23 @@ impl PacketKind {
     /// Blocks towards a lost checkpoint.
     pub const SHARE: Self = Self(31);
 
+    /// An origin asks for direct access, and says where it runs.
+    pub const APPLICATION: Self = Self(60);
+    /// A target on its host says what to map.
+    pub const ADMISSION: Self = Self(61);
+    /// The batches of direct flushes, and their replies. They travel only in a log, to a replay.
+    pub const BATCH_RUN: Self = Self(62);
+    pub const REPLY_RUN: Self = Self(63);
+
+    /// The kind of the packets that a run stands for.
+    pub fn of_run(self) -> Option<Self> {
+        match self {
+            Self::BATCH_RUN => Some(Self::BATCH),
+            Self::REPLY_RUN => Some(Self::REPLY),
+            _ => None,
+        }
+    }
+
     /// Whether packets of this kind go from a log holder to a replacement.
     pub fn is_for_replay(self) -> bool {
         (Self::SUMMARIES..=Self::LOG_END).contains(&self)
@@ -78,7 +95,7 @@ pub struct Header {
     pub generation: Generation,
     pub epoch: Epoch,
     pub step: StepId,
-    /// Counts the sender's calls, or its replies, to this rank in this step.
+    /// Counts the sender's batches, its replies or its other calls to this rank in this step.
     pub number: u32,
     pub window: u32,
     /// The windows that a batch touches, the signature of a collective, or the table that a share is for.
@@ -88,6 +105,31 @@ pub struct Header {
     pub held_index: u64,
     body: u32,
     decision: u32,
+}
+
+impl Header {
+    #[inline]
+    pub fn numbered(kind: PacketKind, (step, epoch): (StepId, Epoch), number: u32) -> Self {
+        Self { kind, step, epoch, number, ..Self::zeroed() }
+    }
+
+    /// The header of an empty run that begins with this packet.
+    pub fn starting_run(&self, kind: PacketKind) -> Self {
+        Self::numbered(kind, (self.step, self.epoch), self.number)
+    }
+
+    /// The [`Packet::fingerprint`] of a packet with this header and body.
+    #[inline]
+    pub fn fingerprint(&self, body: &[u8]) -> u64 {
+        self.with_body_hash(if body.is_empty() { 0 } else { hash::of_bytes(body) })
+    }
+
+    #[inline]
+    fn with_body_hash(&self, body: u64) -> u64 {
+        let flags = u32::from_le_bytes([self.kind.0, self.last, self.lock, self.writes]);
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        hash::of_words(&[pair(flags, self.window), pair(self.epoch.0, self.number), self.tag, body])
+    }
 }
 
 /// A packet being written.
@@ -108,6 +150,24 @@ impl PacketBuilder {
         let mut builder = Self::new(pool, kind, body.len());
         builder.extend(pool, body.len()).copy_from_slice(body);
         builder
+    }
+
+    pub fn with_header(pool: &Pool, header: Header, body: &[u8]) -> Self {
+        let mut builder = Self::with_body(pool, header.kind, body);
+        *builder.header_mut() = Header { body: body.len() as u32, ..header };
+        builder
+    }
+
+    /// Makes it an empty packet of the same kind.
+    pub fn clear(&mut self) {
+        let header = self.header_mut();
+        *header = Header { kind: header.kind, ..Header::zeroed() };
+        self.len = HEADER;
+    }
+
+    /// It has no trailer yet.
+    pub fn body(&self) -> &[u8] {
+        &self.buffer[HEADER..self.len]
     }
 
     pub fn header_mut(&mut self) -> &mut Header {
@@ -264,10 +324,7 @@ impl Packet {
 
     /// A hash of everything that a replay must reproduce.
     pub fn fingerprint(&self) -> u64 {
-        let h = self.header();
-        let flags = u32::from_le_bytes([h.kind.0, h.last, h.lock, h.writes]);
-        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        hash::of_words(&[pair(flags, h.window), pair(h.epoch.0, h.number), h.tag, self.body_hash])
+        self.header().with_body_hash(self.body_hash)
     }
 }
 

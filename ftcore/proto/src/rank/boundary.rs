@@ -37,6 +37,7 @@ impl RankState {
 
     pub fn begin_step(&mut self, step: StepId) {
         self.position = Position { step: Some(step), is_open: true, ..Position::default() };
+        self.show_position();
         self.request_logs();
         self.serve();
     }

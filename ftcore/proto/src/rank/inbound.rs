@@ -20,7 +20,9 @@ impl RankState {
         }
         let is_current = header.generation == self.out.generation;
         match header.kind {
-            kind if kind.is_numbered() => self.handle_numbered(packet),
+            kind if kind.is_numbered() || kind.of_run().is_some() => self.handle_numbered(packet),
+            PacketKind::APPLICATION if is_current => self.handle_application(&packet),
+            PacketKind::ADMISSION if is_current => self.handle_admission(&packet),
             PacketKind::DETERMINANTS => self.logs.hold(&packet, &mut self.out),
             PacketKind::RECEIPT if self.is_since_restart(&packet) => {
                 self.logs.acknowledge((header.held_step, header.held_index), &mut self.out);
@@ -52,6 +54,7 @@ impl RankState {
         if !self.is_since_restart(&packet) {
             return;
         }
+        self.drain_before(packet.header());
         if !self.logs.receive(&packet, self.step(), &mut self.out) {
             let from = packet.header().from;
             return self.abandon_rung(format!("a message from rank {from} is missing or repeated"));

@@ -6,14 +6,17 @@
 //! |---|---|
 //! | `Regions` | the program's windows and protected values |
 //! | `Target` | the batches that wait to be applied, and the windows' locks |
+//! | `Direct` | the gate that origins on this host use, and the targets that this rank has mapped |
 //! | `Mailbox` | the replies and messages that the program has yet to ask for |
 //! | `Logs` | what was sent to each peer, and the determinants |
 //! | `Replay` | what a replacement has yet to do again |
+//! | `Backlog` | the runs of direct flushes that it has yet to unpack |
 //! | `Checkpointer` | the rank's images, and the parity that it holds for others |
 //! | `Rounds` | which checkpoint is asked for, begun and committed |
 //! | `InjectedFaults` | the faults of `--kill` and `--corrupt` |
 
 mod boundary;
+mod direct;
 mod faults;
 mod inbound;
 mod rounds;
@@ -23,6 +26,7 @@ mod view_change;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use self::direct::Direct;
 use self::faults::InjectedFaults;
 use self::rounds::Rounds;
 use crate::checkpoint::{Checkpointer, DiskRequest, StoreBackend};
@@ -30,7 +34,7 @@ use crate::control::{Membership, Redo, ToSupervisor, ViewChange};
 use crate::error::{Error, Result};
 use crate::format::BLOCK;
 use crate::ids::{Epoch, Generation, ProcessId, Rank, StepId};
-use crate::log::{LogWork, Logs, Replay};
+use crate::log::{Backlog, LogWork, Logs, Replay};
 use crate::memory::Pool;
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::plan::Plan;
@@ -74,6 +78,8 @@ pub enum Resume {
 ///    since a view change moves ranks to other processes.
 /// 3. [`poll_disk`](Self::poll_disk), after a message.
 ///
+/// A view change is handled only once [`end_direct_access`](Self::end_direct_access) is true.
+///
 /// With nothing to handle and few packets on their way, it calls
 /// [`work_in_background`](Self::work_in_background).
 pub struct RankState {
@@ -84,7 +90,9 @@ pub struct RankState {
     position: Position,
     regions: Regions,
     target: Target,
+    direct: Direct,
     mailbox: Mailbox,
+    backlog: Backlog,
     logs: Logs,
     replay: Option<Replay>,
     /// `None` if the rank keeps no checkpoints.
@@ -119,7 +127,9 @@ impl RankState {
             membership: Membership::default(),
             position: Position::default(),
             target: Target::default(),
+            direct: Direct::default(),
             mailbox: Mailbox::default(),
+            backlog: Backlog::default(),
             logs: Logs::new(plan.protocol(), logger),
             replay: None,
             checkpointer: store.zip(view.group.clone()).map(|(s, g)| Checkpointer::new(s, g)),
@@ -160,12 +170,19 @@ impl RankState {
                 true
             }
             Some(checkpointer) if checkpointer.blocks_to_speculate() > 0 => {
-                let advanced =
-                    checkpointer.speculate(self.out.chunk.div_ceil(BLOCK), &self.regions);
+                let advanced = self.store_ahead(self.out.chunk.div_ceil(BLOCK));
                 advanced.map_err(|error| self.error = Some(error)).unwrap_or(false)
             }
             _ => false,
         }
+    }
+
+    /// Stores this many blocks ahead of a checkpoint. False if none can be stored now.
+    fn store_ahead(&mut self, blocks: usize) -> Result<bool> {
+        let stored = self.guarded(|Self { checkpointer, regions, .. }| {
+            checkpointer.as_mut().map(|checkpointer| checkpointer.speculate(blocks, regions))
+        });
+        stored.flatten().unwrap_or(Ok(false))
     }
 
     pub fn has_blocks_to_send(&self) -> bool {
@@ -297,10 +314,11 @@ impl RankState {
 
     /// The next reply to this rank's batches.
     pub fn take_reply(&mut self, from: Rank) -> Option<Packet> {
-        self.mailbox.reply(from)
+        self.mailbox.reply(from).or_else(|| self.backlog.reply(from, &self.out.pool))
     }
 
     fn deliver(&mut self, packet: Packet) {
+        let Some(packet) = self.backlog.pass(packet) else { return };
         match packet.header().kind {
             PacketKind::BATCH => self.target.enqueue(packet),
             _ => self.mailbox.deliver(packet),

@@ -12,7 +12,7 @@ use crate::packet::PacketBuilder;
 use crate::rma::{RegionId, Regions};
 
 impl RankState {
-    fn now(&self) -> (StepId, Epoch) {
+    pub(super) fn now(&self) -> (StepId, Epoch) {
         (self.step(), self.position.epoch)
     }
 
@@ -22,34 +22,58 @@ impl RankState {
     }
 
     /// Applies every flush that may be applied now.
+    #[inline]
     pub fn serve(&mut self) {
-        while self.target.has_flushes() && self.position.is_open && self.check().is_ok() {
-            let (own, now) = (self.rank(), self.now());
-            let origin = match self.due() {
-                Some(Choice::Served(origin))
-                    if self.target.can_serve(origin, now, &self.regions) =>
-                {
-                    origin
-                }
-                _ if self.is_catching_up() => return,
-                _ => match self.target.next_to_serve(own, now, &self.regions) {
-                    Some(origin) => origin,
-                    None => return,
-                },
-            };
-            self.choose(Choice::Served(origin));
-            match self.apply_flush(origin) {
-                // It may only mean that the replay has departed from the first run.
-                Err(error) if self.is_catching_up() => {
-                    self.abandon_rung(format!("the replay failed: {error}"));
-                }
-                outcome => self.keep_error(outcome),
-            }
+        if self.is_guard_awaited() {
+            self.show_position();
         }
+        self.backlog.feed(&mut self.target, &self.out.pool);
+        if self.target.has_flushes() {
+            self.serve_waiting();
+        }
+    }
+
+    fn serve_waiting(&mut self) {
+        while self.target.has_flushes() && self.position.is_open && self.check().is_ok() {
+            // Polling the guard would slow down the very origin whose unlock is awaited.
+            let is_in_vain = self.knows_locks() && self.next_to_serve().is_none();
+            if is_in_vain || self.guarded(Self::serve_next).flatten().is_none() {
+                return;
+            }
+            self.backlog.feed(&mut self.target, &self.out.pool);
+        }
+    }
+
+    fn next_to_serve(&self) -> Option<Rank> {
+        let (own, now) = (self.rank(), self.now());
+        match self.due() {
+            Some(Choice::Served(origin)) if self.target.can_serve(origin, now, &self.regions) => {
+                Some(origin)
+            }
+            _ if self.is_catching_up() => None,
+            _ => self.target.next_to_serve(own, now, &self.regions),
+        }
+    }
+
+    fn serve_next(&mut self) -> Option<()> {
+        let (origin, is_fresh) = (self.next_to_serve()?, !self.is_catching_up());
+        self.choose(Choice::Served(origin));
+        if is_fresh {
+            self.consider_admitting(origin);
+        }
+        match self.apply_flush(origin) {
+            // It may only mean that the replay has departed from the first run.
+            Err(error) if self.is_catching_up() => {
+                self.abandon_rung(format!("the replay failed: {error}"));
+            }
+            outcome => self.keep_error(outcome),
+        }
+        Some(())
     }
 
     /// Records a choice as a determinant, or ticks it off in a replay.
     fn choose(&mut self, choice: Choice) {
+        assert!(self.is_guarded(), "determinants are numbered under the guard");
         let (step, due) = (self.step(), self.due());
         match (&mut self.replay, due) {
             (Some(replay), Some(due)) => {
@@ -72,7 +96,8 @@ impl RankState {
     }
 
     /// Whether the next local access may be made: in a replay, once the flushes before it are applied.
-    fn may_access(&mut self) -> bool {
+    #[inline]
+    pub(super) fn may_access(&mut self) -> bool {
         self.serve();
         self.check().is_ok() && !matches!(self.due(), Some(Choice::Served(_)))
     }
@@ -85,8 +110,13 @@ impl RankState {
         if !self.may_access() {
             return Ok(None);
         }
-        self.position.local_accesses += 1;
-        access(&mut self.regions).map(Some)
+        let made = self.guarded(|rank| {
+            rank.position.local_accesses += 1;
+            let outcome = access(&mut rank.regions);
+            rank.show_borrows();
+            outcome
+        });
+        made.transpose()
     }
 
     /// Logs a reading of a clock or a random source, or replays it.
@@ -104,20 +134,26 @@ impl RankState {
             }
             _ => fresh,
         };
-        self.choose(Choice::Read(value));
-        self.position.local_accesses += 1;
-        Some(value)
+        self.guarded(|rank| {
+            rank.choose(Choice::Read(value));
+            rank.position.local_accesses += 1;
+            value
+        })
     }
 
     /// Applies this rank's flush to itself, once its lock is free. Program order fixes when.
     pub fn serve_own(&mut self) -> Result<Option<()>> {
-        if !self.may_access() || !self.target.can_serve(self.rank(), self.now(), &self.regions) {
+        let can_serve = |rank: &Self| rank.target.can_serve(rank.rank(), rank.now(), &rank.regions);
+        if !self.may_access() || self.knows_locks() && !can_serve(self) {
             return Ok(None);
         }
-        self.position.local_accesses += 1;
-        self.apply_flush(self.rank())?;
-        self.serve();
-        Ok(Some(()))
+        let served = self.guarded(|rank| {
+            can_serve(rank).then(|| {
+                rank.position.local_accesses += 1;
+                rank.apply_flush(rank.rank())
+            })
+        });
+        Ok(served.flatten().transpose()?.inspect(|()| self.serve()))
     }
 
     /// Ends a gsync: once all its `batches` are here, applies them and enters the next epoch,
@@ -131,16 +167,22 @@ impl RankState {
         if !self.may_access() || self.target.waiting(self.now()) < batches {
             return Ok(None);
         }
+        let ended = self.guarded(|rank| rank.enter_next_epoch(closing, resize));
+        Ok(ended.transpose()?.inspect(|()| self.serve()))
+    }
+
+    fn enter_next_epoch(&mut self, closing: bool, resize: Option<(RegionId, usize)>) -> Result<()> {
+        self.drain_journals();
         let mut replies = Vec::new();
         self.target.end_epoch(self.now(), &mut self.regions, &self.out.pool, &mut replies)?;
         self.reply(replies);
         if let Some((window, bytes)) = resize {
+            self.close_gate_for_resize();
             self.regions.get_mut(window)?.resize(bytes)?;
         }
         self.position.local_accesses += 1;
         self.position.epoch.0 = self.position.epoch.0.wrapping_add(1);
         self.position.is_open = !closing;
-        self.serve();
-        Ok(Some(()))
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use crate::checkpoint::Checkpointer;
 use crate::control::{Redo, Restart, ToSupervisor, ViewChange};
 use crate::error::Result;
 use crate::ids::{Rank, StepId};
-use crate::log::Replay;
+use crate::log::{Backlog, Replay};
 use crate::rma::{Mailbox, Target};
 
 impl RankState {
@@ -15,6 +15,7 @@ impl RankState {
             generation, lost_since_commit: lost, rebuilds, unrestored, restart, ..
         } = view;
         assert!(generation > self.out.generation, "generations only grow");
+        assert!(self.end_direct_access(), "no origin is in the windows at a view change");
         assert_eq!(view.rank, self.rank(), "a process keeps its rank");
         (self.out.generation, self.membership, self.failed) =
             (generation, view.membership, view.failed);
@@ -70,6 +71,7 @@ impl RankState {
     /// Forgets all traffic. The program's memory is left alone until it is back in its loop.
     fn go_back(&mut self, resume: Resume) {
         (self.target, self.mailbox) = (Target::default(), Mailbox::default());
+        self.backlog = Backlog::default();
         (self.replay, self.resume) = (None, Some(resume));
         self.position.is_open = false;
         self.logs.restart();

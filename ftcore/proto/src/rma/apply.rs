@@ -6,8 +6,9 @@ use std::ops::Range;
 use bytemuck::{cast_slice, pod_collect_to_vec, try_cast_slice_mut};
 
 use super::access::{HEAD, Head, Verb, padded};
+use super::flush::Flush;
 use super::number::{Op, Scalar, combine, with_number};
-use super::region::{Region, Regions};
+use super::region::{Geometry, Region, RegionId, Regions};
 use crate::error::{Error, Result};
 use crate::ids::Rank;
 use crate::memory::{Pool, prefetch};
@@ -29,27 +30,124 @@ pub(super) fn apply(
     let mut reply = None;
     let mut rest = batch.body();
     while !rest.is_empty() {
-        let head: Head = *bytemuck::from_bytes(&rest[..HEAD]);
-        let region = regions.get_mut(head.window)?;
-        let indices = &rest[HEAD..][..head.index_bytes()];
-        rest = &rest[HEAD + padded(indices.len())..];
-        let blocks = Blocks::new(head, indices, region);
-        let operands = &rest[..head.operand_bytes(blocks.element)];
-        rest = &rest[padded(operands.len())..];
-
-        let fetched = if head.verb.fetches() {
-            let bytes = head.elements() * blocks.element;
-            reply
+        let region = regions.get_mut(Decoded::next_window(rest))?;
+        let access = Decoded::take(&mut rest, region.geometry());
+        let fetched = match access.fetched_bytes() {
+            0 => &mut [],
+            bytes => reply
                 .get_or_insert_with(|| PacketBuilder::new(pool, PacketKind::REPLY, bytes))
-                .extend(pool, bytes)
-        } else {
-            &mut []
+                .extend(pool, bytes),
         };
-        apply_one(&blocks, region, operands, fetched)
-            .map_err(|start| blocks.out_of_bounds(batch.header().from, start, region))?;
+        access.apply_to(region, batch.header().from, fetched)?;
     }
     let flushes = batch.header().last != 0;
     Ok(reply.or_else(|| flushes.then(|| PacketBuilder::new(pool, PacketKind::REPLY, 0))))
+}
+
+/// Applies a rank's flush to its own windows.
+#[inline]
+pub fn apply_own(rank: Rank, flush: &mut Flush, regions: &mut Regions) -> Result<()> {
+    let (mut rest, mut fetched) = (flush.body, &mut *flush.fetched);
+    while !rest.is_empty() {
+        let region = regions.get_mut(Decoded::next_window(rest))?;
+        let access = Decoded::take(&mut rest, region.geometry());
+        let out = fetched.split_off_mut(..access.fetched_bytes()).unwrap_or_default();
+        access.apply_to(region, rank, out)?;
+    }
+    Ok(())
+}
+
+/// One access of a batch.
+pub struct Decoded<'a> {
+    blocks: Blocks<'a>,
+    operands: &'a [u8],
+}
+
+impl<'a> Decoded<'a> {
+    /// The window of the first access in what is left of a batch's body.
+    #[inline]
+    pub fn next_window(rest: &[u8]) -> RegionId {
+        bytemuck::from_bytes::<Head>(&rest[..HEAD]).window
+    }
+
+    /// Takes that access off `rest`, given its window's geometry.
+    #[inline(always)]
+    pub fn take(rest: &mut &'a [u8], geometry: Geometry) -> Self {
+        let head: &Head = bytemuck::from_bytes(&rest[..HEAD]);
+        let indices = &rest[HEAD..][..head.index_bytes()];
+        *rest = &rest[HEAD + padded(indices.len())..];
+        let blocks = Blocks::new(head, indices, geometry);
+        let operands = &rest[..head.operand_bytes(blocks.element)];
+        *rest = &rest[padded(operands.len())..];
+        Self { blocks, operands }
+    }
+
+    pub fn window(&self) -> RegionId {
+        self.blocks.head.window
+    }
+
+    pub fn writes(&self) -> bool {
+        self.blocks.head.verb != Verb::GET
+    }
+
+    #[inline]
+    pub fn fetched_bytes(&self) -> usize {
+        let Blocks { head, element, .. } = self.blocks;
+        if head.verb.fetches() { head.elements() * element } else { 0 }
+    }
+
+    /// How many blocks it has, and the bytes in each.
+    #[inline]
+    pub fn blocks(&self) -> (usize, usize) {
+        let Blocks { head, element, .. } = self.blocks;
+        (head.blocks as usize, head.block as usize * element)
+    }
+
+    /// Where its first block starts in the window, if that is in bounds.
+    #[inline]
+    pub fn first_byte(&self) -> usize {
+        self.blocks.base.wrapping_add(self.blocks.start(0).wrapping_mul(self.blocks.element))
+    }
+
+    #[inline]
+    pub fn is_in_bounds(&self) -> bool {
+        let Blocks { head, indices, limit, .. } = self.blocks;
+        let furthest = match head.index_width {
+            0 => self.blocks.start(head.blocks as usize - 1),
+            4 => cast_slice(indices).iter().copied().fold(0, u32::max) as usize,
+            _ => cast_slice(indices).iter().copied().fold(0, u64::max) as usize,
+        };
+        furthest.saturating_add(head.block as usize) <= limit
+    }
+
+    /// Calls `visit` with the offset and the bytes of each block that is in bounds.
+    #[inline(always)]
+    pub fn each_block(&self, window: &[u8], mut visit: impl FnMut(usize, &[u8])) {
+        let _ = self.blocks.each(
+            window,
+            #[inline(always)]
+            |window, here, _| visit(here.start, &window[here]),
+        );
+    }
+
+    /// Applies it to a window's bytes. `Err` is the start of a block that is out of bounds.
+    #[inline]
+    pub fn apply(&self, window: &mut [u8], fetched: &mut [u8]) -> Applied {
+        match self.writes() {
+            true => write(&self.blocks, window, self.operands, fetched),
+            false => read(&self.blocks, window, fetched),
+        }
+    }
+
+    /// A region that is only read does not count as changed.
+    #[inline]
+    fn apply_to(&self, region: &mut Region, origin: Rank, fetched: &mut [u8]) -> Result<()> {
+        let applied = match self.writes() {
+            true => self.apply(region.bytes_mut(), fetched),
+            false => read(&self.blocks, region.bytes(), fetched),
+        };
+        applied.map_err(|start| self.blocks.out_of_bounds(origin, start, region))
+    }
 }
 
 pub fn out_of_bounds(origin: Rank, start: usize, len: usize, region: &Region) -> Error {
@@ -65,7 +163,7 @@ pub fn out_of_bounds(origin: Rank, start: usize, len: usize, region: &Region) ->
 type Applied = std::result::Result<(), usize>;
 
 struct Blocks<'a> {
-    head: Head,
+    head: &'a Head,
     indices: &'a [u8],
     element: usize,
     /// The byte of the window from which positions count, and how many elements follow it.
@@ -74,27 +172,16 @@ struct Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
-    #[inline]
-    fn new(head: Head, indices: &'a [u8], region: &Region) -> Self {
-        let Some(unit) = region.displacement_unit else {
-            return Self {
-                head,
-                indices,
-                element: region.element,
-                base: 0,
-                limit: region.elements(),
-            };
+    #[inline(always)]
+    fn new(head: &'a Head, indices: &'a [u8], geometry: Geometry) -> Self {
+        let Geometry { element, elements, displacement_unit } = geometry;
+        let Some(unit) = displacement_unit else {
+            return Self { head, indices, element, base: 0, limit: elements };
         };
         let element =
             if head.verb.is_atomic() { with_number!(head.arithmetic, size_of()) } else { 1 };
         let base = (head.stride as usize).saturating_mul(unit);
-        Self {
-            head,
-            indices,
-            element,
-            base,
-            limit: region.elements().saturating_sub(base) / element,
-        }
+        Self { head, indices, element, base, limit: elements.saturating_sub(base) / element }
     }
 
     #[cold]
@@ -168,57 +255,60 @@ impl<'a> Blocks<'a> {
     }
 }
 
-fn apply_one(blocks: &Blocks, region: &mut Region, operands: &[u8], fetched: &mut [u8]) -> Applied {
-    let Head { verb, arithmetic, index_width, block, .. } = blocks.head;
+fn read(blocks: &Blocks, window: &[u8], fetched: &mut [u8]) -> Applied {
+    blocks.each(
+        window,
+        #[inline(always)]
+        |window, here, there| {
+            fetched[there].copy_from_slice(&window[here]);
+        },
+    )
+}
+
+fn write(blocks: &Blocks, window: &mut [u8], operands: &[u8], fetched: &mut [u8]) -> Applied {
+    let Head { verb, arithmetic, index_width, block, .. } = *blocks.head;
     let are_words = (index_width, block, blocks.element) == (4, 1, WORD);
     let replaces = verb == Verb::PUT || verb == Verb::ACCUMULATE && arithmetic.op() == Op::Replace;
     match verb {
         _ if are_words && replaces => {
             let new = operands.as_chunks().0;
-            blocks.each_word(region.bytes_mut(), |word, number| *word = new[number])
+            blocks.each_word(window, |word, number| *word = new[number])
         }
         Verb::COMPARE_AND_SWAP if are_words => {
             let (expected, new) = operands.as_chunks().0.split_at(blocks.head.blocks as usize);
             let old = fetched.as_chunks_mut().0;
-            blocks.each_word(region.bytes_mut(), |word, number| {
+            blocks.each_word(window, |word, number| {
                 old[number] = *word;
                 // A branch on a word that is still on its way would stall the fetching of the next.
                 *word = select_unpredictable(*word == expected[number], new[number], *word);
             })
         }
-        Verb::GET => blocks.each(
-            region.bytes(),
-            #[inline(always)]
-            |window, here, there| {
-                fetched[there].copy_from_slice(&window[here]);
-            },
-        ),
         Verb::PUT => blocks.each(
-            region.bytes_mut(),
+            window,
             #[inline(always)]
             |window, here, there| {
                 window[here].copy_from_slice(&operands[there]);
             },
         ),
         Verb::COMPARE_AND_SWAP => match blocks.element {
-            1 => swap::<1>(blocks, region, operands, fetched),
-            2 => swap::<2>(blocks, region, operands, fetched),
-            4 => swap::<4>(blocks, region, operands, fetched),
-            _ => swap::<8>(blocks, region, operands, fetched),
+            1 => swap::<1>(blocks, window, operands, fetched),
+            2 => swap::<2>(blocks, window, operands, fetched),
+            4 => swap::<4>(blocks, window, operands, fetched),
+            _ => swap::<8>(blocks, window, operands, fetched),
         },
-        _ => with_number!(arithmetic, accumulate(blocks, region, operands, fetched)),
+        _ => with_number!(arithmetic, accumulate(blocks, window, operands, fetched)),
     }
 }
 
 fn accumulate<T: Scalar>(
     blocks: &Blocks,
-    region: &mut Region,
+    window: &mut [u8],
     new: &[u8],
     old: &mut [u8],
 ) -> Applied {
     let op = blocks.head.arithmetic.op();
     blocks.each(
-        region.bytes_mut(),
+        window,
         #[inline(always)]
         |window, here, there| {
             if !old.is_empty() {
@@ -244,13 +334,13 @@ fn combine_unaligned<T: Scalar>(op: Op, cells: &mut [u8], new: &[T]) {
 /// Compares bits, so a NaN can be expected.
 fn swap<const N: usize>(
     blocks: &Blocks,
-    region: &mut Region,
+    window: &mut [u8],
     operands: &[u8],
     old: &mut [u8],
 ) -> Applied {
     let (expected, new) = operands.split_at(operands.len() / 2);
     blocks.each(
-        region.bytes_mut(),
+        window,
         #[inline(always)]
         |window, here, there| {
             old[there.clone()].copy_from_slice(&window[here.clone()]);

@@ -4,6 +4,8 @@
 mod access;
 mod apply;
 mod at;
+mod flush;
+mod lock;
 mod mailbox;
 mod number;
 mod origin;
@@ -12,13 +14,15 @@ mod region;
 mod target;
 
 pub use access::{Access, Verb};
-pub use apply::out_of_bounds;
+pub use apply::{Decoded, apply_own, out_of_bounds};
 pub use at::At;
 pub use at::Shape;
+pub use flush::{Flush, Refusal};
+pub use lock::LockChange;
 pub use mailbox::{Mailbox, Message};
 pub use number::{Arithmetic, combine};
 pub use number::{Number, Op, Scalar};
 pub use origin::{Claim, Origin};
 pub use owned::{Anchored, Owned};
-pub use region::{Exposure, Region, RegionId, Regions};
-pub use target::{LockChange, Target};
+pub use region::{Exposure, Geometry, Region, RegionId, Regions};
+pub use target::Target;

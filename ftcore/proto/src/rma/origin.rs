@@ -2,10 +2,13 @@
 //!
 //! A batch is cut by program order and size alone, so that a replay cuts the same ones.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::access::{ALIGN, Access, HEAD, Head, Verb, padded};
 use super::at::{At, Shape};
+use super::flush::{Flush, Refusal};
+use super::lock::LockChange;
+use super::region::RegionId;
 use crate::error::Result;
 use crate::ids::Rank;
 use crate::memory::Pool;
@@ -26,9 +29,18 @@ impl Claim {
     }
 }
 
+/// What one batch has fetched.
+enum Reply {
+    Packet(Packet),
+    /// A part of its lane's `fetched`.
+    Direct(Range<usize>),
+}
+
 /// The traffic with one target in this step.
 #[derive(Default)]
 struct Lane {
+    target: Rank,
+    /// After a direct flush it stays, empty, for the next.
     open: Option<PacketBuilder>,
     /// The bytes that the open batch will fetch.
     fetching: usize,
@@ -41,13 +53,58 @@ struct Lane {
     returned: usize,
     claims: usize,
     /// Replies with their positions, kept until every claim is taken.
-    replies: Vec<(usize, Packet)>,
+    replies: Vec<(usize, Reply)>,
+    /// What direct flushes have fetched, in its first `fetched_len` bytes.
+    fetched: Vec<u8>,
+    fetched_len: usize,
 }
 
 pub struct Origin {
     pool: Pool,
     chunk: usize,
-    lanes: BTreeMap<Rank, Lane>,
+    lanes: Lanes,
+}
+
+/// The lanes of the ranks that have been targets. Finding one is on the path of every call.
+#[derive(Default)]
+struct Lanes {
+    all: Vec<Lane>,
+    /// By rank, each lane's position in `all`, or else one beyond any.
+    positions: Vec<u32>,
+}
+
+impl Lanes {
+    #[inline]
+    fn position(&self, target: Rank) -> usize {
+        self.positions.get(target.index()).map_or(usize::MAX, |&position| position as usize)
+    }
+
+    #[inline]
+    fn get(&self, target: Rank) -> Option<&Lane> {
+        self.all.get(self.position(target))
+    }
+
+    #[inline]
+    fn get_mut(&mut self, target: Rank) -> Option<&mut Lane> {
+        let position = self.position(target);
+        self.all.get_mut(position)
+    }
+
+    #[inline]
+    fn entry(&mut self, target: Rank) -> &mut Lane {
+        if self.get(target).is_none() {
+            self.add(target);
+        }
+        let position = self.position(target);
+        &mut self.all[position]
+    }
+
+    #[cold]
+    fn add(&mut self, target: Rank) {
+        self.positions.resize(self.positions.len().max(target.index() + 1), u32::MAX);
+        self.positions[target.index()] = self.all.len() as u32;
+        self.all.push(Lane { target, ..Lane::default() });
+    }
 }
 
 /// The part of an access that goes into one batch.
@@ -60,15 +117,14 @@ struct Piece<'a> {
 
 impl Origin {
     pub fn new(pool: Pool, chunk: usize) -> Self {
-        Self { pool, chunk, lanes: BTreeMap::new() }
+        Self { pool, chunk, lanes: Lanes::default() }
     }
 
     /// Forgets everything but the guesses.
     pub fn reset(&mut self) {
-        self.lanes.retain(|_, lane| lane.guess > 0);
-        self.lanes
-            .values_mut()
-            .for_each(|lane| *lane = Lane { guess: lane.guess, ..Lane::default() });
+        for lane in &mut self.lanes.all {
+            *lane = Lane { target: lane.target, guess: lane.guess, ..Lane::default() };
+        }
     }
 
     /// Adds an access of `len` elements. `fill` writes the operands of each piece, and `send`
@@ -82,7 +138,7 @@ impl Origin {
         fill: &mut dyn FnMut(usize, &mut [u8]),
         send: &mut dyn FnMut(PacketBuilder) -> Result<()>,
     ) -> Result<Claim> {
-        let lane = self.lanes.entry(target).or_default();
+        let lane = self.lanes.entry(target);
         let fetched = if access.verb.fetches() { access.element } else { 0 };
         let claim = Claim { target, start: lane.claimed, bytes: len.saturating_mul(fetched) };
         if len == 0 {
@@ -95,6 +151,28 @@ impl Origin {
             Shape::Displaced { displacement } => (&[][..], displacement),
             Shape::Run { .. } => (&[][..], 0),
         };
+        let sent = access.element * access.verb.operands();
+        let room_in_empty = self.chunk - HEAD - 2 * ALIGN;
+        let head = |index_width, (blocks, block), offset: usize| Head {
+            verb: access.verb,
+            arithmetic: access.arithmetic,
+            index_width,
+            window: access.window,
+            blocks,
+            block,
+            offset: offset as u64,
+            stride: stride as u64,
+        };
+        // The commonest access is one block that fits, and needs none of the divisions below.
+        if blocks == 1
+            && len.saturating_mul(sent).saturating_add(lane.used()) <= room_in_empty
+            && claim.bytes.saturating_add(lane.fetching) <= self.chunk
+        {
+            let head = head(0, (1, len as u32), at.start(0));
+            lane.pack(&self.pool, access, Piece { head, starts: &[], first: 0 }, fill);
+            lane.fetching += claim.bytes;
+            return Ok(lane.claim(claim));
+        }
         let narrow = u32::try_from(starts.iter().fold(0, |all, start| all | start)).is_ok();
         let width = if starts.is_empty() {
             0
@@ -103,15 +181,13 @@ impl Origin {
         } else {
             8
         };
-        let sent = access.element * access.verb.operands();
-        let room_in_empty = self.chunk - HEAD - 2 * ALIGN;
         let whole = blocks > 1 && block.saturating_mul(sent.max(fetched)) <= room_in_empty - width;
         // What is never split: a block where one fits, else an element.
         let (unit, width) = if whole { (block, width) } else { (1, 0) };
 
         let mut first = 0;
         while first < len {
-            let used = lane.open.as_ref().map_or(0, PacketBuilder::body_len);
+            let used = lane.used();
             let room = room_in_empty.saturating_sub(used).checked_div(unit * sent + width);
             let reply_room = self.chunk.saturating_sub(lane.fetching).checked_div(unit * fetched);
             let fit = room.into_iter().chain(reply_room).min().unwrap_or(0);
@@ -121,38 +197,64 @@ impl Origin {
             }
             let (index, within) = (first / block, first % block);
             let count = fit.max(1).min(if whole { blocks - index } else { block - within });
-            let head = Head {
-                verb: access.verb,
-                arithmetic: access.arithmetic,
-                index_width: width as u8,
-                window: access.window,
-                blocks: if whole { count as u32 } else { 1 },
-                block: if whole { block as u32 } else { count as u32 },
-                offset: at.start(index).saturating_add(within) as u64,
-                stride: stride as u64,
-            };
+            let shape = if whole { (count as u32, block as u32) } else { (1, count as u32) };
+            let head = head(width as u8, shape, at.start(index).saturating_add(within));
             let starts = if width > 0 { &starts[index..index + count] } else { &[] };
             lane.pack(&self.pool, access, Piece { head, starts, first }, fill);
             lane.fetching += head.elements() * fetched;
             first += head.elements();
         }
-        lane.claimed += claim.bytes;
-        lane.claims += usize::from(claim.bytes > 0);
-        Ok(claim)
+        Ok(lane.claim(claim))
     }
 
     /// Whether accesses to `target` wait for a flush or a gsync.
+    #[inline]
     pub fn is_incomplete(&self, target: Rank) -> bool {
-        self.lanes.get(&target).is_some_and(Lane::is_incomplete)
+        self.lanes.get(target).is_some_and(Lane::is_incomplete)
     }
 
     pub fn incomplete_targets(&self) -> Vec<Rank> {
-        self.lanes.iter().filter(|(_, lane)| lane.is_incomplete()).map(|(&rank, _)| rank).collect()
+        let lanes = self.lanes.all.iter().filter(|lane| lane.is_incomplete());
+        let mut targets: Vec<_> = lanes.map(|lane| lane.target).collect();
+        targets.sort_unstable();
+        targets
+    }
+
+    /// Offers all incomplete accesses to `target` to `apply`, unless some are on their way already.
+    #[inline]
+    pub fn flush_directly(
+        &mut self,
+        target: Rank,
+        lock: (RegionId, LockChange),
+        apply: impl FnOnce(&mut Flush) -> Result<Result<(), Refusal>>,
+    ) -> Result<Result<(), Refusal>> {
+        let lane = self.lanes.entry(target);
+        if lane.incomplete > 0 || lane.replies_due > 0 {
+            return Ok(Err(Refusal::Never));
+        }
+        let room = lane.fetched_len..lane.fetched_len + lane.fetching;
+        if lane.fetched.len() < room.end {
+            lane.fetched.resize(room.end, 0);
+        }
+        let (windows, writes, body) = lane.open.as_mut().map_or((0, 0, &[][..]), |open| {
+            (open.header_mut().tag, open.header_mut().writes, open.body())
+        });
+        let fetched = &mut lane.fetched[room.clone()];
+        if let Err(refusal) = apply(&mut Flush { body, windows, writes, lock, fetched })? {
+            return Ok(Err(refusal));
+        }
+        lane.open.iter_mut().for_each(PacketBuilder::clear);
+        if !room.is_empty() {
+            lane.fetched_len = room.end;
+            lane.replies.push((lane.returned, Reply::Direct(room)));
+            lane.returned += std::mem::take(&mut lane.fetching);
+        }
+        Ok(Ok(()))
     }
 
     /// The batch that completes all accesses to `target`. It may be empty.
     pub fn seal_for_flush(&mut self, target: Rank) -> PacketBuilder {
-        self.lanes.entry(target).or_default().seal(&self.pool, true)
+        self.lanes.entry(target).seal(&self.pool, true)
     }
 
     /// Sends every open batch, and returns how many batches each target must apply in the gsync.
@@ -161,8 +263,9 @@ impl Origin {
         mut send: impl FnMut(Rank, PacketBuilder),
     ) -> Vec<(Rank, u32)> {
         let mut counts = Vec::new();
-        for (&target, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.is_incomplete()) {
-            if lane.open.is_some() {
+        for target in self.incomplete_targets() {
+            let lane = self.lanes.entry(target);
+            if lane.used() > 0 {
                 send(target, lane.seal(&self.pool, false));
             }
             counts.push((target, std::mem::take(&mut lane.incomplete)));
@@ -172,14 +275,14 @@ impl Origin {
 
     /// Takes the replies that `target` owes. True once it has all of them.
     pub fn collect(&mut self, target: Rank, mut next: impl FnMut() -> Option<Packet>) -> bool {
-        let Some(lane) = self.lanes.get_mut(&target) else { return true };
+        let Some(lane) = self.lanes.get_mut(target) else { return true };
         while lane.replies_due > 0 {
             let Some(reply) = next() else { return false };
             lane.replies_due -= 1;
             let start = lane.returned;
             lane.returned += reply.body().len();
             if lane.returned > start {
-                lane.replies.push((start, reply));
+                lane.replies.push((start, Reply::Packet(reply)));
             }
         }
         true
@@ -190,13 +293,17 @@ impl Origin {
         if claim.bytes == 0 {
             return true;
         }
-        let lane = self.lanes.get_mut(&claim.target);
+        let lane = self.lanes.get_mut(claim.target);
         let Some(lane) = lane.filter(|lane| claim.start + claim.bytes <= lane.returned) else {
             return false;
         };
         let first = lane.replies.partition_point(|(start, _)| *start <= claim.start) - 1;
         for (start, reply) in &lane.replies[first..] {
-            let bytes = &reply.body()[claim.start.saturating_sub(*start)..];
+            let bytes = match reply {
+                Reply::Packet(packet) => packet.body(),
+                Reply::Direct(part) => &lane.fetched[part.clone()],
+            };
+            let bytes = &bytes[claim.start.saturating_sub(*start)..];
             let (now, later) = out.split_at_mut(bytes.len().min(out.len()));
             now.copy_from_slice(&bytes[..now.len()]);
             out = later;
@@ -207,16 +314,31 @@ impl Origin {
         lane.claims -= 1;
         if lane.claims == 0 {
             lane.replies.clear();
+            lane.fetched_len = 0;
         }
         true
     }
 }
 
 impl Lane {
-    fn is_incomplete(&self) -> bool {
-        self.open.is_some() || self.incomplete > 0
+    /// The bytes in the open batch.
+    #[inline]
+    fn used(&self) -> usize {
+        self.open.as_ref().map_or(0, PacketBuilder::body_len)
     }
 
+    #[inline]
+    fn is_incomplete(&self) -> bool {
+        self.used() > 0 || self.incomplete > 0
+    }
+
+    fn claim(&mut self, claim: Claim) -> Claim {
+        self.claimed += claim.bytes;
+        self.claims += usize::from(claim.bytes > 0);
+        claim
+    }
+
+    #[inline(always)]
     fn pack(
         &mut self,
         pool: &Pool,
@@ -237,6 +359,10 @@ impl Lane {
         let (head_out, rest) = builder.extend(pool, bytes).split_at_mut(HEAD);
         let (indices_out, operands_out) = rest.split_at_mut(padded(indices));
         head_out.copy_from_slice(bytemuck::bytes_of(&head));
+        // Padding is hashed too, so it must be the same in a replay.
+        for padded in [&mut *indices_out, &mut *operands_out] {
+            padded.last_chunk_mut().into_iter().for_each(|end| *end = [0; ALIGN]);
+        }
         if head.index_width == 4 {
             let out = bytemuck::cast_slice_mut::<u8, u32>(indices_out).iter_mut();
             out.zip(starts).for_each(|(out, &start)| *out = start as u32);
@@ -245,9 +371,6 @@ impl Lane {
             out.zip(starts).for_each(|(out, &start)| *out = start as u64);
         }
         fill(first, &mut operands_out[..operands]);
-        // Padding is hashed too, so it must be the same in a replay.
-        indices_out[indices..].fill(0);
-        operands_out[operands..].fill(0);
     }
 
     fn seal(&mut self, pool: &Pool, flush: bool) -> PacketBuilder {

@@ -2,13 +2,15 @@
 
 use std::any::TypeId;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::at::{At, Shape};
 use super::owned::Owned;
 use crate::error::{Error, Result};
 use crate::hash;
-use crate::memory::{Allocator, Pages};
+use crate::memory::{Allocator, HostMemory, Pages};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
@@ -39,13 +41,41 @@ enum Loan {
 
 const UNBORROWED: Loan = Loan::Shared(0);
 
+/// How positions in a window are counted.
+#[derive(Clone, Copy)]
+pub struct Geometry {
+    pub element: usize,
+    pub elements: usize,
+    pub displacement_unit: Option<usize>,
+}
+
+impl Geometry {
+    /// The first of the `bytes` that an access touches, if they are one run inside the window.
+    pub fn start_of_run(&self, at: At, bytes: usize) -> Option<usize> {
+        let start = match (at.0, self.displacement_unit) {
+            (Shape::Run { offset }, None) => offset.checked_mul(self.element)?,
+            (Shape::Displaced { displacement }, Some(unit)) => displacement.checked_mul(unit)?,
+            _ => return None,
+        };
+        (start.checked_add(bytes)? <= self.elements * self.element).then_some(start)
+    }
+}
+
+/// Where a region's pages come from.
+#[derive(Clone)]
+struct Source {
+    private: Allocator,
+    /// Tried first, for a window that the ranks of its host may access directly.
+    shared: Option<Arc<dyn HostMemory>>,
+}
+
 pub struct Region {
     pub name: String,
     pub element: usize,
     /// The bytes that one displacement stands for, if this is an untyped window.
     pub displacement_unit: Option<usize>,
     exposure: Exposure,
-    allocator: Allocator,
+    source: Source,
     pages: Pages,
     len: usize,
     /// The length that the set-up code gave it.
@@ -61,20 +91,20 @@ pub struct Region {
 
 impl Region {
     fn new(
-        allocator: Allocator,
+        source: Source,
         name: &str,
         exposure: Exposure,
         element: usize,
         len: usize,
     ) -> Result<Self> {
         let len = len.saturating_mul(element);
-        let (name, pages) = (name.to_owned(), allocate(allocator, name, len)?);
+        let (name, pages) = (name.to_owned(), allocate(&source, name, len)?);
         let (declared, declared_before, loan) = (len, len, UNBORROWED);
         Ok(Self {
             name,
             element,
             exposure,
-            allocator,
+            source,
             pages,
             len,
             displacement_unit: None,
@@ -128,7 +158,7 @@ impl Region {
     /// Leaves any memory that is not its own.
     pub fn own_memory(&mut self) -> Result<()> {
         if self.pages.is_foreign() {
-            let pages = allocate(self.allocator, &self.name, self.len)?;
+            let pages = allocate(&self.source, &self.name, self.len)?;
             // SAFETY: both allocations have this length, and they are distinct.
             unsafe { pages.start().copy_from_nonoverlapping(self.pages.start(), self.len) };
             self.move_to(pages);
@@ -150,6 +180,21 @@ impl Region {
 
     pub fn elements(&self) -> usize {
         self.len / self.element
+    }
+
+    #[inline]
+    pub fn geometry(&self) -> Geometry {
+        let Self { element, displacement_unit, .. } = *self;
+        Geometry { element, elements: self.elements(), displacement_unit }
+    }
+
+    pub fn shared_offset(&self) -> Option<u64> {
+        self.pages.shared_offset()
+    }
+
+    /// For hints to the cache only.
+    pub fn address(&self) -> *const u8 {
+        self.pages.start().as_ptr()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -180,7 +225,7 @@ impl Region {
             owned.resize(len).map_err(about(&self.name))?;
             (self.len, self.version) = (len, self.version + 1);
         } else if len != self.len {
-            let pages = allocate(self.allocator, &self.name, len)?;
+            let pages = allocate(&self.source, &self.name, len)?;
             // SAFETY: both allocations have at least the smaller length, and they are distinct.
             unsafe {
                 pages.start().copy_from_nonoverlapping(self.pages.start(), len.min(self.len))
@@ -237,20 +282,32 @@ fn about(name: &str) -> impl Fn(Error) -> Error {
     move |error| Error::program(format!("cannot protect {name:?}: {error}"))
 }
 
-fn allocate(allocator: Allocator, name: &str, len: usize) -> Result<Pages> {
-    allocator
-        .zeroed(len)
+fn allocate(source: &Source, name: &str, len: usize) -> Result<Pages> {
+    let shared = source.shared.as_ref().and_then(|host| host.allocate(len).ok());
+    shared
+        .map_or_else(|| source.private.zeroed(len), Ok)
         .map_err(|error| Error::input(format!("cannot allocate {len} bytes for {name:?}: {error}")))
 }
 
 pub struct Regions {
     allocator: Allocator,
+    host: Option<Arc<dyn HostMemory>>,
     all: Vec<Region>,
 }
 
 impl Regions {
     pub fn new(allocator: Allocator) -> Self {
-        Self { allocator, all: Vec::new() }
+        Self { allocator, host: None, all: Vec::new() }
+    }
+
+    /// Puts the windows that are declared from now on where the host's other ranks can map them.
+    pub fn share_windows(&mut self, host: Option<Arc<dyn HostMemory>>) {
+        self.host = host;
+    }
+
+    fn source(&self, exposure: Exposure) -> Source {
+        let shared = self.host.clone().filter(|_| exposure != Exposure::Private);
+        Source { private: self.allocator, shared }
     }
 
     /// Adds a region of `len` zeroed elements.
@@ -261,12 +318,13 @@ impl Regions {
         element: usize,
         len: usize,
     ) -> Result<RegionId> {
-        self.add(Region::new(self.allocator, name, exposure, element, len)?)
+        self.add(Region::new(self.source(exposure), name, exposure, element, len)?)
     }
 
     /// Adds a region that is a value of the program's.
     pub fn adopt(&mut self, name: &str, element: usize, owned: Box<dyn Owned>) -> Result<RegionId> {
-        let mut region = Region::new(self.allocator, name, Exposure::Private, element, 0)?;
+        let source = self.source(Exposure::Private);
+        let mut region = Region::new(source, name, Exposure::Private, element, 0)?;
         (region.len, region.owned) = (owned.bytes().len(), Some(owned));
         region.encode()?;
         self.add(region)
@@ -275,6 +333,15 @@ impl Regions {
     /// The windows may have been written with no borrow.
     pub fn touch_windows(&mut self) {
         self.iter_mut().filter(|region| region.is_window()).for_each(|region| region.version += 1);
+    }
+
+    /// Origins have written to this set of windows directly.
+    #[inline]
+    pub fn touch(&mut self, mut windows: u64) {
+        while windows != 0 {
+            self.all[windows.trailing_zeros() as usize].version += 1;
+            windows &= windows - 1;
+        }
     }
 
     fn add(&mut self, region: Region) -> Result<RegionId> {

@@ -8,28 +8,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::apply::apply;
+use super::lock::{LockChange, Locks};
 use super::region::{RegionId, Regions};
 use crate::error::Result;
 use crate::ids::{Epoch, Rank, StepId};
 use crate::memory::Pool;
 use crate::packet::{Header, Packet, PacketBuilder};
-
-/// What the batch that ends a flush does to a window's lock. A flush that asks for a lock simply
-/// waits until it is free; its origin is waiting too, so nothing queues behind it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct LockChange(pub u8);
-
-impl LockChange {
-    pub const NONE: Self = Self(0);
-    pub const SHARE: Self = Self(1);
-    pub const EXCLUDE: Self = Self(2);
-    pub const RELEASE: Self = Self(3);
-}
-
-struct Holders {
-    exclusive: bool,
-    count: usize,
-}
 
 type Time = (StepId, Epoch);
 
@@ -43,7 +27,7 @@ pub struct Target {
     /// Each origin that has whole flushes here, in turn, with the number of them.
     flushes: VecDeque<(Rank, usize)>,
     waiting: BTreeMap<Time, u32>,
-    locks: BTreeMap<RegionId, Holders>,
+    pub(crate) locks: Locks,
 }
 
 impl Target {
@@ -63,6 +47,10 @@ impl Target {
         !self.flushes.is_empty()
     }
 
+    pub fn has_flush_from(&self, origin: Rank) -> bool {
+        self.flushes.iter().any(|&(rank, _)| rank == origin)
+    }
+
     /// Whether the next flush from `origin` is here, and may be applied now.
     pub fn can_serve(&self, origin: Rank, now: Time, regions: &Regions) -> bool {
         let mut windows = 0;
@@ -74,12 +62,8 @@ impl Target {
         }) else {
             return false;
         };
-        let lock_is_free = match (LockChange(last.lock), self.locks.get(&RegionId(last.window))) {
-            (LockChange::SHARE, Some(holders)) => !holders.exclusive,
-            (LockChange::EXCLUDE, Some(_)) => false,
-            _ => true,
-        };
-        lock_is_free && windows & regions.borrowed() == 0
+        self.locks.allow(RegionId(last.window), LockChange(last.lock))
+            && windows & regions.borrowed() == 0
     }
 
     /// The origin, other than `own`, of the oldest flush that may be applied now.
@@ -109,24 +93,11 @@ impl Target {
             self.waiting.entry(time_of(header)).and_modify(|count| *count -= 1);
             replies.extend(apply(&batch, regions, pool)?.map(|reply| (origin, reply)));
             if header.last != 0 {
-                self.change_lock(RegionId(header.window), LockChange(header.lock));
+                self.locks.change(RegionId(header.window), LockChange(header.lock));
                 break;
             }
         }
         Ok(())
-    }
-
-    fn change_lock(&mut self, window: RegionId, change: LockChange) {
-        if change == LockChange::NONE {
-            return;
-        }
-        let exclusive = change == LockChange::EXCLUDE;
-        let holders = self.locks.entry(window).or_insert(Holders { exclusive, count: 0 });
-        match (change, holders.count) {
-            (LockChange::RELEASE, 0 | 1) => drop(self.locks.remove(&window)),
-            (LockChange::RELEASE, _) => holders.count -= 1,
-            _ => holders.count += 1,
-        }
     }
 
     /// How many batches of this epoch are here and not yet applied.

@@ -38,6 +38,8 @@ pub struct Settings {
     pub max_overhead: Option<f64>,
     pub loggers: usize,
     pub speculate: bool,
+    /// False under `--no-direct`, and under `--network tcp`.
+    pub direct: bool,
     pub checkpoint_dir: Option<PathBuf>,
     pub disk_interval: Option<Interval>,
     pub keep: usize,

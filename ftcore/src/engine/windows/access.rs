@@ -17,6 +17,8 @@ const SMALL: usize = 1 << 10;
 const LARGEST_MADE: usize = 256 << 10;
 /// MPI counts in an `int`.
 const LARGEST: usize = 1 << 30;
+/// The most small transfers that wait for a flush to start them.
+const QUEUED: usize = 64;
 /// From this many evenly spaced blocks on, a datatype costs less than a call for each.
 const VECTOR: usize = 16;
 
@@ -92,7 +94,15 @@ impl WindowsEngine {
                 expected: source,
                 results: results.wrapping_add(piece.first * element),
             };
+            if blocks == 1
+                && len == piece.len
+                && bytes.max(claim.bytes) <= SMALL
+                && target != self.rank
+            {
+                return self.queue(runtime, piece, whole).map(|()| claim);
+            }
             self.call(runtime, |windows, state| {
+                windows.start_queued()?;
                 let is_own = target == windows.rank;
                 if is_own
                     && (!windows.deferred.is_empty()
@@ -116,6 +126,29 @@ impl WindowsEngine {
             piece.first += piece.len;
         }
         Ok(claim)
+    }
+
+    /// Leaves a small access for the next call that holds the driver's lock anyway.
+    #[inline]
+    fn queue(&mut self, runtime: &Runtime, piece: AccessPiece, whole: Transfer) -> Result<()> {
+        piece.each_call(whole, |call| {
+            self.queued.push(*call);
+            Ok(())
+        })?;
+        if self.queued.len() < QUEUED {
+            return Ok(());
+        }
+        self.call(runtime, |windows, _| windows.start_queued())
+    }
+
+    #[inline]
+    pub(super) fn start_queued(&mut self) -> Result<()> {
+        let mut queued = std::mem::take(&mut self.queued);
+        // SAFETY: each was checked when issued, and its memory is in the arenas.
+        let started = queued.iter().try_for_each(|transfer| unsafe { self.start(transfer) });
+        queued.clear();
+        self.queued = queued;
+        started
     }
 
     /// The target's part of the window, if every block is inside it.

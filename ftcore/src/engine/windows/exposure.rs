@@ -28,7 +28,7 @@ impl WindowsEngine {
             return Err(Error::program(why));
         }
         self.peers.fill(Peer::default());
-        (self.step, self.incomplete, self.deferred, self.held) = Default::default();
+        (self.step, self.incomplete, self.deferred, self.queued, self.held) = Default::default();
         self.call(runtime, |windows, state| {
             let regions = state.regions().iter().len();
             windows.parts = vec![Vec::new(); regions + 1];

@@ -47,6 +47,8 @@ pub(crate) struct WindowsEngine {
     pub(super) incomplete: Vec<Rank>,
     /// Accesses to this rank that wait for the end of a borrow, and all that came after them.
     pub(super) deferred: Vec<Transfer>,
+    /// Small transfers to other ranks that have yet to be started.
+    pub(super) queued: Vec<Transfer>,
     /// What this rank has added to each lock word.
     pub(super) held: Vec<(RegionId, Rank, u64)>,
     pub(super) operands: Arena,
@@ -77,6 +79,7 @@ impl WindowsEngine {
             peers: vec![Peer::default(); ranks],
             incomplete: Vec::new(),
             deferred: Vec::new(),
+            queued: Vec::new(),
             held: Vec::new(),
             operands: Arena::default(),
             staging: Arena::default(),
@@ -144,6 +147,7 @@ impl WindowsEngine {
         };
         self.incomplete.swap_remove(position);
         self.call(runtime, |windows, _| {
+            windows.start_queued()?;
             if target == windows.rank {
                 for transfer in std::mem::take(&mut windows.deferred) {
                     // SAFETY: it was checked when issued, and its memory is in the arenas.

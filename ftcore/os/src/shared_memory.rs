@@ -1,0 +1,176 @@
+//! A process's shared memory: one sparse `memfd`, which peers on its host open through `/proc`.
+//!
+//! It needs no room in `/dev/shm`, and goes with the last process that has it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::ptr::{self, NonNull};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ftcore_proto::hash;
+use ftcore_proto::memory::{HostMemory, Identity, Pages};
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::param::page_size;
+use rustix::process::{Resource, getrlimit};
+
+use crate::connection::host_name;
+use crate::host_command::start_time_of;
+use crate::huge_pages::{self, HUGE_PAGE};
+use crate::pid::Pid;
+
+/// Linux has it from 6.1 on. It gives huge pages even where shared memory gets none by default.
+const MADV_COLLAPSE: i32 = 25;
+
+pub struct SharedMemory {
+    file: Arc<File>,
+    /// The file's length, which only grows.
+    end: Mutex<u64>,
+    identity: Identity,
+}
+
+/// What `/proc` shows for the file. It tells it from any other that has the same descriptor.
+fn name_of(pid: u32, start_time: u64) -> String {
+    format!("ftcore-{pid}-{start_time}")
+}
+
+impl SharedMemory {
+    pub fn new() -> io::Result<Self> {
+        let pid = std::process::id();
+        let start_time = start_time_of(pid).ok_or(io::ErrorKind::Unsupported)?;
+        let file = File::from(memfd_create(name_of(pid, start_time), MemfdFlags::CLOEXEC)?);
+        // A process id means the same only under one kernel, and in one namespace.
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
+        let host = hash::of_bytes(format!("{boot} {namespace} {}", host_name()).as_bytes());
+        let identity = Identity { host, pid, file: file.as_raw_fd() as u32, start_time };
+        Ok(Self { file: Arc::new(file), end: Mutex::new(0), identity })
+    }
+
+    /// Lengthens the file, and returns where the new part starts.
+    fn extend(&self, len: usize) -> io::Result<u64> {
+        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        let offset = end.next_multiple_of(alignment(len) as u64);
+        let new_end = offset.checked_add(len as u64).ok_or(io::ErrorKind::OutOfMemory)?;
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| new_end > limit) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.file.set_len(new_end)?;
+        *end = new_end;
+        Ok(offset)
+    }
+}
+
+impl HostMemory for SharedMemory {
+    fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    fn allocate(&self, len: usize) -> io::Result<Pages> {
+        // The reservation comes first, since only private memory is refused for its size.
+        let mut mapping = Mapping::reserve(len, libc::PROT_READ | libc::PROT_WRITE)?;
+        let offset = self.extend(mapping.len)?;
+        mapping.map(&self.file, offset)?;
+        mapping.extent = Some((self.file.clone(), offset));
+        if len >= HUGE_PAGE {
+            huge_pages::note_touching(len, || mapping.touch());
+        }
+        Ok(mapping.into_pages().shared_at(offset))
+    }
+
+    fn map(&self, owner: &Identity, offset: u64, len: usize) -> io::Result<Pages> {
+        let path = format!("/proc/{}/fd/{}", owner.pid, owner.file);
+        let name = format!("/memfd:{} (deleted)", name_of(owner.pid, owner.start_time));
+        let is_it = |path: &str| fs::read_link(path).is_ok_and(|link| link.as_os_str() == &*name);
+        // Before, so that nothing else is opened, and after, so that nothing else is mapped.
+        let file = is_it(&path).then(|| File::options().read(true).write(true).open(&path));
+        let file =
+            file.transpose()?.filter(|file| is_it(&format!("/proc/self/fd/{}", file.as_raw_fd())));
+        let mapping = Mapping::reserve(len, libc::PROT_NONE)?;
+        mapping.map(&file.ok_or(io::ErrorKind::NotFound)?, offset)?;
+        Ok(mapping.into_pages())
+    }
+
+    fn has_exited(&self, process: &Identity) -> bool {
+        Pid::is_gone(process.pid)
+            || start_time_of(process.pid).is_some_and(|start| start != process.start_time)
+    }
+}
+
+/// A huge page is mapped as one only where the address and the offset are both aligned to it.
+fn alignment(len: usize) -> usize {
+    if len >= HUGE_PAGE { HUGE_PAGE } else { page_size() }
+}
+
+struct Mapping {
+    /// The addresses that it has, among which `start` is the first that is aligned.
+    reserved: (*mut libc::c_void, usize),
+    start: NonNull<u8>,
+    len: usize,
+    /// The file and the offset whose memory is freed with it, if it is this process's own.
+    extent: Option<(Arc<File>, u64)>,
+}
+
+// SAFETY: a mapping belongs to the process, and not to a thread.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    fn reserve(len: usize, protection: i32) -> io::Result<Self> {
+        let too_large = || io::ErrorKind::OutOfMemory;
+        let len = len.max(1).checked_next_multiple_of(page_size()).ok_or_else(too_large)?;
+        let padded = len.checked_add(alignment(len) - page_size()).ok_or_else(too_large)?;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: the kernel chooses addresses that are not in use.
+        let base = unsafe { libc::mmap(ptr::null_mut(), padded, protection, flags, -1, 0) };
+        if base == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let start = base.cast::<u8>().wrapping_add(base.cast::<u8>().align_offset(alignment(len)));
+        let start = NonNull::new(start).ok_or_else(too_large)?;
+        Ok(Self { reserved: (base, padded), start, len, extent: None })
+    }
+
+    fn map(&self, file: &File, offset: u64) -> io::Result<()> {
+        let (start, offset) = (self.start.as_ptr().cast(), offset as libc::off_t);
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: it replaces only addresses that were reserved for this.
+        match unsafe { libc::mmap(start, self.len, protection, flags, file.as_raw_fd(), offset) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the page faults now, in huge pages if the kernel has them.
+    fn touch(&self) {
+        let touch = |stride| {
+            for offset in (0..self.len).step_by(stride) {
+                // SAFETY: the offset is in the mapping, which is new and so all zeros.
+                unsafe { self.start.add(offset).write_volatile(0) };
+            }
+        };
+        // A range with no page in it is not collapsed.
+        touch(HUGE_PAGE);
+        // SAFETY: the advice changes no contents. A kernel may refuse it.
+        unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, MADV_COLLAPSE) };
+        touch(page_size());
+    }
+
+    fn into_pages(self) -> Pages {
+        // SAFETY: a file's bytes are initialised, and stay mapped until `self` is dropped.
+        unsafe { Pages::owned_by(self.start, Box::new(self)) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to the memory any more.
+        unsafe { libc::munmap(self.reserved.0, self.reserved.1) };
+        if let Some((file, offset)) = &self.extent {
+            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            // If it fails, the memory goes with the process.
+            let _ = fallocate(file, flags, *offset, self.len as u64);
+        }
+    }
+}

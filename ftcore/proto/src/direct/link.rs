@@ -1,0 +1,338 @@
+//! The origin's side: one target's memory, and a flush carried out on it.
+
+use std::io;
+use std::sync::atomic::Ordering::Acquire;
+
+use bytemuck::pod_read_unaligned;
+
+use super::gate::{CLOSED, FREE, Gate, GateState, GateTables, WINDOWS};
+use super::journal::{Before, Journal, TORN, Tally, UNDOABLE, UNTOUCHED};
+use super::offer::{Offer, OfferedWindow};
+use crate::ids::{Epoch, StepId};
+use crate::log::{DETERMINANT_BYTES, Key, LONGEST_VARINT, write_reply};
+use crate::memory::{HostMemory, Pages, Preemption, prefetch_at};
+use crate::packet::Header;
+use crate::rma::{Access, At, Decoded, Flush, Geometry, LockChange, Refusal};
+
+/// What a flush writes down besides its count.
+pub struct Record<'a> {
+    /// The headers that its batch and its reply would have had.
+    pub headers: [Header; 2],
+    /// Whether it is logged, and whether that includes what it fetches.
+    pub is_logged: bool,
+    pub logs_fetched: bool,
+    /// Whether the target may have to go on after the origin's death.
+    pub is_undoable: bool,
+    /// The origin's determinants that no other process is known to hold.
+    pub unstable: &'a [u8],
+    /// The newest of the target's that the origin holds.
+    pub held: Key,
+}
+
+/// What the origin has to keep of a flush.
+pub struct Served<'a> {
+    /// Its place among the target's determinants, and among the target's local accesses.
+    pub index: u64,
+    pub local_accesses: u64,
+    /// The fingerprints of its batch and of its reply.
+    pub hashes: [u64; 2],
+    /// The target's determinants that no other process was known to hold.
+    pub determinants: &'a [u8],
+}
+
+struct MappedWindow {
+    pages: Pages,
+    geometry: Geometry,
+}
+
+impl MappedWindow {
+    #[inline]
+    fn bytes(&self) -> *mut [u8] {
+        let len = self.geometry.elements * self.geometry.element;
+        std::ptr::slice_from_raw_parts_mut(self.pages.start().as_ptr(), len)
+    }
+}
+
+pub struct Link {
+    gate: Pages,
+    journal: Journal,
+    /// By their numbers.
+    windows: Vec<Option<MappedWindow>>,
+    ticket: u32,
+    drain_at: u32,
+    /// The determinants that the last flush copied from the gate.
+    copied: Vec<u8>,
+    preemption: Option<Preemption>,
+}
+
+impl Link {
+    /// Maps what [`Keeper::admit`](super::Keeper::admit) has offered.
+    pub fn open(host: &dyn HostMemory, offer: &[u8]) -> io::Result<Self> {
+        let (offer, offered) = offer.split_at(size_of::<Offer>());
+        let Offer { target, gate, journal, capacity, drain_at, ticket } = pod_read_unaligned(offer);
+        let mut windows = Vec::new();
+        for bytes in offered.chunks_exact(size_of::<OfferedWindow>()) {
+            let offered: OfferedWindow = pod_read_unaligned(bytes);
+            let geometry = offered.geometry();
+            let pages = host.map(&target, offered.offset, geometry.elements * geometry.element)?;
+            windows.resize_with(offered.window.0 as usize, || None);
+            windows.push(Some(MappedWindow { pages, geometry }));
+        }
+        let capacity = capacity as usize;
+        let journal = host.map(&target, journal, Journal::bytes(capacity))?;
+        Ok(Self {
+            gate: host.map(&target, gate, Gate::BYTES)?,
+            // SAFETY: the target made these pages for this journal.
+            journal: unsafe { Journal::new(journal, capacity) },
+            windows,
+            ticket,
+            drain_at,
+            copied: Vec::new(),
+            preemption: host.preemption(),
+        })
+    }
+
+    #[inline]
+    fn gate(&self) -> &Gate {
+        // SAFETY: the target made these pages for its gate.
+        unsafe { Gate::of(&self.gate) }
+    }
+
+    #[inline]
+    fn state(&mut self) -> &mut GateState {
+        // SAFETY: it is used only under the guard, which keeps every other process out.
+        unsafe { &mut *self.gate().state.get() }
+    }
+
+    #[inline]
+    fn tables(&mut self) -> &mut GateTables {
+        // SAFETY: as in `state`.
+        unsafe { &mut *self.gate().tables.get() }
+    }
+
+    #[inline]
+    fn may_be_preempted(&self) {
+        if let Some(preempt) = &self.preemption {
+            preempt();
+        }
+    }
+
+    /// Whether the target has given up this gate.
+    pub fn is_closed(&self) -> bool {
+        self.gate().holder() == CLOSED
+    }
+
+    /// Takes the guard, if the target is in this epoch and has borrowed none of these windows.
+    #[inline]
+    fn enter(&mut self, now: (StepId, Epoch), windows: u64) -> Result<(), Refusal> {
+        self.journal.set_stage(UNTOUCHED);
+        self.may_be_preempted();
+        match self.gate().take(self.ticket) {
+            Ok(()) => self.may_be_preempted(),
+            Err(CLOSED) => return Err(Refusal::Never),
+            Err(_) => return Err(Refusal::NotYet),
+        }
+        let GateState { step, epoch, .. } = *self.state();
+        if (step, epoch) == now && self.gate().borrowed.load(Acquire) & windows == 0 {
+            return Ok(());
+        }
+        self.gate().hand_to(FREE);
+        Err(Refusal::NotYet)
+    }
+
+    /// Applies a flush in one move. The target has applied every earlier batch of this origin's.
+    #[inline]
+    pub fn flush(&mut self, flush: &mut Flush, record: &Record) -> Result<Served<'_>, Refusal> {
+        self.check(flush, record)?;
+        let [batch, _] = &record.headers;
+        let batch_hash = if record.is_logged { batch.fingerprint(flush.body) } else { 0 };
+        self.enter((batch.step, batch.epoch), batch.tag)?;
+        let outcome = self.check_turn(flush, record).map(|lock| {
+            self.begin(record, batch.window);
+            self.apply(flush, record.is_undoable);
+            self.finish(flush, record, lock, batch_hash)
+        });
+        // This one store commits it.
+        self.gate().hand_to(FREE);
+        let (index, local_accesses, hashes) = outcome?;
+        self.may_be_preempted();
+        Ok(Served { index, local_accesses, hashes, determinants: &self.copied })
+    }
+
+    /// What needs no guard. An access that is out of bounds is left for the target to report.
+    #[inline]
+    fn check(&self, flush: &Flush, record: &Record) -> Result<(), Refusal> {
+        let (mut rest, mut to_save) = (flush.body, 0);
+        while !rest.is_empty() {
+            let window = self.windows.get(Decoded::next_window(rest).0 as usize);
+            let window = window.and_then(Option::as_ref).ok_or(Refusal::Never)?;
+            let access = Decoded::take(&mut rest, window.geometry);
+            // The cache miss overlaps with that on the guard.
+            prefetch_at(window.pages.start().as_ptr().wrapping_add(access.first_byte()));
+            if !access.is_in_bounds() {
+                return Err(Refusal::Never);
+            }
+            if record.is_undoable && access.writes() {
+                to_save += Journal::room_to_save(&access);
+            }
+        }
+        let fits = to_save <= self.journal.capacity && (flush.lock.0.0 as usize) < WINDOWS;
+        fits.then_some(()).ok_or(Refusal::Never)
+    }
+
+    /// Whether the flush can be applied and written down now. Returns the lock's new state.
+    #[inline]
+    fn check_turn(&mut self, flush: &Flush, record: &Record) -> Result<Option<u32>, Refusal> {
+        if self.journal.tally().flushes == u32::MAX {
+            return Err(Refusal::Never);
+        }
+        if record.is_logged {
+            let Tally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
+            let reply = LONGEST_VARINT + if record.logs_fetched { flush.fetched.len() } else { 0 };
+            let unstable = self.state().unstable as usize * DETERMINANT_BYTES;
+            let can_hold =
+                unstable <= self.tables().determinants.len() || self.tables().newest <= record.held;
+            if reply_bytes as usize + reply > self.journal.capacity
+                || determinant_bytes as usize + record.unstable.len()
+                    > self.journal.determinants().len()
+                || !can_hold
+            {
+                return Err(Refusal::Never);
+            }
+        }
+        match flush.lock {
+            (_, LockChange::NONE) => Ok(None),
+            _ if self.state().has_queue != 0 => Err(Refusal::Never),
+            (window, change) => {
+                let lock = change.applied_to(self.tables().locks[window.0 as usize]);
+                lock.map(Some).ok_or(Refusal::NotYet)
+            }
+        }
+    }
+
+    /// From here until the guard is free again, a death is the target's to clear up.
+    #[inline]
+    fn begin(&mut self, record: &Record, window: u32) {
+        if !record.is_undoable {
+            self.journal.set_stage(TORN);
+            return self.may_be_preempted();
+        }
+        let lock = [window, self.tables().locks[window as usize]];
+        *self.journal.before() =
+            Before { state: *self.state(), tally: *self.journal.tally(), lock };
+        self.may_be_preempted();
+        self.journal.set_saved(0);
+        self.may_be_preempted();
+        self.journal.set_stage(UNDOABLE);
+        self.may_be_preempted();
+    }
+
+    #[inline]
+    fn apply(&mut self, flush: &mut Flush, is_undoable: bool) {
+        let (mut rest, mut fetched, mut saved) = (flush.body, &mut *flush.fetched, 0);
+        while !rest.is_empty() {
+            let Some(window) = &self.windows[Decoded::next_window(rest).0 as usize] else { return };
+            let (access, bytes) = (Decoded::take(&mut rest, window.geometry), window.bytes());
+            if is_undoable && access.writes() {
+                // SAFETY: the window is mapped, and under the guard nobody else uses it.
+                self.journal.save(saved, &access, unsafe { &*bytes });
+                self.may_be_preempted();
+                saved += Journal::room_to_save(&access);
+                self.journal.set_saved(saved);
+                self.may_be_preempted();
+            }
+            let out = fetched.split_off_mut(..access.fetched_bytes()).unwrap_or_default();
+            // SAFETY: as above.
+            let applied = access.apply(unsafe { &mut *bytes }, out);
+            assert!(applied.is_ok(), "its bounds were checked");
+            self.may_be_preempted();
+        }
+    }
+
+    /// Does the target's bookkeeping.
+    #[inline]
+    fn finish(
+        &mut self,
+        flush: &Flush,
+        record: &Record,
+        lock: Option<u32>,
+        batch_hash: u64,
+    ) -> (u64, u64, [u64; 2]) {
+        let [batch, reply] = &record.headers;
+        if let Some(lock) = lock {
+            self.tables().locks[batch.window as usize] = lock;
+            self.may_be_preempted();
+            self.state().has_new_locks = 1;
+        }
+        let mut tally = *self.journal.tally();
+        if tally.flushes == 0 {
+            (tally.step, tally.epoch) = (batch.step, batch.epoch);
+            tally.first = [batch.number, reply.number];
+        }
+        tally.flushes += 1;
+        let mut hashes = [0; 2];
+        if record.is_logged {
+            hashes = [batch_hash, reply.fingerprint(flush.fetched)];
+            tally.hashes = [0, 1].map(|lane| tally.hashes[lane].wrapping_add(hashes[lane]));
+            self.log(&mut tally, flush.fetched, record);
+        } else {
+            tally.has_gap = 1;
+        }
+        *self.journal.tally() = tally;
+        self.may_be_preempted();
+        let is_due = tally.reply_bytes.max(4 * tally.determinant_bytes) >= self.drain_at;
+        let state = self.state();
+        state.wants_drain |= u8::from(is_due);
+        state.written |= if batch.writes == 0 { 0 } else { batch.tag };
+        state.index += 1;
+        let served = (state.index, state.local_accesses, hashes);
+        self.may_be_preempted();
+        served
+    }
+
+    /// Writes down the reply, and exchanges the determinants that have no second copy yet.
+    #[inline]
+    fn log(&mut self, tally: &mut Tally, fetched: &[u8], record: &Record) {
+        let kept = if record.logs_fetched { fetched } else { &[] };
+        tally.has_gap |= u64::from(kept.len() != fetched.len());
+        let room = &mut self.journal.replies()[tally.reply_bytes as usize..];
+        tally.reply_bytes += write_reply(room, kept) as u32;
+        self.may_be_preempted();
+        if !record.unstable.is_empty() {
+            let room = &mut self.journal.determinants()[tally.determinant_bytes as usize..];
+            room[..record.unstable.len()].copy_from_slice(record.unstable);
+            tally.determinant_bytes += record.unstable.len() as u32;
+        }
+        self.copied.clear();
+        let unstable = std::mem::take(&mut self.state().unstable) as usize * DETERMINANT_BYTES;
+        if unstable > 0 {
+            // If they do not fit in the gate, this origin has had them by message.
+            self.copied = self.tables().determinants.get(..unstable).unwrap_or_default().to_vec();
+        }
+        self.may_be_preempted();
+    }
+
+    /// A put of a run of elements that is written from the program's own memory. It has no number
+    /// and cannot be undone, so it is only for jobs in which any loss means a rollback.
+    pub fn put_unlogged(
+        &mut self,
+        now: (StepId, Epoch),
+        (access, at): (Access, At),
+        data: &[u8],
+    ) -> Result<(), Refusal> {
+        let window = self.windows.get(access.window.0 as usize).and_then(Option::as_ref);
+        let window = window.ok_or(Refusal::Never)?;
+        let start = window.geometry.start_of_run(at, data.len()).ok_or(Refusal::Never)?;
+        let bytes = window.bytes();
+        self.enter(now, access.window.bit())?;
+        self.journal.set_stage(TORN);
+        self.may_be_preempted();
+        // SAFETY: the window is mapped, and under the guard nobody else uses it.
+        let window = unsafe { &mut *bytes };
+        window[start..][..data.len()].copy_from_slice(data);
+        self.may_be_preempted();
+        self.state().written |= access.window.bit();
+        self.gate().hand_to(FREE);
+        Ok(())
+    }
+}

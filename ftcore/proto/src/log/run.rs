@@ -1,0 +1,216 @@
+//! Runs: many direct flushes of one epoch in one logged packet, which a replay unpacks again.
+//!
+//! A run's header has the number of its first packet, how many it stands for in `window`, and the
+//! sum of their fingerprints in `tag`. Fresh memory is most of what logging costs, so a batch is
+//! written as the words in which it differs from the one before, less their leading zero bytes.
+
+use super::determinant::{Choice, Determinant};
+use crate::ids::Rank;
+use crate::memory::Pool;
+use crate::packet::{Header, Outbox, Packet, PacketBuilder, PacketKind};
+
+pub const LONGEST_VARINT: usize = 10;
+const WORD: usize = size_of::<u64>();
+/// The most words of a batch in a run, two of which are its header's.
+const WORDS: usize = 64;
+
+#[inline]
+fn write_varint(out: &mut [u8], mut value: u64) -> usize {
+    let mut len = 0;
+    while value >= 0x80 {
+        out[len] = value as u8 | 0x80;
+        (value, len) = (value >> 7, len + 1);
+    }
+    out[len] = value as u8;
+    len + 1
+}
+
+/// Adds a reply to the body of a run of them, and returns the bytes that this took.
+#[inline]
+pub fn write_reply(out: &mut [u8], fetched: &[u8]) -> usize {
+    let start = write_varint(out, fetched.len() as u64);
+    match fetched.len() {
+        0 => {}
+        WORD => out[start..start + WORD].copy_from_slice(fetched),
+        len => out[start..start + len].copy_from_slice(fetched),
+    }
+    start + fetched.len()
+}
+
+/// The batch before, which the next is written against.
+struct Previous {
+    words: [u64; WORDS],
+    index: u64,
+    local_accesses: u64,
+}
+
+impl Default for Previous {
+    fn default() -> Self {
+        Self { words: [0; WORDS], index: 0, local_accesses: 0 }
+    }
+}
+
+/// A run of batches that is being written. Each comes with its determinant.
+#[derive(Default)]
+pub(super) struct RunWriter {
+    /// `None` while it is empty.
+    header: Option<Header>,
+    /// It is used again for each run, and so stays in the cache.
+    buffer: Vec<u8>,
+    len: usize,
+    previous: Previous,
+}
+
+impl RunWriter {
+    /// The most that a batch with this body takes, if a run can have it at all.
+    #[inline]
+    pub fn room_for(body: &[u8]) -> Option<usize> {
+        let words = 2 + body.len() / WORD;
+        (words <= WORDS).then_some(2 * LONGEST_VARINT + 1 + WORD + words * (1 + WORD))
+    }
+
+    /// Whether a batch that needs this room belongs in the same run.
+    #[inline]
+    pub fn can_take(&self, batch: &Header, room: usize, limit: usize) -> bool {
+        self.header.as_ref().is_none_or(|run| (run.step, run.epoch) == (batch.step, batch.epoch))
+            && self.len + room <= limit
+    }
+
+    #[inline]
+    pub fn push(
+        &mut self,
+        (batch, body): (&Header, &[u8]),
+        (hash, room): (u64, usize),
+        (index, local_accesses): (u64, u64),
+    ) {
+        let run = self.header.get_or_insert_with(|| batch.starting_run(PacketKind::BATCH_RUN));
+        (run.window, run.tag) = (run.window + 1, run.tag.wrapping_add(hash));
+        if self.buffer.len() < self.len + room {
+            self.buffer.resize((self.len + room).next_power_of_two(), 0);
+        }
+        let (out, previous) = (&mut self.buffer[self.len..], &mut self.previous);
+        let mut at = write_varint(out, index.wrapping_sub(previous.index));
+        at += write_varint(&mut out[at..], local_accesses.wrapping_sub(previous.local_accesses));
+        (previous.index, previous.local_accesses) = (index, local_accesses);
+
+        let body = body.as_chunks::<WORD>().0;
+        let count = 2 + body.len();
+        out[at] = count as u8;
+        let (mask_at, mut mask) = (at + 1, 0_u64);
+        at = mask_at + count.div_ceil(8);
+        let mut write = |position: usize, word: u64| {
+            let is_new = std::mem::replace(&mut previous.words[position % WORDS], word) != word;
+            let len = WORD - word.leading_zeros() as usize / 8;
+            // Which words change is hard to predict, so each is written and then perhaps kept.
+            let entry = &mut out[at..at + 1 + WORD];
+            entry[0] = len as u8;
+            entry[1..].copy_from_slice(&word.to_le_bytes());
+            at += usize::from(is_new) * (1 + len);
+            mask |= u64::from(is_new) << position;
+        };
+        write(0, batch.tag);
+        write(
+            1,
+            u64::from(batch.window) << 16 | u64::from(batch.lock) << 8 | u64::from(batch.writes),
+        );
+        body.iter()
+            .zip(2..)
+            .for_each(|(word, position)| write(position, u64::from_le_bytes(*word)));
+        (0..count.div_ceil(8)).for_each(|byte| out[mask_at + byte] = (mask >> (8 * byte)) as u8);
+        self.len += at;
+    }
+
+    /// Ends the run, if one has begun.
+    pub fn seal(&mut self, out: &Outbox) -> Option<Packet> {
+        let header = self.header.take()?;
+        self.previous = Previous::default();
+        let body = &self.buffer[..std::mem::take(&mut self.len)];
+        Some(out.seal(PacketBuilder::with_header(&out.pool, header, body)))
+    }
+}
+
+/// Gives the packets that a run stands for.
+pub(super) struct RunReader {
+    run: Packet,
+    at: usize,
+    done: u32,
+    previous: Previous,
+}
+
+impl RunReader {
+    pub fn new(run: Packet) -> Self {
+        Self { run, at: 0, done: 0, previous: Previous::default() }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.done == self.run.header().window
+    }
+
+    fn bytes(&mut self, len: usize) -> &[u8] {
+        self.at += len;
+        &self.run.body()[self.at - len..self.at]
+    }
+
+    fn number(&mut self, len: usize) -> u64 {
+        self.bytes(len).iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+
+    fn varint(&mut self) -> u64 {
+        let mut value = 0;
+        for shift in (0..u64::BITS).step_by(7) {
+            let byte = self.number(1);
+            value |= (byte & 0x7f) << shift;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        value
+    }
+
+    /// Makes `previous` the next batch, and returns the number of its words.
+    fn read_batch(&mut self) -> usize {
+        self.previous.index = self.varint().wrapping_add(self.previous.index);
+        self.previous.local_accesses = self.varint().wrapping_add(self.previous.local_accesses);
+        let count = self.number(1) as usize;
+        let mask = self.number(count.div_ceil(8));
+        for position in (0..count).filter(|position| mask >> position & 1 != 0) {
+            let len = self.number(1) as usize;
+            self.previous.words[position] = self.number(len).to_le();
+        }
+        count
+    }
+
+    /// The next packet. The run is not over.
+    pub fn next(&mut self, pool: &Pool) -> Packet {
+        let run = *self.run.header();
+        let mut packet = if run.kind == PacketKind::REPLY_RUN {
+            let len = self.varint() as usize;
+            PacketBuilder::with_body(pool, PacketKind::REPLY, self.bytes(len))
+        } else {
+            let count = self.read_batch();
+            let body = bytemuck::cast_slice(&self.previous.words[2..count]);
+            let mut batch = PacketBuilder::with_body(pool, PacketKind::BATCH, body);
+            let [tag, flags] = [0, 1].map(|word| u64::from_le(self.previous.words[word]));
+            let header = batch.header_mut();
+            (header.last, header.tag, header.window) = (1, tag, (flags >> 16) as u32);
+            (header.lock, header.writes) = ((flags >> 8) as u8, flags as u8);
+            batch
+        };
+        let header = packet.header_mut();
+        (header.from, header.generation) = (run.from, run.generation);
+        (header.step, header.epoch) = (run.step, run.epoch);
+        header.number = run.number.wrapping_add(self.done);
+        self.done += 1;
+        packet.seal()
+    }
+
+    /// The target's determinants in a run of batches from `origin`.
+    pub fn determinants(mut self, origin: Rank) -> impl Iterator<Item = Determinant> {
+        let Header { step, window: count, .. } = *self.run.header();
+        (0..count).map(move |_| {
+            self.read_batch();
+            let Previous { index, local_accesses, .. } = self.previous;
+            Determinant::new((step, index), local_accesses, Choice::Served(origin))
+        })
+    }
+}
