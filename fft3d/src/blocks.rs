@@ -91,11 +91,11 @@ impl<F: Fn(usize) -> usize> Source<'_, F> {
 }
 
 /// Writes to memory that is not touched again while the writer lives.
-struct Writer(Stores);
+pub struct Writer(pub Stores);
 
 impl Writer {
     #[inline(always)]
-    fn write(&self, from: &Bundle, to: &mut Element) {
+    pub fn write(&self, from: &Bundle, to: &mut Element) {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::x86_64::{__m128d, _mm_stream_pd};
@@ -104,7 +104,7 @@ impl Writer {
             if self.0 == Stores::Streamed && target.is_aligned() {
                 for (index, &pair) in pairs.iter().enumerate() {
                     // SAFETY: SSE2 is part of x86-64. The target is aligned and as long as the
-                    // pairs, and `copy` holds it until the fence in `drop`.
+                    // pairs, and the writer's owner holds it until the fence in `drop`.
                     unsafe { _mm_stream_pd(target.add(index).cast(), pair) };
                 }
                 return;

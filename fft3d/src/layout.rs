@@ -3,7 +3,8 @@
 //! Eight neighbours along x make a bundle, so a z-plane is a sequence of *strips*, each eight
 //! points wide and `ny` bundles long. A bundle's place in that sequence is its *column*.
 //!
-//! - The **spectrum** is cut by columns, as a [`Cut`] says. A column's `nz` bundles are contiguous.
+//! - The **spectrum** is cut evenly by columns, whose `nz` bundles are contiguous. One that is the
+//!   caller's array is cut into boxes.
 //! - The **field** is cut into slabs of whole planes while there are enough of them.
 //! - With more ranks than planes, each plane belongs to a *team*. Its members hold some strips
 //!   each for the pass along y, and some rows of every strip for the pass along x.
@@ -33,19 +34,10 @@ pub struct Share {
     pub rows: Range<usize>,
 }
 
-/// How the columns of the spectrum are shared out.
-#[derive(Clone, Copy, Debug)]
-pub enum Cut {
-    Even,
-    /// So that each rank has a box: whole strips, or with more ranks than strips some rows of one.
-    Boxes,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub size: Size,
     pub ranks: usize,
-    pub cut: Cut,
 }
 
 impl Layout {
@@ -60,26 +52,19 @@ impl Layout {
 
     /// A rank's columns of the spectrum.
     pub fn columns(&self, rank: usize) -> Range<usize> {
-        let ny = self.size.ny();
-        match self.cut {
-            Cut::Even => part(self.strips() * ny, self.ranks, rank),
-            Cut::Boxes => {
-                let [strips, rows] = self.spectrum_box(rank);
-                strips.start * ny + rows.start..(strips.end - 1) * ny + rows.end
-            }
-        }
+        part(self.strips() * self.size.ny(), self.ranks, rank)
     }
 
-    /// A rank's strips and rows of the spectrum, under [`Cut::Boxes`].
+    /// A rank's strips and rows of a spectrum in boxes: whole strips, or with more ranks than
+    /// strips some rows of one.
     pub fn spectrum_box(&self, rank: usize) -> [Range<usize>; 2] {
         let [strips, team] = self.deal(self.strips(), rank);
         [strips, part(self.size.ny(), team.len(), rank - team.start)]
     }
 
-    /// The most columns that any rank holds: rank 0, or the first of a smallest team.
+    /// The most columns that any rank holds.
     pub fn most_columns(&self) -> usize {
-        let [_, last_team] = self.deal(self.strips(), self.ranks - 1);
-        self.columns(0).len().max(self.columns(last_team.start).len())
+        self.columns(0).len()
     }
 
     /// A rank's part of `len` items, and the team that shares it if ranks outnumber items.
@@ -121,7 +106,12 @@ impl Layout {
 
     /// The strips of each member that travel within a team between two gsyncs.
     pub fn round_strips(&self) -> usize {
-        (ROUND_BYTES / (self.size.ny() * size_of::<Bundle>())).max(1)
+        Self::round_items(self.size.ny())
+    }
+
+    /// How many items of so many bundles travel between two gsyncs.
+    pub fn round_items(bundles: usize) -> usize {
+        (ROUND_BYTES / (bundles * size_of::<Bundle>())).max(1)
     }
 
     /// The most strips that any rank holds. The last rank's team is a smallest one.

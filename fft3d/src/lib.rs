@@ -15,6 +15,7 @@
 mod benchmark;
 mod blocks;
 mod dispatch;
+mod edges;
 mod fft;
 mod layout;
 mod line;

@@ -3,7 +3,7 @@
 use ftcore::Footprint;
 
 use crate::Problem;
-use crate::layout::{Cut, Layout};
+use crate::layout::Layout;
 use crate::simd::Bundle;
 
 /// Tables, plans and a thread's line take no more than this for each point along an axis. The
@@ -14,7 +14,7 @@ impl Problem {
     /// The memory of one of `ranks` ranks with `threads` threads each.
     pub fn footprint(&self, ranks: usize, threads: usize) -> Footprint {
         let (size, threads) = (self.size, threads.max(1) as u64);
-        let layout = Layout { size, ranks: ranks.clamp(1, u32::MAX as usize), cut: Cut::Even };
+        let layout = Layout { size, ranks: ranks.clamp(1, u32::MAX as usize) };
         let bytes = |bundles: usize| bundles as u64 * size_of::<Bundle>() as u64;
         // Rank 0 has the most planes and columns; the first of the smallest team, the most rows.
         let candidates = [0, layout.share(layout.ranks - 1).team.start];

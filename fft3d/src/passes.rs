@@ -18,10 +18,10 @@ pub type Fill<'a> = &'a (dyn Fn(usize, usize, &mut [Complex64]) + Sync);
 /// One thread's work space.
 #[derive(Default)]
 pub struct Work {
-    line: Vec<Bundle>,
-    tile: Vec<Bundle>,
-    spare: Vec<Complex64>,
-    row: Vec<Complex64>,
+    pub line: Vec<Bundle>,
+    pub tile: Vec<Bundle>,
+    pub spare: Vec<Complex64>,
+    pub row: Vec<Complex64>,
 }
 
 /// Separable real factors for the spectrum.
@@ -113,7 +113,7 @@ impl Passes {
 }
 
 #[inline(always)]
-fn at_least(line: &mut Vec<Bundle>, len: usize) -> &mut [Bundle] {
+pub fn at_least(line: &mut Vec<Bundle>, len: usize) -> &mut [Bundle] {
     if line.len() < len {
         line.resize(len, Bundle::ZERO);
     }
@@ -122,7 +122,7 @@ fn at_least(line: &mut Vec<Bundle>, len: usize) -> &mut [Bundle] {
 
 /// Swaps lanes with bundles: lane `j` of `to[i]` becomes lane `i` of `from[j]`.
 #[inline(always)]
-fn transpose<V: Vector>(from: [&Bundle; LANES], to: &mut [Bundle; LANES]) {
+pub fn transpose<V: Vector>(from: [&Bundle; LANES], to: &mut [Bundle; LANES]) {
     V::transpose(from.map(|from| &from.re), to.each_mut().map(|to| &mut to.re));
     V::transpose(from.map(|from| &from.im), to.each_mut().map(|to| &mut to.im));
 }
@@ -155,20 +155,26 @@ impl Kernel for AlongX<'_, '_> {
         }
         let mut ahead = Ahead::new(std::ptr::null(), 0);
         fft.run::<V>(&mut line[..fft.len()], &mut work.spare, &mut ahead);
-        for (rows, positions) in band.iter_mut().zip(fft.positions(sign).chunks(LANES)) {
-            let mut from = [&Bundle::ZERO; LANES];
-            for (lane, from) in from.iter_mut().enumerate() {
-                if let Some(&at) = positions.get(lane) {
-                    *from = &line[at];
-                }
+        store_band::<V>(line, fft.positions(sign), band);
+    }
+}
+
+/// Writes the outputs at `positions` of a line along x to a band.
+#[inline(always)]
+pub fn store_band<V: Vector>(line: &[Bundle], positions: &[usize], band: &mut Band) {
+    for (rows, positions) in band.iter_mut().zip(positions.chunks(LANES)) {
+        let mut from = [&Bundle::ZERO; LANES];
+        for (lane, from) in from.iter_mut().enumerate() {
+            if let Some(&at) = positions.get(lane) {
+                *from = &line[at];
             }
-            if let Some(to) = rows.first_chunk_mut() {
-                transpose::<V>(from, to);
-            } else {
-                let mut whole = [Bundle::ZERO; LANES];
-                transpose::<V>(from, &mut whole);
-                rows.copy_from_slice(&whole[..rows.len()]);
-            }
+        }
+        if let Some(to) = rows.first_chunk_mut() {
+            transpose::<V>(from, to);
+        } else {
+            let mut whole = [Bundle::ZERO; LANES];
+            transpose::<V>(from, &mut whole);
+            rows.copy_from_slice(&whole[..rows.len()]);
         }
     }
 }

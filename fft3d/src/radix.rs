@@ -28,11 +28,26 @@ struct Stage {
 pub struct Ahead {
     next: *const Bundle,
     end: *const Bundle,
+    /// The length of a row, the bytes from one to the next, and how many follow this one.
+    len: usize,
+    pitch: isize,
+    more: usize,
 }
 
 impl Ahead {
     pub fn new(start: *const Bundle, len: usize) -> Self {
-        Self { next: start, end: start.wrapping_add(len) }
+        Self::rows(start, len, 0, 1)
+    }
+
+    /// So many rows of `len` bundles, which are `pitch` bytes apart.
+    pub fn rows(start: *const Bundle, len: usize, pitch: isize, count: usize) -> Self {
+        Self {
+            next: start,
+            end: start.wrapping_add(len),
+            len,
+            pitch,
+            more: count.saturating_sub(1),
+        }
     }
 
     #[inline(always)]
@@ -42,6 +57,10 @@ impl Ahead {
                 V::prefetch(self.next.wrapping_add(i));
             }
             self.next = self.next.wrapping_add(bundles);
+            if self.next >= self.end && self.more > 0 {
+                self.end = self.end.wrapping_byte_offset(self.pitch);
+                (self.next, self.more) = (self.end.wrapping_sub(self.len), self.more - 1);
+            }
         }
     }
 }

@@ -44,6 +44,20 @@ pub trait Vector: Copy {
     fn sub_product(self, a: Self, b: Self) -> Self;
     /// Sets `to[i][j]` to `from[j][i]`.
     fn transpose(from: [&[f64; LANES]; LANES], to: [&mut [f64; LANES]; LANES]);
+    /// Separates the parts of `points`, and multiplies them by `scale`.
+    #[inline(always)]
+    fn split(points: &[Complex64; LANES], scale: f64, to: &mut Bundle) {
+        for (lane, point) in points.iter().enumerate() {
+            to.set_lane(lane, point * scale);
+        }
+    }
+    /// Interleaves the parts again.
+    #[inline(always)]
+    fn join(from: &Bundle, points: &mut [Complex64; LANES]) {
+        for (lane, point) in points.iter_mut().enumerate() {
+            *point = from.lane(lane);
+        }
+    }
     /// Starts to bring a bundle into the cache. Any address will do.
     fn prefetch(_bundle: *const Bundle) {}
 }

@@ -12,7 +12,7 @@ use num_complex::Complex64;
 use crate::Size;
 use crate::blocks::{Block, Element, Source};
 use crate::dispatch::Simd;
-use crate::layout::{Cut, Layout, Share, piece, pieces};
+use crate::layout::{Layout, Share, piece, pieces};
 use crate::line::Sign;
 use crate::passes::{Factors, Fill, Passes, bands};
 use crate::simd::{Bundle, LANES};
@@ -34,7 +34,7 @@ pub struct Transform {
     workers: Workers,
     /// Evolved columns on their way out.
     tiles: Vec<Bundle>,
-    pub(crate) spectrum: Window<Element>,
+    spectrum: Window<Element>,
     field: Window<Element>,
     /// Where the pass along y runs: the field itself, unless a team shares the plane.
     strips: Window<Element>,
@@ -43,22 +43,12 @@ pub struct Transform {
 impl Transform {
     /// Plans the transform and declares its windows.
     pub fn new(job: &mut Job, size: Size) -> Result<Self> {
-        Self::declare(job, "", Layout { size, ranks: job.ranks(), cut: Cut::Even }, Job::window)
-    }
-
-    /// Declares the windows under names that begin with `prefix`, the spectrum by `declare`.
-    pub(crate) fn declare(
-        job: &mut Job,
-        prefix: &str,
-        layout: Layout,
-        declare: fn(&mut Job, &str, usize) -> Result<Window<Element>>,
-    ) -> Result<Self> {
+        let layout = Layout { size, ranks: job.ranks() };
         let rank = job.rank().index();
         let [spectrum, field, strips] = layout.window_lens(rank);
-        let spectrum = declare(job, &format!("{prefix}{SPECTRUM}"), spectrum)?;
-        let field = job.scratch(&format!("{prefix}field"), field)?;
-        let strips =
-            if layout.pencils() { job.scratch(&format!("{prefix}strips"), strips)? } else { field };
+        let spectrum = job.window(SPECTRUM, spectrum)?;
+        let field = job.scratch("field", field)?;
+        let strips = if layout.pencils() { job.scratch("strips", strips)? } else { field };
         Ok(Self {
             layout,
             rank,
@@ -108,21 +98,11 @@ impl Transform {
         step: &mut Step,
         fill: impl Fn(usize, usize, &mut [Complex64]) + Sync,
     ) -> Result<()> {
-        self.begin_forward(step, &fill)?;
-        self.end_forward(step)
-    }
-
-    /// The passes that need no other rank, so that `fill` may read borrowed state.
-    pub(crate) fn begin_forward(&mut self, step: &Step, fill: Fill) -> Result<()> {
         self.workers.resize(step.threads())?;
-        match self.takes_whole_planes() {
-            true => self.whole_planes(step, Some(fill)),
-            false => self.rows(step, Some(fill)),
-        }
-    }
-
-    pub(crate) fn end_forward(&mut self, step: &mut Step) -> Result<()> {
-        if !self.takes_whole_planes() {
+        if self.takes_whole_planes() {
+            self.whole_planes(step, Some(&fill))?;
+        } else {
+            self.rows(step, Some(&fill))?;
             self.turn_pencils(step, Sign::Plus)?;
             self.strips(step, Sign::Plus)?;
         }

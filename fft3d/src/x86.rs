@@ -5,6 +5,8 @@
 
 use std::arch::x86_64::*;
 
+use num_complex::Complex64;
+
 use crate::simd::{Bundle, Kernel, LANES, Vector};
 
 /// Proof that the processor has AVX2 with FMA, and perhaps AVX-512.
@@ -41,6 +43,9 @@ struct Avx2(__m256d);
 
 #[derive(Clone, Copy)]
 struct Avx512(__m512d);
+
+/// The permutation of four lanes into 0, 2, 1, 3.
+const SWAP_MIDDLE: i32 = 0b11_01_10_00;
 
 macro_rules! lane_wise {
     ($width:literal, $splat:ident, $load:ident, $store:ident,
@@ -86,6 +91,34 @@ macro_rules! lane_wise {
         fn sub_product(self, a: Self, b: Self) -> Self {
             // SAFETY: as in `splat`.
             Self(unsafe { $fnmadd(a.0, b.0, self.0) })
+        }
+        #[inline(always)]
+        fn split(points: &[Complex64; LANES], scale: f64, to: &mut Bundle) {
+            let halves: &[[f64; LANES]; 2] = bytemuck::cast_ref(points);
+            for (part, half) in halves.iter().enumerate() {
+                let (a, b) = (Avx2::load(half, 0).0, Avx2::load(half, 1).0);
+                // SAFETY: both extensions include AVX2.
+                let (re, im) = unsafe {
+                    let re = _mm256_permute4x64_pd::<SWAP_MIDDLE>(_mm256_unpacklo_pd(a, b));
+                    (re, _mm256_permute4x64_pd::<SWAP_MIDDLE>(_mm256_unpackhi_pd(a, b)))
+                };
+                Avx2(re).mul(Avx2::splat(scale)).store(&mut to.re, part);
+                Avx2(im).mul(Avx2::splat(scale)).store(&mut to.im, part);
+            }
+        }
+        #[inline(always)]
+        fn join(from: &Bundle, points: &mut [Complex64; LANES]) {
+            let halves: &mut [[f64; LANES]; 2] = bytemuck::cast_mut(points);
+            for (part, half) in halves.iter_mut().enumerate() {
+                // SAFETY: as in `split`.
+                let (a, b) = unsafe {
+                    let re = _mm256_permute4x64_pd::<SWAP_MIDDLE>(Avx2::load(&from.re, part).0);
+                    let im = _mm256_permute4x64_pd::<SWAP_MIDDLE>(Avx2::load(&from.im, part).0);
+                    (_mm256_unpacklo_pd(re, im), _mm256_unpackhi_pd(re, im))
+                };
+                Avx2(a).store(half, 0);
+                Avx2(b).store(half, 1);
+            }
         }
         #[inline(always)]
         fn prefetch(bundle: *const Bundle) {

@@ -42,9 +42,9 @@ fn check(size: &str, ranks: usize) -> Vec<[usize; 2]> {
         let (part, modes) = (fft.field(), fft.spectrum());
         let given = Array3::from_shape_fn(part.shape(), |at| value(part.position(at)));
         let field = job.ndarray("field", &given)?;
-        let mut spectrum = Array3::zeros(modes.shape().f());
-        held.borrow_mut().push([given.len(), spectrum.len()]);
+        held.borrow_mut().push([given.len(), modes.shape().iter().product()]);
         job.steps(2, |step| {
+            let mut spectrum = Array3::zeros(modes.shape().set_f(step.index() == 1));
             fft.forward(step, &field, &mut spectrum)?;
             for (at, found) in spectrum.indexed_iter() {
                 assert!((found - expected[modes.position(at)]).norm() < 1e-9, "spectrum at {at:?}");
@@ -73,6 +73,40 @@ fn any_grid_on_any_ranks_has_the_signs_and_scales_of_numpy() {
 #[test]
 fn unequal_teams_take_the_rounds_of_their_fullest_rank() {
     check("16x257x128", 3);
+    check("136x64x61", 2);
+}
+
+#[test]
+fn neither_ranks_nor_threads_nor_strides_change_a_bit() {
+    let digest = |size: &str, (ranks, threads, is_transposed)| {
+        let mut options = Options::new(ranks);
+        options.threads = Some(threads);
+        let report = Sim::new(options).run(|job| {
+            let mut fft = Fft::new(job, "fft", size.parse().unwrap())?;
+            let (part, modes) = (fft.field(), fft.spectrum());
+            let shape = part.shape().set_f(is_transposed);
+            let mut field = Array3::from_shape_fn(shape, |at| value(part.position(at)));
+            let mut spectrum = Array3::zeros(modes.shape().set_f(is_transposed));
+            job.steps(1, |step| {
+                fft.forward(step, &field, &mut spectrum)?;
+                fft.inverse(step, &spectrum, &mut field)?;
+                for (at, found) in field.indexed_iter() {
+                    let [z, y, x] = part.position(at);
+                    assert!((found - value([z, y, x])).norm() < 1e-12);
+                    step.digest((z << 40 | y << 20 | x) as u64, &[*found]);
+                }
+                Ok(())
+            })
+        });
+        report.digest.unwrap()
+    };
+    // The planes are large enough for threads, and have several tiles.
+    for size in ["256x64x3", "283x61x2"] {
+        let alone = digest(size, (1, 1, false));
+        for other in [(1, 3, true), (2, 2, false), (5, 2, true)] {
+            assert_eq!(digest(size, other), alone, "{size}, {other:?}");
+        }
+    }
 }
 
 #[test]
