@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Times one 3D transform in ftrma and in FFTW-MPI, in turn, with one rank on each core.
+# Times one 3D transform in ftrma, FFTW-MPI and ducc0, in turn, with one rank or thread on each core.
 #
 #   bench-scripts/fft-vs-fftw.sh [CLASS [RANKS [RUNS]]]     defaults: A 2 5
 #
 # ftrma's time is that of the whole benchmark over its transforms, so it also pays for the random
-# fill, the evolution and the checksums. FFTW's is the transform alone. Needs libfftw3-mpi-dev.
+# fill, the evolution and the checksums. The peers' is the transform alone, as is that of the routine
+# fft3d::Fft. Needs libfftw3-mpi-dev, and ducc0 for $PYTHON (python3).
 # FFTW_WISDOM names a file that keeps the plans.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
@@ -23,12 +24,20 @@ esac
 
 mpicc -O2 "$here/peers/fftw.c" -o "$work/fftw" -lfftw3_mpi -lfftw3 -lm ||
     fail "cannot build the peer: it needs mpicc and libfftw3-mpi-dev"
+python=${PYTHON:-python3}
+"$python" -c 'import ducc0' || fail "$python lacks ducc0: install it with pip, or set PYTHON"
 
-# Prints the seconds of one transform under a protocol, and fails unless the run verified.
+# Prints the seconds of one transform under these flags, and fails unless the run verified.
 ours() {
-    "$ftrma" fft3d --class "$class" -n "$ranks" --threads 1 --protocol "$1" --json 2>"$work/stderr" |
+    "$ftrma" fft3d --class "$class" -n "$ranks" --threads 1 "$@" --json 2>"$work/stderr" |
         jq -e 'select(.verified) | .seconds / (1 + (.result.checksums | length))' ||
         { cat "$work/stderr" >&2 && return 1; }
+}
+
+routine() {
+    "$ftrma" run -n "$ranks" --threads 1 --protocol none --json -- \
+        "$build/fft_round_trip" "${size[0]}x${size[1]}x${size[2]}" 2>"$work/stderr" |
+        jq -e 'select(.verified) | .result.seconds' || { cat "$work/stderr" >&2 && return 1; }
 }
 
 median() {
@@ -37,12 +46,15 @@ median() {
 
 for ((run = 0; run < runs; run++)); do
     mpirun -n "$ranks" --bind-to core "$work/fftw" "${size[@]}" "${FFTW_WISDOM:-$work/wisdom}" >>"$work/FFTW-MPI"
-    ours none >>"$work/unprotected"
-    ours log >>"$work/logged"
+    "$python" "$here/peers/ducc.py" "${size[@]}" "$ranks" >>"$work/ducc0"
+    routine >>"$work/routine"
+    ours --protocol none >>"$work/unprotected"
+    ours >>"$work/default"
+    ours --protocol log >>"$work/logged"
 done
 
 echo "class $class on $ranks ranks, median of $runs runs"
-for side in FFTW-MPI unprotected logged; do
-    awk -v side="$side" -v time="$(median "$work/$side")" -v peer="$(median "$work/FFTW-MPI")" \
-        'BEGIN { printf "%-12s %8.2f ms a transform  %5.2f times as fast\n", side, 1000 * time, peer / time }'
+for side in FFTW-MPI ducc0 routine unprotected default logged; do
+    awk -v side="$side" -v time="$(median "$work/$side")" -v peer="$(median "$work/ducc0")" \
+        'BEGIN { printf "%-12s %8.2f ms a transform  %5.2f times as fast as ducc0\n", side, 1000 * time, peer / time }'
 done

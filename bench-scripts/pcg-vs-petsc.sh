@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Times an iteration of `ftrma pcg --poisson EDGE` and of PETSc's CG with Jacobi, in turn, one rank a core.
+# Times an iteration of `ftrma pcg` and of PETSc's CG with Jacobi, in turn, one rank a core. The matrix is
+# a tenth of that of `--poisson EDGE`, so that its entries need double precision.
 #
 #     bench-scripts/pcg-vs-petsc.sh [EDGE [RANKS [ROUNDS]]]
 #
@@ -24,7 +25,17 @@ measure() {
         | {name: $name, iterations: .result.iterations, ms: (1000 * .seconds / .result.iterations)}' >>"$work/times"
 }
 
-ours=("$ftrma" pcg --poisson "$edge" -n "$ranks" --threads 1 --json)
+awk -v n="$edge" 'BEGIN {
+    print "%%MatrixMarket matrix coordinate real symmetric"
+    print n ^ 3, n ^ 3, n ^ 3 + 3 * n * n * (n - 1)
+    for (row = 0; row < n ^ 3; row++) {
+        print row + 1, row + 1, 0.6
+        for (stride = 1; stride < n ^ 3; stride *= n)
+            if (int(row / stride) % n > 0) print row + 1, row + 1 - stride, -0.1
+    }
+}' >"$work/a.mtx"
+
+ours=("$ftrma" pcg --matrix "$work/a.mtx" -n "$ranks" --threads 1 --json)
 for _ in $(seq "$rounds"); do
     for layout in "${layouts[@]}"; do
         measure "PETSc $layout" mpirun -n "$ranks" --bind-to core "$work/petsc" -edge "$edge" -mat_type "$layout"

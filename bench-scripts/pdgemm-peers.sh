@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unprotected pdgemm against ScaLAPACK and against local dgemm, on 2 ranks and in turn.
+# pdgemm, unprotected and logged, against ScaLAPACK and against local dgemm, on 2 ranks and in turn.
 #
 #     bench-scripts/pdgemm-peers.sh [N [ROUNDS]]
 #
@@ -15,16 +15,23 @@ read -ra blocks <<<"${BLOCKS:-32 64 128 256 512}"
 
 mpicc -O2 -o "$work/scalapack" "$here/peers/scalapack.c" -lscalapack-openmpi -lopenblas -lm
 export OPENBLAS_NUM_THREADS=1
+# OpenBLAS chooses its best kernels itself.
+unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
 
 peer() {
     mpirun -n 2 --bind-to core "$work/scalapack" "$size" "${2%x*}" "${2#*x}" "$3" |
         jq --arg name "$1" '{name: $name, rate: .}'
 }
 
+ours() {
+    "$ftrma" pdgemm --size "$size" -n 2 --threads 1 --protocol "$2" --json |
+        jq --arg name "$1" '{name: $name, rate: .rate.value}'
+}
+
 for ((round = 0; round < rounds; round++)); do
     peer dgemm 1x2 0
-    "$ftrma" pdgemm --size "$size" -n 2 --threads 1 --protocol none --json |
-        jq '{name: "ftrma", rate: .rate.value}'
+    ours ftrma none
+    ours "ftrma, log" log
     for grid in "${grids[@]}"; do
         for block in "${blocks[@]}"; do
             peer "ScaLAPACK $grid, block $block" "$grid" "$block"

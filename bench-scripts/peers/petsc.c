@@ -1,4 +1,4 @@
-/* PETSc's CG with Jacobi on the problem of `ftrma pcg --poisson EDGE`: the 7-point Laplacian, b = A·1, x = 0,
+/* PETSc's CG with Jacobi on a tenth of the 7-point Laplacian on a cube, with b = A·1, x = 0,
  * to 1e-8 on the unpreconditioned residual.
  *
  *     mpirun -n 2 petsc -edge 110 [-mat_type aij|sell|sbaij] [-ksp_cg_single_reduction]
@@ -22,7 +22,7 @@ static PetscErrorCode assemble(PetscInt edge, PetscBool symmetric, Mat *matrix) 
     PetscCall(MatGetOwnershipRange(a, &first, &end));
     for (PetscInt row = first; row < end; row++) {
         PetscInt columns[7] = {row}, count = 1;
-        const PetscScalar values[7] = {6, -1, -1, -1, -1, -1, -1};
+        const PetscScalar values[7] = {0.6, -0.1, -0.1, -0.1, -0.1, -0.1, -0.1};
         for (int axis = 0; axis < 3; axis++) {
             const PetscInt at = row / strides[axis] % edge;
             if (at > 0 && !symmetric) columns[count++] = row - strides[axis];
