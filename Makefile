@@ -39,7 +39,7 @@ lint: packages
 
 # A million simulated jobs with random kills.
 soak: packages
-	FTCORE_SEEDS=0..1000000 $(CARGO) test --release --locked -p ftcore --test model
+	FTCORE_SEEDS=0..1000000 $(CARGO) test --release --locked -p ftcore --test model --test free_loops
 
 packages:
 	@scripts/install-packages

@@ -41,6 +41,11 @@ impl Console {
                 self.above_bar(|| drop(writeln!(io::stderr(), "{text}")))
             }
             Event::Output { text, .. } => self.above_bar(|| drop(writeln!(io::stdout(), "{text}"))),
+            Event::Bytes { bytes, .. } => {
+                let mut to: Box<dyn Write> =
+                    if self.quiet { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
+                self.above_bar(|| drop(to.write_all(bytes).and_then(|()| to.flush())))
+            }
             Event::Finished { .. } => self.bar.finish_and_clear(),
             event => event.message().into_iter().for_each(|line| self.above_bar(|| say(line))),
         }

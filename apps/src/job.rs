@@ -1,7 +1,7 @@
 //! Runs one job for a person or a script.
 
 use std::ffi::OsString;
-
+use std::io::Write;
 use std::process::ExitCode;
 
 use ftcore::{Footprint, Options, Protocol, Result, Status, Supervisor};
@@ -24,9 +24,15 @@ pub fn supervise(
     let supervisor = Supervisor::new(options, command, footprint)?;
     let mut console = Console::new(options.json);
     let report = supervisor.run(|event| console.show(event));
+    let is_bare = report.digest.is_none() && report.verified.is_none() && report.result.is_empty();
     let written = match &report.error {
         _ if options.json => files::print(files::json(&report)?),
         Some(_) if report.digest.is_none() => Ok(()),
+        // It has no result but what it has printed, and that stays as it is under `mpirun`.
+        _ if options.application.is_none() && is_bare => {
+            let _ = write!(std::io::stderr(), "{}", Summary(&report));
+            Ok(())
+        }
         _ => files::print(Summary(&report)),
     };
     let severity = if report.status == Status::Stopped { "" } else { "error: " };

@@ -47,7 +47,7 @@ enum Command {
     Inspect(inspect::Args),
     /// Kill ranks of small jobs, and say which recoveries the installed MPI allows
     Doctor(doctor::Args),
-    /// Run any program that uses ftcore
+    /// Run and protect an MPI program as it is, or one that uses ftcore
     Run {
         #[command(flatten)]
         flags: JobFlags,

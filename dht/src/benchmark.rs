@@ -44,12 +44,21 @@ pub struct Benchmark {
     pub seed: u64,
     /// The table to fill.
     pub table: Config,
+    /// Whether the ranks go from step to step with no barrier.
+    pub is_free: bool,
 }
 
 impl Benchmark {
     /// Uniform inserts alone, into a table with room for them.
     pub fn new(inserts: u64) -> Self {
-        Self { inserts, keys: Keys::Uniform, lookups: 0.0, seed: 0, table: Config::new(inserts) }
+        Self {
+            inserts,
+            keys: Keys::Uniform,
+            lookups: 0.0,
+            seed: 0,
+            table: Config::new(inserts),
+            is_free: false,
+        }
     }
 
     /// The memory that each of `ranks` ranks needs, or what is wrong with the settings.
@@ -90,13 +99,14 @@ impl Benchmark {
             table: Table::new(job, "table", self.table)?,
             tally: job.value("tally", [0; 5])?,
         };
-        let old = job.inherit();
-        job.phases(STEPS, |step| match step.phase() {
+        let old = if self.is_free { None } else { job.inherit() };
+        let phase = |step: &mut Step| match step.phase() {
             Phase::Step(index) => run.fill(step, index),
             Phase::Finish => run.report(step),
             Phase::Setup => old.as_ref().map_or(Ok(()), |old| run.inherit(step, old)),
             Phase::Repair => Err(Error::beyond_repair("dht keeps no checksums of its table")),
-        })
+        };
+        if self.is_free { job.free_phases(STEPS, phase) } else { job.phases(STEPS, phase) }
     }
 }
 
@@ -147,15 +157,11 @@ impl Run {
             tally.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
         }
         *step.local_mut(&self.tally)? = tally;
-        if index + 1 == STEPS {
-            step.close()?;
-            step.stop_timer();
-        }
         Ok(())
     }
 
     /// Looks up keys of this and earlier steps, and counts wrong answers. A key of this step may
-    /// not be there yet, but if it is, so is its value.
+    /// not be there yet, nor with no barrier any of another rank's. But if it is, so is its value.
     fn look_up(&mut self, step: &mut Step, index: u64, lookups: Range<u64>) -> Result<u64> {
         if lookups.is_empty() {
             return Ok(0);
@@ -166,12 +172,16 @@ impl Run {
         let found = self.table.lookup(step, &keys)?;
         let wrong = numbers.zip(keys).zip(found).filter(|&((number, key), found)| match found {
             Some(value) => value != value_of(key),
+            None if self.settings.is_free => {
+                (0..index).any(|earlier| self.numbers(step, earlier).contains(&number))
+            }
             None => number < current.start,
         });
         Ok(wrong.count() as u64)
     }
 
     fn report(&self, step: &mut Step) -> Result<()> {
+        step.stop_timer();
         let mut audit = self.table.audit();
         for index in 0..STEPS {
             let keys = self.numbers(step, index).map(|number| self.key(number));

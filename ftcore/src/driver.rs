@@ -37,6 +37,12 @@ pub(crate) trait Transport: Send {
 pub(crate) trait Control: Send {
     fn send(&self, generation: Generation, message: ToSupervisor);
     fn receive(&self) -> Option<ToRank>;
+    /// How many messages of other threads wait to follow this rank's determinants.
+    fn held(&self) -> usize {
+        0
+    }
+    /// Sends the first so many of those.
+    fn release(&self, _count: usize) {}
 }
 
 /// Writes to the checkpoint directory in the background, and tells the supervisor how that went.
@@ -102,6 +108,11 @@ impl Driver {
         self.io.transport.is_busy() || self.state.is_guard_awaited()
     }
 
+    /// How many packets have yet to leave.
+    pub fn backlog(&self) -> usize {
+        self.io.transport.backlog()
+    }
+
     /// Sends what the state machine has to say. True if the supervisor was told anything.
     pub fn flush(&mut self) -> bool {
         let mut has_told = false;
@@ -126,6 +137,11 @@ impl Driver {
             moved = !self.state.is_guard_awaited();
         }
         self.flush();
+        if let held @ 1.. = self.io.control.held() {
+            self.state.secure_determinants();
+            self.flush();
+            self.io.control.release(held);
+        }
         while let Some(message) = self.next_message() {
             self.handle_message(message);
             self.flush();

@@ -37,6 +37,8 @@ pub mod detector;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+#[doc(hidden)]
+pub mod messaging;
 pub mod sim;
 
 /// What only the `ftrma` command needs. It changes with that command.

@@ -3,6 +3,8 @@
 use ftcore_proto::checkpoint::{StoreBackend, StoreFactory};
 use ftcore_proto::control::{ToSupervisor, ViewChange};
 use ftcore_proto::error::{Error, Result, Status};
+use ftcore_proto::plan::ProgramKind;
+use ftcore_proto::rank::RankState;
 
 use crate::api::Job;
 use crate::driver::SharedDriver;
@@ -44,11 +46,20 @@ pub(crate) fn run(
 /// Ends the job with a rank's error.
 pub(crate) fn report(driver: &SharedDriver, error: &Error) {
     let mut driver = driver.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    let rank = driver.state.rank();
-    let message = match (error.status(), driver.state.last_step()) {
+    let failure = failure(&driver.state, error);
+    driver.notify(failure);
+}
+
+pub(crate) fn failure(state: &RankState, error: &Error) -> ToSupervisor {
+    let has_steps = !state.has_ended() && state.plan().program != ProgramKind::Unmarked;
+    let (rank, step) = (state.rank(), state.last_step().map(|_| state.place()));
+    let message = match (error.status(), step) {
+        (Status::BadInput | Status::Lost, _) if state.plan().program.is_carried() => {
+            error.to_string()
+        }
         (Status::BadInput, _) => error.to_string(),
-        (_, Some(step)) if !driver.state.has_ended() => format!("rank {rank}, in {step}: {error}"),
+        (_, Some(step)) if has_steps => format!("rank {rank}, in {step}: {error}"),
         _ => format!("rank {rank}: {error}"),
     };
-    driver.notify(ToSupervisor::Failed { status: error.status(), message });
+    ToSupervisor::Failed { status: error.status(), message }
 }

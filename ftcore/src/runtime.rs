@@ -25,6 +25,8 @@ pub(crate) trait Scheduler {
     fn leave(&self, has_background_work: bool);
     /// How often to try a direct flush that is refused for now, before it goes by message.
     fn direct_tries(&self) -> u32;
+    /// The program has polled and found nothing, and may well poll again.
+    fn relax(&self) {}
     /// The cores that this process may run on.
     fn cores(&self) -> usize;
     /// A fresh random number.
@@ -47,11 +49,24 @@ impl Runtime {
     pub fn serve_until<T>(
         &self,
         awaited: Awaited,
-        mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
+        ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut driver = self.lock();
+        let outcome = self.serve_with(&mut driver, awaited, ready);
+        self.leave(driver);
+        outcome
+    }
+
+    /// The same for a caller that has the driver.
+    #[inline]
+    pub fn serve_with<T>(
+        &self,
+        driver: &mut Driver,
+        awaited: Awaited,
+        mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
+    ) -> Result<T> {
         let mut polls = 0;
-        let outcome = loop {
+        loop {
             match driver.state.error().and_then(|()| ready(&mut driver.state)).transpose() {
                 Some(outcome) => break outcome,
                 None if driver.progress() => polls = 0,
@@ -60,14 +75,12 @@ impl Runtime {
                         driver.state.handle_blocked();
                     }
                     if !driver.flush() && driver.state.error().is_ok() {
-                        self.scheduler.idle(&mut driver, awaited, polls);
+                        self.scheduler.idle(driver, awaited, polls);
                     }
                     polls = polls.saturating_add(1);
                 }
             }
-        };
-        self.leave(driver);
-        outcome
+        }
     }
 
     /// Gives the driver back, as the program goes on to compute.

@@ -19,6 +19,9 @@ pub struct Args {
     /// Lock each part of the table while a batch works on it
     #[arg(long)]
     locks: bool,
+    /// Run the steps with no barrier between them
+    #[arg(long)]
+    free: bool,
     /// How keys are drawn
     #[arg(long, value_enum, default_value_t = Distribution::Uniform)]
     keys: Distribution,
@@ -56,6 +59,7 @@ impl Args {
         };
         let mut benchmark = Benchmark::new(inserts);
         (benchmark.keys, benchmark.lookups, benchmark.seed) = (keys, lookups, seed);
+        benchmark.is_free = self.free;
         benchmark.table = Config::new(self.capacity.unwrap_or(inserts)).with(batch, locks);
         Ok(benchmark)
     }
@@ -81,8 +85,9 @@ impl App for Args {
         } else {
             String::new()
         };
+        let free = if self.free { " free" } else { "" };
         Ok(format!(
-            "inserts={inserts} capacity={} batch={} lookups={lookups} seed={seed}{skew}",
+            "inserts={inserts} capacity={} batch={} lookups={lookups} seed={seed}{skew}{free}",
             table.capacity, table.batch
         ))
     }

@@ -1,5 +1,6 @@
 //! `ftrma chaos`: a job again and again under faults from outside, checked against a clean run.
 
+mod answer;
 mod fault;
 mod processes;
 mod saboteur;
@@ -14,6 +15,7 @@ use clap::ValueEnum;
 use ftcore::{Error, Protocol, Report, Result, Status};
 use tempfile::TempDir;
 
+use self::answer::Answer;
 use self::fault::{Fault, Pace};
 use self::saboteur::Saboteur;
 use self::tally::{Tally, Trial, Verdict};
@@ -45,6 +47,9 @@ pub struct Flags {
     /// A faulted run that takes longer has hung [default: 12 times a clean run and --patience]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<humantime::Duration>,
+    /// Do not compare a program's lines that contain this, such as its timings; repeatable
+    #[arg(long, value_name = "TEXT")]
+    ignore: Vec<String>,
     /// Print the tally and every run as JSON
     #[arg(long)]
     json: bool,
@@ -58,9 +63,14 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let parent = options.store_parent();
     processes::adopt_orphans()?;
     let mut runner = Runner::new(CLEAN_TIMEOUT, POLL)?;
-    let Some((clean, pace)) = rehearse(&runner, &workload)? else {
+    let Some(((first, one), (second, clean))) =
+        rehearse(&runner, &workload)?.zip(rehearse(&runner, &workload)?)
+    else {
         return Ok(Status::Stopped.into());
     };
+    let answer = Answer::of([(&first, &one), (&second, &clean)], &flags.ignore)?;
+    // A fault that is timed by the quicker run seldom comes too late.
+    let pace = Pace::of(if one.seconds < clean.seconds { &first } else { &second });
     let usual = Duration::from_secs_f64(clean.wall_seconds) + options.patience;
     runner.timeout = flags.timeout.map_or(HANG * usual, Into::into);
     let kinds = if flags.faults.is_empty() { Fault::value_variants() } else { &flags.faults };
@@ -77,10 +87,13 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         let left = [processes::end_orphans(), names_in(stores.path())].concat();
         let Some(ended) = ended else { break };
         let may_be_lost = fault.is_multiple() || options.protocol == Protocol::None;
-        let (verdict, why) = Verdict::of(&ended, &clean, &left, may_be_lost);
+        let (verdict, why) = Verdict::of(&ended, &answer, &left, may_be_lost);
         let timeout = flags.timeout.map(|time| format!(" --timeout '{time}'")).unwrap_or_default();
+        let ignored =
+            flags.ignore.iter().map(|text| format!(" --ignore={}", shell_words::quote(text)));
+        let ignored: String = ignored.collect();
         let command = format!(
-            "ftrma chaos --runs 1 --seed {seed} --faults {}{timeout} {workload}",
+            "ftrma chaos --runs 1 --seed {seed} --faults {}{timeout}{ignored} {workload}",
             word(fault)
         );
         let trial = Trial::new(seed, fault, saboteur.into_deeds(), (verdict, why), command, ended);
@@ -102,34 +115,15 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     .into())
 }
 
-/// Two clean runs, which must agree. `None` if interrupted.
-fn rehearse(runner: &Runner, workload: &Workload) -> Result<Option<(Report, Pace)>> {
-    let report = |ended: &Ended| {
+/// A run with no fault. `None` if interrupted.
+fn rehearse(runner: &Runner, workload: &Workload) -> Result<Option<(Ended, Report)>> {
+    let Some(ended) = runner.run(workload, |_| ())? else { return Ok(None) };
+    let Some(report) = ended.success().cloned() else {
         let why = format!("a run without faults failed with {}", ended.why());
         let is_input = ended.status == Some(Status::BadInput.code().into());
-        ended.success().cloned().ok_or(if is_input {
-            Error::input(why)
-        } else {
-            Error::program(why)
-        })
+        return Err(if is_input { Error::input(why) } else { Error::program(why) });
     };
-    let Some(first) = runner.run(workload, |_| ())? else { return Ok(None) };
-    let one = report(&first)?;
-    if one.digest.is_none() && one.verified.is_none() {
-        return Err(Error::input(
-            "the program gives neither a digest nor a check, so a wrong answer would pass",
-        ));
-    }
-    let Some(second) = runner.run(workload, |_| ())? else { return Ok(None) };
-    let other = report(&second)?;
-    if one.digest != other.digest {
-        return Err(Error::program(
-            "two runs without faults have different digests, so there is nothing to compare with",
-        ));
-    }
-    // A fault that is timed by the quicker run seldom comes too late.
-    let pace = Pace::of(if one.seconds < other.seconds { &first } else { &second });
-    Ok(Some((other, pace)))
+    Ok(Some((ended, report)))
 }
 
 fn private_directory(parent: &Path) -> Result<TempDir> {

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ftcore::{Report, Rung, Status};
+use ftcore::{Rung, Status};
 use serde::Serialize;
 
+use super::answer::Answer;
 use super::fault::Fault;
 use crate::child::Ended;
 use crate::format::word;
@@ -33,22 +34,15 @@ impl Verdict {
     /// With the reason, unless it is right.
     pub fn of(
         ended: &Ended,
-        clean: &Report,
+        clean: &Answer,
         left: &[String],
         may_be_lost: bool,
     ) -> (Self, Option<String>) {
-        // Floating-point checksums change the rounding, so there the program's own check decides.
-        let is_right = |report: &Report| {
-            let is_repaired = report.recoveries.iter().any(|recovery| recovery.kind == Rung::Abft);
-            report.verified == clean.verified
-                && (report.digest == clean.digest || is_repaired && report.verified == Some(true))
-        };
+        let fault = ended.success().and_then(|report| clean.fault_of(ended, report));
         let ended_with = |status: Status| ended.status == Some(status.code().into());
         let (verdict, why) = match ended.success() {
             _ if ended.timed_out => (Self::Hang, ended.why()),
-            Some(report) if !is_right(report) => {
-                (Self::Wrong, "its result is not the clean run's".into())
-            }
+            _ if fault.is_some() => return (Self::Wrong, fault),
             _ if ended_with(Status::Wrong) => (Self::Wrong, ended.why()),
             _ if !left.is_empty() => (Self::Leftover, format!("it left {}", left.join(", "))),
             Some(_) => return (Self::Right, None),

@@ -22,11 +22,11 @@ impl Program {
         let built = std::env::current_exe().unwrap().with_file_name("libftcore_c.so");
         std::os::unix::fs::symlink(built, &library).unwrap();
         let mut command = if source.ends_with(".f90") {
-            let mut gfortran = Command::new("gfortran");
-            gfortran
-                .arg("-J")
-                .arg(directory.path())
-                .arg(root.join("bindings/c/fortran/ftcore.f90"));
+            let mut gfortran = Command::new(std::env::var_os("MPIFC").unwrap_or("mpif90".into()));
+            let has_module =
+                std::fs::read_to_string(root.join(source)).unwrap().contains("use ftcore");
+            gfortran.arg("-J").arg(directory.path());
+            gfortran.args(has_module.then(|| root.join("bindings/c/fortran/ftcore.f90")));
             gfortran
         } else {
             Command::new(std::env::var_os("MPICC").unwrap_or("mpicc".into()))

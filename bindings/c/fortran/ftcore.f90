@@ -17,7 +17,8 @@ module ftcore
       ftcore_win_flush_all, ftcore_win_sync, ftcore_win_post, ftcore_win_start, ftcore_win_complete, &
       ftcore_win_wait, ftcore_barrier, ftcore_bcast, ftcore_reduce, ftcore_allreduce, ftcore_gather, &
       ftcore_allgather, ftcore_alltoall, ftcore_print, ftcore_digest, ftcore_verify, ftcore_wtime, &
-      ftcore_random, ftcore_protect, ftcore_protect_resizable, ftcore_error_message
+      ftcore_random, ftcore_protect, ftcore_protect_resizable, ftcore_error_message, &
+      ftcore_free_loop, ftcore_free_phases, ftcore_restarted, ftcore_win_create
 
   integer, parameter, public :: FTCORE_ADDRESS_KIND = c_intptr_t
   integer, parameter, public :: FTCORE_SUCCESS = 0
@@ -119,6 +120,19 @@ module ftcore
       integer(c_int64_t), value :: count
       integer(c_int64_t) :: step
     end function
+    integer(c_int) function c_free_loop(count, step) bind(c, name="ftcore_free_loop")
+      import
+      integer(c_int64_t), value :: count
+      integer(c_int64_t) :: step
+    end function
+    integer(c_int) function c_free_phases(count, step) bind(c, name="ftcore_free_phases")
+      import
+      integer(c_int64_t), value :: count
+      integer(c_int64_t) :: step
+    end function
+    integer(c_int) function c_restarted() bind(c, name="ftcore_restarted")
+      import
+    end function
     integer(c_int) function c_stop() bind(c, name="ftcore_stop")
       import
     end function
@@ -149,6 +163,14 @@ module ftcore
       integer(c_intptr_t), value :: size
       integer(c_int), value :: disp_unit
       type(c_ptr) :: baseptr
+      integer(c_int) :: win
+    end function
+    integer(c_int) function c_win_create(base, size, disp_unit, win) &
+        bind(c, name="ftcore_win_create")
+      import
+      type(c_ptr), value :: base
+      integer(c_intptr_t), value :: size
+      integer(c_int), value :: disp_unit
       integer(c_int) :: win
     end function
     integer(c_int) function c_win_free(win) bind(c, name="ftcore_win_free")
@@ -415,6 +437,22 @@ contains
     ftcore_phases = c_phases(count, step) /= 0
   end function
 
+  logical function ftcore_free_loop(count, step)
+    integer(c_int64_t), intent(in) :: count
+    integer(c_int64_t), intent(out) :: step
+    ftcore_free_loop = c_free_loop(count, step) /= 0
+  end function
+
+  logical function ftcore_free_phases(count, step)
+    integer(c_int64_t), intent(in) :: count
+    integer(c_int64_t), intent(out) :: step
+    ftcore_free_phases = c_free_phases(count, step) /= 0
+  end function
+
+  logical function ftcore_restarted()
+    ftcore_restarted = c_restarted() /= 0
+  end function
+
   subroutine ftcore_stop(ierror)
     integer, optional, intent(out) :: ierror
     call give(c_stop(), ierror)
@@ -461,6 +499,15 @@ contains
     integer(c_int), intent(out) :: win
     integer, optional, intent(out) :: ierror
     call give(c_win_allocate(size, disp_unit, baseptr, win), ierror)
+  end subroutine
+
+  subroutine ftcore_win_create(base, size, disp_unit, win, ierror)
+    type(*), dimension(..), target :: base
+    integer(c_intptr_t), intent(in) :: size
+    integer(c_int), intent(in) :: disp_unit
+    integer(c_int), intent(out) :: win
+    integer, optional, intent(out) :: ierror
+    call give(c_win_create(address(base), size, disp_unit, win), ierror)
   end subroutine
 
   subroutine ftcore_win_free(win, ierror)

@@ -344,13 +344,27 @@ int ftcore_loop(int64_t count, int64_t *step);
 // for the communication that comes before and after them.
 int ftcore_phases(int64_t count, int64_t *step);
 
-// Makes this the last numbered step. All ranks call it, in the same step.
+// As `ftcore_loop`, with no fence between iterations, and a `count` that may differ from rank to
+// rank. It completes this rank's accesses, and waits for others only when a checkpoint is due.
+int ftcore_free_loop(int64_t count, int64_t *step);
+
+// As `ftcore_free_loop`, with the steps `FTCORE_SETUP` before it and `FTCORE_FINISH` once every
+// rank has left it.
+int ftcore_free_phases(int64_t count, int64_t *step);
+
+// Makes this the last numbered step. All ranks call it, in the same step; in a free loop, each when
+// it has done.
 int ftcore_stop(void);
 
-// After `ftcore_init_mpi`: marks the top of the loop, on all ranks, with no message on its way and
-// no epoch open. It saves the protected buffers when that is due. After a relaunch, the first
-// mark overwrites them.
+// Marks the top of the loop of a program that makes its own MPI calls, with no request pending and
+// no epoch open but `MPI_Win_lock_all`. It saves the protected buffers when that is due. The first
+// mark waits for all ranks, and overwrites the buffers if the job goes on from a checkpoint.
+// Where the program is not logged, every mark waits for all ranks, and no message may be on its way.
 int ftcore_mark(void);
+
+// Returns 1 if the first `ftcore_mark` is going to overwrite the protected buffers, so that their
+// first values need not be computed, and else 0. A replacement is told what the lost process was.
+int ftcore_restarted(void);
 
 // Prints a line when the step completes, once however often the step is run.
 int ftcore_print(const char *line);
@@ -419,6 +433,10 @@ int ftcore_win_wait(ftcore_win win);
 // `MPI_Win_allocate`, before the loop: `size` zeroed bytes that are protected. `baseptr` is the
 // address of a pointer. `size` and `disp_unit` may differ from rank to rank.
 int ftcore_win_allocate(ptrdiff_t size, int disp_unit, void *baseptr, ftcore_win *win);
+
+// `MPI_Win_create`, before the loop: a protected window in `size` bytes of the program's own, which
+// must stay valid until the loop has ended.
+int ftcore_win_create(void *base, ptrdiff_t size, int disp_unit, ftcore_win *win);
 
 // `MPI_Win_free`. It clears the handle; the memory lasts as long as the process.
 int ftcore_win_free(ftcore_win *win);

@@ -5,6 +5,8 @@ use std::ffi::{CString, c_char, c_int};
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore::{Error, Result};
 
@@ -22,6 +24,13 @@ thread_local! {
 /// The error of the first call that came before `ftcore_init`, or from another thread. It did
 /// nothing, so the job must not go on.
 static STRAY_CALL: OnceLock<Error> = OnceLock::new();
+
+/// Whether any thread has a context.
+static HAS_JOINED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn has_joined() -> bool {
+    HAS_JOINED.load(Relaxed)
+}
 
 /// The message of the last call that failed on this thread, or "". It is valid until the next fails.
 #[unsafe(no_mangle)]
@@ -48,7 +57,11 @@ fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Runs `work` on this thread's context, which is `None` before `ftcore_init`. `Err` is the return code.
 pub(crate) fn enter<T>(work: impl FnOnce(&mut Option<Context>) -> Result<T>) -> Result<T, c_int> {
     let outcome = CONTEXT.with(|slot| match slot.try_borrow_mut() {
-        Ok(mut slot) => catch_panic(|| work(&mut slot)),
+        Ok(mut slot) => {
+            let outcome = catch_panic(|| work(&mut slot));
+            slot.iter().for_each(|_| HAS_JOINED.store(true, Relaxed));
+            outcome
+        }
         Err(_) => Err(Error::program("ftcore is called from inside one of its calls")),
     });
     outcome.map_err(|error| {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use ftcore::{Error, Explicit, Job, OwnMpi, Rank, Result, Session, Step};
 
 use crate::buffers::Buffers;
+use crate::carrier::Carrier;
 use crate::window_table::WindowTable;
 
 /// After this many waits that failed in one step, over this long, the program is taken to poll for
@@ -39,6 +40,11 @@ pub(crate) enum LoopState {
     Loop(Box<Step<'static>>),
     Explicit(Explicit<'static>),
     OwnMpi(OwnMpi),
+    /// `owns_mpi` if `ftcore_init_mpi` took the place of `MPI_Init`.
+    Carried {
+        carrier: &'static dyn Carrier,
+        owns_mpi: bool,
+    },
     Over,
 }
 
@@ -48,7 +54,7 @@ impl LoopState {
         Err(Error::program(match self {
             Self::Loop(step) => return Ok(step),
             Self::Explicit(run) => return run.step(),
-            Self::OwnMpi(_) => "after ftcore_init_mpi, the program makes its own MPI calls",
+            Self::OwnMpi(_) | Self::Carried { .. } => "the program makes its own MPI calls",
             Self::Setup(_) => {
                 "this cannot come before the loop, since a replacement runs that code alone: move it \
                  into the step FTCORE_SETUP of ftcore_phases"
@@ -65,15 +71,19 @@ impl LoopState {
         match self {
             Self::Setup(_) | Self::Over => true,
             Self::Explicit(run) => run.step().is_err(),
-            Self::Loop(_) | Self::OwnMpi(_) => false,
+            Self::Loop(_) | Self::OwnMpi(_) | Self::Carried { .. } => false,
         }
     }
 
-    /// The step, for output.
-    pub fn output(&mut self) -> Result<&Step<'static>> {
+    /// Shows `tell` the step, for output.
+    pub fn output(&mut self, mut tell: impl FnMut(&Step)) -> Result<()> {
         match self {
-            Self::OwnMpi(run) => run.output(),
-            state => state.step().map(|step| &*step),
+            Self::OwnMpi(run) => run.output().map(tell),
+            Self::Carried { carrier, .. } => {
+                carrier.output(&mut tell);
+                Ok(())
+            }
+            state => state.step().map(|step| tell(step)),
         }
     }
 
@@ -174,8 +184,10 @@ impl Context {
     pub fn fail(&mut self, error: &Error) {
         self.windows.discard_step();
         self.pending_error = Some(error.clone());
-        if let LoopState::OwnMpi(mut run) = self.state.take() {
-            run.abort(error.clone());
+        match self.state.take() {
+            LoopState::OwnMpi(mut run) => run.abort(error.clone()),
+            LoopState::Carried { carrier, .. } => carrier.fail(error),
+            _ => {}
         }
         // `leave` only returns the error that it is given.
         let _ = self.session.as_mut().map(|session| session.leave(Err(error.clone())));

@@ -2,11 +2,13 @@
 
 use std::ffi::{c_char, c_int};
 
-use ftcore::{Error, OwnMpi, Session};
+use ftcore::{Error, Session};
 
 use crate::arguments::{text, write_out};
-use crate::boundary::{call_even_after_error, code, enter, loop_call};
+use crate::boundary::{call_even_after_error, code, enter, has_joined, loop_call};
+use crate::carrier::CARRIER;
 use crate::context::{Context, LoopState};
+use crate::mpi_init;
 
 fn initialise(join: impl FnOnce() -> Context) -> c_int {
     code(enter(|slot| {
@@ -48,11 +50,25 @@ extern "C" fn leave_at_exit() {
 /// cannot start, the process says why and exits.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_init_mpi() -> c_int {
-    initialise(|| {
-        let run = OwnMpi::init();
-        let (rank, ranks) = (run.rank(), run.ranks());
-        Context::new(None, LoopState::OwnMpi(run), rank, ranks)
+    initialise(|| match CARRIER.get().filter(|carrier| carrier.is_wanted()) {
+        Some(&carrier) => {
+            let owns_mpi = !carrier.is_active();
+            carrier.start();
+            mpi_init::carried(carrier, owns_mpi)
+        }
+        None => mpi_init::on_host_mpi(),
     })
+}
+
+/// For the calls that may follow a plain `MPI_Init`.
+pub(crate) fn join_after_mpi_init() {
+    // With no context, the call that follows says what is missing.
+    let _ = enter(|slot| {
+        if slot.is_none() && !has_joined() {
+            *slot = mpi_init::after_mpi_init(ftcore_finalize);
+        }
+        Ok(())
+    });
 }
 
 /// Takes the place of `MPI_Finalize`. It returns any error that has ended the job.
@@ -63,6 +79,10 @@ pub extern "C" fn ftcore_finalize() -> c_int {
         // SAFETY: null stands for all streams.
         unsafe { libc::fflush(std::ptr::null_mut()) };
         so_far.or_else(|error| if error.is_interruption() { Ok(()) } else { Err(error) })?;
+        if let LoopState::Carried { carrier, owns_mpi } = context.state {
+            // A program that started MPI itself may communicate until it finalises that.
+            return Ok(owns_mpi.then(|| carrier.finish()).unwrap_or_default());
+        }
         context.windows.discard_step();
         context.is_finalized = true;
         match (context.state.take(), &mut context.session) {

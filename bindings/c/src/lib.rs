@@ -15,12 +15,15 @@ mod access;
 mod arguments;
 mod boundary;
 mod buffers;
+#[doc(hidden)]
+pub mod carrier;
 mod collective;
 mod constants;
 mod context;
 mod explicit;
 mod job;
 mod marking;
+mod mpi_init;
 mod output;
 mod protect;
 mod sync;

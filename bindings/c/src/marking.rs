@@ -8,10 +8,17 @@ use crate::arguments::{non_negative, write_out};
 use crate::boundary::{call, code, loop_call};
 use crate::constants::{FTCORE_FINISH, FTCORE_FOREVER, FTCORE_SETUP};
 use crate::context::{Context, LoopState};
+use crate::job::join_after_mpi_init;
+
+#[derive(Clone, Copy)]
+struct Style {
+    has_phases: bool,
+    is_free: bool,
+}
 
 impl Context {
     /// Ends the step, if there is one, and begins the next that the program is to run.
-    fn advance(&mut self, mut so_far: Result<()>, count: i64, phases: bool) -> Result<Option<i64>> {
+    fn advance(&mut self, mut so_far: Result<()>, count: i64, style: Style) -> Result<Option<i64>> {
         loop {
             if let LoopState::Loop(_) = self.state {
                 so_far = self.close_step(so_far);
@@ -26,10 +33,11 @@ impl Context {
                 LoopState::Setup(job) => {
                     so_far?;
                     job.protect(&self.buffers.lend()?)?;
-                    job.start_loop(match count {
+                    let count = match count {
                         FTCORE_FOREVER => u64::MAX,
                         _ => non_negative("the count of steps", count)? as u64,
-                    })?;
+                    };
+                    if style.is_free { job.start_free_loop(count) } else { job.start_loop(count) }?;
                     job
                 }
                 state => {
@@ -47,7 +55,7 @@ impl Context {
             self.state = LoopState::Loop(Box::new(step));
             // Without its borrows the program must not run: a restore would miss what it wrote.
             so_far = self.open_step();
-            if so_far.is_ok() && (phases || number >= 0) {
+            if so_far.is_ok() && (style.has_phases || number >= 0) {
                 return Ok(Some(number));
             }
         }
@@ -55,8 +63,8 @@ impl Context {
 }
 
 /// `step` must be null, or valid for writing.
-unsafe fn next(count: i64, step: *mut i64, phases: bool) -> c_int {
-    let has_step = loop_call(|context, so_far| match context.advance(so_far, count, phases)? {
+unsafe fn next(count: i64, step: *mut i64, style: Style) -> c_int {
+    let has_step = loop_call(|context, so_far| match context.advance(so_far, count, style)? {
         // SAFETY: the caller's promise.
         Some(number) => unsafe { write_out(step, number) }.map(|()| true),
         None => Ok(false),
@@ -71,7 +79,7 @@ unsafe fn next(count: i64, step: *mut i64, phases: bool) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_loop(count: i64, step: *mut i64) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { next(count, step, false) }
+    unsafe { next(count, step, Style { has_phases: false, is_free: false }) }
 }
 
 /// As `ftcore_loop`, with the steps `FTCORE_SETUP` and `FTCORE_FINISH` around the numbered ones,
@@ -79,22 +87,65 @@ pub unsafe extern "C" fn ftcore_loop(count: i64, step: *mut i64) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_phases(count: i64, step: *mut i64) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { next(count, step, true) }
+    unsafe { next(count, step, Style { has_phases: true, is_free: false }) }
 }
 
-/// Makes this the last numbered step. All ranks call it, in the same step.
+/// As `ftcore_loop`, with no fence between iterations, and a `count` that may differ from rank to
+/// rank. It completes this rank's accesses, and waits for others only when a checkpoint is due.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_free_loop(count: i64, step: *mut i64) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { next(count, step, Style { has_phases: false, is_free: true }) }
+}
+
+/// As `ftcore_free_loop`, with the steps `FTCORE_SETUP` before it and `FTCORE_FINISH` once every
+/// rank has left it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_free_phases(count: i64, step: *mut i64) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { next(count, step, Style { has_phases: true, is_free: true }) }
+}
+
+/// Makes this the last numbered step. All ranks call it, in the same step; in a free loop, each when
+/// it has done.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_stop() -> c_int {
     call("ftcore_stop", |context| context.state.step().map(|step| step.stop()))
 }
 
-/// After `ftcore_init_mpi`: marks the top of the loop, on all ranks, with no message on its way and
-/// no epoch open. It saves the protected buffers when that is due. After a relaunch, the first
-/// mark overwrites them.
+/// Marks the top of the loop of a program that makes its own MPI calls, with no request pending and
+/// no epoch open but `MPI_Win_lock_all`. It saves the protected buffers when that is due. The first
+/// mark waits for all ranks, and overwrites the buffers if the job goes on from a checkpoint.
+/// Where the program is not logged, every mark waits for all ranks, and no message may be on its way.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_mark() -> c_int {
+    join_after_mpi_init();
     code(loop_call(|context, so_far| match (so_far, &mut context.state) {
         (Ok(()), LoopState::OwnMpi(run)) => run.mark(&mut context.buffers.lend()?),
-        (so_far, _) => so_far.and(Err(Error::program("ftcore_mark goes with ftcore_init_mpi"))),
+        (Ok(()), LoopState::Carried { carrier, .. }) => {
+            context.buffers.lend().map(|mut buffers| carrier.mark(&mut buffers))
+        }
+        (so_far, _) => so_far.and(Err(needs_own_mpi("ftcore_mark"))),
     }))
+}
+
+/// Returns 1 if the first `ftcore_mark` is going to overwrite the protected buffers, so that their
+/// first values need not be computed, and else 0. A replacement is told what the lost process was.
+#[unsafe(no_mangle)]
+pub extern "C" fn ftcore_restarted() -> c_int {
+    join_after_mpi_init();
+    let mut is_restarted = false;
+    call("ftcore_restarted", |context| {
+        is_restarted = match &context.state {
+            LoopState::OwnMpi(run) => run.is_restarted()?,
+            LoopState::Carried { carrier, .. } => carrier.is_restarted(),
+            _ => return Err(needs_own_mpi("it")),
+        };
+        Ok(())
+    });
+    is_restarted.into()
+}
+
+fn needs_own_mpi(call: &str) -> Error {
+    Error::program(format!("{call} goes with ftcore_init_mpi or MPI_Init"))
 }

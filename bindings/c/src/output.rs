@@ -6,34 +6,42 @@ use std::time::UNIX_EPOCH;
 use crate::arguments::{Span, named, text, write_out};
 use crate::boundary::call;
 use crate::context::LoopState;
+use crate::job::join_after_mpi_init;
 
 /// Prints a line when the step completes, once however often the step is run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_print(line: *const c_char) -> c_int {
+    join_after_mpi_init();
     call("ftcore_print", |context| {
         // SAFETY: the caller's promise.
         let line = unsafe { text(line) }?;
-        context.state.output().map(|step| step.print(line))
+        if let LoopState::Carried { carrier, .. } = context.state {
+            carrier.print(&line);
+            return Ok(());
+        }
+        context.state.output(|step| step.print(&line))
     })
 }
 
 /// Adds part of the result, under a `key` of its own, to the report's digest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_digest(key: u64, data: *const c_void, bytes: usize) -> c_int {
+    join_after_mpi_init();
     call("ftcore_digest", |context| {
         // SAFETY: the caller's promise.
         let data = unsafe { Span::new(named!(data), bytes) }?;
-        context.state.output().map(|step| step.digest(key, data.bytes()))
+        context.state.output(|step| step.digest(key, data.bytes()))
     })
 }
 
 /// Reports a check of the result. If `ok` is 0, the job ends with status 1 and that `reason`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_verify(ok: c_int, reason: *const c_char) -> c_int {
+    join_after_mpi_init();
     call("ftcore_verify", |context| {
         // SAFETY: the caller's promise.
         let reason = unsafe { text(reason) }?;
-        context.state.output().map(|step| step.verify(ok != 0, reason))
+        context.state.output(|step| step.verify(ok != 0, &reason))
     })
 }
 
@@ -41,8 +49,8 @@ pub unsafe extern "C" fn ftcore_verify(ok: c_int, reason: *const c_char) -> c_in
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_wtime(seconds: *mut f64) -> c_int {
     call("ftcore_wtime", |context| {
-        let is_logged =
-            !context.state.is_outside_loop() && !matches!(context.state, LoopState::OwnMpi(_));
+        let is_logged = !context.state.is_outside_loop()
+            && !matches!(context.state, LoopState::OwnMpi(_) | LoopState::Carried { .. });
         let now = match is_logged {
             true => context.wait(|_| false, |step| step.now())?,
             false => UNIX_EPOCH.elapsed().unwrap_or_default(),

@@ -8,6 +8,7 @@ use ftcore::Error;
 
 use crate::arguments::{self, Span};
 use crate::boundary::call_even_after_error;
+use crate::job::join_after_mpi_init;
 
 /// Protects `bytes` of the program's own memory, which must stay valid. Only the top of the loop
 /// reads and overwrites it. Every name is given before the loop, in the same order on all ranks;
@@ -19,6 +20,7 @@ pub unsafe extern "C" fn ftcore_protect(
     buffer: *mut c_void,
     bytes: usize,
 ) -> c_int {
+    join_after_mpi_init();
     call_even_after_error("ftcore_protect", |context| {
         // SAFETY: the caller's promise.
         let (name, span) =
@@ -36,6 +38,7 @@ pub unsafe extern "C" fn ftcore_protect_resizable(
     pointer: *mut c_void,
     bytes: *mut usize,
 ) -> c_int {
+    join_after_mpi_init();
     call_even_after_error("ftcore_protect_resizable", |context| {
         let addresses = NonNull::new(pointer.cast()).zip(NonNull::new(bytes));
         let (pointer, bytes) =

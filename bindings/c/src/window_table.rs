@@ -58,10 +58,27 @@ impl WindowTable {
         let name = format!("window {win} (unit {unit})");
         let word = [8, 4].into_iter().find(|&word| unit.is_multiple_of(word)).unwrap_or(1);
         let handle = job.untyped_window(&name, bytes.next_multiple_of(word), unit)?;
+        self.add(job, handle)
+    }
+
+    /// `memory` must stay valid until the loop has ended.
+    pub unsafe fn create(
+        &mut self,
+        job: &mut Job,
+        mut memory: Span,
+        unit: usize,
+    ) -> Result<ftcore_win> {
+        let name = format!("window {} (unit {unit})", self.windows.len() + 1);
+        // SAFETY: the caller's promise. The program runs only while it has borrowed every window.
+        let handle = unsafe { job.untyped_window_in(&name, memory.bytes_mut().into(), unit) }?;
+        self.add(job, handle)
+    }
+
+    fn add(&mut self, job: &mut Job, handle: UntypedWindow) -> Result<ftcore_win> {
         let base = job.local_mut(&handle)?.as_mut_ptr().cast();
         let (epochs, outer_locks) = Default::default();
         self.windows.push(WindowState { handle, base, epochs, outer_locks });
-        Ok(win as ftcore_win)
+        Ok(self.windows.len() as ftcore_win)
     }
 
     /// Borrows every window until [`release`](Self::release), which must come before the step is

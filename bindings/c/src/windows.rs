@@ -2,12 +2,22 @@
 
 use std::ffi::{c_int, c_void};
 
-use ftcore::Error;
+use ftcore::{Error, Job, Result};
 
-use crate::arguments::{non_negative, write_out};
+use crate::arguments::{Span, non_negative, write_out};
 use crate::boundary::{call, call_even_after_error};
 use crate::constants::{FTCORE_SUCCESS, FTCORE_WIN_NULL, ftcore_win};
 use crate::context::LoopState;
+
+fn before_loop(state: &mut LoopState, disp_unit: c_int) -> Result<(&mut Job, usize)> {
+    match state {
+        LoopState::Setup(job) if disp_unit > 0 => Ok((job, disp_unit as usize)),
+        LoopState::Setup(_) => {
+            Err(Error::program(format!("disp_unit is {disp_unit}, but must be positive")))
+        }
+        _ => Err(Error::program("windows are made between ftcore_init and the loop")),
+    }
+}
 
 /// `MPI_Win_allocate`, before the loop: `size` zeroed bytes that are protected. `baseptr` is the
 /// address of a pointer. `size` and `disp_unit` may differ from rank to rank.
@@ -19,14 +29,8 @@ pub unsafe extern "C" fn ftcore_win_allocate(
     win: *mut ftcore_win,
 ) -> c_int {
     let returned = call("ftcore_win_allocate", |context| {
-        let LoopState::Setup(job) = &mut context.state else {
-            return Err(Error::program("windows are made between ftcore_init and the loop"));
-        };
-        if disp_unit < 1 {
-            return Err(Error::program(format!("disp_unit is {disp_unit}, but must be positive")));
-        }
-        let made =
-            context.windows.allocate(job, non_negative("size", size)?, disp_unit as usize)?;
+        let (job, unit) = before_loop(&mut context.state, disp_unit)?;
+        let made = context.windows.allocate(job, non_negative("size", size)?, unit)?;
         // SAFETY: the caller's promise.
         unsafe {
             write_out(baseptr.cast(), context.windows.get(made)?.base)?;
@@ -42,6 +46,24 @@ pub unsafe extern "C" fn ftcore_win_allocate(
         }
     }
     returned
+}
+
+/// `MPI_Win_create`, before the loop: a protected window in `size` bytes of the program's own, which
+/// must stay valid until the loop has ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ftcore_win_create(
+    base: *mut c_void,
+    size: isize,
+    disp_unit: c_int,
+    win: *mut ftcore_win,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    call("ftcore_win_create", |context| unsafe {
+        write_out(win, FTCORE_WIN_NULL)?;
+        let (job, unit) = before_loop(&mut context.state, disp_unit)?;
+        let memory = Span::new(("base", base), non_negative("size", size)?)?;
+        write_out(win, context.windows.create(job, memory, unit)?)
+    })
 }
 
 /// `MPI_Win_free`. It clears the handle; the memory lasts as long as the process.

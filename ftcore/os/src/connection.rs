@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ftcore_proto::control::{HostCommand, Termination, ToSupervisor};
 use ftcore_proto::ids::{Generation, ProcessId, Rank, StoreId};
-use ftcore_proto::plan::Plan;
+use ftcore_proto::plan::{Plan, ProgramKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,15 @@ pub const ADDRESS_VARIABLE: &str = "FTCORE_SUPERVISOR";
 pub const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
 /// The id of the shell that reports how its child has ended.
 pub const PARENT_VARIABLE: &str = "FTCORE_PARENT";
+/// Where launchers put a process's number before MPI has started.
+pub const RANK_VARIABLES: [&str; 4] =
+    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// The layer that this shell preloads. The first process to start MPI takes it up.
+pub const LAYER_VARIABLE: &str = "FTCORE_LAYER";
+/// Set if the user has asked for logs, so that the layer takes `ftcore_init_mpi` too.
+pub const LOGS_VARIABLE: &str = "FTCORE_LAYER_LOGS";
+/// The processes from this number on are spares, or start a program again.
+pub const QUIET_VARIABLE: &str = "FTCORE_LAYER_QUIET";
 
 /// The longest line from a stranger, and from a process that has shown the token.
 pub const LONGEST_HELLO: usize = 4 << 10;
@@ -46,6 +55,8 @@ pub struct Hello {
     /// Whether the program makes MPI calls of its own.
     #[serde(default)]
     pub own_mpi: bool,
+    #[serde(default)]
+    pub program: ProgramKind,
     /// Whether a script stands between it and the launcher, whose exit status is then the script's.
     #[serde(default)]
     pub is_wrapped: bool,

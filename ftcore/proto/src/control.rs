@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Status;
+use crate::files::{FileRepair, FileUse};
 use crate::format::{ImageDescriptor, RankFile};
 use crate::ids::{Generation, ProcessId, Rank, Round, StepId, StoreId};
 use crate::parity::ParityGroup;
+use crate::printed::Printed;
 use crate::settings::{Corruption, Kill};
 
 /// From the supervisor to a process.
@@ -19,6 +21,8 @@ pub enum ToRank {
     LogHolders(Vec<Rank>),
     /// To rank 0.
     CheckpointDue(CheckpointRequest),
+    /// To a rank in a free loop.
+    Boundary(BoundaryOrder),
     /// Write the coordinated checkpoint to disk under this number, as changes to `base`.
     WriteToDisk {
         number: u64,
@@ -90,6 +94,69 @@ pub struct ViewChange {
     pub kills: Vec<Kill>,
     pub corruptions: Vec<Corruption>,
     pub restart: Restart,
+    /// For a rank that goes back.
+    pub past: Past,
+}
+
+/// What the supervisor has kept of a rank's run since the checkpoint that it goes back to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Past {
+    /// For a replay. Each begins with its step.
+    pub determinants: Vec<[u64; 4]>,
+    pub ends: Vec<StepEnd>,
+    pub files: Vec<FileRepair>,
+}
+
+/// Where a rank ended a step of a free loop.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StepEnd {
+    pub step: StepId,
+    /// The first that the step did not have.
+    pub iteration: u64,
+    pub next: StepId,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum BoundaryOrder {
+    /// Stop at the first boundary before this iteration or a later one, and say where you are.
+    StopAt(u64),
+    /// The attempt is given up.
+    GoOn,
+    /// All have stopped, and this step follows.
+    EndStep(StepId),
+}
+
+/// Where a rank of a free loop is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum BoundaryReport {
+    Stopped(Stop),
+    /// With the iteration after its next boundary, and whether it has only waited since it last said.
+    Running {
+        next: u64,
+        is_blocked: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stop {
+    pub step: StepId,
+    /// The one that it would run next.
+    pub iteration: u64,
+    pub reason: StopReason,
+    /// The messages of collectives that it has sent in this step, less those that it has taken.
+    pub unclaimed: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopReason {
+    /// The supervisor, the program or a full log wants a checkpoint.
+    Asked,
+    /// An interval of steps has come round, so all should stop before this iteration.
+    Scheduled,
+    /// It has left its loop.
+    Left,
+    /// It has left the program, and a checkpoint could not bring it back there.
+    Finished,
 }
 
 /// What one lost rank gets back from its group.
@@ -241,6 +308,23 @@ pub enum ToSupervisor {
     Restored(Round),
     /// The processor time that this rank has spent on the recovery at this place in the report.
     Wasted(usize, Duration),
+    /// The program's loop is a free one.
+    FreeLoop,
+    /// With the number of attempts that the rank has seen end in this generation.
+    Boundary(u32, BoundaryReport),
+    /// Determinants to keep, since what the rank says next depends on them.
+    Determinants(Vec<[u64; 4]>),
+    /// A replacement in a free loop needs the logs no more, and has had this many packets.
+    CaughtUp(u64),
+    Printed(Printed),
+    /// The program is about to use a file, in this step.
+    Opened(StepId, FileUse),
+    /// The files are as they were before this step.
+    FilesRepaired(StepId),
+    /// No rank can be replayed from now on, for this reason.
+    Unreplayable(String),
+    /// The program cannot be run in the way that it was started.
+    Replan(Replan),
     /// The rung in progress cannot serve.
     RungFailed(String),
     /// A checkpoint in memory does not match its hash.
@@ -270,6 +354,16 @@ pub enum ToSupervisor {
         cpu: Duration,
         peak_memory: u64,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Replan {
+    /// It has done this, which only the host's MPI can.
+    Trapped(String),
+    /// It joins the job by itself, and so needs no preloaded layer.
+    OwnMpi,
+    /// It has turned out to have marks.
+    Marked,
 }
 
 /// A step's output.

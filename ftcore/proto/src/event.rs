@@ -107,6 +107,12 @@ pub enum Event {
         /// The line.
         text: String,
     },
+    /// The program has printed part of a line, or a line that is not UTF-8.
+    #[non_exhaustive]
+    Bytes {
+        /// With any line end.
+        bytes: Vec<u8>,
+    },
     /// Something needs the user's attention.
     #[non_exhaustive]
     Warning {

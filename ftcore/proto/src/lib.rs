@@ -9,8 +9,8 @@
 //! |---|---|
 //! | [`error`], [`ids`], [`hash`], [`memory`], [`parity`] | Basics, and the arithmetic of the erasure code |
 //! | [`settings`], [`topology`], [`format`](mod@format), [`restart_source`], [`plan`], [`placement`] | What a job is, and where it runs |
-//! | [`control`], [`packet`], [`event`], [`report`] | What is said to the supervisor, to peers and to the user |
-//! | [`rma`], [`checkpoint`], [`log`], [`direct`] | The parts of a rank |
+//! | [`printed`], [`files`], [`control`], [`packet`], [`event`], [`report`] | What is said to the supervisor, to peers and to the user |
+//! | [`rma`], [`message`], [`checkpoint`], [`log`], [`direct`] | The parts of a rank |
 //! | [`rank`], [`coordinator`] | A rank's state machine, and the supervisor's |
 //!
 //! `README.md` in this directory argues why replay and checkpoint commit are right.
@@ -24,15 +24,18 @@ pub mod daly;
 pub mod direct;
 pub mod error;
 pub mod event;
+pub mod files;
 pub mod format;
 pub mod hash;
 pub mod ids;
 pub mod log;
 pub mod memory;
+pub mod message;
 pub mod packet;
 pub mod parity;
 pub mod placement;
 pub mod plan;
+pub mod printed;
 pub mod rank;
 pub mod report;
 pub mod restart_source;

@@ -29,9 +29,31 @@ const SMALLEST_DEFAULT_BUDGET: u64 = 256 << 20;
 pub const LARGE_CHUNK: usize = (256 << 10) - OVERHEAD;
 pub const SMALL_CHUNK: usize = (32 << 10) - OVERHEAD;
 
+/// How a program is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProgramKind {
+    /// It calls ftcore to start and to run its loop.
+    #[default]
+    Native,
+    /// A layer takes its MPI or OpenSHMEM calls. It has no checkpoint.
+    Unmarked,
+    /// The same, and it marks the top of its loop.
+    Marked,
+}
+
+impl ProgramKind {
+    /// Whether it runs on a layer, and so cannot go back without a new process.
+    pub fn is_carried(self) -> bool {
+        self != Self::Native
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub settings: Settings,
+    pub program: ProgramKind,
+    /// The library that is preloaded into the program, if any.
+    pub layer: Option<PathBuf>,
     pub group: usize,
     pub holders: usize,
     pub loggers: usize,
@@ -83,6 +105,8 @@ impl Plan {
         }
         settings.kills = merge_kills(settings.kills);
         let mut plan = Self {
+            program: ProgramKind::Native,
+            layer: None,
             group: settings.group.unwrap_or(DEFAULT_GROUP),
             holders: 0,
             loggers: if settings.protocol == Protocol::Ml { settings.loggers } else { 0 },
@@ -157,6 +181,29 @@ impl Plan {
         Err(Error::input(format!("a program with its own MPI calls {why}")))
     }
 
+    /// The same job for a program whose calls go to the host's MPI, because it has done this.
+    pub fn on_host_mpi(&self, deed: &str) -> Self {
+        let mut plan = self.clone();
+        plan.settings.protocol = match self.protocol() {
+            // A parity holder would be in the program's `MPI_COMM_WORLD`.
+            _ if self.holders > 0 => Protocol::None,
+            Protocol::None => Protocol::None,
+            _ => Protocol::Checkpoint,
+        };
+        (plan.settings.own_mpi, plan.loggers, plan.holders) = (true, 0, 0);
+        plan.settings.kills.retain(|kill| kill.ranks().iter().all(|&rank| self.is_app_rank(rank)));
+        if let Some(layout) = self.layout.as_ref().filter(|_| self.holders > 0) {
+            plan.layout = Some(Layout { groups: plan.groups(), ..(**layout).clone() }.into());
+        }
+        plan.recover_by_relaunch(format!("the program {deed}"));
+        plan
+    }
+
+    /// Whether a lost rank may be replayed.
+    pub fn replays(&self) -> bool {
+        self.protocol().logs() && self.relaunch_reason.is_none() && self.spares > 0
+    }
+
     pub fn protocol(&self) -> Protocol {
         self.settings.protocol
     }
@@ -166,7 +213,8 @@ impl Plan {
     /// A replay does not get back the determinants that its rank held as an origin. So this is only
     /// for jobs in which a local recovery ends with a coordinated checkpoint.
     pub fn has_direct_access(&self) -> bool {
-        self.settings.direct && self.settings.engine == Engine::Messages && self.app_ranks() > 1
+        let is_possible = self.settings.engine == Engine::Messages && !self.program.is_carried();
+        self.settings.direct && is_possible && self.app_ranks() > 1
     }
 
     /// `None` without a checkpoint directory.
@@ -204,13 +252,17 @@ impl Plan {
     }
 
     pub fn log_budget(&self, state_bytes: u64) -> u64 {
-        let wanted = state_bytes.saturating_mul(BUDGET_PER_STATE).max(SMALLEST_DEFAULT_BUDGET);
+        let wanted = match self.program {
+            ProgramKind::Unmarked => u64::MAX,
+            _ => state_bytes.saturating_mul(BUDGET_PER_STATE).max(SMALLEST_DEFAULT_BUDGET),
+        };
         self.settings.log_budget.unwrap_or(wanted.min(self.log_room))
     }
 
     /// The share of the run that logging may cost, if the job logs and there is a limit.
     pub fn max_overhead(&self) -> Option<f64> {
-        self.settings.max_overhead.filter(|_| self.protocol().logs())
+        let is_waived = self.program == ProgramKind::Unmarked && !self.settings.is_overhead_chosen;
+        self.settings.max_overhead.filter(|_| self.protocol().logs() && !is_waived)
     }
 
     /// The ranks that must reach a kill's moment before it fires. A moment in a replay is reached by

@@ -66,7 +66,21 @@ impl<'a> Buffer<'a> {
         Self { name, memory: Memory::Resizable(memory) }
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn name(&self) -> &str {
+        self.name
+    }
+
+    /// Gives it these contents. False if they have another size, and it cannot.
+    pub(crate) fn overwrite(&mut self, saved: &[u8]) -> Result<bool> {
+        match &mut self.memory {
+            Memory::Resizable(memory) => memory.assign(saved)?,
+            Memory::Fixed(bytes) if bytes.len() == saved.len() => bytes.copy_from_slice(saved),
+            Memory::Fixed(_) => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
         match &self.memory {
             Memory::Fixed(bytes) => bytes,
             Memory::Resizable(memory) => memory.bytes(),
@@ -120,23 +134,19 @@ impl Step<'_> {
         let regions = driver.state.regions();
         for buffer in buffers {
             let region = buffer.region(regions)?;
-            let (name, saved) = (buffer.name, region.bytes());
-            match &mut buffer.memory {
-                Memory::Resizable(memory) => memory.assign(saved)?,
-                Memory::Fixed(bytes) if bytes.len() == saved.len() => bytes.copy_from_slice(saved),
-                Memory::Fixed(bytes) => {
-                    let (rank, here, there) = (self.rank(), bytes.len(), saved.len());
-                    let why = format!(
-                        "{name:?} has {here} bytes on rank {rank}, but {there} in the checkpoint"
-                    );
-                    // Another size from the start means another problem.
-                    return if region.is_declared_as_before() {
-                        Ok(Some(why))
-                    } else {
-                        Err(Error::input(why))
-                    };
-                }
+            if buffer.overwrite(region.bytes())? {
+                continue;
             }
+            let (name, rank) = (buffer.name, self.rank());
+            let (here, there) = (buffer.bytes().len(), region.bytes().len());
+            let why =
+                format!("{name:?} has {here} bytes on rank {rank}, but {there} in the checkpoint");
+            // Another size from the start means another problem.
+            return if region.is_declared_as_before() {
+                Ok(Some(why))
+            } else {
+                Err(Error::input(why))
+            };
         }
         Ok(None)
     }
@@ -147,7 +157,8 @@ impl Step<'_> {
         if self.closed.is_none() {
             self.close()?;
         }
-        let is_due = self.closed.as_ref().is_some_and(|decision| decision.starts_round());
+        let is_due = self.closed.as_ref().is_some_and(|decision| decision.starts_round())
+            || self.leaves_free_loop();
         let state = &mut self.job.runtime.lock().state;
         for buffer in buffers {
             let region = buffer.region(state.regions())?;
@@ -155,8 +166,7 @@ impl Step<'_> {
                 continue;
             }
             let had_first_size = region.resized_from().is_none();
-            region.resize(buffer.bytes().len())?;
-            region.bytes_mut().copy_from_slice(buffer.bytes());
+            region.assign(buffer.bytes())?;
             let is_fixed = matches!(buffer.memory, Memory::Fixed(_));
             if is_fixed && had_first_size && region.resized_from().is_some() {
                 state.notify(ToSupervisor::Warning(format!(

@@ -1,6 +1,7 @@
 //! The style of fault-tolerant OpenSHMEM, in which the program owns its loop.
 
 use std::mem;
+use std::time::Duration;
 
 use ftcore_proto::checkpoint::CheckpointDecision;
 use ftcore_proto::control::ToSupervisor;
@@ -102,6 +103,13 @@ impl Job {
             job = step.end_and_commit(Ok(()))?;
         }
         Ok(None)
+    }
+
+    /// Whether a loop with no end of its own is going to begin from a checkpoint.
+    pub(crate) fn begins_restored(&self) -> Result<bool> {
+        // The supervisor reads no checkpoint from disk until it knows the loop's length.
+        self.runtime.notify(ToSupervisor::Ready { steps: u64::MAX, scan: Duration::ZERO });
+        Ok(self.rollback_step()?.is_some_and(|from| from > StepId::SETUP))
     }
 
     /// The checkpoint that this rank has to go back to, once the supervisor has named it.

@@ -40,6 +40,8 @@ impl Step<'_> {
 
     /// The gsync that ends the step, early, so that it doubles as the program's last one. Only
     /// local work may follow.
+    ///
+    /// In a free loop it completes this rank's accesses, and passes its boundary.
     pub fn close(&mut self) -> Result<()> {
         self.close_with::<u64>(&mut [], Op::Keep)
     }
@@ -47,13 +49,37 @@ impl Step<'_> {
     /// [`close`](Self::close), and an [`all_reduce`](Self::all_reduce) over all ranks in the same
     /// messages.
     pub fn close_with<T: Number>(&mut self, values: &mut [T], op: Op) -> Result<()> {
+        if self.iteration.is_some() {
+            if !values.is_empty() {
+                self.fence(Call::Gsync, values, op, None)?;
+            }
+            return self.close_iteration();
+        }
+        self.close_step(values, op)
+    }
+
+    pub(super) fn close_step<T: Number>(&mut self, values: &mut [T], op: Op) -> Result<()> {
         if let Some((_, target)) = self.locks.first() {
             return Err(Error::program(format!("the step ends with a lock on rank {target} held")));
         }
+        self.check_epochs_closed()?;
+        self.fence(Call::Close, values, op, None)
+    }
+
+    /// Closes the step with no checkpoint, unless each of `counts` comes to 0 over all ranks.
+    pub(crate) fn close_unless_busy(&mut self, counts: &mut [i64; 2]) -> Result<()> {
+        self.close_step(counts, Op::Sum)?;
+        if let Some(decision) = self.closed.as_mut().filter(|_| *counts != [0, 0]) {
+            self.job.runtime.lock().state.put_off(std::mem::take(decision));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_epochs_closed(&self) -> Result<()> {
         if !self.started.is_empty() || !self.posted.is_empty() {
             return Err(Error::program("the step ends without the complete or wait that is due"));
         }
-        self.fence(Call::Close, values, op, None)
+        Ok(())
     }
 
     pub(super) fn gsync_and_resize(&mut self, window: RegionId, bytes: usize) -> Result<()> {
@@ -88,6 +114,10 @@ impl Step<'_> {
             values,
             decision: requests.unwrap_or_default(),
         };
+        if self.job.plan.program.is_carried() {
+            let messages = self.job.runtime.lock().state.take_message_counts();
+            fence.counts.extend(messages.into_iter().map(|(to, packets)| (to.0, packets)));
+        }
         self.traverse(&mut fence, op)?;
 
         let batches = fence.counts.get(&self.rank().0).copied().unwrap_or(0);
@@ -154,7 +184,8 @@ impl Step<'_> {
         let body = message.to_vec::<u8>();
         let (values, counts) = body.split_at(size_of_val(fence.values));
         for [target, batches] in pod_collect_to_vec::<u8, [u32; 2]>(counts) {
-            *fence.counts.entry(target).or_default() += batches;
+            let count = fence.counts.entry(target).or_default();
+            *count = count.wrapping_add(batches);
         }
         Ok((pod_collect_to_vec(values), CheckpointDecision::decode(message.last().decision())))
     }

@@ -69,7 +69,7 @@ impl Step<'_> {
     /// Flips a high bit of the largest element of `data`, if `--corrupt` names this rank and step.
     /// It does so once a job. Returns whether it did.
     pub fn inject_corruption(&self, data: &mut [f64]) -> bool {
-        let named = self.id.index().map(|step| Corruption { rank: self.rank(), step });
+        let named = self.id.index().map(|_| Corruption { rank: self.rank(), step: self.index() });
         let Some(named) = named.filter(|c| self.job.plan.settings.corruptions.contains(c)) else {
             return false;
         };

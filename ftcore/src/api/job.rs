@@ -30,8 +30,8 @@ pub(crate) type Trace = BTreeMap<(StepId, Rank), Vec<(String, u64)>>;
 /// Set-up code cannot communicate, because a replacement runs it again alone. It must give the
 /// same state each time, and declare the same names in the same order on every rank.
 pub struct Job {
-    pub(super) runtime: Runtime,
-    pub(super) plan: Arc<Plan>,
+    pub(crate) runtime: Rc<Runtime>,
+    pub(crate) plan: Arc<Plan>,
     pub(super) rank: Rank,
     pub(super) data_path: RefCell<Box<dyn DataPath>>,
     /// Ranks that are left blank, in order.
@@ -51,7 +51,7 @@ impl Job {
         let (plan, rank) = (driver.state.plan().clone(), driver.state.rank());
         drop(driver);
         Self {
-            runtime,
+            runtime: runtime.into(),
             plan,
             rank,
             data_path: data_path.into(),
@@ -62,6 +62,11 @@ impl Job {
             loop_state: None,
             probe: None,
         }
+    }
+
+    /// Declares state of the library's own, which has any length.
+    pub(crate) fn own_bytes(&mut self, name: &str) -> Result<RegionId> {
+        self.declare::<u8>(&format!("({name})"), Exposure::Private, 0)
     }
 
     pub(super) fn loop_state(&mut self) -> &mut LoopState {

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use ftcore_proto::ids::StepId;
+use ftcore_proto::control::StepOutput;
+use ftcore_proto::ids::{Rank, StepId};
+use ftcore_proto::printed::Place;
+use ftcore_proto::rma::RegionId;
+use serde::{Deserialize, Serialize};
 
 #[derive(Default)]
 pub(super) struct LoopState {
@@ -20,6 +24,8 @@ pub(super) struct LoopState {
     pub own_checkpoint_due: bool,
     pub last_waits: u64,
     pub reported: Duration,
+    /// `None` in a loop of steps.
+    pub free: Option<FreeLoop>,
 }
 
 impl LoopState {
@@ -33,4 +39,29 @@ impl LoopState {
             (_, index) => index.map(|index| self.numbered(index + 1)),
         }
     }
+}
+
+/// What a checkpoint has of a free loop.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct FreePosition {
+    /// The next to run.
+    pub iteration: u64,
+    pub has_stopped: bool,
+    pub printed: Place,
+    /// The windows of this rank's `lock_all`s, and whether any rank has such.
+    pub locked: Vec<u32>,
+    pub has_any_locks: bool,
+}
+
+pub(super) struct FreeLoop {
+    pub region: RegionId,
+    pub position: FreePosition,
+    /// What an iteration hands on to the next of the same step.
+    pub open: Option<OpenStep>,
+}
+
+pub(super) struct OpenStep {
+    pub id: StepId,
+    pub outputs: Vec<StepOutput>,
+    pub locks: Vec<(RegionId, Rank)>,
 }

@@ -50,12 +50,14 @@ pub enum Phase {
 /// # Ok(()) }
 /// ```
 pub struct Step<'job> {
-    pub(super) job: &'job mut Job,
-    pub(super) id: StepId,
+    pub(crate) job: &'job mut Job,
+    pub(crate) id: StepId,
+    /// `None` unless this is an iteration of a free loop, many of which share an `id`.
+    pub(super) iteration: Option<u64>,
     /// The step that follows, as far as is known.
     pub(super) next: Option<StepId>,
     /// The decision that came with the closing gsync, once that is over.
-    pub(super) closed: Option<CheckpointDecision>,
+    pub(crate) closed: Option<CheckpointDecision>,
     pub(super) locks: Vec<(RegionId, Rank)>,
     /// The groups of each open `start` and each open `post`.
     pub(super) started: OpenEpochs,
@@ -69,10 +71,30 @@ pub struct Step<'job> {
     pub(super) kill: Option<Kill>,
 }
 
-impl Step<'_> {
+impl<'job> Step<'job> {
+    pub(super) fn new(job: &'job mut Job, id: StepId, next: Option<StepId>) -> Self {
+        let (locks, closed, started, posted, outputs, lost) = Default::default();
+        let (iteration, restores, waits, kill) = Default::default();
+        Self {
+            job,
+            id,
+            iteration,
+            next,
+            closed,
+            locks,
+            started,
+            posted,
+            outputs,
+            lost,
+            restores,
+            waits,
+            kill,
+        }
+    }
+
     /// What this step is for.
     pub fn phase(&self) -> Phase {
-        match (self.id, self.id.index()) {
+        match (self.id, self.iteration.or(self.id.index())) {
             (_, Some(index)) => Phase::Step(index),
             (StepId::SETUP, _) => Phase::Setup,
             (StepId::REPAIR, _) => Phase::Repair,
@@ -82,7 +104,7 @@ impl Step<'_> {
 
     /// The step's number, or 0 in a phase that has none.
     pub fn index(&self) -> u64 {
-        self.id.index().unwrap_or(0)
+        self.iteration.or(self.id.index()).unwrap_or(0)
     }
 
     /// This rank.
@@ -129,9 +151,13 @@ impl Step<'_> {
         self.job.runtime.call(|state| state.regions().get_mut(array.id)?.resize(bytes))?
     }
 
-    /// Makes this the last numbered step. All ranks call it, in the same step.
+    /// Makes this the last numbered step. All ranks call it, in the same step. In a free loop each
+    /// rank calls it when it has done.
     pub fn stop(&mut self) {
-        if self.id != StepId::FINISH {
+        if let Some(free) = self.job.loop_state().free.as_mut().filter(|_| self.iteration.is_some())
+        {
+            free.position.has_stopped = true;
+        } else if self.id != StepId::FINISH {
             self.next = Some(StepId::FINISH);
         }
     }

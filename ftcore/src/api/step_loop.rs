@@ -1,6 +1,5 @@
 //! The loop over steps, and the begin-step and end-step pair under every kind of loop.
 
-use std::cell::RefCell;
 use std::time::Duration;
 
 use ftcore_proto::checkpoint::CheckpointDecision;
@@ -30,6 +29,14 @@ impl Job {
         count: u64,
         mut step: impl FnMut(&mut Step) -> Result<()>,
     ) -> Result<()> {
+        self.check_needs_no_phases()?;
+        self.phases(count, |current| match current.phase() {
+            Phase::Step(_) => step(current),
+            _ => Ok(()),
+        })
+    }
+
+    pub(super) fn check_needs_no_phases(&self) -> Result<()> {
         if self.protocol() == Protocol::Abft {
             return Err(Error::input(
                 "--protocol abft needs a program that repairs itself, through Job::phases",
@@ -40,19 +47,16 @@ impl Job {
                 "buffers must be restored and saved in every phase, so they need Job::phases",
             ));
         }
-        self.phases(count, |current| match current.phase() {
-            Phase::Step(_) => step(current),
-            _ => Ok(()),
-        })
+        Ok(())
     }
 
     /// As [`steps`](Self::steps), but also calls `step` for each other [`Phase`].
-    pub fn phases(
-        &mut self,
-        count: u64,
-        mut step: impl FnMut(&mut Step) -> Result<()>,
-    ) -> Result<()> {
+    pub fn phases(&mut self, count: u64, step: impl FnMut(&mut Step) -> Result<()>) -> Result<()> {
         self.start_loop(count)?;
+        self.run_loop(step)
+    }
+
+    pub(super) fn run_loop(&mut self, mut step: impl FnMut(&mut Step) -> Result<()>) -> Result<()> {
         while let Some(mut current) = self.begin_step()? {
             // A panic, like an error, may only mean that a recovery has shown the step nonsense.
             let outcome = catch_panic(|| step(&mut current));
@@ -64,7 +68,13 @@ impl Job {
     /// Ends the set-up, for a caller that cannot hand its loop to [`phases`](Self::phases). It
     /// then alternates [`begin_step`](Self::begin_step) and [`Step::end`].
     pub fn start_loop(&mut self, count: u64) -> Result<()> {
-        if self.loop_state.replace(LoopState { count, ..LoopState::default() }).is_some() {
+        self.enter_loop(LoopState { count, ..LoopState::default() })
+    }
+
+    pub(super) fn enter_loop(&mut self, loop_state: LoopState) -> Result<()> {
+        // The ranks of a free loop may each have a count of their own.
+        let count = if loop_state.free.is_some() { u64::MAX } else { loop_state.count };
+        if self.loop_state.replace(loop_state).is_some() {
             return Err(Error::program("a job can run only one loop"));
         }
         self.check_faults_can_fire(count)?;
@@ -79,8 +89,24 @@ impl Job {
 
     /// The next step to run, after any recovery. `None` once the whole job has finished.
     pub fn begin_step(&mut self) -> Result<Option<Step<'_>>> {
+        let (mut job, mut restores) = (self, 0);
+        while let Some(mut step) = job.begin_any_step()? {
+            restores += step.restores;
+            match step.open_iteration() {
+                Ok(true) => return Ok(Some(Step { restores, ..step })),
+                // A rank that has left its free loop still has a part in every step.
+                outcome => job = step.end(outcome.map(drop))?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn begin_any_step(&mut self) -> Result<Option<Step<'_>>> {
         if self.loop_state.as_ref().is_none_or(|loop_state| loop_state.is_in_step) {
             return Err(Error::program("begin_step must follow start_loop, or a step's end"));
+        }
+        if let Some(open) = self.loop_state().free.as_mut().and_then(|free| free.open.take()) {
+            return Ok(Some(self.continue_step(open)));
         }
         let mut restores = 0;
         let (id, lost) = loop {
@@ -111,32 +137,20 @@ impl Job {
             }
         };
         match self.data_path.get_mut().begin_step(&self.runtime) {
-            Err(error) if error.cause() == Cause::Interrupted => return self.begin_step(),
+            Err(error) if error.cause() == Cause::Interrupted => return self.begin_any_step(),
             outcome => outcome?,
         }
         let loop_state = self.loop_state();
         loop_state.begun += 1;
         loop_state.is_in_step = true;
         let next = loop_state.after(id);
-        self.enter(id);
+        self.runtime.lock().state.begin_step(id);
+        let iteration = self.first_iteration(id, restores > 0)?;
+        let place = iteration.map_or(id, StepId::numbered);
+        self.report_progress(place);
         self.probe_before_step();
-        let kill = self.kill_in(id);
-        let outputs = RefCell::default();
-        let (locks, closed, started, posted) = Default::default();
-        Ok(Some(Step {
-            job: self,
-            id,
-            next,
-            closed,
-            locks,
-            started,
-            posted,
-            outputs,
-            lost,
-            restores,
-            waits: 0,
-            kill,
-        }))
+        let kill = self.kill_in(place);
+        Ok(Some(Step { iteration, lost, restores, kill, ..Step::new(self, id, next) }))
     }
 
     /// The program has returned.
@@ -150,9 +164,8 @@ impl Job {
         Ok(())
     }
 
-    fn enter(&mut self, id: StepId) {
+    pub(super) fn report_progress(&mut self, id: StepId) {
         let mut driver = self.runtime.lock();
-        driver.state.begin_step(id);
         if let Some(loop_state) =
             self.loop_state.as_mut().filter(|_| self.rank == driver.state.membership().root())
         {
@@ -247,6 +260,9 @@ impl<'job> Step<'job> {
                 self.job.loop_state().is_set_up = true;
             }
             self.close()?;
+        }
+        if self.end_iteration()? {
+            return Ok(());
         }
         let is_finding = |output: &StepOutput| {
             matches!(output, StepOutput::Digest(_) | StepOutput::Verified(..))

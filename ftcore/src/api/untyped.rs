@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
+use ftcore_proto::memory::Pages;
 use ftcore_proto::rma::{Arithmetic, At, Op, Scalar, Shape, Verb};
 
 use super::access::{Fetch, copy_from};
@@ -83,6 +84,24 @@ impl Job {
         let id = self.window::<u8>(name, bytes)?.id;
         self.runtime.lock().state.regions().get_mut(id)?.displacement_unit = Some(unit);
         Ok(UntypedWindow(Window::new(id)))
+    }
+
+    /// The same in memory that the program has, with the contents that it has.
+    ///
+    /// # Safety
+    /// The memory stays valid until the loop has ended. Meanwhile the program uses it only while it
+    /// has borrowed the window.
+    pub unsafe fn untyped_window_in(
+        &mut self,
+        name: &str,
+        memory: NonNull<[u8]>,
+        unit: usize,
+    ) -> Result<UntypedWindow> {
+        let window = self.untyped_window(name, memory.len(), unit)?;
+        // SAFETY: the caller's promise.
+        let pages = unsafe { Pages::foreign(memory.cast()) };
+        self.runtime.lock().state.regions().get_mut(window.id)?.move_to(pages);
+        Ok(window)
     }
 }
 

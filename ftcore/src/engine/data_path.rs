@@ -20,6 +20,9 @@ pub(crate) trait DataPath {
     /// Forgets the step before, which may have been interrupted.
     fn begin_step(&mut self, runtime: &Runtime) -> Result<()>;
 
+    /// Forgets what the iteration before fetched, in a free loop. Its accesses are complete.
+    fn begin_iteration(&mut self) {}
+
     /// Starts an access of `len` elements, and says where its result will be.
     fn issue(
         &mut self,

@@ -107,6 +107,10 @@ impl DataPath for MessagesEngine {
         Ok(())
     }
 
+    fn begin_iteration(&mut self) {
+        self.origin.reset();
+    }
+
     fn issue(
         &mut self,
         runtime: &Runtime,

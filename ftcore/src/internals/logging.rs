@@ -49,7 +49,7 @@ impl Conversation {
         let side = |rank| Endpoint {
             rank: Rank(rank),
             pool: pool.clone(),
-            logs: Logs::new(protocol, None),
+            logs: Logs::new(protocol, None, false),
             out: Outbox::new(pool.clone(), LARGE_CHUNK, Rank(rank)),
         };
         Self { sides: [side(0), side(1)], body: vec![1; bytes], batches }
@@ -73,7 +73,7 @@ impl Conversation {
     /// # Panics
     /// If the replay does not catch up.
     pub fn replay(&mut self) {
-        let ([lost, holder], mut replay) = (&mut self.sides, Replay::new(true));
+        let ([lost, holder], mut replay) = (&mut self.sides, Replay::new(true, Default::default()));
         lost.logs.restart();
         replay.expect(vec![holder.rank]);
         assert_eq!(holder.logs.send_replay_log(lost.rank, STEP, &mut holder.out), Ok(true));

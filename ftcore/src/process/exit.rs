@@ -12,6 +12,8 @@ use super::supervisor::SupervisorConnection;
 /// With the id of its process: a forked child has the connection too, but no place in the job.
 static SUPERVISOR: OnceLock<(u32, Arc<SupervisorConnection>)> = OnceLock::new();
 
+static BEFORE_ABORT: OnceLock<fn()> = OnceLock::new();
+
 unsafe extern "C" {
     /// Unlike `atexit`, it passes on the status.
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -22,6 +24,10 @@ pub(super) fn report_through(supervisor: Arc<SupervisorConnection>) {
         // SAFETY: the handler is a function that stays loaded, and ignores its argument.
         unsafe { on_exit(exiting, std::ptr::null_mut()) };
     }
+}
+
+pub(super) fn call_before_abort(function: fn()) {
+    BEFORE_ABORT.get_or_init(|| function);
 }
 
 fn report(exit: Termination) {
@@ -54,6 +60,7 @@ unsafe extern "C" fn PMPI_Abort(comm: MPI_Comm, code: c_int) -> c_int {
             return abort(comm, code);
         }
         libc::fflush(std::ptr::null_mut());
+        BEFORE_ABORT.get().inspect(|function| function());
         report(Termination::Aborted(code));
         libc::_exit(code)
     }

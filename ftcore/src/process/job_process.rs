@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use ftcore_launch::{Options, Signals};
-use ftcore_os::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE};
+use ftcore_os::connection::{ADDRESS_VARIABLE, RANK_VARIABLES, TOKEN_VARIABLE};
 use ftcore_os::huge_pages::HUGE_PAGES;
 use ftcore_os::shared_memory::SharedMemory;
 use ftcore_os::store::StoreDirectory;
@@ -13,6 +13,7 @@ use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, ProcessId, Rank};
 use ftcore_proto::memory::Pool;
+use ftcore_proto::plan::ProgramKind;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::settings::Engine;
 
@@ -30,9 +31,6 @@ use crate::engine::{self, DataPath};
 use crate::lifecycle;
 use crate::runtime::Runtime;
 
-/// Where launchers put a process's rank before MPI has started.
-const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
-
 /// Runs `program` as one rank of a job. Return its result from your own `main`.
 ///
 /// Under `ftrma run`, a process that the job keeps as a spare, a parity holder or a logger may never
@@ -48,11 +46,12 @@ pub fn main_with(
     options: impl FnOnce() -> Result<Options>,
     program: impl FnOnce(&mut Job) -> Result<()>,
 ) -> ExitCode {
-    let status = JobProcess::begin(options, false).map(|(process, (runtime, data_path))| {
-        // An error has gone to the supervisor.
-        let _ = lifecycle::run(runtime, data_path, program);
-        process.end(Ok(()))
-    });
+    let status =
+        JobProcess::begin(options, Entry::Native).map(|(process, (runtime, data_path))| {
+            // An error has gone to the supervisor.
+            let _ = lifecycle::run(runtime, data_path, program);
+            process.end(Ok(()))
+        });
     status.unwrap_or_else(|status| status).into()
 }
 
@@ -60,9 +59,28 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
+/// How a program comes to join.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Entry {
+    Native,
+    OwnMpi,
+    /// With the thread level that it wants of MPI.
+    Layer(ProgramKind, i32),
+}
+
+/// Keeps a preloaded layer from taking this library's MPI calls for the program's.
+fn dismiss_layer() {
+    // SAFETY: where the symbol exists it has this signature, and null becomes `None`.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ftcore_layer_stand_aside".as_ptr());
+        std::mem::transmute::<*mut std::ffi::c_void, Option<extern "C" fn()>>(symbol)
+            .inspect(|f| f());
+    }
+}
+
 /// A process's stay in a job, from its start to its last word.
 pub(super) struct JobProcess {
-    supervisor: Arc<SupervisorConnection>,
+    pub supervisor: Arc<SupervisorConnection>,
     progress_thread: Option<ProgressThread>,
     /// Caught only where the supervisor is a thread of process 0.
     signals: Option<Signals>,
@@ -78,10 +96,12 @@ impl JobProcess {
     /// Joins the job and waits for a rank. `Err` is how to exit if none comes.
     pub fn begin(
         options: impl FnOnce() -> Result<Options>,
-        own_mpi: bool,
+        entry: Entry,
     ) -> Result<(Self, RankParts), Status> {
+        dismiss_layer();
+        let own_mpi = entry == Entry::OwnMpi;
         let joined = match variable(ADDRESS_VARIABLE).zip(variable(TOKEN_VARIABLE)) {
-            Some((address, token)) => supervised(&address, token, own_mpi).map(Ok),
+            Some((address, token)) => supervised(&address, token, entry).map(Ok),
             None => unsupervised::join(options(), own_mpi).map(|joined| {
                 let (supervisor, signals, world) = joined?;
                 Ok((Self { supervisor, progress_thread: None, signals: Some(signals) }, Ok(world)))
@@ -94,6 +114,8 @@ impl JobProcess {
         let with_rank =
             world.and_then(|world| take_rank(world, &process.supervisor)).and_then(|parts| {
                 // A second thread would call MPI while the program does.
+                let own_mpi = own_mpi
+                    || entry != Entry::Native && process.supervisor.welcome.plan.settings.own_mpi;
                 if let Some((runtime, _)) = parts.as_ref().filter(|_| !own_mpi) {
                     let supervisor = process.supervisor.clone();
                     process.progress_thread =
@@ -121,16 +143,23 @@ impl JobProcess {
     }
 }
 
-fn supervised(address: &str, token: String, own_mpi: bool) -> Result<Joined> {
+fn supervised(address: &str, token: String, entry: Entry) -> Result<Joined> {
+    let (own_mpi, layer) = match entry {
+        Entry::Layer(program, thread_level) => (false, Some((program, thread_level))),
+        _ => (entry == Entry::OwnMpi, None),
+    };
+    let style = (own_mpi, layer.map_or(ProgramKind::Native, |(program, _)| program));
     ignore_news_of_deaths();
     let number = RANK_VARIABLES.iter().find_map(|name| variable(name)?.parse().ok());
     let process =
         ProcessId(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
     let supervisor =
-        SupervisorConnection::connect(address, token, process, own_mpi, Some(Deferred::catch()?))?;
+        SupervisorConnection::connect(address, token, process, style, Some(Deferred::catch()?))?;
     exit::report_through(supervisor.clone());
-    let world = mpi::start(own_mpi);
+    let is_carried = !supervisor.welcome.plan.settings.own_mpi;
+    let level = layer.map(|(_, level)| if is_carried { mpi::prepare_for_layer() } else { level });
+    let world = mpi::start(own_mpi || layer.is_some(), level);
     ignore_news_of_deaths();
     match world {
         // A peer may have died meanwhile. To the supervisor this is one more death.

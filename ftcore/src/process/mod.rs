@@ -5,6 +5,7 @@ mod clock;
 mod disk_writer;
 mod exit;
 mod job_process;
+mod layer;
 mod mpi;
 mod own_mpi;
 mod pacing;
@@ -16,5 +17,6 @@ mod unsupervised;
 mod windows;
 
 pub use job_process::{main, main_with};
+pub use layer::{Layer, Outlet};
 pub use own_mpi::OwnMpi;
 pub use session::Session;

@@ -28,8 +28,18 @@ pub(super) struct World {
 // SAFETY: a communicator may be used from any thread, one at a time.
 unsafe impl Send for World {}
 
+/// The thread level for a layer, which leaves local calls to MPI while the progress thread uses it.
+pub(super) fn prepare_for_layer() -> c_int {
+    // A layer's only windows are stand-ins on one process, and Open MPI's for TCP refuse this level.
+    // SAFETY: MPI's threads have yet to start, and this library's do not read the environment.
+    unsafe {
+        std::env::set_var("OMPI_MCA_osc", "sm");
+        ffi::RSMPI_THREAD_MULTIPLE
+    }
+}
+
 /// With `own_mpi`, the world and its error handler are left to the program.
-pub(super) fn start(own_mpi: bool) -> Result<World> {
+pub(super) fn start(own_mpi: bool, thread_level: Option<c_int>) -> Result<World> {
     let (mut provided, mut rank, mut size, mut started) = (0, 0, 0, 0);
     // SAFETY: the pointers are valid or may be null, and the handles are MPI's own constants.
     let comm = unsafe {
@@ -45,14 +55,16 @@ pub(super) fn start(own_mpi: bool) -> Result<World> {
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         // Nor must a checkpoint that exceeds the limit on a file's size.
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-        let wanted = ffi::RSMPI_THREAD_SERIALIZED;
+        let wanted = thread_level.unwrap_or(ffi::RSMPI_THREAD_SERIALIZED);
         // With its own MPI calls a program has no progress thread, so any level serves.
         if started == 0 {
             let (argc, argv) = (ptr::null_mut(), ptr::null_mut());
             if ffi::MPI_Init_thread(argc, argv, wanted, &mut provided) != SUCCESS {
                 return Err(Error::lost("MPI did not start"));
             } else if provided < wanted {
-                return Err(Error::input("this MPI lacks MPI_THREAD_SERIALIZED"));
+                let level =
+                    if wanted > ffi::RSMPI_THREAD_SERIALIZED { "MULTIPLE" } else { "SERIALIZED" };
+                return Err(Error::input(format!("this MPI lacks MPI_THREAD_{level}")));
             }
         }
         let mut comm = ffi::RSMPI_COMM_WORLD;

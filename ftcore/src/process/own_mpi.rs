@@ -9,6 +9,7 @@ use std::mem;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
 
+use super::job_process::Entry;
 use super::session::Session;
 use crate::api::{Buffer, Group, Job, Step};
 
@@ -35,6 +36,7 @@ pub struct OwnMpi {
     ranks: usize,
     /// How many buffers every mark has.
     buffers: usize,
+    is_restarted: bool,
 }
 
 enum MarkState {
@@ -48,9 +50,16 @@ impl OwnMpi {
     /// program's own `MPI_Init` or `MPI_Init_thread`, and the program then calls `MPI_Finalize` after
     /// [`finish`](Self::finish). If the job cannot start, the process says why and exits.
     pub fn init() -> Self {
-        let (session, job) = Session::join_as(true);
+        let (session, job) = Session::join_as(Entry::OwnMpi);
         let (rank, ranks) = (job.rank(), job.ranks());
-        Self { session, place: MarkState::Before(job), rank, ranks, buffers: 0 }
+        Self {
+            session,
+            place: MarkState::Before(job),
+            rank,
+            ranks,
+            buffers: 0,
+            is_restarted: false,
+        }
     }
 
     /// This process's rank in `MPI_COMM_WORLD`.
@@ -61,6 +70,15 @@ impl OwnMpi {
     /// The size of `MPI_COMM_WORLD`.
     pub fn ranks(&self) -> usize {
         self.ranks
+    }
+
+    /// Whether the first mark overwrites the buffers from a checkpoint, so that the program need not
+    /// compute their first values.
+    pub fn is_restarted(&self) -> Result<bool> {
+        match &self.place {
+            MarkState::Before(job) => job.begins_restored(),
+            _ => Ok(self.is_restarted),
+        }
     }
 
     /// Marks the top of the loop, on all ranks, with no message on its way and no epoch open.
@@ -76,6 +94,7 @@ impl OwnMpi {
         let job = match mem::replace(&mut self.place, MarkState::Over) {
             MarkState::Before(job) => {
                 self.buffers = buffers.len();
+                self.is_restarted = job.begins_restored()?;
                 job.protect(buffers)?;
                 job.start_loop(u64::MAX).map(|()| job)?
             }

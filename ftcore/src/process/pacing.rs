@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 
 use ftcore_proto::error::Result;
 use ftcore_proto::plan::LARGE_CHUNK;
+use ftcore_proto::rank::Take;
 
 use super::supervisor::{SupervisorConnection, locked};
 use crate::driver::{Driver, SharedDriver};
+use crate::messaging::inside;
 use crate::runtime::{Awaited, Scheduler};
 
 /// How long to spin with a core to oneself. The time shrinks whenever spinning was in vain, since
@@ -25,6 +27,8 @@ const DIRECT_TRIES: u32 = 150;
 const CROWDED_DIRECT_TRIES: u32 = 8;
 /// How long a target has to reach a call of its own before its progress thread is woken, which costs it more.
 const NUDGE_AFTER: Duration = Duration::from_micros(200);
+/// The same for a program that polls.
+const NUDGE_POLLS: u32 = 1024;
 /// Sleeps during which MPI may need this process, without any doorbell to say so.
 const SHORT_NAP: Duration = Duration::from_micros(100);
 const NAP: Duration = Duration::from_millis(1);
@@ -47,6 +51,7 @@ pub(super) struct Pacer {
     idle_since: Cell<Instant>,
     spin: Cell<Duration>,
     has_slept: Cell<bool>,
+    empty_polls: Cell<u32>,
     cores: OnceCell<usize>,
 }
 
@@ -57,8 +62,15 @@ impl Pacer {
             idle_since: Cell::new(Instant::now()),
             spin: LONGEST_SPIN.into(),
             has_slept: false.into(),
+            empty_polls: 0.into(),
             cores: OnceCell::new(),
         }
+    }
+
+    fn nudge(&self) {
+        let supervisor = &self.supervisor;
+        let ring = |target| supervisor.doorbells.of(target).progress_thread.ring();
+        locked(&supervisor.to_nudge).drain(..).for_each(ring);
     }
 }
 
@@ -74,9 +86,7 @@ impl Scheduler for Pacer {
         let waited = now - self.idle_since.get();
         let spin = if supervisor.welcome.plan.crowded { CROWDED_SPIN } else { self.spin.get() };
         if waited >= spin.min(NUDGE_AFTER) {
-            locked(&supervisor.to_nudge)
-                .drain(..)
-                .for_each(|target| supervisor.doorbells.of(target).progress_thread.ring());
+            self.nudge();
         }
         if waited < spin {
             return std::hint::spin_loop();
@@ -105,6 +115,16 @@ impl Scheduler for Pacer {
         if self.supervisor.welcome.plan.crowded { CROWDED_DIRECT_TRIES } else { DIRECT_TRIES }
     }
 
+    fn relax(&self) {
+        self.empty_polls.set(self.empty_polls.get().wrapping_add(1));
+        if self.empty_polls.get().is_multiple_of(NUDGE_POLLS) {
+            self.nudge();
+        }
+        if self.supervisor.welcome.plan.crowded {
+            thread::yield_now();
+        }
+    }
+
     fn cores(&self) -> usize {
         *self.cores.get_or_init(|| thread::available_parallelism().map_or(1, usize::from))
     }
@@ -126,7 +146,8 @@ impl ProgressThread {
         let stop = Arc::new(AtomicBool::new(false));
         let (own_supervisor, own_stop) = (supervisor.clone(), stop.clone());
         let builder = thread::Builder::new().name("ftcore-progress".into());
-        let thread = builder.spawn(move || make_progress(&driver, &own_supervisor, &own_stop))?;
+        let thread =
+            builder.spawn(move || inside(|| make_progress(&driver, &own_supervisor, &own_stop)))?;
         Ok(Self { supervisor, stop, thread: Some(thread) })
     }
 }
@@ -140,9 +161,15 @@ fn make_progress(driver: &SharedDriver, supervisor: &SupervisorConnection, stop:
             Err(_) if rung => 2 * SHORT_NAP,
             Err(_) => rest,
             Ok(mut driver) => {
-                if finds_work(&mut driver) {
+                let (has_moved, take) =
+                    (finds_work(&mut driver), driver.state.take_between_calls());
+                driver.flush();
+                if has_moved || take == Take::Taken {
+                    drop(driver);
+                    // The program may be waiting for the lock, and would never get it from a flood.
+                    thread::yield_now();
                     continue;
-                } else if driver.state.has_background_work() {
+                } else if take == Take::Due || driver.state.has_background_work() {
                     SHORT_NAP
                 } else if driver.is_busy() {
                     NAP

@@ -1,9 +1,12 @@
 //! A job as a pair of calls, for programs that cannot be a closure.
 
+use std::sync::Arc;
+
 use ftcore_launch::Options;
 use ftcore_proto::error::{Error, Result, Status};
 
-use super::job_process::JobProcess;
+use super::job_process::{Entry, JobProcess};
+use super::supervisor::SupervisorConnection;
 use crate::api::Job;
 use crate::driver::SharedDriver;
 use crate::lifecycle;
@@ -19,12 +22,12 @@ impl Session {
     /// Starts MPI, and returns once this process has a rank that runs the program. Every other
     /// process exits in here, as does one whose job cannot start, after saying why.
     pub fn join() -> (Self, &'static mut Job) {
-        Self::join_as(false)
+        Self::join_as(Entry::Native)
     }
 
-    pub(super) fn join_as(own_mpi: bool) -> (Self, &'static mut Job) {
+    pub(super) fn join_as(entry: Entry) -> (Self, &'static mut Job) {
         let (process, (runtime, data_path)) =
-            JobProcess::begin(Options::from_env, own_mpi).unwrap_or_else(|status| exit(status));
+            JobProcess::begin(Options::from_env, entry).unwrap_or_else(|status| exit(status));
         let is_app_rank = {
             let state = &runtime.lock().state;
             state.plan().is_app_rank(state.rank())
@@ -36,6 +39,10 @@ impl Session {
         }
         let session = Self { process: Some(process), driver: runtime.driver.clone() };
         (session, Box::leak(Box::new(Job::new(runtime, data_path))))
+    }
+
+    pub(super) fn supervisor(&self) -> Option<&Arc<SupervisorConnection>> {
+        self.process.as_ref().map(|process| &process.supervisor)
     }
 
     /// Leaves the job, and ends it if `outcome` is an error or the loop has not ended. Once the

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io::{self, BufReader, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
@@ -23,6 +23,7 @@ use ftcore_os::{host_command, remote_store, transfer};
 use ftcore_proto::control::{Termination, ToRank, ToSupervisor, ViewChange};
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, ProcessId, StoreId};
+use ftcore_proto::plan::ProgramKind;
 
 use super::activity::{Activity, ActivitySample};
 use super::signals::Deferred;
@@ -46,6 +47,8 @@ pub(super) struct SupervisorConnection {
     stream: Mutex<TcpStream>,
     messages: Mutex<VecDeque<ToRank>>,
     has_messages: AtomicBool,
+    /// What other threads have to say once the rank's determinants are safe, and how much that is.
+    held: (Mutex<VecDeque<ToSupervisor>>, AtomicUsize),
 }
 
 pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -58,7 +61,7 @@ impl SupervisorConnection {
         address: &str,
         token: String,
         process: ProcessId,
-        own_mpi: bool,
+        (own_mpi, program): (bool, ProgramKind),
         signals: Option<Deferred>,
     ) -> Result<Arc<Self>> {
         let parent = std::os::unix::process::parent_id().to_string();
@@ -71,6 +74,7 @@ impl SupervisorConnection {
             start_time: host_command::start_time_of(std::process::id()).unwrap_or_default(),
             host: connection::host_name(),
             own_mpi,
+            program,
             is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
             purpose: Purpose::Control,
         };
@@ -110,6 +114,7 @@ impl SupervisorConnection {
             stream: Mutex::new(stream),
             messages: Mutex::default(),
             has_messages: AtomicBool::new(false),
+            held: Default::default(),
         });
         let (listener, beater) = (supervisor.clone(), supervisor.clone());
         thread::Builder::new()
@@ -133,6 +138,14 @@ impl SupervisorConnection {
 
     pub fn notify(&self, generation: Generation, message: ToSupervisor) {
         self.write(&FromProcess::ToSupervisor(generation, message));
+    }
+
+    pub fn hold(&self, message: ToSupervisor) {
+        let mut held = locked(&self.held.0);
+        held.push_back(message);
+        self.held.1.store(held.len(), SeqCst);
+        self.own_doorbells().program.ring_if_asleep();
+        self.own_doorbells().progress_thread.ring();
     }
 
     pub fn report_exit(&self, exit: Termination) {
@@ -292,6 +305,17 @@ impl Control for Arc<SupervisorConnection> {
 
     fn receive(&self) -> Option<ToRank> {
         self.message()
+    }
+
+    fn held(&self) -> usize {
+        self.held.1.load(SeqCst)
+    }
+
+    fn release(&self, count: usize) {
+        let mut held = locked(&self.held.0);
+        let count = count.min(held.len());
+        held.drain(..count).for_each(|message| self.notify(Generation::default(), message));
+        self.held.1.store(held.len(), SeqCst);
     }
 }
 

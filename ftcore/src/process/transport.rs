@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ftcore_os::connection::LinkFault;
 use ftcore_proto::ids::ProcessId;
 use ftcore_proto::memory::Pool;
-use ftcore_proto::packet::{Packet, PacketKind};
+use ftcore_proto::packet::Packet;
 
 use super::mpi::{MpiRequest, Receive, RequestState, Sequence, World};
 use super::supervisor::{SupervisorConnection, locked};
@@ -119,7 +119,7 @@ impl Transport for MpiTransport {
         if self.cut_off.contains(&to) {
             return;
         }
-        if packet.header().kind == PacketKind::BATCH && packet.header().last != 0 {
+        if packet.header().awaits_target() {
             let mut to_nudge = locked(&self.supervisor.to_nudge);
             if !to_nudge.contains(&to) {
                 to_nudge.push(to);

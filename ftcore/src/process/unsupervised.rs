@@ -13,7 +13,7 @@ type Connected = (Arc<SupervisorConnection>, Signals, World);
 
 /// The inner `Err` is how to exit if the job has nothing to do, or cannot start.
 pub(super) fn join(options: Result<Options>, own_mpi: bool) -> Result<Result<Connected, Status>> {
-    let mut world = mpi::start(own_mpi)?;
+    let mut world = mpi::start(own_mpi, None)?;
     // Launchers pass a request to stop on to every process, but it is for process 0 to act on.
     let signals = Signals::catch()?;
     let many_hosts = world.spans_hosts();
@@ -33,8 +33,13 @@ pub(super) fn join(options: Result<Options>, own_mpi: bool) -> Result<Result<Con
         }
         Ok((address, token)) => {
             // This supervisor has started no extra process, so it has nothing to change.
-            let supervisor =
-                SupervisorConnection::connect(&address, token, world.rank, false, None)?;
+            let supervisor = SupervisorConnection::connect(
+                &address,
+                token,
+                world.rank,
+                Default::default(),
+                None,
+            )?;
             Ok(Ok((supervisor, signals, world)))
         }
     }

@@ -199,7 +199,8 @@ impl<'p> Cluster<'p> {
     /// Nothing can move: time passes until a decision is due, or else the job has stalled.
     fn stand_still(&mut self) {
         let now = self.network.lock().now;
-        match self.coordinator.poll_timeout().filter(|_| self.coordinator.is_deciding()) {
+        let is_timed = self.coordinator.is_deciding() || self.coordinator.is_gathering();
+        match self.coordinator.poll_timeout().filter(|_| is_timed) {
             Some(deadline) => self.set_clock(deadline.max(now)),
             None => {
                 self.marks.insert("stall".into());
@@ -397,7 +398,7 @@ impl<'p> Cluster<'p> {
                 Command::Kill(process) => self.kill(process),
                 Command::Remove(store) => self.stores.destroy(store),
                 Command::Announce(Event::Output { text, .. }) => self.output.push(text),
-                Command::Announce(_) => {}
+                Command::Announce(_) | Command::Introduce => {}
                 Command::Disk(command) => {
                     if let Some(directory) = &mut self.checkpoint_dir {
                         directory.execute(command, &mut self.coordinator);

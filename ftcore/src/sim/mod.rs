@@ -39,7 +39,7 @@ use std::sync::Arc;
 
 use ftcore_launch::{Options, refusal};
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::plan::{Plan, SMALL_CHUNK};
+use ftcore_proto::plan::{Plan, ProgramKind, SMALL_CHUNK};
 use ftcore_proto::report::Report;
 use ftcore_proto::settings::OnFailure;
 
@@ -63,6 +63,7 @@ pub struct Sim {
     chunk: usize,
     random_kills: usize,
     random_stop: bool,
+    program: ProgramKind,
     ignored: BTreeSet<String>,
 }
 
@@ -75,6 +76,7 @@ impl Sim {
             chunk: SMALL_CHUNK,
             random_kills: 0,
             random_stop: false,
+            program: ProgramKind::Native,
             ignored: BTreeSet::new(),
         }
     }
@@ -90,6 +92,13 @@ impl Sim {
     #[doc(hidden)]
     pub fn chunk(self, bytes: usize) -> Self {
         Self { chunk: bytes.max(128), ..self }
+    }
+
+    /// For a program on [`messaging`](crate::messaging).
+    #[must_use]
+    #[doc(hidden)]
+    pub fn carrying(self, program: ProgramKind) -> Self {
+        Self { program, ..self }
     }
 
     /// Also kills up to `count` processes at random moments, and destroys their stores. The job
@@ -130,6 +139,7 @@ impl Sim {
             return Err(Error::input("the simulator cannot shrink a job"));
         }
         let mut plan = Plan { chunk: self.chunk, ends_with_loop: true, ..self.options.plan()? };
+        plan.program = self.program;
         // Simulated costs are made up, so they limit logging only where a test asks for it.
         plan.settings.max_overhead = self.options.max_overhead;
         let cluster = |plan, faults| Cluster::new(Arc::new(plan), self.seed, faults, program);

@@ -111,6 +111,10 @@ impl Scheduler for Turns {
         self.random.borrow_mut().u32(1..6)
     }
 
+    fn relax(&self) {
+        self.pause(Pause::Computing);
+    }
+
     fn cores(&self) -> usize {
         1
     }
@@ -178,6 +182,8 @@ impl<'p> SimProcess<'p> {
     pub fn make_progress(&self) {
         if let Ok(mut driver) = self.driver.try_lock() {
             driver.progress();
+            driver.state.take_between_calls();
+            driver.flush();
         }
     }
 

@@ -163,6 +163,7 @@ impl Launcher {
         let inherited = std::env::vars_os().map(|(name, _)| name);
         let wanted = |name: &String| {
             name.starts_with("FTCORE_")
+                || name.starts_with("PYTHON")
                 || name.ends_with("_NUM_THREADS")
                 || ["LD_LIBRARY_PATH", "LD_PRELOAD", "MALLOC_ARENA_MAX"].contains(&&**name)
         };

@@ -29,6 +29,7 @@ pub(crate) const PARENT: [&str; 4] = [
     "-c",
     concat!(
         r#"trap : HUP INT TERM; trap '' USR1; export FTCORE_PARENT=$$; "#,
+        r#"[ -z "$FTCORE_LAYER" ] || export LD_PRELOAD="$FTCORE_LAYER${LD_PRELOAD:+:$LD_PRELOAD}"; "#,
         r#"for fd in 9 8 7 6 5 4 3; do [ -e /proc/self/fd/$fd ] || break; done; "#,
         r#"eval "exec $fd>&2 2>/dev/null; (exec \"\$@\" 2>&$fd $fd>&-)"; "#,
         r#"echo "ftcore-exit ${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-$SLURM_PROCID}}} $?" >&$fd"#,

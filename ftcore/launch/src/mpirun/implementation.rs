@@ -80,24 +80,6 @@ fn head_of(program: &Path) -> Vec<u8> {
     head
 }
 
-/// Whether the symbols that a program imports show that it keeps its own MPI calls. Where they do
-/// not, its first process tells.
-pub(crate) fn makes_own_mpi_calls(program: &Path) -> bool {
-    const STARTS: [&str; 6] = [
-        "MPI_Init",
-        "MPI_Init_thread",
-        "mpi_init_",
-        "mpi_init_thread_",
-        "mpi_init_f08_",
-        "mpi_init_thread_f08_",
-    ];
-    let head = find_program(program).as_deref().map(head_of).unwrap_or_default();
-    let has = |name: &str| head.split(|&byte| byte == 0).any(|text| text == name.as_bytes());
-    has("libftcore.so.0")
-        && has("ftcore_init_mpi")
-        && (!has("ftcore_init") || STARTS.into_iter().any(has))
-}
-
 /// The first line of the library's description of itself. MPI need not have started.
 #[cfg(feature = "mpi")]
 pub fn library_version() -> Option<String> {

@@ -35,6 +35,8 @@ pub(crate) struct Launcher {
     pub since: String,
     /// Whether standard output is kept for the report.
     json: bool,
+    /// Whether the user has asked for a protocol that logs.
+    pub wants_logs: bool,
     pub program: Executable,
     arguments: Vec<OsString>,
 }
@@ -55,6 +57,7 @@ impl Launcher {
             memory: MpiMemory::default(),
             since: janitor::timestamp(),
             json: options.json,
+            wants_logs: options.is_protocol_chosen && options.protocol.logs(),
             program: Executable::open(program),
             arguments: arguments.into(),
         })
@@ -175,7 +178,7 @@ impl Launcher {
         plan: &Plan,
         hosts: &[&str],
         directory: &Path,
-        variables: &[(&str, &str)],
+        variables: Vec<(&str, OsString)>,
         streams: Streams,
     ) -> io::Result<Mpirun> {
         fs::create_dir(directory)?;
@@ -197,7 +200,7 @@ impl Launcher {
         let threads = plan.threads.to_string();
         command
             .envs(self.variables(plan, directory))
-            .envs(variables.iter().copied())
+            .envs(variables)
             .env(JOB_VARIABLE, &plan.directory)
             // Each further arena takes 64 MiB of address space.
             .envs(self.memory.is_limited.then_some(("MALLOC_ARENA_MAX", "1")))

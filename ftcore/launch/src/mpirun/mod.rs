@@ -6,6 +6,7 @@ pub(crate) mod executable;
 pub(crate) mod exits;
 pub(crate) mod implementation;
 pub(crate) mod launcher;
+pub(crate) mod layer;
 pub(crate) mod multipath;
 pub(crate) mod noise;
 pub(crate) mod output;

@@ -43,7 +43,7 @@ pub const FLAGS: &[Flag] = flags! {
     "no-direct" None, "Use messages even between the ranks of one host, and keep windows in private memory",
         |o, v| o.no_direct = switch(v)?;
     "protocol" Some("NAME"), "none, checkpoint, log-puts, log-gets, log, ml or abft [default: log; abft for pdgemm and pcg]",
-        |o, v| (o.protocol, o.is_protection_chosen) = (v.parse()?, true);
+        |o, v| (o.protocol, o.is_protection_chosen, o.is_protocol_chosen) = (v.parse()?, true, true);
     "interval" Some("daly|STEPS|DURATION"), "Time between coordinated checkpoints [default: daly]",
         |o, v| (o.interval, o.is_protection_chosen) = (v.parse()?, true);
     "mtbf" Some("DURATION"), "The whole job's mean time between failures [default: 24h]",
@@ -112,7 +112,7 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.json = switch(v)?;
     "events" Some("FILE"), "Write events to this file, as JSON Lines",
         |o, v| o.events = Some(v.into());
-    "kill" Some("RANKS@STEP"), "SIGKILL these ranks in that step and destroy their stores; repeatable",
+    "kill" Some("RANKS@STEP"), "SIGKILL these ranks in that step, or after a time such as 2s, and destroy their stores; repeatable",
         |o, v| for kill in v.split_whitespace() { o.kills.push(kill.parse()?) };
     "corrupt" Some("RANK@STEP"), "Flip a high bit in that rank's live data; repeatable",
         |o, v| for flip in v.split_whitespace() { o.corruptions.push(flip.parse()?) };

@@ -62,6 +62,8 @@ pub struct Options {
     /// Whether a flag has chosen the protocol or the interval, even as their defaults.
     #[serde(skip)]
     pub(crate) is_protection_chosen: bool,
+    #[serde(skip)]
+    pub(crate) is_protocol_chosen: bool,
     /// Event loggers under [`Protocol::Ml`].
     pub loggers: usize,
     /// Whether to store changed pages ahead of a checkpoint.
@@ -151,6 +153,7 @@ impl Options {
             log_budget: None,
             max_overhead: None,
             is_protection_chosen: false,
+            is_protocol_chosen: false,
             loggers: 1,
             speculate: false,
             no_direct: false,

@@ -53,6 +53,7 @@ impl Options {
                 == (Protocol::Log, Interval::Daly, None);
         Settings {
             max_overhead: self.max_overhead.or(is_default.then_some(DEFAULT_MAX_OVERHEAD)),
+            is_overhead_chosen: self.max_overhead.is_some(),
             ranks: self.ranks,
             checksum_ranks: self.checksum_ranks,
             checksum_sets: self.checksum_sets,

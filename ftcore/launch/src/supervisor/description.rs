@@ -2,7 +2,7 @@
 
 use ftcore_proto::parity::Holding;
 use ftcore_proto::placement::Survival;
-use ftcore_proto::plan::Plan;
+use ftcore_proto::plan::{Plan, ProgramKind};
 use ftcore_proto::settings::{OnFailure, Protocol};
 
 pub(crate) fn of(plan: &Plan) -> String {
@@ -19,7 +19,31 @@ pub(crate) fn survival(plan: &Plan) -> Option<Survival<'_>> {
     Some(Survival::of(plan, &layout.machine, &layout.groups, &layout.ranks))
 }
 
+fn count(n: usize, what: &str) -> String {
+    format!("{n} {what}{}", if n == 1 { "" } else { "s" })
+}
+
+/// For a program that has no checkpoints.
+fn unmarked(plan: &Plan) -> String {
+    let ranks = count(plan.settings.ranks, "rank");
+    match &plan.relaunch_reason {
+        _ if plan.protocol() == Protocol::None => format!("{ranks}, unprotected"),
+        Some(why) => {
+            format!("{ranks}, with no ftcore_mark; {why}, so a lost rank starts the job again")
+        }
+        None => format!(
+            "{ranks}, protected by message logs ({}); with no ftcore_mark, a lost rank is replayed from \
+             the start while the logs last, and after that starts the job again; {}",
+            plan.protocol(),
+            count(plan.spares, "spare")
+        ),
+    }
+}
+
 fn protection(plan: &Plan) -> String {
+    if plan.program == ProgramKind::Unmarked {
+        return unmarked(plan);
+    }
     match plan.settings.checkpoint_dir.as_ref().zip(plan.disk_interval()) {
         Some((directory, interval)) => {
             format!("{}; saved in {} {interval}", in_memory(plan), directory.display())
@@ -29,7 +53,6 @@ fn protection(plan: &Plan) -> String {
 }
 
 fn in_memory(plan: &Plan) -> String {
-    let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
     let ranks = count(plan.settings.ranks, "rank");
     let groups = plan.groups();
     let Some(largest) = groups

@@ -24,6 +24,7 @@ use crate::hosts::capacity::Footprint;
 use crate::hosts::workspace::Workspace;
 use crate::mpirun::implementation;
 use crate::mpirun::launcher::Launcher;
+use crate::mpirun::layer::{self, Linkage};
 use crate::mpirun::route::Route;
 use crate::options::{Options, refusal};
 
@@ -41,7 +42,7 @@ pub fn is_launched() -> bool {
             .any(|name| std::env::var_os(name).is_some())
 }
 
-/// Runs a program that calls `ftcore::main` as a job, and keeps it alive.
+/// Runs an MPI program, or one that calls `ftcore::main`, as a job, and keeps it alive.
 pub struct Supervisor {
     job: PreparedJob,
     workspace: Workspace,
@@ -56,10 +57,32 @@ impl Supervisor {
     /// `footprint` for each rank. It asks other hosts what they have, but does not start the job.
     pub fn new(options: &Options, command: Vec<OsString>, footprint: Footprint) -> Result<Self> {
         let launcher = Launcher::find(options, command.clone())?;
-        let own_mpi =
-            options.own_mpi || implementation::makes_own_mpi_calls(Path::new(&command[0]));
+        let linkage = Linkage::of(&launcher.program.path);
+        let wants_layer = options.application.is_none()
+            && match linkage {
+                Linkage::Native => false,
+                Linkage::OwnMpi => launcher.wants_logs,
+                Linkage::Mpi | Linkage::Unknown => true,
+            };
+        let layer = wants_layer.then(|| layer::find(launcher.mpirun.implementation)).flatten();
+        if linkage == Linkage::Mpi && layer.is_none() {
+            return Err(Error::input(format!(
+                "the layer that takes the calls of {} is not installed: run `make install` with \
+                 MPICC set to that MPI's mpicc",
+                launcher.mpi()
+            )));
+        }
+        let is_logged = layer.is_some() && launcher.wants_logs;
+        let own_mpi = (options.own_mpi || linkage == Linkage::OwnMpi) && !is_logged;
         let options = &Options { own_mpi, ..options.clone() };
-        Self::prepare(options, &command, footprint, Start::Launcher(launcher.into()))
+        let mut supervisor =
+            Self::prepare(options, &command, footprint, Start::Launcher(launcher.into()))?;
+        let plan = &mut supervisor.job.plan;
+        plan.layer = layer;
+        if linkage == Linkage::Mpi && !own_mpi && !plan.replays() {
+            *plan = plan.on_host_mpi("is not logged");
+        }
+        Ok(supervisor)
     }
 
     pub(super) fn prepare(

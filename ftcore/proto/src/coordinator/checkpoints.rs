@@ -10,6 +10,7 @@ use crate::error::Status;
 use crate::event::{Event, Level};
 use crate::format::{Manifest, RankFile};
 use crate::ids::{Rank, Round, StepId};
+use crate::plan::ProgramKind;
 
 impl Coordinator {
     /// Gives the job a checkpoint directory, with these checkpoints to resume from. `next` is above
@@ -34,6 +35,8 @@ impl Coordinator {
     pub fn handle_stop(&mut self, why: String) {
         if self.stage == Stage::Ending {
             return;
+        } else if self.plan.program == ProgramKind::Unmarked {
+            return self.end(Status::Lost, format!("{why}, with no ftcore_mark to resume from"));
         } else if self.plan.settings.checkpoint_dir.is_none() {
             let why = format!("{why}, with no --checkpoint-dir to resume from");
             return self.end(Status::Lost, why);
@@ -49,6 +52,7 @@ impl Coordinator {
 
     fn request_checkpoint(&mut self, request: CheckpointRequest) {
         self.send(self.rank_map.membership().root(), ToRank::CheckpointDue(request));
+        self.gathering.want();
     }
 
     pub(super) fn request_due_checkpoints(&mut self) {
@@ -72,6 +76,7 @@ impl Coordinator {
         for rank in self.all_ranks() {
             self.send(rank, ToRank::Commit { round, ranks: commit.ranks.clone() });
         }
+        self.settle_pasts(round.boundary, commit.ranks.as_deref());
         let (step, is_coordinated) =
             (self.results.index_of(round.boundary), commit.ranks.is_none());
         self.commands.announce(Event::Checkpoint {

@@ -16,6 +16,8 @@ pub enum Command {
     Kill(ProcessId),
     Remove(StoreId),
     Announce(Event),
+    /// Tell the user what protects the job, since that has changed.
+    Introduce,
     Disk(DiskCommand),
 }
 

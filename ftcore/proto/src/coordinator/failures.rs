@@ -118,6 +118,9 @@ impl Coordinator {
     /// on its way, so outside a recovery it is the program that has deadlocked.
     pub fn handle_stall(&mut self, waits: Vec<(ProcessId, String)>, all_delivered: bool) {
         const NAMED: usize = 8;
+        if self.is_gathering() {
+            return;
+        }
         let waits = waits.into_iter().filter_map(|(process, call)| {
             Some(format!("rank {} waits in {call}", self.rank_map.rank_of(process)?))
         });
@@ -200,8 +203,8 @@ impl Coordinator {
     /// A process has exited, and never joined the job.
     pub fn handle_early_exit(&mut self, process: ProcessId, status: i32) {
         let why = match status {
-            0 => "the program ended without joining the job: it must call ftcore::main, \
-                  ftcore_init or ftcore_init_mpi"
+            0 => "the program ended without joining the job: it must call MPI_Init, \
+                  ftcore::main or ftcore_init"
                 .into(),
             _ => {
                 format!("process {} exited with status {status} before joining the job", process.0)

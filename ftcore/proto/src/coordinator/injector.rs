@@ -1,6 +1,7 @@
 //! Keeps track of the faults of `--kill` and `--corrupt`.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::ids::{ProcessId, Rank, StoreId};
 use crate::plan::Plan;
@@ -51,6 +52,15 @@ impl Injector {
                 .triggers(kill)
                 .into_iter()
                 .all(|rank| self.parked.contains(&(rank, kill.clone())))
+    }
+
+    /// The next kill that is set off by the clock, and when, in a job that has run `since` then.
+    pub fn next_timed(&self, since: Option<Duration>) -> Option<(Duration, &Kill)> {
+        let timed = self.kills.iter().filter_map(|kill| match kill.moment {
+            Moment::After(time) => Some((since? + time, kill)),
+            _ => None,
+        });
+        timed.min_by_key(|&(time, _)| time)
     }
 
     pub fn unpark_all(&mut self) {

@@ -10,6 +10,7 @@ use crate::error::Status;
 use crate::event::Event;
 use crate::format::{ImageDescriptor, ResultSummary};
 use crate::ids::{Generation, Rank, StepId, name_ranks};
+use crate::plan::ProgramKind;
 use crate::report::Rung;
 use crate::settings::{OnFailure, Protocol};
 
@@ -40,6 +41,9 @@ impl Coordinator {
         let (rung, why) = self.highest_rung(&lost);
         self.recovery().descend(rung, why);
         let rung = self.recovery().rung();
+        if let Some(why) = self.needs_new_processes(rung) {
+            return self.relaunch(why);
+        }
         if rung >= Rung::Rollback {
             self.catalog.roll_back();
         }
@@ -158,7 +162,11 @@ impl Coordinator {
             return;
         }
         self.recovery().descend(Rung::Relaunch, Some(why));
-        self.recovery().cancel_decision();
+        self.launch_again();
+    }
+
+    pub(super) fn launch_again(&mut self) {
+        self.recovery.iter_mut().for_each(ActiveRecovery::cancel_decision);
         self.stage = Stage::Launching;
         self.catalog.abandon();
         self.disk.abandon_write();
@@ -260,6 +268,7 @@ impl Coordinator {
     pub(super) fn needs_checkpoint(&self) -> bool {
         match self.plan.protocol() {
             Protocol::None => false,
+            _ if self.plan.program.is_carried() && self.catalog.round().is_none() => false,
             Protocol::Abft => self.catalog.round().is_some(),
             _ => true,
         }
@@ -279,6 +288,10 @@ impl Coordinator {
             .iter_mut()
             .for_each(|recovery| recovery.handle_acknowledgement(rank, &holds_for));
         self.start_replays();
+        let is_over = self.recovery.as_ref().is_some_and(ActiveRecovery::had_no_rank_to_restart);
+        if is_over && self.is_whole_without_checkpoint() {
+            self.finish_without_checkpoint();
+        }
     }
 
     /// No replay starts until it is known here that the job could roll back if it lost another rank.
@@ -307,9 +320,13 @@ impl Coordinator {
             return;
         }
         self.all_ranks().for_each(|rank| self.send(rank, ToRank::StopLogging));
+        if self.plan.program == ProgramKind::Unmarked {
+            return self.announce_lapse();
+        }
+        let rung = if self.plan.program.is_carried() { "relaunch" } else { "rollback" };
         let percent = (self.plan.max_overhead().unwrap_or_default() * 1e4).round() / 100.0;
         self.commands.announce(Event::protection(format!(
-            "logging would cost more than {percent}% (--max-overhead), so from {step} on a lost rank means a rollback"
+            "logging would cost more than {percent}% (--max-overhead), so from {step} on a lost rank means a {rung}"
         )));
     }
 
@@ -329,7 +346,7 @@ impl Coordinator {
         self.results.note_return(rank, step, self.plan.protocol());
         if !recovery.is_restarting() && !is_deciding {
             recovery.note_restarted(self.now);
-            if !needs_checkpoint {
+            if !needs_checkpoint && recovery.rung() != Rung::Local {
                 self.losses.take();
                 self.finish_recovery();
             }

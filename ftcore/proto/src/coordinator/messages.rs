@@ -59,6 +59,21 @@ impl Coordinator {
                 self.send(rank, ToRank::RecreateStore);
             }
             ToSupervisor::Unrestorable(why) if self.stage == Stage::Running => self.start_over(why),
+            ToSupervisor::FreeLoop => self.gathering.enable(),
+            ToSupervisor::Printed(printed) => {
+                self.results.handle_printed(rank, &printed, &mut self.commands)
+            }
+            ToSupervisor::Opened(step, file) => self.handle_opened(rank, step, file),
+            ToSupervisor::Unreplayable(why) => self.program.unreplayable = Some(why),
+            ToSupervisor::FilesRepaired(from) => self.journal.note_repaired(rank, from),
+            ToSupervisor::Replan(replan) if self.stage == Stage::Running => {
+                self.handle_replan(replan)
+            }
+            ToSupervisor::Determinants(records)
+                if generation >= self.rank_map.membership().restart_of(rank) =>
+            {
+                self.determinants.entry(rank).or_default().extend(records)
+            }
             ToSupervisor::Explicit => self.program.is_explicit = true,
             ToSupervisor::Nondeterministic => drop(self.program.nondeterministic.insert(rank)),
             ToSupervisor::LoggingTooCostly(step) => self.stop_logging(step),
@@ -123,6 +138,14 @@ impl Coordinator {
                 self.catalog.handle_held(round, rank);
                 self.try_commit(round);
             }
+            (Stage::Running, ToSupervisor::Boundary(attempt, report)) => {
+                self.gathering.handle_report(rank, attempt, report);
+                self.gather();
+            }
+            (Stage::Running, ToSupervisor::CaughtUp(packets)) => {
+                self.handle_caught_up(rank, packets);
+                self.gather();
+            }
             (Stage::Running, ToSupervisor::RungFailed(why)) => self.abandon_rung(why),
             (Stage::Running, ToSupervisor::Damaged) => {
                 self.handle_broken_launch(&format!("rank {rank}'s checkpoint is damaged"))
@@ -174,6 +197,18 @@ impl Coordinator {
         if !self.injector.park(&self.plan, rank, kill) || self.is_deciding() {
             return;
         }
+        self.fire(kill);
+    }
+
+    pub(super) fn fire_due_kill(&mut self) {
+        let next = self.injector.next_timed(self.results.running_since());
+        let due = next.filter(|&(time, _)| time <= self.now && !self.is_deciding());
+        if let Some(kill) = due.map(|(_, kill)| kill.clone()) {
+            self.fire(&kill);
+        }
+    }
+
+    fn fire(&mut self, kill: &Kill) {
         let victims = match &kill.victims {
             Victims::Ranks(ranks) => ranks.iter().map(|&r| self.rank_map.process_of(r)).collect(),
             Victims::Host(host) => self.host_map.condemn(host, &self.rank_map),

@@ -9,6 +9,8 @@
 //! | `HostMap` | which host has which process and store |
 //! | `CheckpointCatalog` | which checkpoints in memory count |
 //! | `DiskSchedule` | which are on disk, and when the next goes there |
+//! | `Gathering` | which ranks of a free loop have stopped for a checkpoint |
+//! | `Journal` | which files the ranks have used since one |
 //! | `Losses` | which ranks were lost since the last coordinated checkpoint |
 //! | `ActiveRecovery` | how far the recovery in progress has come |
 //! | `RetryLimit` | when to stop trying |
@@ -16,14 +18,17 @@
 //! | `Injector` | the faults that `--kill` and `--corrupt` have yet to cause |
 //! | `Results` | what the ranks have printed and computed |
 
+mod carried;
 mod catalog;
 mod checkpoints;
 mod command;
 mod disk_schedule;
 mod failures;
+mod gathering;
 mod host_map;
 mod hosts;
 mod injector;
+mod journal;
 mod ladder;
 mod losses;
 mod messages;
@@ -34,17 +39,20 @@ mod recovery;
 mod results;
 mod retry_limit;
 mod shrink;
+mod stream;
 mod view_change;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::catalog::CheckpointCatalog;
 use self::command::Commands;
 use self::disk_schedule::DiskSchedule;
+use self::gathering::Gathering;
 use self::host_map::HostMap;
 use self::injector::Injector;
+use self::journal::Journal;
 use self::losses::Losses;
 use self::mpi_record::MpiRecord;
 use self::rank_map::RankMap;
@@ -103,6 +111,10 @@ pub struct Coordinator {
     injector: Injector,
     results: Results,
     losses: Losses,
+    gathering: Gathering,
+    journal: Journal,
+    /// Those that each rank has handed over.
+    determinants: BTreeMap<Rank, Vec<[u64; 4]>>,
     /// Ranks that have answered the stage's question: opened their checkpoint, or finished.
     answered: BTreeSet<Rank>,
     program: ProgramTraits,
@@ -117,6 +129,10 @@ struct ProgramTraits {
     is_explicit: bool,
     /// Whether rank 0 has been given anything on standard input.
     has_stdin: bool,
+    /// Why its logs are not all that a replay would need, if they are not.
+    unreplayable: Option<String>,
+    /// Whether an event logger has been replaced with no checkpoint since.
+    has_lost_logger: bool,
 }
 
 impl Coordinator {
@@ -139,6 +155,9 @@ impl Coordinator {
             injector: Injector::new(&plan),
             results: Results::new(&plan),
             losses: Losses::default(),
+            gathering: Gathering::default(),
+            journal: Journal::default(),
+            determinants: BTreeMap::new(),
             answered: BTreeSet::new(),
             program: ProgramTraits::default(),
             plan,
@@ -167,7 +186,10 @@ impl Coordinator {
     /// When [`handle_time`](Self::handle_time) next has something to do.
     pub fn poll_timeout(&self) -> Option<Duration> {
         let decision = self.recovery.as_ref().and_then(ActiveRecovery::deadline);
-        let deadlines = [decision, self.catalog.deadline(), self.disk.deadline()];
+        let kill = self.injector.next_timed(self.results.running_since()).map(|(at, _)| at);
+        let others = [self.gathering.deadline(), kill].map(|at| at.filter(|_| !self.is_deciding()));
+        let deadlines =
+            [decision, self.catalog.deadline(), self.disk.deadline(), others[0], others[1]];
         deadlines.into_iter().flatten().min().filter(|_| self.stage == Stage::Running)
     }
 
@@ -181,6 +203,8 @@ impl Coordinator {
             self.recover();
         } else {
             self.request_due_checkpoints();
+            self.fire_due_kill();
+            self.gather();
         }
     }
 

@@ -49,6 +49,18 @@ impl ActiveRecovery {
         self.rung
     }
 
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// Whether all have acknowledged a view change in which none went back.
+    pub fn had_no_rank_to_restart(&self) -> bool {
+        self.is_under_way
+            && self.unacknowledged == 0
+            && self.from.is_none()
+            && !self.is_restarting()
+    }
+
     /// Goes down to this rung, unless the job is there or below already.
     pub fn descend(&mut self, rung: Rung, why: Option<String>) {
         if self.rung < rung {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::catalog::CheckpointCatalog;
 use super::command::Commands;
 use super::printed::{PrintedLines, Repetition};
+use super::stream::OutputStream;
 use crate::control::{LogUsage, Redo, StepOutput};
 use crate::error::Status;
 use crate::event::Event;
@@ -13,12 +14,14 @@ use crate::format::ResultSummary;
 use crate::hash;
 use crate::ids::{ProcessId, Rank, StepId};
 use crate::plan::Plan;
+use crate::printed::Printed;
 use crate::report::{Rate, Recovery, Report};
 use crate::settings::Protocol;
 
 #[derive(Clone, Default)]
 struct RankResults {
     printed: PrintedLines,
+    stream: OutputStream,
     /// The outputs of each step's newest run.
     outputs: BTreeMap<StepId, Vec<StepOutput>>,
     /// The step that the rank was in when the failure came, if it said so.
@@ -115,6 +118,14 @@ impl Results {
         self.latest = step;
         self.running_since.get_or_insert(now);
         is_first
+    }
+
+    pub fn running_since(&self) -> Option<Duration> {
+        self.running_since
+    }
+
+    pub fn handle_printed(&mut self, rank: Rank, printed: &Printed, commands: &mut Commands) {
+        self.ranks[rank.index()].stream.handle(printed, commands);
     }
 
     pub fn has_run(&self) -> bool {

@@ -1,5 +1,7 @@
 //! When to stop trying: failures that keep a job from getting any further.
 
+use std::collections::BTreeMap;
+
 use crate::control::Termination;
 use crate::error::Status;
 use crate::ids::{Rank, StepId};
@@ -16,6 +18,8 @@ pub(super) struct RetryLimit {
     /// Each failure since it got there: of a rank or (`None`) the launch, and in which step.
     failures: Vec<(Option<Rank>, StepId)>,
     crashes: Vec<(Rank, Termination)>,
+    /// For a program with no steps: the most packets that each rank has been replayed with.
+    work: BTreeMap<Rank, u64>,
 }
 
 impl RetryLimit {
@@ -42,6 +46,15 @@ impl RetryLimit {
             self.failures.clear();
             self.crashes.retain(|_| in_recovery);
         }
+    }
+
+    /// A replay has had this many packets. If that is more than before, the job has got further.
+    pub fn note_work(&mut self, rank: Rank, packets: u64) {
+        let most = self.work.entry(rank).or_default();
+        if *most > 0 && packets > *most {
+            self.failures.retain(|&(who, _)| who != Some(rank));
+        }
+        *most = packets.max(*most);
     }
 
     /// Where the job keeps failing, for a message.

@@ -26,6 +26,10 @@ impl Coordinator {
         let mut request = self.disk.request();
         request.all |=
             (self.recovery.is_some() || lacks_parity || is_inherited) && self.needs_checkpoint();
+        let mut pasts = self.pasts(&restart);
+        if request.all {
+            self.gathering.want();
+        }
         let failed = self.recovery.as_ref().map(|recovery| recovery.lost()).unwrap_or_default();
         for rank in self.all_ranks() {
             let group = self.catalog.group_of(rank);
@@ -51,6 +55,7 @@ impl Coordinator {
                 kills: self.injector.kills().to_vec(),
                 corruptions: self.injector.corruptions().to_vec(),
                 restart: restart.clone(),
+                past: pasts.remove(&rank).unwrap_or_default(),
             };
             self.send(rank, ToRank::ViewChange(Box::new(view)));
         }

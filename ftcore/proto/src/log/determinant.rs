@@ -4,6 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::ids::{Rank, StepId};
 
+const TOOK: u64 = 1 << 63;
+
 /// Orders one rank's determinants.
 pub type Key = (StepId, u64);
 
@@ -15,6 +17,8 @@ pub enum Choice {
     Served(Rank),
     /// The program read this from a clock or a random source.
     Read(u64),
+    /// The next packet of a message from this rank was taken.
+    Took(Rank),
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -35,6 +39,9 @@ impl Determinant {
                 Self { step, index, when: 2 * local_accesses, what: origin.0.into() }
             }
             Choice::Read(value) => Self { step, index, when: 2 * local_accesses + 1, what: value },
+            Choice::Took(from) => {
+                Self { step, index, when: 2 * local_accesses, what: TOOK | u64::from(from.0) }
+            }
         }
     }
 
@@ -47,10 +54,10 @@ impl Determinant {
     }
 
     pub fn choice(&self) -> Choice {
-        if self.when.is_multiple_of(2) {
-            Choice::Served(Rank(self.what as u32))
-        } else {
-            Choice::Read(self.what)
+        match (self.when.is_multiple_of(2), self.what & TOOK) {
+            (true, 0) => Choice::Served(Rank(self.what as u32)),
+            (true, _) => Choice::Took(Rank(self.what as u32)),
+            (false, _) => Choice::Read(self.what),
         }
     }
 }

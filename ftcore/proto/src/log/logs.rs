@@ -20,6 +20,8 @@ use crate::ids::{Rank, StepId};
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::settings::Protocol;
 
+const SECURED_AT_ONCE: usize = 1 << 16;
+
 /// The work that logging has been so far, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LogWork {
@@ -35,6 +37,10 @@ pub struct Logs {
     protocol: Protocol,
     /// Whether logging has been given up for its cost.
     is_stopped: bool,
+    /// Whether a replay makes its log again, since no checkpoint need follow it.
+    is_rebuilt: bool,
+    /// The newest determinant that the supervisor has been given.
+    secured: Key,
     /// The logs that replacements have yet to ask for.
     streams: BTreeMap<Rank, LogStream>,
     handled: u64,
@@ -49,14 +55,18 @@ pub struct Logs {
     recorded: u64,
     bytes: usize,
     warned: bool,
+    /// Whether entries have been dropped since a round last began.
+    has_dropped: bool,
     usage: LogUsage,
 }
 
 impl Logs {
-    pub fn new(protocol: Protocol, logger: Option<Rank>) -> Self {
+    pub fn new(protocol: Protocol, logger: Option<Rank>, is_rebuilt: bool) -> Self {
         Self {
             protocol,
             is_stopped: false,
+            is_rebuilt,
+            secured: Key::default(),
             streams: BTreeMap::new(),
             handled: 0,
             logger,
@@ -67,6 +77,7 @@ impl Logs {
             recorded: 0,
             bytes: 0,
             warned: false,
+            has_dropped: false,
             usage: LogUsage { log_budget: u64::MAX, ..LogUsage::default() },
         }
     }
@@ -97,6 +108,11 @@ impl Logs {
         self.acknowledge(self.newest, out);
     }
 
+    /// Leaves it to the supervisor to say when the log has reached its budget.
+    pub fn keep_quiet(&mut self) {
+        self.warned = true;
+    }
+
     pub fn set_budget(&mut self, bytes: u64) {
         self.usage.log_budget = bytes;
     }
@@ -108,7 +124,7 @@ impl Logs {
             warned: self.warned,
             is_stopped: self.is_stopped,
             handled: self.handled,
-            ..Self::new(self.protocol, self.logger)
+            ..Self::new(self.protocol, self.logger, self.is_rebuilt)
         };
     }
 
@@ -134,7 +150,8 @@ impl Logs {
         header.number = channel.sent.next(header.step, lane(header));
         (header.held_step, header.held_index) = channel.newest_held;
         let header = *header;
-        if let Some(replay) = replay.filter(|replay| replay.was_delivered(to, &header)) {
+        let mut repeated = replay.filter(|replay| replay.was_delivered(to, &header));
+        if let Some(replay) = repeated.take_if(|_| !self.is_rebuilt) {
             return replay.compare(to, &out.seal(builder));
         }
         let logs = self.protocol.logs() && !self.is_stopped;
@@ -146,7 +163,7 @@ impl Logs {
             let unstable = self.unstable.make_contiguous();
             let untold = &unstable[unstable.partition_point(|d| d.key() <= channel.told)..];
             if !builder.try_add_determinants(bytemuck::cast_slice(untold)) {
-                ahead = out.pack_records(PacketKind::DETERMINANTS, untold);
+                ahead = out.pack_records((PacketKind::DETERMINANTS, header.step), untold);
             }
             channel.told = self.newest;
         }
@@ -154,7 +171,15 @@ impl Logs {
             self.logger.is_some() || self.unstable.back().is_none_or(|d| d.key() <= channel.told),
             "no packet leaves ahead of a determinant that it may depend on"
         );
-        ahead.into_iter().for_each(|determinants| self.transmit(to, determinants, out));
+        for determinants in ahead {
+            // With them in the log, the peer's replacement holds them again.
+            if self.is_rebuilt {
+                self.with_channel(to, |channel| channel.append(&determinants, true));
+            }
+            if repeated.is_none() {
+                self.transmit(to, determinants, out);
+            }
+        }
         let packet = out.seal(builder);
         if logs {
             self.handled += packet.bytes().len() as u64;
@@ -169,7 +194,10 @@ impl Logs {
             });
             self.keep_to_budget(header.step, out);
         }
-        self.transmit(to, packet, out);
+        match repeated {
+            Some(replay) => replay.compare(to, &packet),
+            None => self.transmit(to, packet, out),
+        }
     }
 
     fn transmit(&mut self, to: Rank, packet: Packet, out: &mut Outbox) {
@@ -231,6 +259,7 @@ impl Logs {
         if self.usage.determinants == 0 {
             out.notify(ToSupervisor::Nondeterministic);
         }
+        self.usage.events += u64::from(matches!(choice, Choice::Read(_)));
         self.usage.determinants += 1;
         self.recorded += 1;
         let determinant = Determinant::new(self.next_key(step), local_accesses, choice);
@@ -240,8 +269,40 @@ impl Logs {
         }
     }
 
-    /// Also called for each determinant that is replayed, so that new ones follow on.
-    pub fn next_key(&mut self, step: StepId) -> Key {
+    /// A replay has made a choice again. Returns its key, which new ones follow on from.
+    pub fn repeat(&mut self, step: StepId, local_accesses: u64, choice: Choice) -> Key {
+        let key = self.next_key(step);
+        if self.is_rebuilt && self.logger.is_none() && self.is_logging() {
+            self.recorded += 1;
+            self.unstable.push_back(Determinant::new(key, local_accesses, choice));
+        }
+        key
+    }
+
+    /// Gives the supervisor the determinants that no peer is known to hold. What this rank tells it
+    /// next then stays true after a replay.
+    pub fn secure(&mut self, out: &mut Outbox) {
+        let first = self.unstable.partition_point(|d| d.key() <= self.secured);
+        let records: Vec<_> = self.unstable.range(first..).map(|&d| bytemuck::cast(d)).collect();
+        self.secured = self.newest;
+        for part in records.chunks(SECURED_AT_ONCE) {
+            out.notify(ToSupervisor::Determinants(part.to_vec()));
+        }
+    }
+
+    /// Whether the log has, or has had, more than this share of its budget.
+    pub fn is_fuller_than(&self, (parts, whole): (u64, u64)) -> bool {
+        let bytes = (self.bytes as u64).max(self.recorded * size_of::<Determinant>() as u64);
+        self.is_logging() && (self.has_dropped || bytes >= self.usage.log_budget / whole * parts)
+    }
+
+    /// For a rank that takes no checkpoints: whether it has outgrown its budget.
+    pub fn has_lapsed(&self) -> bool {
+        self.is_logging() && self.has_dropped
+            || (self.unstable.len() * size_of::<Determinant>()) as u64 > self.usage.log_budget
+    }
+
+    fn next_key(&mut self, step: StepId) -> Key {
         self.newest = (step, if self.newest.0 == step { self.newest.1 + 1 } else { 1 });
         self.newest
     }
@@ -253,6 +314,7 @@ impl Logs {
                 break;
             };
             self.with_channel(peer, |channel| channel.drop_all(now));
+            self.has_dropped = true;
             if !std::mem::replace(&mut self.warned, true) {
                 out.notify(ToSupervisor::Warning(format!(
                     "a log reached its budget of {} and dropped entries, so a failure may mean a \
@@ -297,6 +359,7 @@ impl Logs {
         for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| decision.includes(**peer)) {
             channel.expect_trim(boundary);
         }
+        self.has_dropped = self.channels.values().any(|channel| channel.dropped);
     }
 
     pub fn round_abandoned(&mut self) {

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use super::channel::{TrafficSummary, lane};
 use super::determinant::{Choice, Determinant, Key, records};
+use crate::control::{Past, StepEnd};
 use crate::ids::{Rank, StepId};
 use crate::packet::{Header, Outbox, Packet, PacketKind};
 
@@ -30,18 +31,22 @@ pub struct Replay {
     /// What each peer has that is yet to be made again: the counts, and what is left of the hashes.
     owed: BTreeMap<Rank, VecDeque<TrafficSummary>>,
     determinants: BTreeMap<Key, Determinant>,
+    /// Where the rank ended its steps, in a free loop.
+    ends: VecDeque<StepEnd>,
     departure: Option<String>,
 }
 
 impl Replay {
-    pub fn new(alone: bool) -> Self {
+    pub fn new(alone: bool, past: Past) -> Self {
+        let held = past.determinants.into_iter().map(bytemuck::cast::<_, Determinant>);
         Self {
             alone,
             log_holders: None,
             started: BTreeSet::new(),
             portions: BTreeMap::new(),
             owed: BTreeMap::new(),
-            determinants: BTreeMap::new(),
+            determinants: held.map(|d| (d.key(), d)).collect(),
+            ends: past.ends.into(),
             departure: None,
         }
     }
@@ -99,7 +104,24 @@ impl Replay {
         self.can_start()
             && self.owed.is_empty()
             && self.determinants.is_empty()
+            && self.ends.is_empty()
             && self.departure.is_none()
+    }
+
+    /// Whether it also has all of every log, and so holds for others what the lost process did.
+    pub fn is_over(&self) -> bool {
+        self.has_caught_up()
+            && self.portions.len() == self.started.len()
+            && self.portions.values().all(|portion| portion.steps.end == StepId::NEVER)
+    }
+
+    /// The step that followed, if the first run ended this one before this iteration.
+    pub fn take_end(&mut self, step: StepId, iteration: u64) -> Option<StepId> {
+        let end = *self.ends.front().filter(|end| end.step == step)?;
+        if iteration > end.iteration {
+            self.depart(step, "it passed the boundary where it had stopped");
+        }
+        (iteration == end.iteration).then(|| self.ends.pop_front().map(|end| end.next))?
     }
 
     /// Whether `to` got this packet from the rank before it was lost.

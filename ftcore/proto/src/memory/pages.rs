@@ -59,7 +59,7 @@ impl Pages {
     /// Memory that someone else frees.
     ///
     /// # Safety
-    /// It is initialised, aligned to 64, and outlives the result.
+    /// It is initialised, aligned for any type that it is read as, and outlives the result.
     pub unsafe fn foreign(start: NonNull<u8>) -> Self {
         Self { start, backing: Backing::Foreign, shared_offset: None }
     }

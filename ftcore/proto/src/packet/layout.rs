@@ -31,6 +31,8 @@ impl PacketKind {
     pub const COLLECTIVE: Self = Self(2);
     pub const POSTED: Self = Self(3);
     pub const COMPLETED: Self = Self(4);
+    /// Part of a message with a tag.
+    pub const MESSAGE: Self = Self(5);
 
     /// The sender's determinants, for safe keeping.
     pub const DETERMINANTS: Self = Self(10);
@@ -77,7 +79,7 @@ impl PacketKind {
 
     /// Whether packets of this kind are numbered, logged and replayed.
     pub fn is_numbered(self) -> bool {
-        self <= Self::COMPLETED
+        self <= Self::MESSAGE
     }
 }
 
@@ -89,7 +91,7 @@ pub struct Header {
     pub last: u8,
     /// What a flushing batch does to the lock of `window`.
     pub lock: u8,
-    /// Non-zero on a batch that changes a window.
+    /// Non-zero on a batch that changes a window, and on a message that is urgent.
     pub writes: u8,
     pub from: Rank,
     pub generation: Generation,
@@ -129,6 +131,14 @@ impl Header {
         let flags = u32::from_le_bytes([self.kind.0, self.last, self.lock, self.writes]);
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         hash::of_words(&[pair(flags, self.window), pair(self.epoch.0, self.number), self.tag, body])
+    }
+
+    /// Whether the sender waits for the receiver to deal with it, whatever that is doing.
+    pub fn awaits_target(&self) -> bool {
+        match self.kind {
+            PacketKind::BATCH => self.last != 0,
+            kind => kind == PacketKind::MESSAGE && self.writes != 0,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::layout::{Packet, PacketBuilder, PacketKind};
 use crate::control::ToSupervisor;
-use crate::ids::{Generation, Rank};
+use crate::ids::{Generation, Rank, StepId};
 use crate::memory::Pool;
 
 pub struct Outbox {
@@ -43,14 +43,23 @@ impl Outbox {
     }
 
     /// Records, in as many packets as they need.
-    pub fn pack_records<T: bytemuck::Pod>(&self, kind: PacketKind, records: &[T]) -> Vec<Packet> {
+    pub fn pack_records<T: bytemuck::Pod>(
+        &self,
+        (kind, step): (PacketKind, StepId),
+        records: &[T],
+    ) -> Vec<Packet> {
         let parts = records.chunks((self.chunk / size_of::<T>()).max(1));
-        let pack = |part| PacketBuilder::with_body(&self.pool, kind, bytemuck::cast_slice(part));
-        parts.map(|part| self.seal(pack(part))).collect()
+        let pack = |part| {
+            let mut packet = PacketBuilder::with_body(&self.pool, kind, bytemuck::cast_slice(part));
+            packet.header_mut().step = step;
+            self.seal(packet)
+        };
+        parts.map(pack).collect()
     }
 
     pub fn send_records<T: bytemuck::Pod>(&mut self, to: Rank, kind: PacketKind, records: &[T]) {
-        self.pack_records(kind, records).into_iter().for_each(|packet| self.push(to, packet));
+        let packets = self.pack_records((kind, StepId::default()), records);
+        packets.into_iter().for_each(|packet| self.push(to, packet));
     }
 
     pub fn notify(&mut self, message: ToSupervisor) {

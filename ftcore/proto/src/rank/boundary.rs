@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Position, RankState};
 use crate::checkpoint::{CheckpointDecision, Checkpointer};
-use crate::control::{StepOutput, ToSupervisor};
+use crate::control::{CheckpointRequest, StepOutput, ToSupervisor};
 use crate::error::{Error, Result};
 use crate::format::ImageDescriptor;
 use crate::ids::{Round, StepId};
@@ -37,6 +37,7 @@ impl RankState {
 
     pub fn begin_step(&mut self, step: StepId) {
         self.position = Position { step: Some(step), is_open: true, ..Position::default() };
+        (self.boundaries.unclaimed, self.messaging.empty_polls) = (0, 0);
         self.show_position();
         self.request_logs();
         self.serve();
@@ -105,6 +106,11 @@ impl RankState {
             return CheckpointDecision::default();
         }
         self.rounds.decide(&self.plan, requests, (next, self.out.generation))
+    }
+
+    /// Leaves a decision for the next boundary.
+    pub fn put_off(&mut self, CheckpointDecision { all, own, halt, .. }: CheckpointDecision) {
+        self.rounds.handle_request(CheckpointRequest { all, own, halt });
     }
 
     /// Whether no round is in progress, as far as this rank knows.
@@ -182,6 +188,9 @@ impl RankState {
 
     /// The program waits at the moment of this kill. True once it has fired.
     pub fn park(&mut self, kill: &Kill) -> bool {
+        // Another victim may need this rank to get to its own moment.
+        let taken = self.take_urgent();
+        self.keep_error(taken.map(drop));
         self.faults.park(kill, &mut self.out)
     }
 

@@ -59,6 +59,7 @@ impl RankState {
             let from = packet.header().from;
             return self.abandon_rung(format!("a message from rank {from} is missing or repeated"));
         }
+        self.boundaries.note_packet();
         let flushes = packet.header().kind == PacketKind::BATCH && packet.header().last != 0;
         self.deliver(packet);
         if flushes {
@@ -81,6 +82,7 @@ impl RankState {
                 }
             }
             ToRank::CheckpointDue(request) => self.rounds.handle_request(request),
+            ToRank::Boundary(order) => self.handle_order(order),
             ToRank::Commit { round, ranks } => self.commit(round, ranks.as_deref()),
             ToRank::WriteToDisk { number, base } => {
                 let write = self.checkpointer.as_mut().map(|c| c.pin(self.out.rank, number, base));

@@ -8,6 +8,8 @@
 //! | `Target` | the batches that wait to be applied, and the windows' locks |
 //! | `Direct` | the gate that origins on this host use, and the targets that this rank has mapped |
 //! | `Mailbox` | the replies and messages that the program has yet to ask for |
+//! | `Messaging` | messages with tags, and windows in the program's own memory |
+//! | `Boundaries` | where the rank is to stop, in a free loop |
 //! | `Logs` | what was sent to each peer, and the determinants |
 //! | `Replay` | what a replacement has yet to do again |
 //! | `Backlog` | the runs of direct flushes that it has yet to unpack |
@@ -18,7 +20,9 @@
 mod boundary;
 mod direct;
 mod faults;
+mod free_loop;
 mod inbound;
+mod messaging;
 mod rounds;
 mod serving;
 mod view_change;
@@ -28,17 +32,23 @@ use std::sync::Arc;
 
 use self::direct::Direct;
 use self::faults::InjectedFaults;
+use self::free_loop::Boundaries;
+use self::messaging::Messaging;
 use self::rounds::Rounds;
 use crate::checkpoint::{Checkpointer, DiskRequest, StoreBackend};
 use crate::control::{Membership, Redo, ToSupervisor, ViewChange};
 use crate::error::{Error, Result};
+use crate::files::FileRepair;
 use crate::format::BLOCK;
 use crate::ids::{Epoch, Generation, ProcessId, Rank, StepId};
 use crate::log::{Backlog, LogWork, Logs, Replay};
 use crate::memory::Pool;
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
-use crate::plan::Plan;
+use crate::plan::{Plan, ProgramKind};
 use crate::rma::{Mailbox, Message, Regions, Target};
+
+pub use self::free_loop::Passage;
+pub use self::messaging::{Take, Want};
 
 /// Where the program is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,6 +103,8 @@ pub struct RankState {
     direct: Direct,
     mailbox: Mailbox,
     backlog: Backlog,
+    messaging: Messaging,
+    boundaries: Boundaries,
     logs: Logs,
     replay: Option<Replay>,
     /// `None` if the rank keeps no checkpoints.
@@ -104,6 +116,9 @@ pub struct RankState {
     /// The ranks whose failure the last view change recovers from.
     failed: Vec<Rank>,
     redo: Option<Redo>,
+    /// What the program must put right before it goes on.
+    file_repairs: Vec<FileRepair>,
+    has_asked_to_stop_logging: bool,
     /// Packets from a generation that this process has yet to hear of, and all that came after.
     premature: Vec<Packet>,
     /// An error that came up outside the program's calls.
@@ -130,7 +145,9 @@ impl RankState {
             direct: Direct::default(),
             mailbox: Mailbox::default(),
             backlog: Backlog::default(),
-            logs: Logs::new(plan.protocol(), logger),
+            messaging: Messaging::default(),
+            boundaries: Boundaries::default(),
+            logs: Logs::new(plan.protocol(), logger, plan.program.is_carried()),
             replay: None,
             checkpointer: store.zip(view.group.clone()).map(|(s, g)| Checkpointer::new(s, g)),
             rounds: Rounds::default(),
@@ -138,11 +155,16 @@ impl RankState {
             resume: None,
             failed: Vec::new(),
             redo: None,
+            file_repairs: Vec::new(),
+            has_asked_to_stop_logging: false,
             premature: Vec::new(),
             error: None,
             has_ended: false,
             plan,
         };
+        if state.plan.program == ProgramKind::Unmarked {
+            state.logs.keep_quiet();
+        }
         state.change_view(view);
         state
     }
@@ -164,6 +186,10 @@ impl RankState {
 
     /// Does a packet's worth of a checkpoint or a rebuild. False if there is none.
     pub fn work_in_background(&mut self) -> bool {
+        self.report_replay();
+        if self.plan.program == ProgramKind::Unmarked && self.logs.has_lapsed() {
+            self.ask_to_stop_logging();
+        }
         match &mut self.checkpointer {
             Some(checkpointer) if checkpointer.has_blocks_to_send() && !self.faults.is_paused() => {
                 checkpointer.send_blocks(&self.regions, &mut self.out);
@@ -258,7 +284,19 @@ impl RankState {
     /// Asks the supervisor to end logging. Only it may: if this rank stopped by itself and died, it
     /// could be replayed without its determinants.
     pub fn ask_to_stop_logging(&mut self) {
-        self.out.notify(ToSupervisor::LoggingTooCostly(self.step()));
+        if !std::mem::replace(&mut self.has_asked_to_stop_logging, true) {
+            self.out.notify(ToSupervisor::LoggingTooCostly(self.place()));
+        }
+    }
+
+    /// The step that the program is in, as its user counts them.
+    pub fn place(&self) -> StepId {
+        let iteration = self.boundaries.iteration.filter(|_| self.step().index().is_some());
+        iteration.map_or(self.step(), StepId::numbered)
+    }
+
+    pub fn take_file_repairs(&mut self) -> Vec<FileRepair> {
+        std::mem::take(&mut self.file_repairs)
     }
 
     /// Queues a message for the supervisor.
@@ -288,6 +326,7 @@ impl RankState {
         body: &[u8],
         trailer: &[u8],
     ) {
+        self.boundaries.unclaimed += 1;
         let packets = body.len().div_ceil(self.out.chunk).max(1);
         let mut parts = body.chunks(self.out.chunk);
         for left in (0..packets).rev() {
@@ -309,7 +348,7 @@ impl RankState {
         kind: PacketKind,
         signature: u64,
     ) -> Option<Message> {
-        self.mailbox.message(from, kind, signature)
+        self.mailbox.message(from, kind, signature).inspect(|_| self.boundaries.unclaimed -= 1)
     }
 
     /// The next reply to this rank's batches.
@@ -321,6 +360,7 @@ impl RankState {
         let Some(packet) = self.backlog.pass(packet) else { return };
         match packet.header().kind {
             PacketKind::BATCH => self.target.enqueue(packet),
+            PacketKind::MESSAGE => self.messaging.inbox.deliver(packet),
             _ => self.mailbox.deliver(packet),
         }
     }

@@ -17,7 +17,7 @@ impl RankState {
     }
 
     /// The choice that a replay has to make again before the next local access.
-    fn due(&self) -> Option<Choice> {
+    pub(super) fn due(&self) -> Option<Choice> {
         self.replay.as_ref()?.due(self.step(), self.position.local_accesses)
     }
 
@@ -72,13 +72,13 @@ impl RankState {
     }
 
     /// Records a choice as a determinant, or ticks it off in a replay.
-    fn choose(&mut self, choice: Choice) {
+    pub(super) fn choose(&mut self, choice: Choice) {
         assert!(self.is_guarded(), "determinants are numbered under the guard");
         let (step, due) = (self.step(), self.due());
         match (&mut self.replay, due) {
             (Some(replay), Some(due)) => {
                 assert_eq!(choice, due, "a replay makes only the choices of the first run");
-                replay.made(self.logs.next_key(step));
+                replay.made(self.logs.repeat(step, self.position.local_accesses, choice));
             }
             _ => self.logs.record(step, self.position.local_accesses, choice, &mut self.out),
         }
@@ -99,7 +99,11 @@ impl RankState {
     #[inline]
     pub(super) fn may_access(&mut self) -> bool {
         self.serve();
-        self.check().is_ok() && !matches!(self.due(), Some(Choice::Served(_)))
+        self.check().is_ok() && !self.awaits_flush()
+    }
+
+    pub(super) fn awaits_flush(&self) -> bool {
+        matches!(self.due(), Some(Choice::Served(_)))
     }
 
     /// Makes one local access, or returns `None` if it is too early.
@@ -156,7 +160,7 @@ impl RankState {
         Ok(served.flatten().transpose()?.inspect(|()| self.serve()))
     }
 
-    /// Ends a gsync: once all its `batches` are here, applies them and enters the next epoch,
+    /// Ends a gsync: once all its `batches` and packets of messages are here, applies them and enters the next epoch,
     /// with a window resized if the gsync is for that.
     pub fn end_epoch(
         &mut self,
@@ -164,7 +168,11 @@ impl RankState {
         closing: bool,
         resize: Option<(RegionId, usize)>,
     ) -> Result<Option<()>> {
-        if !self.may_access() || self.target.waiting(self.now()) < batches {
+        if !self.may_access() {
+            return Ok(None);
+        }
+        let messages = self.messaging.inbox.arrived(self.now());
+        if self.target.waiting(self.now()).wrapping_add(messages) != batches {
             return Ok(None);
         }
         let ended = self.guarded(|rank| rank.enter_next_epoch(closing, resize));
@@ -173,6 +181,8 @@ impl RankState {
 
     fn enter_next_epoch(&mut self, closing: bool, resize: Option<(RegionId, usize)>) -> Result<()> {
         self.drain_journals();
+        self.pass_markers();
+        self.take_rest()?;
         let mut replies = Vec::new();
         self.target.end_epoch(self.now(), &mut self.regions, &self.out.pool, &mut replies)?;
         self.reply(replies);

@@ -22,11 +22,14 @@ impl RankState {
         self.faults = InjectedFaults::new(view.kills, view.corruptions);
         self.rounds.restart(view.request, !view.unsaved);
         self.logs.round_abandoned();
+        self.boundaries.change_view();
+        let mut past = view.past;
+        self.file_repairs.append(&mut past.files);
         if view.is_logging_stopped {
             self.logs.stop(self.step(), &mut self.out);
         }
-        self.redo = view.redo.map(|redo| Redo { until: redo.until.max(self.step()), ..redo });
-        let (rank, step) = (self.rank(), self.position.step);
+        self.redo = view.redo.map(|redo| Redo { until: redo.until.max(self.place()), ..redo });
+        let (rank, step) = (self.rank(), self.position.step.map(|_| self.place()));
 
         if let Restart::Adopt(round) = restart {
             let whole = self.checkpointer.as_mut().is_none_or(|c| c.adopt(rank, round));
@@ -50,7 +53,9 @@ impl RankState {
             Restart::Replay(from) if lost.contains(&rank) => {
                 self.go_back(Resume::Restore(from));
                 let replaying = lost.iter().filter(|&&lost| self.plan.is_app_rank(lost));
-                self.replay = Some(Replay::new(replaying.count() == 1));
+                let is_alone = replaying.count() == 1;
+                self.replay = Some(Replay::new(is_alone, past));
+                self.boundaries.begin_replay(is_alone);
             }
             Restart::Replay(from) => {
                 for lost in lost {
@@ -72,6 +77,7 @@ impl RankState {
     fn go_back(&mut self, resume: Resume) {
         (self.target, self.mailbox) = (Target::default(), Mailbox::default());
         self.backlog = Backlog::default();
+        (self.messaging, self.boundaries) = Default::default();
         (self.replay, self.resume) = (None, Some(resume));
         self.position.is_open = false;
         self.logs.restart();
@@ -155,6 +161,8 @@ impl RankState {
     /// The program waits for a peer, and nothing has arrived.
     pub fn handle_blocked(&mut self) {
         let step = self.step();
+        self.boundaries.note_blocked();
+        self.block_playback();
         self.replay.iter_mut().for_each(|replay| replay.blocked(step));
         self.check_replay();
     }

@@ -216,6 +216,12 @@ impl Region {
         unsafe { std::slice::from_raw_parts_mut(self.pages.start().as_ptr(), self.len) }
     }
 
+    pub fn assign(&mut self, bytes: &[u8]) -> Result<()> {
+        self.resize(bytes.len())?;
+        self.bytes_mut().copy_from_slice(bytes);
+        Ok(())
+    }
+
     /// Keeps the bytes that fit, and zeroes any new ones.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         if self.is_borrowed() {

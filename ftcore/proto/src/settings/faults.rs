@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::choices::duration;
 use crate::error::{Error, Result};
 use crate::ids::{Rank, StepId};
 
@@ -13,7 +15,7 @@ use crate::ids::{Rank, StepId};
 /// `RANKS` is a list such as `0,3`, or `host:NAME`. `STEP` is a number for the middle of that
 /// step, `N:checkpoint` for the middle of the first checkpoint from step N on, `N:replay` for any
 /// replacement's replay of step N, `start` for MPI's start-up, or `setup` or `finish` for the
-/// steps before and after the numbered ones.
+/// steps before and after the numbered ones. A duration such as `800ms` counts from step 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kill {
     #[doc(hidden)]
@@ -36,6 +38,8 @@ pub enum Moment {
     Step(u64),
     Checkpoint(u64),
     Replay(u64),
+    /// This long after the job began to run.
+    After(Duration),
 }
 
 impl Moment {
@@ -50,7 +54,7 @@ impl Moment {
 
     pub fn step(self) -> Option<u64> {
         match self {
-            Self::Start | Self::Setup | Self::Finish => None,
+            Self::Start | Self::Setup | Self::Finish | Self::After(_) => None,
             Self::Step(step) | Self::Checkpoint(step) | Self::Replay(step) => Some(step),
         }
     }
@@ -75,7 +79,9 @@ impl Kill {
             None if moment == "start" => Moment::Start,
             None if moment == "setup" => Moment::Setup,
             None if moment == "finish" => Moment::Finish,
-            None => Moment::Step(moment.parse().ok()?),
+            None => {
+                moment.parse().map(Moment::Step).or(duration(moment).map(Moment::After)).ok()?
+            }
             Some((step, "checkpoint")) => Moment::Checkpoint(step.parse().ok()?),
             Some((step, "replay")) => Moment::Replay(step.parse().ok()?),
             Some(_) => return None,
@@ -92,8 +98,9 @@ impl FromStr for Kill {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text)
-            .ok_or_else(|| Error::input("expected RANKS@STEP, such as 2@5, 0,3@7 or host:NAME@7"))
+        Self::parse(text).ok_or_else(|| {
+            Error::input("expected RANKS@STEP, such as 2@5, 0,3@7, 1@800ms or host:NAME@7")
+        })
     }
 }
 
@@ -112,6 +119,7 @@ impl fmt::Display for Kill {
             Moment::Step(step) => write!(f, "@{step}"),
             Moment::Checkpoint(step) => write!(f, "@{step}:checkpoint"),
             Moment::Replay(step) => write!(f, "@{step}:replay"),
+            Moment::After(time) => write!(f, "@{}", humantime::format_duration(time)),
         }
     }
 }

@@ -36,6 +36,7 @@ pub struct Settings {
     pub log_budget: Option<u64>,
     /// The share of the run that logging may cost, if there is a limit.
     pub max_overhead: Option<f64>,
+    pub is_overhead_chosen: bool,
     pub loggers: usize,
     pub speculate: bool,
     /// False under `--no-direct`, and under `--network tcp`.

@@ -10,6 +10,7 @@ use ftcore_proto::topology::{HostId, Machine};
 use super::EventLoop;
 use crate::detector::Sign;
 use crate::mpirun::exits::Exits;
+use crate::mpirun::layer;
 use crate::mpirun::output::Streams;
 use crate::mpirun::process::Mpirun;
 use crate::supervisor::connections::Input;
@@ -74,7 +75,9 @@ impl EventLoop<'_> {
             Start::Launcher(launcher) => {
                 let hosts =
                     self.remote().map(|(machine, _)| names(machine, &hosts)).unwrap_or_default();
-                let variables = [(ADDRESS_VARIABLE, &*address), (TOKEN_VARIABLE, &*token)];
+                let mut variables = layer::variables(&self.plan, self.has_met, launcher.wants_logs);
+                variables
+                    .extend([(ADDRESS_VARIABLE, address.into()), (TOKEN_VARIABLE, token.into())]);
                 let files = host_command::mpi_files(self.workspace.path(), number);
                 let sender = self.sender.clone();
                 let streams = Streams {
@@ -84,7 +87,7 @@ impl EventLoop<'_> {
                         let _ = sender.try_send((number, Input::Exited(process, exit)));
                     }),
                 };
-                let mpirun = launcher.start(&self.plan, &hosts, &files, &variables, streams)?;
+                let mpirun = launcher.start(&self.plan, &hosts, &files, variables, streams)?;
                 self.announce(Event::launched(mpirun.pid()));
                 Some(mpirun)
             }
@@ -102,7 +105,9 @@ impl EventLoop<'_> {
     /// Launches again, before any process of a world that is too large has started MPI.
     pub(super) fn admit_own_mpi(&mut self) {
         let mut plan = (*self.plan).clone();
-        if let Err(error) = plan.admit_own_mpi() {
+        if plan.program.is_carried() {
+            plan = plan.on_host_mpi("is not logged");
+        } else if let Err(error) = plan.admit_own_mpi() {
             return self.coordinator.handle_error(&error);
         }
         self.plan = plan.into();

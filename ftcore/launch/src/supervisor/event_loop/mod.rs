@@ -141,7 +141,7 @@ impl<'a> EventLoop<'a> {
         if finished.is_some() {
             self.coordinator.cancel();
         }
-        if self.plan.ends_with_loop || self.plan.settings.own_mpi {
+        if self.plan.layer.is_none() && (self.plan.ends_with_loop || self.plan.settings.own_mpi) {
             self.introduce();
         }
         let mut next_tick = self.now();
@@ -320,7 +320,14 @@ impl<'a> EventLoop<'a> {
             launch.admit(&hello, stream, None);
             return self.coordinator.handle_error(&error);
         }
-        if hello.own_mpi && !self.plan.settings.own_mpi {
+        if hello.program.is_carried() && !self.plan.program.is_carried() {
+            self.coordinator.handle_program(hello.program);
+            self.plan = self.coordinator.plan().clone();
+        }
+        // With no logs to keep, a preloaded layer leaves the program's calls to the host's MPI.
+        let is_unlogged =
+            self.plan.program.is_carried() && self.plan.layer.is_some() && !self.plan.replays();
+        if (hello.own_mpi || is_unlogged) && !self.plan.settings.own_mpi {
             launch.admit(&hello, stream, None);
             return self.admit_own_mpi();
         }
@@ -424,6 +431,9 @@ impl<'a> EventLoop<'a> {
             }
             Command::Send(process, message) => {
                 self.launch.iter().for_each(|l| l.send(process, &message))
+            }
+            Command::Introduce => {
+                self.announce(Event::protection(description::of(self.coordinator.plan())))
             }
             Command::Kill(process) => {
                 self.launch

@@ -1,0 +1,77 @@
+//! What a faulted run must give: the digest, the check and the lines of the clean runs.
+
+use std::collections::BTreeMap;
+
+use ftcore::{Error, Event, Report, Result, Rung};
+
+use crate::child::Ended;
+
+/// How often each line was printed. Ranks print side by side, so the order is not fixed.
+type Lines<'a> = BTreeMap<&'a str, usize>;
+
+pub struct Answer<'a> {
+    report: &'a Report,
+    ignored: &'a [String],
+    /// Those that the clean runs share. A program's digest or check is taken instead.
+    lines: Lines<'a>,
+    /// `None` if the clean runs differ in it.
+    line_count: Option<usize>,
+}
+
+fn lines<'a>(ended: &'a Ended, ignored: &[String]) -> Lines<'a> {
+    let mut lines = Lines::new();
+    for timed in &ended.events {
+        if let Event::Output { text, .. } = &timed.event
+            && !ignored.iter().any(|part| text.contains(part))
+        {
+            *lines.entry(text).or_default() += 1;
+        }
+    }
+    lines
+}
+
+fn count(lines: &Lines) -> usize {
+    lines.values().sum()
+}
+
+impl<'a> Answer<'a> {
+    /// Lines that contain any of `ignored` are not compared.
+    pub fn of(clean: [(&'a Ended, &'a Report); 2], ignored: &'a [String]) -> Result<Self> {
+        let [(first, report), (second, other)] = clean;
+        if report.digest != other.digest {
+            return Err(Error::program(
+                "two runs without faults have different digests, so there is nothing to compare with",
+            ));
+        } else if report.digest.is_some() || report.verified.is_some() {
+            return Ok(Self { report, ignored, lines: Lines::new(), line_count: None });
+        }
+        let (mut lines, others) = (lines(first, ignored), lines(second, ignored));
+        let line_count = Some(count(&lines)).filter(|&own| own == count(&others));
+        lines.retain(|line, times| others.get(line) == Some(times));
+        if lines.is_empty() {
+            return Err(Error::input(
+                "the program gives no digest, no check and no line that is the same in two runs, so \
+                 a wrong answer would pass",
+            ));
+        }
+        Ok(Self { report, ignored, lines, line_count })
+    }
+
+    /// How a run that ended well differs, if it does.
+    pub fn fault_of(&self, ended: &Ended, report: &Report) -> Option<String> {
+        // Floating-point checksums change the rounding, so there the program's own check decides.
+        let is_repaired = report.recoveries.iter().any(|recovery| recovery.kind == Rung::Abft);
+        let is_alike =
+            report.digest == self.report.digest || is_repaired && report.verified == Some(true);
+        if report.verified != self.report.verified || !is_alike {
+            return Some("its result is not the clean run's".into());
+        }
+        let printed = lines(ended, self.ignored);
+        let times = |line| printed.get(line).copied().unwrap_or(0);
+        if let Some((line, wanted)) = self.lines.iter().find(|&(line, &n)| times(line) != n) {
+            return Some(format!("it printed {line:?} {} times and not {wanted}", times(line)));
+        }
+        let wanted = self.line_count.filter(|&wanted| wanted != count(&printed))?;
+        Some(format!("it printed {} lines and not {wanted}", count(&printed)))
+    }
+}

@@ -1,0 +1,33 @@
+//! Tells the program's calls of the C library from everybody else's.
+
+use std::cell::Cell;
+
+use ftcore::messaging::{Endpoint, inside, is_inside};
+
+thread_local! {
+    /// Only the thread that joined has it, until it finishes.
+    static ENDPOINT: Cell<Option<&'static Endpoint>> = const { Cell::new(None) };
+}
+
+pub(crate) fn set(endpoint: Option<&'static Endpoint>) {
+    ENDPOINT.set(endpoint);
+}
+
+/// Runs `work` if it is the program that is calling.
+#[inline]
+pub(crate) fn if_program<T>(work: impl FnOnce(&Endpoint) -> T) -> Option<T> {
+    let endpoint = ENDPOINT.get().filter(|_| !is_inside())?;
+    // SAFETY: the pointer is to this thread's `errno`.
+    let errno = unsafe { &mut *libc::__errno_location() };
+    let (before, value) = (*errno, inside(|| work(endpoint)));
+    *errno = before;
+    Some(value)
+}
+
+/// For calls of the host's MPI, which reads clocks as often as its timing makes it.
+pub fn unlogged<T>(work: impl FnOnce() -> T) -> T {
+    let endpoint = ENDPOINT.take();
+    let value = work();
+    ENDPOINT.set(endpoint);
+    value
+}

@@ -1,0 +1,21 @@
+//! What the layers for MPI and OpenSHMEM share. Nothing here is stable.
+//!
+//! A program that knows nothing of ftcore also deals with the world through the C library. So this
+//! crate takes the place of some of that library's functions: it logs what clocks give, notes which
+//! files are used, and sends standard output to the supervisor.
+
+#![allow(missing_docs, reason = "only the layers use it")]
+#![allow(clippy::missing_safety_doc, reason = "each function's contract is the C library's")]
+
+mod clocks;
+mod console;
+mod current;
+mod files;
+mod loaded;
+mod next;
+mod program;
+
+pub use clocks::monotonic_seconds;
+pub use current::unlogged;
+pub use next::Next;
+pub use program::{Program, before_main, stand_aside};

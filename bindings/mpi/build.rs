@@ -1,0 +1,114 @@
+//! Reads the host's `mpi.h`: for its constants, and for the functions that have to be trapped.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use regex::Regex;
+
+/// A type in C and in Rust, and the constants that have it, without their `MPI_`.
+const CONSTANTS: [(&str, &str, &str); 10] = [
+    (
+        "int",
+        "c_int",
+        "ANY_SOURCE ANY_TAG PROC_NULL ROOT UNDEFINED IDENT CONGRUENT SIMILAR UNEQUAL CART GRAPH \
+         DIST_GRAPH COMM_TYPE_SHARED LOCK_EXCLUSIVE LOCK_SHARED MODE_NOCHECK ORDER_C THREAD_SINGLE \
+         THREAD_SERIALIZED MAX_PROCESSOR_NAME MAX_ERROR_STRING TAG_UB HOST IO WTIME_IS_GLOBAL \
+         UNIVERSE_SIZE LASTUSEDCODE APPNUM WIN_BASE WIN_SIZE WIN_CREATE_FLAVOR WIN_FLAVOR_CREATE \
+         WIN_FLAVOR_ALLOCATE WIN_FLAVOR_DYNAMIC WIN_FLAVOR_SHARED COMBINER_NAMED COMBINER_DUP \
+         COMBINER_CONTIGUOUS COMBINER_VECTOR COMBINER_HVECTOR COMBINER_INDEXED COMBINER_HINDEXED \
+         COMBINER_INDEXED_BLOCK COMBINER_HINDEXED_BLOCK COMBINER_STRUCT COMBINER_SUBARRAY \
+         COMBINER_RESIZED COMBINER_F90_REAL COMBINER_F90_COMPLEX COMBINER_F90_INTEGER ERR_ARG \
+         ERR_COMM ERR_COUNT ERR_DIMS ERR_GROUP ERR_IN_STATUS ERR_OP ERR_OTHER ERR_RANK ERR_REQUEST \
+         ERR_RMA_FLAVOR ERR_RMA_SYNC ERR_ROOT ERR_SIZE ERR_TAG ERR_TOPOLOGY ERR_TRUNCATE ERR_TYPE \
+         ERR_WIN",
+    ),
+    ("MPI_Comm", "MPI_Comm", "COMM_WORLD COMM_SELF COMM_NULL"),
+    ("MPI_Datatype", "MPI_Datatype", "BYTE SHORT_INT DATATYPE_NULL"),
+    ("MPI_Op", "MPI_Op", "OP_NULL REPLACE NO_OP"),
+    ("MPI_Group", "MPI_Group", "GROUP_NULL"),
+    ("MPI_Request", "MPI_Request", "REQUEST_NULL"),
+    ("MPI_Message", "MPI_Message", "MESSAGE_NULL MESSAGE_NO_PROC"),
+    ("MPI_Win", "MPI_Win", "WIN_NULL"),
+    ("MPI_Errhandler", "MPI_Errhandler", "ERRORS_ARE_FATAL"),
+    ("void *", "*mut c_void", "IN_PLACE STATUS_IGNORE STATUSES_IGNORE"),
+];
+
+/// Functions that take one of the layer's handles, and do the right thing with the host's stand-in.
+const LOCAL: &str = r"^MPI_(\w+_(c2f|f2c|errhandler)|(Comm|Win)_(set|get)_(name|info)|Errhandler_[gs]et|Win_(set|delete)_attr|Comm_delete_attr|Attr_delete|Comm_get_parent|Pack(_size)?(_c)?|Unpack(_c)?|Abort)$";
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=MPICC");
+    println!("cargo::rerun-if-changed=src");
+    // It has all of libftcore in it, and the loader takes it for that.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libftcore.so.0");
+    // Its own calls of the C library and of MPI must not go to a profiler's wrappers.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic-functions");
+    let mpi = build_probe_mpi::probe().expect("an MPI is installed");
+    for directory in mpi.lib_paths.iter().filter(|directory| !directory.starts_with("/usr/lib")) {
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{}", directory.display());
+    }
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo gives a directory"));
+    let (in_c, in_rust) = constants();
+    fs::write(out.join("constants.c"), in_c).unwrap();
+    fs::write(out.join("constants.rs"), in_rust).unwrap();
+    let mut compiler = cc::Build::new();
+    compiler.includes(&mpi.include_paths).file(out.join("constants.c"));
+    fs::write(out.join("traps.rs"), traps(&String::from_utf8_lossy(&compiler.expand()))).unwrap();
+    compiler.compile("constants");
+}
+
+fn constants() -> (String, String) {
+    let mut in_c =
+        "#include <mpi.h>\nconst int *ftcore_unweighted(void) { return MPI_UNWEIGHTED; }\n"
+            .to_owned();
+    let mut in_rust =
+        "unsafe extern \"C\" {\npub safe fn ftcore_unweighted() -> *const c_int;\n".to_owned();
+    for (c, rust, names) in CONSTANTS {
+        for name in names.split_whitespace() {
+            writeln!(in_c, "{c} const ftcore_{name} = MPI_{name};").unwrap();
+            writeln!(in_rust, "#[link_name = \"ftcore_{name}\"] pub safe static {name}: {rust};")
+                .unwrap();
+        }
+    }
+    (in_c, in_rust + "}\n")
+}
+
+/// The functions that the sources define.
+fn carried(directory: &Path) -> BTreeSet<String> {
+    let definition =
+        Regex::new(r"(?:\bfn |export!\()(MPI_\w+)(?: / (MPI_\w+))?(?: / (MPI_\w+))?").unwrap();
+    let mut names = BTreeSet::new();
+    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            names.extend(carried(&path));
+            continue;
+        }
+        for found in definition.captures_iter(&fs::read_to_string(path).unwrap()) {
+            names.extend(found.iter().skip(1).flatten().map(|name| name.as_str().to_owned()));
+        }
+    }
+    names
+}
+
+fn traps(header: &str) -> String {
+    let declaration = Regex::new(r"\bint\s+(MPIX?_\w+)\s*\(([^()]*)\)").unwrap();
+    let handle = Regex::new(r"\bMPI_(Comm|Win|Request|Message)\b").unwrap();
+    let (local, mut known) = (Regex::new(LOCAL).unwrap(), carried(Path::new("src")));
+    let mut traps = String::new();
+    for (_, [name, arguments]) in declaration.captures_iter(header).map(|found| found.extract()) {
+        let is_function = !name.ends_with("_FN") && !name.ends_with("_function");
+        if is_function
+            && handle.is_match(arguments)
+            && !local.is_match(name)
+            && known.insert(name.into())
+        {
+            let names: Vec<_> =
+                (0..arguments.split(',').count()).map(|index| format!("a{index}")).collect();
+            writeln!(traps, "trap!({name}({}));", names.join(", ")).unwrap();
+        }
+    }
+    assert!(traps.contains("MPI_File_open"), "mpi.h was not understood");
+    traps
+}

@@ -1,0 +1,204 @@
+//! The start and the end, clocks and names, and the calls of `ftcore.h`.
+
+use std::ffi::{c_char, c_int};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ftcore::messaging::{ProgramKind, Replan, inside, is_inside};
+use ftcore::{Buffer, Error, Step};
+use ftcore_c::carrier::{CARRIER, Carrier};
+use ftcore_layer::{Program, monotonic_seconds, unlogged};
+use ftcore_os::connection::{LAYER_VARIABLE, LOGS_VARIABLE};
+
+use crate::communicator::Communicators;
+use crate::entry::{ASIDE, CARRYING, IDLE, LAYER, MODE, OUTLET, PASSING, replan};
+use crate::host::*;
+use crate::layer::Layer;
+use crate::request::Requests;
+use crate::tally::Tally;
+
+/// This rank and the number of ranks, which any thread may ask for.
+pub static WORLD: [AtomicI32; 2] = [AtomicI32::new(0), AtomicI32::new(0)];
+
+extern "C" fn before_main() {
+    if std::env::var_os(LAYER_VARIABLE).is_some() {
+        CARRIER.get_or_init(|| &ThisLayer);
+        ftcore_layer::before_main();
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = before_main;
+
+/// Called by any copy of ftcore that is about to join the job by itself.
+#[unsafe(no_mangle)]
+extern "C" fn ftcore_layer_stand_aside() {
+    match MODE.load(Relaxed) {
+        _ if is_inside() => {}
+        IDLE | ASIDE => {
+            MODE.store(ASIDE, Relaxed);
+            ftcore_layer::stand_aside();
+        }
+        _ => replan(Replan::OwnMpi),
+    }
+}
+
+/// `None` if the layer is not to take this process's calls.
+fn start(thread_level: c_int) -> Option<&'static Layer> {
+    if is_inside() || MODE.load(Relaxed) != IDLE || std::env::var_os(LAYER_VARIABLE).is_none() {
+        return None;
+    }
+    // SAFETY: MPI's own start changes the environment too. The program's children are no ranks.
+    unsafe { std::env::remove_var(LAYER_VARIABLE) };
+    let program = Program::join("ftcore_mark", thread_level);
+    let (endpoint, plan) = (program.endpoint.clone(), program.outlet.plan());
+    let layer = inside(|| {
+        let layer = Layer {
+            program,
+            communicators: Communicators::new(&endpoint),
+            requests: Requests::new(endpoint.clone()),
+            windows: Default::default(),
+            tally: Tally::new(endpoint.clone(), plan.program == ProgramKind::Marked),
+            thread_level,
+            self_keys: Default::default(),
+            is_finalized: false.into(),
+            endpoint,
+        };
+        (!plan.settings.own_mpi).then(|| layer.communicators.blank());
+        &*Box::leak(Box::new(layer))
+    });
+    WORLD[0].store(layer.endpoint.rank().index() as c_int, Relaxed);
+    WORLD[1].store(layer.endpoint.ranks() as c_int, Relaxed);
+    OUTLET.get_or_init(|| program.outlet.clone());
+    LAYER.set(Some(layer));
+    MODE.store(if plan.settings.own_mpi { PASSING } else { CARRYING }, Relaxed);
+    Some(layer)
+}
+
+/// The layer, on the program's thread, whichever way its calls go.
+pub fn joined() -> Option<&'static Layer> {
+    LAYER.get().filter(|_| !is_inside())
+}
+
+fn finish(layer: &Layer) {
+    while let Some(key) = { layer.self_keys.borrow_mut().pop() } {
+        let mut value = std::ptr::null_mut::<u8>();
+        // SAFETY: the pointers are to live locals. The program's callbacks may communicate.
+        unlogged(|| unsafe {
+            ffi::MPI_Comm_set_errhandler(COMM_SELF, ffi::RSMPI_ERRORS_RETURN);
+            let is_set = out(|is_set| {
+                ffi::MPI_Comm_get_attr(COMM_SELF, key, (&raw mut value).cast(), is_set)
+            });
+            (is_set != 0).then(|| ffi::MPI_Comm_delete_attr(COMM_SELF, key));
+        });
+    }
+    layer.program.finish("MPI_Finalize");
+    layer.is_finalized.set(true);
+}
+
+type Arguments = *mut *mut *mut c_char;
+
+export!(MPI_Init(argc: *mut c_int, argv: Arguments) -> c_int, |host| start(THREAD_SINGLE).map_or_else(host, |_| 0));
+
+export!(MPI_Init_thread(argc: *mut c_int, argv: Arguments, required: c_int, provided: *mut c_int) -> c_int, |host| {
+    // SAFETY: the program's promise.
+    start(required).map_or_else(host, |_| unsafe { MPI_Query_thread(provided) })
+});
+
+export!(MPI_Finalize() -> c_int, |host| joined().map(finish).map_or_else(host, |()| 0));
+
+export!(MPI_Finalized(flag: *mut c_int) -> c_int, |host| match LAYER.get() {
+    Some(layer) => {
+        // SAFETY: the program's promise.
+        unsafe { flag.write(layer.is_finalized.get().into()) };
+        0
+    }
+    None => host(),
+});
+
+export!(MPI_Query_thread(provided: *mut c_int) -> c_int, |host| match joined() {
+    Some(layer) if MODE.load(Relaxed) == CARRYING => {
+        // SAFETY: the program's promise.
+        unsafe { provided.write(layer.thread_level) };
+        0
+    }
+    _ => host(),
+});
+
+export!(MPI_Wtime() -> f64, |host| if MODE.load(Relaxed) == CARRYING { monotonic_seconds() } else { host() });
+
+export!(MPI_Get_processor_name(name: *mut c_char, len: *mut c_int) -> c_int, |host| {
+    let Some(layer) = joined().filter(|layer| MODE.load(Relaxed) == CARRYING && !layer.is_finalized.get()) else {
+        return host();
+    };
+    // A replacement may be on another host.
+    let mut words = vec![0_u64; (MAX_PROCESSOR_NAME as usize).div_ceil(8)];
+    // SAFETY: both names have the length that MPI asks for.
+    inside(|| unsafe {
+        ffi::MPI_Get_processor_name(words.as_mut_ptr().cast(), len);
+        layer.endpoint.read(&mut words);
+        *len = libc::strlen(words.as_ptr().cast()) as c_int;
+        name.copy_from_nonoverlapping(words.as_ptr().cast(), *len as usize + 1);
+    });
+    0
+});
+
+struct ThisLayer;
+
+impl ThisLayer {
+    fn layer(&self) -> &'static Layer {
+        LAYER.get().expect("ftcore is called from the thread that started MPI")
+    }
+}
+
+impl Carrier for ThisLayer {
+    fn is_active(&self) -> bool {
+        LAYER.get().is_some()
+    }
+
+    fn is_wanted(&self) -> bool {
+        std::env::var_os(LOGS_VARIABLE).is_some()
+    }
+
+    fn start(&self) {
+        start(THREAD_SERIALIZED);
+    }
+
+    fn finish(&self) {
+        finish(self.layer());
+    }
+
+    fn attach(&self) -> (usize, usize) {
+        let endpoint = &self.layer().endpoint;
+        (endpoint.rank().index(), endpoint.ranks())
+    }
+
+    fn mark(&self, buffers: &mut [Buffer]) {
+        let program = self.layer().program;
+        if program.outlet.plan().program != ProgramKind::Marked {
+            replan(Replan::Marked);
+        }
+        program.mark(buffers);
+    }
+
+    fn is_restarted(&self) -> bool {
+        self.layer().program.is_restarted()
+    }
+
+    fn output(&self, tell: &mut dyn FnMut(&Step)) {
+        self.layer().program.output(tell);
+    }
+
+    fn print(&self, line: &str) {
+        // SAFETY: the line has this length.
+        unsafe { libc::printf(c"%.*s\n".as_ptr(), line.len() as c_int, line.as_ptr()) };
+    }
+
+    fn fail(&self, error: &Error) {
+        let layer = self.layer();
+        if !layer.program.has_finished() {
+            inside(|| layer.endpoint.fail(error));
+        }
+    }
+}

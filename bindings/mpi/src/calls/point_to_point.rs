@@ -1,0 +1,227 @@
+//! Sends, receives and probes.
+
+use std::ffi::{c_int, c_void};
+use std::rc::Rc;
+
+use ftcore::Rank;
+use ftcore::messaging::{Memory, Mode, Tag};
+
+use crate::communicator::{Communicator, tag_of};
+use crate::data::Data;
+use crate::host::*;
+use crate::layer::Layer;
+use crate::request::{Done, Operation};
+
+type Pattern = Option<(Option<Rank>, Option<Tag>)>;
+
+#[inline]
+fn send(on: &Communicator, data: &Data, (to, tag): (Option<Rank>, Tag), mode: Mode) -> Operation {
+    let send = |to| on.comm.endpoint.send(to, (on.comm.context, tag), [&data.packed(), &[]], mode);
+    to.map(send).map_or(Operation::Done(Done::empty()), Operation::Send)
+}
+
+#[inline]
+fn receive(on: Rc<Communicator>, data: Data, pattern: Pattern) -> Operation {
+    let Some((from, tag)) = pattern else { return Operation::Done(Done::of_nobody()) };
+    Operation::Receive(on.comm.endpoint.post(on.comm.context, from, tag), data, on)
+}
+
+impl Layer {
+    #[inline]
+    fn complete(&self, mut operation: Operation) -> Done {
+        self.endpoint.wait(|| operation.poll(&self.endpoint))
+    }
+
+    fn exchange(
+        &self,
+        on: Rc<Communicator>,
+        (out, to): (Data, (c_int, c_int)),
+        (data, from): (Data, (c_int, c_int)),
+    ) -> Outcome<Done> {
+        let (to, from) = ((on.peer(to.0)?, tag_of(to.1)?), on.pattern(from.0, from.1)?);
+        let sent = send(&on, &out, to, Mode::Standard);
+        let done = self.complete(receive(on, data, from));
+        self.complete(sent);
+        Ok(done)
+    }
+
+    /// What a probe finds, if anything, and with `is_matched` the message's handle.
+    fn probe(
+        &self,
+        (comm, source, tag): (MPI_Comm, c_int, c_int),
+        waits: bool,
+        is_matched: bool,
+    ) -> Outcome<Option<(Done, MPI_Message)>> {
+        let on = self.communicators.get(comm)?;
+        let Some((from, tag)) = on.pattern(source, tag)? else {
+            return Ok(Some((Done::of_nobody(), MESSAGE_NO_PROC)));
+        };
+        let (endpoint, context) = (&self.endpoint, on.comm.context);
+        let look = || endpoint.probe(context, from, tag);
+        let found = if waits { Some(endpoint.wait(look)) } else { endpoint.test(look) };
+        Ok(found.map(|found| {
+            let done = Done::of(found, &on, usize::MAX);
+            let receive =
+                is_matched.then(|| endpoint.post(context, Some(found.from), Some(found.tag)));
+            let blank = self.communicators.blank();
+            (
+                done,
+                receive
+                    .map_or(MESSAGE_NULL, |receive| self.requests.add_message(receive, on, blank)),
+            )
+        }))
+    }
+}
+
+macro_rules! sends {
+    ($(fn $blocking:ident / $immediate:ident / $persistent:ident: $mode:expr;)*) => {$(calls! {
+        carried fn $blocking(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm) on comm, |layer| {
+            let on = layer.communicators.get(comm)?;
+            layer.complete(send(&on, &Data::new(buf, count, datatype)?, (on.peer(dest)?, tag_of(tag)?), $mode));
+            Ok(())
+        } => passing |tally, host| {
+            tally.sends(dest);
+            host()
+        }
+
+        carried fn $immediate(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
+            let on = layer.communicators.get(comm)?;
+            let sent = send(&on, &Data::new(buf, count, datatype)?, (on.peer(dest)?, tag_of(tag)?), $mode);
+            *request = layer.requests.add(comm, sent);
+            Ok(())
+        } => passing |tally, host| {
+            tally.sends(dest);
+            tally.begins(request, host)
+        }
+
+        local fn $persistent(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
+            let on = layer.communicators.get(comm)?;
+            let (data, to) = (Data::new(buf, count, datatype)?, (on.peer(dest)?, tag_of(tag)?));
+            *request = layer.requests.add_persistent(comm, Rc::new(move || send(&on, &data, to, $mode)));
+            Ok(())
+        } => passing |tally, host| {
+            tally.prepares(request, (1, dest), host)
+        }
+    })*};
+}
+
+sends! {
+    fn MPI_Send / MPI_Isend / MPI_Send_init: Mode::Standard;
+    fn MPI_Rsend / MPI_Irsend / MPI_Rsend_init: Mode::Standard;
+    fn MPI_Ssend / MPI_Issend / MPI_Ssend_init: Mode::Synchronous;
+    fn MPI_Bsend / MPI_Ibsend / MPI_Bsend_init: Mode::Buffered;
+}
+
+calls! {
+    carried fn MPI_Recv(
+        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
+        status: *mut MPI_Status,
+    ) on comm, |layer| {
+        let on = layer.communicators.get(comm)?;
+        let pattern = on.pattern(source, tag)?;
+        layer.complete(receive(on, Data::new(buf, count, datatype)?, pattern)).write(status)
+    } => passing |tally, host| {
+        tally.receives(source);
+        host()
+    }
+
+    carried fn MPI_Irecv(
+        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
+        request: *mut MPI_Request,
+    ) on comm, |layer| {
+        let on = layer.communicators.get(comm)?;
+        let pattern = on.pattern(source, tag)?;
+        *request = layer.requests.add(comm, receive(on, Data::new(buf, count, datatype)?, pattern));
+        Ok(())
+    } => passing |tally, host| {
+        tally.receives(source);
+        tally.begins(request, host)
+    }
+
+    local fn MPI_Recv_init(
+        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
+        request: *mut MPI_Request,
+    ) on comm, |layer| {
+        let on = layer.communicators.get(comm)?;
+        let (data, pattern) = (Data::new(buf, count, datatype)?, on.pattern(source, tag)?);
+        let start = move || receive(on.clone(), data.clone(), pattern);
+        *request = layer.requests.add_persistent(comm, Rc::new(start));
+        Ok(())
+    } => passing |tally, host| {
+        tally.prepares(request, (-1, source), host)
+    }
+
+    carried fn MPI_Sendrecv(
+        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype, dest: c_int, sendtag: c_int,
+        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, source: c_int, recvtag: c_int,
+        comm: MPI_Comm, status: *mut MPI_Status,
+    ) on comm, |layer| {
+        let out = (Data::new(sendbuf, sendcount, sendtype)?, (dest, sendtag));
+        let back = (Data::new(recvbuf, recvcount, recvtype)?, (source, recvtag));
+        layer.exchange(layer.communicators.get(comm)?, out, back)?.write(status)
+    } => passing |tally, host| {
+        tally.sends(dest);
+        tally.receives(source);
+        host()
+    }
+
+    carried fn MPI_Sendrecv_replace(
+        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, sendtag: c_int, source: c_int,
+        recvtag: c_int, comm: MPI_Comm, status: *mut MPI_Status,
+    ) on comm, |layer| {
+        let (on, data) = (layer.communicators.get(comm)?, Data::new(buf, count, datatype)?);
+        layer.exchange(on, (data.clone(), (dest, sendtag)), (data, (source, recvtag)))?.write(status)
+    } => passing |tally, host| {
+        tally.sends(dest);
+        tally.receives(source);
+        host()
+    }
+
+    carried fn MPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: *mut MPI_Status) on comm, |layer| {
+        layer.probe((comm, source, tag), true, false)?.map_or(Ok(()), |(done, _)| done.write(status))
+    }
+
+    carried fn MPI_Iprobe(source: c_int, tag: c_int, comm: MPI_Comm, flag: *mut c_int, status: *mut MPI_Status) on comm, |layer| {
+        let found = layer.probe((comm, source, tag), false, false)?;
+        *flag = found.is_some().into();
+        found.map_or(Ok(()), |(done, _)| done.write(status))
+    }
+
+    carried fn MPI_Mprobe(
+        source: c_int, tag: c_int, comm: MPI_Comm, message: *mut MPI_Message, status: *mut MPI_Status,
+    ) on comm, |layer| {
+        let (done, handle) = layer.probe((comm, source, tag), true, true)?.ok_or(ERR_OTHER)?;
+        *message = handle;
+        done.write(status)
+    }
+
+    carried fn MPI_Improbe(
+        source: c_int, tag: c_int, comm: MPI_Comm, flag: *mut c_int, message: *mut MPI_Message, status: *mut MPI_Status,
+    ) on comm, |layer| {
+        let found = layer.probe((comm, source, tag), false, true)?;
+        (*flag, *message) = (found.is_some().into(), found.map_or(MESSAGE_NULL, |(_, handle)| handle));
+        found.map_or(Ok(()), |(done, _)| done.write(status))
+    }
+
+    carried fn MPI_Mrecv(
+        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, message: *mut MPI_Message, status: *mut MPI_Status,
+    ) on &layer.requests.culprit, |layer| {
+        let (comm, operation) = layer.requests.receive_message(&mut *message, Data::new(buf, count, datatype)?)?;
+        layer.requests.culprit.set(comm);
+        layer.complete(operation).write(status)
+    } => passing |tally, host| {
+        tally.receives(if *message == MESSAGE_NO_PROC { PROC_NULL } else { ANY_SOURCE });
+        host()
+    }
+
+    carried fn MPI_Imrecv(
+        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, message: *mut MPI_Message, request: *mut MPI_Request,
+    ) on COMM_WORLD, |layer| {
+        let (comm, operation) = layer.requests.receive_message(&mut *message, Data::new(buf, count, datatype)?)?;
+        *request = layer.requests.add(comm, operation);
+        Ok(())
+    } => passing |tally, host| {
+        tally.receives(if *message == MESSAGE_NO_PROC { PROC_NULL } else { ANY_SOURCE });
+        tally.begins(request, host)
+    }
+}

@@ -1,0 +1,256 @@
+//! Making, synchronising and freeing windows.
+
+use std::ffi::{c_int, c_void};
+use std::fs::{self, File};
+use std::ptr;
+use std::sync::atomic::{Ordering, fence};
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+use ftcore::messaging::{Comm, Segment, ToSupervisor, Window, hash, outside};
+use ftcore_layer::{next, unlogged};
+use ftcore_os::connection::host_name;
+use memmap2::MmapRaw;
+
+use crate::host::*;
+use crate::layer::Layer;
+use crate::tally::Tally;
+use crate::window::{Shared, Win, combine};
+
+impl Layer {
+    /// A handle, and memory of this size that goes when that does.
+    fn new_window_handle(
+        &self,
+        size: MPI_Aint,
+        unit: c_int,
+        info: MPI_Info,
+    ) -> Outcome<(MPI_Win, *mut c_void)> {
+        require(size >= 0 && unit > 0, ERR_SIZE)?;
+        let (mut handle, mut base) = (WIN_NULL, ptr::null_mut::<c_void>());
+        // SAFETY: the pointers are to live locals. The memory is zeroed, so that a replay finds the same.
+        unsafe {
+            checked(ffi::MPI_Win_allocate(
+                size,
+                unit,
+                info,
+                self.communicators.blank(),
+                (&raw mut base).cast(),
+                &mut handle,
+            ))?;
+            array_mut(base.cast::<u8>(), size as usize).fill(0);
+        }
+        Ok((handle, base))
+    }
+
+    /// The memory must stay valid until the window is freed.
+    unsafe fn open(
+        &self,
+        comm: &Comm,
+        handle: MPI_Win,
+        (base, size, unit): (*mut c_void, MPI_Aint, c_int),
+        flavor: c_int,
+        shared: Option<Shared>,
+    ) -> MPI_Win {
+        let window = Window::new(comm, (base as usize, unit as usize), combine);
+        if flavor != WIN_FLAVOR_DYNAMIC {
+            // SAFETY: the caller's promise, and MPI's rules for the program's own loads and stores.
+            unsafe { window.attach(Segment { address: base as usize, len: size as usize }) };
+        }
+        window.fence();
+        self.windows.insert(handle, Win { window, base, size, flavor, shared });
+        handle
+    }
+
+    /// Memory that all members map, in which each has a part of this size.
+    fn share(&self, comm: &Comm, size: usize, unit: usize) -> Outcome<Shared> {
+        if comm.members.len() > 1 {
+            let why = "the program's ranks load and store in shared memory, which no log sees";
+            self.endpoint.announce(ToSupervisor::Unreplayable(why.into()));
+        }
+        let (call, host) = (comm.collective(), hash::of_bytes(host_name().as_bytes()) as usize);
+        let all = self.endpoint.block_on(call.all_gather(cast_slice(&[host, size, unit]).to_vec()));
+        let (mut parts, mut end) = (pod_collect_to_vec::<u8, [usize; 3]>(&all.concat()), 0);
+        require(parts.iter().all(|part| part[0] == host), ERR_COMM)?;
+        for [offset, size, _] in &mut parts {
+            (*offset, end) = (end, end + *size);
+        }
+        let name = format!("shared-{:x}-{}", comm.derive_context(0), comm.members[0]);
+        let path = self.program.outlet.directory().join(name);
+        let map = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)
+            .and_then(|file| {
+                file.set_len(end.max(1) as u64)?;
+                MmapRaw::map_raw(&file)
+            });
+        self.endpoint.block_on(call.barrier());
+        // Every member tries, and one succeeds.
+        let _ = fs::remove_file(path);
+        Ok(Shared { map: map.map_err(|_| ERR_OTHER)?, parts })
+    }
+
+    fn positions_in(&self, win: &Win, group: MPI_Group) -> Outcome<Vec<usize>> {
+        let members = self.communicators.members_of(group)?.into_iter();
+        members.map(|rank| win.window.comm.members.position_of(rank).ok_or(ERR_GROUP)).collect()
+    }
+}
+
+fn counted(tally: &Tally, change: isize, host: impl FnOnce() -> c_int) -> c_int {
+    let code = host();
+    tally.windows(change * isize::from(code == 0));
+    code
+}
+
+calls! {
+    carried fn MPI_Win_create(
+        base: *mut c_void, size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win,
+    ) on comm, |layer| {
+        let (on, (handle, _)) = (layer.communicators.get(comm)?, layer.new_window_handle(size.min(0), unit, info)?);
+        *win = layer.open(on.intra()?, handle, (base, size, unit), WIN_FLAVOR_CREATE, None);
+        Ok(())
+    } => passing |tally, host| { counted(tally, 1, host) }
+
+    carried fn MPI_Win_allocate(
+        size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
+    ) on comm, |layer| {
+        let (on, (handle, base)) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
+        (*baseptr, *win) = (base, layer.open(on.intra()?, handle, (base, size, unit), WIN_FLAVOR_ALLOCATE, None));
+        Ok(())
+    } => passing |tally, host| { counted(tally, 1, host) }
+
+    carried fn MPI_Win_allocate_shared(
+        size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
+    ) on comm, |layer| {
+        let (on, (handle, _)) = (layer.communicators.get(comm)?, layer.new_window_handle(size.min(0), unit, info)?);
+        let shared = layer.share(on.intra()?, size as usize, unit as usize)?;
+        *baseptr = shared.map.as_mut_ptr().add(shared.parts[on.comm.position][0]).cast();
+        *win = layer.open(&on.comm, handle, (*baseptr, size, unit), WIN_FLAVOR_SHARED, Some(shared));
+        Ok(())
+    } => passing |tally, host| { counted(tally, 1, host) }
+
+    carried fn MPI_Win_create_dynamic(info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win) on comm, |layer| {
+        let (on, (handle, _)) = (layer.communicators.get(comm)?, layer.new_window_handle(0, 1, info)?);
+        *win = layer.open(on.intra()?, handle, (ptr::null_mut(), 0, 1), WIN_FLAVOR_DYNAMIC, None);
+        Ok(())
+    } => passing |tally, host| { counted(tally, 1, host) }
+
+    local fn MPI_Win_free(handle: *mut MPI_Win) on *handle, |layer| {
+        let (old, win) = (*handle, layer.windows.get(*handle)?);
+        let call = layer.endpoint.call("MPI_Win_free");
+        win.window.free();
+        drop(call);
+        // The program's own functions delete the attributes.
+        checked(unlogged(|| outside(|| next!("PMPI_Win_free", (handle: *mut MPI_Win) -> c_int))))?;
+        layer.windows.remove(old);
+        Ok(())
+    } => passing |tally, host| { counted(tally, -1, host) }
+
+    carried fn MPI_Win_attach(handle: MPI_Win, base: *mut c_void, size: MPI_Aint) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        require(win.flavor == WIN_FLAVOR_DYNAMIC, ERR_RMA_FLAVOR)?;
+        win.window.attach(Segment { address: base as usize, len: size.try_into().map_err(|_| ERR_SIZE)? });
+        Ok(())
+    }
+
+    carried fn MPI_Win_detach(handle: MPI_Win, base: *const c_void) on handle, |layer| {
+        layer.windows.get(handle).map(|win| win.window.detach(base as usize))
+    }
+
+    local fn MPI_Win_shared_query(
+        handle: MPI_Win, rank: c_int, size: *mut MPI_Aint, unit: *mut c_int, baseptr: *mut *mut c_void,
+    ) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        let Shared { map, parts } = win.shared.as_ref().ok_or(ERR_RMA_FLAVOR)?;
+        let first = || parts.iter().position(|&[_, size, _]| size > 0).unwrap_or(0);
+        let [offset, len, own_unit] = parts[win.target(rank)?.unwrap_or_else(first)];
+        (*size, *unit, *baseptr) = (len as MPI_Aint, own_unit as c_int, map.as_mut_ptr().add(offset).cast());
+        Ok(())
+    }
+
+    local fn MPI_Win_get_group(handle: MPI_Win, group: *mut MPI_Group) on handle, |layer| {
+        layer.windows.get(handle).map(|win| *group = layer.communicators.group_of(&win.window.comm.members))
+    }
+
+    carried fn MPI_Win_fence(_assert: c_int, handle: MPI_Win) on handle, |layer| {
+        layer.windows.get(handle).map(|win| win.window.fence())
+    }
+
+    carried fn MPI_Win_lock(kind: c_int, rank: c_int, assert: c_int, handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        let Some(target) = win.target(rank)? else { return Ok(()) };
+        require(kind == LOCK_EXCLUSIVE || kind == LOCK_SHARED, ERR_ARG)?;
+        require(!win.window.is_locked(target), ERR_RMA_SYNC)?;
+        win.window.lock(target, (assert & MODE_NOCHECK == 0).then_some(kind == LOCK_EXCLUSIVE));
+        Ok(())
+    }
+
+    carried fn MPI_Win_unlock(rank: c_int, handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        let Some(target) = win.target(rank)? else { return Ok(()) };
+        require(win.window.is_locked(target), ERR_RMA_SYNC).map(|()| win.window.unlock(&[target]))
+    }
+
+    carried fn MPI_Win_lock_all(assert: c_int, handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        require(!win.all().into_iter().any(|target| win.window.is_locked(target)), ERR_RMA_SYNC)?;
+        win.all().into_iter().for_each(|target| win.window.lock(target, (assert & MODE_NOCHECK == 0).then_some(false)));
+        Ok(())
+    }
+
+    carried fn MPI_Win_unlock_all(handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        require(win.window.is_locked(0), ERR_RMA_SYNC).map(|()| win.window.unlock(&win.all()))
+    }
+
+    carried fn MPI_Win_flush(rank: c_int, handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        win.target(rank).map(|target| win.window.flush(target.as_slice()))
+    }
+
+    carried fn MPI_Win_flush_local(rank: c_int, handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        win.target(rank).map(|target| win.window.flush_local(target.as_slice()))
+    }
+
+    carried fn MPI_Win_flush_all(handle: MPI_Win) on handle, |layer| {
+        layer.windows.get(handle).map(|win| win.window.flush(&win.window.busy_targets()))
+    }
+
+    carried fn MPI_Win_flush_local_all(handle: MPI_Win) on handle, |layer| {
+        layer.windows.get(handle).map(|win| win.window.flush_local(&win.window.busy_targets()))
+    }
+
+    carried fn MPI_Win_sync(handle: MPI_Win) on handle, |layer| {
+        layer.endpoint.test(|| None::<()>);
+        fence(Ordering::SeqCst);
+        layer.windows.get(handle).map(drop)
+    }
+
+    carried fn MPI_Win_post(group: MPI_Group, _assert: c_int, handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        require(win.window.post(&layer.positions_in(&win, group)?), ERR_RMA_SYNC)
+    }
+
+    carried fn MPI_Win_start(group: MPI_Group, _assert: c_int, handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        require(win.window.start(layer.positions_in(&win, group)?), ERR_RMA_SYNC)
+    }
+
+    carried fn MPI_Win_complete(handle: MPI_Win) on handle, |layer| {
+        require(layer.windows.get(handle)?.window.complete(), ERR_RMA_SYNC)
+    }
+
+    carried fn MPI_Win_wait(handle: MPI_Win) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        require(layer.endpoint.wait(|| win.window.poll_exposure()), ERR_RMA_SYNC)
+    }
+
+    carried fn MPI_Win_test(handle: MPI_Win, flag: *mut c_int) on handle, |layer| {
+        let win = layer.windows.get(handle)?;
+        let outcome = layer.endpoint.test(|| win.window.poll_exposure());
+        *flag = outcome.is_some().into();
+        require(outcome != Some(false), ERR_RMA_SYNC)
+    }
+}

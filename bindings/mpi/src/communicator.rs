@@ -1,0 +1,207 @@
+//! The program's communicators, and the host's handles and groups that stand for them.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use ahash::AHashMap;
+use ftcore::Rank;
+use ftcore::messaging::{Comm, Endpoint, Members, Tag};
+
+use crate::host::*;
+use crate::layer::Raise;
+
+pub enum Topology {
+    Cartesian {
+        dims: Vec<c_int>,
+        periods: Vec<bool>,
+    },
+    Graph {
+        index: Vec<c_int>,
+        edges: Vec<c_int>,
+    },
+    /// The sources and the destinations, each with a weight.
+    Distributed {
+        neighbors: [Vec<(c_int, c_int)>; 2],
+        is_weighted: bool,
+    },
+}
+
+#[derive(Clone)]
+pub struct Communicator {
+    pub comm: Comm,
+    pub handle: MPI_Comm,
+    pub topology: Option<Rc<Topology>>,
+}
+
+impl Communicator {
+    pub fn rank(&self) -> c_int {
+        self.comm.position as c_int
+    }
+
+    /// The rank that a point-to-point call names, or `None` for `MPI_PROC_NULL`.
+    #[inline]
+    pub fn peer(&self, rank: c_int) -> Outcome<Option<Rank>> {
+        let peer = || self.comm.peers().get(rank as usize).copied().ok_or(ERR_RANK);
+        (rank != PROC_NULL).then(peer).transpose()
+    }
+
+    /// What a receive matches, or `None` for `MPI_PROC_NULL`.
+    #[inline]
+    pub fn pattern(
+        &self,
+        source: c_int,
+        tag: c_int,
+    ) -> Outcome<Option<(Option<Rank>, Option<Tag>)>> {
+        let tag = (tag != ANY_TAG).then(|| tag_of(tag)).transpose()?;
+        if source == ANY_SOURCE {
+            return Ok(Some((None, tag)));
+        }
+        Ok(self.peer(source)?.map(|from| (Some(from), tag)))
+    }
+
+    /// For a call that an intercommunicator does not have.
+    pub fn intra(&self) -> Outcome<&Comm> {
+        require(self.comm.remote.is_none(), ERR_COMM).map(|()| &self.comm)
+    }
+}
+
+#[inline]
+pub fn tag_of(tag: c_int) -> Outcome<Tag> {
+    require(tag >= 0, ERR_TAG).map(|()| Tag(tag.into()))
+}
+
+pub struct Communicators {
+    pub world: Rc<Communicator>,
+    others: RefCell<AHashMap<usize, Rc<Communicator>>>,
+    /// A communicator of this process alone, with no attributes.
+    blank: OnceCell<MPI_Comm>,
+}
+
+impl Communicators {
+    pub fn new(endpoint: &Rc<Endpoint>) -> Self {
+        let make = |handle, context, members| {
+            Rc::new(Communicator {
+                comm: Comm::new(endpoint.clone(), context, members, None),
+                handle,
+                topology: None,
+            })
+        };
+        let own = make(COMM_SELF, 2, Members::new([endpoint.rank()]));
+        Self {
+            world: make(COMM_WORLD, 1, Members::new((0..endpoint.ranks()).map(Rank::new))),
+            others: AHashMap::from_iter([(COMM_SELF.key(), own)]).into(),
+            blank: OnceCell::new(),
+        }
+    }
+
+    /// Comes before the program can give `MPI_COMM_SELF` an attribute.
+    pub fn blank(&self) -> MPI_Comm {
+        // SAFETY: the pointer is to a live local.
+        *self.blank.get_or_init(|| unsafe { out(|blank| ffi::MPI_Comm_dup(COMM_SELF, blank)) })
+    }
+
+    #[inline]
+    pub fn get(&self, handle: MPI_Comm) -> Outcome<Rc<Communicator>> {
+        if handle == COMM_WORLD {
+            return Ok(self.world.clone());
+        }
+        self.others.borrow().get(&handle.key()).cloned().ok_or(ERR_COMM)
+    }
+
+    /// A handle with no attributes, and the error handler of `parent`.
+    pub fn new_handle(&self, parent: MPI_Comm) -> Outcome<MPI_Comm> {
+        let (mut handle, mut handler) = (COMM_NULL, parent.handler());
+        // SAFETY: the handles are the host's, and the pointers are to live locals.
+        unsafe {
+            ffi::MPI_Comm_set_errhandler(self.blank(), ffi::RSMPI_ERRORS_RETURN);
+            let made = checked(ffi::MPI_Comm_dup(self.blank(), &mut handle));
+            made.inspect(|()| _ = ffi::MPI_Comm_set_errhandler(handle, handler)).ok();
+            ffi::MPI_Errhandler_free(&mut handler);
+            made.map(|()| handle)
+        }
+    }
+
+    pub fn insert(&self, communicator: Communicator) -> MPI_Comm {
+        let handle = communicator.handle;
+        self.others.borrow_mut().insert(handle.key(), communicator.into());
+        handle
+    }
+
+    /// The handle of a new communicator, or `MPI_COMM_NULL` for none.
+    pub fn add(
+        &self,
+        parent: MPI_Comm,
+        comm: Option<Comm>,
+        topology: Option<Topology>,
+    ) -> Outcome<MPI_Comm> {
+        let Some(comm) = comm else { return Ok(COMM_NULL) };
+        Ok(self.insert(Communicator {
+            comm,
+            handle: self.new_handle(parent)?,
+            topology: topology.map(Rc::new),
+        }))
+    }
+
+    pub fn remove(&self, handle: MPI_Comm) {
+        self.others.borrow_mut().remove(&handle.key());
+    }
+
+    /// In a group of the host's, a rank is the process of the same number. But this rank has to be
+    /// this process, so the two change places.
+    fn relabel(&self) -> impl Fn(c_int) -> c_int {
+        // SAFETY: the pointer is to a live local.
+        let process = Self::with_all_processes(|all| unsafe {
+            out(|process| ffi::MPI_Group_rank(all, process))
+        });
+        let rank = self.world.rank();
+        move |label| {
+            if label == rank {
+                process
+            } else if label == process {
+                rank
+            } else {
+                label
+            }
+        }
+    }
+
+    fn with_all_processes<T>(work: impl FnOnce(MPI_Group) -> T) -> T {
+        // SAFETY: the group is made and freed here.
+        unsafe {
+            let mut all = out(|group| ffi::MPI_Comm_group(COMM_WORLD, group));
+            let value = work(all);
+            ffi::MPI_Group_free(&mut all);
+            value
+        }
+    }
+
+    pub fn group_of(&self, members: &[Rank]) -> MPI_Group {
+        let labels: Vec<_> =
+            members.iter().map(|rank| rank.index() as c_int).map(self.relabel()).collect();
+        // SAFETY: the array has this length, and the pointer is to a live local.
+        Self::with_all_processes(|all| unsafe {
+            out(|group| ffi::MPI_Group_incl(all, labels.len() as c_int, labels.as_ptr(), group))
+        })
+    }
+
+    pub fn members_of(&self, group: MPI_Group) -> Outcome<Vec<Rank>> {
+        require(group != GROUP_NULL, ERR_GROUP)?;
+        // SAFETY: the group is the host's, and both arrays have its size.
+        let labels = Self::with_all_processes(|all| unsafe {
+            let size = out(|size| ffi::MPI_Group_size(group, size));
+            let (positions, mut labels) = (Vec::from_iter(0..size), vec![0; size as usize]);
+            (size > 0).then(|| {
+                ffi::MPI_Group_translate_ranks(
+                    group,
+                    size,
+                    positions.as_ptr(),
+                    all,
+                    labels.as_mut_ptr(),
+                )
+            });
+            labels
+        });
+        Ok(labels.into_iter().map(self.relabel()).map(|rank| Rank::new(rank as usize)).collect())
+    }
+}

@@ -1,0 +1,248 @@
+//! A buffer of the program's with its datatype. The host packs it, and does its arithmetic.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::rc::{Rc, Weak};
+
+use ftcore::messaging::{Memory, outside};
+use ftcore_layer::next;
+
+use crate::host::*;
+
+/// The host counts bytes in an `int`.
+const MOST_AT_ONCE: usize = 1 << 30;
+
+thread_local! {
+    /// The shapes of predefined types, by their keys. The progress thread has its own.
+    static NAMED: [Cell<(usize, Shape)>; 16] = const { [const { Cell::new((0, Shape::NONE)) }; 16] };
+    static HOLDS: ManuallyDrop<RefCell<BTreeMap<usize, Weak<Hold>>>> = ManuallyDrop::default();
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub size: usize,
+    pub extent: isize,
+    /// Whether elements lie in memory as they do when packed.
+    pub is_dense: bool,
+    pub is_named: bool,
+}
+
+impl Shape {
+    const NONE: Self = Self { size: 0, extent: 0, is_dense: true, is_named: true };
+
+    #[inline]
+    pub fn of(datatype: MPI_Datatype) -> Self {
+        let (key, slot) = (datatype.key(), (datatype.key() ^ datatype.key() >> 9) % 16);
+        match NAMED.with(|named| named[slot].get()) {
+            (known, shape) if known == key => shape,
+            _ => {
+                let shape = Self::ask(datatype);
+                NAMED.with(|named| shape.is_named.then(|| named[slot].set((key, shape))));
+                shape
+            }
+        }
+    }
+
+    fn ask(datatype: MPI_Datatype) -> Self {
+        // SAFETY: the datatype is the host's, and the pointers are to live locals.
+        unsafe {
+            let size = out::<MPI_Count>(|size| ffi::MPI_Type_size_x(datatype, size)) as usize;
+            let extent = out(|extent| ffi::MPI_Type_get_extent(datatype, &mut 0, extent));
+            let combiner = out(|combiner| {
+                ffi::MPI_Type_get_envelope(datatype, &mut 0, &mut 0, &mut 0, combiner)
+            });
+            let is_named = combiner == COMBINER_NAMED;
+            Self {
+                size,
+                extent,
+                is_dense: size == 0 || is_named && size as isize == extent,
+                is_named,
+            }
+        }
+    }
+}
+
+/// Keeps a derived type alive while an operation uses it.
+struct Hold {
+    datatype: MPI_Datatype,
+    is_freed: Cell<bool>,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        HOLDS.with(|holds| holds.borrow_mut().remove(&self.datatype.key()));
+        if self.is_freed.get() {
+            let datatype = &raw mut self.datatype;
+            // SAFETY: the program has freed it, and nothing uses it any more.
+            outside(|| unsafe { next!("PMPI_Type_free", (datatype: *mut MPI_Datatype) -> c_int) });
+        }
+    }
+}
+
+/// Puts off the freeing of a type that is in use. False if it is not.
+pub fn free_later(datatype: MPI_Datatype) -> bool {
+    let hold = HOLDS.with(|holds| holds.borrow().get(&datatype.key()).and_then(Weak::upgrade));
+    hold.inspect(|hold| hold.is_freed.set(true)).is_some()
+}
+
+fn hold(datatype: MPI_Datatype) -> Rc<Hold> {
+    HOLDS.with(|holds| {
+        let holds = &mut *holds.borrow_mut();
+        holds.get(&datatype.key()).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let hold = Rc::new(Hold { datatype, is_freed: false.into() });
+            holds.insert(datatype.key(), Rc::downgrade(&hold));
+            hold
+        })
+    })
+}
+
+#[derive(Clone)]
+pub struct Data {
+    base: *mut u8,
+    pub count: usize,
+    datatype: MPI_Datatype,
+    shape: Shape,
+    _hold: Option<Rc<Hold>>,
+}
+
+impl Data {
+    /// The buffer must stay valid while this or any part of it is used.
+    #[inline]
+    pub unsafe fn new(
+        buffer: *const c_void,
+        count: c_int,
+        datatype: MPI_Datatype,
+    ) -> Outcome<Self> {
+        let (base, count) = (buffer.cast_mut().cast(), count_of(count)?);
+        let is_null = datatype == DATATYPE_NULL;
+        require(!is_null || count == 0, ERR_TYPE)?;
+        let shape = if is_null { Shape::NONE } else { Shape::of(datatype) };
+        Ok(Self { base, count, datatype, shape, _hold: (!shape.is_named).then(|| hold(datatype)) })
+    }
+
+    pub fn nothing() -> Self {
+        Self {
+            base: std::ptr::null_mut(),
+            count: 0,
+            datatype: BYTE,
+            shape: Shape::NONE,
+            _hold: None,
+        }
+    }
+
+    /// `count` elements of the same buffer, from the element `first` on.
+    pub fn part(&self, first: isize, count: usize) -> Self {
+        Self { base: self.base.wrapping_offset(first * self.shape.extent), count, ..self.clone() }
+    }
+
+    /// The same number of elements again, after `index` such blocks.
+    pub fn block(&self, index: usize) -> Self {
+        self.part((index * self.count) as isize, self.count)
+    }
+
+    /// Runs of elements that the host can take at once: their addresses and their counts.
+    fn runs(&self, elements: usize) -> impl Iterator<Item = (*mut c_void, usize)> {
+        let (most, base, shape) =
+            ((MOST_AT_ONCE / self.shape.size.max(1)).max(1), self.base, self.shape);
+        let start = move |first: usize| base.wrapping_offset(first as isize * shape.extent).cast();
+        (0..elements).step_by(most).map(move |first| (start(first), most.min(elements - first)))
+    }
+
+    fn unpack_elements(&self, mut bytes: &[u8]) {
+        for (start, count) in self.runs(bytes.len() / self.shape.size) {
+            let (now, later) = bytes.split_at(count * self.shape.size);
+            let (from, len) = (now.as_ptr().cast(), now.len() as c_int);
+            // SAFETY: the promise of `new`.
+            unsafe {
+                ffi::MPI_Unpack(from, len, &mut 0, start, count as c_int, self.datatype, COMM_SELF)
+            };
+            bytes = later;
+        }
+    }
+
+    /// `right = left op right`, on any number of packed elements of this type.
+    pub fn reduce(&self, op: MPI_Op, left: &[u8], right: &mut [u8]) {
+        let count = left.len().min(right.len()).checked_div(self.shape.size).unwrap_or(0);
+        let apply = |left: &Self, right: &Self| {
+            for ((left, count), (right, _)) in left.runs(count).zip(right.runs(count)) {
+                // SAFETY: both have this many elements.
+                unsafe { ffi::MPI_Reduce_local(left, right, count as c_int, self.datatype, op) };
+            }
+        };
+        let at = |base: *const u8| Self { base: base.cast_mut(), count, ..self.clone() };
+        if self.shape.is_dense || count == 0 {
+            return apply(&at(left.as_ptr()), &at(right.as_mut_ptr()));
+        }
+        let (mut first, mut span): (MPI_Aint, MPI_Aint) = (0, 0);
+        // SAFETY: the pointers are to live locals.
+        unsafe { ffi::MPI_Type_get_true_extent(self.datatype, &mut first, &mut span) };
+        let last = (count as isize - 1) * self.shape.extent;
+        // The layout keeps the alignment that it has at address 0.
+        let start = (first + last.min(0)).div_euclid(16) * 16;
+        let words = ((first + last.max(0) + span - start) as usize).div_ceil(16);
+        let mut room = [vec![0_u128; words], vec![0_u128; words]];
+        let [mut new, mut old] =
+            room.each_mut().map(|room| at(room.as_mut_ptr().cast::<u8>().wrapping_offset(-start)));
+        new.unpack(&left[..new.size()]);
+        old.unpack(&right[..old.size()]);
+        apply(&new, &old);
+        right[..old.size()].copy_from_slice(&old.packed());
+    }
+}
+
+impl Memory for Data {
+    #[inline]
+    fn size(&self) -> usize {
+        self.count * self.shape.size
+    }
+
+    #[inline]
+    fn packed(&self) -> Cow<'_, [u8]> {
+        if self.shape.is_dense {
+            // SAFETY: the promise of `new`.
+            return unsafe { array(self.base, self.size()) }.into();
+        }
+        let (mut bytes, mut done) = (vec![0; self.size()], 0);
+        for (start, count) in self.runs(self.count) {
+            let (to, len) = (bytes[done..].as_mut_ptr().cast(), count * self.shape.size);
+            // SAFETY: as above, and the bytes have room for all runs.
+            unsafe {
+                ffi::MPI_Pack(
+                    start,
+                    count as c_int,
+                    self.datatype,
+                    to,
+                    len as c_int,
+                    &mut 0,
+                    COMM_SELF,
+                )
+            };
+            done += len;
+        }
+        bytes.into()
+    }
+
+    #[inline]
+    fn in_place(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: the promise of `new`.
+        self.shape.is_dense.then(|| unsafe { array_mut(self.base, self.size()) })
+    }
+
+    fn unpack(&mut self, bytes: &[u8]) {
+        if let Some(memory) = self.in_place() {
+            return memory[..bytes.len()].copy_from_slice(bytes);
+        }
+        let (whole, rest) = bytes.split_at(bytes.len() - bytes.len() % self.shape.size);
+        self.unpack_elements(whole);
+        if !rest.is_empty() {
+            // The host unpacks only whole elements, so the last keeps what the message lacks.
+            let last = self.part((whole.len() / self.shape.size) as isize, 1);
+            let mut element = last.packed().into_owned();
+            element[..rest.len()].copy_from_slice(rest);
+            last.unpack_elements(&element);
+        }
+    }
+}

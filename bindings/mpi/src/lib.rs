@@ -1,0 +1,21 @@
+//! The library that `ftrma run` preloads. It defines MPI's functions that communicate, under their
+//! `MPI_` and `PMPI_` names, and carries them over [`ftcore::messaging`].
+//!
+//! Local work stays with the host's MPI: datatypes, operators, groups, info and attributes. So each
+//! communicator, window, request and message has a real handle of the host's, which stands for it on
+//! this one process. Every other function that takes such a handle is a trap.
+
+#![allow(non_snake_case, clippy::too_many_arguments, reason = "the functions are MPI's")]
+
+#[macro_use]
+mod entry;
+
+mod calls;
+mod communicator;
+mod data;
+mod flatten;
+mod host;
+mod layer;
+mod request;
+mod tally;
+mod window;

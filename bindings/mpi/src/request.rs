@@ -1,0 +1,230 @@
+//! The program's requests and matched messages.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+use std::ptr;
+use std::rc::Rc;
+
+use ahash::AHashMap;
+use ftcore::messaging::{Completion, Endpoint, Memory, Receive, Sent, Spawned, Status};
+
+use crate::communicator::Communicator;
+use crate::data::Data;
+use crate::host::*;
+use crate::window::Win;
+
+/// What goes into an `MPI_Status`.
+#[derive(Clone, Copy)]
+pub struct Done {
+    source: c_int,
+    tag: c_int,
+    bytes: usize,
+    pub error: c_int,
+    is_cancelled: bool,
+}
+
+impl Done {
+    pub fn empty() -> Self {
+        Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, error: 0, is_cancelled: false }
+    }
+
+    pub fn of_nobody() -> Self {
+        Self { source: PROC_NULL, ..Self::empty() }
+    }
+
+    /// A message, of which at most `room` bytes are received.
+    #[inline]
+    pub fn of(status: Status, on: &Communicator, room: usize) -> Self {
+        let source = on.comm.peers().position_of(status.from).map_or(UNDEFINED, |at| at as c_int);
+        let error = if status.len > room { ERR_TRUNCATE } else { 0 };
+        Self {
+            source,
+            tag: status.tag.0 as c_int,
+            bytes: status.len.min(room),
+            error,
+            is_cancelled: false,
+        }
+    }
+
+    /// `status` must be valid, or `MPI_STATUS_IGNORE`. Its error field is left alone.
+    #[inline]
+    pub unsafe fn write(&self, status: *mut MPI_Status) -> Outcome {
+        if status.cast() != STATUS_IGNORE {
+            // SAFETY: the caller's promise.
+            unsafe {
+                ((*status).MPI_SOURCE, (*status).MPI_TAG) = (self.source, self.tag);
+                ffi::MPI_Status_set_elements_x(status, BYTE, self.bytes as MPI_Count);
+                ffi::MPI_Status_set_cancelled(status, self.is_cancelled.into());
+            }
+        }
+        checked(self.error)
+    }
+}
+
+pub enum Operation {
+    Done(Done),
+    Send(Sent),
+    Receive(Receive, Data, Rc<Communicator>),
+    Collective(Spawned<Outcome>),
+    Access(Rc<Win>, Completion),
+}
+
+impl Operation {
+    /// Poll it in a wait or a test.
+    #[inline]
+    pub fn poll(&mut self, endpoint: &Endpoint) -> Option<Done> {
+        let done = match self {
+            Self::Done(done) => return Some(*done),
+            Self::Send(sent) => sent.poll(endpoint).map(|()| Done::empty()),
+            Self::Receive(receive, data, on) => {
+                receive.poll(endpoint, data).map(|status| Done::of(status, on, data.size()))
+            }
+            Self::Collective(spawned) => {
+                let outcome = spawned.take();
+                outcome.map(|outcome| Done { error: outcome.err().unwrap_or(0), ..Done::empty() })
+            }
+            Self::Access(win, completion) => win.window.poll(*completion).map(|()| Done::empty()),
+        }?;
+        *self = Self::Done(done);
+        Some(done)
+    }
+
+    /// False for a send that waits for its match, which cannot be taken back.
+    pub fn cancel(&mut self, endpoint: &Endpoint) -> bool {
+        match self {
+            Self::Receive(receive, ..) if receive.cancel(endpoint) => {
+                *self = Self::Done(Done { is_cancelled: true, ..Done::empty() });
+            }
+            Self::Send(sent) => return sent.poll(endpoint).is_some(),
+            _ => {}
+        }
+        true
+    }
+}
+
+/// Begins a persistent request's operation.
+pub type Start = Rc<dyn Fn() -> Operation>;
+
+pub struct Request {
+    /// Whose error handler it has.
+    pub comm: MPI_Comm,
+    /// `None` while a persistent one is inactive.
+    pub operation: Option<Operation>,
+    pub start: Option<Start>,
+}
+
+/// Open MPI's Fortran bindings look into a request, so each is a real one that is never started.
+pub struct Requests {
+    endpoint: Rc<Endpoint>,
+    table: RefCell<AHashMap<usize, Request>>,
+    unused: RefCell<Vec<MPI_Request>>,
+    messages: RefCell<AHashMap<usize, (Receive, Rc<Communicator>)>>,
+    unused_messages: RefCell<Vec<MPI_Message>>,
+    /// The communicator of the last request that failed.
+    pub culprit: Cell<MPI_Comm>,
+}
+
+impl Requests {
+    pub fn new(endpoint: Rc<Endpoint>) -> Self {
+        let (table, unused, messages, unused_messages) = Default::default();
+        Self { endpoint, table, unused, messages, unused_messages, culprit: COMM_WORLD.into() }
+    }
+
+    fn insert(&self, request: Request) -> MPI_Request {
+        // SAFETY: the receive has no buffer, and the pointer is to a live local.
+        let handle = self.unused.borrow_mut().pop().unwrap_or_else(|| unsafe {
+            out(|handle| ffi::MPI_Recv_init(ptr::null_mut(), 0, BYTE, 0, 0, COMM_SELF, handle))
+        });
+        self.table.borrow_mut().insert(handle.key(), request);
+        handle
+    }
+
+    pub fn add(&self, comm: MPI_Comm, operation: Operation) -> MPI_Request {
+        self.endpoint.add_unfinished(1);
+        self.insert(Request { comm, operation: Some(operation), start: None })
+    }
+
+    pub fn add_persistent(&self, comm: MPI_Comm, start: Start) -> MPI_Request {
+        self.insert(Request { comm, operation: None, start: Some(start) })
+    }
+
+    pub fn with<T>(&self, handle: MPI_Request, work: impl FnOnce(&mut Request) -> T) -> Outcome<T> {
+        self.table.borrow_mut().get_mut(&handle.key()).map(work).ok_or(ERR_REQUEST)
+    }
+
+    pub fn start(&self, handle: MPI_Request) -> Outcome {
+        self.with(handle, |request| {
+            let start = request.start.as_ref().filter(|_| request.operation.is_none());
+            request.operation = Some(start.ok_or(ERR_REQUEST)?());
+            self.endpoint.add_unfinished(1);
+            Ok(())
+        })?
+    }
+
+    pub fn is_active(&self, handle: MPI_Request) -> bool {
+        self.with(handle, |request| request.operation.is_some()) == Ok(true)
+    }
+
+    /// A request that is null or inactive is done. Poll it in a wait or a test.
+    #[inline]
+    pub fn poll(&self, handle: MPI_Request) -> Option<Done> {
+        let poll =
+            |request: &mut Request| request.operation.as_mut().map(|it| it.poll(&self.endpoint));
+        self.with(handle, poll).ok().flatten().unwrap_or(Some(Done::empty()))
+    }
+
+    /// The program has been told that it is done.
+    pub fn retire(&self, handle: &mut MPI_Request, done: &Done) {
+        let ended = self.with(*handle, |request| {
+            (request.operation.take(), request.start.is_some(), request.comm)
+        });
+        let Ok((Some(_), is_persistent, comm)) = ended else { return };
+        self.endpoint.add_unfinished(-1);
+        if done.error != 0 {
+            self.culprit.set(comm);
+        }
+        if !is_persistent {
+            self.remove(handle);
+        }
+    }
+
+    /// Returns its operation, if that is still under way.
+    pub fn remove(&self, handle: &mut MPI_Request) -> Option<Operation> {
+        let request = self.table.borrow_mut().remove(&handle.key())?;
+        self.unused.borrow_mut().push(std::mem::replace(handle, REQUEST_NULL));
+        request.operation.inspect(|_| self.endpoint.add_unfinished(-1))
+    }
+
+    /// `blank` is a communicator of this process alone.
+    pub fn add_message(
+        &self,
+        receive: Receive,
+        on: Rc<Communicator>,
+        blank: MPI_Comm,
+    ) -> MPI_Message {
+        // SAFETY: the message has no buffer, and is never received.
+        let handle = self.unused_messages.borrow_mut().pop().unwrap_or_else(|| unsafe {
+            ffi::MPI_Request_free(&mut out(|sent| {
+                ffi::MPI_Isend(ptr::null(), 0, BYTE, 0, 0, blank, sent)
+            }));
+            out(|handle| ffi::MPI_Mprobe(0, 0, blank, handle, STATUS_IGNORE.cast()))
+        });
+        self.messages.borrow_mut().insert(handle.key(), (receive, on));
+        handle
+    }
+
+    /// The receive of a matched message, and its communicator's handle.
+    pub fn receive_message(
+        &self,
+        handle: &mut MPI_Message,
+        data: Data,
+    ) -> Outcome<(MPI_Comm, Operation)> {
+        let handle = std::mem::replace(handle, MESSAGE_NULL);
+        if handle == MESSAGE_NO_PROC {
+            return Ok((COMM_WORLD, Operation::Done(Done::of_nobody())));
+        }
+        let (receive, on) = self.messages.borrow_mut().remove(&handle.key()).ok_or(ERR_REQUEST)?;
+        self.unused_messages.borrow_mut().push(handle);
+        Ok((on.handle, Operation::Receive(receive, data, on)))
+    }
+}

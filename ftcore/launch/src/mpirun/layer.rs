@@ -1,0 +1,98 @@
+//! Decides whether a program gets the layer that takes its MPI calls, and finds that.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use ftcore_os::connection::{ADDRESS_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE};
+use ftcore_proto::plan::Plan;
+use memchr::memmem;
+use memmap2::Mmap;
+
+use super::implementation::MpiImplementation;
+
+const STARTS: [&str; 6] = [
+    "MPI_Init",
+    "MPI_Init_thread",
+    "mpi_init_",
+    "mpi_init_thread_",
+    "mpi_init_f08_",
+    "mpi_init_thread_f08_",
+];
+
+/// What a program's file shows of how it joins a job. Its first process has the last word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Linkage {
+    /// It has ftcore in it, or calls `ftcore_init`.
+    Native,
+    /// It calls `ftcore_init_mpi`.
+    OwnMpi,
+    /// It starts MPI and no more.
+    Mpi,
+    /// Such as a script.
+    Unknown,
+}
+
+impl Linkage {
+    pub fn of(program: &Path) -> Self {
+        // SAFETY: the map is only searched, and a program is not truncated while it is being run.
+        let map = std::fs::File::open(program).and_then(|file| unsafe { Mmap::map(&file) });
+        let Some(bytes) = map.ok().filter(|bytes| bytes.starts_with(b"\x7fELF")) else {
+            return Self::Unknown;
+        };
+        let has = |name: &str| memmem::find(&bytes, format!("\0{name}\0").as_bytes()).is_some();
+        let (is_linked, starts_mpi) = (has("libftcore.so.0"), STARTS.into_iter().any(has));
+        // The Fortran module imports every call, so there only MPI's names tell anything.
+        if is_linked && has("ftcore_init_mpi") && !has("ftcore_init") {
+            Self::OwnMpi
+        } else if is_linked && has("ftcore_init") && !starts_mpi
+            || memmem::find(&bytes, ADDRESS_VARIABLE.as_bytes()).is_some()
+        {
+            Self::Native
+        } else if starts_mpi {
+            Self::Mpi
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
+/// The layer for this MPI: where `make install` puts it, or beside a command that has just been built.
+pub(crate) fn find(mpi: MpiImplementation) -> Option<PathBuf> {
+    let directory = std::env::current_exe().ok()?.parent()?.to_owned();
+    let family = if mpi.is_open_mpi() { "openmpi" } else { "mpich" };
+    let installed = directory.parent()?.join(format!("lib/ftrma/libftcore-{family}.so"));
+    let is_built =
+        MpiImplementation::own().is_some_and(|own| own.is_open_mpi() == mpi.is_open_mpi());
+    let built = ["deps/libftcore_mpi.so", "libftcore_mpi.so"].map(|name| directory.join(name));
+    [installed]
+        .into_iter()
+        .chain(built.into_iter().filter(|_| is_built))
+        .find(|path| path.is_file())
+}
+
+/// The variables that have the parent of each process preload the plan's layer.
+pub(crate) fn variables(
+    plan: &Plan,
+    is_repeated: bool,
+    wants_logs: bool,
+) -> Vec<(&'static str, OsString)> {
+    let Some(path) = &plan.layer else { return Vec::new() };
+    let quiet = if is_repeated { 0 } else { plan.app_ranks() };
+    let mut variables = vec![(QUIET_VARIABLE, quiet.to_string().into())];
+    variables.extend(wants_logs.then(|| (LOGS_VARIABLE, "1".into())));
+    // The loader splits its list of libraries at spaces, but not its list of directories.
+    match path.parent().zip(path.file_name()).filter(|_| path.to_string_lossy().contains(' ')) {
+        Some((directory, name)) => {
+            let others = std::env::var_os("LD_LIBRARY_PATH").map(|list| [":".into(), list]);
+            let mut list = directory.as_os_str().to_owned();
+            list.extend(others.into_iter().flatten());
+            variables.extend([("LD_LIBRARY_PATH", list), (LAYER_VARIABLE, name.into())]);
+        }
+        None => variables.push((LAYER_VARIABLE, path.into())),
+    }
+    // Python orders its sets by a hash that each process would seed afresh, and so would a replay.
+    let seed = ("PYTHONHASHSEED", (std::process::id()).to_string().into());
+    let python = [seed, ("PYTHONUNBUFFERED", "1".into())];
+    variables.extend(python.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    variables
+}

@@ -1,0 +1,173 @@
+//! What free loops and the programs on a layer need of the coordinator.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::gathering::Outcome;
+use super::{Coordinator, Stage};
+use crate::control::{Past, Replan, Restart, ToRank};
+use crate::error::Status;
+use crate::event::Event;
+use crate::files::FileUse;
+use crate::ids::{Rank, StepId};
+use crate::plan::{Plan, ProgramKind};
+use crate::report::Rung;
+
+impl Coordinator {
+    /// The first process to connect has said what kind of program it runs.
+    pub fn handle_program(&mut self, program: ProgramKind) {
+        self.plan = Arc::new(Plan { program, ..(*self.plan).clone() });
+    }
+
+    /// Whether ranks are held at their boundaries, so that others may wait for them with no deadlock.
+    pub fn is_gathering(&self) -> bool {
+        self.stage == Stage::Running && self.gathering.is_under_way()
+    }
+
+    pub(super) fn gather(&mut self) {
+        while let Some(outcome) =
+            (self.stage == Stage::Running).then(|| self.gathering.poll(self.now)).flatten()
+        {
+            match outcome {
+                Outcome::Order(rank, order) => self.send(rank, ToRank::Boundary(order)),
+                Outcome::Failed => self.commands.warn(
+                    "a checkpoint was put off, because not every rank came to the top of its loop \
+                     while the others waited there"
+                        .into(),
+                ),
+            }
+        }
+    }
+
+    /// What each rank that goes back in this way is told.
+    pub(super) fn pasts(&mut self, restart: &Restart) -> BTreeMap<Rank, Past> {
+        let lost = self.losses.since_commit();
+        let replaying = lost.iter().copied().filter(|&rank| self.plan.is_app_rank(rank));
+        let replaying = matches!(restart, Restart::Replay(_)).then(|| Vec::from_iter(replaying));
+        self.gathering.restart(self.app_ranks().collect(), replaying.clone());
+        self.determinants.retain(|_, _| replaying.is_some());
+        self.program.has_lost_logger &= replaying.is_some();
+        let (Restart::Replay(from) | Restart::Rollback(from)) = *restart else {
+            return BTreeMap::new();
+        };
+        let goes_back = |rank| replaying.as_ref().is_none_or(|ranks| ranks.contains(&rank));
+        let mut files = self.journal.repairs(goes_back, from);
+        self.journal.guard(if replaying.is_some() { &files } else { const { &BTreeMap::new() } });
+        let past = |rank| {
+            let held = self.determinants.get(&rank).into_iter().flatten();
+            let determinants = held.filter(|record| StepId(record[0]) >= from).copied().collect();
+            let ends = self.gathering.ends_of(rank, from);
+            (rank, Past { determinants, ends, files: files.remove(&rank).unwrap_or_default() })
+        };
+        self.app_ranks().filter(|&rank| goes_back(rank)).map(past).collect()
+    }
+
+    /// These ranks, or (`None`) all, have checkpointed at `boundary`.
+    pub(super) fn settle_pasts(&mut self, boundary: StepId, ranks: Option<&[Rank]>) {
+        let held = self.determinants.iter_mut();
+        for (_, records) in held.filter(|(rank, _)| ranks.is_none_or(|r| r.contains(rank))) {
+            records.retain(|record| StepId(record[0]) >= boundary);
+        }
+        let oldest = self.app_ranks().map(|rank| self.catalog.boundary_of(rank)).min();
+        self.gathering.settle(oldest.unwrap_or(boundary));
+        if ranks.is_none() {
+            self.journal.settle(boundary);
+            self.program.has_lost_logger = false;
+        }
+    }
+
+    pub(super) fn handle_opened(&mut self, rank: Rank, step: StepId, file: FileUse) {
+        if self.stage == Stage::Running && self.journal.is_guarded(rank, &file.path) {
+            self.abandon_rung(format!("rank {rank} opened {}, which the replay writes", file.path));
+        }
+        self.journal.note(rank, step, file);
+    }
+
+    /// A replacement has caught up, and has had this many packets.
+    pub(super) fn handle_caught_up(&mut self, rank: Rank, packets: u64) {
+        if !self.gathering.handle_caught_up(rank) {
+            return;
+        }
+        self.journal.guard(&BTreeMap::new());
+        if self.is_whole_without_checkpoint() {
+            self.retry_limit.note_work(rank, packets);
+            self.finish_without_checkpoint();
+        }
+    }
+
+    pub(super) fn finish_without_checkpoint(&mut self) {
+        let lost = self.losses.since_commit();
+        self.program.has_lost_logger |=
+            lost.iter().any(|&rank| !self.plan.is_app_rank(rank) && !self.plan.is_holder(rank));
+        self.losses.take();
+        self.finish_recovery();
+    }
+
+    /// Whether replacements that have made their logs again leave the job as safe as it was.
+    pub(super) fn is_whole_without_checkpoint(&self) -> bool {
+        self.plan.program.is_carried()
+            && self.catalog.round().is_none()
+            && !self.is_deciding()
+            && self.recovery.as_ref().is_some_and(|recovery| recovery.rung() != Rung::Rollback)
+    }
+
+    /// Why the processes that are there cannot serve for this rung, if they cannot.
+    pub(super) fn needs_new_processes(&self, rung: Rung) -> Option<String> {
+        let recovery = self.recovery.as_ref().filter(|_| self.plan.program.is_carried())?;
+        let fallback = match self.results.is_logging_stopped() {
+            true => "the logs had lapsed",
+            false if self.program.has_lost_logger => "an event logger had been lost",
+            false => "a process was lost during a recovery",
+        };
+        let is_needed =
+            rung >= Rung::Rollback || recovery.is_under_way() || self.program.has_lost_logger;
+        let why = is_needed.then(|| recovery.reason().unwrap_or(fallback).to_owned());
+        self.program.unreplayable.clone().or(why)
+    }
+
+    /// Launches the job again in another way. No recovery is reported, since nothing has failed.
+    pub(super) fn handle_replan(&mut self, replan: Replan) {
+        let plan = match &replan {
+            Replan::Marked => Plan { program: ProgramKind::Marked, ..(*self.plan).clone() },
+            Replan::OwnMpi => {
+                let mut plan = Plan { program: ProgramKind::Native, ..(*self.plan).clone() };
+                plan.layer = None;
+                match plan.admit_own_mpi() {
+                    Ok(()) => plan,
+                    Err(error) => return self.handle_error(&error),
+                }
+            }
+            Replan::Trapped(deed) if self.plan.settings.own_mpi => {
+                return self.end(Status::Wrong, format!("the program {deed}"));
+            }
+            Replan::Trapped(deed) => {
+                self.commands.warn(format!(
+                    "the program {deed}, which ftrma does not carry, so it starts again on the \
+                     host's MPI"
+                ));
+                self.plan.on_host_mpi(deed)
+            }
+        };
+        if plan.groups() != self.plan.groups() {
+            self.commands.remove(self.catalog.clear(&plan));
+        }
+        if plan.all_ranks() != self.plan.all_ranks() {
+            self.injector.forget_kills_of(&self.all_ranks().skip(plan.all_ranks()).collect());
+        }
+        self.plan = plan.into();
+        self.commands.push(super::Command::Introduce);
+        self.launch_again();
+    }
+
+    /// The logs of an unmarked program are of no more use.
+    pub(super) fn announce_lapse(&mut self) {
+        let limit = match self.plan.max_overhead() {
+            Some(_) => "--log-budget or --max-overhead",
+            None => "--log-budget",
+        };
+        self.commands.announce(Event::protection(format!(
+            "the logs have reached their limit ({limit}), so from now on a lost rank starts the \
+             job again; ftcore_protect and ftcore_mark would keep them short"
+        )));
+    }
+}

@@ -1,0 +1,18 @@
+//! Messages with tags, and windows in the program's own memory: what MPI and OpenSHMEM are carried on.
+//!
+//! Packets wait in the [`Inbox`], and nothing else here changes until one is *taken*. So the order of
+//! takes is all that timing decides, and whatever a test, a probe or a wildcard finds follows from it.
+
+mod access;
+mod inbox;
+mod matching;
+mod payload;
+mod record;
+mod windows;
+
+pub use access::{AccessHead, BatchHead, Block, Combine};
+pub use inbox::Inbox;
+pub use matching::{Matcher, Pattern, SavedMessage, Slot};
+pub use payload::{Envelope, MessageWriter, Payload, Tag};
+pub use record::{Playback, Recorder};
+pub use windows::{ExposedWindows, Segment};

@@ -1,0 +1,361 @@
+//! When the packets of messages are taken, relative to the program's calls.
+//!
+//! The start and the end of a call are each a local access. So is a take from the one peer that the
+//! program waits for, which therefore needs no determinant. Every other take has one.
+
+use super::RankState;
+use crate::error::Result;
+use crate::ids::Rank;
+use crate::log::Choice;
+use crate::message::{
+    Envelope, ExposedWindows, Inbox, Matcher, MessageWriter, Pattern, Playback, Recorder,
+    SavedMessage, Slot, Tag,
+};
+use crate::packet::Packet;
+
+/// One in so many polls that find nothing is a determinant, so that a replay which has departed
+/// cannot poll for ever.
+const LOGGED_POLLS: u64 = 1 << 16;
+
+/// A determinant which says only that the program came this far with no other.
+const REACHED: Choice = Choice::Took(Rank(u32::MAX));
+
+/// Whose packets the program needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Want {
+    From(Rank),
+    Any,
+    /// Only those whose senders wait for them to be taken, which the other two include.
+    Urgent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Take {
+    Taken,
+    /// A replay must take one here, which has yet to arrive.
+    Due,
+    Nothing,
+}
+
+#[derive(Default)]
+pub(super) struct Messaging {
+    pub inbox: Inbox,
+    matcher: Matcher,
+    windows: ExposedWindows,
+    recorder: Option<Recorder>,
+    playback: Option<Playback>,
+    /// Whether the program is outside its calls, so that another thread may take packets.
+    is_between_calls: bool,
+    /// Counts its local accesses. With the count that such a thread last saw.
+    ticks: (u64, u64),
+    pub empty_polls: u64,
+    /// Whether there has been one since the determinants were last secured.
+    has_polled: bool,
+}
+
+impl Messaging {
+    pub fn is_playing_back(&self) -> bool {
+        self.playback.is_some()
+    }
+}
+
+impl RankState {
+    pub(super) fn pass_markers(&mut self) {
+        while self.due() == Some(REACHED) && !self.messaging.is_playing_back() {
+            self.choose(REACHED);
+        }
+    }
+
+    /// Comes before anything that the world sees, and that a replay so must not undo. That a poll
+    /// found nothing has no determinant of its own, so one is made to vouch for it.
+    pub fn secure_determinants(&mut self) {
+        let is_live = !self.is_catching_up() && !self.messaging.is_playing_back();
+        if std::mem::take(&mut self.messaging.has_polled) && is_live && self.position.is_open {
+            self.choose(REACHED);
+        }
+        self.logs.secure(&mut self.out);
+    }
+
+    #[inline]
+    fn tick(&mut self) {
+        self.pass_markers();
+        let Messaging { recorder, playback, ticks, .. } = &mut self.messaging;
+        ticks.0 += 1;
+        recorder.iter_mut().for_each(Recorder::tick);
+        let Some(playback) = playback else { return self.position.local_accesses += 1 };
+        playback.tick();
+        if playback.has_departed() {
+            self.depart_from_record();
+        }
+    }
+
+    fn depart_from_record(&mut self) {
+        let why = "the set-up departed from the first run, so the program is not deterministic";
+        self.abandon_rung(why.into());
+    }
+
+    /// Begins a call, once a replay has taken what was taken before it.
+    pub fn enter_call(&mut self) -> Result<Option<()>> {
+        self.messaging.is_between_calls = false;
+        if self.replay.is_some() && self.take_all(Self::take_due)? == Take::Due {
+            return Ok(None);
+        }
+        self.tick();
+        Ok(Some(()))
+    }
+
+    /// Follows that, so that a program which never waits still serves.
+    pub fn serve_in_call(&mut self) -> Result<Option<()>> {
+        let has_work = self.replay.is_some() || self.messaging.inbox.has_urgent();
+        Ok((!has_work || self.take_urgent()?).then(|| self.tick()))
+    }
+
+    pub fn leave_call(&mut self) {
+        self.tick();
+        self.messaging.is_between_calls = true;
+    }
+
+    /// Ends the part of a call that takes what there is, and waits for nothing.
+    pub fn end_poll(&mut self, is_empty: bool) {
+        self.tick();
+        if is_empty {
+            self.boundaries.note_blocked();
+            self.count_empty_poll();
+        }
+    }
+
+    fn count_empty_poll(&mut self) {
+        self.messaging.has_polled = true;
+        self.messaging.empty_polls += 1;
+        if self.messaging.empty_polls.is_multiple_of(LOGGED_POLLS) {
+            self.read_in_call(Some(0), false);
+        }
+    }
+
+    /// Logs or replays a reading. One that `may_repeat` the last has no determinant if it does, and
+    /// is then `None`.
+    pub fn read_in_call(&mut self, fresh: Option<u64>, may_repeat: bool) -> Option<u64> {
+        self.pass_markers();
+        let is_replayed = self.messaging.is_playing_back() || self.is_catching_up();
+        let value = match (self.due(), &mut self.messaging.playback) {
+            (_, Some(playback)) => playback.reading(),
+            (Some(Choice::Read(logged)), _) => Some(logged),
+            _ => fresh.filter(|_| !is_replayed),
+        };
+        match value {
+            Some(value) if !self.messaging.is_playing_back() => self.choose(Choice::Read(value)),
+            None if !may_repeat => self.abandon_rung(
+                "the replay read a clock or polled where the first run did not, so the program is \
+                 not deterministic"
+                    .into(),
+            ),
+            _ => {}
+        }
+        self.messaging.recorder.iter_mut().zip(value).for_each(|(r, value)| r.read(value));
+        self.tick();
+        if value.is_none() && may_repeat {
+            self.count_empty_poll();
+        }
+        value
+    }
+
+    fn take_all(&mut self, mut take: impl FnMut(&mut Self) -> Result<Take>) -> Result<Take> {
+        loop {
+            match take(self)? {
+                Take::Taken => {}
+                end => return Ok(end),
+            }
+        }
+    }
+
+    /// Takes what others wait for, while the program is stopped. False if a replay has more to take.
+    pub(super) fn take_urgent(&mut self) -> Result<bool> {
+        Ok(self.take_all(|state| state.take_packet(Want::Urgent))? == Take::Nothing)
+    }
+
+    /// Takes the packet that the first run took here, if it took any.
+    fn take_due(&mut self) -> Result<Take> {
+        if let Some(playback) = &mut self.messaging.playback {
+            let Some((from, packet)) = playback.packet(&self.out.pool) else {
+                return Ok(Take::Nothing);
+            };
+            return self.absorb(from, packet);
+        }
+        self.pass_markers();
+        match self.due() {
+            Some(Choice::Took(from)) if self.messaging.inbox.has(from, self.now()) => {
+                self.choose(Choice::Took(from));
+                self.take_from(from)
+            }
+            Some(Choice::Took(_)) => Ok(Take::Due),
+            _ => Ok(Take::Nothing),
+        }
+    }
+
+    /// Takes one packet.
+    pub fn take_packet(&mut self, want: Want) -> Result<Take> {
+        if self.replay.is_some() {
+            match self.take_due()? {
+                Take::Nothing if !self.messaging.is_playing_back() => {}
+                outcome => return Ok(outcome),
+            }
+        }
+        let now = self.now();
+        match want {
+            Want::From(from) if self.messaging.inbox.has(from, now) => {
+                self.position.local_accesses += 1;
+                self.take_from(from)
+            }
+            _ if self.is_catching_up() => Ok(Take::Nothing),
+            _ => match self.messaging.inbox.next(want != Want::Any, now) {
+                Some(from) => {
+                    self.choose(Choice::Took(from));
+                    self.take_from(from)
+                }
+                None => Ok(Take::Nothing),
+            },
+        }
+    }
+
+    /// For a thread that serves while the program computes. It waits for a second look that finds the
+    /// program in the same place: one that polls its window must see it change only inside calls.
+    pub fn take_between_calls(&mut self) -> Take {
+        let Messaging { is_between_calls, inbox, ticks: (ticks, seen), .. } = &mut self.messaging;
+        let has_work = inbox.has_urgent() || self.replay.is_some();
+        if !*is_between_calls || !has_work || self.resume.is_some() || self.error.is_some() {
+            return Take::Nothing;
+        } else if std::mem::replace(seen, *ticks) != *ticks {
+            return if inbox.has_urgent() { Take::Due } else { Take::Nothing };
+        }
+        match self.take_packet(Want::Urgent) {
+            Ok(Take::Taken) => return Take::Taken,
+            Err(error) if self.is_catching_up() => {
+                self.abandon_rung(format!("the replay failed: {error}"));
+            }
+            outcome => self.keep_error(outcome.map(drop)),
+        }
+        Take::Nothing
+    }
+
+    /// Takes all of this epoch's packets, which are here, in the order of their senders.
+    pub(super) fn take_rest(&mut self) -> Result<()> {
+        let (now, mut from) = (self.now(), Rank::ROOT);
+        while let Some(next) = self.messaging.inbox.first(from, now) {
+            from = next;
+            self.take_from(from)?;
+        }
+        self.messaging.inbox.end_epoch(now);
+        Ok(())
+    }
+
+    fn take_from(&mut self, from: Rank) -> Result<Take> {
+        let Some(packet) = self.messaging.inbox.take(from) else { return Ok(Take::Nothing) };
+        self.messaging.recorder.iter_mut().for_each(|recorder| recorder.took(from, &packet));
+        self.absorb(from, packet)
+    }
+
+    fn absorb(&mut self, from: Rank, packet: Packet) -> Result<Take> {
+        if let Some((Envelope { context, .. }, batch)) = self.messaging.matcher.absorb(from, packet)
+        {
+            let mut replies = Vec::new();
+            let reply = |origin, fetched| replies.push((origin, fetched));
+            self.messaging.windows.serve((from, context), batch, reply)?;
+            for (origin, fetched) in replies {
+                self.send_whole(
+                    origin,
+                    Envelope::new(context, Tag::REPLY, fetched.len()),
+                    &fetched,
+                );
+            }
+        }
+        self.tell_of_matches();
+        Ok(Take::Taken)
+    }
+
+    fn tell_of_matches(&mut self) {
+        while let Some((to, Envelope { context, ticket, .. })) =
+            self.messaging.matcher.poll_matched()
+        {
+            self.send_whole(to, Envelope::new(context, Tag::of_ticket(ticket), 0), &[]);
+        }
+    }
+
+    fn send_whole(&mut self, to: Rank, envelope: Envelope, bytes: &[u8]) {
+        let mut message = MessageWriter::new(envelope, [bytes, &[]]);
+        while self.send_part(to, &mut message) {}
+    }
+
+    /// Sends a message's next packet. False if it has no more. None may be taken until then.
+    #[inline]
+    pub fn send_part(&mut self, to: Rank, message: &mut MessageWriter) -> bool {
+        let Some(packet) = message.next(&self.out.pool, self.out.chunk) else { return false };
+        let Messaging { recorder, playback, inbox, .. } = &mut self.messaging;
+        if let Some(playback) = playback {
+            playback.sent(to, packet.body());
+            return true;
+        }
+        recorder.iter_mut().for_each(|recorder| recorder.sent(to, packet.body()));
+        inbox.note_sent(to);
+        self.send(to, packet);
+        true
+    }
+
+    pub fn post_receive(&mut self, pattern: Pattern) -> Slot {
+        let slot = self.messaging.matcher.post(pattern);
+        self.tell_of_matches();
+        slot
+    }
+
+    pub fn matcher(&mut self) -> &mut Matcher {
+        &mut self.messaging.matcher
+    }
+
+    pub fn exposed_windows(&mut self) -> &mut ExposedWindows {
+        &mut self.messaging.windows
+    }
+
+    /// How many packets of messages each peer must take in the gsync that now begins.
+    pub fn take_message_counts(&mut self) -> Vec<(Rank, u32)> {
+        self.messaging.inbox.take_counts()
+    }
+
+    /// Puts these in place of the messages that have no receive yet.
+    pub fn restore_messages(&mut self, messages: Vec<SavedMessage>) {
+        (self.messaging.matcher, self.messaging.empty_polls) = (Matcher::default(), 0);
+        for SavedMessage { from, envelope, bytes } in messages {
+            let mut message = MessageWriter::new(envelope, [&bytes, &[]]);
+            while let Some(packet) = message.next(&self.out.pool, self.out.chunk) {
+                self.messaging.matcher.absorb(from, packet.seal());
+            }
+        }
+    }
+
+    pub fn start_recording(&mut self) {
+        self.messaging.recorder = Some(Recorder::new(self.plan.log_room));
+    }
+
+    /// The record of the set-up. It is empty if it has outgrown the room for logs.
+    pub fn finish_recording(&mut self) -> Vec<u8> {
+        self.messaging.recorder.take().map(Recorder::finish).unwrap_or_default()
+    }
+
+    /// The program's calls are served from this record, and what it sends goes nowhere.
+    pub fn start_playback(&mut self, record: Vec<u8>) {
+        self.messaging.playback = Some(Playback::new(record));
+    }
+
+    /// The program waits, and nothing can be taken.
+    pub(super) fn block_playback(&mut self) {
+        if self.messaging.is_playing_back() {
+            self.depart_from_record();
+        }
+    }
+
+    pub fn finish_playback(&mut self) -> Result<()> {
+        self.take_all(Self::take_due)?;
+        if self.messaging.playback.take().is_some_and(|playback| !playback.is_complete()) {
+            self.depart_from_record();
+        }
+        self.check()
+    }
+}

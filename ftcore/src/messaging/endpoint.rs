@@ -1,0 +1,396 @@
+//! A rank's calls: what brackets them, and how they wait.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::pin::{Pin, pin};
+use std::rc::{Rc, Weak};
+use std::sync::MutexGuard;
+use std::task::{Context, Poll, Waker};
+
+use ftcore_proto::control::ToSupervisor;
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::Rank;
+use ftcore_proto::rank::{RankState, Take, Want};
+
+use crate::api::Job;
+use crate::driver::Driver;
+use crate::lifecycle;
+use crate::runtime::{Awaited, Runtime};
+
+/// A program that spins on a clock would fill its log. So after this many readings in a row, each
+/// within `SPIN` nanoseconds of the last, the clock stands still for up to `GRAIN` at a time.
+const STREAK: u32 = 32;
+const SPIN: u64 = 1_000;
+const GRAIN: u64 = 20_000;
+
+thread_local! {
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is running the library's code, whose calls a layer must not take for the
+/// program's.
+#[inline]
+pub fn is_inside() -> bool {
+    IS_INSIDE.get()
+}
+
+#[inline]
+pub fn inside<T>(work: impl FnOnce() -> T) -> T {
+    with_inside(true, work)
+}
+
+/// For what may call back into the program.
+pub fn outside<T>(work: impl FnOnce() -> T) -> T {
+    with_inside(false, work)
+}
+
+#[inline]
+fn with_inside<T>(is_inside: bool, work: impl FnOnce() -> T) -> T {
+    let before = IS_INSIDE.replace(is_inside);
+    let value = work();
+    IS_INSIDE.set(before);
+    value
+}
+
+/// The readings of one clock, with no other call between.
+#[derive(Clone, Copy)]
+struct Streak {
+    clock: i64,
+    count: u32,
+    given: u64,
+    seen: u64,
+}
+
+/// What a checkpoint has of a communicator, and what it needs to know of a window.
+#[derive(Default)]
+pub(super) struct Handle {
+    /// The collectives that have been started on it.
+    pub collectives: Cell<u64>,
+    pub is_window: Cell<bool>,
+    /// A sum that tells which locks are held.
+    pub locks: Cell<u64>,
+}
+
+pub struct Endpoint {
+    /// Borrows from `runtime`, and so is dropped first.
+    held: RefCell<Option<MutexGuard<'static, Driver>>>,
+    runtime: Rc<Runtime>,
+    rank: Rank,
+    ranks: usize,
+    /// The call that the program is in.
+    call: Cell<Option<&'static str>>,
+    /// Whose packets the futures that were polled last wait for.
+    want: Cell<Option<Want>>,
+    pub(super) background: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
+    streak: Cell<Option<Streak>>,
+    /// By their contexts.
+    pub(super) handles: RefCell<BTreeMap<u64, Weak<Handle>>>,
+    /// How many contexts this rank has thought up.
+    pub(super) contexts: Cell<u64>,
+    /// Requests, epochs and accesses that no checkpoint could hold.
+    pub(super) unfinished: Cell<usize>,
+    /// The messages that the program has sent by the host's MPI, less those that it has received.
+    pub on_their_way: Cell<i64>,
+    pub(super) tickets: Cell<u64>,
+    /// The bytes of long messages that each peer has been sent since it last confirmed one.
+    pub(super) unconfirmed: RefCell<BTreeMap<Rank, usize>>,
+}
+
+/// A call of the program's. It has the rank to itself until this is dropped.
+pub struct Call<'e>(Option<&'e Endpoint>);
+
+/// The outcome of an operation that goes on inside other calls.
+pub struct Spawned<T>(Rc<Cell<Option<T>>>);
+
+impl<T> Spawned<T> {
+    pub fn take(&self) -> Option<T> {
+        self.0.take()
+    }
+}
+
+#[inline]
+fn poll<T>(future: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Option<T> {
+    match future.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
+    }
+}
+
+impl Endpoint {
+    pub(super) fn new(job: &Job) -> Self {
+        Self {
+            held: RefCell::default(),
+            runtime: job.runtime.clone(),
+            rank: job.rank(),
+            ranks: job.ranks(),
+            call: Cell::default(),
+            want: Cell::default(),
+            background: RefCell::default(),
+            streak: Cell::default(),
+            handles: RefCell::default(),
+            contexts: Cell::default(),
+            unfinished: Cell::default(),
+            on_their_way: Cell::default(),
+            tickets: Cell::default(),
+            unconfirmed: RefCell::default(),
+        }
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    #[inline]
+    fn hold(&self) {
+        // SAFETY: the guard is dropped before the runtime that it borrows from.
+        let guard = unsafe {
+            std::mem::transmute::<MutexGuard<'_, Driver>, MutexGuard<'static, Driver>>(
+                self.runtime.lock(),
+            )
+        };
+        *self.held.borrow_mut() = Some(guard);
+    }
+
+    #[inline]
+    pub(super) fn driver(&self) -> RefMut<'_, Driver> {
+        RefMut::map(self.held.borrow_mut(), |held| &mut **held.as_mut().expect("inside a call"))
+    }
+
+    /// Every other method must be used inside such a call.
+    #[inline]
+    pub fn call(&self, name: &'static str) -> Call<'_> {
+        if self.call.get().is_some() {
+            return Call(None);
+        }
+        self.call.set(Some(name));
+        self.streak.set(None);
+        self.hold();
+        self.serve(Awaited::Peers(name), RankState::enter_call);
+        self.serve(Awaited::Peers(name), RankState::serve_in_call);
+        Call(Some(self))
+    }
+
+    /// Lets `work` lock the driver by itself, inside a call.
+    pub(super) fn released<T>(&self, work: impl FnOnce() -> Result<T>) -> T {
+        drop(self.held.take());
+        let outcome = work();
+        self.hold();
+        outcome.unwrap_or_else(|error| self.fail(&error))
+    }
+
+    #[inline]
+    pub(super) fn serve<T>(
+        &self,
+        awaited: Awaited,
+        mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
+    ) -> T {
+        let ready = |state: &mut RankState| state.check().and_then(|()| ready(state));
+        let outcome = self.runtime.serve_with(&mut self.driver(), awaited, ready);
+        outcome.unwrap_or_else(|error| self.fail(&error))
+    }
+
+    /// Waits until few packets have yet to leave. That needs no call of any peer's program.
+    pub(super) fn await_backlog(&self, most: usize) {
+        let mut driver = self.driver();
+        driver.progress();
+        for polls in 0.. {
+            if driver.backlog() <= most {
+                break;
+            } else if !driver.progress() {
+                self.runtime.scheduler.idle(&mut driver, Awaited::Supervisor, polls);
+            }
+        }
+    }
+
+    /// Ends the job with this error, or else the launch, if a recovery may be the cause.
+    #[cold]
+    pub fn fail(&self, error: &Error) -> ! {
+        self.halt(|state| match state.pending_resume() {
+            Some(_) => {}
+            None if state.is_catching_up() => {
+                state.abandon_rung(format!("the replay failed: {error}"))
+            }
+            None => state.notify(lifecycle::failure(state, error)),
+        })
+    }
+
+    /// Ends this launch, because a local recovery cannot go on.
+    pub fn abandon_recovery(&self, why: String) -> ! {
+        self.halt(|state| state.abandon_rung(why))
+    }
+
+    /// Says something that the supervisor answers by ending this process.
+    pub fn await_end(&self, message: ToSupervisor) -> ! {
+        self.halt(|state| state.notify(message))
+    }
+
+    fn halt(&self, last_word: impl FnOnce(&mut RankState)) -> ! {
+        if self.held.borrow().is_none() {
+            self.hold();
+        }
+        let mut driver = self.driver();
+        last_word(&mut driver.state);
+        let mut polls = 0_u32;
+        loop {
+            if !driver.progress() {
+                self.runtime.scheduler.idle(&mut driver, Awaited::Supervisor, polls);
+                polls = polls.saturating_add(1);
+            }
+        }
+    }
+
+    /// Tells the supervisor something that a replay must not undo. It needs no call around it.
+    pub fn announce(&self, message: ToSupervisor) {
+        self.with_driver(|driver| {
+            driver.state.secure_determinants();
+            driver.notify(message);
+        });
+    }
+
+    /// Whether the process is repeating what a lost one did. It needs no call around it.
+    pub fn is_replaying(&self) -> bool {
+        self.with_driver(|driver| driver.state.is_catching_up())
+    }
+
+    fn with_driver<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> T {
+        match &mut *self.held.borrow_mut() {
+            Some(driver) => work(driver),
+            None => work(&mut self.runtime.lock()),
+        }
+    }
+
+    /// A future waits for a packet from this rank, or (`None`) from any.
+    #[inline]
+    pub(super) fn need(&self, from: Option<Rank>) {
+        let want = from.map_or(Want::Any, Want::From);
+        self.want.set(Some(if self.want.get().is_none_or(|old| old == want) {
+            want
+        } else {
+            Want::Any
+        }));
+    }
+
+    /// Polls the operations in the background and then `ready`. `Err` is whose packets would help.
+    #[inline]
+    fn advance<T>(&self, ready: &mut impl FnMut() -> Option<T>) -> Result<T, Want> {
+        self.want.set(None);
+        if self.has_background_work() {
+            let mut tasks = self.background.take();
+            tasks.retain_mut(|task| poll(task.as_mut()).is_none());
+            self.background.replace(tasks);
+        }
+        ready().ok_or_else(|| self.want.get().unwrap_or(Want::Any))
+    }
+
+    fn awaited(&self) -> Awaited {
+        Awaited::Peers(self.call.get().unwrap_or_default())
+    }
+
+    /// Takes packets until `ready` gives a value.
+    #[inline]
+    pub fn wait<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+        loop {
+            match self.advance(&mut ready) {
+                Ok(value) => return value,
+                Err(want) => self.serve(self.awaited(), |state| {
+                    Ok((state.take_packet(want)? == Take::Taken).then_some(()))
+                }),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        self.wait(|| poll(future.as_mut()))
+    }
+
+    /// As [`wait`](Self::wait), with only the packets that are here.
+    pub fn test<T>(&self, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
+        let (mut value, mut is_empty) = (self.advance(&mut ready).ok(), true);
+        if value.is_some() {
+            return value;
+        }
+        self.driver().progress();
+        let take = |state: &mut RankState| {
+            Ok(Some(state.take_packet(Want::Any)?).filter(|&t| t != Take::Due))
+        };
+        while value.is_none() && self.serve(self.awaited(), take) == Take::Taken {
+            (value, is_empty) = (self.advance(&mut ready).ok(), false);
+        }
+        self.driver().state.end_poll(is_empty);
+        if is_empty {
+            self.runtime.scheduler.relax();
+        }
+        value
+    }
+
+    /// Starts an operation that goes on whenever the program waits or tests.
+    pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> Spawned<T> {
+        let outcome = Rc::new(Cell::new(None));
+        let theirs = outcome.clone();
+        let mut task: Pin<Box<dyn Future<Output = ()>>> =
+            Box::pin(async move { theirs.set(Some(future.await)) });
+        if poll(task.as_mut()).is_none() {
+            self.background.borrow_mut().push(task);
+        }
+        Spawned(outcome)
+    }
+
+    /// Counts things that the program has begun (or, if negative, completed), and that must not be
+    /// under way at a checkpoint.
+    #[inline]
+    pub fn add_unfinished(&self, count: isize) {
+        self.unfinished.set(self.unfinished.get().wrapping_add_signed(count));
+    }
+
+    pub fn has_background_work(&self) -> bool {
+        !self.background.borrow().is_empty()
+    }
+
+    pub(super) fn has_unfinished_work(&self) -> bool {
+        self.unfinished.get() > 0
+            || self.has_background_work()
+            || !self.driver().state.matcher().has_no_receives()
+    }
+
+    /// Logs something that the program has read from outside, or puts what was logged in its place.
+    pub fn read(&self, words: &mut [u64]) {
+        let _call = self.call("a reading");
+        for word in words {
+            *word = self.serve(self.awaited(), |state| Ok(state.read_in_call(Some(*word), false)));
+        }
+    }
+
+    /// The same for one of the program's clocks, in nanoseconds.
+    pub fn read_clock(&self, clock: i64, now: u64) -> u64 {
+        let streak = self.streak.get().filter(|streak| streak.clock == clock);
+        let _call = self.call("a reading");
+        let long = streak.filter(|streak| streak.count >= STREAK);
+        let stands = |s: Streak| now.abs_diff(s.seen) < SPIN && now.abs_diff(s.given) < GRAIN;
+        let fresh = (!long.is_some_and(stands)).then_some(now);
+        let given = self.serve(self.awaited(), |state| {
+            Ok(state.read_in_call(fresh, long.is_some()).or(long.map(|streak| streak.given)))
+        });
+        let count = streak.map_or(0, |streak| streak.count.saturating_add(1));
+        self.streak.set(Some(Streak { clock, count, given, seen: now }));
+        given
+    }
+}
+
+impl Drop for Call<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(endpoint) = self.0 else { return };
+        endpoint.call.set(None);
+        // The simulator unwinds a process that it kills.
+        if let Some(mut driver) = endpoint.held.take().filter(|_| !std::thread::panicking()) {
+            driver.state.leave_call();
+            endpoint.runtime.leave(driver);
+        }
+    }
+}

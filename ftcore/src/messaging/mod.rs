@@ -1,0 +1,33 @@
+//! Messages with tags, collectives and windows in a program's own memory, for the layers that carry
+//! MPI and OpenSHMEM. Nothing here is stable.
+//!
+//! Operations are futures, so one piece of code serves a blocking call and a request. An
+//! [`Endpoint`] polls them after each packet that it takes, and so at the same points in a replay.
+
+#![allow(missing_docs, reason = "the names are MPI's")]
+
+mod collective;
+mod comm;
+mod endpoint;
+mod marks;
+mod memory;
+mod saved;
+mod transfer;
+mod window;
+
+pub use collective::{Collective, Reduce};
+pub use comm::{Comm, Members};
+pub use endpoint::{Call, Endpoint, Spawned, inside, is_inside, outside};
+pub use ftcore_proto::control::{Replan, ToSupervisor};
+pub use ftcore_proto::ids::StepId;
+pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag};
+pub use ftcore_proto::plan::{Plan, ProgramKind};
+pub use ftcore_proto::rma::Verb;
+pub use ftcore_proto::{files, hash, printed};
+pub use marks::{Marks, Surroundings};
+pub use memory::Memory;
+pub use transfer::{Mode, Receive, Sent, Status};
+pub use window::{Completion, Window};
+
+#[cfg(feature = "mpi")]
+pub use crate::process::{Layer, Outlet};
