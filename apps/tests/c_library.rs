@@ -42,6 +42,15 @@ fn a_program_that_polls_after_a_failure_does_not_hang() {
 }
 
 #[test]
+fn a_counter_is_served_while_its_rank_computes() {
+    let program = Program::compile("apps/tests/c/tasks.c");
+    for network in ["auto", "tcp"] {
+        let outcome = program.run(&format!("-n 2 --network {network} --kill 0@2"), &[]);
+        assert_eq!(outcome.verified().kinds(), ["local"]);
+    }
+}
+
+#[test]
 fn a_restore_undoes_stores_that_follow_the_failure() {
     let program = Program::compile("apps/tests/c/restore.c");
     let outcome = program.run("-n 3 --kill 1@0 --kill 2@3 --spares 2", &[]);

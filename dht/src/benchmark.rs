@@ -218,7 +218,7 @@ impl Run {
 
     fn lookups_before(&self, number: u64) -> u64 {
         let share = self.settings.lookups;
-        (number as f64 * share / (1.0 - share)).round() as u64
+        if share == 0.0 { 0 } else { (number as f64 * share / (1.0 - share)).round() as u64 }
     }
 
     fn key(&self, number: u64) -> u64 {

@@ -39,6 +39,7 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
+    #[inline]
     pub fn lock(&self) -> MutexGuard<'_, Driver> {
         // A panic ends the job, but its guards still have to be dropped.
         self.driver.lock().unwrap_or_else(PoisonError::into_inner)

@@ -192,6 +192,9 @@ pub unsafe extern "C" fn ftcore_fetch_and_op(
     issue("ftcore_fetch_and_op", (target_rank, target_disp, win), |mut access| {
         let (size, op) = (bytes(("", 1), named!(datatype))?, arguments::op(op, datatype)?);
         let sent = if op == Op::Keep { 0 } else { size };
+        if op == Op::Sum && access.target == access.step.rank() {
+            access.windows.note_counter(win, (access.displacement, size), access.step.ranks())?;
+        }
         // SAFETY: the caller's promise.
         let (origin, result) = unsafe {
             (Span::new(named!(origin_addr), sent)?, Span::new(("result_addr", result_addr), size)?)

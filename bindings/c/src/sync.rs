@@ -50,6 +50,7 @@ impl Context {
         let (window, is_outside) = (self.windows.get(win)?, self.state.is_outside_loop());
         let locks = if is_outside { &mut window.outer_locks } else { &mut window.epochs.locks };
         if locks.remove(&rank) {
+            window.epochs.counter = None;
             return Ok(());
         }
         Err(Error::program(if window.outer_locks.contains(&rank) {

@@ -3,6 +3,9 @@
 //! A replay is right only if remote accesses fall at the same points among those loads and stores.
 //! So the program holds an exclusive borrow of every window whenever it runs, and gives them up
 //! only inside calls that wait. ftcore logs the order of accesses and borrows.
+//!
+//! The exception is a counter that the program itself draws from under `lock_all`, as in a pool of
+//! tasks. Other ranks must not have to wait for the end of its task.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
@@ -28,6 +31,8 @@ pub(crate) struct Epochs {
     /// The targets of `ftcore_win_start`.
     pub started: Option<Vec<Rank>>,
     pub is_posted: bool,
+    /// The displacement and the size of the counter in this rank's part.
+    pub counter: Option<(usize, usize)>,
 }
 
 /// Copies a fetch's result to the program's buffer.
@@ -100,7 +105,25 @@ impl WindowTable {
             self.borrows.push(unsafe {
                 std::mem::transmute::<LocalMut<'_, [u8]>, LocalMut<'static, [u8]>>(borrow)
             });
+            if let Some((displacement, bytes)) = window.epochs.counter {
+                // SAFETY: only C uses the memory while an epoch is open, and by MPI's rule it does
+                // not load or store what other ranks' atomics may be changing.
+                unsafe { step.leave_counter_open(&window.handle, displacement, bytes)? };
+            }
         }
+        Ok(())
+    }
+
+    /// The program has added to this number in its own part of a window of `ranks` parts.
+    pub fn note_counter(
+        &mut self,
+        win: ftcore_win,
+        counter: (usize, usize),
+        ranks: usize,
+    ) -> Result<()> {
+        let window = self.get(win)?;
+        let has_locked_all = window.epochs.locks.len() + window.outer_locks.len() == ranks;
+        window.epochs.counter = has_locked_all.then_some(counter);
         Ok(())
     }
 

@@ -5,7 +5,9 @@ use std::marker::PhantomData;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
-use ftcore_proto::rma::{Access, Arithmetic, At, Claim, Number, Op, Scalar, Verb, out_of_bounds};
+use ftcore_proto::rma::{
+    Access, Arithmetic, At, Claim, Number, Op, Scalar, Verb, WordAccess, out_of_bounds,
+};
 
 use super::handle::Window;
 use super::step::Step;
@@ -34,6 +36,7 @@ pub struct Fetch<T> {
 /// either writes.
 impl Step<'_> {
     /// `ready` is what `fill` would write, if that is in memory already.
+    #[inline(always)]
     pub(super) fn issue<T: Pod>(
         &self,
         (verb, arithmetic): (Verb, Arithmetic),
@@ -42,20 +45,41 @@ impl Step<'_> {
         ready: Option<&[T]>,
         mut fill: impl FnMut(usize, &mut [T]),
     ) -> Result<Fetch<T>> {
-        self.check_peer("an access", target)?;
         let access = Access { verb, arithmetic, window: window.id, element: size_of::<T>() };
-        let (job, fill) =
-            (&*self.job, &mut |first, bytes: &mut [u8]| fill(first, cast_slice_mut(bytes)));
-        let is_blank = self.meets_hole("an access", target)?;
-        let claim = if is_blank {
-            Claim::of_nothing(target, len.saturating_mul(size_of::<T>()))
-        } else {
-            let operands = Operands { fill, ready: ready.map(cast_slice) };
-            job.data_path.borrow_mut().issue(&job.runtime, (target, at, len), access, operands)?
+        let (place, ready) = ((target, at, len), ready.map(cast_slice));
+        let mut fill = |first, bytes: &mut [u8]| fill(first, cast_slice_mut(bytes));
+        let may_be_word = self.closed.is_none() && self.job.holes.is_empty();
+        let word = may_be_word.then(|| WordAccess::new(access, at, len, |out| fill(0, out)));
+        let (claim, is_blank) = match word.flatten() {
+            None => self.issue_any(place, access, Operands { fill: &mut fill, ready })?,
+            Some(word) => {
+                let claim = self.job.data_path.borrow_mut().issue_word(target, &word);
+                let fill = &mut |_, out: &mut [u8]| out.copy_from_slice(word.operands());
+                match claim {
+                    Some(claim) => (claim, false),
+                    None => self.issue_any(place, access, Operands { fill, ready })?,
+                }
+            }
         };
         Ok(Fetch { claim, is_blank, begun: self.begun(), element: PhantomData })
     }
 
+    /// Also says whether the target is a hole.
+    fn issue_any(
+        &self,
+        (target, at, len): (Rank, At, usize),
+        access: Access,
+        operands: Operands,
+    ) -> Result<(Claim, bool)> {
+        self.check_peer("an access", target)?;
+        if self.meets_hole("an access", target)? {
+            return Ok((Claim::of_nothing(target, len.saturating_mul(access.element)), true));
+        }
+        let (mut path, runtime) = (self.job.data_path.borrow_mut(), &self.job.runtime);
+        Ok((path.issue(runtime, (target, at, len), access, operands)?, false))
+    }
+
+    #[inline]
     fn begun(&self) -> u64 {
         self.job.loop_state.as_ref().map_or(0, |loop_state| loop_state.begun)
     }
@@ -212,6 +236,7 @@ impl Step<'_> {
     /// });
     /// assert_eq!(report.result["column"].to_string(), "[2,5]");
     /// ```
+    #[inline]
     pub fn get<'a, T: Pod>(
         &self,
         window: &Window<T>,
@@ -253,6 +278,7 @@ impl Step<'_> {
     /// step.accumulate(&points, step.rank(), 0, &[[1.0, 2.0]], ftcore::Op::Sum)?;
     /// # Ok(()) }
     /// ```
+    #[inline]
     pub fn accumulate<'a, T: Number>(
         &self,
         window: &Window<T>,
@@ -267,6 +293,7 @@ impl Step<'_> {
     }
 
     /// As [`accumulate`](Self::accumulate), and fetches the old values.
+    #[inline(always)]
     pub fn get_accumulate<'a, T: Number>(
         &self,
         window: &Window<T>,
@@ -301,6 +328,7 @@ impl Step<'_> {
     /// });
     /// assert_eq!(report.result["tickets"].to_string(), "[0,1,2]");
     /// ```
+    #[inline]
     pub fn fetch_and_op<T: Number>(
         &self,
         window: &Window<T>,
@@ -331,6 +359,7 @@ impl Step<'_> {
     /// });
     /// assert_eq!(report.result["winners"], 1);
     /// ```
+    #[inline]
     pub fn compare_and_swap<'a, T: Number>(
         &self,
         window: &Window<T>,
@@ -342,6 +371,7 @@ impl Step<'_> {
         self.issue_swap(window, target, at.into(), expected, new)
     }
 
+    #[inline(always)]
     pub(super) fn issue_swap<T: Scalar>(
         &self,
         window: &Window<T>,
@@ -379,6 +409,7 @@ impl Step<'_> {
     }
 
     /// As [`take`](Self::take), into a slice of the right length.
+    #[inline]
     pub fn take_into<T: Pod>(&self, fetch: Fetch<T>, out: &mut [T]) -> Result<()> {
         let why = if fetch.begun != self.begun() {
             "a fetch is taken after its step has ended"

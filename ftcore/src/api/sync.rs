@@ -45,7 +45,18 @@ impl Step<'_> {
     /// });
     /// assert_eq!(report.result["cell"], 7);
     /// ```
+    #[inline]
     pub fn flush(&mut self, target: Rank) -> Result<()> {
+        // An injected kill needs the other way, which stops for it.
+        if self.kill.is_none() && self.job.data_path.get_mut().flush_word(&self.job.runtime, target)
+        {
+            self.waits += 1;
+            return Ok(());
+        }
+        self.flush_any(target)
+    }
+
+    fn flush_any(&mut self, target: Rank) -> Result<()> {
         self.check_peer("flush", target)?;
         if self.meets_hole("flush", target)? || !self.job.data_path.get_mut().is_incomplete(target)
         {

@@ -121,6 +121,28 @@ impl Step<'_> {
         self.issue(what, &Window::new(window.id), place, Some(data), copy_from(data))
     }
 
+    /// Lets other ranks' accesses to a counter of this many `bytes` through the exclusive borrow of
+    /// the window that the caller holds, until that ends. A replay puts each between the same two
+    /// calls, but not between the same two loads.
+    ///
+    /// # Safety
+    /// The borrow is used only through raw pointers meanwhile, and not at the counter.
+    pub unsafe fn leave_counter_open(
+        &self,
+        window: &UntypedWindow,
+        displacement: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        self.job.runtime.call(|state| {
+            let region = state.regions().get_mut(window.id)?;
+            let offset = displacement.saturating_mul(region.displacement_unit.unwrap_or(1));
+            // SAFETY: the caller's promise.
+            unsafe { region.leave_open((offset, bytes)) };
+            state.serve();
+            Ok(())
+        })?
+    }
+
     /// As [`put`](Self::put).
     pub fn put_untyped(
         &self,

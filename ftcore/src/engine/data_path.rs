@@ -2,7 +2,7 @@
 
 use ftcore_proto::error::Result;
 use ftcore_proto::ids::Rank;
-use ftcore_proto::rma::{Access, At, Claim, LockChange, RegionId};
+use ftcore_proto::rma::{Access, At, Claim, LockChange, RegionId, WordAccess};
 
 use crate::runtime::{Awaited, Runtime};
 
@@ -31,6 +31,17 @@ pub(crate) trait DataPath {
         access: Access,
         operands: Operands,
     ) -> Result<Claim>;
+
+    /// Starts an access to one word of a rank that has been a target before, unless it has to be
+    /// issued as any other.
+    fn issue_word(&mut self, _: Rank, _: &WordAccess) -> Option<Claim> {
+        None
+    }
+
+    /// Completes such an access at once. False if `target` has to be flushed as any other.
+    fn flush_word(&mut self, _: &Runtime, _: Rank) -> bool {
+        false
+    }
 
     /// Carries out a put and completes it, with no copy of `data` between. False, with nothing done,
     /// if it has to be issued and flushed instead.

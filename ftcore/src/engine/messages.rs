@@ -4,7 +4,7 @@
 use ftcore_proto::error::Result;
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::RankState;
-use ftcore_proto::rma::{Access, At, Claim, LockChange, Origin, Refusal, RegionId};
+use ftcore_proto::rma::{Access, At, Claim, LockChange, Origin, Refusal, RegionId, WordAccess};
 
 use super::data_path::{DataPath, Operands};
 use crate::driver::Driver;
@@ -127,6 +127,26 @@ impl DataPath for MessagesEngine {
             runtime.leave(driver);
             outcome
         })
+    }
+
+    fn issue_word(&mut self, target: Rank, access: &WordAccess) -> Option<Claim> {
+        self.origin.issue_word(target, access)
+    }
+
+    fn flush_word(&mut self, runtime: &Runtime, target: Rank) -> bool {
+        if !self.origin.has_word(target) {
+            return false;
+        }
+        let mut driver = runtime.lock();
+        if !self.origin.flush_word(target, |word, out| driver.state.flush_word(target, word, out)) {
+            return false;
+        }
+        self.flushes = self.flushes.wrapping_add(1);
+        if self.flushes.is_multiple_of(FLUSHES_PER_POLL) || driver.state.has_output() {
+            driver.progress();
+            runtime.leave(driver);
+        }
+        true
     }
 
     fn put_directly(

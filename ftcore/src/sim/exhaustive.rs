@@ -16,7 +16,8 @@ use ftcore_proto::log::DETERMINANT_BYTES;
 use ftcore_proto::memory::{Allocator, HostMemory, Pool};
 use ftcore_proto::packet::{Header, PacketKind};
 use ftcore_proto::rma::{
-    Access, Arithmetic, Exposure, LockChange, Op, Origin, RegionId, Regions, Verb,
+    Access, Arithmetic, Exposure, Flush, LockChange, Op, Origin, RegionId, Regions, Verb,
+    WordAccess,
 };
 
 use super::host::SimHosts;
@@ -24,8 +25,9 @@ use super::host::SimHosts;
 const NOW: (StepId, Epoch) = (StepId::SETUP, Epoch(0));
 const WINDOW: RegionId = RegionId(0);
 const TARGET: u32 = 2;
-/// Each origin's accesses, which fetch a word and add to it. The second's overlap.
-const FLUSHES: [&[(usize, u64)]; 2] = [&[(0, 1), (1, 10)], &[(0, 100), (0, 1000)]];
+/// Each origin's accesses, which fetch a word and add to it. The first is a flush of one word, and
+/// two of the second's overlap.
+const FLUSHES: [&[(usize, u64)]; 2] = [&[(0, 1)], &[(0, 100), (1, 10), (0, 1000)]];
 /// The target's one unstable determinant.
 const DETERMINANT: [u8; DETERMINANT_BYTES] = [7; DETERMINANT_BYTES];
 
@@ -59,7 +61,7 @@ fn flush(link: &mut Link, accesses: &[(usize, u64)], is_undoable: bool) -> Optio
         origin.issue(target, access, word.into(), 1, fill, &mut |_| unreachable!()).unwrap();
     }
     let mut receipt = None;
-    let _ = origin.flush_directly(target, (WINDOW, LockChange::SHARE), |flush| {
+    let mut apply = |flush: &mut Flush| {
         let mut headers =
             [PacketKind::BATCH, PacketKind::REPLY].map(|k| Header::numbered(k, NOW, 0));
         (headers[0].tag, headers[0].writes) = (flush.windows, flush.writes);
@@ -71,14 +73,21 @@ fn flush(link: &mut Link, accesses: &[(usize, u64)], is_undoable: bool) -> Optio
             unstable: &[],
             held: Default::default(),
         };
-        Ok(link.flush(flush, &record).map(|served| {
+        link.flush(flush, &record).map(|served| {
             receipt = Some(Receipt {
                 index: served.index,
                 fetched: pod_collect_to_vec(flush.fetched),
                 has_determinant: served.determinants == DETERMINANT,
             });
-        }))
-    });
+        })
+    };
+    if let &[(word, amount)] = accesses {
+        let fill = |out: &mut [u8]| out.copy_from_slice(&amount.to_ne_bytes());
+        let _ = apply(&mut WordAccess::new(access, word.into(), 1, fill)?.flush(&mut [0; 8]));
+    } else {
+        let _ =
+            origin.flush_directly(target, (WINDOW, LockChange::SHARE), |flush| Ok(apply(flush)));
+    }
     receipt
 }
 
@@ -120,13 +129,13 @@ impl Target {
 
     fn check(&mut self) {
         self.keeper.drain_all(0, |origin, entries| {
-            assert_eq!((entries.tally.flushes, entries.replies[0]), (1, 16));
+            assert_eq!(entries.tally.flushes, 1);
             let fetched = pod_collect_to_vec(&entries.replies[1..]);
             assert_eq!(self.logged[origin.index()].replace(fetched), None, "logged twice");
         });
         let count = self.logged.iter().flatten().count();
         let state = *self.keeper.state();
-        assert_eq!(self.keeper.locks()[0] as usize, count, "each flush shares the lock");
+        assert_eq!(self.keeper.locks()[0], self.logged[1].is_some().into(), "the second locks");
         assert_eq!((state.index, state.unstable), (1 + count as u64, u32::from(count == 0)));
         assert_eq!(state.written != 0, count > 0);
         let window: &[u64] = cast_slice(self.regions.get_mut(WINDOW).unwrap().bytes());

@@ -78,18 +78,25 @@ impl Gate {
     }
 
     /// Takes the guard if it is free within a moment, or else says who has it.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, holder: u32) -> Result<(), u32> {
-        let take = || self.guard.compare_exchange(FREE, holder, AcqRel, Relaxed).map(drop);
-        take().or_else(|_| {
-            for _ in 0..SPINS {
-                std::hint::spin_loop();
-                if self.holder() == FREE && take().is_ok() {
-                    return Ok(());
-                }
+        self.take_at_once(holder).or_else(|_| self.take_soon(holder))
+    }
+
+    #[inline(always)]
+    fn take_at_once(&self, holder: u32) -> Result<(), u32> {
+        self.guard.compare_exchange(FREE, holder, AcqRel, Relaxed).map(drop)
+    }
+
+    #[inline(never)]
+    fn take_soon(&self, holder: u32) -> Result<(), u32> {
+        for _ in 0..SPINS {
+            std::hint::spin_loop();
+            if self.holder() == FREE && self.take_at_once(holder).is_ok() {
+                return Ok(());
             }
-            take()
-        })
+        }
+        self.take_at_once(holder)
     }
 
     #[inline]

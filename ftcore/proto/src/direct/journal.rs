@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use super::gate::GateState;
 use crate::ids::{Epoch, StepId};
 use crate::memory::Pages;
-use crate::rma::{Decoded, RegionId};
+use crate::rma::{Decoded, RegionId, WORD};
 
 /// The flushes since the target last drained the journal. All are of one epoch.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -193,6 +193,16 @@ impl Journal {
                 end += entry.len();
             },
         );
+    }
+
+    /// What `save` does for an access to one word, at the start of the area. Returns its length.
+    #[inline(always)]
+    pub fn save_word(&mut self, window: RegionId, offset: usize, old: [u8; WORD]) -> usize {
+        let saved = SavedAccess { window, blocks: 1, block_bytes: WORD as u64 };
+        let [first, second]: [u64; 2] = bytemuck::cast(saved);
+        let record = [first, second, offset as u64, u64::from_ne_bytes(old)];
+        self.undo_area()[..size_of_val(&record)].copy_from_slice(bytes_of(&record));
+        size_of_val(&record)
     }
 
     /// The blocks that were saved, in order: their windows, offsets and old bytes.

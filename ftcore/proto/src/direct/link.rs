@@ -12,7 +12,7 @@ use crate::ids::{Epoch, StepId};
 use crate::log::{DETERMINANT_BYTES, Key, LONGEST_VARINT, write_reply};
 use crate::memory::{HostMemory, Pages, Preemption, prefetch_at};
 use crate::packet::Header;
-use crate::rma::{Access, At, Decoded, Flush, Geometry, LockChange, Refusal};
+use crate::rma::{Access, At, Decoded, Flush, Geometry, LockChange, Refusal, WORD, WordAccess};
 
 /// What a flush writes down besides its count.
 pub struct Record<'a> {
@@ -110,9 +110,10 @@ impl Link {
         unsafe { &mut *self.gate().tables.get() }
     }
 
-    #[inline]
-    fn may_be_preempted(&self) {
-        if let Some(preempt) = &self.preemption {
+    /// Even the test for the simulator would slow a real flush, so that has code of its own.
+    #[inline(always)]
+    fn may_be_preempted<const SIMULATED: bool>(&self) {
+        if SIMULATED && let Some(preempt) = &self.preemption {
             preempt();
         }
     }
@@ -123,12 +124,16 @@ impl Link {
     }
 
     /// Takes the guard, if the target is in this epoch and has borrowed none of these windows.
-    #[inline]
-    fn enter(&mut self, now: (StepId, Epoch), windows: u64) -> Result<(), Refusal> {
+    #[inline(always)]
+    fn enter<const SIMULATED: bool>(
+        &mut self,
+        now: (StepId, Epoch),
+        windows: u64,
+    ) -> Result<(), Refusal> {
         self.journal.set_stage(UNTOUCHED);
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
         match self.gate().take(self.ticket) {
-            Ok(()) => self.may_be_preempted(),
+            Ok(()) => self.may_be_preempted::<SIMULATED>(),
             Err(CLOSED) => return Err(Refusal::Never),
             Err(_) => return Err(Refusal::NotYet),
         }
@@ -141,27 +146,44 @@ impl Link {
     }
 
     /// Applies a flush in one move. The target has applied every earlier batch of this origin's.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, flush: &mut Flush, record: &Record) -> Result<Served<'_>, Refusal> {
+        match self.preemption {
+            None => self.flush_as::<false>(flush, record),
+            Some(_) => self.flush_as::<true>(flush, record),
+        }
+    }
+
+    #[inline(always)]
+    fn flush_as<const SIMULATED: bool>(
+        &mut self,
+        flush: &mut Flush,
+        record: &Record,
+    ) -> Result<Served<'_>, Refusal> {
         self.check(flush, record)?;
         let [batch, _] = &record.headers;
         let batch_hash = if record.is_logged { batch.fingerprint(flush.body) } else { 0 };
-        self.enter((batch.step, batch.epoch), batch.tag)?;
-        let outcome = self.check_turn(flush, record).map(|lock| {
-            self.begin(record, batch.window);
-            self.apply(flush, record.is_undoable);
-            self.finish(flush, record, lock, batch_hash)
-        });
+        self.enter::<SIMULATED>((batch.step, batch.epoch), batch.tag)?;
+        let lock = self.check_turn(flush, record).inspect_err(|_| self.gate().hand_to(FREE))?;
+        self.begin::<SIMULATED>(record, batch.window);
+        self.apply::<SIMULATED>(flush, record.is_undoable);
+        let (index, local_accesses, hashes) =
+            self.finish::<SIMULATED>(flush, record, lock, batch_hash);
         // This one store commits it.
         self.gate().hand_to(FREE);
-        let (index, local_accesses, hashes) = outcome?;
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
         Ok(Served { index, local_accesses, hashes, determinants: &self.copied })
     }
 
     /// What needs no guard. An access that is out of bounds is left for the target to report.
-    #[inline]
+    #[inline(always)]
     fn check(&self, flush: &Flush, record: &Record) -> Result<(), Refusal> {
+        if let Some(word) = flush.word {
+            return self
+                .element_of(word)
+                .map(|(_, at)| prefetch_at(at.cast()))
+                .ok_or(Refusal::Never);
+        }
         let (mut rest, mut to_save) = (flush.body, 0);
         while !rest.is_empty() {
             let window = self.windows.get(Decoded::next_window(rest).0 as usize);
@@ -180,8 +202,16 @@ impl Link {
         fits.then_some(()).ok_or(Refusal::Never)
     }
 
+    /// The offset and the address of an access's word, if it is in bounds.
+    #[inline(always)]
+    fn element_of(&self, access: &WordAccess) -> Option<(usize, *mut [u8; WORD])> {
+        let window = self.windows.get(access.window().0 as usize)?.as_ref()?;
+        let offset = access.offset_in(window.geometry)?;
+        Some((offset, window.pages.start().as_ptr().wrapping_add(offset).cast()))
+    }
+
     /// Whether the flush can be applied and written down now. Returns the lock's new state.
-    #[inline]
+    #[inline(always)]
     fn check_turn(&mut self, flush: &Flush, record: &Record) -> Result<Option<u32>, Refusal> {
         if self.journal.tally().flushes == u32::MAX {
             return Err(Refusal::Never);
@@ -211,24 +241,37 @@ impl Link {
     }
 
     /// From here until the guard is free again, a death is the target's to clear up.
-    #[inline]
-    fn begin(&mut self, record: &Record, window: u32) {
+    #[inline(always)]
+    fn begin<const SIMULATED: bool>(&mut self, record: &Record, window: u32) {
         if !record.is_undoable {
             self.journal.set_stage(TORN);
-            return self.may_be_preempted();
+            return self.may_be_preempted::<SIMULATED>();
         }
         let lock = [window, self.tables().locks[window as usize]];
         *self.journal.before() =
             Before { state: *self.state(), tally: *self.journal.tally(), lock };
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
         self.journal.set_saved(0);
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
         self.journal.set_stage(UNDOABLE);
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
     }
 
-    #[inline]
-    fn apply(&mut self, flush: &mut Flush, is_undoable: bool) {
+    #[inline(always)]
+    fn apply<const SIMULATED: bool>(&mut self, flush: &mut Flush, is_undoable: bool) {
+        if let Some(word) = flush.word {
+            let Some((offset, element)) = self.element_of(word) else { return };
+            if is_undoable && word.writes() {
+                // SAFETY: the word is in a mapped window, and under the guard nobody else uses it.
+                let saved = self.journal.save_word(word.window(), offset, unsafe { *element });
+                self.may_be_preempted::<SIMULATED>();
+                self.journal.set_saved(saved);
+                self.may_be_preempted::<SIMULATED>();
+            }
+            // SAFETY: as above.
+            word.apply(unsafe { &mut *element }, flush.fetched);
+            return self.may_be_preempted::<SIMULATED>();
+        }
         let (mut rest, mut fetched, mut saved) = (flush.body, &mut *flush.fetched, 0);
         while !rest.is_empty() {
             let Some(window) = &self.windows[Decoded::next_window(rest).0 as usize] else { return };
@@ -236,22 +279,22 @@ impl Link {
             if is_undoable && access.writes() {
                 // SAFETY: the window is mapped, and under the guard nobody else uses it.
                 self.journal.save(saved, &access, unsafe { &*bytes });
-                self.may_be_preempted();
+                self.may_be_preempted::<SIMULATED>();
                 saved += Journal::room_to_save(&access);
                 self.journal.set_saved(saved);
-                self.may_be_preempted();
+                self.may_be_preempted::<SIMULATED>();
             }
             let out = fetched.split_off_mut(..access.fetched_bytes()).unwrap_or_default();
             // SAFETY: as above.
             let applied = access.apply(unsafe { &mut *bytes }, out);
             assert!(applied.is_ok(), "its bounds were checked");
-            self.may_be_preempted();
+            self.may_be_preempted::<SIMULATED>();
         }
     }
 
     /// Does the target's bookkeeping.
-    #[inline]
-    fn finish(
+    #[inline(always)]
+    fn finish<const SIMULATED: bool>(
         &mut self,
         flush: &Flush,
         record: &Record,
@@ -261,10 +304,10 @@ impl Link {
         let [batch, reply] = &record.headers;
         if let Some(lock) = lock {
             self.tables().locks[batch.window as usize] = lock;
-            self.may_be_preempted();
+            self.may_be_preempted::<SIMULATED>();
             self.state().has_new_locks = 1;
         }
-        let mut tally = *self.journal.tally();
+        let tally = self.journal.tally();
         if tally.flushes == 0 {
             (tally.step, tally.epoch) = (batch.step, batch.epoch);
             tally.first = [batch.number, reply.number];
@@ -273,35 +316,38 @@ impl Link {
         let mut hashes = [0; 2];
         if record.is_logged {
             hashes = [batch_hash, reply.fingerprint(flush.fetched)];
-            tally.hashes = [0, 1].map(|lane| tally.hashes[lane].wrapping_add(hashes[lane]));
-            self.log(&mut tally, flush.fetched, record);
+            tally.hashes[0] = tally.hashes[0].wrapping_add(hashes[0]);
+            tally.hashes[1] = tally.hashes[1].wrapping_add(hashes[1]);
+            self.may_be_preempted::<SIMULATED>();
+            self.log::<SIMULATED>(flush.fetched, record);
         } else {
             tally.has_gap = 1;
         }
-        *self.journal.tally() = tally;
-        self.may_be_preempted();
+        let tally = *self.journal.tally();
         let is_due = tally.reply_bytes.max(4 * tally.determinant_bytes) >= self.drain_at;
         let state = self.state();
         state.wants_drain |= u8::from(is_due);
         state.written |= if batch.writes == 0 { 0 } else { batch.tag };
         state.index += 1;
         let served = (state.index, state.local_accesses, hashes);
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
         served
     }
 
     /// Writes down the reply, and exchanges the determinants that have no second copy yet.
-    #[inline]
-    fn log(&mut self, tally: &mut Tally, fetched: &[u8], record: &Record) {
+    #[inline(always)]
+    fn log<const SIMULATED: bool>(&mut self, fetched: &[u8], record: &Record) {
         let kept = if record.logs_fetched { fetched } else { &[] };
+        let Tally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
+        let written = write_reply(&mut self.journal.replies()[reply_bytes as usize..], kept);
+        let tally = self.journal.tally();
+        tally.reply_bytes += written as u32;
         tally.has_gap |= u64::from(kept.len() != fetched.len());
-        let room = &mut self.journal.replies()[tally.reply_bytes as usize..];
-        tally.reply_bytes += write_reply(room, kept) as u32;
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
         if !record.unstable.is_empty() {
-            let room = &mut self.journal.determinants()[tally.determinant_bytes as usize..];
+            let room = &mut self.journal.determinants()[determinant_bytes as usize..];
             room[..record.unstable.len()].copy_from_slice(record.unstable);
-            tally.determinant_bytes += record.unstable.len() as u32;
+            self.journal.tally().determinant_bytes += record.unstable.len() as u32;
         }
         self.copied.clear();
         let unstable = std::mem::take(&mut self.state().unstable) as usize * DETERMINANT_BYTES;
@@ -309,7 +355,7 @@ impl Link {
             // If they do not fit in the gate, this origin has had them by message.
             self.copied = self.tables().determinants.get(..unstable).unwrap_or_default().to_vec();
         }
-        self.may_be_preempted();
+        self.may_be_preempted::<SIMULATED>();
     }
 
     /// A put of a run of elements that is written from the program's own memory. It has no number
@@ -324,13 +370,13 @@ impl Link {
         let window = window.ok_or(Refusal::Never)?;
         let start = window.geometry.start_of_run(at, data.len()).ok_or(Refusal::Never)?;
         let bytes = window.bytes();
-        self.enter(now, access.window.bit())?;
+        self.enter::<true>(now, access.window.bit())?;
         self.journal.set_stage(TORN);
-        self.may_be_preempted();
+        self.may_be_preempted::<true>();
         // SAFETY: the window is mapped, and under the guard nobody else uses it.
         let window = unsafe { &mut *bytes };
         window[start..][..data.len()].copy_from_slice(data);
-        self.may_be_preempted();
+        self.may_be_preempted::<true>();
         self.state().written |= access.window.bit();
         self.gate().hand_to(FREE);
         Ok(())

@@ -40,11 +40,13 @@ impl TrafficSummary {
     }
 
     /// Gives out the next number in a lane.
+    #[inline]
     pub fn next(&mut self, step: StepId, lane: usize) -> u32 {
         self.take(step, lane, 1)
     }
 
     /// Gives out this many numbers, and returns the first.
+    #[inline]
     pub fn take(&mut self, step: StepId, lane: usize, count: u32) -> u32 {
         if step != self.step {
             *self = Self { step, ..Self::default() };
@@ -54,6 +56,7 @@ impl TrafficSummary {
         number
     }
 
+    #[inline]
     fn peek(&self, step: StepId, lane: usize) -> u32 {
         if step == self.step { self.count[lane] } else { 0 }
     }
@@ -86,6 +89,7 @@ pub(super) struct Channel {
 
 impl Channel {
     /// The memory that the peer's next checkpoint would free.
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.log_bytes
             + self.held.len() * size_of::<Determinant>()
@@ -116,6 +120,7 @@ impl Channel {
     }
 
     /// The numbers of the next batch to the peer, and of the next reply from it.
+    #[inline]
     pub fn next_flush(&self, step: StepId) -> [u32; 2] {
         [self.sent.peek(step, BATCHES), self.received.peek(step, REPLIES)]
     }

@@ -97,6 +97,7 @@ impl Logs {
         })
     }
 
+    #[inline]
     pub fn is_logging(&self) -> bool {
         self.protocol.logs() && !self.is_stopped
     }

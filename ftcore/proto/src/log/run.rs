@@ -14,7 +14,7 @@ const WORD: usize = size_of::<u64>();
 /// The most words of a batch in a run, two of which are its header's.
 const WORDS: usize = 64;
 
-#[inline]
+#[inline(always)]
 fn write_varint(out: &mut [u8], mut value: u64) -> usize {
     let mut len = 0;
     while value >= 0x80 {
@@ -26,7 +26,7 @@ fn write_varint(out: &mut [u8], mut value: u64) -> usize {
 }
 
 /// Adds a reply to the body of a run of them, and returns the bytes that this took.
-#[inline]
+#[inline(always)]
 pub fn write_reply(out: &mut [u8], fetched: &[u8]) -> usize {
     let start = write_varint(out, fetched.len() as u64);
     match fetched.len() {
@@ -47,6 +47,26 @@ struct Previous {
 impl Default for Previous {
     fn default() -> Self {
         Self { words: [0; WORDS], index: 0, local_accesses: 0 }
+    }
+}
+
+impl Previous {
+    #[inline(always)]
+    fn write_if_new(
+        &mut self,
+        (position, word): (usize, u64),
+        out: &mut [u8],
+        at: &mut usize,
+        mask: &mut u64,
+    ) {
+        if self.words[position % WORDS] != word {
+            self.words[position % WORDS] = word;
+            let (len, entry) =
+                (WORD - word.leading_zeros() as usize / 8, &mut out[*at..*at + 1 + WORD]);
+            entry[0] = len as u8;
+            entry[1..].copy_from_slice(&word.to_le_bytes());
+            (*at, *mask) = (*at + 1 + len, *mask | 1 << position);
+        }
     }
 }
 
@@ -76,14 +96,17 @@ impl RunWriter {
             && self.len + room <= limit
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         (batch, body): (&Header, &[u8]),
         (hash, room): (u64, usize),
         (index, local_accesses): (u64, u64),
     ) {
-        let run = self.header.get_or_insert_with(|| batch.starting_run(PacketKind::BATCH_RUN));
+        let run = match &mut self.header {
+            Some(run) => run,
+            empty => empty.insert(batch.starting_run(PacketKind::BATCH_RUN)),
+        };
         (run.window, run.tag) = (run.window + 1, run.tag.wrapping_add(hash));
         if self.buffer.len() < self.len + room {
             self.buffer.resize((self.len + room).next_power_of_two(), 0);
@@ -98,25 +121,20 @@ impl RunWriter {
         out[at] = count as u8;
         let (mask_at, mut mask) = (at + 1, 0_u64);
         at = mask_at + count.div_ceil(8);
-        let mut write = |position: usize, word: u64| {
-            let is_new = std::mem::replace(&mut previous.words[position % WORDS], word) != word;
-            let len = WORD - word.leading_zeros() as usize / 8;
-            // Which words change is hard to predict, so each is written and then perhaps kept.
-            let entry = &mut out[at..at + 1 + WORD];
-            entry[0] = len as u8;
-            entry[1..].copy_from_slice(&word.to_le_bytes());
-            at += usize::from(is_new) * (1 + len);
-            mask |= u64::from(is_new) << position;
-        };
-        write(0, batch.tag);
-        write(
-            1,
-            u64::from(batch.window) << 16 | u64::from(batch.lock) << 8 | u64::from(batch.writes),
-        );
-        body.iter()
-            .zip(2..)
-            .for_each(|(word, position)| write(position, u64::from_le_bytes(*word)));
-        (0..count.div_ceil(8)).for_each(|byte| out[mask_at + byte] = (mask >> (8 * byte)) as u8);
+        let flags =
+            u64::from(batch.window) << 16 | u64::from(batch.lock) << 8 | u64::from(batch.writes);
+        previous.write_if_new((0, batch.tag), out, &mut at, &mut mask);
+        previous.write_if_new((1, flags), out, &mut at, &mut mask);
+        for (position, word) in body.iter().enumerate() {
+            previous.write_if_new(
+                (2 + position, u64::from_le_bytes(*word)),
+                out,
+                &mut at,
+                &mut mask,
+            );
+        }
+        out[mask_at] = mask as u8;
+        (1..count.div_ceil(8)).for_each(|byte| out[mask_at + byte] = (mask >> (8 * byte)) as u8);
         self.len += at;
     }
 

@@ -121,16 +121,21 @@ impl Header {
     }
 
     /// The [`Packet::fingerprint`] of a packet with this header and body.
-    #[inline]
+    #[inline(always)]
     pub fn fingerprint(&self, body: &[u8]) -> u64 {
-        self.with_body_hash(if body.is_empty() { 0 } else { hash::of_bytes(body) })
+        self.with_body_hash(match body.len() {
+            0 => 0,
+            // A constant length lets the hash of a fetched word be inlined.
+            8 => hash::of_bytes(&body[..8]),
+            _ => hash::of_bytes(body),
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_body_hash(&self, body: u64) -> u64 {
         let flags = u32::from_le_bytes([self.kind.0, self.last, self.lock, self.writes]);
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        hash::of_words(&[pair(flags, self.window), pair(self.epoch.0, self.number), self.tag, body])
+        hash::of_four([pair(flags, self.window), pair(self.epoch.0, self.number), self.tag, body])
     }
 
     /// Whether the sender waits for the receiver to deal with it, whatever that is doing.
@@ -169,6 +174,7 @@ impl PacketBuilder {
     }
 
     /// Makes it an empty packet of the same kind.
+    #[inline]
     pub fn clear(&mut self) {
         let header = self.header_mut();
         *header = Header { kind: header.kind, ..Header::zeroed() };
@@ -176,18 +182,22 @@ impl PacketBuilder {
     }
 
     /// It has no trailer yet.
+    #[inline]
     pub fn body(&self) -> &[u8] {
         &self.buffer[HEADER..self.len]
     }
 
+    #[inline]
     pub fn header_mut(&mut self) -> &mut Header {
         bytemuck::from_bytes_mut(&mut self.buffer[..HEADER])
     }
 
+    #[inline]
     pub fn body_len(&self) -> usize {
         self.len - HEADER
     }
 
+    #[inline]
     fn append(&mut self, pool: &Pool, bytes: usize) -> &mut [u8] {
         let (start, end) = (self.len, self.len + bytes);
         if end + SMALL_TRAILER > self.buffer.len() {
@@ -198,6 +208,7 @@ impl PacketBuilder {
     }
 
     /// Lengthens the body, and returns the new bytes for the caller to fill.
+    #[inline]
     pub fn extend(&mut self, pool: &Pool, bytes: usize) -> &mut [u8] {
         self.header_mut().body += bytes as u32;
         self.append(pool, bytes)

@@ -66,6 +66,11 @@ impl Outbox {
         self.control.push_back((self.generation, message));
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty() && self.control.is_empty()
+    }
+
     pub fn pop_packet(&mut self) -> Option<(Rank, Packet)> {
         self.packets.pop_front()
     }

@@ -14,9 +14,9 @@ use crate::direct::{Entries, Guard, Keeper, Link, Record};
 use crate::error::Result;
 use crate::ids::{Rank, StepId};
 use crate::log::{DirectFlush, DirectReplies, Logs};
-use crate::memory::{HostMemory, Identity};
+use crate::memory::{HostMemory, Identity, prefetch_at};
 use crate::packet::{Header, Outbox, Packet, PacketBuilder, PacketKind};
-use crate::rma::{Access, At, Flush, LockChange, Refusal, RegionId, apply_own};
+use crate::rma::{Access, At, Flush, LockChange, Refusal, RegionId, WORD, WordAccess, apply_own};
 use crate::settings::Protocol;
 
 /// The journals of one target share about this much, and none has less than the second.
@@ -83,6 +83,7 @@ impl RankState {
     }
 
     /// Takes the guard, and with it what origins have done meanwhile.
+    #[inline]
     fn take_guard(&mut self) -> bool {
         let Self { direct, regions, logs, out, target, .. } = self;
         let Some(keeper) = &mut direct.keeper else { return true };
@@ -236,20 +237,34 @@ impl RankState {
 
     /// Applies a flush with no packet: to this rank's own windows, or to those of a target on its
     /// host. The target has applied every earlier batch of this rank's.
-    #[inline]
     pub fn flush_directly(
         &mut self,
         target: Rank,
         flush: &mut Flush,
     ) -> Result<Result<(), Refusal>> {
+        if target == self.rank() { self.flush_own(flush) } else { Ok(self.flush_to(target, flush)) }
+    }
+
+    /// The same for a flush of one word. False if it has to be tried as any other.
+    pub fn flush_word(
+        &mut self,
+        target: Rank,
+        word: &WordAccess,
+        fetched: &mut [u8; WORD],
+    ) -> bool {
         if target == self.rank() {
-            return self.flush_own(flush);
+            return self.flush_own_word(word, &mut fetched[..word.fetched_bytes()]).is_some();
         }
+        self.may_go_on() && self.flush_to(target, &mut word.flush(fetched)).is_ok()
+    }
+
+    #[inline(always)]
+    fn flush_to(&mut self, target: Rank, flush: &mut Flush) -> Result<(), Refusal> {
         let (step, epoch, is_catching_up) =
             (self.step(), self.position.epoch, self.is_catching_up());
         let link = match self.direct.peers.get_mut(target.index()) {
             Some(Peer::Linked(link)) if !is_catching_up => link,
-            _ => return Ok(Err(Refusal::Never)),
+            _ => return Err(Refusal::Never),
         };
         let ([batch_number, reply_number], held) = self.logs.next_flush(target, step);
         let mut batch = Header::numbered(PacketKind::BATCH, (step, epoch), batch_number);
@@ -264,10 +279,7 @@ impl RankState {
             unstable: self.logs.unstable().map_or(&[], |(bytes, _)| bytes),
             held,
         };
-        let served = match link.flush(flush, &record) {
-            Ok(served) => served,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
+        let served = link.flush(flush, &record)?;
         let made = DirectFlush {
             batch: &batch,
             body: flush.body,
@@ -276,7 +288,24 @@ impl RankState {
             determinants: served.determinants,
         };
         self.logs.record_direct(target, made, &mut self.out);
-        Ok(Ok(()))
+        Ok(())
+    }
+
+    fn flush_own_word(&mut self, word: &WordAccess, fetched: &mut [u8]) -> Option<()> {
+        let region = self.regions.get_mut(word.window()).ok().filter(|r| !r.is_borrowed())?;
+        let offset = word.offset_in(region.geometry())?;
+        prefetch_at(region.address().wrapping_add(offset));
+        self.may_access().then_some(())?;
+        let applied = self.guarded(|rank| {
+            let region = rank.regions.get_mut(word.window()).ok()?;
+            match word.writes() {
+                true => word.apply(region.bytes_mut()[offset..].first_chunk_mut()?, fetched),
+                false => fetched.copy_from_slice(&region.bytes()[offset..][..WORD]),
+            }
+            rank.position.local_accesses += 1;
+            Some(())
+        });
+        applied.flatten()
     }
 
     /// It is a local access, as it would be in [`serve_own`](Self::serve_own).

@@ -174,6 +174,12 @@ impl RankState {
         self.out.pop_control()
     }
 
+    /// Whether that or the next call would give anything.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        !self.out.is_empty()
+    }
+
     /// The next packet to send.
     pub fn poll_transmit(&mut self) -> Option<(ProcessId, Packet)> {
         self.out.pop_packet().map(|(to, packet)| (self.membership.process_of(to), packet))
@@ -245,6 +251,7 @@ impl RankState {
         self.position.step
     }
 
+    #[inline]
     fn step(&self) -> StepId {
         self.position.step.unwrap_or_default()
     }
@@ -269,6 +276,12 @@ impl RankState {
     pub fn check(&self) -> Result<()> {
         self.error()?;
         if self.resume.is_some() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// Whether [`check`](Self::check) would pass.
+    #[inline]
+    fn may_go_on(&self) -> bool {
+        self.error.is_none() && self.resume.is_none()
     }
 
     /// Keeps an error of work that the program did not call for, until its next call.

@@ -17,6 +17,7 @@ impl RankState {
     }
 
     /// The choice that a replay has to make again before the next local access.
+    #[inline]
     pub(super) fn due(&self) -> Option<Choice> {
         self.replay.as_ref()?.due(self.step(), self.position.local_accesses)
     }
@@ -99,9 +100,10 @@ impl RankState {
     #[inline]
     pub(super) fn may_access(&mut self) -> bool {
         self.serve();
-        self.check().is_ok() && !self.awaits_flush()
+        self.may_go_on() && !self.awaits_flush()
     }
 
+    #[inline]
     pub(super) fn awaits_flush(&self) -> bool {
         matches!(self.due(), Some(Choice::Served(_)))
     }

@@ -141,6 +141,7 @@ impl RankState {
     }
 
     /// Whether peers have seen things that the replay has yet to do again.
+    #[inline]
     pub fn is_catching_up(&self) -> bool {
         self.replay.as_ref().is_some_and(|replay| !replay.has_caught_up())
     }

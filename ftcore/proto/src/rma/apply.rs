@@ -44,6 +44,23 @@ pub(super) fn apply(
     Ok(reply.or_else(|| flushes.then(|| PacketBuilder::new(pool, PacketKind::REPLY, 0))))
 }
 
+/// Whether a batch touches nothing in borrowed windows but counters that their loans leave open.
+pub(super) fn avoids_loans(batch: &Packet, regions: &Regions) -> bool {
+    let mut rest = batch.body();
+    while !rest.is_empty() {
+        let Some(region) = regions.iter().nth(Decoded::next_window(rest).0 as usize) else {
+            return false;
+        };
+        let access = Decoded::take(&mut rest, region.geometry());
+        let ((blocks, bytes), first) = (access.blocks(), access.first_byte());
+        let is_counter = blocks == 1 && region.open_counter() == Some((first, bytes));
+        if region.is_borrowed() && !is_counter {
+            return false;
+        }
+    }
+    true
+}
+
 /// Applies a rank's flush to its own windows.
 #[inline]
 pub fn apply_own(rank: Rank, flush: &mut Flush, regions: &mut Regions) -> Result<()> {
@@ -123,6 +140,16 @@ impl<'a> Decoded<'a> {
     /// Calls `visit` with the offset and the bytes of each block that is in bounds.
     #[inline(always)]
     pub fn each_block(&self, window: &[u8], mut visit: impl FnMut(usize, &[u8])) {
+        if self.blocks.are_words() {
+            let indices: &[u32] = cast_slice(self.blocks.indices);
+            for (number, &index) in indices.iter().enumerate() {
+                let ahead = indices.get(number + WORD_LOOKAHEAD);
+                ahead.inspect(|&&ahead| prefetch(window, ahead as usize * WORD));
+                let offset = index as usize * WORD;
+                window.get(offset..offset + WORD).inspect(|word| visit(offset, word));
+            }
+            return;
+        }
         let _ = self.blocks.each(
             window,
             #[inline(always)]
@@ -143,6 +170,7 @@ impl<'a> Decoded<'a> {
     #[inline]
     fn apply_to(&self, region: &mut Region, origin: Rank, fetched: &mut [u8]) -> Result<()> {
         let applied = match self.writes() {
+            _ if region.open_counter().is_some() => self.apply(region.bytes_beside_loan(), fetched),
             true => self.apply(region.bytes_mut(), fetched),
             false => read(&self.blocks, region.bytes(), fetched),
         };
@@ -182,6 +210,11 @@ impl<'a> Blocks<'a> {
             if head.verb.is_atomic() { with_number!(head.arithmetic, size_of()) } else { 1 };
         let base = (head.stride as usize).saturating_mul(unit);
         Self { head, indices, element, base, limit: elements.saturating_sub(base) / element }
+    }
+
+    /// Whether they have the commonest shape: single words at 32-bit indices.
+    fn are_words(&self) -> bool {
+        (self.head.index_width, self.head.block, self.element) == (4, 1, WORD)
     }
 
     #[cold]
@@ -266,8 +299,8 @@ fn read(blocks: &Blocks, window: &[u8], fetched: &mut [u8]) -> Applied {
 }
 
 fn write(blocks: &Blocks, window: &mut [u8], operands: &[u8], fetched: &mut [u8]) -> Applied {
-    let Head { verb, arithmetic, index_width, block, .. } = *blocks.head;
-    let are_words = (index_width, block, blocks.element) == (4, 1, WORD);
+    let Head { verb, arithmetic, .. } = *blocks.head;
+    let are_words = blocks.are_words();
     let replaces = verb == Verb::PUT || verb == Verb::ACCUMULATE && arithmetic.op() == Op::Replace;
     match verb {
         _ if are_words && replaces => {

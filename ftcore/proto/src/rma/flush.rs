@@ -3,6 +3,7 @@
 use super::apply::Decoded;
 use super::lock::LockChange;
 use super::region::{RegionId, Regions};
+use super::word::WordAccess;
 use crate::memory::prefetch_at;
 
 /// All of an origin's incomplete accesses to one target.
@@ -11,6 +12,8 @@ pub struct Flush<'a> {
     pub body: &'a [u8],
     pub windows: u64,
     pub writes: u8,
+    /// The body again, if it is just this access.
+    pub word: Option<&'a WordAccess>,
     pub lock: (RegionId, LockChange),
     /// Room for all that it fetches.
     pub fetched: &'a mut [u8],

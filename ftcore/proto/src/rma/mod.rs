@@ -12,6 +12,7 @@ mod origin;
 mod owned;
 mod region;
 mod target;
+mod word;
 
 pub use access::{Access, Verb};
 pub use apply::{Decoded, apply_own, out_of_bounds};
@@ -26,3 +27,4 @@ pub use origin::{Claim, Origin};
 pub use owned::{Anchored, Owned};
 pub use region::{Exposure, Geometry, Region, RegionId, Regions};
 pub use target::Target;
+pub use word::{WORD, WordAccess};

@@ -130,6 +130,7 @@ pub struct Arithmetic {
 }
 
 impl Arithmetic {
+    #[inline]
     pub fn of<T: Scalar>(op: Op) -> Result<Self> {
         if !T::IS_INTEGER && op.needs_integers() {
             return Err(Error::program(format!("Op::{op:?} is for integers only")));
@@ -137,13 +138,14 @@ impl Arithmetic {
         Ok(Self { number: T::CODE, op: op as u8 })
     }
 
+    #[inline]
     pub fn op(self) -> Op {
         OPS[usize::from(self.op)]
     }
 }
 
 /// `old[i] = old[i] op new[i]`.
-#[inline]
+#[inline(always)]
 pub fn combine<T: Scalar>(op: Op, old: &mut [T], new: &[T]) {
     old.iter_mut().zip(new).for_each(|(old, &new)| *old = old.combine(op, new));
 }

@@ -9,6 +9,7 @@ use super::at::{At, Shape};
 use super::flush::{Flush, Refusal};
 use super::lock::LockChange;
 use super::region::RegionId;
+use super::word::{WORD, WordAccess};
 use crate::error::Result;
 use crate::ids::Rank;
 use crate::memory::Pool;
@@ -34,6 +35,7 @@ enum Reply {
     Packet(Packet),
     /// A part of its lane's `fetched`.
     Direct(Range<usize>),
+    Word([u8; WORD]),
 }
 
 /// The traffic with one target in this step.
@@ -42,6 +44,8 @@ struct Lane {
     target: Rank,
     /// After a direct flush it stays, empty, for the next.
     open: Option<PacketBuilder>,
+    /// The only incomplete access, if it has not been packed into that batch yet.
+    word: Option<WordAccess>,
     /// The bytes that the open batch will fetch.
     fetching: usize,
     /// The size of the last batch, which is the best guess at the next.
@@ -139,6 +143,7 @@ impl Origin {
         send: &mut dyn FnMut(PacketBuilder) -> Result<()>,
     ) -> Result<Claim> {
         let lane = self.lanes.entry(target);
+        lane.pack_word(&self.pool);
         let fetched = if access.verb.fetches() { access.element } else { 0 };
         let claim = Claim { target, start: lane.claimed, bytes: len.saturating_mul(fetched) };
         if len == 0 {
@@ -207,6 +212,40 @@ impl Origin {
         Ok(lane.claim(claim))
     }
 
+    /// Adds an access to one word, unless others to `target` are incomplete.
+    #[inline]
+    pub fn issue_word(&mut self, target: Rank, access: &WordAccess) -> Option<Claim> {
+        let lane = self.lanes.get_mut(target).filter(|lane| !lane.is_incomplete())?;
+        lane.word = Some(*access);
+        Some(lane.claim(Claim { target, start: lane.claimed, bytes: access.fetched_bytes() }))
+    }
+
+    /// Whether that is what a flush of `target` would complete.
+    #[inline]
+    pub fn has_word(&self, target: Rank) -> bool {
+        self.lanes.get(target).is_some_and(|lane| lane.word.is_some() && lane.replies_due == 0)
+    }
+
+    /// Offers that access to `apply`, which says whether it has been applied.
+    #[inline(always)]
+    pub fn flush_word(
+        &mut self,
+        target: Rank,
+        apply: impl FnOnce(&WordAccess, &mut [u8; WORD]) -> bool,
+    ) -> bool {
+        let Some(lane) = self.lanes.get_mut(target) else { return false };
+        let mut fetched = [0; WORD];
+        let Some(word) = lane.word.as_ref().filter(|word| apply(word, &mut fetched)) else {
+            return false;
+        };
+        if word.fetched_bytes() > 0 {
+            lane.replies.push((lane.returned, Reply::Word(fetched)));
+            lane.returned += WORD;
+        }
+        lane.word = None;
+        true
+    }
+
     /// Whether accesses to `target` wait for a flush or a gsync.
     #[inline]
     pub fn is_incomplete(&self, target: Rank) -> bool {
@@ -232,6 +271,7 @@ impl Origin {
         if lane.incomplete > 0 || lane.replies_due > 0 {
             return Ok(Err(Refusal::Never));
         }
+        lane.pack_word(&self.pool);
         let room = lane.fetched_len..lane.fetched_len + lane.fetching;
         if lane.fetched.len() < room.end {
             lane.fetched.resize(room.end, 0);
@@ -240,7 +280,9 @@ impl Origin {
             (open.header_mut().tag, open.header_mut().writes, open.body())
         });
         let fetched = &mut lane.fetched[room.clone()];
-        if let Err(refusal) = apply(&mut Flush { body, windows, writes, lock, fetched })? {
+        if let Err(refusal) =
+            apply(&mut Flush { body, word: None, windows, writes, lock, fetched })?
+        {
             return Ok(Err(refusal));
         }
         lane.open.iter_mut().for_each(PacketBuilder::clear);
@@ -265,7 +307,7 @@ impl Origin {
         let mut counts = Vec::new();
         for target in self.incomplete_targets() {
             let lane = self.lanes.entry(target);
-            if lane.used() > 0 {
+            if lane.word.is_some() || lane.used() > 0 {
                 send(target, lane.seal(&self.pool, false));
             }
             counts.push((target, std::mem::take(&mut lane.incomplete)));
@@ -289,7 +331,23 @@ impl Origin {
     }
 
     /// Copies out a result. False if its epoch is still open.
-    pub fn take(&mut self, claim: Claim, mut out: &mut [u8]) -> bool {
+    #[inline]
+    pub fn take(&mut self, claim: Claim, out: &mut [u8]) -> bool {
+        if let Some(lane) = self.lanes.get_mut(claim.target)
+            && let (1, &[(start, Reply::Word(word))]) = (lane.claims, &lane.replies[..])
+            && (start, out.len()) == (claim.start, WORD)
+        {
+            out.copy_from_slice(&word);
+            // A word owns nothing, and dropping it by its type is a call.
+            std::mem::forget(lane.replies.pop());
+            lane.claims = 0;
+            return true;
+        }
+        self.take_any(claim, out)
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self, claim: Claim, mut out: &mut [u8]) -> bool {
         if claim.bytes == 0 {
             return true;
         }
@@ -301,6 +359,7 @@ impl Origin {
         for (start, reply) in &lane.replies[first..] {
             let bytes = match reply {
                 Reply::Packet(packet) => packet.body(),
+                Reply::Word(word) => word,
                 Reply::Direct(part) => &lane.fetched[part.clone()],
             };
             let bytes = &bytes[claim.start.saturating_sub(*start)..];
@@ -329,9 +388,22 @@ impl Lane {
 
     #[inline]
     fn is_incomplete(&self) -> bool {
-        self.used() > 0 || self.incomplete > 0
+        self.word.is_some() || self.used() > 0 || self.incomplete > 0
     }
 
+    #[inline]
+    fn pack_word(&mut self, pool: &Pool) {
+        let Some(word) = self.word.take() else { return };
+        let guess = self.guess.max(word.body().len());
+        let open =
+            self.open.get_or_insert_with(|| PacketBuilder::new(pool, PacketKind::BATCH, guess));
+        open.extend(pool, word.body().len()).copy_from_slice(word.body());
+        let header = open.header_mut();
+        (header.tag, header.writes) = (word.window().bit(), word.writes().into());
+        self.fetching = word.fetched_bytes();
+    }
+
+    #[inline]
     fn claim(&mut self, claim: Claim) -> Claim {
         self.claimed += claim.bytes;
         self.claims += usize::from(claim.bytes > 0);
@@ -374,6 +446,7 @@ impl Lane {
     }
 
     fn seal(&mut self, pool: &Pool, flush: bool) -> PacketBuilder {
+        self.pack_word(pool);
         let mut builder =
             self.open.take().unwrap_or_else(|| PacketBuilder::new(pool, PacketKind::BATCH, 0));
         builder.header_mut().last = flush.into();

@@ -83,6 +83,8 @@ pub struct Region {
     /// The same for the process that took the checkpoint which it was last restored from.
     declared_before: usize,
     loan: Loan,
+    /// The offset and the length of a counter that stays open to remote access during this loan.
+    open_counter: Option<(usize, usize)>,
     /// Grows whenever the contents may have changed.
     version: u64,
     /// The value that stands in for the pages, if there is one.
@@ -111,6 +113,7 @@ impl Region {
             declared,
             declared_before,
             loan,
+            open_counter: None,
             version: 0,
             owned: None,
         })
@@ -166,6 +169,7 @@ impl Region {
         Ok(())
     }
 
+    #[inline]
     pub fn is_borrowed(&self) -> bool {
         self.loan != UNBORROWED
     }
@@ -178,8 +182,14 @@ impl Region {
         self.version
     }
 
+    #[inline]
     pub fn elements(&self) -> usize {
-        self.len / self.element
+        // A division would be a tenth of a flush of one word.
+        match self.element {
+            1 => self.len,
+            8 => self.len / 8,
+            size => self.len / size,
+        }
     }
 
     #[inline]
@@ -197,6 +207,7 @@ impl Region {
         self.pages.start().as_ptr()
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         assert!(!self.is_being_written(), "{} is borrowed", self.name);
         if let Some(owned) = &self.owned {
@@ -206,6 +217,7 @@ impl Region {
         unsafe { std::slice::from_raw_parts(self.pages.start().as_ptr(), self.len) }
     }
 
+    #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(!self.is_borrowed(), "{} is borrowed", self.name);
         self.version += 1;
@@ -273,7 +285,27 @@ impl Region {
         }
     }
 
+    /// Lets flushes at the counter with this offset and length until the exclusive loan ends.
+    ///
+    /// # Safety
+    /// The borrower makes no reference to the counter meanwhile.
+    pub unsafe fn leave_open(&mut self, counter: (usize, usize)) {
+        self.open_counter = Some(counter).filter(|_| self.is_being_written());
+    }
+
+    pub fn open_counter(&self) -> Option<(usize, usize)> {
+        self.open_counter
+    }
+
+    /// For an access to that counter, and to nothing else.
+    pub(super) fn bytes_beside_loan(&mut self) -> &mut [u8] {
+        assert!(self.open_counter.is_some(), "{} is borrowed", self.name);
+        // SAFETY: the pages hold `len` initialised bytes, and the borrower leaves the counter alone.
+        unsafe { std::slice::from_raw_parts_mut(self.pages.start().as_ptr(), self.len) }
+    }
+
     pub fn give_back(&mut self) {
+        self.open_counter = None;
         self.loan = match self.loan {
             Loan::Shared(count) => Loan::Shared(count - 1),
             Loan::Exclusive => UNBORROWED,
@@ -358,6 +390,7 @@ impl Regions {
         Ok(RegionId(self.all.len() as u32 - 1))
     }
 
+    #[inline]
     pub fn get_mut(&mut self, id: RegionId) -> Result<&mut Region> {
         let region = self.all.get_mut(id.0 as usize);
         region.ok_or_else(|| Error::program("an access names a window that this rank lacks"))

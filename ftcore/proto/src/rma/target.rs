@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::apply::apply;
+use super::apply::{apply, avoids_loans};
 use super::lock::{LockChange, Locks};
 use super::region::{RegionId, Regions};
 use crate::error::Result;
@@ -62,8 +62,11 @@ impl Target {
         }) else {
             return false;
         };
+        let is_single = |batch: &&Packet| batch.header().last != 0;
+        let single = || self.queues.get(&origin)?.front().filter(is_single);
         self.locks.allow(RegionId(last.window), LockChange(last.lock))
-            && windows & regions.borrowed() == 0
+            && (windows & regions.borrowed() == 0
+                || single().is_some_and(|batch| avoids_loans(batch, regions)))
     }
 
     /// The origin, other than `own`, of the oldest flush that may be applied now.

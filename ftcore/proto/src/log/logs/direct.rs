@@ -36,6 +36,7 @@ pub struct DirectReplies<'a> {
 
 impl Logs {
     /// The bytes that a run or a journal may gather before they count towards the budget.
+    #[inline]
     pub fn unaccounted_limit(&self) -> usize {
         (self.usage.log_budget / 32).try_into().unwrap_or(usize::MAX)
     }
@@ -68,11 +69,13 @@ impl Logs {
     }
 
     /// This rank has applied its own flush at `target`, and left its unstable determinants there.
-    #[inline]
+    #[inline(always)]
     pub fn record_direct(&mut self, target: Rank, flush: DirectFlush, out: &mut Outbox) {
         let (DirectFlush { batch, body, hashes, served, .. }, logs) = (&flush, self.is_logging());
         let limit = self.unaccounted_limit().min(out.chunk).min(SMALL_CHUNK);
-        let channel = self.channels.entry(target).or_default();
+        let Some(channel) = self.channels.get_mut(&target) else {
+            unreachable!("an origin is admitted by a flush that it has sent");
+        };
         let before = channel.bytes();
         channel.sent.next(batch.step, BATCHES);
         channel.count_many((batch.step, REPLIES), 1, hashes[1], logs);
@@ -80,7 +83,9 @@ impl Logs {
         if !logs {
             return;
         }
-        channel.hold(flush.determinants);
+        if !flush.determinants.is_empty() {
+            channel.hold(flush.determinants);
+        }
         let is_wanted = self.protocol != Protocol::LogGets || batch.writes == 0;
         match RunWriter::room_for(body).filter(|&room| room <= limit) {
             _ if channel.dropped || !is_wanted => channel.lose(batch.step),
