@@ -2,6 +2,8 @@
 
 mod harness;
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use ftcore::{Buffer, OwnMpi};
@@ -48,6 +50,22 @@ fn it_sees_only_its_ranks_and_is_rebuilt_from_parity() {
     let outcome = own("-n 3 --spares 2 --interval 4 --kill 1@6").verified();
     assert_eq!(outcome.report["protocol"], "checkpoint");
     assert_eq!(outcome.kinds(), ["relaunch", "relaunch"]);
+    assert_eq!(outcome.report["recoveries"][0]["from_step"], 4);
+}
+
+#[test]
+fn a_store_that_is_damaged_before_a_relaunch_is_rebuilt_from_parity() {
+    be_mpi_program(|rank, pass| {
+        if (rank, pass) == (1, 6) && first_time("damage") {
+            let job = std::path::PathBuf::from(std::env::var_os("FTCORE_JOB").unwrap());
+            let heap = File::options().write(true).open(job.join("store-0-2/heap")).unwrap();
+            let blocks = (0..heap.metadata().unwrap().len()).step_by(4096);
+            blocks.for_each(|offset| heap.write_all_at(&[0xff], offset).unwrap());
+            die_once("after the damage");
+        }
+    });
+    let outcome = own("-n 3 --own-mpi --interval 4").verified();
+    assert!(outcome.stderr.contains("rank 2's checkpoint is damaged"), "{}", outcome.stderr);
     assert_eq!(outcome.report["recoveries"][0]["from_step"], 4);
 }
 

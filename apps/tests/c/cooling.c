@@ -55,6 +55,7 @@ int main(int argc, char **argv) {
     for (; step < steps; step++) {
         ftcore_mark();
         drop += rate;
+        if (told("slow")) usleep(100000);
         if (rank == 0 && step == 3) fail_if_told();
         if (rank == 0 && step == 6 && getenv("HOLD")) first_time("held"), await_file("go");
     }

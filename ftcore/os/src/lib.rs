@@ -11,6 +11,7 @@ pub mod disk;
 pub mod doorbell;
 pub mod host_command;
 pub mod huge_pages;
+pub mod hwloc;
 pub mod interfaces;
 pub mod pid;
 pub mod remote_store;

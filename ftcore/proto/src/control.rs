@@ -90,6 +90,9 @@ pub struct ViewChange {
     pub unsaved: bool,
     /// Whether the checkpoint came from disk, and has no parity yet.
     pub lacks_parity: bool,
+    /// Whether the checkpoint is an earlier launch's, and its blocks are checked only as they are
+    /// restored. The next round then builds nothing on its parity.
+    pub is_unchecked: bool,
     pub request: CheckpointRequest,
     pub kills: Vec<Kill>,
     pub corruptions: Vec<Corruption>,

@@ -80,7 +80,9 @@ pub struct Plan {
     /// Whether the program does nothing after its loop, so that a death there loses nothing.
     pub ends_with_loop: bool,
     /// Whether the launcher ends all processes when one leaves without `MPI_Finalize`.
-    pub must_finalize: bool,
+    pub launcher_needs_finalize: bool,
+    /// Whether MPI aborts the peers of such a process, unless it was started to outlive deaths.
+    pub mpi_needs_finalize: bool,
     /// What the input files held at the start. Only the supervisor has it.
     #[serde(skip)]
     pub inputs: Vec<InputFile>,
@@ -122,7 +124,8 @@ impl Plan {
             on_site_network: false,
             targets_poll: false,
             ends_with_loop: false,
-            must_finalize: false,
+            launcher_needs_finalize: false,
+            mpi_needs_finalize: false,
             inputs: Vec::new(),
             layout: None,
             settings,
@@ -137,6 +140,11 @@ impl Plan {
     /// Spares are of no use to a job that ends with its first death.
     pub fn recover_by_relaunch(&mut self, why: String) {
         (self.spares, self.relaunch_reason) = (0, Some(why));
+    }
+
+    /// Whether the processes end with `MPI_Finalize`. Then none of them has died in this launch.
+    pub fn must_finalize(&self) -> bool {
+        self.launcher_needs_finalize || self.mpi_needs_finalize && self.relaunch_reason.is_some()
     }
 
     pub fn set_group(&mut self, largest: usize) {

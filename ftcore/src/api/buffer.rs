@@ -104,14 +104,27 @@ impl Job {
     /// numbered or not, must then begin with [`Step::restore`] and end with [`Step::save`].
     pub fn protect(&mut self, buffers: &[Buffer]) -> Result<()> {
         self.has_buffers |= !buffers.is_empty();
-        let will_be_restored = self.runtime.lock().state.has_checkpoint();
         buffers.iter().try_for_each(|buffer| {
             let array = self.array::<u8>(buffer.name, buffer.bytes().len())?;
-            if will_be_restored {
-                return Ok(());
-            }
             self.local_mut(&array).map(|mut copy| copy.copy_from_slice(buffer.bytes()))
         })
+    }
+
+    /// As [`protect`](Self::protect), for buffers that the very next step restores. After a relaunch
+    /// that spares the program a copy, and the page faults of the array, until its next checkpoint.
+    pub(crate) fn protect_for_restore(&mut self, buffers: &[Buffer]) -> Result<()> {
+        self.has_buffers |= !buffers.is_empty();
+        let has_checkpoint = self.runtime.lock().state.has_checkpoint();
+        for buffer in buffers {
+            match &buffer.memory {
+                Memory::Fixed(bytes) if has_checkpoint => {
+                    self.array::<u8>(buffer.name, 0)?;
+                    buffer.region(self.runtime.lock().state.regions())?.defer(bytes.len());
+                }
+                _ => self.protect(std::slice::from_ref(buffer))?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -122,10 +135,28 @@ impl Step<'_> {
         if self.restores == 0 {
             return Ok(());
         }
-        let Some(why) = self.overwrite(buffers)? else { return Ok(()) };
+        match self.overwrite(buffers)? {
+            Some(why) => self.job.runtime.notify(ToSupervisor::Unrestorable(why)),
+            None if self.fill_deferred(buffers)? => return Ok(()),
+            None => {}
+        }
         // The supervisor answers by ending this launch.
-        self.job.runtime.notify(ToSupervisor::Unrestorable(why));
         self.job.runtime.serve_until(Awaited::Supervisor, |_| Ok(None))
+    }
+
+    /// False if the checkpoint is damaged, which has then been reported.
+    fn fill_deferred(&self, buffers: &mut [Buffer]) -> Result<bool> {
+        let mut driver = self.job.runtime.lock();
+        for buffer in buffers {
+            if buffer.region(driver.state.regions())?.deferred_len().is_some()
+                && let Memory::Fixed(bytes) = &mut buffer.memory
+                && !driver.state.restore_into(buffer.name, bytes)
+            {
+                driver.flush();
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Says why not, if the program has changed the size of a buffer that a restore cannot resize.
@@ -134,7 +165,7 @@ impl Step<'_> {
         let regions = driver.state.regions();
         for buffer in buffers {
             let region = buffer.region(regions)?;
-            if buffer.overwrite(region.bytes())? {
+            if region.deferred_len().is_some() || buffer.overwrite(region.bytes())? {
                 continue;
             }
             let (name, rank) = (buffer.name, self.rank());

@@ -136,7 +136,7 @@ impl JobProcess {
         // `MPI_Finalize` can hang after a death, so it is called only where the launcher needs it.
         if self.signals.is_some() {
             unsupervised::leave(&self.supervisor);
-        } else if self.supervisor.welcome.plan.must_finalize && self.supervisor.has_ended() {
+        } else if self.supervisor.welcome.plan.must_finalize() && self.supervisor.has_ended() {
             mpi::finish();
         }
         Status::Done
@@ -161,6 +161,8 @@ fn supervised(address: &str, token: String, entry: Entry) -> Result<Joined> {
     let level = layer.map(|(_, level)| if is_carried { mpi::prepare_for_layer() } else { level });
     let world = mpi::start(own_mpi || layer.is_some(), level);
     ignore_news_of_deaths();
+    // SAFETY: MPI's start has just changed the environment too, so no thread can be relying on it.
+    unsafe { ftcore_os::hwloc::restore() };
     match world {
         // A peer may have died meanwhile. To the supervisor this is one more death.
         Err(error) if error.status() == Status::Lost => Err(error),

@@ -95,7 +95,7 @@ impl OwnMpi {
             MarkState::Before(job) => {
                 self.buffers = buffers.len();
                 self.is_restarted = job.begins_restored()?;
-                job.protect(buffers)?;
+                job.protect_for_restore(buffers)?;
                 job.start_loop(u64::MAX).map(|()| job)?
             }
             MarkState::In(_) if buffers.len() != self.buffers => {

@@ -43,6 +43,9 @@ pub(super) struct Network {
     /// The bytes that each process's control connection would have carried.
     #[cfg(test)]
     pub control_bytes: BTreeMap<ProcessId, usize>,
+    /// How many packets have been sent, and how many control messages.
+    #[cfg(test)]
+    pub counts: [usize; 2],
 }
 
 impl Network {
@@ -54,6 +57,10 @@ impl Network {
     pub fn push(&mut self, from: End, to: End, message: SimMessage) {
         if let (Some(from), SimMessage::Packet(_)) = (from, &message) {
             self.inboxes[from.index()].sending += 1;
+            #[cfg(test)]
+            {
+                self.counts[0] += 1;
+            }
         }
         #[cfg(test)]
         if let Some((process, Ok(line))) = from.or(to).zip(match &message {
@@ -62,6 +69,7 @@ impl Network {
             _ => None,
         }) {
             *self.control_bytes.entry(process).or_default() += line.len();
+            self.counts[1] += 1;
         }
         let link = self.links.entry((from, to)).or_default();
         if link.is_empty() {

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ftcore_os::pid::Pid;
-use ftcore_os::signals;
+use ftcore_os::{hwloc, signals};
 
 use super::implementation::MpiImplementation;
 use super::launcher::Launcher;
@@ -21,7 +21,6 @@ use crate::hosts::workspace::random_hex;
 
 /// How long a launcher that has complained is given to end by itself.
 const GRACE: Duration = Duration::from_secs(2);
-const HWLOC_PLUGINS_OFF: &str = "HWLOC_PLUGINS_BLACKLIST";
 
 /// A shell script to run on other hosts.
 pub(crate) struct Script<'a> {
@@ -89,11 +88,8 @@ impl Launcher {
             self.keep_names(&mut command, hosts);
             self.set_ports(&mut command, &list.with_extension("ssh"))?;
         }
-        // The launcher and every process would otherwise look for ten X displays as they start.
-        if std::env::var_os(HWLOC_PLUGINS_OFF).is_none() {
-            command.env(HWLOC_PLUGINS_OFF, "hwloc_gl");
-        }
         command
+            .envs(hwloc::without_displays())
             .args(&self.options)
             .envs(
                 ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"]

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::PoisonError;
 
-use ftcore_os::signals;
+use ftcore_os::{hwloc, signals};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::plan::Plan;
 
@@ -80,6 +80,12 @@ impl Launcher {
     /// Whether native windows lie in memory that all ranks share, and so need no call by their target.
     pub fn shares_windows(&self) -> bool {
         self.mpirun.implementation.is_open_mpi() && matches!(self.route, Route::SharedMemory)
+    }
+
+    /// Whether MPI takes a peer's exit for a fatal error. Open MPI 5 does so over TCP, without ULFM.
+    pub fn aborts_on_closed_socket(&self) -> bool {
+        self.mpirun.implementation == MpiImplementation::OpenMpi5
+            && !matches!(self.route, Route::SharedMemory)
     }
 
     /// Refuses a process whose `MPI_Get_library_version` is of another MPI than the launcher's.
@@ -200,6 +206,7 @@ impl Launcher {
         let threads = plan.threads.to_string();
         command
             .envs(self.variables(plan, directory))
+            .envs((!self.route.is_site()).then(hwloc::without_devices).into_iter().flatten())
             .envs(variables)
             .env(JOB_VARIABLE, &plan.directory)
             // Each further arena takes 64 MiB of address space.

@@ -126,7 +126,9 @@ impl Supervisor {
         {
             plan.recover_by_relaunch(why);
         }
-        plan.must_finalize = !plan.ends_with_loop
+        plan.mpi_needs_finalize =
+            matches!(&start, Start::Launcher(l) if l.aborts_on_closed_socket());
+        plan.launcher_needs_finalize = !plan.ends_with_loop
             && matches!(&start, Start::Launcher(launcher) if launcher.mpirun.is_srun);
         plan.inputs = inputs.describe();
         let program = command.first().and_then(|program| Path::new(program).file_name());

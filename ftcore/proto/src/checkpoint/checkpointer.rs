@@ -143,6 +143,13 @@ impl Checkpointer {
         }
     }
 
+    /// Copies a region of the latest checkpoint to `bytes`. False if it is damaged.
+    pub fn read_region(&self, name: &str, bytes: &mut [u8]) -> bool {
+        let image = &self.latest.image;
+        let part = image.descriptor.parts.iter().position(|part| part.name == name);
+        part.is_some_and(|part| image.read(part, bytes, &self.store))
+    }
+
     /// A new generation: drops whatever is not committed.
     pub fn abandon(&mut self, lost_since_commit: &[Rank], lacks_parity: bool, roll_back: bool) {
         if let Some(attempt) = self.attempt.take() {
@@ -268,19 +275,21 @@ impl Checkpointer {
         !self.group.keeps_images() && self.has_blocks_to_send()
     }
 
-    /// Takes over the checkpoint that an earlier launch left. False unless all of it is whole.
-    pub fn adopt(&mut self, rank: Rank, round: Round) -> bool {
-        let Some(set) = self.read_records(rank, round) else { return false };
+    /// Takes over the checkpoint that an earlier launch left. False unless all of it is there,
+    /// and, if this `checks_blocks`, whole.
+    pub fn adopt(&mut self, rank: Rank, round: Round, checks_blocks: bool) -> bool {
+        let Some(set) = self.read_records(rank, round, checks_blocks) else { return false };
         (self.coordinated, self.recorded) = (set, Some(round));
         true
     }
 
-    fn read_records(&mut self, rank: Rank, round: Round) -> Option<Set> {
+    fn read_records(&mut self, rank: Rank, round: Round, checks_blocks: bool) -> Option<Set> {
         let [descriptor, image, parity] = ["label", "image", "parity"]
             .map(|what| self.store.backend.load(&record_name(what, round)).ok());
         let table = |record: Option<Vec<u8>>| {
             let table = Table(bytemuck::pod_collect_to_vec(&record?));
-            table.0.iter().all(|&block| self.store.is_whole(block)).then_some(table)
+            let passes = if checks_blocks { Store::is_whole } else { Store::has };
+            table.0.iter().all(|&block| passes(&self.store, block)).then_some(table)
         };
         let mut set = Set::default();
         if self.group.members.contains(&rank) && self.group.keeps_images() {

@@ -45,6 +45,7 @@ impl Image {
         let mut image = Self::default();
         for (index, region) in regions.iter().enumerate() {
             let (bytes, saved, old) = (region.bytes(), region.is_saved(), base.blocks(index));
+            assert!(region.deferred_len().is_none(), "a buffer is saved before its checkpoint");
             let version = Some(region.version());
             image.descriptor.parts.push(RegionDescriptor {
                 name: region.name.clone(),
@@ -90,15 +91,24 @@ impl Image {
             }
             let part = &self.descriptor.parts[index];
             region.was_declared_with(part.declared.unwrap_or(part.bytes) as usize);
+            if region.deferred_len() == Some(part.bytes as usize) {
+                continue;
+            }
             region.resize(part.bytes as usize)?;
-            for (bytes, &block) in region.bytes_mut().chunks_mut(BLOCK).zip(self.blocks(index)) {
-                if !store.is_whole(block) {
-                    return Ok(false);
-                }
-                bytes.copy_from_slice(&store.read(block)[..bytes.len()]);
+            if !self.read(index, region.bytes_mut(), store) {
+                return Ok(false);
             }
         }
         self.versions = regions.iter().map(|region| Some(region.version())).collect();
         Ok(true)
+    }
+
+    /// Copies out a part, which has the length of `bytes`. False if a block does not match its hash.
+    pub(super) fn read(&self, part: usize, bytes: &mut [u8], store: &Store) -> bool {
+        bytes.chunks_mut(BLOCK).zip(self.blocks(part)).all(|(bytes, &block)| {
+            // Copying first leaves the block in the cache for the hash.
+            bytes.copy_from_slice(&store.read(block)[..bytes.len()]);
+            store.is_whole(block)
+        })
     }
 }

@@ -20,7 +20,7 @@ pub fn read_stores(
     let open = |rank: Rank| {
         let mut checkpointer =
             Checkpointer::new(factory.open(*stores.get(&rank)?).ok()?, group.clone());
-        checkpointer.adopt(rank, round).then_some((rank, checkpointer))
+        checkpointer.adopt(rank, round, true).then_some((rank, checkpointer))
     };
     if let Some((_, own)) = open(rank).filter(|_| group.keeps_images()) {
         let blocks = own.coordinated.image.table.0.iter().map(|&block| own.store.read(block));

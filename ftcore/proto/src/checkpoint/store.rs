@@ -110,8 +110,12 @@ impl Store {
         }
     }
 
+    pub fn has(&self, block: Block) -> bool {
+        block.place as usize <= self.capacity()
+    }
+
     pub fn is_whole(&self, block: Block) -> bool {
-        block.place as usize <= self.capacity() && hash_block(self.read(block)) == block.hash
+        self.has(block) && hash_block(self.read(block)) == block.hash
     }
 
     pub fn writer(&mut self) -> Writer<'_> {

@@ -56,6 +56,10 @@ pub(super) struct CheckpointCatalog {
     stores: Vec<StoreId>,
     /// Whether it is of no use without the disk: it came from there, or too many stores are gone.
     lacks_parity: bool,
+    /// Whether a launch has taken it over without hashing its blocks.
+    is_unchecked: bool,
+    /// From then on every launch hashes them, which tells whose store is at fault.
+    has_seen_damage: bool,
     coordinated: Vec<CatalogEntry>,
     latest: Vec<CatalogEntry>,
     votes: BTreeMap<Round, Votes>,
@@ -77,6 +81,8 @@ impl CheckpointCatalog {
             round: None,
             stores: Vec::new(),
             lacks_parity: false,
+            is_unchecked: false,
+            has_seen_damage: false,
             coordinated: vec![None; plan.app_ranks()],
             latest: vec![None; plan.app_ranks()],
             votes: BTreeMap::new(),
@@ -117,6 +123,19 @@ impl CheckpointCatalog {
 
     pub fn mark_parity_lost(&mut self) {
         self.lacks_parity = true;
+    }
+
+    pub fn is_unchecked(&self) -> bool {
+        self.is_unchecked
+    }
+
+    /// A new launch is about to take the coordinated checkpoint over.
+    pub fn note_adoption(&mut self) {
+        self.is_unchecked = !self.has_seen_damage;
+    }
+
+    pub fn note_damage(&mut self) {
+        self.has_seen_damage = true;
     }
 
     pub fn counts(&self) -> Checkpoints {
@@ -298,6 +317,7 @@ impl CheckpointCatalog {
         cost.complete_seconds = now.saturating_sub(start.unwrap_or(now)).as_secs_f64();
         self.coordinated.clone_from(&self.latest);
         (self.round, self.cost, self.lacks_parity) = (Some(round), Some(cost), false);
+        self.is_unchecked = false;
         let old = std::mem::replace(&mut self.stores, stores.to_vec());
         let replaced = old.into_iter().zip(stores).filter(|(old, new)| old != *new);
         Some(Commit { ranks, obsolete: replaced.map(|(old, _)| old).collect() })

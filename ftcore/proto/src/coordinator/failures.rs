@@ -222,10 +222,14 @@ impl Coordinator {
     /// What a rank does after its loop is part of the job's result, so it is done again.
     fn lose_after_loop(&mut self, process: ProcessId, cause: &str) {
         let has_work = |&rank: &_| {
-            self.plan.must_finalize || self.plan.is_app_rank(rank) && !self.plan.ends_with_loop
+            self.plan.must_finalize() || self.plan.is_app_rank(rank) && !self.plan.ends_with_loop
         };
         let rank = self.rank_map.rank_of(process).filter(has_work);
         let Some(rank) = rank.filter(|_| !self.results.has_failed()) else {
+            // The others would wait for it in `MPI_Finalize`.
+            if self.plan.must_finalize() {
+                self.stage = Stage::Over;
+            }
             return self.dismiss(process);
         };
         let cause = format!("rank {rank} {cause} after its loop");

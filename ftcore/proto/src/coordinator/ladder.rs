@@ -192,6 +192,7 @@ impl Coordinator {
             _ if self.disk.has_checkpoint() && !is_in_memory => self.load(),
             Some(round) => {
                 self.stage = Stage::Adopting;
+                self.catalog.note_adoption();
                 self.rank_map.use_stores(self.catalog.stores());
                 let moves = self.host_map.moves_to_stores(self.catalog.stores(), self.all_ranks());
                 self.rank_map.rearrange(&moves);

@@ -148,6 +148,7 @@ impl Coordinator {
             }
             (Stage::Running, ToSupervisor::RungFailed(why)) => self.abandon_rung(why),
             (Stage::Running, ToSupervisor::Damaged) => {
+                self.catalog.note_damage();
                 self.handle_broken_launch(&format!("rank {rank}'s checkpoint is damaged"))
             }
             (Stage::Running, ToSupervisor::Resumed(step)) => {
@@ -224,7 +225,7 @@ impl Coordinator {
     pub(super) fn try_finish(&mut self) {
         // `MPI_Finalize` would wait for the dead.
         if self.stage != Stage::Running
-            || self.plan.must_finalize && self.is_deciding()
+            || self.plan.must_finalize() && self.is_deciding()
             || !self.all_have_answered(self.plan.app_ranks())
         {
             return;

@@ -51,6 +51,7 @@ impl Coordinator {
                 redo: self.recovery.as_ref().map(|_| self.results.redo()),
                 unsaved,
                 lacks_parity,
+                is_unchecked: self.catalog.is_unchecked(),
                 request,
                 kills: self.injector.kills().to_vec(),
                 corruptions: self.injector.corruptions().to_vec(),

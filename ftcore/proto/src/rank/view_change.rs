@@ -32,7 +32,8 @@ impl RankState {
         let (rank, step) = (self.rank(), self.position.step.map(|_| self.place()));
 
         if let Restart::Adopt(round) = restart {
-            let whole = self.checkpointer.as_mut().is_none_or(|c| c.adopt(rank, round));
+            let whole =
+                self.checkpointer.as_mut().is_none_or(|c| c.adopt(rank, round, !view.is_unchecked));
             self.out.notify(ToSupervisor::Adopted { whole });
         }
         if let Restart::Adopt(_) | Restart::Wait = restart {
@@ -40,7 +41,7 @@ impl RankState {
         }
         if let Some(checkpointer) = &mut self.checkpointer {
             let rolls_back = matches!(restart, Restart::Rollback(_));
-            checkpointer.abandon(&lost, view.lacks_parity, rolls_back);
+            checkpointer.abandon(&lost, view.lacks_parity || view.is_unchecked, rolls_back);
             // A rollback makes the coordinated set the latest.
             let absent = if rolls_back { &unrestored } else { &lost };
             checkpointer.start_rebuild(&rebuilds, [absent, &unrestored], &self.out);
@@ -103,14 +104,28 @@ impl RankState {
         if let Some((to_start, checkpointer)) = to_start.zip(self.checkpointer.as_mut())
             && !checkpointer.restore(&mut self.regions, to_start)?
         {
-            self.resume = Some(Resume::Wait);
-            self.out.notify(ToSupervisor::Damaged);
+            self.report_damage();
             return Ok(None);
         }
         if let Some(Resume::Restore(from)) = self.resume {
             self.out.notify(ToSupervisor::Resumed(from));
         }
         Ok(self.resume.take())
+    }
+
+    /// Restores a deferred region, straight into the buffer that it stands for. If the checkpoint is
+    /// damaged, this says so and returns false, and a relaunch follows.
+    pub fn restore_into(&mut self, name: &str, buffer: &mut [u8]) -> bool {
+        let is_whole = self.checkpointer.as_ref().is_some_and(|c| c.read_region(name, buffer));
+        if !is_whole {
+            self.report_damage();
+        }
+        is_whole
+    }
+
+    fn report_damage(&mut self) {
+        self.resume = Some(Resume::Wait);
+        self.out.notify(ToSupervisor::Damaged);
     }
 
     /// Says that the rung in progress cannot serve, and waits for the next view change.

@@ -82,6 +82,9 @@ pub struct Region {
     declared: usize,
     /// The same for the process that took the checkpoint which it was last restored from.
     declared_before: usize,
+    /// Whether it has no memory yet, because the program's buffer that it stands for is restored
+    /// straight from the store.
+    is_deferred: bool,
     loan: Loan,
     /// The offset and the length of a counter that stays open to remote access during this loan.
     open_counter: Option<(usize, usize)>,
@@ -112,6 +115,7 @@ impl Region {
             displacement_unit: None,
             declared,
             declared_before,
+            is_deferred: false,
             loan,
             open_counter: None,
             version: 0,
@@ -131,7 +135,17 @@ impl Region {
 
     /// The length that the set-up code gave it, if it has another now.
     pub fn resized_from(&self) -> Option<usize> {
-        (self.declared != self.len).then_some(self.declared)
+        (self.declared != self.len && !self.is_deferred).then_some(self.declared)
+    }
+
+    /// Declares an empty region to have this length, but leaves its memory to the next `resize`.
+    pub fn defer(&mut self, len: usize) {
+        (self.declared, self.is_deferred) = (len, true);
+    }
+
+    /// The length that it stands for, while it has no memory.
+    pub fn deferred_len(&self) -> Option<usize> {
+        self.is_deferred.then_some(self.declared)
     }
 
     /// It is being restored from a run whose set-up code gave it this length.
@@ -239,6 +253,7 @@ impl Region {
         if self.is_borrowed() {
             return Err(Error::program(format!("{:?} is resized while borrowed", self.name)));
         }
+        self.is_deferred = false;
         if let Some(owned) = &mut self.owned {
             owned.resize(len).map_err(about(&self.name))?;
             (self.len, self.version) = (len, self.version + 1);
