@@ -26,7 +26,8 @@ header: packages
 demo: build
 	$(FTRMA) fft3d --class A -n 4 --interval 2 --kill 2@3
 
-test: packages
+test:
+	@scripts/install-packages $(if $(shell command -v gfortran),,gfortran)
 	$(CARGO) test --workspace --features ftcore/ndarray --locked
 
 lint: packages

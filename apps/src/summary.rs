@@ -65,11 +65,11 @@ impl fmt::Display for Summary<'_> {
         }
         if !report.recoveries.is_empty() {
             let repeated = report.steps_repeated.iter().filter(|&&steps| steps > 0).count();
-            let count = report.recoveries.len();
-            row(
-                "recoveries",
-                format!("{count}; {repeated} of {} ranks repeated steps", report.ranks),
-            )?;
+            let (count, ranks) = (report.recoveries.len(), report.ranks);
+            // An unmarked program has no steps.
+            let who =
+                (repeated > 0).then(|| format!("; {repeated} of {ranks} ranks repeated steps"));
+            row("recoveries", format!("{count}{}", who.unwrap_or_default()))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! C programs under real kills. `.ci/installed` does the same for the installed files and Fortran.
+//! C programs under real kills. `.ci/installed` does the same for the installed files.
 
 mod harness;
 
@@ -51,6 +51,23 @@ fn a_counter_is_served_while_its_rank_computes() {
 }
 
 #[test]
+fn a_free_loop_on_the_programs_own_memory_survives_kills() {
+    let program = Program::compile("apps/tests/c/free.c");
+    for (flags, kind) in [
+        ("--kill 0@150", "local"),
+        ("--kill 2@700", "local"),
+        ("--protocol checkpoint --kill 1@250", "rollback"),
+    ] {
+        assert_eq!(
+            program.run(&format!("-n 3 --interval 100 {flags}"), &[]).verified().kinds(),
+            [kind]
+        );
+    }
+    let fortran = Program::compile("apps/tests/c/free.f90");
+    assert_eq!(fortran.run("-n 2 --interval 20 --kill 1@150", &[]).verified().kinds(), ["local"]);
+}
+
+#[test]
 fn a_restore_undoes_stores_that_follow_the_failure() {
     let program = Program::compile("apps/tests/c/restore.c");
     let outcome = program.run("-n 3 --kill 1@0 --kill 2@3 --spares 2", &[]);
@@ -66,7 +83,6 @@ fn what_mpi_allows_is_accepted_and_replayed() {
 }
 
 #[test]
-#[ignore = "needs gfortran"]
 fn fortran_passes_sections_and_in_place() {
     Program::compile("apps/tests/c/sections.f90").run("-n 2 --spares 0", &[]).verified();
 }

@@ -91,3 +91,15 @@ fn a_process_that_is_left_behind_is_caught_and_ended() {
     let why = tally["runs"][0]["why"].as_str().unwrap();
     assert!(!is_running(why.split(' ').find_map(|word| word.parse().ok()).unwrap()));
 }
+
+#[test]
+fn a_program_with_no_digest_is_judged_by_the_lines_that_clean_runs_share() {
+    be_program(|job| {
+        let word = if is_third_job(job) { "odd" } else { "even" };
+        job.steps(3, |step| {
+            step.print(format!("{word} {}", step.index()));
+            Ok(())
+        })
+    });
+    chaos("--runs 1 --faults extra").fails(1, "it printed \"even 0\" 1 times and not 2");
+}

@@ -79,3 +79,12 @@ fn bad_flags_are_refused_before_anything_starts() {
         assert!(outcome.events.iter().all(|event| event["event"] != "started"));
     }
 }
+
+#[test]
+fn a_free_loop_recovers_locally_from_a_checkpoint() {
+    let job = "--batch 16 --locks";
+    let clean = dht(&format!("{job} -n 2 --protocol none"));
+    let killed = dht(&format!("{job} --free -n 4 --interval 2 --kill 1@9"));
+    let report = killed.recovered(&clean, &["local"]).report;
+    assert!(report["recoveries"][0]["from_step"].as_u64() > Some(0), "{report}");
+}

@@ -88,13 +88,12 @@ fn clocks_wildcards_and_polls_are_replayed() {
 }
 
 #[test]
-fn a_program_that_depends_on_its_process_id_is_caught_and_starts_again() {
-    let outcome = plain("-n 3", "pid", "1@5").ok();
-    assert_eq!(
-        (outcome.kinds(), lines(&outcome)),
-        (vec!["relaunch"], vec!["= the same processes", "= ended"])
-    );
-    assert!(outcome.stderr.contains("not deterministic"), "{}", outcome.stderr);
+fn a_program_that_depends_on_its_process_id_or_races_is_caught_and_starts_again() {
+    for (name, line) in [("pid", "= the same processes"), ("race", "= the same counts")] {
+        let outcome = plain("-n 3", name, "0@5").ok();
+        assert_eq!((outcome.kinds(), lines(&outcome)), (vec!["relaunch"], vec![line, "= ended"]));
+        assert!(outcome.stderr.contains("not deterministic"), "{}", outcome.stderr);
+    }
 }
 
 #[test]
@@ -156,6 +155,34 @@ fn fortran_is_carried_and_a_kill_may_be_timed() {
     let native = ring.run("-n 2 --protocol none", &[]).ok();
     assert_eq!(lines(&native).len(), 100);
     assert_recovered(ring.run("-n 2 --kill 0@100ms", &[]), &native, &["local"]);
+}
+
+#[test]
+fn compare_and_chaos_judge_a_program_by_its_lines() {
+    let ring = Program::compile("apps/tests/c/ring.f90");
+    let run = |command: &str| {
+        harness::plain(command.split(' ').chain([
+            "-n",
+            "2",
+            "--json",
+            "--",
+            ring.path().to_str().unwrap(),
+        ]))
+    };
+    let compared = run("compare --protocols none,log,ml --repeats 1").ok().report;
+    let rows = compared["studies"][0]["rows"].as_array().unwrap().iter();
+    let rows: Vec<_> = rows.map(|row| format!("{} {}", row["protocol"], row["failure"])).collect();
+    let expected = [
+        r#""none" null"#,
+        r#""log" null"#,
+        r#""log" "halfway""#,
+        r#""ml" null"#,
+        r#""ml" "halfway""#,
+    ];
+    assert_eq!(rows, expected, "{compared}");
+
+    assert_eq!(run("chaos --runs 2 --faults kill").ok().report["total"]["verdicts"]["right"], 2);
+    run("chaos --ignore =").fails(2, "a wrong answer would pass");
 }
 
 /// Returns the outcome and the program's file.

@@ -1,6 +1,5 @@
 //! `ftrma chaos`: a job again and again under faults from outside, checked against a clean run.
 
-mod answer;
 mod fault;
 mod processes;
 mod saboteur;
@@ -15,11 +14,10 @@ use clap::ValueEnum;
 use ftcore::{Error, Protocol, Report, Result, Status};
 use tempfile::TempDir;
 
-use self::answer::Answer;
 use self::fault::{Fault, Pace};
 use self::saboteur::Saboteur;
 use self::tally::{Tally, Trial, Verdict};
-use crate::child::{Ended, Runner, Workload, take};
+use crate::child::{Answer, Ended, Runner, Workload, take};
 use crate::console::say;
 use crate::files;
 use crate::format::word;
@@ -68,7 +66,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     else {
         return Ok(Status::Stopped.into());
     };
-    let answer = Answer::of([(&first, &one), (&second, &clean)], &flags.ignore)?;
+    let answer = Answer::of(&[(&first, &one), (&second, &clean)], &flags.ignore)?;
     // A fault that is timed by the quicker run seldom comes too late.
     let pace = Pace::of(if one.seconds < clean.seconds { &first } else { &second });
     let usual = Duration::from_secs_f64(clean.wall_seconds) + options.patience;

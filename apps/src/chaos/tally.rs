@@ -6,9 +6,8 @@ use std::fmt;
 use ftcore::{Rung, Status};
 use serde::Serialize;
 
-use super::answer::Answer;
 use super::fault::Fault;
-use crate::child::Ended;
+use crate::child::{Answer, Ended};
 use crate::format::word;
 use crate::table::Table;
 

@@ -9,7 +9,7 @@ pub const DEFAULT_ENGINE: &str = "messages";
 /// In the place of an engine, for a program that makes its own MPI calls.
 const OWN_MPI: &str = "own-mpi";
 
-/// The share of the steps, about the middle, over which the rounds spread their failures.
+/// The share of the run, about the middle, over which the rounds spread their failures.
 const FAILURE_SPAN: f64 = 0.2;
 /// Multiples of this fill the unit interval evenly, however many are taken.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
@@ -29,12 +29,15 @@ pub struct Case {
     /// The swept flags that matter to this protocol, with their values.
     pub settings: Vec<(String, String)>,
     pub failure: Option<Failure>,
+    /// A program's lines that contain any of these are not compared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Failure {
-    /// The last rank is killed near the middle step.
+    /// The last rank is killed near the middle of the run.
     Halfway,
     /// As `--kill` says.
     Kill(String),
@@ -55,10 +58,10 @@ impl Case {
         }
     }
 
-    /// Its job, with a failure in `kill_step` unless the user chose another.
-    pub fn job(&self, kill_step: u64) -> Workload {
+    /// Its job, with a failure at `moment` unless the user chose another.
+    pub fn job(&self, moment: &str) -> Workload {
         let kill = self.failure.as_ref().map(|failure| match failure {
-            Failure::Halfway => format!("{}@{kill_step}", self.ranks.saturating_sub(1)),
+            Failure::Halfway => format!("{}@{moment}", self.ranks.saturating_sub(1)),
             Failure::Kill(kill) => kill.clone(),
         });
         let fixed = [
@@ -100,15 +103,19 @@ impl Case {
     }
 }
 
-/// Where every case fails in a round. One fixed step would favour the intervals that divide it, whose
-/// checkpoint is then always fresh.
-pub fn kill_step(steps: u64, repeat: u32) -> u64 {
+/// When every case fails in a round, by its warm-up: in a step, or for a program with none, after a
+/// time. One fixed step would favour the intervals that divide it, whose checkpoint is then always fresh.
+pub fn kill_moment(report: &Report, events: &[Timed], repeat: u32) -> String {
     let offset = (0.5 + f64::from(repeat.saturating_sub(1)) * GOLDEN_RATIO).fract() - 0.5;
-    (steps as f64 * (0.5 + FAILURE_SPAN * offset)) as u64
+    let share = 0.5 + FAILURE_SPAN * offset;
+    match steps(report, events) {
+        0 => format!("{}us", (report.seconds * share * 1e6) as u64),
+        steps => ((steps as f64 * share) as u64).to_string(),
+    }
 }
 
 /// The steps that a job took. One that ends its loop early says so in `iterations`.
-pub fn steps(report: &Report, events: &[Timed]) -> u64 {
+fn steps(report: &Report, events: &[Timed]) -> u64 {
     let declared = events.iter().rev().find_map(|timed| match timed.event {
         Event::Progress { step, steps: u64::MAX, .. } => Some(step),
         Event::Progress { steps, .. } => Some(steps),

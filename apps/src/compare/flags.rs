@@ -49,12 +49,15 @@ pub struct Flags {
     /// Timed runs of each case, after one warm-up
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub(super) repeats: u32,
-    /// The failure [default: the last rank, near the middle step]
-    #[arg(long, value_name = "RANKS@STEP", conflicts_with = "no_failures")]
+    /// The failure [default: the last rank, near the middle of the run]
+    #[arg(long, value_name = "RANKS@STEP|DURATION", conflicts_with = "no_failures")]
     pub(super) kill: Option<String>,
     /// Leave out the runs with a failure
     #[arg(long)]
     pub(super) no_failures: bool,
+    /// Do not compare a program's lines that contain this, such as its timings; repeatable
+    #[arg(long, value_name = "TEXT")]
+    pub(super) ignore: Vec<String>,
     /// Show the cases, and the slots and memory that they need
     #[arg(long)]
     pub(super) dry_run: bool,

@@ -103,14 +103,14 @@ fn measure(flags: &Flags, sweep: &Sweep, archive: &mut Archive) -> Result<(Vec<R
 /// earlier case did.
 fn job_of(case: &Case, repeat: u32, runs: &[Run]) -> Option<Workload> {
     if repeat == 0 {
-        return Some(case.job(0));
+        return Some(case.job("0"));
     }
     let warm_ups = || runs.iter().filter(|run| run.repeat == 0);
     let own = warm_ups().find(|run| run.case == case.undisturbed())?;
     let ran = own.case_as_run()?;
     let first = warm_ups().find(|run| run.case_as_run().as_ref() == Some(&ran))?;
-    let steps = case::steps(own.ended.success()?, &own.ended.events);
-    (first.case == own.case).then(|| case.job(case::kill_step(steps, repeat)))
+    let moment = case::kill_moment(own.ended.success()?, &own.ended.events, repeat);
+    (first.case == own.case).then(|| case.job(&moment))
 }
 
 pub fn report(flags: &ReportFlags) -> Result<ExitCode> {

@@ -10,7 +10,7 @@ use super::case::Case;
 use super::machine::Machine;
 use super::statistics::{differ, median, quantile};
 use super::sweep::PROTOCOLS;
-use crate::child::Workload;
+use crate::child::{Answer, Workload};
 
 /// The first checkpoint precedes the loop, and one more says little.
 const ENOUGH_CHECKPOINTS: f64 = 3.0;
@@ -113,7 +113,7 @@ fn group<'a>(runs: Vec<Good<'a>>, same: impl Fn(&Run, &Run) -> bool) -> Vec<Vec<
     groups
 }
 
-/// A run must end well, and a recovery must keep the digest of the undisturbed case.
+/// A run must end well, and a recovery must keep the digest of the undisturbed case, or its lines.
 fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
     let report = run.ended.success().ok_or_else(|| run.ended.why())?;
     if run.case.failure.is_none() || report.recoveries.iter().any(|r| r.kind == Rung::Abft) {
@@ -122,12 +122,14 @@ fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
     let case = run.case.undisturbed();
     let twins =
         runs.iter().filter(|other| other.case == case && other.machine.is_like(&run.machine));
-    let digests: BTreeSet<_> =
-        twins.filter_map(|twin| Some(&twin.ended.success()?.digest)).collect();
+    let clean: Vec<_> =
+        twins.filter_map(|twin| Some((&twin.ended, twin.ended.success()?))).collect();
+    let digests: BTreeSet<_> = clean.iter().map(|(_, report)| &report.digest).collect();
     if digests.len() == 1 && !digests.contains(&report.digest) {
         return Err("its digest is not that of the run without a failure".into());
     }
-    Ok(report)
+    let answer = Answer::of(&clean, &run.case.ignored).ok();
+    answer.and_then(|answer| answer.fault_of(&run.ended, report)).map_or(Ok(report), Err)
 }
 
 impl<'a> Study<'a> {

@@ -49,6 +49,7 @@ impl Sweep {
                 engine: engine.clone(),
                 settings: Vec::new(),
                 failure: None,
+                ignored: flags.ignore.clone(),
             };
             for protocol in or_else(&flags.protocols, PROTOCOLS.into()) {
                 let plain = engines.iter().map(|engine| on(protocol, engine));
@@ -56,7 +57,7 @@ impl Sweep {
                     .into_iter()
                     .flat_map(|case| variants(case, flags))
                 {
-                    let (_, needs) = case.job(0).rehearse()?;
+                    let (_, needs) = case.job("0").rehearse()?;
                     if entries.iter().all(|entry| entry.case != case) {
                         entries.push(Entry { case, needs });
                     }
@@ -116,7 +117,7 @@ fn or_else<T: Clone>(given: &[T], default: Vec<T>) -> Vec<T> {
 fn applicable(cases: Vec<Case>, flags: &Flags) -> Result<Vec<Case>> {
     let (mut accepted, mut refusal) = (Vec::new(), None);
     for case in cases {
-        let checked = case.job(0).rehearse().and_then(|(options, _)| {
+        let checked = case.job("0").rehearse().and_then(|(options, _)| {
             if case.protocol == Protocol::Abft && options.checksum_ranks == 0 {
                 return Err(Error::input("a program needs --checksum-ranks for --protocol abft"));
             }

@@ -118,6 +118,30 @@ static void depends_on_pid(void) {
     if (rank == 0) printf("= %s\n", sum == first ? "the same processes" : "mixed");
 }
 
+/* Rank 0 loads from its window while rank 1 adds to it, with nothing to order the two. */
+static void races(void) {
+    static volatile long cell;
+    long one = 1, loads = 0, sum = 0;
+    MPI_Win win;
+    MPI_Win_create((void *)&cell, sizeof cell, sizeof cell, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    for (int round = 0; round < 6; round++) {
+        pass_round(round);
+        if (rank == 1) {
+            MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+            MPI_Accumulate(&one, 1, MPI_LONG, 0, 0, 1, MPI_LONG, MPI_SUM, win);
+            MPI_Win_unlock(0, win);
+        }
+        while (rank == 0 && cell <= round) loads++;
+        long seen = loads;
+        MPI_Bcast(&seen, 1, MPI_LONG, 0, MPI_COMM_WORLD);
+        sum += seen;
+    }
+    long own = sum;
+    MPI_Bcast(&sum, 1, MPI_LONG, 1, MPI_COMM_WORLD);
+    if (rank == 0) printf("= %s\n", sum == own ? "the same counts" : "mixed");
+    MPI_Win_free(&win);
+}
+
 /* Appends to a file of its own or of all, and counts its runs in one that it reads first. */
 static void files(int is_shared) {
     char name[32];
@@ -157,6 +181,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "tour")) tour();
     if (!strcmp(argv[1], "farm")) farm();
     if (!strcmp(argv[1], "pid")) depends_on_pid();
+    if (!strcmp(argv[1], "race")) races();
     if (!strcmp(argv[1], "files") || !strcmp(argv[1], "shared")) files(argv[1][0] == 's');
     if (!strcmp(argv[1], "trap")) trapped();
     if (!strcmp(argv[1], "crash")) printf("= last words of %d\n", rank), raise(rank == 1 ? SIGSEGV : 0);

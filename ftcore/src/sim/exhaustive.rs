@@ -135,7 +135,7 @@ impl Target {
         });
         let count = self.logged.iter().flatten().count();
         let state = *self.keeper.state();
-        assert_eq!(self.keeper.locks()[0], self.logged[1].is_some().into(), "the second locks");
+        assert_eq!(self.keeper.locks()[0], u32::from(self.logged[1].is_some()), "the second locks");
         assert_eq!((state.index, state.unstable), (1 + count as u64, u32::from(count == 0)));
         assert_eq!(state.written != 0, count > 0);
         let window: &[u64] = cast_slice(self.regions.get_mut(WINDOW).unwrap().bytes());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ftcore::{Error, Event, Report, Result, Rung};
 
-use crate::child::Ended;
+use super::Ended;
 
 /// How often each line was printed. Ranks print side by side, so the order is not fixed.
 type Lines<'a> = BTreeMap<&'a str, usize>;
@@ -35,20 +35,25 @@ fn count(lines: &Lines) -> usize {
 }
 
 impl<'a> Answer<'a> {
-    /// Lines that contain any of `ignored` are not compared.
-    pub fn of(clean: [(&'a Ended, &'a Report); 2], ignored: &'a [String]) -> Result<Self> {
-        let [(first, report), (second, other)] = clean;
-        if report.digest != other.digest {
+    /// It takes two `clean` runs to tell results from timings. Lines that contain any of `ignored`
+    /// are not compared.
+    pub fn of(clean: &[(&'a Ended, &'a Report)], ignored: &'a [String]) -> Result<Self> {
+        let [(first, report), others @ ..] = clean else {
+            return Err(Error::program("no run without faults has ended well"));
+        };
+        if others.iter().any(|(_, other)| report.digest != other.digest) {
             return Err(Error::program(
                 "two runs without faults have different digests, so there is nothing to compare with",
             ));
         } else if report.digest.is_some() || report.verified.is_some() {
             return Ok(Self { report, ignored, lines: Lines::new(), line_count: None });
         }
-        let (mut lines, others) = (lines(first, ignored), lines(second, ignored));
-        let line_count = Some(count(&lines)).filter(|&own| own == count(&others));
-        lines.retain(|line, times| others.get(line) == Some(times));
-        if lines.is_empty() {
+        let others: Vec<_> = others.iter().map(|(ended, _)| lines(ended, ignored)).collect();
+        let mut lines = lines(first, ignored);
+        let line_count =
+            Some(count(&lines)).filter(|&own| others.iter().all(|it| own == count(it)));
+        lines.retain(|line, times| others.iter().all(|other| other.get(line) == Some(times)));
+        if lines.is_empty() || others.is_empty() {
             return Err(Error::input(
                 "the program gives no digest, no check and no line that is the same in two runs, so \
                  a wrong answer would pass",
