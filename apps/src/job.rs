@@ -13,7 +13,9 @@ use crate::job_flags::JobFlags;
 use crate::summary::Summary;
 
 pub fn run_program(flags: &JobFlags, program: Vec<OsString>) -> Result<ExitCode> {
-    supervise(&flags.options(Protocol::Log)?, program, Footprint::default())
+    let mut options = flags.options(Protocol::Log)?;
+    options.layer = ftcore_embed::shared_library_of!(ftcore_mpi);
+    supervise(&options, program, Footprint::default())
 }
 
 pub fn supervise(

@@ -45,8 +45,11 @@ fn a_job_survives_a_hundred_kills_in_steady_memory() {
             step.close()?;
             step.digest(step.index() << 8 | rank as u64, &step.local(&cells)?[..1]);
             let (private, stored) = (private_bytes(), stored_bytes(Path::new(&stores)));
-            let is_steady = private < MOST_PRIVATE && (1..MOST_STORED).contains(&stored);
-            step.verify(is_steady, format_args!("{private} bytes in use, and {stored} stored"));
+            // The first checkpoint is all zeros, which take no room. The second precedes step 2.
+            let least = if step.index() < 2 { 0 } else { STATE as u64 };
+            let is_steady = private < MOST_PRIVATE && (least..MOST_STORED).contains(&stored);
+            let index = step.index();
+            step.verify(is_steady, format_args!("step {index}: {private} in use, {stored} stored"));
             Ok(())
         })
     });

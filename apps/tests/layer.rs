@@ -150,6 +150,24 @@ fn a_script_may_start_the_program() {
 }
 
 #[test]
+fn the_command_alone_has_the_layer_as_after_cargo_install() {
+    let (files, home) = (Files::new(), tempfile::tempdir().unwrap());
+    let alone = home.path().join("ftrma");
+    assert!(
+        Command::new("cp").arg(env!("CARGO_BIN_EXE_ftrma")).arg(&alone).status().unwrap().success()
+    );
+    let outcome = Running::command(Command::new(alone), |command, _| {
+        command.args(["run", "-n", "2", "--json", "--"]).arg(PLAIN.path()).arg("tour");
+        command
+            .env("XDG_CACHE_HOME", home.path())
+            .env("FILES", files.0.path())
+            .env("DEATHS", " 1@9 ");
+    });
+    assert_recovered(outcome.finish(), &plain("-n 2", "tour", ""), &["local"]);
+    assert_eq!(fs::read_dir(home.path().join("ftrma")).unwrap().count(), 1);
+}
+
+#[test]
 fn fortran_is_carried_and_a_kill_may_be_timed() {
     let ring = Program::compile("apps/tests/c/ring.f90");
     let native = ring.run("-n 2 --protocol none", &[]).ok();

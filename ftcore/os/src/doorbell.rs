@@ -7,12 +7,14 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::Duration;
 
 use ftcore_proto::ids::ProcessId;
 use memmap2::MmapRaw;
 use rustix::thread::futex;
+
+use crate::rings::RingAddress;
 
 const AWAKE: u32 = 0;
 const ASLEEP: u32 = 1;
@@ -26,6 +28,23 @@ pub struct Doorbell(AtomicU32);
 pub struct Doorbells {
     pub program: Doorbell,
     pub progress_thread: Doorbell,
+    /// In a job with rings: the packets that have been sent to it through MPI all the same.
+    pub posted: AtomicU64,
+    has_rings: AtomicU32,
+    rings: [AtomicU64; 4],
+}
+
+impl Doorbells {
+    pub fn publish_rings(&self, address: RingAddress) {
+        let words: [u64; 4] = bytemuck::cast(address);
+        self.rings.iter().zip(words).for_each(|(place, word)| place.store(word, SeqCst));
+        self.has_rings.store(1, SeqCst);
+    }
+
+    pub fn rings(&self) -> Option<RingAddress> {
+        let address = || bytemuck::cast(self.rings.each_ref().map(|word| word.load(SeqCst)));
+        (self.has_rings.load(SeqCst) == 1).then(address)
+    }
 }
 
 pub struct DoorbellTable(MmapRaw);

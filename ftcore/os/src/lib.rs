@@ -16,6 +16,7 @@ pub mod interfaces;
 pub mod pid;
 pub mod remote_store;
 pub mod restart_source;
+pub mod rings;
 pub mod shared_memory;
 pub mod signals;
 pub mod store;

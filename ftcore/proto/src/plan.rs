@@ -142,6 +142,11 @@ impl Plan {
         (self.spares, self.relaunch_reason) = (0, Some(why));
     }
 
+    /// Whether all packets go through the shared memory of one host.
+    pub fn is_in_shared_memory(&self) -> bool {
+        self.chunk == LARGE_CHUNK && !self.on_site_network && !self.spans_hosts
+    }
+
     /// Whether the processes end with `MPI_Finalize`. Then none of them has died in this launch.
     pub fn must_finalize(&self) -> bool {
         self.launcher_needs_finalize || self.mpi_needs_finalize && self.relaunch_reason.is_some()

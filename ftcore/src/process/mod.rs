@@ -10,6 +10,7 @@ mod mpi;
 mod own_mpi;
 mod pacing;
 mod session;
+mod shortcut;
 mod signals;
 mod supervisor;
 mod transport;

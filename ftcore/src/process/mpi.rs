@@ -173,32 +173,37 @@ impl<T> MpiRequest<T> {
 
 /// Counts the packets from one process to another. It travels as the message's tag, since the
 /// packet's own bytes are shared with the log and with other receivers.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Sequence(c_int);
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sequence(pub u32);
 
 impl Sequence {
-    /// The largest tag that every MPI has.
-    const LAST: c_int = 32767;
+    /// As much of it as every MPI's tags have room for.
+    pub fn tag(self) -> c_int {
+        (self.0 & 32767) as c_int
+    }
 
     /// Gives out this number, and moves on to the next.
     pub fn advance(&mut self) -> Self {
-        std::mem::replace(self, Self((self.0 + 1) & Self::LAST))
+        std::mem::replace(self, Self(self.0.wrapping_add(1)))
     }
 }
 
 pub(super) type Receive = MpiRequest<Arrival>;
 
 impl World {
-    pub fn send(
-        &mut self,
-        to: ProcessId,
-        Sequence(tag): Sequence,
-        packet: Packet,
-    ) -> MpiRequest<Packet> {
+    pub fn send(&mut self, to: ProcessId, number: Sequence, packet: Packet) -> MpiRequest<Packet> {
         let (start, len) = (packet.bytes().as_ptr().cast(), packet.bytes().len() as c_int);
         // SAFETY: the transfer keeps the bytes alive and unchanged until MPI has completed it.
         MpiRequest::new(packet, |request| unsafe {
-            ffi::MPI_Isend(start, len, ffi::RSMPI_UINT8_T, to.0 as c_int, tag, self.comm, request)
+            ffi::MPI_Isend(
+                start,
+                len,
+                ffi::RSMPI_UINT8_T,
+                to.0 as c_int,
+                number.tag(),
+                self.comm,
+                request,
+            )
         })
     }
 
@@ -207,7 +212,7 @@ impl World {
     pub fn receive(
         &mut self,
         pool: &Pool,
-        wanted: impl Fn(ProcessId) -> bool,
+        wanted: impl FnOnce(ProcessId) -> bool,
     ) -> Option<(ProcessId, Sequence, Receive)> {
         let (mut found, mut len) = (0, 0);
         let mut status = MaybeUninit::zeroed();
@@ -237,7 +242,7 @@ impl World {
             let start = arrival.bytes_mut().as_mut_ptr().cast();
             let begin =
                 |request| ffi::MPI_Imrecv(start, len, ffi::RSMPI_UINT8_T, &mut message, request);
-            Some((from, Sequence(status.MPI_TAG), MpiRequest::new(arrival, begin)))
+            Some((from, Sequence(status.MPI_TAG as u32), MpiRequest::new(arrival, begin)))
         }
     }
 

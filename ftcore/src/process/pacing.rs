@@ -8,7 +8,6 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ftcore_proto::error::Result;
-use ftcore_proto::plan::LARGE_CHUNK;
 use ftcore_proto::rank::Take;
 
 use super::supervisor::{SupervisorConnection, locked};
@@ -38,7 +37,7 @@ const SLEEP: Duration = Duration::from_millis(20);
 /// Over TCP a message can arrive after its doorbell, or from a host that has none.
 fn doorbells_suffice(supervisor: &SupervisorConnection) -> bool {
     let plan = &supervisor.welcome.plan;
-    plan.chunk == LARGE_CHUNK && !plan.targets_poll && !plan.on_site_network && !plan.spans_hosts
+    plan.is_in_shared_memory() && !plan.targets_poll
 }
 
 /// A probe that finds nothing makes progress afterwards, so it takes two to be sure.

@@ -1,12 +1,17 @@
 //! Decides whether a program gets the layer that takes its MPI calls, and finds that.
 
 use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use ftcore_os::connection::{ADDRESS_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE};
+use ftcore_proto::error::{Error, Result};
+use ftcore_proto::hash;
 use ftcore_proto::plan::Plan;
 use memchr::memmem;
 use memmap2::Mmap;
+use tempfile::NamedTempFile;
 
 use super::implementation::MpiImplementation;
 
@@ -35,7 +40,7 @@ pub(crate) enum Linkage {
 impl Linkage {
     pub fn of(program: &Path) -> Self {
         // SAFETY: the map is only searched, and a program is not truncated while it is being run.
-        let map = std::fs::File::open(program).and_then(|file| unsafe { Mmap::map(&file) });
+        let map = fs::File::open(program).and_then(|file| unsafe { Mmap::map(&file) });
         let Some(bytes) = map.ok().filter(|bytes| bytes.starts_with(b"\x7fELF")) else {
             return Self::Unknown;
         };
@@ -56,18 +61,43 @@ impl Linkage {
     }
 }
 
-/// The layer for this MPI: where `make install` puts it, or beside a command that has just been built.
-pub(crate) fn find(mpi: MpiImplementation) -> Option<PathBuf> {
-    let directory = std::env::current_exe().ok()?.parent()?.to_owned();
+/// The layer for this MPI: where `make install` puts it, beside a command that has just been built, or
+/// else the one that is `embedded` in the command.
+pub(crate) fn find(mpi: MpiImplementation, embedded: &[u8]) -> Result<Option<PathBuf>> {
+    let directory = std::env::current_exe()?.with_file_name("");
     let family = if mpi.is_open_mpi() { "openmpi" } else { "mpich" };
-    let installed = directory.parent()?.join(format!("lib/ftrma/libftcore-{family}.so"));
+    let installed = directory.with_file_name(format!("lib/ftrma/libftcore-{family}.so"));
     let is_built =
         MpiImplementation::own().is_some_and(|own| own.is_open_mpi() == mpi.is_open_mpi());
     let built = ["deps/libftcore_mpi.so", "libftcore_mpi.so"].map(|name| directory.join(name));
-    [installed]
-        .into_iter()
-        .chain(built.into_iter().filter(|_| is_built))
-        .find(|path| path.is_file())
+    let mut places = [installed].into_iter().chain(built.into_iter().filter(|_| is_built));
+    match places.find(|path| path.is_file()) {
+        None if is_built && !embedded.is_empty() => unpack(embedded).map(Some),
+        found => Ok(found),
+    }
+}
+
+/// It goes in the user's cache, which on a cluster all hosts see.
+fn unpack(layer: &[u8]) -> Result<PathBuf> {
+    let cache = dirs::cache_dir().map(|cache| cache.join("ftrma"));
+    let cache = cache
+        .ok_or_else(|| Error::input("the layer for MPI programs needs HOME or XDG_CACHE_HOME"))?;
+    let path = cache.join(format!("libftcore-{:016x}.so", hash::of_bytes(layer)));
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(&cache)?;
+        let mut file = NamedTempFile::new_in(&cache)?;
+        file.write_all(layer)?;
+        Ok(file.persist(&path).map(drop)?)
+    };
+    if !fs::read(&path).is_ok_and(|there| there == layer) {
+        write().map_err(|why| {
+            let cache = cache.display();
+            Error::input(format!(
+                "cannot put the layer for MPI programs in {cache}: {why}; set XDG_CACHE_HOME"
+            ))
+        })?;
+    }
+    Ok(path)
 }
 
 /// The variables that have the parent of each process preload the plan's layer.

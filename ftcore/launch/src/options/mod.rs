@@ -96,6 +96,10 @@ pub struct Options {
     /// loop, as the applications of the `ftrma` command do.
     #[doc(hidden)]
     pub application: Option<String>,
+    /// The layer for the MPI that this was built with, for where none is installed.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub layer: &'static [u8],
     /// The file to write events to.
     pub events: Option<PathBuf>,
     /// Where stores live.
@@ -167,6 +171,7 @@ impl Options {
             outputs: Vec::new(),
             settings_files: Vec::new(),
             application: None,
+            layer: &[],
             events: None,
             store_dir: None,
             launcher: None,

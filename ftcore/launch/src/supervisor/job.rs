@@ -64,7 +64,8 @@ impl Supervisor {
                 Linkage::OwnMpi => launcher.wants_logs,
                 Linkage::Mpi | Linkage::Unknown => true,
             };
-        let layer = wants_layer.then(|| layer::find(launcher.mpirun.implementation)).flatten();
+        let layer = wants_layer.then(|| layer::find(launcher.mpirun.implementation, options.layer));
+        let layer = layer.transpose()?.flatten();
         if linkage == Linkage::Mpi && layer.is_none() {
             return Err(Error::input(format!(
                 "the layer that takes the calls of {} is not installed: run `make install` with \
