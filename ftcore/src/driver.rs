@@ -114,6 +114,7 @@ impl Driver {
     }
 
     /// Sends what the state machine has to say. True if the supervisor was told anything.
+    #[inline]
     pub fn flush(&mut self) -> bool {
         let mut has_told = false;
         while let Some((generation, message)) = self.state.poll_control() {
@@ -160,6 +161,7 @@ impl Driver {
         moved
     }
 
+    #[inline]
     fn next_message(&mut self) -> Option<ToRank> {
         let message = self.deferred.take().or_else(|| self.io.control.receive())?;
         if matches!(message, ToRank::ViewChange(_)) && !self.state.end_direct_access() {

@@ -22,6 +22,7 @@ pub(crate) trait Scheduler {
     /// Nothing has happened for `polls` polls in a row.
     fn idle(&self, driver: &mut Driver, awaited: Awaited, polls: u32);
     /// The program is about to compute.
+    #[inline]
     fn leave(&self, has_background_work: bool);
     /// How often to try a direct flush that is refused for now, before it goes by message.
     fn direct_tries(&self) -> u32;
@@ -85,6 +86,7 @@ impl Runtime {
     }
 
     /// Gives the driver back, as the program goes on to compute.
+    #[inline]
     pub fn leave(&self, mut driver: MutexGuard<Driver>) {
         driver.flush();
         let has_background_work = driver.state.has_blocks_to_send();

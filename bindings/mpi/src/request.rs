@@ -46,13 +46,16 @@ impl Done {
         }
     }
 
-    /// `status` must be valid, or `MPI_STATUS_IGNORE`. Its error field is left alone.
+    /// `status` must be valid, or `MPI_STATUS_IGNORE`. Only an empty status has its error field set.
     #[inline]
     pub unsafe fn write(&self, status: *mut MPI_Status) -> Outcome {
         if status.cast() != STATUS_IGNORE {
             // SAFETY: the caller's promise.
             unsafe {
                 ((*status).MPI_SOURCE, (*status).MPI_TAG) = (self.source, self.tag);
+                if self.source == ANY_SOURCE {
+                    (*status).MPI_ERROR = self.error;
+                }
                 ffi::MPI_Status_set_elements_x(status, BYTE, self.bytes as MPI_Count);
                 ffi::MPI_Status_set_cancelled(status, self.is_cancelled.into());
             }

@@ -57,6 +57,7 @@ impl DoorbellTable {
         MmapRaw::map_raw(&file).map(Self)
     }
 
+    #[inline]
     pub fn of(&self, process: ProcessId) -> &Doorbells {
         let count = self.0.len() / size_of::<Doorbells>();
         // SAFETY: the map is page-aligned and holds `count` doorbells, which are only ever used as atomics.
@@ -76,6 +77,7 @@ impl Doorbell {
 
     /// The same for an owner that looks once more before it sleeps. It spares a spinning owner's
     /// cache line.
+    #[inline]
     pub fn ring_if_asleep(&self) {
         fence(SeqCst);
         if self.0.load(SeqCst) == ASLEEP {

@@ -40,31 +40,37 @@ impl Memory {
         self.0.start().as_ptr().wrapping_add(offset).cast()
     }
 
+    #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset + HEAD <= BYTES);
         // SAFETY: it is in the mapping, aligned, and not written as bytes while anyone may load it.
         unsafe { &*self.at(offset) }
     }
 
+    #[inline]
     fn claims(&self) -> &AtomicU32 {
         // SAFETY: the mapping begins with it.
         unsafe { &*self.at(0) }
     }
 
+    #[inline]
     fn read_so_far(&self, ring: usize) -> &AtomicU64 {
         self.word((1 + ring) * LINE)
     }
 
+    #[inline]
     fn writer(&self, ring: usize) -> &AtomicU64 {
         self.word((1 + ring) * LINE + HEAD)
     }
 }
 
 /// The offset of a record, by the bytes that its ring has taken before it.
+#[inline]
 fn place(ring: usize, position: u64) -> usize {
     FRONT + ring * RING + position as usize % RING
 }
 
+#[inline]
 fn footprint(len: usize) -> u64 {
     (HEAD + len).next_multiple_of(LINE) as u64
 }

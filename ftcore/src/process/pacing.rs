@@ -19,6 +19,8 @@ use crate::runtime::{Awaited, Scheduler};
 /// another job may have pushed the peer onto this core, and grows whenever it paid.
 const LONGEST_SPIN: Duration = Duration::from_millis(2);
 const SHORTEST_SPIN: Duration = Duration::from_micros(50);
+/// A spin reads the clock at one poll in so many, since that takes as long as a poll.
+const POLLS_PER_READING: u32 = 16;
 /// With more busy processes than cores.
 const CROWDED_SPIN: Duration = Duration::from_micros(5);
 /// A try at a direct flush takes about a microsecond.
@@ -75,8 +77,13 @@ impl Pacer {
 
 impl Scheduler for Pacer {
     fn idle(&self, driver: &mut Driver, awaited: Awaited, polls: u32) {
-        let (supervisor, now) = (&self.supervisor, Instant::now());
-        if polls == 0 {
+        let supervisor = &self.supervisor;
+        let first = if supervisor.welcome.plan.crowded { 0 } else { POLLS_PER_READING };
+        if polls < first || !polls.is_multiple_of(first.max(1)) && !self.has_slept.get() {
+            return;
+        }
+        let now = Instant::now();
+        if polls == first {
             self.idle_since.set(now);
             let spin =
                 if self.has_slept.take() { self.spin.get() / 2 } else { self.spin.get() * 9 / 8 };

@@ -127,6 +127,7 @@ impl SupervisorConnection {
         Ok(supervisor)
     }
 
+    #[inline]
     pub fn own_doorbells(&self) -> &Doorbells {
         self.doorbells.of(self.process)
     }
@@ -172,6 +173,7 @@ impl SupervisorConnection {
         Ok(rustix::stdio::dup2_stdin(stream)?)
     }
 
+    #[inline]
     pub fn message(&self) -> Option<ToRank> {
         if !self.has_messages.load(SeqCst) {
             return None;

@@ -192,7 +192,9 @@ impl Replay {
         // Ranks that replay together can also differ in what only the other had seen.
         let verdict = if self.alone { ", so the program is not deterministic" } else { "" };
         self.departure.get_or_insert_with(|| {
-            format!("the replay of {step} departed from the first run ({how}){verdict}")
+            // All of an unmarked program is its set-up, which its user would not call so.
+            let place = (step != StepId::SETUP).then(|| format!(" of {step}")).unwrap_or_default();
+            format!("the replay{place} departed from the first run ({how}){verdict}")
         });
     }
 

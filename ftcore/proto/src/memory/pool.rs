@@ -8,18 +8,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::pages::{Allocator, Pages};
 
 const SMALLEST: usize = 128;
-const CLASSES: usize = 24;
+/// Sizes are multiples of the alignment, and this many lie between one power of two and the next.
+const STEPS: usize = 4;
+const ALIGN: usize = 64;
 const FIRST_ARENA: usize = 16 << 10;
 const LARGEST_ARENA: usize = 2 << 20;
 
-/// Hands out buffers in power-of-two sizes, the most recently returned first: it is still cached.
+/// Hands out buffers in a few sizes, the most recently returned first: it is still cached.
 #[derive(Clone, Default)]
 pub struct Pool(Arc<Mutex<Stock>>);
 
 #[derive(Default)]
 struct Stock {
     allocator: Allocator,
-    free: [Vec<Address>; CLASSES],
+    /// By the class of their size.
+    free: Vec<Vec<(Address, usize)>>,
     arenas: Vec<(Pages, usize)>,
     /// The arena being cut up, and how much of it is gone.
     current: usize,
@@ -49,15 +52,19 @@ impl Pool {
 
     /// A buffer of at least `len` bytes, aligned to 64, with arbitrary contents.
     pub fn take(&self, len: usize) -> PooledBuffer {
-        let size = len.max(SMALLEST).next_power_of_two();
+        let len = len.max(SMALLEST);
+        let size = len.next_multiple_of(((1 << len.ilog2()) / STEPS).max(ALIGN));
         let mut stock = self.stock();
-        let address = stock.free[class(size)].pop().unwrap_or_else(|| stock.cut(size));
+        // One of up to twice the size will do, or a log whose packets shrink would leave memory idle.
+        let kept = stock.free.iter_mut().skip(class(size)).take(STEPS).find_map(Vec::pop);
+        let (address, size) = kept.unwrap_or_else(|| (stock.cut(size), size));
         PooledBuffer { address, size, pool: self.clone() }
     }
 }
 
 fn class(size: usize) -> usize {
-    (size / SMALLEST).trailing_zeros() as usize
+    let octave = size.ilog2() as usize;
+    (octave - SMALLEST.ilog2() as usize) * STEPS + ((size * STEPS) >> octave) % STEPS
 }
 
 impl Stock {
@@ -95,6 +102,7 @@ pub struct PooledBuffer {
 impl Deref for PooledBuffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the buffer alone owns these initialised bytes, and `pool` keeps them mapped.
         unsafe { std::slice::from_raw_parts(self.address.0.as_ptr(), self.size) }
@@ -102,6 +110,7 @@ impl Deref for PooledBuffer {
 }
 
 impl DerefMut for PooledBuffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`.
         unsafe { std::slice::from_raw_parts_mut(self.address.0.as_ptr(), self.size) }
@@ -110,6 +119,10 @@ impl DerefMut for PooledBuffer {
 
 impl Drop for PooledBuffer {
     fn drop(&mut self) {
-        self.pool.stock().free[class(self.size)].push(Address(self.address.0));
+        let (free, class) = (&mut self.pool.stock().free, class(self.size));
+        if free.len() <= class {
+            free.resize_with(class + 1, Vec::new);
+        }
+        free[class].push((Address(self.address.0), self.size));
     }
 }

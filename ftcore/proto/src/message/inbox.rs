@@ -55,16 +55,19 @@ impl Inbox {
         }
     }
 
+    #[inline]
     pub fn has(&self, from: Rank, now: Time) -> bool {
         let front = self.peers.get(from.index()).and_then(|peer| peer.queue.front());
         front.is_some_and(|packet| time_of(packet) == now)
     }
 
+    #[inline]
     pub fn has_urgent(&self) -> bool {
         self.urgent > 0
     }
 
     /// The peer whose turn it is, of those with a packet, or with `only_urgent` an urgent one.
+    #[inline]
     pub fn next(&mut self, only_urgent: bool, now: Time) -> Option<Rank> {
         for _ in 0..self.listed.len() * usize::from(!only_urgent || self.has_urgent()) {
             let rank = self.listed.pop_front()?;

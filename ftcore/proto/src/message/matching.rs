@@ -137,15 +137,18 @@ impl Matcher {
     }
 
     /// The message of a receive that has been matched.
+    #[inline]
     pub fn envelope(&self, slot: Slot) -> Option<(Rank, Envelope)> {
         self.slots[slot.0].as_ref().map(|arrival| (arrival.from, arrival.envelope))
     }
 
+    #[inline]
     pub fn is_whole(&self, slot: Slot) -> bool {
         self.slots[slot.0].as_ref().is_some_and(|arrival| arrival.is_whole)
     }
 
     /// Lets `read` have what there is of a matched message. True if that was all, and the slot is free.
+    #[inline]
     pub fn read(&mut self, slot: Slot, read: impl FnOnce(&mut Payload)) -> bool {
         let Some(arrival) = &mut self.slots[slot.0] else { return false };
         read(&mut arrival.payload);
@@ -155,6 +158,7 @@ impl Matcher {
     }
 
     /// A sender that is to be told of a match.
+    #[inline]
     pub fn poll_matched(&mut self) -> Option<(Rank, Envelope)> {
         self.matched.pop()
     }

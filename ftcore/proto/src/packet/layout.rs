@@ -139,6 +139,7 @@ impl Header {
     }
 
     /// Whether the sender waits for the receiver to deal with it, whatever that is doing.
+    #[inline]
     pub fn awaits_target(&self) -> bool {
         match self.kind {
             PacketKind::BATCH => self.last != 0,
@@ -201,7 +202,7 @@ impl PacketBuilder {
     fn append(&mut self, pool: &Pool, bytes: usize) -> &mut [u8] {
         let (start, end) = (self.len, self.len + bytes);
         if end + SMALL_TRAILER > self.buffer.len() {
-            self.move_to(pool.take(end + SMALL_TRAILER));
+            self.move_to(pool.take((end + SMALL_TRAILER).next_power_of_two()));
         }
         self.len = end;
         &mut self.buffer[start..end]
@@ -280,6 +281,7 @@ impl Arrival {
         Self { buffer, len }
     }
 
+    #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.buffer[..self.len]
     }
@@ -310,23 +312,28 @@ pub struct Packet {
 }
 
 impl Packet {
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.len]
     }
 
     /// The memory that keeping this packet costs.
+    #[inline]
     pub fn footprint(&self) -> usize {
         self.buffer.len()
     }
 
+    #[inline]
     pub fn header(&self) -> &Header {
         bytemuck::from_bytes(&self.buffer[..HEADER])
     }
 
+    #[inline]
     fn body_end(&self) -> usize {
         HEADER + self.header().body as usize
     }
 
+    #[inline]
     fn decision_end(&self) -> usize {
         self.body_end() + self.header().decision as usize
     }
@@ -339,6 +346,7 @@ impl Packet {
         &self.buffer[self.body_end()..self.decision_end()]
     }
 
+    #[inline]
     pub fn determinants(&self) -> &[u8] {
         &self.buffer[self.decision_end()..self.len - CHECK]
     }

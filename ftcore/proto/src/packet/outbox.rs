@@ -30,6 +30,7 @@ impl Outbox {
         packet.seal()
     }
 
+    #[inline]
     pub fn push(&mut self, to: Rank, packet: Packet) {
         self.packets.push_back((to, packet));
     }
@@ -71,10 +72,12 @@ impl Outbox {
         self.packets.is_empty() && self.control.is_empty()
     }
 
+    #[inline]
     pub fn pop_packet(&mut self) -> Option<(Rank, Packet)> {
         self.packets.pop_front()
     }
 
+    #[inline]
     pub fn pop_control(&mut self) -> Option<(Generation, ToSupervisor)> {
         self.control.pop_front()
     }

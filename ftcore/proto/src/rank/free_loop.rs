@@ -153,6 +153,7 @@ impl RankState {
     }
 
     /// Says once that the replay is over.
+    #[inline]
     pub(super) fn report_replay(&mut self) {
         if self.boundaries.owes_word
             && self.resume.is_none()

@@ -60,6 +60,7 @@ impl Messaging {
 }
 
 impl RankState {
+    #[inline]
     pub(super) fn pass_markers(&mut self) {
         while self.due() == Some(REACHED) && !self.messaging.is_playing_back() {
             self.choose(REACHED);
@@ -95,6 +96,7 @@ impl RankState {
     }
 
     /// Begins a call, once a replay has taken what was taken before it.
+    #[inline]
     pub fn enter_call(&mut self) -> Result<Option<()>> {
         self.messaging.is_between_calls = false;
         if self.replay.is_some() && self.take_all(Self::take_due)? == Take::Due {
@@ -105,11 +107,13 @@ impl RankState {
     }
 
     /// Follows that, so that a program which never waits still serves.
+    #[inline]
     pub fn serve_in_call(&mut self) -> Result<Option<()>> {
         let has_work = self.replay.is_some() || self.messaging.inbox.has_urgent();
         Ok((!has_work || self.take_urgent()?).then(|| self.tick()))
     }
 
+    #[inline]
     pub fn leave_call(&mut self) {
         self.tick();
         self.messaging.is_between_calls = true;
@@ -193,6 +197,7 @@ impl RankState {
     }
 
     /// Takes one packet.
+    #[inline]
     pub fn take_packet(&mut self, want: Want) -> Result<Take> {
         if self.replay.is_some() {
             match self.take_due()? {
@@ -272,6 +277,7 @@ impl RankState {
         Ok(Take::Taken)
     }
 
+    #[inline]
     fn tell_of_matches(&mut self) {
         while let Some((to, Envelope { context, ticket, .. })) =
             self.messaging.matcher.poll_matched()
@@ -300,12 +306,14 @@ impl RankState {
         true
     }
 
+    #[inline]
     pub fn post_receive(&mut self, pattern: Pattern) -> Slot {
         let slot = self.messaging.matcher.post(pattern);
         self.tell_of_matches();
         slot
     }
 
+    #[inline]
     pub fn matcher(&mut self) -> &mut Matcher {
         &mut self.messaging.matcher
     }
@@ -345,6 +353,7 @@ impl RankState {
     }
 
     /// The program waits, and nothing can be taken.
+    #[inline]
     pub(super) fn block_playback(&mut self) {
         if self.messaging.is_playing_back() {
             self.depart_from_record();

@@ -170,6 +170,7 @@ impl RankState {
     }
 
     /// The next message for the supervisor, with the generation in which it was made.
+    #[inline]
     pub fn poll_control(&mut self) -> Option<(Generation, ToSupervisor)> {
         self.out.pop_control()
     }
@@ -181,6 +182,7 @@ impl RankState {
     }
 
     /// The next packet to send.
+    #[inline]
     pub fn poll_transmit(&mut self) -> Option<(ProcessId, Packet)> {
         self.out.pop_packet().map(|(to, packet)| (self.membership.process_of(to), packet))
     }
@@ -191,6 +193,7 @@ impl RankState {
     }
 
     /// Does a packet's worth of a checkpoint or a rebuild. False if there is none.
+    #[inline]
     pub fn work_in_background(&mut self) -> bool {
         self.report_replay();
         if self.plan.program == ProgramKind::Unmarked && self.logs.has_lapsed() {
@@ -268,11 +271,13 @@ impl RankState {
     }
 
     /// The error that ends the job, if one has come up.
+    #[inline]
     pub fn error(&self) -> Result<()> {
         self.error.clone().map_or(Ok(()), Err)
     }
 
     /// Whether the program may go on with its step.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         self.error()?;
         if self.resume.is_some() { Err(Error::interrupted()) } else { Ok(()) }

@@ -168,6 +168,7 @@ impl RankState {
         }
     }
 
+    #[inline]
     pub(super) fn check_replay(&mut self) {
         if let Some(why) = self.replay.as_ref().and_then(Replay::departure) {
             self.abandon_rung(why.to_owned());
@@ -175,6 +176,7 @@ impl RankState {
     }
 
     /// The program waits for a peer, and nothing has arrived.
+    #[inline]
     pub fn handle_blocked(&mut self) {
         let step = self.step();
         self.boundaries.note_blocked();
