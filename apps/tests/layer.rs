@@ -88,6 +88,12 @@ fn clocks_wildcards_and_polls_are_replayed() {
 }
 
 #[test]
+fn what_a_program_sends_and_never_set_is_the_same_in_a_replay() {
+    let outcome = plain("-n 2", "sloppy", "0@7").ok();
+    assert_eq!((outcome.kinds(), lines(&outcome).len()), (vec!["local"], 9), "{}", outcome.stderr);
+}
+
+#[test]
 fn a_program_that_depends_on_its_process_id_or_races_is_caught_and_starts_again() {
     for (name, line) in [("pid", "= the same processes"), ("race", "= the same counts")] {
         let outcome = plain("-n 3", name, "0@5").ok();
@@ -152,7 +158,7 @@ fn a_script_may_start_the_program() {
 #[test]
 fn the_command_alone_has_the_layer_as_after_cargo_install() {
     let (files, home) = (Files::new(), tempfile::tempdir().unwrap());
-    let alone = home.path().join("ftrma");
+    let alone = home.path().join("command");
     assert!(
         Command::new("cp").arg(env!("CARGO_BIN_EXE_ftrma")).arg(&alone).status().unwrap().success()
     );

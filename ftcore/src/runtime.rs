@@ -22,7 +22,6 @@ pub(crate) trait Scheduler {
     /// Nothing has happened for `polls` polls in a row.
     fn idle(&self, driver: &mut Driver, awaited: Awaited, polls: u32);
     /// The program is about to compute.
-    #[inline]
     fn leave(&self, has_background_work: bool);
     /// How often to try a direct flush that is refused for now, before it goes by message.
     fn direct_tries(&self) -> u32;

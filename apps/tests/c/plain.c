@@ -118,6 +118,27 @@ static void depends_on_pid(void) {
     if (rank == 0) printf("= %s\n", sum == first ? "the same processes" : "mixed");
 }
 
+/* Sends more than it has filled, from memory that has held an address. */
+static void sloppy(void) {
+    for (int round = 0; round < 8; round++) {
+        int len = 8 << 2 * round;
+        pass_round(round);
+        void *volatile *old = malloc(len * sizeof *old);
+        for (int i = 0; i < len; i++) old[i] = (void *)old;
+        free((void *)old);
+        long *cells = round % 2 ? malloc(len * sizeof *cells) : round % 4 ? aligned_alloc(64, len * sizeof *cells)
+                                                                          : realloc(malloc(8), len * sizeof *cells);
+        cells[0] = round;
+        MPI_Bcast(cells, len, MPI_LONG, 0, MPI_COMM_WORLD);
+        if (rank == 1) printf("= %ld\n", cells[0]);
+        free(cells);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    MPI_Status empty = {.MPI_ERROR = 1};
+    MPI_Request_get_status(MPI_REQUEST_NULL, &(int){0}, &empty);
+    if (empty.MPI_ERROR != MPI_SUCCESS) puts("= an empty status has an error");
+}
+
 /* Rank 0 loads from its window while rank 1 adds to it, with nothing to order the two. */
 static void races(void) {
     static volatile long cell;
@@ -182,6 +203,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "farm")) farm();
     if (!strcmp(argv[1], "pid")) depends_on_pid();
     if (!strcmp(argv[1], "race")) races();
+    if (!strcmp(argv[1], "sloppy")) sloppy();
     if (!strcmp(argv[1], "files") || !strcmp(argv[1], "shared")) files(argv[1][0] == 's');
     if (!strcmp(argv[1], "trap")) trapped();
     if (!strcmp(argv[1], "crash")) printf("= last words of %d\n", rank), raise(rank == 1 ? SIGSEGV : 0);

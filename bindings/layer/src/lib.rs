@@ -11,6 +11,7 @@ mod clocks;
 mod console;
 mod current;
 mod files;
+mod heap;
 mod loaded;
 mod next;
 mod program;
