@@ -17,6 +17,6 @@ mod next;
 mod program;
 
 pub use clocks::monotonic_seconds;
-pub use current::unlogged;
+pub use current::{in_turn, take_turns, unlogged};
 pub use next::Next;
-pub use program::{Program, before_main, stand_aside};
+pub use program::{Program, before_main, imports, stand_aside};

@@ -22,11 +22,16 @@ pub fn before_main() {
     let is_quiet = RANK_VARIABLES.into_iter().find_map(number).zip(number(QUIET_VARIABLE));
     let is_python = || loaded::mentions(b"\0Py_BytesMain\0");
     if is_quiet.is_some_and(|(own, first)| own >= first)
-        && (loaded::mentions(b"\0libmpi") || is_python())
+        && (loaded::mentions(b"\0libmpi") || loaded::mentions(b"\0libftcore-shmem") || is_python())
     {
         // The lines would only be printed once too often.
         let _ = console::mute();
     }
+}
+
+/// Whether the program, or a library of its own, uses this function.
+pub fn imports(name: &str) -> bool {
+    loaded::mentions(format!("\0{name}\0").as_bytes())
 }
 
 /// The process joins its job in another way.
@@ -63,7 +68,7 @@ impl Surroundings for Process {
     ) -> Result<(), String> {
         let saved = saved.map(postcard::from_bytes::<(Place, SavedFiles)>).transpose();
         let (place, files) = saved.map_err(|error| error.to_string())?.unzip();
-        let is_marked = self.outlet.plan().program == ProgramKind::Marked;
+        let is_marked = self.outlet.plan().program != ProgramKind::Unmarked;
         let position = match place {
             None => Position::At(Place::default(), is_marked),
             Some(_) if is_alone => Position::Hidden,
@@ -115,9 +120,13 @@ impl Program {
     /// Returns once this process has a rank that runs the program, and all ranks have begun. It is
     /// marked if it imports `mark`. `thread_level` is what it needs if its calls go to the host's MPI.
     pub fn join(mark: &str, thread_level: i32) -> &'static Self {
+        let program = if imports(mark) { ProgramKind::Marked } else { ProgramKind::Unmarked };
+        Self::join_as(program, Some(thread_level))
+    }
+
+    /// The same for a program of this kind. One in OpenSHMEM has no `thread_level`.
+    pub fn join_as(program: ProgramKind, thread_level: Option<i32>) -> &'static Self {
         let program = inside(|| {
-            let is_marked = loaded::mentions(format!("\0{mark}\0").as_bytes());
-            let program = if is_marked { ProgramKind::Marked } else { ProgramKind::Unmarked };
             let (mut session, job, outlet) =
                 Layer { program, thread_level, before_abort: console::close }.join();
             let mut process =
@@ -140,6 +149,11 @@ impl Program {
 
     pub fn mark(&self, buffers: &mut [Buffer]) {
         inside(|| self.marks.borrow_mut().mark(buffers, &mut *self.process.borrow_mut()));
+    }
+
+    /// As [`Marks::revert`].
+    pub fn revert(&self, buffers: &mut [Buffer]) -> Result<bool> {
+        self.marks.borrow().revert(buffers)
     }
 
     pub fn is_restarted(&self) -> bool {

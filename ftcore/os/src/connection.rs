@@ -57,6 +57,8 @@ pub struct Hello {
     pub own_mpi: bool,
     #[serde(default)]
     pub program: ProgramKind,
+    #[serde(default)]
+    pub is_openshmem: bool,
     /// Whether a script stands between it and the launcher, whose exit status is then the script's.
     #[serde(default)]
     pub is_wrapped: bool,

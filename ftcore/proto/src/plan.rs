@@ -39,6 +39,8 @@ pub enum ProgramKind {
     Unmarked,
     /// The same, and it marks the top of its loop.
     Marked,
+    /// The same, and all ranks take a checkpoint at each mark, and see every failure there.
+    Explicit,
 }
 
 impl ProgramKind {
@@ -52,6 +54,8 @@ impl ProgramKind {
 pub struct Plan {
     pub settings: Settings,
     pub program: ProgramKind,
+    /// Whether its layer is the OpenSHMEM library, whose calls the host's MPI cannot take over.
+    pub is_openshmem: bool,
     /// The library that is preloaded into the program, if any.
     pub layer: Option<PathBuf>,
     pub group: usize,
@@ -108,6 +112,7 @@ impl Plan {
         settings.kills = merge_kills(settings.kills);
         let mut plan = Self {
             program: ProgramKind::Native,
+            is_openshmem: false,
             layer: None,
             group: settings.group.unwrap_or(DEFAULT_GROUP),
             holders: 0,
@@ -210,6 +215,30 @@ impl Plan {
         }
         plan.recover_by_relaunch(format!("the program {deed}"));
         plan
+    }
+
+    /// The same job for a program that is linked with the OpenSHMEM library.
+    pub fn for_openshmem(&self, program: ProgramKind) -> Result<Self> {
+        let refusals = [
+            (self.settings.own_mpi, "--own-mpi"),
+            (self.settings.engine == Engine::Windows, "--engine windows"),
+            (self.protocol() == Protocol::Abft, "--protocol abft"),
+            (self.settings.on_failure == OnFailure::Blank, "--on-failure blank"),
+            (self.settings.on_failure == OnFailure::Shrink, "--on-failure shrink"),
+        ];
+        if let Some((_, flag)) = refusals.iter().find(|(is_given, _)| *is_given) {
+            return Err(Error::input(format!("an OpenSHMEM program cannot run with {flag}")));
+        }
+        let mut plan = Self { program, is_openshmem: true, layer: None, ..self.clone() };
+        if program == ProgramKind::Explicit {
+            if self.protocol().logs() {
+                (plan.settings.protocol, plan.loggers) = (Protocol::Checkpoint, 0);
+            }
+            // A survivor could reach its next checkpoint only by computing with data that never came.
+            plan.recover_by_relaunch("every PE goes back to shmem_checkpoint_all".into());
+            plan.check_faults()?;
+        }
+        Ok(plan)
     }
 
     /// Whether a lost rank may be replayed.

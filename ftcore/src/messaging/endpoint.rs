@@ -256,6 +256,11 @@ impl Endpoint {
         self.with_driver(|driver| driver.state.is_catching_up())
     }
 
+    /// The ranks whose loss this launch, or this recovery, makes up for. It needs no call around it.
+    pub fn failed_ranks(&self) -> Vec<Rank> {
+        self.with_driver(|driver| driver.state.failed_ranks().to_vec())
+    }
+
     fn with_driver<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> T {
         match &mut *self.held.borrow_mut() {
             Some(driver) => work(driver),

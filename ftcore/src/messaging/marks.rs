@@ -1,8 +1,9 @@
 //! The steps of a program that has no loop of ours.
 //!
 //! Its set-up, which is all of an unmarked program, lasts until its first mark. The rest is a free
-//! loop, or on the host's MPI a loop of steps. A process that goes on from a checkpoint begins in that
-//! checkpoint's step, runs the set-up there, and takes its state back at the first mark.
+//! loop, or a loop of steps on the host's MPI and where each mark is a checkpoint. A process that goes
+//! on from a checkpoint begins in that checkpoint's step, runs the set-up there, and takes its state
+//! back at the first mark.
 
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
@@ -75,6 +76,8 @@ pub struct Marks<'job> {
     regions: [RegionId; 3],
     is_restarted: bool,
     is_on_host_mpi: bool,
+    /// Whether each mark is a checkpoint, whose buffers have all that counts of the windows.
+    is_explicit: bool,
     /// As they were at the first mark.
     windows: Windows,
     contexts: Vec<u64>,
@@ -88,13 +91,14 @@ impl<'job> Marks<'job> {
         let endpoint = Rc::new(Endpoint::new(job));
         let (plan, runtime) = (job.plan.clone(), job.runtime.clone());
         let is_on_host_mpi = plan.settings.own_mpi;
+        let is_explicit = plan.program == ProgramKind::Explicit;
         if plan.settings.on_failure == OnFailure::Blank {
             return Err(Error::input("a program with its own MPI calls cannot leave a rank blank"));
         }
         let [record, buffers, saved] =
             ["set-up", "buffers", "messages"].map(|name| job.own_bytes(name));
         let regions = [record?, buffers?, saved?];
-        if is_on_host_mpi {
+        if is_on_host_mpi || is_explicit {
             job.own_bytes(POSITION)?;
             job.start_loop(u64::MAX)?;
         } else {
@@ -166,6 +170,7 @@ impl<'job> Marks<'job> {
             regions,
             is_restarted,
             is_on_host_mpi,
+            is_explicit,
             windows,
             contexts,
             first_lens,
@@ -187,7 +192,15 @@ impl<'job> Marks<'job> {
         self.step.as_ref()
     }
 
+    /// Whether every mark ends a step.
+    fn has_steps(&self) -> bool {
+        self.is_on_host_mpi || self.is_explicit
+    }
+
     fn current_windows(&self) -> Windows {
+        if self.is_explicit {
+            return Windows::default();
+        }
         let handles = self.endpoint().handles.borrow();
         let handles =
             handles.iter().filter_map(|(&context, handle)| Some((context, handle.upgrade()?)));
@@ -203,11 +216,25 @@ impl<'job> Marks<'job> {
     pub fn mark(&mut self, buffers: &mut [Buffer], world: &mut impl Surroundings) {
         let endpoint = self.endpoint().clone();
         let _call = endpoint.call("ftcore_mark");
+        if self.is_explicit && !matches!(self.stage, Stage::Restart(_)) {
+            self.step.iter_mut().for_each(Step::checkpoint);
+        }
         match std::mem::replace(&mut self.stage, Stage::Loop) {
             Stage::Unmarked => self.stage = Stage::Unmarked,
             Stage::Loop => self.pass(buffers, world),
             first => self.pass_first(first, buffers, world),
         }
+    }
+
+    /// Puts the buffers back as this rank's last checkpoint has them. False if it has none.
+    pub fn revert(&self, buffers: &mut [Buffer]) -> Result<bool> {
+        let state = &mut self.endpoint().driver().state;
+        let saved = state.regions().get_mut(self.regions[2])?.bytes();
+        let Ok(Saved { parts, windows, .. }) = postcard::from_bytes(saved) else {
+            return Ok(false);
+        };
+        let bytes = state.regions().get_mut(self.regions[1])?.bytes();
+        Ok(read_parts(&parts[..parts.len() - windows], bytes, buffers)?.is_ok())
     }
 
     /// Runs `work` on the step, which locks the driver by itself.
@@ -277,7 +304,7 @@ impl<'job> Marks<'job> {
                     .into(),
             ));
         }
-        if self.is_on_host_mpi {
+        if self.has_steps() {
             world.flush();
             // Messages on their way are beyond reach, so their counts must add up over all ranks.
             let mut open = [self.endpoint().on_their_way.get(), i64::from(is_busy)];
@@ -310,9 +337,9 @@ impl<'job> Marks<'job> {
     }
 
     fn next_step(&mut self) {
-        let (step, has_no_thread) = (self.step.take(), self.is_on_host_mpi);
+        let (step, awaits_commit) = (self.step.take(), self.has_steps());
         let end = |step: Step<'job>| {
-            if has_no_thread { step.end_and_commit(Ok(())) } else { step.end(Ok(())) }
+            if awaits_commit { step.end_and_commit(Ok(())) } else { step.end(Ok(())) }
         };
         self.step =
             self.all.endpoint.released(|| step.map_or(Ok(None), |step| end(step)?.begin_step()));
@@ -394,7 +421,7 @@ impl<'job> Marks<'job> {
             // Others may be waiting at their first mark.
             self.on_any_rank(true);
         }
-        if self.is_on_host_mpi || self.step.as_ref().is_some_and(|step| step.id == StepId::SETUP) {
+        if self.has_steps() || self.step.as_ref().is_some_and(|step| step.id == StepId::SETUP) {
             endpoint.block_on(self.all.collective().barrier());
             self.with_step(|step| {
                 step.stop();

@@ -20,7 +20,7 @@ pub use comm::{Comm, Members};
 pub use endpoint::{Call, Endpoint, Spawned, inside, is_inside, outside};
 pub use ftcore_proto::control::{Replan, ToSupervisor};
 pub use ftcore_proto::ids::StepId;
-pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag};
+pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag, Update, WordOp};
 pub use ftcore_proto::plan::{Plan, ProgramKind};
 pub use ftcore_proto::rma::Verb;
 pub use ftcore_proto::{files, hash, printed};

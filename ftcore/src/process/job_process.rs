@@ -66,6 +66,7 @@ pub(super) enum Entry {
     OwnMpi,
     /// With the thread level that it wants of MPI.
     Layer(ProgramKind, i32),
+    OpenShmem(ProgramKind),
 }
 
 /// Keeps a preloaded layer from taking this library's MPI calls for the program's.
@@ -102,7 +103,7 @@ impl JobProcess {
         let own_mpi = entry == Entry::OwnMpi;
         let joined = match variable(ADDRESS_VARIABLE).zip(variable(TOKEN_VARIABLE)) {
             Some((address, token)) => supervised(&address, token, entry).map(Ok),
-            None => unsupervised::join(options(), own_mpi).map(|joined| {
+            None => unsupervised::join(options(), entry).map(|joined| {
                 let (supervisor, signals, world) = joined?;
                 Ok((Self { supervisor, progress_thread: None, signals: Some(signals) }, Ok(world)))
             }),
@@ -148,14 +149,13 @@ fn supervised(address: &str, token: String, entry: Entry) -> Result<Joined> {
         Entry::Layer(program, thread_level) => (false, Some((program, thread_level))),
         _ => (entry == Entry::OwnMpi, None),
     };
-    let style = (own_mpi, layer.map_or(ProgramKind::Native, |(program, _)| program));
     ignore_news_of_deaths();
     let number = RANK_VARIABLES.iter().find_map(|name| variable(name)?.parse().ok());
     let process =
         ProcessId(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
     let supervisor =
-        SupervisorConnection::connect(address, token, process, style, Some(Deferred::catch()?))?;
+        SupervisorConnection::connect(address, token, process, entry, Some(Deferred::catch()?))?;
     exit::report_through(supervisor.clone());
     let is_carried = !supervisor.welcome.plan.settings.own_mpi;
     let level = layer.map(|(_, level)| if is_carried { mpi::prepare_for_layer() } else { level });

@@ -18,8 +18,9 @@ use crate::driver::Control;
 pub struct Layer {
     /// Whether it has marks.
     pub program: ProgramKind,
-    /// The thread level that the program needs of the host's MPI, if its calls go there.
-    pub thread_level: i32,
+    /// The thread level that the program needs of the host's MPI, if its calls go there. `None` for
+    /// OpenSHMEM, whose calls never do.
+    pub thread_level: Option<i32>,
     /// Called before the process ends in `MPI_Abort`.
     pub before_abort: fn(),
 }
@@ -28,7 +29,10 @@ impl Layer {
     /// As [`Session::join`].
     pub fn join(self) -> (Session, &'static mut Job, Outlet) {
         exit::call_before_abort(self.before_abort);
-        let (session, job) = Session::join_as(Entry::Layer(self.program, self.thread_level));
+        let (session, job) = Session::join_as(match self.thread_level {
+            Some(level) => Entry::Layer(self.program, level),
+            None => Entry::OpenShmem(self.program),
+        });
         let outlet = Outlet(session.supervisor().expect("it has just joined").clone());
         (session, job, outlet)
     }

@@ -26,6 +26,7 @@ use ftcore_proto::ids::{Generation, ProcessId, StoreId};
 use ftcore_proto::plan::ProgramKind;
 
 use super::activity::{Activity, ActivitySample};
+use super::job_process::Entry;
 use super::signals::Deferred;
 use crate::driver::Control;
 
@@ -61,7 +62,7 @@ impl SupervisorConnection {
         address: &str,
         token: String,
         process: ProcessId,
-        (own_mpi, program): (bool, ProgramKind),
+        entry: Entry,
         signals: Option<Deferred>,
     ) -> Result<Arc<Self>> {
         let parent = std::os::unix::process::parent_id().to_string();
@@ -73,8 +74,12 @@ impl SupervisorConnection {
             pid: std::process::id(),
             start_time: host_command::start_time_of(std::process::id()).unwrap_or_default(),
             host: connection::host_name(),
-            own_mpi,
-            program,
+            own_mpi: entry == Entry::OwnMpi,
+            program: match entry {
+                Entry::Layer(program, _) | Entry::OpenShmem(program) => program,
+                Entry::Native | Entry::OwnMpi => ProgramKind::Native,
+            },
+            is_openshmem: matches!(entry, Entry::OpenShmem(_)),
             is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
             purpose: Purpose::Control,
         };

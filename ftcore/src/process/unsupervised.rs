@@ -6,14 +6,15 @@ use ftcore_launch::{Invitation, Options, Signals, start_embedded};
 use ftcore_proto::control::ToRank;
 use ftcore_proto::error::{Result, Status};
 
+use super::job_process::Entry;
 use super::mpi::{self, World};
 use super::supervisor::SupervisorConnection;
 
 type Connected = (Arc<SupervisorConnection>, Signals, World);
 
 /// The inner `Err` is how to exit if the job has nothing to do, or cannot start.
-pub(super) fn join(options: Result<Options>, own_mpi: bool) -> Result<Result<Connected, Status>> {
-    let mut world = mpi::start(own_mpi, None)?;
+pub(super) fn join(options: Result<Options>, entry: Entry) -> Result<Result<Connected, Status>> {
+    let mut world = mpi::start(entry == Entry::OwnMpi, None)?;
     // Launchers pass a request to stop on to every process, but it is for process 0 to act on.
     let signals = Signals::catch()?;
     let many_hosts = world.spans_hosts();
@@ -33,13 +34,9 @@ pub(super) fn join(options: Result<Options>, own_mpi: bool) -> Result<Result<Con
         }
         Ok((address, token)) => {
             // This supervisor has started no extra process, so it has nothing to change.
-            let supervisor = SupervisorConnection::connect(
-                &address,
-                token,
-                world.rank,
-                Default::default(),
-                None,
-            )?;
+            let entry = if entry == Entry::OwnMpi { Entry::Native } else { entry };
+            let supervisor =
+                SupervisorConnection::connect(&address, token, world.rank, entry, None)?;
             Ok(Ok((supervisor, signals, world)))
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use ftcore_os::connection::{ADDRESS_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::hash;
-use ftcore_proto::plan::Plan;
+use ftcore_proto::plan::{Plan, ProgramKind};
 use memchr::memmem;
 use memmap2::Mmap;
 use tempfile::NamedTempFile;
@@ -33,6 +33,8 @@ pub(crate) enum Linkage {
     OwnMpi,
     /// It starts MPI and no more.
     Mpi,
+    /// It is linked with the OpenSHMEM library.
+    OpenShmem(ProgramKind),
     /// Such as a script.
     Unknown,
 }
@@ -46,12 +48,17 @@ impl Linkage {
         };
         let has = |name: &str| memmem::find(&bytes, format!("\0{name}\0").as_bytes()).is_some();
         let (is_linked, starts_mpi) = (has("libftcore.so.0"), STARTS.into_iter().any(has));
+        let is_native = memmem::find(&bytes, ADDRESS_VARIABLE.as_bytes()).is_some();
+        if has("libftcore-shmem.so.0") && !is_native {
+            return Self::OpenShmem(match has("shmem_checkpoint_all") {
+                true => ProgramKind::Explicit,
+                false => ProgramKind::Unmarked,
+            });
+        }
         // The Fortran module imports every call, so there only MPI's names tell anything.
         if is_linked && has("ftcore_init_mpi") && !has("ftcore_init") {
             Self::OwnMpi
-        } else if is_linked && has("ftcore_init") && !starts_mpi
-            || memmem::find(&bytes, ADDRESS_VARIABLE.as_bytes()).is_some()
-        {
+        } else if is_linked && has("ftcore_init") && !starts_mpi || is_native {
             Self::Native
         } else if starts_mpi {
             Self::Mpi
@@ -106,9 +113,11 @@ pub(crate) fn variables(
     is_repeated: bool,
     wants_logs: bool,
 ) -> Vec<(&'static str, OsString)> {
-    let Some(path) = &plan.layer else { return Vec::new() };
     let quiet = if is_repeated { 0 } else { plan.app_ranks() };
     let mut variables = vec![(QUIET_VARIABLE, quiet.to_string().into())];
+    let Some(path) = &plan.layer else {
+        return if plan.is_openshmem { variables } else { Vec::new() };
+    };
     variables.extend(wants_logs.then(|| (LOGS_VARIABLE, "1".into())));
     // The loader splits its list of libraries at spaces, but not its list of directories.
     match path.parent().zip(path.file_name()).filter(|_| path.to_string_lossy().contains(' ')) {

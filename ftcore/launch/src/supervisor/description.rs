@@ -26,13 +26,14 @@ fn count(n: usize, what: &str) -> String {
 /// For a program that has no checkpoints.
 fn unmarked(plan: &Plan) -> String {
     let ranks = count(plan.settings.ranks, "rank");
+    let mark = if plan.is_openshmem { "shmem_checkpoint_all" } else { "ftcore_mark" };
     match &plan.relaunch_reason {
         _ if plan.protocol() == Protocol::None => format!("{ranks}, unprotected"),
         Some(why) => {
-            format!("{ranks}, with no ftcore_mark; {why}, so a lost rank starts the job again")
+            format!("{ranks}, with no {mark}; {why}, so a lost rank starts the job again")
         }
         None => format!(
-            "{ranks}, protected by message logs ({}); with no ftcore_mark, a lost rank is replayed from \
+            "{ranks}, protected by message logs ({}); with no {mark}, a lost rank is replayed from \
              the start while the logs last, and after that starts the job again; {}",
             plan.protocol(),
             count(plan.spares, "spare")
@@ -75,6 +76,7 @@ fn in_memory(plan: &Plan) -> String {
             "the program's own checksums on {}",
             count(plan.settings.checksum_ranks, "more rank")
         ),
+        _ if plan.program == ProgramKind::Explicit => "the program's own checkpoints".into(),
         Protocol::Checkpoint => format!("checkpoints {interval}"),
         Protocol::Ml => format!(
             "message logs with {}, and checkpoints {interval}",

@@ -60,7 +60,7 @@ impl Supervisor {
         let linkage = Linkage::of(&launcher.program.path);
         let wants_layer = options.application.is_none()
             && match linkage {
-                Linkage::Native => false,
+                Linkage::Native | Linkage::OpenShmem(_) => false,
                 Linkage::OwnMpi => launcher.wants_logs,
                 Linkage::Mpi | Linkage::Unknown => true,
             };
@@ -82,6 +82,8 @@ impl Supervisor {
         plan.layer = layer;
         if linkage == Linkage::Mpi && !own_mpi && !plan.replays() {
             *plan = plan.on_host_mpi("is not logged");
+        } else if let Linkage::OpenShmem(program) = linkage {
+            *plan = plan.for_openshmem(program)?;
         }
         Ok(supervisor)
     }

@@ -19,6 +19,11 @@ impl Coordinator {
         self.plan = Arc::new(Plan { program, ..(*self.plan).clone() });
     }
 
+    /// It has also said that it needs this plan, which has the same processes.
+    pub fn handle_plan(&mut self, plan: Arc<Plan>) {
+        self.plan = plan;
+    }
+
     /// Whether ranks are held at their boundaries, so that others may wait for them with no deadlock.
     pub fn is_gathering(&self) -> bool {
         self.stage == Stage::Running && self.gathering.is_under_way()
@@ -165,9 +170,13 @@ impl Coordinator {
             Some(_) => "--log-budget or --max-overhead",
             None => "--log-budget",
         };
+        let remedy = match self.plan.is_openshmem {
+            true => "shmem_checkpoint_all would need none",
+            false => "ftcore_protect and ftcore_mark would keep them short",
+        };
         self.commands.announce(Event::protection(format!(
             "the logs have reached their limit ({limit}), so from now on a lost rank starts the \
-             job again; ftcore_protect and ftcore_mark would keep them short"
+             job again; {remedy}"
         )));
     }
 }

@@ -194,6 +194,11 @@ impl Coordinator {
             }
             (_, Termination::Signal(_)) => return false,
             _ if has_excuse => return false,
+            // `shmem_global_exit` is a regular way to end.
+            (_, Termination::Aborted(0)) if self.plan.is_openshmem => {
+                self.results.note_finish(Some(self.now));
+                self.stage = Stage::Over;
+            }
             _ => self.end(Status::Wrong, format!("{how} before its loop had ended")),
         }
         self.results.note_program_status(exit.status());
@@ -204,7 +209,7 @@ impl Coordinator {
     pub fn handle_early_exit(&mut self, process: ProcessId, status: i32) {
         let why = match status {
             0 => "the program ended without joining the job: it must call MPI_Init, \
-                  ftcore::main or ftcore_init"
+                  shmem_init, ftcore::main or ftcore_init"
                 .into(),
             _ => {
                 format!("process {} exited with status {status} before joining the job", process.0)

@@ -22,7 +22,9 @@ pub struct BatchHead {
 #[repr(C)]
 pub struct AccessHead {
     pub verb: Verb,
-    padding: [u8; 3],
+    /// Not 0 if `Update`s follow in place of the blocks, and no operands.
+    pub(super) has_updates: u8,
+    padding: [u8; 2],
     pub blocks: u32,
     pub arithmetic: u64,
     /// In the target's unit.
@@ -31,7 +33,11 @@ pub struct AccessHead {
 
 impl AccessHead {
     pub fn new(verb: Verb, arithmetic: u64, displacement: i64, blocks: usize) -> Self {
-        Self { verb, padding: [0; 3], blocks: blocks as u32, arithmetic, displacement }
+        Self { verb, blocks: blocks as u32, arithmetic, displacement, ..Self::zeroed() }
+    }
+
+    pub fn of_updates(count: usize) -> Self {
+        Self { has_updates: 1, ..Self::new(Verb::ACCUMULATE, 0, 0, count) }
     }
 }
 

@@ -8,6 +8,7 @@ mod inbox;
 mod matching;
 mod payload;
 mod record;
+mod update;
 mod windows;
 
 pub use access::{AccessHead, BatchHead, Block, Combine};
@@ -15,4 +16,5 @@ pub use inbox::Inbox;
 pub use matching::{Matcher, Pattern, SavedMessage, Slot};
 pub use payload::{Envelope, MessageWriter, Payload, Tag};
 pub use record::{Playback, Recorder};
+pub use update::{Update, WordOp};
 pub use windows::{ExposedWindows, Segment};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::access::{AccessHead, BatchHead, Block, Combine};
 use super::payload::Payload;
+use super::update::Update;
 use crate::error::{Error, Result};
 use crate::ids::Rank;
 use crate::rma::{LockChange, Verb};
@@ -16,12 +17,14 @@ pub struct Segment {
 }
 
 impl Segment {
-    fn contains(&self, address: usize, len: usize) -> bool {
+    #[inline]
+    pub fn contains(&self, address: usize, len: usize) -> bool {
         address.checked_sub(self.address).is_some_and(|at| at.saturating_add(len) <= self.len)
     }
 
     /// # Safety
     /// The memory is valid, and nothing else uses it meanwhile.
+    #[inline]
     pub unsafe fn bytes<'a>(self) -> &'a mut [u8] {
         match self.len {
             0 => &mut [],
@@ -100,6 +103,13 @@ impl ExposedWindows {
         while let Some((origin, head, mut batch)) = next.take().or_else(|| window.grant()) {
             let mut fetched = Vec::new();
             while let Some(access) = batch.read_record::<AccessHead>() {
+                if access.has_updates != 0 {
+                    let updates = &mut self.packed[0];
+                    updates.resize(access.blocks as usize * size_of::<Update>(), 0);
+                    batch.read(updates);
+                    window.update(origin, updates)?;
+                    continue;
+                }
                 window.locate((origin, &access), &mut batch, &mut self.places)?;
                 window.apply((&access, &self.places), &mut batch, &mut self.packed, &mut fetched);
             }
@@ -124,6 +134,20 @@ impl Window {
         let granted = self.waiting.remove(index)?;
         (self.holders, self.is_exclusive) = (self.holders + 1, excludes(&granted.1));
         Some(granted)
+    }
+
+    fn update(&self, origin: Rank, updates: &[u8]) -> Result<()> {
+        for update in updates.chunks_exact(size_of::<Update>()) {
+            let update: Update = bytemuck::pod_read_unaligned(update);
+            let (address, len) = (self.base.wrapping_add(update.offset()), update.width());
+            if !self.segments.iter().any(|segment| segment.contains(address, len)) {
+                let why = format!("an update by rank {origin} is out of bounds, at {address:#x}");
+                return Err(Error::program(why));
+            }
+            // SAFETY: the word is in an attached segment.
+            update.apply(unsafe { Segment { address, len }.bytes() });
+        }
+        Ok(())
     }
 
     /// Reads an access's blocks, and finds their `places`.

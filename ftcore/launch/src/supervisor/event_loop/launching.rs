@@ -1,10 +1,12 @@
 //! Starts each launch on the hosts that still serve, and clears them after the last.
 
 use std::io;
+use std::sync::Arc;
 
 use ftcore_os::connection::{self, ADDRESS_VARIABLE, TOKEN_VARIABLE};
 use ftcore_os::host_command;
 use ftcore_proto::event::Event;
+use ftcore_proto::plan::Plan;
 use ftcore_proto::topology::{HostId, Machine};
 
 use super::EventLoop;
@@ -110,7 +112,11 @@ impl EventLoop<'_> {
         } else if let Err(error) = plan.admit_own_mpi() {
             return self.coordinator.handle_error(&error);
         }
-        self.plan = plan.into();
+        self.launch_with(plan.into());
+    }
+
+    pub(super) fn launch_with(&mut self, plan: Arc<Plan>) {
+        self.plan = plan;
         // The launch that only found this out is of no interest.
         self.held.iter_mut().for_each(|held| held.retain(|e| !matches!(e, Event::Launched { .. })));
         self.introduce();

@@ -320,7 +320,22 @@ impl<'a> EventLoop<'a> {
             launch.admit(&hello, stream, None);
             return self.coordinator.handle_error(&error);
         }
-        if hello.program.is_carried() && !self.plan.program.is_carried() {
+        if hello.is_openshmem && (!self.plan.is_openshmem || hello.program != self.plan.program) {
+            let plan = self.plan.for_openshmem(hello.program).map(Arc::new);
+            match plan {
+                Ok(plan) if plan.processes() == self.plan.processes() => {
+                    self.coordinator.handle_plan(plan.clone());
+                    self.plan = plan;
+                }
+                plan => {
+                    launch.admit(&hello, stream, None);
+                    return match plan {
+                        Ok(plan) => self.launch_with(plan),
+                        Err(error) => self.coordinator.handle_error(&error),
+                    };
+                }
+            }
+        } else if hello.program.is_carried() && !self.plan.program.is_carried() {
             self.coordinator.handle_program(hello.program);
             self.plan = self.coordinator.plan().clone();
         }

@@ -1,0 +1,2 @@
+/* The place that this header had before OpenSHMEM 1.1. */
+#include "../shmem.h"

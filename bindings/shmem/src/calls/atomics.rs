@@ -1,0 +1,116 @@
+//! Atomic memory operations.
+
+use std::ffi::c_int;
+
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice};
+use ftcore::messaging::{Verb, WordOp};
+
+use super::rma::get_one;
+use crate::entry::with;
+
+pub fn update<T: Pod>(call: &'static str, op: WordOp, dest: usize, value: T, target: c_int) {
+    with(call, |pe| pe.update(pe.target(target), dest, op, bytes_of(&value)));
+}
+
+fn fetch<T: Pod>(
+    call: &'static str,
+    how: (Verb, WordOp),
+    dest: usize,
+    operands: &[T],
+    target: c_int,
+) -> T {
+    let mut old = T::zeroed();
+    with(call, |pe| {
+        pe.fetch(pe.target(target), dest, how, cast_slice(operands), bytes_of_mut(&mut old))
+    });
+    old
+}
+
+pub fn fetch_and<T: Pod>(
+    call: &'static str,
+    op: WordOp,
+    dest: usize,
+    value: T,
+    target: c_int,
+) -> T {
+    fetch(call, (Verb::GET_ACCUMULATE, op), dest, &[value], target)
+}
+
+pub fn compare_and_swap<T: Pod>(
+    call: &'static str,
+    dest: usize,
+    expected: T,
+    new: T,
+    target: c_int,
+) -> T {
+    fetch(call, (Verb::COMPARE_AND_SWAP, WordOp::SET), dest, &[expected, new], target)
+}
+
+/// An operation under the name that fetches nothing, and under the one that does.
+macro_rules! operation {
+    ([$($scope:tt)*] $name:literal, $type:ty, $op:ident, $plain:literal, $fetching:literal) => {
+        export!($($scope)* [$name, $plain](dest: usize, value: $type, target: c_int),
+            |call| update(call, WordOp::$op, dest, value, target));
+        export!($($scope)* [$name, $fetching](dest: usize, value: $type, target: c_int) -> $type,
+            |call| fetch_and(call, WordOp::$op, dest, value, target));
+    };
+}
+
+macro_rules! extended {
+    ($name:literal, $type:ty) => {
+        extended!([in any context] $name, $type, "_atomic_fetch", "_atomic_set", "_atomic_swap");
+    };
+    ([$($scope:tt)*] $name:literal, $type:ty, $fetch:literal, $set:literal, $swap:literal) => {
+        operation!([$($scope)*] $name, $type, SET, $set, $swap);
+        // A target serves one access at a time, so any get is atomic.
+        export!($($scope)* [$name, $fetch](source: usize, target: c_int) -> $type,
+            |call| get_one(call, source, target));
+    };
+}
+
+macro_rules! standard {
+    ($name:literal, $type:ty) => {
+        standard!([in any context] $name, $type, "_atomic_add", "_atomic_fetch_add", "_atomic_inc",
+            "_atomic_fetch_inc", "_atomic_compare_swap");
+    };
+    ([$($scope:tt)*] $name:literal, $type:ty, $add:literal, $fadd:literal, $inc:literal, $finc:literal, $cswap:literal) => {
+        operation!([$($scope)*] $name, $type, ADD, $add, $fadd);
+        export!($($scope)* [$name, $inc](dest: usize, target: c_int),
+            |call| update::<$type>(call, WordOp::ADD, dest, 1, target));
+        export!($($scope)* [$name, $finc](dest: usize, target: c_int) -> $type,
+            |call| fetch_and(call, WordOp::ADD, dest, 1, target));
+        export!($($scope)* [$name, $cswap](dest: usize, expected: $type, new: $type, target: c_int) -> $type,
+            |call| compare_and_swap(call, dest, expected, new, target));
+    };
+}
+
+macro_rules! bitwise {
+    ($name:literal, $type:ty) => {
+        operation!([in any context] $name, $type, AND, "_atomic_and", "_atomic_fetch_and");
+        operation!([in any context] $name, $type, OR, "_atomic_or", "_atomic_fetch_or");
+        operation!([in any context] $name, $type, XOR, "_atomic_xor", "_atomic_fetch_xor");
+    };
+}
+
+macro_rules! deprecated_extended {
+    ($name:literal, $type:ty) => {
+        extended!([with no context] $name, $type, "_fetch", "_set", "_swap");
+    };
+}
+
+macro_rules! deprecated_standard {
+    ($name:literal, $type:ty) => {
+        standard!([with no context] $name, $type, "_add", "_fadd", "_inc", "_finc", "_cswap");
+    };
+}
+
+for_types!(standard, standard);
+for_types!(standard, extended);
+for_types!(real, extended);
+for_types!(standard, bitwise);
+for_types!(signed, deprecated_standard);
+for_types!(signed, deprecated_extended);
+for_types!(real, deprecated_extended);
+
+export!(["shmem_swap"](dest: usize, value: i64, target: c_int) -> i64,
+    |call| fetch_and(call, WordOp::SET, dest, value, target));

@@ -1,0 +1,146 @@
+//! All that a processing element knows, and what becomes of its errors.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::rc::Rc;
+
+use ftcore::messaging::{Collective, Comm, Endpoint, Members, Window, hash, inside};
+use ftcore::{Error, Rank};
+use ftcore_layer::Program;
+
+use crate::access::{self, Queues};
+use crate::checkpoint::Checkpoints;
+use crate::executable::Executable;
+use crate::heap::{self, Heap};
+
+/// The first PE, the logarithm of the stride, the number of PEs, and the address of `pSync`.
+pub type ActiveSet = (c_int, c_int, c_int, usize);
+
+pub struct Pe {
+    pub program: &'static Program,
+    pub endpoint: Rc<Endpoint>,
+    pub world: Comm,
+    pub window: Window,
+    pub queues: Queues,
+    pub heap: RefCell<Heap>,
+    pub executable: Executable,
+    pub checkpoints: Checkpoints,
+    /// The function that the program is in.
+    pub call_name: Cell<&'static str>,
+    pub contexts: Cell<usize>,
+    active_sets: RefCell<BTreeMap<ActiveSet, Comm>>,
+}
+
+impl Pe {
+    /// Returns once all PEs can be accessed.
+    pub fn new(program: &'static Program, executable: Executable) -> Self {
+        let endpoint = &program.endpoint;
+        let _call = endpoint.call("shmem_init");
+        let all = Members::new((0..endpoint.ranks()).map(Rank::new));
+        let world = Comm::new(endpoint.clone(), hash::of_bytes(b"OpenSHMEM"), all, None);
+        let window = Window::new(&world, (0, 1), access::combine);
+        for &segment in [heap::ROOM].iter().chain(&executable.variables) {
+            // SAFETY: the variables never go. An origin keeps within its own heap, which no PE's
+            // outgrows until all have mapped as much.
+            unsafe { window.attach(segment) };
+        }
+        endpoint.block_on(world.collective().barrier());
+        Self {
+            program,
+            endpoint: endpoint.clone(),
+            queues: Queues::new(endpoint.ranks()),
+            heap: RefCell::default(),
+            checkpoints: Checkpoints::new(program),
+            call_name: Cell::new("shmem_init"),
+            contexts: Cell::new(1),
+            active_sets: RefCell::default(),
+            world,
+            window,
+            executable,
+        }
+    }
+
+    #[inline]
+    pub fn own(&self) -> usize {
+        self.world.position
+    }
+
+    /// Other PEs' accesses take effect only where `work` waits or tests.
+    #[inline]
+    pub fn call<T>(&self, work: impl FnOnce() -> T) -> T {
+        inside(|| {
+            let _call = self.endpoint.call(self.call_name.get());
+            work()
+        })
+    }
+
+    /// Ends the job.
+    #[cold]
+    pub fn fail(&self, why: impl Display) -> ! {
+        inside(|| self.endpoint.fail(&Error::program(format!("{}: {why}", self.call_name.get()))))
+    }
+
+    #[inline]
+    pub fn target(&self, pe: c_int) -> usize {
+        let pes = self.endpoint.ranks();
+        if pe as usize >= pes {
+            self.fail(format_args!("there is no PE {pe}; the last is {}", pes - 1));
+        }
+        pe as usize
+    }
+
+    /// The bytes in `count` elements.
+    #[inline]
+    pub fn bytes(&self, count: usize, size: usize) -> usize {
+        let len = count.checked_mul(size).filter(|&len| isize::try_from(len).is_ok());
+        len.unwrap_or_else(|| self.fail(format_args!("{count} elements are too many")))
+    }
+
+    #[inline]
+    pub fn is_symmetric(&self, address: usize, len: usize) -> bool {
+        self.heap.borrow().in_use().contains(address, len)
+            || self.executable.variables.iter().any(|segment| segment.contains(address, len))
+    }
+
+    #[inline]
+    pub fn require_symmetric(&self, address: usize, len: usize) {
+        if !self.is_symmetric(address, len) {
+            self.fail(format_args!(
+                "the {len} bytes at {address:#x} are not symmetric: they must be from \
+                 shmem_malloc, or in a global or static variable of the program"
+            ));
+        }
+    }
+
+    /// The next collective of an active set.
+    pub fn collective(&self, set: ActiveSet) -> Collective {
+        self.communicator(set).collective()
+    }
+
+    pub fn position_in(&self, set: ActiveSet) -> usize {
+        self.communicator(set).position
+    }
+
+    /// Each `pSync` has its own, which keeps the collectives of threads apart.
+    fn communicator(&self, (start, log_stride, size, sync): ActiveSet) -> Comm {
+        let sync = if self.is_symmetric(sync, 1) { sync } else { 0 };
+        let mut sets = self.active_sets.borrow_mut();
+        let comm = sets.entry((start, log_stride, size, sync)).or_insert_with(|| {
+            let name = format!("the active set of {size} PEs from {start} by 2^{log_stride}");
+            let member = |index: c_int| i64::from(start) + (i64::from(index) << log_stride);
+            let is_valid = start >= 0 && size > 0 && (0..32).contains(&log_stride);
+            if !is_valid || member(size - 1) >= self.endpoint.ranks() as i64 {
+                self.fail(format_args!("{name} does not fit in {} PEs", self.endpoint.ranks()));
+            }
+            let members = Members::new((0..size).map(|index| Rank::new(member(index) as usize)));
+            if members.position_of(self.endpoint.rank()).is_none() {
+                self.fail(format_args!("PE {} is not in {name}", self.own()));
+            }
+            let words = [start as u64, log_stride as u64, size as u64, sync as u64];
+            Comm::new(self.endpoint.clone(), hash::of_words(&words), members, None)
+        });
+        comm.clone()
+    }
+}
