@@ -16,6 +16,8 @@ const GRACE: Duration = Duration::from_millis(250);
 /// processes of a program that has failed before joining, one of which may be printing why.
 const LONG_GRACE: Duration = Duration::from_secs(3);
 
+pub(crate) const KILLED: Termination = Termination::Signal(libc::SIGKILL);
+
 /// With more departures than this open, they are gone through only once in [`SCAN_PERIOD`].
 const FEW: usize = 64;
 const SCAN_PERIOD: Duration = Duration::from_millis(20);
@@ -110,6 +112,13 @@ impl Exits {
     /// Whether the launcher has ended, and everything that its processes had to say has been judged.
     pub fn is_settled(&self, now: Duration) -> bool {
         self.has_no_more_reports(now) && !self.pending.keys().any(|process| self.has_gone(*process))
+    }
+
+    /// Whether a process that is about to be judged has gone as a killed one does.
+    pub fn may_have_a_kill(&self) -> bool {
+        self.pending.values().any(|Departure { closed, said, seen }| {
+            closed.is_some() && said.is_none() && seen.is_none_or(|(_, exit)| exit == KILLED)
+        })
     }
 
     fn has_no_more_reports(&self, now: Duration) -> bool {

@@ -8,9 +8,10 @@ use ftcore_proto::ids::ProcessId;
 
 use super::EventLoop;
 use crate::detector::Sign;
-use crate::mpirun::exits::Verdict;
+use crate::mpirun::exits::{KILLED, Verdict};
 use crate::mpirun::process::Mpirun;
 use crate::supervisor::connections::Input;
+use crate::supervisor::launch::Launch;
 
 /// How long a process whose error has ended the job has to flush its output and exit.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -42,19 +43,28 @@ impl EventLoop<'_> {
             Verdict::Early(status) => self.coordinator.handle_early_exit(process, status),
             Verdict::Exited(exit) if self.coordinator.handle_exit(process, exit) => {}
             // The ranks of a dead `mpirun` die too, and it is that which is to blame.
+            _ if verdict != Verdict::Exited(KILLED) && self.check_refusal() => {}
             _ if self.check_launcher(self.now()) => {}
             _ => self.show(Sign::Closed(process.index())),
         }
     }
 
+    /// True if `mpirun` has said that it cannot start the job. MPI says the same if a process is
+    /// killed while its peers map its memory, so any such death must be judged first.
+    pub(super) fn check_refusal(&mut self) -> bool {
+        let is_due = self.coordinator.is_launching();
+        let refusal = self.launch.as_ref().filter(|_| is_due).and_then(Launch::refusal);
+        refusal.inspect(|error| self.coordinator.handle_error(error)).is_some()
+    }
+
     /// True if `mpirun` has ended too soon.
     pub(super) fn check_launcher(&mut self, now: Duration) -> bool {
-        let Some(launch) = &mut self.launch else { return false };
-        if let Some(error) = launch.refusal().filter(|_| self.coordinator.is_launching()) {
-            self.coordinator.handle_error(&error);
+        let mpirun = self.launch.as_mut().and_then(|launch| launch.mpirun.as_mut());
+        let Some(status) = mpirun.and_then(Mpirun::exit) else { return false };
+        if self.check_refusal() {
             return true;
         }
-        let Some(status) = launch.mpirun.as_mut().and_then(Mpirun::exit) else { return false };
+        let Some(launch) = &self.launch else { return false };
         self.exits.launcher_ended(status.code().is_some(), now);
         let is_explained = match status.code() {
             _ if self.coordinator.is_ending() => true,

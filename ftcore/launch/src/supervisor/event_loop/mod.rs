@@ -399,7 +399,7 @@ impl<'a> EventLoop<'a> {
             }
             None => {}
         }
-        if self.check_launcher(now) {
+        if !self.exits.may_have_a_kill() && self.check_refusal() || self.check_launcher(now) {
             return;
         }
         self.show(Sign::Tick);
