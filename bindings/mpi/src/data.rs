@@ -50,7 +50,8 @@ impl Shape {
         // SAFETY: the datatype is the host's, and the pointers are to live locals.
         unsafe {
             let size = out::<MPI_Count>(|size| ffi::MPI_Type_size_x(datatype, size)) as usize;
-            let extent = out(|extent| ffi::MPI_Type_get_extent(datatype, &mut 0, extent));
+            let extent =
+                out::<MPI_Aint>(|extent| ffi::MPI_Type_get_extent(datatype, &mut 0, extent.cast()));
             let combiner = out(|combiner| {
                 ffi::MPI_Type_get_envelope(datatype, &mut 0, &mut 0, &mut 0, combiner)
             });
@@ -178,7 +179,13 @@ impl Data {
         }
         let (mut first, mut span): (MPI_Aint, MPI_Aint) = (0, 0);
         // SAFETY: the pointers are to live locals.
-        unsafe { ffi::MPI_Type_get_true_extent(self.datatype, &mut first, &mut span) };
+        unsafe {
+            ffi::MPI_Type_get_true_extent(
+                self.datatype,
+                (&raw mut first).cast(),
+                (&raw mut span).cast(),
+            )
+        };
         let last = (count as isize - 1) * self.shape.extent;
         // The layout keeps the alignment that it has at address 0.
         let start = (first + last.min(0)).div_euclid(16) * 16;

@@ -69,7 +69,7 @@ impl Contents {
         };
         Self {
             integers: integers.into_iter().map(i64::from).collect(),
-            addresses: addresses.into_iter().map(|address: MPI_Aint| address as i64).collect(),
+            addresses: addresses.into_iter().map(|address: ffi::MPI_Aint| address as i64).collect(),
             parts: types.into_iter().map(part).collect(),
         }
     }

@@ -6,11 +6,15 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
 pub use mpi::ffi::{
-    self, MPI_Aint, MPI_Comm, MPI_Count, MPI_Datatype, MPI_Errhandler, MPI_Group, MPI_Info,
-    MPI_Message, MPI_Op, MPI_Request, MPI_Status, MPI_Win,
+    self, MPI_Comm, MPI_Count, MPI_Datatype, MPI_Errhandler, MPI_Group, MPI_Info, MPI_Message,
+    MPI_Op, MPI_Request, MPI_Status, MPI_Win,
 };
 
 include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+
+/// MPICH has it as a `long`, which is the same to the processor.
+#[allow(non_camel_case_types, reason = "the name is MPI's")]
+pub type MPI_Aint = isize;
 
 pub type Outcome<T = ()> = Result<T, c_int>;
 

@@ -29,7 +29,7 @@ impl Layer {
         // SAFETY: the pointers are to live locals. The memory is zeroed, so that a replay finds the same.
         unsafe {
             checked(ffi::MPI_Win_allocate(
-                size,
+                size as _,
                 unit,
                 info,
                 self.communicators.blank(),
