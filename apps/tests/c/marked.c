@@ -26,7 +26,8 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(ring, &rank);
     int right = (rank + 1) % size, left = (rank + size - 1) % size, uses_io = argc > 2;
     if (!uses_io) {
-        MPI_Win_allocate(sizeof *hits, sizeof *hits, MPI_INFO_NULL, ring, &hits, &win);
+        /* MPICH 4.0 misplaces the parts of a window unless their sizes are multiples of 16. */
+        MPI_Win_allocate(4 * sizeof *hits, sizeof *hits, MPI_INFO_NULL, ring, &hits, &win);
         *hits = 0;
         MPI_Barrier(ring);
         MPI_Win_lock_all(0, win);

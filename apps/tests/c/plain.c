@@ -60,7 +60,7 @@ static void tour(void) {
         pass_round(round);
         for (int row = 0; row < 4; row++) grid[row][3] = (grid[row][0] * 3 + rank + row + round) % 1009;
         MPI_Startall(2, halo);
-        MPI_Waitall(2, halo, MPI_STATUSES_IGNORE);
+        MPI_Waitall(2, halo, (MPI_Status[2]){0});
         unsigned own[4] = {grid[1][0], 1, 1, rank}, all[4], before[4];
         MPI_Iallreduce(own, all, 1, matrix, product, ring, &request);
         MPI_Scan(own, before, 1, matrix, product, half);
