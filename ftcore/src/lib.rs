@@ -34,7 +34,6 @@
 
 pub mod checksum;
 pub mod detector;
-#[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 #[doc(hidden)]
