@@ -3,18 +3,26 @@
 
 use std::cell::RefCell;
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 use std::rc::Rc;
 
 use ahash::AHashMap;
-use ftcore::messaging::Endpoint;
+use ftcore::messaging::{Endpoint, inside};
 
 use crate::host::*;
 
 pub struct Tally {
     pub is_kept: bool,
     endpoint: Rc<Endpoint>,
-    /// Requests that are not complete, and persistent ones with what starting them sends.
-    requests: RefCell<AHashMap<usize, Option<i64>>>,
+    /// Requests that are not complete, and persistent ones.
+    requests: RefCell<AHashMap<usize, Request>>,
+}
+
+#[derive(Default)]
+struct Request {
+    /// What starting it sends.
+    messages: i64,
+    is_active: bool,
 }
 
 impl Tally {
@@ -24,6 +32,11 @@ impl Tally {
 
     fn add(&self, messages: i64) {
         self.endpoint.on_their_way.set(self.endpoint.on_their_way.get() + messages);
+    }
+
+    fn set_active(&self, request: &mut Request, is_active: bool) {
+        let was_active = std::mem::replace(&mut request.is_active, is_active);
+        self.endpoint.add_unfinished(isize::from(is_active) - isize::from(was_active));
     }
 
     pub fn sends(&self, to: c_int) {
@@ -42,8 +55,8 @@ impl Tally {
     pub unsafe fn begins(&self, request: *mut MPI_Request, call: impl FnOnce() -> c_int) -> c_int {
         let code = call();
         // SAFETY: the caller's promise.
-        let is_new = self.requests.borrow_mut().insert(unsafe { *request }.key(), None).is_none();
-        self.endpoint.add_unfinished(is_new.into());
+        let key = unsafe { *request }.key();
+        self.set_active(self.requests.borrow_mut().entry(key).or_default(), true);
         code
     }
 
@@ -56,28 +69,52 @@ impl Tally {
     ) -> c_int {
         let (code, messages) = (call(), sign * i64::from(peer != PROC_NULL));
         // SAFETY: the caller's promise.
-        self.requests.borrow_mut().insert(unsafe { *request }.key(), Some(messages));
+        self.requests
+            .borrow_mut()
+            .insert(unsafe { *request }.key(), Request { messages, is_active: false });
         code
     }
 
     pub fn starts(&self, requests: &[MPI_Request]) {
-        let known = self.requests.borrow();
-        self.add(requests.iter().filter_map(|request| *known.get(&request.key())?).sum());
+        let mut known = self.requests.borrow_mut();
+        for request in requests {
+            if let Some(request) = known.get_mut(&request.key()) {
+                self.add(request.messages);
+                self.set_active(request, true);
+            }
+        }
     }
 
-    /// `call` may complete or free any of these, which must be valid.
+    /// The request has just been cancelled. A receive that has thus got no message must not count
+    /// for one.
+    pub fn cancels(&self, request: MPI_Request) {
+        let (mut status, mut is_done, mut is_cancelled) = (MaybeUninit::zeroed(), 0, 0);
+        // SAFETY: the request is valid, and the pointers are to live locals.
+        inside(|| unsafe {
+            ffi::MPI_Request_get_status(request, &mut is_done, status.as_mut_ptr());
+            (is_done != 0).then(|| ffi::MPI_Test_cancelled(status.as_ptr(), &mut is_cancelled));
+        });
+        self.add((is_cancelled != 0).into());
+    }
+
+    /// `call` may complete or free any of these, which must be valid. A persistent request keeps its
+    /// handle, so `is_done` then tells of each place whether that one was completed.
     pub unsafe fn ends(
         &self,
-        requests: *mut MPI_Request,
-        count: c_int,
+        (requests, count): (*mut MPI_Request, c_int),
         call: impl FnOnce() -> c_int,
+        is_done: impl Fn(c_int) -> bool,
     ) -> c_int {
         // SAFETY: the caller's promise.
         let now = || unsafe { array(requests, count.max(0) as usize) };
         let (before, code) = (now().to_vec(), call());
-        for (old, _) in before.into_iter().zip(now()).filter(|&(_, &new)| new == REQUEST_NULL) {
-            let was_pending = self.requests.borrow_mut().remove(&old.key()) == Some(None);
-            self.endpoint.add_unfinished(-isize::from(was_pending));
+        let mut known = self.requests.borrow_mut();
+        for ((old, &new), place) in before.into_iter().zip(now()).zip(0..) {
+            if new == REQUEST_NULL {
+                known.remove(&old.key()).iter_mut().for_each(|it| self.set_active(it, false));
+            } else if code == 0 && is_done(place) {
+                known.get_mut(&old.key()).into_iter().for_each(|it| self.set_active(it, false));
+            }
         }
         code
     }

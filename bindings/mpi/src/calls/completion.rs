@@ -126,19 +126,19 @@ impl Layer {
 calls! {
     carried fn MPI_Wait(request: *mut MPI_Request, status: *mut MPI_Status) on &layer.requests.culprit, |layer| {
         layer.one(&mut *request, status, true).1
-    } => passing |tally, host| { tally.ends(request, 1, host) }
+    } => passing |tally, host| { tally.ends((request, 1), host, |_| true) }
 
     carried fn MPI_Test(request: *mut MPI_Request, flag: *mut c_int, status: *mut MPI_Status) on &layer.requests.culprit, |layer| {
         let (is_done, outcome) = layer.one(&mut *request, status, false);
         *flag = is_done.into();
         outcome
-    } => passing |tally, host| { tally.ends(request, 1, host) }
+    } => passing |tally, host| { tally.ends((request, 1), host, |_| *flag != 0) }
 
     carried fn MPI_Waitall(count: c_int, requests: *mut MPI_Request, statuses: *mut MPI_Status) on &layer.requests.culprit, |layer| {
         let requests = array_mut(requests, count_of(count)?);
         layer.all_are_done(requests, true);
         layer.retire(requests, 0..count as usize, statuses)
-    } => passing |tally, host| { tally.ends(requests, count, host) }
+    } => passing |tally, host| { tally.ends((requests, count), host, |_| true) }
 
     carried fn MPI_Testall(
         count: c_int, requests: *mut MPI_Request, flag: *mut c_int, statuses: *mut MPI_Status,
@@ -146,13 +146,13 @@ calls! {
         let requests = array_mut(requests, count_of(count)?);
         *flag = layer.all_are_done(requests, false).into();
         layer.retire(requests, 0..(count * *flag) as usize, statuses)
-    } => passing |tally, host| { tally.ends(requests, count, host) }
+    } => passing |tally, host| { tally.ends((requests, count), host, |_| *flag != 0) }
 
     carried fn MPI_Waitany(
         count: c_int, requests: *mut MPI_Request, index: *mut c_int, status: *mut MPI_Status,
     ) on &layer.requests.culprit, |layer| {
         layer.any(array_mut(requests, count_of(count)?), &mut *index, status, true).1
-    } => passing |tally, host| { tally.ends(requests, count, host) }
+    } => passing |tally, host| { tally.ends((requests, count), host, |place| place == *index) }
 
     carried fn MPI_Testany(
         count: c_int, requests: *mut MPI_Request, index: *mut c_int, flag: *mut c_int, status: *mut MPI_Status,
@@ -160,19 +160,23 @@ calls! {
         let (is_done, outcome) = layer.any(array_mut(requests, count_of(count)?), &mut *index, status, false);
         *flag = is_done.into();
         outcome
-    } => passing |tally, host| { tally.ends(requests, count, host) }
+    } => passing |tally, host| { tally.ends((requests, count), host, |place| place == *index) }
 
     carried fn MPI_Waitsome(
         count: c_int, requests: *mut MPI_Request, outcount: *mut c_int, indices: *mut c_int, statuses: *mut MPI_Status,
     ) on &layer.requests.culprit, |layer| {
         layer.some(array_mut(requests, count_of(count)?), &mut *outcount, (indices, statuses), true)
-    } => passing |tally, host| { tally.ends(requests, count, host) }
+    } => passing |tally, host| {
+        tally.ends((requests, count), host, |place| array(indices, (*outcount).max(0) as usize).contains(&place))
+    }
 
     carried fn MPI_Testsome(
         count: c_int, requests: *mut MPI_Request, outcount: *mut c_int, indices: *mut c_int, statuses: *mut MPI_Status,
     ) on &layer.requests.culprit, |layer| {
         layer.some(array_mut(requests, count_of(count)?), &mut *outcount, (indices, statuses), false)
-    } => passing |tally, host| { tally.ends(requests, count, host) }
+    } => passing |tally, host| {
+        tally.ends((requests, count), host, |place| array(indices, (*outcount).max(0) as usize).contains(&place))
+    }
 
     carried fn MPI_Request_get_status(request: MPI_Request, flag: *mut c_int, status: *mut MPI_Status) on COMM_WORLD, |layer| {
         let done = layer.endpoint.test(|| layer.requests.poll(request));
@@ -186,7 +190,7 @@ calls! {
             layer.endpoint.spawn(poll_fn(move |_| operation.poll(&layer.endpoint).map_or(Poll::Pending, Poll::Ready)));
         }
         Ok(())
-    } => passing |tally, host| { tally.ends(request, 1, host) }
+    } => passing |tally, host| { tally.ends((request, 1), host, |_| true) }
 
     carried fn MPI_Cancel(request: *mut MPI_Request) on COMM_WORLD, |layer| {
         // What has arrived is matched first, as it would have been in the host's MPI.
@@ -195,6 +199,10 @@ calls! {
             request.operation.as_mut().is_none_or(|operation| operation.cancel(&layer.endpoint))
         };
         if layer.requests.with(*request, cancel)? { Ok(()) } else { trap("cancels a send".into()) }
+    } => passing |tally, host| {
+        let code = host();
+        (code == 0).then(|| tally.cancels(*request));
+        code
     }
 
     carried fn MPI_Start(request: *mut MPI_Request) on COMM_WORLD, |layer| {
