@@ -27,7 +27,7 @@ demo: build
 	$(FTRMA) fft3d --class A -n 4 --interval 2 --kill 2@3
 
 test:
-	@scripts/install-packages $(if $(shell command -v gfortran),,gfortran)
+	@scripts/install-packages $(if $(shell command -v gfortran),,gfortran) $(if $(shell command -v g++),,g++)
 	$(CARGO) test --workspace --features ftcore/ndarray --locked
 
 lint: packages

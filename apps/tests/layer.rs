@@ -120,12 +120,11 @@ fn files_are_as_a_run_with_no_failure_leaves_them() {
 }
 
 #[test]
-fn a_long_input_that_the_program_has_overwritten_is_named() {
+fn a_long_input_that_the_program_has_overwritten_is_put_back() {
     let files = Files::new();
     fs::write(files.0.path().join("runs"), format!("4{}", " ".repeat(2 << 20))).unwrap();
-    files
-        .run(&PLAIN, "-n 2", &["files"], "0@4")
-        .fails(3, "runs has changed since the program read it");
+    let outcome = files.run(&PLAIN, "-n 2", &["files"], "0@4").ok();
+    assert_eq!((outcome.kinds(), &*files.read("runs")), (vec!["local"], "5"));
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ftcore::messaging::files::FileRepair;
 use ftcore::messaging::{
-    AccessHead, Block, Comm, Marks, Members, Mode, ProgramKind, Segment, StepId, Surroundings, Tag,
-    Verb, Window,
+    AccessHead, Block, Comm, Endpoint, Marks, Members, Mode, ProgramKind, Refusal, Segment, StepId,
+    Surroundings, Tag, Verb, Window,
 };
 use ftcore::sim::Sim;
 use ftcore::{Buffer, Group, Job, Lock, Op, Options, Phase, Rank, Report, Result, Rung, Status};
@@ -164,11 +164,19 @@ impl Surroundings for Nothing {
         _: Option<&[u8]>,
         _: bool,
         _: Vec<FileRepair>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Refusal> {
         Ok(())
     }
 
-    fn check_inputs(&mut self) -> Result<(), String> {
+    fn stale_input(&mut self) -> Option<String> {
+        None
+    }
+
+    fn start(&mut self, _: &Endpoint) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_inputs(&mut self) -> Result<(), Refusal> {
         Ok(())
     }
 

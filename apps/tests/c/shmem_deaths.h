@@ -1,19 +1,19 @@
 // Lets a test have a PE killed at a place in its program.
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-// Kills this process if DEATHS has " PE@PLACE ", once a job.
+// Kills this process if DEATHS has " PE@PLACE ", once a job. A link is the token, since the
+// program's files are put back after a failure.
 static void may_die(int pe, const char *place, int number) {
     const char *deaths = getenv("DEATHS");
     char word[64], path[4096];
     snprintf(word, sizeof word, " %d@%s%d ", pe, place, number);
     if (!deaths || !strstr(deaths, word)) return;
     snprintf(path, sizeof path, "%s/%s", getenv("TEST_DIRECTORY"), word);
-    if (open(path, O_CREAT | O_EXCL, 0600) >= 0) raise(SIGKILL);
+    if (symlink("token", path) == 0) raise(SIGKILL);
 }
 
 #define CHECK(holds) \

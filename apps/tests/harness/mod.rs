@@ -171,6 +171,10 @@ impl Running {
         await_some(name, || self.files.path().join(name).exists().then_some(()));
     }
 
+    pub fn await_stderr(&self, words: &str) {
+        await_some(words, || self.read("stderr").contains(words).then_some(()));
+    }
+
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.files.path().join(name)).unwrap_or_default()
     }

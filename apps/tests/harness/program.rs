@@ -15,6 +15,10 @@ pub struct Program {
 impl Program {
     /// `source` is relative to the workspace.
     pub fn compile(source: &str) -> Self {
+        Self::compile_with(source, &[])
+    }
+
+    pub fn compile_with(source: &str, flags: &[&str]) -> Self {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
         let directory = tempfile::tempdir().unwrap();
         let (path, library) =
@@ -28,12 +32,14 @@ impl Program {
             gfortran.arg("-J").arg(directory.path());
             gfortran.args(has_module.then(|| root.join("bindings/c/fortran/ftcore.f90")));
             gfortran
+        } else if source.ends_with(".cc") {
+            Command::new(std::env::var_os("MPICXX").unwrap_or("mpicxx".into()))
         } else {
             Command::new(std::env::var_os("MPICC").unwrap_or("mpicc".into()))
         };
         command.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", "-Wl,-rpath,$ORIGIN"]);
         command.arg("-I").args([root.join("bindings/c/include"), root.join(source), library]);
-        assert!(command.arg("-o").arg(&path).status().unwrap().success());
+        assert!(command.args(flags).arg("-o").arg(&path).status().unwrap().success());
         Self { path, _directory: directory }
     }
 

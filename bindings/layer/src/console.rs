@@ -19,6 +19,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::pipe::PipeFlags;
 
+use crate::buffers;
+
 /// How long part of a line waits for the rest.
 const PATIENCE: Duration = Duration::from_millis(50);
 const PIECE: usize = 64 << 10;
@@ -83,21 +85,8 @@ pub(crate) fn mute() -> io::Result<()> {
 
 pub(crate) fn unmute() -> io::Result<()> {
     let Some(launcher) = locked(&MUTED).take() else { return Ok(()) };
-    flush_streams();
+    buffers::flush();
     Ok(rustix::stdio::dup2_stdout(launcher)?)
-}
-
-/// Writes out the buffers of C and of Fortran.
-pub(crate) fn flush_streams() {
-    // SAFETY: null stands for all streams and all units, and where the symbol exists it has this
-    // signature.
-    unsafe {
-        libc::fflush(ptr::null_mut());
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"_gfortran_flush_i4".as_ptr());
-        let flush =
-            mem::transmute::<*mut c_void, Option<unsafe extern "C" fn(*const c_int)>>(symbol);
-        flush.inspect(|flush| flush(ptr::null()));
-    }
 }
 
 pub(crate) fn capture(outlet: Outlet, position: Position) -> io::Result<()> {
@@ -105,7 +94,7 @@ pub(crate) fn capture(outlet: Outlet, position: Position) -> io::Result<()> {
     if !goes_to_launcher() {
         return Ok(());
     }
-    flush_streams();
+    buffers::flush();
     let (pipe, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
     rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
     let launcher = io::stdout().as_fd().try_clone_to_owned()?;

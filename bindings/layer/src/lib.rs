@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "only the layers use it")]
 #![allow(clippy::missing_safety_doc, reason = "each function's contract is the C library's")]
 
+mod buffers;
 mod clocks;
 mod console;
 mod current;
@@ -15,6 +16,7 @@ mod heap;
 mod loaded;
 mod next;
 mod program;
+mod threads;
 
 pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};

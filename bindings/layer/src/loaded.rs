@@ -1,6 +1,6 @@
 //! What the program and its libraries import.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 
 use memchr::memmem;
 
@@ -42,5 +42,65 @@ unsafe extern "C" fn search(object: *mut libc::dl_phdr_info, _: usize, name: *mu
         memmem::find(std::slice::from_raw_parts(start as *const u8, len as usize), name)
             .is_some()
             .into()
+    }
+}
+
+/// Whether the program's own file has this among its constants, as from a library that is linked in.
+pub(crate) fn program_contains(text: &[u8]) -> bool {
+    unsafe extern "C" fn search(
+        program: *mut libc::dl_phdr_info,
+        _: usize,
+        text: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes an object that is mapped.
+        unsafe {
+            let (program, text) = (&*program, *text.cast::<&[u8]>());
+            let headers = std::slice::from_raw_parts(program.dlpi_phdr, program.dlpi_phnum.into());
+            let has_it = |header: &libc::Elf64_Phdr| {
+                let start = (program.dlpi_addr + header.p_vaddr) as *const u8;
+                header.p_type == libc::PT_LOAD
+                    && header.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R
+                    && memmem::find(
+                        std::slice::from_raw_parts(start, header.p_filesz as usize),
+                        text,
+                    )
+                    .is_some()
+            };
+            // The program comes first, and either answer ends the search.
+            if headers.iter().any(has_it) { 1 } else { -1 }
+        }
+    }
+    let mut text = text;
+    // SAFETY: the callback is given a pointer to `text`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(search), (&raw mut text).cast()) > 0 }
+}
+
+/// A symbol of a library that was loaded for one module alone, as Python loads them, or null. `name`
+/// ends in a NUL.
+pub(crate) fn private_symbol(name: &str) -> *mut c_void {
+    unsafe extern "C" fn list(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        paths: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes an object, and `paths` is the vector below.
+        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*object).dlpi_name).into()) };
+        0
+    }
+    let mut paths = Vec::<CString>::new();
+    // SAFETY: the names end in a NUL. Only loaded libraries are opened, and the one that has the symbol
+    // stays so.
+    unsafe {
+        libc::dl_iterate_phdr(Some(list), (&raw mut paths).cast());
+        let own = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast());
+        let find = |path: &CString| {
+            let library =
+                libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
+            let address = libc::dlsym(library, name.as_ptr().cast());
+            let is_found = !address.is_null() && address != own;
+            (!is_found).then(|| libc::dlclose(library));
+            is_found.then_some(address)
+        };
+        paths.iter().find_map(find).unwrap_or(std::ptr::null_mut())
     }
 }

@@ -27,6 +27,8 @@ impl Next {
     fn look_up(&self) -> *mut c_void {
         // SAFETY: the name ends in a NUL.
         let address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast()) };
+        let address =
+            if address.is_null() { crate::loaded::private_symbol(self.name) } else { address };
         assert!(!address.is_null(), "no library has {}", self.name);
         self.address.store(address, Relaxed);
         address
@@ -39,6 +41,16 @@ macro_rules! next {
     ($name:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
         static NEXT: $crate::Next = $crate::Next::new(concat!($name, "\0"));
         type Function = unsafe extern "C" fn($($type),*) -> $result;
+        std::mem::transmute::<*mut std::ffi::c_void, Function>(NEXT.address())($($argument),*)
+    }};
+}
+
+/// The same for a function that a thread's cancellation or an exception may unwind.
+#[macro_export]
+macro_rules! forward {
+    ($name:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
+        static NEXT: $crate::Next = $crate::Next::new(concat!($name, "\0"));
+        type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
         std::mem::transmute::<*mut std::ffi::c_void, Function>(NEXT.address())($($argument),*)
     }};
 }

@@ -7,26 +7,41 @@ use std::sync::atomic::Ordering::Relaxed;
 use ftcore::messaging::files::FileRepair;
 use ftcore::messaging::printed::Place;
 use ftcore::messaging::{
-    Endpoint, Layer, Marks, Outlet, ProgramKind, StepId, Surroundings, inside,
+    Endpoint, Layer, Marks, Outlet, ProgramKind, Refusal, StepId, Surroundings, inside,
 };
 use ftcore::{Buffer, Error, Result, Session, Step};
-use ftcore_os::connection::{QUIET_VARIABLE, RANK_VARIABLES};
+use ftcore_os::connection::{DIRECTORY_VARIABLE, QUIET_VARIABLE, RANK_VARIABLES, RESUME_VARIABLE};
 
 use crate::console::{self, Position};
 use crate::files::{SavedFiles, Watch, with_watch};
-use crate::{clocks, current, loaded};
+use crate::{buffers, clocks, current, files, loaded};
 
 /// For a library's constructor. A spare runs the program's first lines too, and so does a relaunch.
 pub fn before_main() {
     let number = |name: &str| std::env::var(name).ok()?.parse::<usize>().ok();
     let is_quiet = RANK_VARIABLES.into_iter().find_map(number).zip(number(QUIET_VARIABLE));
     let is_python = || loaded::mentions(b"\0Py_BytesMain\0");
-    if is_quiet.is_some_and(|(own, first)| own >= first)
-        && (loaded::mentions(b"\0libmpi") || loaded::mentions(b"\0libftcore-shmem") || is_python())
-    {
+    let is_quiet = is_quiet.is_some_and(|(own, first)| own >= first);
+    let has_mpi = loaded::mentions(b"\0libmpi") || loaded::mentions(b"\0libftcore-shmem");
+    if is_quiet && (has_mpi || is_python()) {
         // The lines would only be printed once too often.
         let _ = console::mute();
     }
+    if let Some(directory) = std::env::var_os(DIRECTORY_VARIABLE)
+        && (has_mpi || is_python() && runs_mpi4py())
+    {
+        let is_resumed = std::env::var_os(RESUME_VARIABLE).is_some();
+        files::begin_early(directory.as_ref(), is_quiet || is_resumed);
+    }
+}
+
+/// A wrapper may run other scripts first, which never join.
+fn runs_mpi4py() -> bool {
+    let names = |text: &[u8]| memchr::memmem::find(text, b"mpi4py").is_some();
+    let words = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let words = String::from_utf8_lossy(&words);
+    let script = words.split('\0').find(|word| word.ends_with(".py"));
+    names(words.as_bytes()) || script.is_some_and(|it| std::fs::read(it).is_ok_and(|it| names(&it)))
 }
 
 /// Whether the program, or a library of its own, uses this function.
@@ -37,10 +52,12 @@ pub fn imports(name: &str) -> bool {
 /// The process joins its job in another way.
 pub fn stand_aside() {
     let _ = console::unmute();
+    files::end_without_joining();
 }
 
 extern "C" fn after_main() {
     console::close();
+    files::end_without_joining();
 }
 
 #[used]
@@ -65,9 +82,9 @@ impl Surroundings for Process {
         saved: Option<&[u8]>,
         is_alone: bool,
         repairs: Vec<FileRepair>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Refusal> {
         let saved = saved.map(postcard::from_bytes::<(Place, SavedFiles)>).transpose();
-        let (place, files) = saved.map_err(|error| error.to_string())?.unzip();
+        let (place, files) = saved.map_err(|error| Refusal::StartOver(error.to_string()))?.unzip();
         let is_marked = self.outlet.plan().program != ProgramKind::Unmarked;
         let position = match place {
             None => Position::At(Place::default(), is_marked),
@@ -75,19 +92,28 @@ impl Surroundings for Process {
             Some(_) => Position::Repeating,
         };
         self.restored = place;
-        console::capture(self.outlet.clone(), position).map_err(|error| error.to_string())?;
+        console::capture(self.outlet.clone(), position)
+            .map_err(|error| Refusal::Lost(error.to_string()))?;
         with_watch(|watch| {
-            (watch.scratch, watch.is_setup) = (self.outlet.directory().into(), is_marked);
-            watch.begin(step, files.map(|files| (files, is_alone)), repairs)
+            watch.join(&self.outlet, is_marked);
+            watch.begin(step, (files, is_alone), repairs)
         })
     }
 
-    fn check_inputs(&mut self) -> Result<(), String> {
+    fn stale_input(&mut self) -> Option<String> {
+        with_watch(|watch| watch.stale_input())
+    }
+
+    fn start(&mut self, endpoint: &Endpoint) -> Result<()> {
+        with_watch(|watch| watch.start(endpoint)).map_err(Error::lost)
+    }
+
+    fn check_inputs(&mut self) -> Result<(), Refusal> {
         with_watch(|watch| watch.check_inputs())
     }
 
     fn flush(&mut self) {
-        console::flush_streams();
+        buffers::flush();
     }
 
     fn save(&mut self) -> Vec<u8> {
@@ -126,6 +152,7 @@ impl Program {
 
     /// The same for a program of this kind. One in OpenSHMEM has no `thread_level`.
     pub fn join_as(program: ProgramKind, thread_level: Option<i32>) -> &'static Self {
+        with_watch(Watch::note_joining);
         let program = inside(|| {
             let (mut session, job, outlet) =
                 Layer { program, thread_level, before_abort: console::close }.join();

@@ -25,6 +25,12 @@ pub const LAYER_VARIABLE: &str = "FTCORE_LAYER";
 pub const LOGS_VARIABLE: &str = "FTCORE_LAYER_LOGS";
 /// The processes from this number on are spares, or start a program again.
 pub const QUIET_VARIABLE: &str = "FTCORE_LAYER_QUIET";
+/// The job's directory, for what the layer does before it joins.
+pub const DIRECTORY_VARIABLE: &str = "FTCORE_LAYER_DIRECTORY";
+/// Set under `--resume`, when the program's files are those of an earlier job.
+pub const RESUME_VARIABLE: &str = "FTCORE_LAYER_RESUME";
+/// Set if the job's standard input is a file, and so can be read to its end at once.
+pub const STDIN_FILE_VARIABLE: &str = "FTCORE_LAYER_STDIN_FILE";
 
 /// The longest line from a stranger, and from a process that has shown the token.
 pub const LONGEST_HELLO: usize = 4 << 10;

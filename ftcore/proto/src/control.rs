@@ -54,6 +54,10 @@ pub enum ToRank {
     OnHost(HostCommand),
     /// Send a store of this host to the supervisor, for the request with this number.
     SendStore(StoreId, u64),
+    /// The answer to [`ToSupervisor::Sync`].
+    Synced(u64),
+    /// To a process on another host: remove this copy of a file's old contents.
+    Discard(String),
 }
 
 /// What the supervisor wants at the next boundary.
@@ -324,6 +328,12 @@ pub enum ToSupervisor {
     Opened(StepId, FileUse),
     /// The files are as they were before this step.
     FilesRepaired(StepId),
+    /// Asks for this number back, once all that the process has said before is dealt with.
+    Sync(u64),
+    /// Whether the rank keeps passing marks at which it cannot stop.
+    Busy(bool),
+    /// The program's marks do nothing.
+    NoCheckpoints,
     /// No rank can be replayed from now on, for this reason.
     Unreplayable(String),
     /// The program cannot be run in the way that it was started.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::{Rank, StepId};
 use crate::printed::Text;
 
 /// Changes when a file's contents do.
@@ -15,6 +16,8 @@ pub struct Stamp {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Access {
+    /// The program asks whether it exists, or how long it is.
+    Look,
     Read,
     /// Its old contents stay.
     Append,
@@ -23,6 +26,28 @@ pub enum Access {
     /// It may be read, and may be written anywhere.
     Update,
     MakeDirectory,
+    /// The path is the command of a child process, whose own files are not seen.
+    Run,
+}
+
+impl Access {
+    pub fn reads(self) -> bool {
+        matches!(self, Self::Look | Self::Read)
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Append | Self::Rewrite | Self::Update)
+    }
+}
+
+/// Where a file's old contents are. They are the first `before.len` bytes there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Kept {
+    Bytes(Text),
+    /// The path of a copy.
+    Copy(String),
+    /// In the file itself, which has only grown.
+    InPlace,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,8 +62,7 @@ pub struct FileUse {
     pub time: Duration,
     /// `None` if there was no such file.
     pub before: Option<Stamp>,
-    /// What it held, if that was little and might be lost.
-    pub contents: Option<Text>,
+    pub contents: Option<Kept>,
 }
 
 /// A use that is undone if it is a write, or else has to find the same again.
@@ -47,4 +71,16 @@ pub struct FileRepair {
     pub file: FileUse,
     /// Whether a rank that does not go back has used the file too.
     pub is_shared: bool,
+    /// Whether the job has written the file, and it can be put back as it was before that.
+    pub has_original: bool,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JournalEntry {
+    pub rank: Rank,
+    pub step: StepId,
+    pub file: FileUse,
+}
+
+/// In a checkpoint directory, this has the journal and the copies that it names.
+pub const KEPT_FILES: &str = "ftcore-files";

@@ -27,6 +27,16 @@ use crate::runtime::Awaited;
 /// After this many marks in a row at which a rank cannot stop, the user is told.
 const BUSY_MARKS: u32 = 64;
 
+/// After this many the supervisor is, at first. It doubles each time that a rank can stop after all.
+const FIRST_BUSY_REPORT: u32 = 4;
+
+/// Why a process cannot go back in the way that it was told to, and what is left.
+pub enum Refusal {
+    Relaunch(String),
+    StartOver(String),
+    Lost(String),
+}
+
 /// What a process has besides its memory, such as files and its place in standard output.
 pub trait Surroundings {
     /// The process begins in this step, with what [`save`](Self::save) gave there, and `is_alone` if
@@ -37,9 +47,13 @@ pub trait Surroundings {
         saved: Option<&[u8]>,
         is_alone: bool,
         repairs: Vec<FileRepair>,
-    ) -> Result<(), String>;
+    ) -> Result<(), Refusal>;
     /// All ranks have done that. Says what cannot be read again as it was.
-    fn check_inputs(&mut self) -> Result<(), String>;
+    fn check_inputs(&mut self) -> Result<(), Refusal>;
+    /// Says so, if the program has read something before it began that had yet to be put back.
+    fn stale_input(&mut self) -> Option<String>;
+    /// The program is about to go on, so what it has written before it began counts.
+    fn start(&mut self, endpoint: &Endpoint) -> Result<()>;
     /// Writes out whatever the program has buffered.
     fn flush(&mut self);
     fn save(&mut self) -> Vec<u8>;
@@ -83,6 +97,8 @@ pub struct Marks<'job> {
     contexts: Vec<u64>,
     first_lens: Vec<usize>,
     busy_marks: u32,
+    /// At how many of those in a row the supervisor is told.
+    busy_report: u32,
 }
 
 impl<'job> Marks<'job> {
@@ -135,9 +151,12 @@ impl<'job> Marks<'job> {
         refusal.inspect(|&why| endpoint.abandon_recovery(why.into()));
         saved.iter().for_each(|saved| check_mode(&endpoint, saved, is_on_host_mpi));
 
-        let refuse = |why: String| match is_alone {
-            true => endpoint.abandon_recovery(why),
-            false => endpoint.fail(&Error::lost(format!("the job cannot go back: {why}"))),
+        let refuse = |refusal| match refusal {
+            Refusal::StartOver(why) => endpoint.await_end(ToSupervisor::Unrestorable(why)),
+            Refusal::Relaunch(why) => endpoint.abandon_recovery(why),
+            Refusal::Lost(why) => {
+                endpoint.fail(&Error::lost(format!("the job cannot go back: {why}")))
+            }
         };
         let surroundings = saved.as_ref().map(|saved| &saved.surroundings[..]);
         world.begin(id, surroundings, is_alone, repairs).unwrap_or_else(refuse);
@@ -151,6 +170,15 @@ impl<'job> Marks<'job> {
         endpoint.block_on(all.collective().barrier());
         world.check_inputs().unwrap_or_else(refuse);
         endpoint.announce(ToSupervisor::FilesRepaired(id));
+        let stale = world.stale_input();
+        if on_any_rank(&all, stale.is_some()) {
+            match stale {
+                Some(why) => endpoint.abandon_recovery(why),
+                None => endpoint.wait(|| None),
+            }
+        }
+        world.start(&endpoint).unwrap_or_else(|error| endpoint.fail(&error));
+        endpoint.block_on(all.collective().barrier());
         if plan.program == ProgramKind::Unmarked && endpoint.rank() == Rank::ROOT {
             endpoint.announce(ToSupervisor::Progress(StepId::numbered(0)));
         }
@@ -175,6 +203,7 @@ impl<'job> Marks<'job> {
             contexts,
             first_lens,
             busy_marks,
+            busy_report: FIRST_BUSY_REPORT,
         })
     }
 
@@ -243,15 +272,9 @@ impl<'job> Marks<'job> {
         self.all.endpoint.released(|| work(step?))
     }
 
-    /// Whether this holds on any rank.
-    fn on_any_rank(&self, holds: bool) -> bool {
-        let or = |left: &[u8], right: &mut [u8]| right[0] |= left[0];
-        self.endpoint().block_on(self.all.collective().all_reduce(vec![holds.into()], or))[0] != 0
-    }
-
     fn pass_first(&mut self, stage: Stage, buffers: &mut [Buffer], world: &mut impl Surroundings) {
         let endpoint = self.endpoint().clone();
-        if self.on_any_rank(endpoint.has_unfinished_work()) {
+        if on_any_rank(&self.all, endpoint.has_unfinished_work()) {
             let why = "a rank has a request or an epoch open at its first ftcore_mark, or has none";
             if !matches!(stage, Stage::Setup) {
                 endpoint
@@ -259,6 +282,7 @@ impl<'job> Marks<'job> {
             }
             endpoint
                 .announce(ToSupervisor::Warning(format!("{why}, so the job takes no checkpoints")));
+            endpoint.announce(ToSupervisor::NoCheckpoints);
             endpoint.driver().state.finish_recording();
             return self.stage = Stage::Unmarked;
         }
@@ -296,20 +320,13 @@ impl<'job> Marks<'job> {
     fn pass(&mut self, buffers: &mut [Buffer], world: &mut impl Surroundings) {
         let is_busy =
             self.endpoint().has_unfinished_work() || self.current_windows() != self.windows;
-        self.busy_marks = if is_busy { self.busy_marks.saturating_add(1) } else { 0 };
-        if self.busy_marks == BUSY_MARKS {
-            self.endpoint().announce(ToSupervisor::Warning(
-                "no checkpoint is taken while a request, an epoch or a window that was made since the \
-                 first ftcore_mark is open at the marks"
-                    .into(),
-            ));
-        }
         if self.has_steps() {
             world.flush();
             // Messages on their way are beyond reach, so their counts must add up over all ranks.
             let mut open = [self.endpoint().on_their_way.get(), i64::from(is_busy)];
             self.with_step(|step| step.close_unless_busy(&mut open));
-        } else if is_busy {
+            self.count_busy(open != [0, 0]);
+        } else if self.count_busy(is_busy) {
             self.with_step(Step::skip_boundary);
             return self.next_step();
         } else if self.with_step(|step| step.reach_boundary(None)) {
@@ -319,6 +336,30 @@ impl<'job> Marks<'job> {
             return self.next_step();
         }
         self.end_step(buffers, world);
+    }
+
+    /// Counts the marks in a row at which no checkpoint can be taken. Returns `is_busy`.
+    #[inline]
+    fn count_busy(&mut self, is_busy: bool) -> bool {
+        if !is_busy {
+            if std::mem::take(&mut self.busy_marks) >= self.busy_report {
+                self.busy_report = self.busy_report.saturating_mul(2);
+                self.endpoint().announce(ToSupervisor::Busy(false));
+            }
+            return false;
+        }
+        self.busy_marks = self.busy_marks.saturating_add(1);
+        if self.busy_marks == self.busy_report {
+            self.endpoint().announce(ToSupervisor::Busy(true));
+        }
+        if self.busy_marks == BUSY_MARKS {
+            self.endpoint().announce(ToSupervisor::Warning(
+                "no checkpoint is taken while a request, an epoch or a window that was made since the \
+                 first ftcore_mark is open at the marks"
+                    .into(),
+            ));
+        }
+        true
     }
 
     /// Follows the gsync that closes a step.
@@ -419,7 +460,7 @@ impl<'job> Marks<'job> {
         let _call = endpoint.call(name);
         if matches!(self.stage, Stage::Setup | Stage::Restart(_)) {
             // Others may be waiting at their first mark.
-            self.on_any_rank(true);
+            on_any_rank(&self.all, true);
         }
         if self.has_steps() || self.step.as_ref().is_some_and(|step| step.id == StepId::SETUP) {
             endpoint.block_on(self.all.collective().barrier());
@@ -447,6 +488,12 @@ impl Drop for Marks<'_> {
     fn drop(&mut self) {
         self.endpoint().background.take();
     }
+}
+
+/// Whether this holds on any rank.
+fn on_any_rank(all: &Comm, holds: bool) -> bool {
+    let or = |left: &[u8], right: &mut [u8]| right[0] |= left[0];
+    all.endpoint.block_on(all.collective().all_reduce(vec![holds.into()], or))[0] != 0
 }
 
 /// Leaves this launch if the checkpoint was taken with the program's calls going another way.

@@ -24,7 +24,7 @@ pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag, Update
 pub use ftcore_proto::plan::{Plan, ProgramKind};
 pub use ftcore_proto::rma::Verb;
 pub use ftcore_proto::{files, hash, printed};
-pub use marks::{Marks, Surroundings};
+pub use marks::{Marks, Refusal, Surroundings};
 pub use memory::Memory;
 pub use transfer::{Mode, Receive, Sent, Status};
 pub use window::{Completion, Window};

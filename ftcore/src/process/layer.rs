@@ -63,6 +63,11 @@ impl Outlet {
         self.0.notify(Generation::default(), message);
     }
 
+    /// Waits until the supervisor has dealt with all that has been sent.
+    pub fn sync(&self) {
+        self.0.sync();
+    }
+
     /// Sends it once the determinants that it may depend on are safe.
     pub fn send_after_determinants(&self, message: ToSupervisor) {
         self.0.hold(message);

@@ -1,4 +1,4 @@
-//! The C library's functions that open, rename and remove files.
+//! The C library's functions that open, examine, rename and remove files.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fs;
@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use ftcore::messaging::files::Access;
 use libc::{AT_FDCWD, FILE, mode_t};
 
-use super::watch::with_watch;
-use crate::current::if_program;
+use super::streams::{Opened, TEMPORARY};
+use super::watch::{Intent, if_watched, watches_looks};
 use crate::next;
 
 type Name = *const c_char;
@@ -19,7 +19,7 @@ const SYSTEM: [&str; 3] = ["/dev/", "/proc/", "/sys/"];
 const INSTALLED: [&str; 3] = ["/usr/", "/lib/", "/etc/"];
 
 /// The absolute path, unless the file is of no interest. `name` must be null or a string.
-unsafe fn path_of(directory: c_int, name: Name, access: Access) -> Option<String> {
+unsafe fn path_of(directory: c_int, name: Name, access: Access, scratch: &Path) -> Option<String> {
     // SAFETY: the caller's promise.
     let name = Path::new(unsafe { name.as_ref().map(|name| CStr::from_ptr(name)) }?.to_str().ok()?);
     let path = match directory {
@@ -27,6 +27,9 @@ unsafe fn path_of(directory: c_int, name: Name, access: Access) -> Option<String
         AT_FDCWD => std::env::current_dir().ok()?.join(name),
         _ => fs::read_link(format!("/proc/self/fd/{directory}")).ok()?.join(name),
     };
+    if access.reads() && INSTALLED.iter().any(|place| path.starts_with(place)) {
+        return None;
+    }
     let path = path
         .parent()?
         .canonicalize()
@@ -37,99 +40,112 @@ unsafe fn path_of(directory: c_int, name: Name, access: Access) -> Option<String
         .ok()?;
     let is_under = |places: &[&str]| places.iter().any(|place| path.starts_with(place));
     let is_foreign = is_under(&SYSTEM) && !path.starts_with("/dev/shm/")
-        || access == Access::Read && is_under(&INSTALLED)
+        || access.reads() && is_under(&INSTALLED)
         || path.contains("/__pycache__/")
-        || with_watch(|watch| Path::new(&path).starts_with(&watch.scratch));
+        || Path::new(&path).starts_with(scratch);
     let is_special =
         access != Access::MakeDirectory && fs::metadata(&path).is_ok_and(|file| !file.is_file());
     (!is_foreign && !is_special).then_some(path)
 }
 
-fn access_of(flags: c_int) -> Access {
-    match flags & libc::O_ACCMODE {
-        libc::O_RDONLY => Access::Read,
-        _ if flags & libc::O_TRUNC != 0 => Access::Rewrite,
-        _ if flags & libc::O_APPEND != 0 => Access::Append,
-        libc::O_WRONLY => Access::Rewrite,
-        _ => Access::Update,
+/// The writes of a C stream cannot be seen, so opening one for update counts as that.
+fn intent_of(flags: c_int, is_stream: bool) -> Intent {
+    let has = |flag| flags & flag != 0;
+    let (mode, clears) = (flags & libc::O_ACCMODE, has(libc::O_TRUNC));
+    let write = match mode {
+        libc::O_RDONLY => None,
+        _ if clears => Some(Access::Rewrite),
+        _ if has(libc::O_APPEND) => Some(Access::Append),
+        libc::O_WRONLY => Some(Access::Rewrite),
+        _ => is_stream.then_some(Access::Update),
+    };
+    Intent {
+        read: (mode != libc::O_WRONLY && !clears).then_some(Access::Read),
+        write,
+        may_write_later: mode == libc::O_RDWR && write.is_none(),
+        clears,
+        creates: has(libc::O_CREAT),
+        is_exclusive: has(libc::O_EXCL),
     }
+}
+
+fn to_write(access: Access, clears: bool) -> Intent {
+    let read = (access == Access::Update).then_some(Access::Read);
+    Intent { read, write: Some(access), clears, ..Intent::default() }
 }
 
 /// `mode` must be a string.
 unsafe fn flags_of(mode: Name) -> c_int {
     // SAFETY: the caller's promise.
-    match unsafe { CStr::from_ptr(mode) }.to_bytes() {
-        [b'w', ..] => libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC,
-        [b'a', ..] => libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND,
-        mode if mode.contains(&b'+') => libc::O_RDWR,
-        _ => libc::O_RDONLY,
-    }
-}
-
-fn stand_in_for(path: &str, flags: c_int, scratch: &Path) -> Option<(PathBuf, CString)> {
-    let stand_in = scratch.join(format!("stand-in-{}", std::process::id()));
-    // A file that the program may read, it has to find as it is.
-    if flags & libc::O_CREAT == 0 || access_of(flags) == Access::Update && flags & libc::O_EXCL == 0
-    {
-        fs::copy(path, &stand_in).ok()?;
-    }
-    Some((stand_in.clone(), CString::new(stand_in.into_os_string().into_vec()).ok()?))
-}
-
-/// Has `open` open the file or a stand-in. `descriptor` gives the result's, or a negative number.
-unsafe fn opening<T: Copy>(
-    (directory, name, flags): (c_int, Name, c_int),
-    open: impl FnOnce(Name) -> T,
-    descriptor: impl FnOnce(T) -> c_int,
-) -> T {
-    let access = access_of(flags);
-    let noted = if_program(|endpoint| {
-        // SAFETY: the caller's promise.
-        let path = unsafe { path_of(directory, name, access) }?;
-        with_watch(|watch| {
-            let is_off_limits = access != Access::Read && watch.is_off_limits(&path);
-            let stand_in =
-                is_off_limits.then(|| stand_in_for(&path, flags, &watch.scratch)).flatten();
-            if stand_in.is_none() {
-                watch.note(endpoint, &path, access);
-            }
-            Some((path, stand_in))
-        })
-    });
-    let Some((path, stand_in)) = noted.flatten() else { return open(name) };
-    let opened = open(stand_in.as_ref().map_or(name, |(_, name)| name.as_ptr()));
-    if_program(|_| {
-        stand_in.iter().for_each(|(stand_in, _)| _ = fs::remove_file(stand_in));
-        if let (descriptor @ 0.., false) = (descriptor(opened), access == Access::Read) {
-            with_watch(|watch| watch.note_writer(descriptor, path, stand_in.is_some()));
-        }
-    });
-    opened
-}
-
-/// Notes that a file is about to be replaced or removed. False if it must be left alone.
-unsafe fn may_replace(name: Name) -> bool {
-    let note = |endpoint: &_| {
-        // SAFETY: the caller's promise.
-        let path = unsafe { path_of(AT_FDCWD, name, Access::Rewrite) }?;
-        with_watch(|watch| {
-            Some(
-                (!watch.is_off_limits(&path)).then(|| watch.note(endpoint, &path, Access::Rewrite)),
-            )
-        })
+    let mode = unsafe { CStr::from_ptr(mode) }.to_bytes();
+    let (plain, others) = match mode {
+        [b'w', ..] => (libc::O_WRONLY, libc::O_CREAT | libc::O_TRUNC),
+        [b'a', ..] => (libc::O_WRONLY, libc::O_CREAT | libc::O_APPEND),
+        _ => (libc::O_RDONLY, 0),
     };
-    if_program(note).flatten() != Some(None)
+    let exclusive = if mode.contains(&b'x') { libc::O_EXCL } else { 0 };
+    others | exclusive | if mode.contains(&b'+') { libc::O_RDWR } else { plain }
+}
+
+/// The file that a call is to use.
+struct Target {
+    given: Name,
+    /// `None` if it is of no interest.
+    path: Option<String>,
+    stand_in: Option<CString>,
+}
+
+impl Target {
+    /// Notes what the program is about to do. `given` must be null or a string.
+    unsafe fn new(directory: c_int, given: Name, intent: Intent) -> Self {
+        let routed = if_watched(|watch, endpoint| {
+            let access = intent.write.or(intent.read).unwrap_or(Access::Read);
+            // SAFETY: the caller's promise.
+            let path = unsafe { path_of(directory, given, access, &watch.scratch) }?;
+            let stand_in = watch.route(endpoint, &path, intent).map(PathBuf::into_os_string);
+            Some((path, stand_in.and_then(|file| CString::new(file.into_vec()).ok())))
+        });
+        let (path, stand_in) = routed.flatten().unzip();
+        Self { given, path, stand_in: stand_in.flatten() }
+    }
+
+    fn name(&self) -> Name {
+        self.stand_in.as_ref().map_or(self.given, |stand_in| stand_in.as_ptr())
+    }
+
+    fn file(&self) -> Option<&str> {
+        self.stand_in.as_ref().map_or(self.path.as_deref(), |stand_in| stand_in.to_str().ok())
+    }
+}
+
+/// Has `open` open the file or a stand-in.
+unsafe fn opening<T: Handle>(
+    directory: c_int,
+    name: Name,
+    flags: c_int,
+    open: impl FnOnce(Name) -> T,
+) -> T {
+    let intent = intent_of(flags, T::IS_STREAM);
+    // SAFETY: the caller's promise.
+    let target = unsafe { Target::new(directory, name, intent) };
+    let handle = open(target.name());
+    if let (descriptor @ 0.., Some(path)) = (handle.descriptor(), target.path) {
+        let (is_stand_in, is_written) = (target.stand_in.is_some(), intent.write.is_some());
+        let opened = Opened { name: path.clone(), path, is_stand_in, is_written, is_mapped: false };
+        if_watched(|watch, _| watch.note_opened(descriptor, opened));
+    }
+    handle
 }
 
 // A variadic `mode` is passed as a named one is, on every processor that this builds for.
 macro_rules! opens {
-    ($($function:ident($($argument:ident: $type:ty),*) -> $result:ty, $name:ident, $directory:expr, $flags:expr, $descriptor:expr;)*) => {$(
+    ($($function:ident($($argument:ident: $type:ty),*) -> $result:ty, $name:ident, $directory:expr, $flags:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $function($($argument: $type),*) -> $result {
             // SAFETY: the caller's promise.
             unsafe {
                 let open = |$name| next!(stringify!($function), ($($argument: $type),*) -> $result);
-                opening(($directory, $name, $flags), open, $descriptor)
+                opening($directory, $name, $flags, open)
             }
         }
     )*};
@@ -137,49 +153,186 @@ macro_rules! opens {
 
 const CREATE: c_int = libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC;
 
-fn same(descriptor: c_int) -> c_int {
-    descriptor
+trait Handle: Copy {
+    const IS_STREAM: bool;
+    /// Negative after a failure.
+    fn descriptor(self) -> c_int;
 }
 
-fn of_stream(stream: *mut FILE) -> c_int {
-    // SAFETY: it is a stream that has just been opened.
-    if stream.is_null() { -1 } else { unsafe { libc::fileno(stream) } }
+impl Handle for c_int {
+    const IS_STREAM: bool = false;
+
+    fn descriptor(self) -> c_int {
+        self
+    }
+}
+
+impl Handle for *mut FILE {
+    const IS_STREAM: bool = true;
+
+    fn descriptor(self) -> c_int {
+        // SAFETY: it is a stream that has just been opened.
+        if self.is_null() { -1 } else { unsafe { libc::fileno(self) } }
+    }
 }
 
 opens! {
-    open(name: Name, flags: c_int, mode: mode_t) -> c_int, name, AT_FDCWD, flags, same;
-    open64(name: Name, flags: c_int, mode: mode_t) -> c_int, name, AT_FDCWD, flags, same;
-    __open_2(name: Name, flags: c_int) -> c_int, name, AT_FDCWD, flags, same;
-    __open64_2(name: Name, flags: c_int) -> c_int, name, AT_FDCWD, flags, same;
-    openat(at: c_int, name: Name, flags: c_int, mode: mode_t) -> c_int, name, at, flags, same;
-    openat64(at: c_int, name: Name, flags: c_int, mode: mode_t) -> c_int, name, at, flags, same;
-    creat(name: Name, mode: mode_t) -> c_int, name, AT_FDCWD, CREATE, same;
-    creat64(name: Name, mode: mode_t) -> c_int, name, AT_FDCWD, CREATE, same;
-    fopen(name: Name, mode: Name) -> *mut FILE, name, AT_FDCWD, flags_of(mode), of_stream;
-    fopen64(name: Name, mode: Name) -> *mut FILE, name, AT_FDCWD, flags_of(mode), of_stream;
-    freopen(name: Name, mode: Name, old: *mut FILE) -> *mut FILE, name, AT_FDCWD, flags_of(mode), of_stream;
-    freopen64(name: Name, mode: Name, old: *mut FILE) -> *mut FILE, name, AT_FDCWD, flags_of(mode), of_stream;
+    open(name: Name, flags: c_int, mode: mode_t) -> c_int, name, AT_FDCWD, flags;
+    open64(name: Name, flags: c_int, mode: mode_t) -> c_int, name, AT_FDCWD, flags;
+    __open_2(name: Name, flags: c_int) -> c_int, name, AT_FDCWD, flags;
+    __open64_2(name: Name, flags: c_int) -> c_int, name, AT_FDCWD, flags;
+    openat(at: c_int, name: Name, flags: c_int, mode: mode_t) -> c_int, name, at, flags;
+    openat64(at: c_int, name: Name, flags: c_int, mode: mode_t) -> c_int, name, at, flags;
+    creat(name: Name, mode: mode_t) -> c_int, name, AT_FDCWD, CREATE;
+    creat64(name: Name, mode: mode_t) -> c_int, name, AT_FDCWD, CREATE;
+    fopen(name: Name, mode: Name) -> *mut FILE, name, AT_FDCWD, flags_of(mode);
+    fopen64(name: Name, mode: Name) -> *mut FILE, name, AT_FDCWD, flags_of(mode);
+    freopen(name: Name, mode: Name, old: *mut FILE) -> *mut FILE, name, AT_FDCWD, flags_of(mode);
+    freopen64(name: Name, mode: Name, old: *mut FILE) -> *mut FILE, name, AT_FDCWD, flags_of(mode);
+}
+
+/// `template` must be null, or the name that was given to the file.
+unsafe fn made_temporary<T: Handle>(handle: T, template: Name) -> T {
+    if let descriptor @ 0.. = handle.descriptor() {
+        if_watched(|watch, endpoint| {
+            // SAFETY: the caller's promise.
+            let path = unsafe { path_of(AT_FDCWD, template, Access::Rewrite, &watch.scratch) };
+            path.iter().for_each(|path| watch.note_made(endpoint, path));
+            if path.is_some() || template.is_null() {
+                let (name, path) = (TEMPORARY.into(), path.unwrap_or_default());
+                watch.note_opened(descriptor, Opened { name, path, ..Opened::default() });
+            }
+        });
+    }
+    handle
+}
+
+macro_rules! temporaries {
+    ($($($function:ident)|+: $arguments:tt -> $result:ty, $template:expr;)*) => {
+        $($(temporaries!(@one $function $arguments -> $result, $template);)+)*
+    };
+    (@one $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $template:expr) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $function($($argument: $type),*) -> $result {
+            // SAFETY: the caller's promise.
+            unsafe { made_temporary(next!(stringify!($function), ($($argument: $type),*) -> $result), $template) }
+        }
+    };
+}
+
+temporaries! {
+    mkstemp | mkstemp64: (name: Name) -> c_int, name;
+    mkostemp | mkostemp64 | mkstemps | mkstemps64: (name: Name, extra: c_int) -> c_int, name;
+    mkostemps | mkostemps64: (name: Name, suffix: c_int, flags: c_int) -> c_int, name;
+    tmpfile | tmpfile64: () -> *mut FILE, std::ptr::null();
+}
+
+/// Has `rename` move the file or its stand-in.
+unsafe fn renaming(
+    old: (c_int, Name),
+    new: (c_int, Name),
+    rename: impl FnOnce(Name, Name) -> c_int,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let old = unsafe { Target::new(old.0, old.1, to_write(Access::Update, false)) };
+    // SAFETY: as above.
+    let new = unsafe { Target::new(new.0, new.1, to_write(Access::Rewrite, false)) };
+    let Some((from, to)) =
+        old.file().zip(new.file()).filter(|_| old.stand_in.is_some() != new.stand_in.is_some())
+    else {
+        return rename(old.name(), new.name());
+    };
+    // They are on different file systems.
+    ftcore::messaging::inside(|| fs::copy(from, to).and_then(|_| fs::remove_file(from)))
+        .map_or(-1, |()| 0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rename(old: Name, new: Name) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let may = may_replace(old) && may_replace(new);
-        if may { next!("rename", (old: Name, new: Name) -> c_int) } else { 0 }
+        renaming(
+            (AT_FDCWD, old),
+            (AT_FDCWD, new),
+            |old, new| next!("rename", (old: Name, new: Name) -> c_int),
+        )
     }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn unlink(name: Name) -> c_int {
+unsafe extern "C" fn renameat(from: c_int, old: Name, to: c_int, new: Name) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { if may_replace(name) { next!("unlink", (name: Name) -> c_int) } else { 0 } }
+    unsafe {
+        renaming(
+            (from, old),
+            (to, new),
+            |old, new| next!("renameat", (from: c_int, old: Name, to: c_int, new: Name) -> c_int),
+        )
+    }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn remove(name: Name) -> c_int {
+unsafe extern "C" fn renameat2(from: c_int, old: Name, to: c_int, new: Name, flags: u32) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { if may_replace(name) { next!("remove", (name: Name) -> c_int) } else { 0 } }
+    unsafe {
+        renaming(
+            (from, old),
+            (to, new),
+            |old, new| next!("renameat2", (from: c_int, old: Name, to: c_int, new: Name, flags: u32) -> c_int),
+        )
+    }
+}
+
+macro_rules! changes {
+    ($($function:ident($($argument:ident: $type:ty),*), $name:ident, $directory:expr, $intent:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $function($($argument: $type),*) -> c_int {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let target = Target::new($directory, $name, $intent);
+                let $name = target.name();
+                next!(stringify!($function), ($($argument: $type),*) -> c_int)
+            }
+        }
+    )*};
+}
+
+changes! {
+    unlink(name: Name), name, AT_FDCWD, to_write(Access::Rewrite, true);
+    unlinkat(at: c_int, name: Name, flags: c_int), name, at, to_write(Access::Rewrite, true);
+    remove(name: Name), name, AT_FDCWD, to_write(Access::Rewrite, true);
+    truncate(name: Name, len: libc::off_t), name, AT_FDCWD, to_write(Access::Update, false);
+    truncate64(name: Name, len: libc::off_t), name, AT_FDCWD, to_write(Access::Update, false);
+}
+
+/// A set-up that runs again must not find the restart file that its loop has since made.
+unsafe fn looking(name: Name, look: impl FnOnce(Name) -> c_int) -> c_int {
+    if !watches_looks() {
+        return look(name);
+    }
+    let intent = Intent { read: Some(Access::Look), ..Intent::default() };
+    // SAFETY: the caller's promise.
+    let target = unsafe { Target::new(AT_FDCWD, name, intent) };
+    look(target.name())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn access(name: Name, mode: c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { looking(name, |name| next!("access", (name: Name, mode: c_int) -> c_int)) }
+}
+
+// Older C libraries do not export these two.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stat(name: Name, found: *mut libc::stat) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { looking(name, |name| libc::fstatat(AT_FDCWD, name, found, 0)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stat64(name: Name, found: *mut libc::stat64) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { looking(name, |name| libc::fstatat64(AT_FDCWD, name, found, 0)) }
 }
 
 /// A directory is never taken away again, since others may have filled it. Making it once more succeeds.
@@ -187,13 +340,13 @@ unsafe extern "C" fn remove(name: Name) -> c_int {
 unsafe extern "C" fn mkdir(name: Name, mode: mode_t) -> c_int {
     // SAFETY: the caller's promise.
     let code = unsafe { next!("mkdir", (name: Name, mode: mode_t) -> c_int) };
-    let was_made = if_program(|endpoint| {
+    let was_made = if_watched(|watch, endpoint| {
         // SAFETY: the caller's promise.
-        let path = unsafe { path_of(AT_FDCWD, name, Access::MakeDirectory) }?;
-        with_watch(|watch| match code {
-            0 => Some(()).inspect(|()| watch.note(endpoint, &path, Access::MakeDirectory)),
+        let path = unsafe { path_of(AT_FDCWD, name, Access::MakeDirectory, &watch.scratch) }?;
+        match code {
+            0 => Some(()).inspect(|()| watch.note_once(endpoint, &path, Access::MakeDirectory)),
             _ => (Path::new(&path).is_dir() && watch.has_made(&path)).then_some(()),
-        })
+        }
     });
     was_made.flatten().map_or(code, |()| 0)
 }

@@ -6,14 +6,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use ftcore::messaging::files::{Access, FileRepair, FileUse, Stamp};
+use ftcore::messaging::files::{Access, FileRepair, FileUse, Kept, Stamp};
+
+use super::kept;
 
 pub(super) fn stamp_of(file: &fs::Metadata) -> Stamp {
     let modified = file.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Stamp { len: file.len(), modified: modified.unwrap_or_default() }
 }
 
-pub(super) fn stamp(path: &str) -> Option<Stamp> {
+pub(super) fn stamp(path: impl AsRef<Path>) -> Option<Stamp> {
     fs::metadata(path).ok().as_ref().map(stamp_of)
 }
 
@@ -22,7 +24,7 @@ pub(super) fn directory_of(path: &str) -> u64 {
     parent.map_or(0, |parent| parent.ino())
 }
 
-fn rewritten(path: &str) -> String {
+pub(super) fn rewritten(path: &str) -> String {
     format!("{path} has changed since the program read it")
 }
 
@@ -34,37 +36,39 @@ pub(super) fn check(file: &FileUse) -> Result<(), String> {
 }
 
 /// Undoes a write, or says why it cannot.
-pub(super) fn undo(FileRepair { file, is_shared }: &FileRepair) -> Result<(), String> {
+pub(super) fn undo(FileRepair { file, is_shared, .. }: &FileRepair) -> Result<(), String> {
     let (path, now) = (&file.path, stamp(&file.path));
-    if now == file.before || directory_of(path) != file.directory {
+    // A stamp is too coarse for writes in quick succession, and misses some through a mapping.
+    let is_as_it_was = || match (file.before, &file.contents) {
+        (_, None | Some(Kept::InPlace)) | (None, _) => true,
+        (Some(before), Some(old)) => kept::is_at(old, path, before).unwrap_or(false),
+    };
+    if directory_of(path) != file.directory || now == file.before && is_as_it_was() {
         return Ok(());
     } else if *is_shared {
         return Err(format!("other ranks use {path}, which a replay would write again"));
     }
-    let dated = |before: Stamp| {
-        File::options().write(true).open(path)?.set_modified(UNIX_EPOCH + before.modified)
-    };
-    let outcome = match (file.before, &file.contents, file.access) {
-        (None, ..) => fs::remove_file(path),
-        (Some(before), Some(contents), _) => {
-            fs::write(path, contents.bytes()).and_then(|()| dated(before))
+    let outcome = match (file.before, &file.contents) {
+        (None, _) => fs::remove_file(path).or_else(unless_gone),
+        (Some(before), Some(Kept::InPlace)) => cut_back(path, before).or_else(unless_gone),
+        (Some(before), Some(old)) => kept::put(old, path, before, path.as_ref()),
+        (Some(_), None) if file.access == Access::Update => {
+            return Err(format!("{path} has been changed, and there was no room for a copy"));
         }
-        (Some(before), None, Access::Append) => {
-            cut_back(path, before.len).and_then(|()| dated(before))
-        }
-        (Some(_), None, Access::Update) => return Err(rewritten(path)),
-        (Some(_), None, _) => Ok(()),
+        (Some(_), None) => Ok(()),
     };
-    let is_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-    outcome.or_else(|error| {
-        if is_gone(&error) { Ok(()) } else { Err(format!("cannot put {path} back: {error}")) }
-    })
+    outcome.map_err(|error| format!("cannot put {path} back: {error}"))
+}
+
+pub(super) fn unless_gone(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
 }
 
 /// Gives a file its earlier length, if it has grown.
-pub(super) fn cut_back(path: &str, len: u64) -> io::Result<()> {
-    match stamp(path) {
-        Some(now) if now.len > len => File::options().write(true).open(path)?.set_len(len),
-        _ => Ok(()),
+fn cut_back(path: &str, before: Stamp) -> io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    if file.metadata()?.len() > before.len {
+        file.set_len(before.len)?;
     }
+    kept::date(&file, before)
 }

@@ -5,7 +5,10 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use ftcore_os::connection::{ADDRESS_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE};
+use ftcore_os::connection::{
+    ADDRESS_VARIABLE, DIRECTORY_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE,
+    RESUME_VARIABLE, STDIN_FILE_VARIABLE,
+};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::hash;
 use ftcore_proto::plan::{Plan, ProgramKind};
@@ -115,6 +118,9 @@ pub(crate) fn variables(
 ) -> Vec<(&'static str, OsString)> {
     let quiet = if is_repeated { 0 } else { plan.app_ranks() };
     let mut variables = vec![(QUIET_VARIABLE, quiet.to_string().into())];
+    variables.push((DIRECTORY_VARIABLE, plan.directory.clone().into()));
+    variables.extend(plan.settings.resume.then(|| (RESUME_VARIABLE, "1".into())));
+    variables.extend(Path::new("/dev/stdin").is_file().then(|| (STDIN_FILE_VARIABLE, "1".into())));
     let Some(path) = &plan.layer else {
         return if plan.is_openshmem { variables } else { Vec::new() };
     };

@@ -6,6 +6,7 @@
 
 mod directory;
 mod inspect;
+mod journal;
 mod layout;
 mod manifest;
 mod rank_file;

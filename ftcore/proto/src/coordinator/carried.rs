@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::gathering::Outcome;
-use super::{Coordinator, Stage};
+use super::{Command, Coordinator, DiskCommand, Stage, journal};
 use crate::control::{Past, Replan, Restart, ToRank};
 use crate::error::Status;
 use crate::event::Event;
-use crate::files::FileUse;
+use crate::files::{Access, FileUse, JournalEntry};
 use crate::ids::{Rank, StepId};
 use crate::plan::{Plan, ProgramKind};
 use crate::report::Rung;
@@ -51,6 +51,8 @@ impl Coordinator {
         let replaying = matches!(restart, Restart::Replay(_)).then(|| Vec::from_iter(replaying));
         self.gathering.restart(self.app_ranks().collect(), replaying.clone());
         self.determinants.retain(|_, _| replaying.is_some());
+        self.program.busy.retain(|rank| replaying.as_ref().is_some_and(|r| !r.contains(rank)));
+        self.program.takes_no_checkpoints &= replaying.is_some();
         self.program.has_lost_logger &= replaying.is_some();
         let (Restart::Replay(from) | Restart::Rollback(from)) = *restart else {
             return BTreeMap::new();
@@ -58,6 +60,15 @@ impl Coordinator {
         let goes_back = |rank| replaying.as_ref().is_none_or(|ranks| ranks.contains(&rank));
         let mut files = self.journal.repairs(goes_back, from);
         self.journal.guard(if replaying.is_some() { &files } else { const { &BTreeMap::new() } });
+        self.journal.begin_repairs(replaying.is_none());
+        let mut uses = files.values().flatten().map(|repair| &repair.file);
+        if let Some(FileUse { path, .. }) = uses.find(|file| file.access == Access::Run) {
+            self.commands.warn(format!(
+                "going back runs the program's child processes again, such as `{path}`, and what \
+                 they did the first time is not undone"
+            ));
+        }
+        self.results.note_going_back(replaying.as_deref());
         let past = |rank| {
             let held = self.determinants.get(&rank).into_iter().flatten();
             let determinants = held.filter(|record| StepId(record[0]) >= from).copied().collect();
@@ -76,7 +87,8 @@ impl Coordinator {
         let oldest = self.app_ranks().map(|rank| self.catalog.boundary_of(rank)).min();
         self.gathering.settle(oldest.unwrap_or(boundary));
         if ranks.is_none() {
-            self.journal.settle(boundary);
+            let dropped = self.journal.settle(boundary, &self.disk.boundaries());
+            self.discard_copies(dropped);
             self.program.has_lost_logger = false;
         }
     }
@@ -85,7 +97,42 @@ impl Coordinator {
         if self.stage == Stage::Running && self.journal.is_guarded(rank, &file.path) {
             self.abandon_rung(format!("rank {rank} opened {}, which the replay writes", file.path));
         }
-        self.journal.note(rank, step, file);
+        let entry = JournalEntry { rank, step, file };
+        if self.plan.settings.checkpoint_dir.is_some() {
+            let new = self.journal.lasting_with(&entry);
+            if !new.is_empty() {
+                self.commands.push(Command::Disk(DiskCommand::AddToJournal(new)));
+            }
+        }
+        self.journal.note(entry);
+    }
+
+    /// The job resumes one that has left this journal.
+    pub fn use_journal(&mut self, entries: Vec<JournalEntry>) {
+        entries.into_iter().for_each(|entry| self.journal.note(entry));
+    }
+
+    pub(super) fn handle_files_repaired(&mut self, rank: Rank, from: StepId) {
+        let undone = self.journal.note_repaired(rank, from);
+        if !undone.is_empty() {
+            self.save_journal();
+        }
+        self.discard_copies(undone);
+    }
+
+    pub(super) fn save_journal(&mut self) {
+        if self.plan.program.is_carried() && self.plan.settings.checkpoint_dir.is_some() {
+            self.commands.push(Command::Disk(DiskCommand::ReplaceJournal(self.journal.lasting())));
+        }
+    }
+
+    fn discard_copies(&mut self, entries: Vec<JournalEntry>) {
+        for (rank, path) in journal::copies(entries) {
+            if self.plan.spans_hosts && self.plan.is_app_rank(rank) {
+                self.send(rank, ToRank::Discard(path.clone()));
+            }
+            self.commands.push(Command::Discard(path));
+        }
     }
 
     /// A replacement has caught up, and has had this many packets.
@@ -160,7 +207,7 @@ impl Coordinator {
             self.injector.forget_kills_of(&self.all_ranks().skip(plan.all_ranks()).collect());
         }
         self.plan = plan.into();
-        self.commands.push(super::Command::Introduce);
+        self.commands.push(Command::Introduce);
         self.launch_again();
     }
 

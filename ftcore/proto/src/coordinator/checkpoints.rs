@@ -12,6 +12,9 @@ use crate::format::{Manifest, RankFile};
 use crate::ids::{Rank, Round, StepId};
 use crate::plan::ProgramKind;
 
+/// A stop waits this many times the patience for a program to come to a mark, or to its end.
+const STOP_LIMIT: u32 = 30;
+
 impl Coordinator {
     /// Gives the job a checkpoint directory, with these checkpoints to resume from. `next` is above
     /// the number of every checkpoint that it has had.
@@ -34,6 +37,10 @@ impl Coordinator {
     /// Ends the job after a checkpoint on disk, or at once if it keeps none.
     pub fn handle_stop(&mut self, why: String) {
         if self.stage == Stage::Ending {
+            // A program may do any amount of work after `MPI_Finalize`.
+            if self.plan.program.is_carried() {
+                self.disk.begin_stop(why, self.now);
+            }
             return;
         } else if self.plan.program == ProgramKind::Unmarked {
             return self.end(Status::Lost, format!("{why}, with no ftcore_mark to resume from"));
@@ -41,13 +48,36 @@ impl Coordinator {
             let why = format!("{why}, with no --checkpoint-dir to resume from");
             return self.end(Status::Lost, why);
         }
-        if !self.disk.begin_stop(why) {
+        if !self.disk.begin_stop(why, self.now) {
             return;
         }
         if self.stage == Stage::Running {
             self.request_checkpoint(self.disk.request());
         }
         self.commands.announce(Event::Stopping);
+    }
+
+    /// Stops a program on a layer without the checkpoint, if that is not going to come.
+    pub(super) fn limit_stop(&mut self) {
+        let applies = self.plan.program.is_carried() && self.stage != Stage::Over;
+        let Some(waited) = self.disk.stop_wait(self.now).filter(|_| applies) else { return };
+        let (patience, is_ending) = (self.plan.settings.patience, self.stage == Stage::Ending);
+        let why = if waited > patience.saturating_mul(STOP_LIMIT) {
+            match is_ending {
+                true => "the program has not ended in time",
+                false => "the ranks have not all come to an ftcore_mark in time",
+            }
+        } else if is_ending {
+            return;
+        } else if self.plan.program == ProgramKind::Unmarked || self.program.takes_no_checkpoints {
+            "the program takes no checkpoints"
+        } else if waited > patience && !self.program.busy.is_empty() {
+            "the program has something under way at every ftcore_mark"
+        } else {
+            return;
+        };
+        self.commands.warn(format!("{why}, so the job stops without a new checkpoint"));
+        self.confirm_newest();
     }
 
     fn request_checkpoint(&mut self, request: CheckpointRequest) {
@@ -148,6 +178,7 @@ impl Coordinator {
         match outcome {
             Ok(()) => {
                 self.catalog.count_disk_write();
+                self.save_journal();
                 self.commands.announce(Event::Checkpoint { step, level: Level::Disk, ranks: None });
             }
             Err(why) => {

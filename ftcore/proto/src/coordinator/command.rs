@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use crate::control::ToRank;
 use crate::event::Event;
+use crate::files::JournalEntry;
 use crate::format::Manifest;
 use crate::ids::{ProcessId, StoreId};
 
@@ -15,6 +16,8 @@ pub enum Command {
     /// Kill a process that has been declared dead but may still be there.
     Kill(ProcessId),
     Remove(StoreId),
+    /// Remove this copy of a file's old contents.
+    Discard(String),
     Announce(Event),
     /// Tell the user what protects the job, since that has changed.
     Introduce,
@@ -32,6 +35,10 @@ pub enum DiskCommand {
     Confirm(Box<Manifest>),
     /// Remove what a failed write has left on disk.
     DiscardPartial,
+    /// Add these to the journal of the program's files.
+    AddToJournal(Vec<JournalEntry>),
+    /// Keep only these there.
+    ReplaceJournal(Vec<JournalEntry>),
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::control::CheckpointRequest;
 use crate::format::{Manifest, RankFile};
-use crate::ids::{Rank, Round};
+use crate::ids::{Rank, Round, StepId};
 use crate::plan::Plan;
 
 /// A write may take this many times the patience.
@@ -27,6 +27,8 @@ pub(super) struct DiskSchedule {
     /// Why the job is to stop, and the round at which its ranks have.
     stopping: Option<String>,
     halted: Option<Round>,
+    /// Since when a stop has been waiting for a write to begin.
+    stop_waits_since: Duration,
     /// Whether the write that a stop waits for has failed once already.
     has_retried: bool,
     /// What is wrong with the checkpoint being loaded.
@@ -62,6 +64,12 @@ impl DiskSchedule {
         !self.kept.is_empty()
     }
 
+    /// Those of the checkpoints that are on disk, or on their way there.
+    pub fn boundaries(&self) -> Vec<StepId> {
+        let all = self.kept.iter().chain(self.writing.as_ref().map(|write| &write.manifest));
+        all.map(|manifest| StepId::numbered(manifest.step)).collect()
+    }
+
     pub fn drop_newest(&mut self) -> Option<Manifest> {
         self.kept.pop()
     }
@@ -93,8 +101,17 @@ impl DiskSchedule {
     }
 
     /// False if the job was stopping already.
-    pub fn begin_stop(&mut self, why: String) -> bool {
+    pub fn begin_stop(&mut self, why: String, now: Duration) -> bool {
+        if self.stopping.is_none() {
+            self.stop_waits_since = now;
+        }
         self.stopping.replace(why).is_none()
+    }
+
+    /// How long a stop has waited with no write in progress.
+    pub fn stop_wait(&self, now: Duration) -> Option<Duration> {
+        (self.stopping.is_some() && self.writing.is_none())
+            .then(|| now.saturating_sub(self.stop_waits_since))
     }
 
     pub fn stop_reason(&self) -> Option<&str> {
@@ -197,6 +214,7 @@ impl DiskSchedule {
         // The directory may have been deleted during the write.
         let retries = is_awaited && !is_written && !std::mem::replace(&mut self.has_retried, true);
         self.waiting |= retries;
+        self.stop_waits_since = now;
         self.schedule(plan, now);
         Some(FinishedWrite { step, is_last: is_awaited && !retries })
     }

@@ -65,7 +65,11 @@ impl Coordinator {
             }
             ToSupervisor::Opened(step, file) => self.handle_opened(rank, step, file),
             ToSupervisor::Unreplayable(why) => self.program.unreplayable = Some(why),
-            ToSupervisor::FilesRepaired(from) => self.journal.note_repaired(rank, from),
+            ToSupervisor::FilesRepaired(from) => self.handle_files_repaired(rank, from),
+            ToSupervisor::Sync(number) => self.send(rank, ToRank::Synced(number)),
+            ToSupervisor::Busy(true) => drop(self.program.busy.insert(rank)),
+            ToSupervisor::Busy(false) => drop(self.program.busy.remove(&rank)),
+            ToSupervisor::NoCheckpoints => self.program.takes_no_checkpoints = true,
             ToSupervisor::Replan(replan) if self.stage == Stage::Running => {
                 self.handle_replan(replan)
             }

@@ -40,6 +40,7 @@ mod results;
 mod retry_limit;
 mod shrink;
 mod stream;
+mod timings;
 mod view_change;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -133,6 +134,9 @@ struct ProgramTraits {
     unreplayable: Option<String>,
     /// Whether an event logger has been replaced with no checkpoint since.
     has_lost_logger: bool,
+    /// The ranks that keep passing marks at which they cannot stop.
+    busy: BTreeSet<Rank>,
+    takes_no_checkpoints: bool,
 }
 
 impl Coordinator {
@@ -168,6 +172,7 @@ impl Coordinator {
     pub fn replan(&mut self, plan: Arc<Plan>) {
         let old = std::mem::replace(self, Self::new(plan, self.now));
         (self.disk, self.results, self.commands) = (old.disk, old.results, old.commands);
+        self.journal = old.journal;
         self.rank_map = RankMap::new(&self.plan, old.rank_map.launch() + 1);
         self.commands.push(Command::Launch(self.rank_map.launch()));
     }
@@ -196,6 +201,7 @@ impl Coordinator {
     /// Moves the clock on.
     pub fn handle_time(&mut self, now: Duration) {
         self.now = now;
+        self.limit_stop();
         if self.stage != Stage::Running {
             return;
         }

@@ -128,6 +128,15 @@ impl Results {
         self.ranks[rank.index()].stream.handle(printed, commands);
     }
 
+    /// These ranks are replayed, or (`None`) all go back.
+    pub fn note_going_back(&mut self, replaying: Option<&[Rank]>) {
+        for (index, results) in self.ranks.iter_mut().enumerate() {
+            if replaying.is_none_or(|ranks| ranks.contains(&Rank::new(index))) {
+                results.stream.is_replayed = replaying.is_some();
+            }
+        }
+    }
+
     pub fn has_run(&self) -> bool {
         self.running_since.is_some()
     }

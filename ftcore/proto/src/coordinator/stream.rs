@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::command::Commands;
+use super::timings::Columns;
 use crate::event::Event;
 use crate::hash;
 use crate::printed::{Place, Printed};
@@ -14,41 +15,67 @@ const RECENT_LINES: usize = 100_000;
 #[derive(Clone, Default)]
 pub(super) struct OutputStream {
     delivered: Place,
-    /// The wording of each of the last lines that were delivered, if it came whole.
-    recent: VecDeque<Option<u64>>,
+    /// Each of the last lines that were delivered, if it came whole.
+    recent: VecDeque<Option<Line>>,
     /// The hashes of the set-up's lines.
     setup: BTreeSet<u64>,
+    columns: Columns,
+    /// Whether the rank last went back in a replay, which is checked against the first run.
+    pub is_replayed: bool,
 }
 
-/// A hash that leaves out numbers, such as timings, and their padding.
-fn wording(line: &[u8]) -> u64 {
-    let is_word = |word: &&[u8]| !word.is_empty() && !word.iter().any(u8::is_ascii_digit);
-    let words = line.split(u8::is_ascii_whitespace).filter(is_word);
-    hash::of_bytes(&words.collect::<Vec<_>>().join(&b' '))
+/// Hashes of a line: without its timings, and without any numbers.
+#[derive(Clone, Copy)]
+struct Line {
+    columns: Columns,
+    results: u64,
+    wording: u64,
+}
+
+impl Line {
+    fn new(text: &str, columns: Columns) -> Self {
+        let is_word = |word: &&str| !word.bytes().any(|byte| byte.is_ascii_digit());
+        let words: Vec<_> = text.split_whitespace().filter(is_word).collect();
+        let [results, wording] =
+            [columns.results(text), words.join(" ")].map(|text| hash::of_bytes(text.as_bytes()));
+        Self { columns, results, wording }
+    }
 }
 
 impl OutputStream {
     pub fn handle(&mut self, printed: &Printed, commands: &mut Commands) {
         let mut place = printed.place;
         for line in printed.text.bytes().split_inclusive(|&byte| byte == b'\n') {
-            let is_known = printed.is_setup && self.remember(line);
+            let text = String::from_utf8_lossy(line);
+            let is_known = printed.is_setup && self.remember(&text);
             match place {
-                Some(start) => place = Some(self.handle_line(start, line, commands)),
+                Some(start) => place = Some(self.handle_line(start, line, &text, commands)),
                 None if is_known => {}
                 None => commands.announce(event_of(line)),
             }
+            self.columns = self.columns.after(&text);
         }
     }
 
     /// Returns the place after it.
-    fn handle_line(&mut self, start: Place, line: &[u8], commands: &mut Commands) -> Place {
+    fn handle_line(
+        &mut self,
+        start: Place,
+        line: &[u8],
+        text: &str,
+        commands: &mut Commands,
+    ) -> Place {
         let end = start.after(line);
-        let own = (start.column == 0 && end.column == 0).then(|| wording(line));
+        let own = (start.column == 0 && end.column == 0).then(|| Line::new(text, self.columns));
         let behind = self.delivered.line.saturating_sub(start.line) as usize;
         let index = self.recent.len().checked_sub(behind);
         let earlier = index.and_then(|index| *self.recent.get(index)?);
+        let differs = |(own, earlier): (Line, Line)| match self.is_replayed {
+            true => own.wording != earlier.wording,
+            false => Line::new(text, earlier.columns).results != earlier.results,
+        };
         // A run that has gone back and taken another course must not lose its lines to the old ones.
-        if own.zip(earlier).is_some_and(|(own, earlier)| own != earlier) {
+        if own.zip(earlier).is_some_and(differs) {
             commands.warn(
                 "the program prints other lines than before it went back, so some of what it printed \
                  then may no longer hold"
@@ -70,8 +97,8 @@ impl OutputStream {
     }
 
     /// True if the line was known.
-    fn remember(&mut self, line: &[u8]) -> bool {
-        self.setup.len() >= SETUP_LINES || !self.setup.insert(hash::of_bytes(line))
+    fn remember(&mut self, line: &str) -> bool {
+        self.setup.len() >= SETUP_LINES || !self.setup.insert(Line::new(line, self.columns).results)
     }
 }
 

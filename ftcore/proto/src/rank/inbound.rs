@@ -103,7 +103,9 @@ impl RankState {
             | ToRank::Dismiss(_)
             | ToRank::Expel
             | ToRank::OnHost(_)
-            | ToRank::SendStore(..) => {}
+            | ToRank::SendStore(..)
+            | ToRank::Synced(_)
+            | ToRank::Discard(_) => {}
         }
     }
 

@@ -467,6 +467,8 @@ impl<'a> EventLoop<'a> {
                     launch.delegate(home, HostCommand::Remove(store), &mut self.host_commands);
                 }
             }
+            // It may be on another host, or gone already.
+            Command::Discard(copy) => drop(std::fs::remove_file(copy)),
             Command::Disk(command) => {
                 // State that a changed input may have reached must not outlive the job.
                 if let Err(error) = self.input_files.check() {

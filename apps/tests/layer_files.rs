@@ -1,0 +1,223 @@
+//! The files and the output of programs on the layer, after every kind of recovery.
+
+mod harness;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use harness::{Outcome, Program, Running, await_some, signal};
+use tempfile::TempDir;
+
+static FILES: LazyLock<Program> = LazyLock::new(|| Program::compile("apps/tests/c/files.c"));
+static PENDING: LazyLock<Program> = LazyLock::new(|| Program::compile("apps/tests/c/pending.c"));
+
+/// With one spare, the first kill is met by a replay and the second by a relaunch.
+const KILLS: &str = "--kill 0@15 --kill 0@25";
+
+/// The directory that a program runs in, with its inputs.
+struct Directory {
+    files: TempDir,
+    has_pipe: bool,
+}
+
+/// A program's lines, and its files without their padding.
+type Results = (Vec<String>, BTreeMap<String, String>);
+
+impl Directory {
+    fn new() -> Self {
+        let files = tempfile::tempdir().unwrap();
+        let numbers: String = (1..2000).map(|number| format!("{number}\n")).collect();
+        let long = format!("7{}", " ".repeat(2 << 20));
+        let inputs = [
+            ("numbers", &*numbers),
+            ("long", &long),
+            ("short", "5"),
+            ("cut", "1234"),
+            ("doomed", ""),
+        ];
+        inputs.iter().for_each(|(name, text)| fs::write(files.path().join(name), text).unwrap());
+        Self { files, has_pipe: false }
+    }
+
+    fn start(&self, program: &Program, flags: &str, ways: &str) -> Running {
+        let numbers = self.files.path().join("numbers");
+        let stdin: Stdio = if self.has_pipe {
+            let (reader, mut writer) = std::io::pipe().unwrap();
+            writer.write_all(&fs::read(numbers).unwrap()[..2000]).unwrap();
+            reader.into()
+        } else {
+            File::open(numbers).unwrap().into()
+        };
+        let ways: Vec<_> = ways.split(' ').collect();
+        program.start(&format!("-n 2 --interval 10 {flags}"), &ways, |command| {
+            command.current_dir(self.files.path()).stdin(stdin);
+        })
+    }
+
+    fn results(&self, outcome: &Outcome) -> Results {
+        let entries = fs::read_dir(self.files.path()).unwrap().map(Result::unwrap);
+        let files = entries.filter(|entry| entry.path().is_file()).map(|entry| {
+            let bytes = fs::read(entry.path()).unwrap();
+            let text = format!("{} of {}", bytes.trim_ascii_end().escape_ascii(), bytes.len());
+            (entry.file_name().into_string().unwrap(), text)
+        });
+        (lines(outcome), files.filter(|(name, _)| name != "numbers").collect())
+    }
+
+    /// Asserts that the job ends as `clean` did, after recoveries that go on from these steps.
+    #[track_caller]
+    fn recovers(&self, job: Running, clean: &Results, recoveries: &[(&str, u64)]) -> Outcome {
+        let outcome = job.finish().ok();
+        let steps = outcome.report["recoveries"].as_array().unwrap().iter();
+        let steps = steps.map(|recovery| recovery["from_step"].as_u64().unwrap());
+        assert_eq!(&self.results(&outcome), clean, "{}", outcome.stderr);
+        assert_eq!(
+            Vec::from_iter(outcome.kinds().into_iter().zip(steps)),
+            recoveries,
+            "{}",
+            outcome.stderr
+        );
+        outcome
+    }
+}
+
+fn lines(outcome: &Outcome) -> Vec<String> {
+    outcome.stderr.lines().filter(|line| line.starts_with("= ")).map(String::from).collect()
+}
+
+/// Of a run with no failure, and no spare.
+fn clean(program: &Program, ways: &str) -> Results {
+    let directory = Directory::new();
+    directory.results(&directory.start(program, "--protocol none", ways).finish().ok())
+}
+
+#[track_caller]
+fn recovers(
+    program: &Program,
+    flags: &str,
+    ways: &str,
+    clean: &Results,
+    recoveries: &[(&str, u64)],
+) -> Outcome {
+    let directory = Directory::new();
+    directory.recovers(directory.start(program, flags, ways), clean, recoveries)
+}
+
+const ALL_WAYS: &str = "read stdin update names thread restart";
+static ALL_CLEAN: LazyLock<Results> = LazyLock::new(|| clean(&FILES, ALL_WAYS));
+
+#[test]
+fn positions_updates_renames_threads_and_restart_files_are_put_right() {
+    assert_eq!((&*ALL_CLEAN.0[0], &*ALL_CLEAN.1["long"]), ("= 12 1962", "11 of 3145729"));
+    let ways = format!("{ALL_WAYS} child");
+    let outcome = recovers(&FILES, KILLS, &ways, &ALL_CLEAN, &[("local", 10), ("relaunch", 20)]);
+    assert!(outcome.stderr.contains("child processes again, such as `true`"), "{}", outcome.stderr);
+    recovers(
+        &FILES,
+        "--protocol checkpoint --kill 1@15",
+        ALL_WAYS,
+        &ALL_CLEAN,
+        &[("relaunch", 10)],
+    );
+}
+
+#[test]
+fn a_resume_undoes_what_followed_the_checkpoint() {
+    let (directory, ways) = (Directory::new(), format!("{ALL_WAYS} early halt"));
+    let flags = "--checkpoint-dir saved --disk-interval 10";
+    let job = directory.start(&FILES, flags, &ways);
+    let is_saved = |event: &serde_json::Value| event["level"] == "disk" && event["step"] == 10;
+    await_some("the halt", || directory.files.path().join(".halted").symlink_metadata().ok());
+    await_some("the checkpoint", || job.events().into_iter().find(is_saved));
+    let pids = job.pids();
+    signal(job.pid(), libc::SIGKILL);
+    job.finish();
+    await_some("the ranks to end", || {
+        (!pids.iter().copied().any(harness::is_running)).then_some(())
+    });
+
+    let mut expected = ALL_CLEAN.clone();
+    expected.1.insert("early".into(), EARLY_CLEAN.1["early"].clone());
+    let job = directory.start(&FILES, &format!("{flags} --resume"), &ways);
+    assert_eq!(directory.recovers(job, &expected, &[]).report["resumed_from_step"], 10);
+}
+
+static EARLY_CLEAN: LazyLock<Results> = LazyLock::new(|| clean(&FILES, "early counted"));
+
+#[test]
+fn files_that_are_used_before_mpi_init_count_once() {
+    assert!(EARLY_CLEAN.1["early"].starts_with("start start 0 1 2"), "{:?}", *EARLY_CLEAN);
+    // The relaunch reads what the loop has overwritten, and so does the one that starts again.
+    let recoveries = [("local", 10), ("relaunch", 0), ("relaunch", 0)];
+    recovers(&FILES, KILLS, "early counted", &EARLY_CLEAN, &recoveries);
+    let mut expected = EARLY_CLEAN.clone();
+    expected.0[0] = "= 0 0".into();
+    expected.1.insert("short".into(), "5 of 1".into());
+    recovers(&FILES, KILLS, "early", &expected, &[("local", 10), ("relaunch", 20)]);
+}
+
+#[test]
+fn a_checkpoint_that_lacks_a_pipes_place_or_a_scratch_file_is_not_used() {
+    for (ways, why) in [("stdin", "reads standard input"), ("scratch names", "a temporary file")] {
+        let directory = Directory { has_pipe: true, ..Directory::new() };
+        let job = directory.start(&FILES, "--kill 0@25", ways);
+        let outcome = directory.recovers(job, &clean(&FILES, ways), &[("relaunch", 0)]);
+        assert!(outcome.stderr.contains(why), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn cpp_streams_are_flushed_and_keep_their_places() {
+    let shared = Program::compile("apps/tests/c/streams.cc");
+    let clean = clean(&shared, "");
+    assert_eq!((clean.0.len(), &*clean.0[29]), (30, "= 60"));
+    recovers(&shared, KILLS, "", &clean, &[("local", 10), ("relaunch", 20)]);
+    let linked = Program::compile_with("apps/tests/c/streams.cc", &["-static-libstdc++"]);
+    let outcome = recovers(&linked, "--kill 0@15", "", &clean, &[("relaunch", 0)]);
+    assert!(outcome.stderr.contains("a buffer that is out of reach"), "{}", outcome.stderr);
+}
+
+#[test]
+fn fortran_units_keep_their_places() {
+    let program = Program::compile("apps/tests/c/units.f90");
+    let clean = clean(&program, "");
+    assert_eq!((clean.0.len(), &*clean.0[29]), (30, "= 464"));
+    recovers(&program, KILLS, "", &clean, &[("local", 10), ("relaunch", 20)]);
+}
+
+#[test]
+fn a_line_with_other_results_is_printed_again_and_one_with_other_timings_is_not() {
+    let (program, directory) = (Program::compile("apps/tests/c/seeded.c"), Directory::new());
+    let job = directory.start(&program, "--spares 0", "");
+    job.await_stderr("seed");
+    fs::write(directory.files.path().join("seen"), "").unwrap();
+    let outcome = job.finish().ok();
+    let lines = lines(&outcome);
+    let last_words: Vec<_> = lines.iter().filter_map(|line| line.rsplit(' ').next()).collect();
+    let [_, _, _, abandoned, seed, result] = last_words[..] else { panic!("{}", outcome.stderr) };
+    assert!(abandoned != seed && seed == result, "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("prints other lines than before"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_job_that_can_take_no_checkpoint_still_stops() {
+    let flags = "--checkpoint-dir saved --time-limit 1ms";
+    let directory = Directory::new();
+    directory.start(&PENDING, flags, "all").finish().fails(3, "stops without a new checkpoint");
+
+    let directory = Directory::new();
+    let job = directory.start(&PENDING, "--checkpoint-dir saved --patience 3s", "later");
+    job.await_event("running", 1);
+    signal(job.pid(), libc::SIGTERM);
+    job.finish().fails(3, "something under way at every ftcore_mark");
+}
+
+#[test]
+fn no_checkpoint_is_taken_while_persistent_requests_are_active() {
+    let outcome =
+        PENDING.run("-n 2 --interval 10 --protocol checkpoint --kill 0@11", &["some"]).ok();
+    assert_eq!((lines(&outcome), outcome.kinds()), (vec!["= 42".into()], vec!["relaunch"]));
+}

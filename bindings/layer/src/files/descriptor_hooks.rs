@@ -1,0 +1,131 @@
+//! The C library's functions that can change what an open file held.
+//!
+//! Most writers only add to their files, which needs no copy. So a descriptor is looked at before its
+//! first write, and again only after a seek. A C stream's own writes cannot be seen, but its seeks can.
+
+use std::ffi::{c_int, c_long, c_void};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use libc::{FILE, off_t};
+
+use super::watch::if_watched_even_inside;
+use crate::forward;
+
+#[derive(Clone, Copy)]
+pub(super) enum Interest {
+    None,
+    /// It was past the file's old end, and has not sought since.
+    Seeks,
+    Writes,
+}
+
+static INTERESTS: [AtomicU8; 1 << 16] = [const { AtomicU8::new(Interest::None as u8) }; 1 << 16];
+
+pub(super) fn set_interest(descriptor: c_int, interest: Interest) {
+    INTERESTS.get(descriptor as usize).inspect(|it| it.store(interest as u8, Relaxed));
+}
+
+#[inline]
+fn has(descriptor: c_int, least: Interest) -> bool {
+    INTERESTS.get(descriptor as usize).map_or(descriptor > 0, |it| it.load(Relaxed) >= least as u8)
+}
+
+/// The file may be about to change from this offset on, or from the descriptor's own.
+#[inline]
+fn before_change(descriptor: c_int, offset: Option<off_t>) {
+    if has(descriptor, if offset.is_some() { Interest::Seeks } else { Interest::Writes }) {
+        let offset = offset.and_then(|offset| u64::try_from(offset).ok());
+        if_watched_even_inside(|watch, endpoint| watch.note_change(endpoint, descriptor, offset));
+    }
+}
+
+#[inline]
+fn before_seek(descriptor: c_int) {
+    if has(descriptor, Interest::Seeks) {
+        set_interest(descriptor, Interest::Writes);
+    }
+}
+
+/// `stream` must be null or open.
+unsafe fn after_seek(stream: *mut FILE) {
+    if stream.is_null() {
+        return;
+    }
+    // SAFETY: the caller's promise, and the pointer is to this thread's `errno`.
+    unsafe {
+        let errno = *libc::__errno_location();
+        let descriptor = libc::fileno(stream);
+        if has(descriptor, Interest::Seeks) {
+            before_change(descriptor, Some(libc::ftello(stream)));
+        }
+        *libc::__errno_location() = errno;
+    }
+}
+
+macro_rules! hooks {
+    ($($($function:ident)|+: $arguments:tt -> $result:ty, $when:ident $hook:expr;)*) => {
+        $($(hooks!(@$when $function $arguments -> $result, $hook);)+)*
+    };
+    (@before $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $hook:expr) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $function($($argument: $type),*) -> $result {
+            $hook;
+            // SAFETY: the caller's promise.
+            unsafe { forward!(stringify!($function), ($($argument: $type),*) -> $result) }
+        }
+    };
+    (@after $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $stream:expr) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $function($($argument: $type),*) -> $result {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let result = forward!(stringify!($function), ($($argument: $type),*) -> $result);
+                after_seek($stream(&result));
+                result
+            }
+        }
+    };
+}
+
+type Data = *const c_void;
+
+hooks! {
+    write: (fd: c_int, data: Data, len: usize) -> isize, before before_change(fd, None);
+    writev: (fd: c_int, data: Data, count: c_int) -> isize, before before_change(fd, None);
+    pwrite | pwrite64: (fd: c_int, data: Data, len: usize, at: off_t) -> isize, before before_change(fd, Some(at));
+    pwritev | pwritev64: (fd: c_int, data: Data, count: c_int, at: off_t) -> isize, before before_change(fd, Some(at));
+    ftruncate | ftruncate64: (fd: c_int, len: off_t) -> c_int, before before_change(fd, Some(len));
+    lseek | lseek64: (fd: c_int, by: off_t, from: c_int) -> off_t, before before_seek(fd);
+    fseek | fseeko | fseeko64: (stream: *mut FILE, by: c_long, from: c_int) -> c_int, after |_| stream;
+    fsetpos | fsetpos64: (stream: *mut FILE, to: Data) -> c_int, after |_| stream;
+    rewind: (stream: *mut FILE) -> (), after |_| stream;
+    fdopen: (fd: c_int, mode: Data) -> *mut FILE, after |&stream| stream;
+}
+
+macro_rules! maps {
+    ($($function:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $function(
+            start: Data, len: usize, rights: c_int, flags: c_int, fd: c_int, at: off_t,
+        ) -> Data {
+            if flags & libc::MAP_SHARED != 0 && has(fd, Interest::Seeks) {
+                if_watched_even_inside(|watch, endpoint| watch.note_mapping(endpoint, fd));
+            }
+            // SAFETY: the caller's promise.
+            unsafe {
+                // An allocator that is starting must not be called again by the loader.
+                if fd < 0 && flags & libc::MAP_FIXED == 0 {
+                    let [rights, flags, fd] = [rights, flags, fd].map(c_long::from);
+                    return libc::syscall(libc::SYS_mmap, start, len, rights, flags, fd, at) as Data;
+                }
+                crate::next!(
+                    stringify!($function),
+                    (start: Data, len: usize, rights: c_int, flags: c_int, fd: c_int, at: off_t) -> Data
+                )
+            }
+        }
+    )*};
+}
+
+maps!(mmap mmap64);

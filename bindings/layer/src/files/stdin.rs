@@ -1,0 +1,77 @@
+//! A marked program's place in its standard input.
+//!
+//! If the job's is a file, rank 0 gets a copy that it can seek in, like any other input. In a pipe or
+//! a terminal no place can be restored, so it is only noticed whether the loop has read from it.
+
+use std::ffi::{c_int, c_void};
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use crate::buffers::{c, cpp, fortran};
+use crate::forward;
+
+/// What gfortran asks for when it needs one more character.
+const FORTRAN_READ_AHEAD: usize = 80;
+
+static BYTES_READ: AtomicU64 = AtomicU64::new(0);
+static HAS_NO_READ_AHEAD: AtomicBool = AtomicBool::new(false);
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn read(fd: c_int, data: *mut c_void, mut len: usize) -> isize {
+    if fd == 0 && len == FORTRAN_READ_AHEAD && HAS_NO_READ_AHEAD.load(Relaxed) {
+        len = 1;
+    }
+    // SAFETY: the caller's promise.
+    let count = unsafe { forward!("read", (fd: c_int, data: *mut c_void, len: usize) -> isize) };
+    if fd == 0 && count > 0 {
+        BYTES_READ.fetch_add(count as u64, Relaxed);
+    }
+    count
+}
+
+/// Replaces standard input by a file with all of it, unless some has been read.
+pub(super) fn spool(scratch: &Path, patience: Duration) -> io::Result<bool> {
+    if BYTES_READ.load(Relaxed) > 0 || c::Stream::stdin().has_buffer() {
+        return Ok(false);
+    }
+    let path = scratch.join(format!("stdin-{}", std::process::id()));
+    let mut file = File::create(&path)?;
+    let mut copy = File::open(&path)?;
+    fs::remove_file(path)?;
+    let (stdin, patience) = (rustix::stdio::stdin(), Timespec::try_from(patience).ok());
+    let mut piece = vec![0; 1 << 16];
+    loop {
+        let is_ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], patience.as_ref());
+        match is_ready.and_then(|ready| match ready {
+            0 => Err(Errno::TIMEDOUT),
+            _ => rustix::io::read(stdin, &mut piece[..]),
+        }) {
+            Ok(0) => break,
+            Ok(len) => file.write_all(&piece[..len])?,
+            Err(Errno::INTR | Errno::AGAIN) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    copy.rewind()?;
+    rustix::stdio::dup2_stdin(copy)?;
+    Ok(true)
+}
+
+/// From now on [`progress`] sees every read of gfortran's, whose buffer it cannot look into.
+pub(super) fn follow() {
+    HAS_NO_READ_AHEAD.store(fortran::is_loaded(), Relaxed);
+}
+
+/// Changes whenever the program takes something from it.
+pub(super) fn progress() -> [u64; 3] {
+    let stdin = c::Stream::stdin();
+    let buffers = cpp::all().into_iter().filter(|buffer| buffer.stream() == stdin);
+    [BYTES_READ.load(Relaxed), stdin.progress(), buffers.map(|it| it.unread() as u64).sum()]
+}
