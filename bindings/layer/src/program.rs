@@ -101,6 +101,8 @@ impl Surroundings for Process {
     }
 
     fn stale_input(&mut self) -> Option<String> {
+        // A peer's call for another launch must not overtake this rank's word that it is back.
+        self.outlet.sync();
         with_watch(|watch| watch.stale_input())
     }
 
