@@ -81,7 +81,10 @@ pub extern "C" fn ftcore_finalize() -> c_int {
         so_far.or_else(|error| if error.is_interruption() { Ok(()) } else { Err(error) })?;
         if let LoopState::Carried { carrier, owns_mpi } = context.state {
             // A program that started MPI itself may communicate until it finalises that.
-            return Ok(owns_mpi.then(|| carrier.finish()).unwrap_or_default());
+            if owns_mpi {
+                carrier.finish();
+            }
+            return Ok(());
         }
         context.windows.discard_step();
         context.is_finalized = true;

@@ -193,7 +193,7 @@ impl Replay {
         let verdict = if self.alone { ", so the program is not deterministic" } else { "" };
         self.departure.get_or_insert_with(|| {
             // All of an unmarked program is its set-up, which its user would not call so.
-            let place = (step != StepId::SETUP).then(|| format!(" of {step}")).unwrap_or_default();
+            let place = if step == StepId::SETUP { String::new() } else { format!(" of {step}") };
             format!("the replay{place} departed from the first run ({how}){verdict}")
         });
     }
