@@ -25,6 +25,8 @@ stop() {
         "memcpy \(median(.result.memcpy_seconds * 1e3) | rounded) ms;"
         + " stop \(copies(.stop_seconds)) times that; complete \(copies(.complete_seconds)) times"'
     local report newest
+    # A disk that fell behind would skip checkpoints, and write their changes together.
+    local mib=$((mib / 4))
     report=$(job sparse 4 --checkpoint-dir "$work/disk")
     newest=$(find "$work/disk" -maxdepth 1 -name 'ftcore-0*' | sort | tail -n 1)
     jq -r --argjson disk "$(cat "$newest"/* | wc -c)" "$functions"'.checkpoint_cost

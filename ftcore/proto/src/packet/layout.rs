@@ -254,14 +254,8 @@ impl PacketBuilder {
 /// The hash of a packet's body, and its check. `bytes` is all of the packet but the check.
 fn hashes(bytes: &[u8]) -> (u64, u64) {
     let (header, rest) = bytes.split_at(HEADER);
-    let Header { kind, body, .. } = *bytemuck::from_bytes(header);
-    let (body, trailer) = rest.split_at(body as usize);
-    let body_hash = match body {
-        [] => 0,
-        // Only fingerprints are summed, and so need more than the faster CRC.
-        _ if kind.is_numbered() => hash::of_bytes(body),
-        _ => hash::crc(body),
-    };
+    let (body, trailer) = rest.split_at(bytemuck::from_bytes::<Header>(header).body as usize);
+    let body_hash = if body.is_empty() { 0 } else { hash::of_bytes(body) };
     let check = hash::after(body_hash, header);
     (body_hash, if trailer.is_empty() { check } else { hash::after(check, trailer) })
 }

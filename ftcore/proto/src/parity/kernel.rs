@@ -1,8 +1,9 @@
 //! Adds multiples of blocks to a sum.
 //!
 //! Of each 64 bytes, the first 32 are the low halves of 32 field elements and the rest their high
-//! halves, as `reed-solomon-simd` lays them out. Its multiplication works on every processor. Where
-//! there is GFNI, the same product is four 8×8 bit matrices, and several times as fast.
+//! halves, as `reed-solomon-simd` lays them out. Its multiplication works on every processor. With
+//! AVX2 the same product is summed in registers, from eight table look-ups or, where there is GFNI,
+//! from four 8×8 bit matrices.
 
 use std::sync::LazyLock;
 
@@ -23,6 +24,9 @@ pub enum Multiplier {
     /// What each half of an element adds to each half of the product: `[to][from]`.
     #[cfg(target_arch = "x86_64")]
     Matrices([[u64; 2]; 2]),
+    /// What each value of each four bits of an element adds to each half: `[to][from][value]`.
+    #[cfg(target_arch = "x86_64")]
+    Tables([[[u8; 16]; 4]; 2]),
 }
 
 impl Multiplier {
@@ -33,6 +37,8 @@ impl Multiplier {
         #[cfg(target_arch = "x86_64")]
         if x86::has_gfni() {
             return Self::Matrices(x86::matrices(coefficient));
+        } else if is_x86_feature_detected!("avx2") {
+            return Self::Tables(x86::tables(coefficient));
         }
         Self::Library(coefficient.log())
     }
@@ -55,6 +61,9 @@ impl Multiplier {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `new` makes this variant only on a processor with both features.
             Self::Matrices(matrices) => unsafe { x86::add_product(sum, matrices, block) },
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: `new` makes this variant only on a processor with AVX2.
+            Self::Tables(tables) => unsafe { x86::add_looked_up(sum, &tables, block) },
         }
     }
 }
@@ -62,9 +71,20 @@ impl Multiplier {
 /// Sets `sum` to the sum of the terms' products. The lengths are equal, and a multiple of 256.
 pub fn sum_products(sum: &mut [u8], terms: &[(Multiplier, &[u8])]) {
     #[cfg(target_arch = "x86_64")]
-    if x86::has_gfni() && !terms.iter().any(|term| matches!(term.0, Multiplier::Library(_))) {
-        // SAFETY: the processor has both features.
-        return unsafe { x86::sum_products(sum, terms) };
+    {
+        let all = |fits: fn(&Multiplier) -> bool| {
+            terms
+                .iter()
+                .all(|(multiplier, _)| matches!(multiplier, Multiplier::One) || fits(multiplier))
+        };
+        if x86::has_gfni() && all(|it| matches!(it, Multiplier::Matrices(_))) {
+            // SAFETY: the processor has both features.
+            return unsafe { x86::sum_products(sum, terms) };
+        } else if is_x86_feature_detected!("avx2") && all(|it| matches!(it, Multiplier::Tables(_)))
+        {
+            // SAFETY: the processor has the feature.
+            return unsafe { x86::sum_looked_up(sum, terms) };
+        }
     }
     sum.fill(0);
     terms.iter().for_each(|(multiplier, block)| multiplier.add_to(sum, block));
@@ -87,12 +107,18 @@ fn add_plain(sum: &mut [u8], block: &[u8]) {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::{
-        __m256i, _mm256_gf2p8affine_epi64_epi8, _mm256_set1_epi64x, _mm256_xor_si256,
+        __m256i, _mm256_and_si256, _mm256_broadcastsi128_si256, _mm256_gf2p8affine_epi64_epi8,
+        _mm256_set1_epi8, _mm256_set1_epi64x, _mm256_shuffle_epi8, _mm256_srli_epi64,
+        _mm256_xor_si256,
     };
+
+    use std::array::from_fn;
 
     use bytemuck::cast;
 
     use super::{Coefficient, LANE, Multiplier};
+    use crate::format::BLOCK;
+    use crate::memory::prefetch;
 
     /// The lanes whose sums are kept in registers together.
     const RUN: usize = 4;
@@ -111,6 +137,63 @@ mod x86 {
             }
         }
         matrices
+    }
+
+    type Tables = [[[u8; 16]; 4]; 2];
+
+    pub fn tables(coefficient: Coefficient) -> Tables {
+        let product = |from, value| Coefficient((value << (4 * from)) as u16).times(coefficient).0;
+        [0, 1].map(|to| from_fn(|from| from_fn(|value| product(from, value).to_le_bytes()[to])))
+    }
+
+    /// `sum ⊕ tables · lane`, each as its low and its high halves.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn look_up_add(
+        mut sum: [__m256i; 2],
+        tables: &Tables,
+        [low, high]: [__m256i; 2],
+    ) -> [__m256i; 2] {
+        let parts = [low, _mm256_srli_epi64::<4>(low), high, _mm256_srli_epi64::<4>(high)];
+        for (from, part) in parts.into_iter().enumerate() {
+            let values = _mm256_and_si256(part, _mm256_set1_epi8(15));
+            for (sum, tables) in sum.iter_mut().zip(tables) {
+                let table = _mm256_broadcastsi128_si256(cast(tables[from]));
+                *sum = _mm256_xor_si256(*sum, _mm256_shuffle_epi8(table, values));
+            }
+        }
+        sum
+    }
+
+    #[target_feature(enable = "avx2")]
+    pub fn add_looked_up(sum: &mut [u8], tables: &Tables, block: &[u8]) {
+        for (sum, lane) in sum.as_chunks_mut::<LANE>().0.iter_mut().zip(block.as_chunks::<LANE>().0)
+        {
+            *sum = cast(look_up_add(cast(*sum), tables, cast(*lane)));
+        }
+    }
+
+    /// The tables take half of the registers, which leaves room for two lanes.
+    #[target_feature(enable = "avx2")]
+    pub fn sum_looked_up(sum: &mut [u8], terms: &[(Multiplier, &[u8])]) {
+        for (index, out) in sum.as_chunks_mut::<{ 2 * LANE }>().0.iter_mut().enumerate() {
+            let mut sums: [[__m256i; 2]; 2] = bytemuck::Zeroable::zeroed();
+            for (multiplier, block) in terms {
+                let lanes: [[__m256i; 2]; 2] = cast(block.as_chunks::<{ 2 * LANE }>().0[index]);
+                let pairs = sums.iter_mut().zip(lanes);
+                if let Multiplier::Tables(tables) = multiplier {
+                    // Memory would lie idle during the look-ups, and a packet's next block follows.
+                    prefetch(block, BLOCK + index * 2 * LANE);
+                    pairs.for_each(|(sum, lane)| *sum = look_up_add(*sum, tables, lane));
+                } else {
+                    for (sum, lane) in pairs {
+                        *sum =
+                            [_mm256_xor_si256(sum[0], lane[0]), _mm256_xor_si256(sum[1], lane[1])];
+                    }
+                }
+            }
+            *out = cast(sums);
+        }
     }
 
     #[target_feature(enable = "avx2")]
