@@ -9,6 +9,7 @@
 source "$(dirname "$0")/surroundings.sh"
 
 runs=${RUNS:-5}
+# shellcheck disable=SC2016 # The variables are jq's.
 functions='
     def median(f): map(f) | sort | .[length / 2 | floor];
     def of($way; f): map(select(.way == $way)) | median(f);

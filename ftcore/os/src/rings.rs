@@ -194,7 +194,7 @@ mod tests {
         let host = SharedMemory::new().unwrap();
         let mut rings = RingSet::new(&host).unwrap();
         let claim = |own| RingWriter::claim(&host, rings.address(), ProcessId(own));
-        let mut writer = (0..RINGS as u32).map(|own| claim(own).unwrap()).last().unwrap();
+        let mut writer = Vec::from_iter((0..RINGS as u32).filter_map(claim)).remove(RINGS - 1);
         assert!(claim(99).is_none() && !writer.write(0, &[1; LONGEST_RECORD + 1]));
         let sender = std::thread::spawn(move || {
             for label in 0..RECORDS {
