@@ -17,22 +17,23 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use ftcore::{Error, Result, Status};
+use ftcore::{Error, Report, Result, Status};
 
 use self::archive::{Archive, Run};
-use self::case::Case;
+use self::case::{Case, Failure};
 use self::flags::Outputs;
 pub use self::flags::{Flags, ReportFlags};
 use self::machine::Machine;
 use self::results::Results;
 use self::sweep::Sweep;
-use crate::child::{Runner, Workload};
+use crate::child::{Ended, Runner, Workload};
 use crate::console::say;
 use crate::format::time;
 use crate::{chart, files};
 
 /// Rare enough not to disturb what is measured.
 const POLL: Duration = Duration::from_millis(25);
+const RETIMINGS: u32 = 4;
 
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     let sweep = Sweep::new(flags)?;
@@ -71,7 +72,9 @@ fn measure(flags: &Flags, sweep: &Sweep, archive: &mut Archive) -> Result<(Vec<R
             continue;
         }
         let Some(job) = job_of(case, repeat, &runs) else { continue };
-        let Some(ended) = runner.run(&job, |_| ())? else { return Ok((runs, false)) };
+        let Some((job, ended)) = run_case(&runner, case, repeat, job)? else {
+            return Ok((runs, false));
+        };
         let is_refused = ended.status == Some(Status::BadInput.code().into());
         if is_refused && runs.is_empty() {
             return Err(Error::input(format!("ftrma {job}: {}", ended.why())));
@@ -97,6 +100,27 @@ fn measure(flags: &Flags, sweep: &Sweep, archive: &mut Archive) -> Result<(Vec<R
         runs.push(run);
     }
     Ok((runs, true))
+}
+
+/// A kill that is timed by the warm-up comes too late for a run that is twice as quick. That run was
+/// not the case, so it times the kill of another. `None` if interrupted.
+fn run_case(
+    runner: &Runner,
+    case: &Case,
+    repeat: u32,
+    mut job: Workload,
+) -> Result<Option<(Workload, Ended)>> {
+    let mut retimings = 0..RETIMINGS;
+    while let Some(ended) = runner.run(&job, |_| ())? {
+        let is_unharmed =
+            |report: &&Report| report.status == Status::BadInput && report.recoveries.is_empty();
+        let report = ended.report.as_ref().filter(|_| case.failure == Some(Failure::Halfway));
+        match report.filter(is_unharmed).zip(retimings.next()) {
+            Some((report, _)) => job = case.job(&case::kill_moment(report, &ended.events, repeat)),
+            None => return Ok(Some((job, ended))),
+        }
+    }
+    Ok(None)
 }
 
 /// The job of a case in a round. There is none after a warm-up that failed or that ran just as an
