@@ -21,7 +21,9 @@ const LINES: [&str; 17] = [
 ];
 
 /// The first lines of Open MPI's help texts, which stand between two rules.
-const BOXES: [&str; 3] = [
+const BOXES: [&str; 4] = [
+    // The layer's windows of the host's only stand in for its own, on one process.
+    "WARNING: The selected 'osc' module 'sm' is not tested for post-failure",
     "An MPI communication peer process has unexpectedly disconnected",
     "WARNING: Open MPI failed to TCP connect to a peer MPI process",
     "WARNING: Open MPI received a TCP connection",
