@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -191,40 +193,80 @@ opens! {
     freopen64(name: Name, mode: Name, old: *mut FILE) -> *mut FILE, name, AT_FDCWD, flags_of(mode);
 }
 
-/// `template` must be null, or the name that was given to the file.
-unsafe fn made_temporary<T: Handle>(handle: T, template: Name) -> T {
-    if let descriptor @ 0.. = handle.descriptor() {
-        if_watched(|watch, endpoint| {
-            // SAFETY: the caller's promise.
-            let path = unsafe { path_of(AT_FDCWD, template, Access::Rewrite, &watch.scratch) };
-            path.iter().for_each(|path| watch.note_made(endpoint, path));
-            if path.is_some() || template.is_null() {
-                let (name, path) = (TEMPORARY.into(), path.unwrap_or_default());
-                watch.note_opened(descriptor, Opened { name, path, ..Opened::default() });
-            }
-        });
+fn note_temporary(descriptor: c_int, path: String) {
+    let opened = Opened { name: TEMPORARY.into(), path, ..Opened::default() };
+    (descriptor >= 0).then(|| if_watched(|watch, _| watch.note_opened(descriptor, opened)));
+}
+
+/// Fills in the six `X`s before the suffix, so that they name no file. `template` must be a string.
+unsafe fn choose_name(template: *mut c_char, suffix: c_int) -> Option<()> {
+    // SAFETY: the caller's promise.
+    let name =
+        unsafe { std::slice::from_raw_parts_mut(template.cast::<u8>(), libc::strlen(template)) };
+    let end = name.len().checked_sub(suffix.try_into().ok()?)?;
+    let letters = end.checked_sub(6)?..end;
+    (name[letters.clone()] == *b"XXXXXX").then_some(())?;
+    let mut random = fastrand::Rng::with_seed(RandomState::new().hash_one(std::process::id()));
+    loop {
+        name[letters.clone()].fill_with(|| random.alphanumeric() as u8);
+        if std::fs::symlink_metadata(std::ffi::OsStr::from_bytes(name)).is_err() {
+            return Some(());
+        }
     }
-    handle
+}
+
+/// The C library would make the file before the journal could have its name, and a kill between the two
+/// would leave it behind. `None` if the call is not the program's, or the template is not one.
+unsafe fn make_temporary(template: *mut c_char, suffix: c_int, flags: c_int) -> Option<c_int> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let path = if_watched(|watch, endpoint| {
+            choose_name(template, suffix)?;
+            let path = path_of(AT_FDCWD, template, Access::Rewrite, &watch.scratch);
+            Some(path.inspect(|path| watch.note_made(endpoint, path)))
+        })??;
+        let (flags, mode) =
+            (flags & !libc::O_ACCMODE | libc::O_RDWR | libc::O_CREAT | libc::O_EXCL, 0o600);
+        let descriptor = next!("open64", (template: Name, flags: c_int, mode: mode_t) -> c_int);
+        path.into_iter().for_each(|path| note_temporary(descriptor, path));
+        Some(descriptor)
+    }
 }
 
 macro_rules! temporaries {
-    ($($($function:ident)|+: $arguments:tt -> $result:ty, $template:expr;)*) => {
-        $($(temporaries!(@one $function $arguments -> $result, $template);)+)*
+    ($($($function:ident)|+: $arguments:tt => $call:tt;)*) => {
+        $($(temporaries!(@one $function $arguments => $call);)+)*
     };
-    (@one $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $template:expr) => {
+    (@one $function:ident($($argument:ident: $type:ty),*) => ($($passed:expr),*)) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $function($($argument: $type),*) -> $result {
+        unsafe extern "C" fn $function($($argument: $type),*) -> c_int {
             // SAFETY: the caller's promise.
-            unsafe { made_temporary(next!(stringify!($function), ($($argument: $type),*) -> $result), $template) }
+            unsafe {
+                make_temporary($($passed),*).unwrap_or_else(|| next!(stringify!($function), ($($argument: $type),*) -> c_int))
+            }
         }
     };
 }
 
 temporaries! {
-    mkstemp | mkstemp64: (name: Name) -> c_int, name;
-    mkostemp | mkostemp64 | mkstemps | mkstemps64: (name: Name, extra: c_int) -> c_int, name;
-    mkostemps | mkostemps64: (name: Name, suffix: c_int, flags: c_int) -> c_int, name;
-    tmpfile | tmpfile64: () -> *mut FILE, std::ptr::null();
+    mkstemp | mkstemp64: (name: *mut c_char) => (name, 0, 0);
+    mkostemp | mkostemp64: (name: *mut c_char, flags: c_int) => (name, 0, flags);
+    mkstemps | mkstemps64: (name: *mut c_char, suffix: c_int) => (name, suffix, 0);
+    mkostemps | mkostemps64: (name: *mut c_char, suffix: c_int, flags: c_int) => (name, suffix, flags);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tmpfile() -> *mut FILE {
+    // SAFETY: it takes no argument.
+    let stream = unsafe { next!("tmpfile", () -> *mut FILE) };
+    note_temporary(stream.descriptor(), String::new());
+    stream
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tmpfile64() -> *mut FILE {
+    // SAFETY: as above. Files are long by default on every processor that this builds for.
+    unsafe { tmpfile() }
 }
 
 /// Has `rename` move the file or its stand-in.

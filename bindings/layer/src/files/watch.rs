@@ -385,7 +385,7 @@ impl Watch {
         self.note(endpoint, path, access, before, contents);
     }
 
-    /// The program has just made a file with a name of the C library's choice.
+    /// The program is about to make a file with a name that was free.
     pub(super) fn note_made(&mut self, endpoint: Option<&Endpoint>, path: &str) {
         self.writes.insert(path.into(), None);
         self.note(endpoint, path, Access::Rewrite, None, None);
