@@ -41,8 +41,6 @@ pub(crate) struct Filter {
 impl Filter {
     /// What to print, now that `line` has come.
     pub fn pass(&mut self, line: &[u8]) -> Vec<u8> {
-        // Open MPI 5 ends a help text with a NUL, which so begins the next line.
-        let line = line.strip_prefix(b"\0").unwrap_or(line);
         let text = String::from_utf8_lossy(line);
         let after_rule = std::mem::take(&mut self.has_rule);
         let mut lines = Vec::new();

@@ -94,6 +94,8 @@ impl Output {
             let (mut from, mut filter) = (BufReader::new(from), noise::Filter::default());
             let mut line = Vec::new();
             while from.read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
+                // Open MPI 5 ends a help text with a NUL, which so begins the next line.
+                line.drain(..usize::from(line[0] == 0));
                 match (exits::split_report(&line), line.strip_suffix(b"\n")) {
                     (Some((before, process, exit)), _) => {
                         to.put(before);
@@ -103,8 +105,7 @@ impl Output {
                         to.put(&filter.pass(text));
                         see(text);
                     }
-                    // Open MPI 5 ends a help text with a NUL.
-                    (None, None) => to.put(line.strip_prefix(b"\0").unwrap_or(&line)),
+                    (None, None) => to.put(&line),
                 }
                 line.clear();
             }
