@@ -66,7 +66,9 @@ macro_rules! export {
 /// Ends a process that has no job to tell.
 #[cold]
 pub fn quit(why: &str) -> ! {
-    eprintln!("ftcore: {why}");
+    // In one write, since a kill would leave part of a line.
+    let line = format!("ftcore: {why}\n");
+    eprint!("{line}");
     std::process::exit(1)
 }
 

@@ -109,7 +109,7 @@ impl JobProcess {
             }),
         };
         let (mut process, world) = joined.unwrap_or_else(|error| {
-            eprintln!("ftcore: {error}");
+            exit::say(&error);
             Err(error.status())
         })?;
         let with_rank =

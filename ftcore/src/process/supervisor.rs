@@ -1,7 +1,7 @@
 //! A process's end of the control connection, and the two threads that tend it.
 
 use std::collections::VecDeque;
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
@@ -305,11 +305,10 @@ impl SupervisorConnection {
         if supervisor == Reachability::Gone || supervisor == Reachability::OutOfReach && is_last() {
             self.clear();
         }
-        let _ = writeln!(
-            io::stderr(),
-            "ftcore: process {} has lost its supervisor, and leaves",
+        super::exit::say(format_args!(
+            "process {} has lost its supervisor, and leaves",
             self.process.0
-        );
+        ));
         quit(Status::Lost)
     }
 
