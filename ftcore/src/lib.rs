@@ -52,6 +52,7 @@ mod driver;
 mod engine;
 mod lifecycle;
 mod meters;
+mod notice;
 mod panics;
 #[cfg(feature = "mpi")]
 mod process;
@@ -79,6 +80,8 @@ pub use ftcore_proto::settings::{
 };
 #[cfg(feature = "ndarray")]
 pub use ndarray;
+#[doc(hidden)]
+pub use notice::say;
 #[cfg(feature = "mpi")]
 pub use process::{OwnMpi, Session, main, main_with};
 #[cfg(not(feature = "mpi"))]

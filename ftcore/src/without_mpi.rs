@@ -8,6 +8,6 @@ use crate::api::Job;
 
 /// Says that this build, without the feature `mpi`, cannot run a job, and gives status 2.
 pub fn main(_program: impl FnOnce(&mut Job) -> Result<()>) -> ExitCode {
-    eprintln!("ftcore: this program was built without ftcore's feature \"mpi\", which a job needs");
+    crate::say("this program was built without ftcore's feature \"mpi\", which a job needs");
     Status::BadInput.into()
 }

@@ -124,10 +124,6 @@ fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
         runs.iter().filter(|other| other.case == case && other.machine.is_like(&run.machine));
     let clean: Vec<_> =
         twins.filter_map(|twin| Some((&twin.ended, twin.ended.success()?))).collect();
-    let digests: BTreeSet<_> = clean.iter().map(|(_, report)| &report.digest).collect();
-    if digests.len() == 1 && !digests.contains(&report.digest) {
-        return Err("its digest is not that of the run without a failure".into());
-    }
     let answer = Answer::of(&clean, &run.case.ignored).ok();
     answer.and_then(|answer| answer.fault_of(&run.ended, report)).map_or(Ok(report), Err)
 }

@@ -77,7 +77,7 @@ fn initialised<'a>(name: &str, slot: &'a mut Option<Context>) -> Result<&'a mut 
         let error =
             Error::program(format!("{name}: ftcore_init has not been called on this thread"));
         if STRAY_CALL.set(error.clone()).is_ok() {
-            eprintln!("ftcore: {error}");
+            ftcore::say(&error);
         }
         return Err(error);
     };

@@ -170,7 +170,7 @@ impl Context {
         }
         if self.is_finalized {
             // The supervisor no longer listens to this rank.
-            eprintln!("ftcore: rank {}, after ftcore_finalize: {error}", self.rank);
+            ftcore::say(format!("rank {}, after ftcore_finalize: {error}", self.rank));
         }
         if error.is_interruption() || self.state.step().is_ok_and(|step| step.is_recovering()) {
             self.pending_error = Some(error.clone());
@@ -203,10 +203,10 @@ impl Context {
         }
         match self.pending_error.clone() {
             Some(error) if error.is_interruption() => {
-                eprintln!(
-                    "ftcore: rank {} keeps polling after FTCORE_FAILURE, so it has to be replaced",
+                ftcore::say(format!(
+                    "rank {} keeps polling after FTCORE_FAILURE, so it has to be replaced",
                     self.rank
-                );
+                ));
                 // SAFETY: no memory is involved.
                 unsafe { libc::raise(libc::SIGKILL) };
             }

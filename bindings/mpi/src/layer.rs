@@ -44,7 +44,7 @@ pub trait Raise: Copy {
                 if is_fatal {
                     ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0);
                     let text = CStr::from_bytes_until_nul(&text).unwrap_or_default();
-                    eprintln!("ftcore: error in {call}: {}", text.to_string_lossy());
+                    ftcore::say(format!("error in {call}: {}", text.to_string_lossy()));
                     ffi::MPI_Abort(COMM_WORLD, code);
                 }
             }

@@ -66,9 +66,7 @@ macro_rules! export {
 /// Ends a process that has no job to tell.
 #[cold]
 pub fn quit(why: &str) -> ! {
-    // In one write, since a kill would leave part of a line.
-    let line = format!("ftcore: {why}\n");
-    eprint!("{line}");
+    ftcore::say(why);
     std::process::exit(1)
 }
 

@@ -71,10 +71,3 @@ unsafe extern "C" fn MPI_Abort(comm: MPI_Comm, code: c_int) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { PMPI_Abort(comm, code) }
 }
-
-/// Says why the process leaves, in one write. It may be killed meanwhile, and part of a line would
-/// run into the next that anybody prints.
-pub(super) fn say(why: impl std::fmt::Display) {
-    let _ =
-        std::io::Write::write_all(&mut std::io::stderr(), format!("ftcore: {why}\n").as_bytes());
-}

@@ -109,7 +109,7 @@ impl JobProcess {
             }),
         };
         let (mut process, world) = joined.unwrap_or_else(|error| {
-            exit::say(&error);
+            crate::say(&error);
             Err(error.status())
         })?;
         let with_rank =

@@ -305,10 +305,7 @@ impl SupervisorConnection {
         if supervisor == Reachability::Gone || supervisor == Reachability::OutOfReach && is_last() {
             self.clear();
         }
-        super::exit::say(format_args!(
-            "process {} has lost its supervisor, and leaves",
-            self.process.0
-        ));
+        crate::say(format_args!("process {} has lost its supervisor, and leaves", self.process.0));
         quit(Status::Lost)
     }
 

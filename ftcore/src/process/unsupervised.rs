@@ -22,7 +22,7 @@ pub(super) fn join(options: Result<Options>, entry: Entry) -> Result<Result<Conn
     if world.rank.0 == 0 {
         let started = options.and_then(|options| start_embedded(options, world.size, many_hosts));
         let invitation: Invitation = started
-            .inspect_err(|error| eprintln!("ftcore: {error}"))
+            .inspect_err(|error| crate::say(error))
             .unwrap_or_else(|error| Err(error.status()));
         message = serde_json::to_vec(&invitation).map_err(std::io::Error::from)?;
     }
