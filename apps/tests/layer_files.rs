@@ -10,12 +10,14 @@ use std::sync::LazyLock;
 
 use harness::{Outcome, Program, Running, await_some, signal};
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 static FILES: LazyLock<Program> = LazyLock::new(|| Program::compile("apps/tests/c/files.c"));
 static PENDING: LazyLock<Program> = LazyLock::new(|| Program::compile("apps/tests/c/pending.c"));
 
 /// With one spare, the first kill is met by a replay and the second by a relaunch.
 const KILLS: &str = "--kill 0@15 --kill 0@25";
+const TO_DISK: &str = "--checkpoint-dir saved --disk-interval 10";
 
 /// The directory that a program runs in, with its inputs.
 struct Directory {
@@ -58,13 +60,35 @@ impl Directory {
     }
 
     fn results(&self, outcome: &Outcome) -> Results {
-        let entries = fs::read_dir(self.files.path()).unwrap().map(Result::unwrap);
-        let files = entries.filter(|entry| entry.path().is_file()).map(|entry| {
-            let bytes = fs::read(entry.path()).unwrap();
-            let text = format!("{} of {}", bytes.trim_ascii_end().escape_ascii(), bytes.len());
-            (entry.file_name().into_string().unwrap(), text)
+        let top = self.files.path();
+        let entries = WalkDir::new(top).into_iter().filter_entry(|it| it.file_name() != "saved");
+        let files = entries.map(Result::unwrap).filter_map(|entry| {
+            let (path, kind) = (entry.path(), entry.file_type());
+            let text = if kind.is_file() {
+                let bytes = fs::read(path).unwrap();
+                format!("{} of {}", bytes.trim_ascii_end().escape_ascii(), bytes.len())
+            } else if kind.is_symlink() {
+                format!("a link to {}", fs::read_link(path).unwrap().display())
+            } else {
+                kind.is_dir().then(|| "a directory".into())?
+            };
+            Some((path.strip_prefix(top).unwrap().display().to_string(), text))
         });
         (lines(outcome), files.filter(|(name, _)| name != "numbers").collect())
+    }
+
+    /// Leaves a checkpoint of step 10, and the files as they are when the program halts in step 17.
+    fn halt(&self, program: &Program, flags: &str, ways: &str) {
+        let job = self.start(program, flags, ways);
+        let is_saved = |event: &serde_json::Value| event["level"] == "disk" && event["step"] == 10;
+        await_some("the halt", || self.files.path().join(".halted").symlink_metadata().ok());
+        await_some("the checkpoint", || job.events().into_iter().find(is_saved));
+        let pids = job.pids();
+        signal(job.pid(), libc::SIGKILL);
+        job.finish();
+        await_some("the ranks to end", || {
+            (!pids.iter().copied().any(harness::is_running)).then_some(())
+        });
     }
 
     /// Asserts that the job ends as `clean` did, after recoveries that go on from these steps.
@@ -127,22 +151,30 @@ fn positions_updates_renames_threads_and_restart_files_are_put_right() {
 #[test]
 fn a_resume_undoes_what_followed_the_checkpoint() {
     let (directory, ways) = (Directory::new(), format!("{ALL_WAYS} early halt"));
-    let flags = "--checkpoint-dir saved --disk-interval 10";
-    let job = directory.start(&FILES, flags, &ways);
-    let is_saved = |event: &serde_json::Value| event["level"] == "disk" && event["step"] == 10;
-    await_some("the halt", || directory.files.path().join(".halted").symlink_metadata().ok());
-    await_some("the checkpoint", || job.events().into_iter().find(is_saved));
-    let pids = job.pids();
-    signal(job.pid(), libc::SIGKILL);
-    job.finish();
-    await_some("the ranks to end", || {
-        (!pids.iter().copied().any(harness::is_running)).then_some(())
-    });
-
+    directory.halt(&FILES, TO_DISK, &ways);
     let mut expected = ALL_CLEAN.clone();
     expected.1.insert("early".into(), EARLY_CLEAN.1["early"].clone());
-    let job = directory.start(&FILES, &format!("{flags} --resume"), &ways);
+    let job = directory.start(&FILES, &format!("{TO_DISK} --resume"), &ways);
     assert_eq!(directory.recovers(job, &expected, &[]).report["resumed_from_step"], 10);
+}
+
+#[test]
+fn directories_links_and_copies_within_the_kernel_are_put_right() {
+    let program = Program::compile("apps/tests/c/snapshots.c");
+    let clean = clean(&program, "");
+    assert_eq!((&*clean.0[0], &*clean.1["latest"]), ("= 0 135", "a link to step-27"));
+    recovers(&program, "--kill 0@19 --kill 0@28", "", &clean, &[("local", 10), ("relaunch", 20)]);
+
+    let directory = Directory::new();
+    directory.halt(&program, TO_DISK, "halt");
+    let job = directory.start(&program, &format!("{TO_DISK} --resume"), "halt");
+    assert_eq!(directory.recovers(job, &clean, &[]).report["resumed_from_step"], 10);
+}
+
+#[test]
+fn a_file_that_another_rank_has_taken_away_is_not_left_behind_by_a_replay() {
+    let program = Program::compile("apps/tests/c/snapshots.c");
+    recovers(&program, "--kill 1@19", "parts", &clean(&program, "parts"), &[("relaunch", 10)]);
 }
 
 static EARLY_CLEAN: LazyLock<Results> = LazyLock::new(|| clean(&FILES, "early counted"));

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define CHECK(holds) ((holds) ? (void)0 : (fprintf(stderr, "failed: %s\n", #holds), exit(9)))
@@ -95,7 +96,7 @@ int main(int argc, char **argv) {
         ftcore_mark();
         MPI_Barrier(MPI_COMM_WORLD);
         if (rank > 0) continue;
-        if (step == 17 && does("halt") && symlink("token", ".halted") == 0) {
+        if (step == 17 && does("halt") && mkfifo(".halted", 0600) == 0) {
             for (;;) pause();
         }
         if (early) fprintf(early, "%d ", step), fflush(early);

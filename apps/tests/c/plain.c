@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static int rank, size;
@@ -16,14 +17,14 @@ static FILE *open_file(const char *name, const char *mode) {
     return fopen(path, mode);
 }
 
-/* A real SIGKILL, once a job for each round that DEATHS lists as RANK@ROUND. A link is the token,
+/* A real SIGKILL, once a job for each round that DEATHS lists as RANK@ROUND. A named pipe is the token,
  * since the program's files are put back after a failure. */
 static void pass_round(int round) {
     char word[32], path[4096];
     const char *deaths = getenv("DEATHS");
     snprintf(word, sizeof word, " %d@%d ", rank, round);
     snprintf(path, sizeof path, "%s/died%s", getenv("FILES"), word);
-    if (deaths && strstr(deaths, word) && symlink("token", path) == 0) raise(SIGKILL);
+    if (deaths && strstr(deaths, word) && mkfifo(path, 0600) == 0) raise(SIGKILL);
 }
 
 /* Multiplies 2x2 matrices, which does not commute. */

@@ -3,9 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-// Kills this process if DEATHS has " PE@PLACE ", once a job. A link is the token, since the
+// Kills this process if DEATHS has " PE@PLACE ", once a job. A named pipe is the token, since the
 // program's files are put back after a failure.
 static void may_die(int pe, const char *place, int number) {
     const char *deaths = getenv("DEATHS");
@@ -13,7 +14,7 @@ static void may_die(int pe, const char *place, int number) {
     snprintf(word, sizeof word, " %d@%s%d ", pe, place, number);
     if (!deaths || !strstr(deaths, word)) return;
     snprintf(path, sizeof path, "%s/%s", getenv("TEST_DIRECTORY"), word);
-    if (symlink("token", path) == 0) raise(SIGKILL);
+    if (mkfifo(path, 0600) == 0) raise(SIGKILL);
 }
 
 #define CHECK(holds) \

@@ -25,7 +25,10 @@ pub enum Access {
     Rewrite,
     /// It may be read, and may be written anywhere.
     Update,
+    /// It is a symbolic link, and is removed, moved or replaced. What it points to stays.
+    Unlink,
     MakeDirectory,
+    RemoveDirectory,
     /// The path is the command of a child process, whose own files are not seen.
     Run,
 }
@@ -36,8 +39,23 @@ impl Access {
     }
 
     pub fn writes(self) -> bool {
-        matches!(self, Self::Append | Self::Rewrite | Self::Update)
+        matches!(self, Self::Append | Self::Rewrite | Self::Update | Self::Unlink)
     }
+
+    pub fn is_of_directory(self) -> bool {
+        matches!(self, Self::MakeDirectory | Self::RemoveDirectory)
+    }
+
+    pub fn changes(self) -> bool {
+        self.writes() || self.is_of_directory()
+    }
+}
+
+/// What a path itself stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Name {
+    Inode(u64),
+    Symlink(String),
 }
 
 /// Where a file's old contents are. They are the first `before.len` bytes there.
@@ -55,13 +73,15 @@ pub struct FileUse {
     /// Absolute.
     pub path: String,
     /// The inode of its directory, which tells it from a file of that name on another host.
-    pub directory: u64,
+    /// `None` if there was no such directory, or the job has removed it since.
+    pub directory: Option<u64>,
     pub access: Access,
     /// Whether the program had yet to reach its first mark.
     pub is_setup: bool,
     pub time: Duration,
     /// `None` if there was no such file.
     pub before: Option<Stamp>,
+    pub name: Option<Name>,
     pub contents: Option<Kept>,
 }
 
@@ -71,6 +91,8 @@ pub struct FileRepair {
     pub file: FileUse,
     /// Whether a rank that does not go back has used the file too.
     pub is_shared: bool,
+    /// Whether such a rank has found it there, and has changed, moved or removed it.
+    pub is_taken: bool,
     /// Whether the job has written the file, and it can be put back as it was before that.
     pub has_original: bool,
 }

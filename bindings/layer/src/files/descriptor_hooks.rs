@@ -70,9 +70,11 @@ macro_rules! hooks {
     (@before $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $hook:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $function($($argument: $type),*) -> $result {
-            $hook;
             // SAFETY: the caller's promise.
-            unsafe { forward!(stringify!($function), ($($argument: $type),*) -> $result) }
+            unsafe {
+                $hook;
+                forward!(stringify!($function), ($($argument: $type),*) -> $result)
+            }
         }
     };
     (@after $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $stream:expr) => {
@@ -89,12 +91,33 @@ macro_rules! hooks {
 }
 
 type Data = *const c_void;
+type Offset<'a> = Option<&'a off_t>;
+type Request<'a> = Option<&'a libc::aiocb>;
+
+fn before_request(request: Request) {
+    request.inspect(|request| before_change(request.aio_fildes, Some(request.aio_offset)));
+}
+
+/// `list` must have so many entries.
+unsafe fn before_requests(list: *const Request, count: c_int) {
+    // SAFETY: the caller's promise.
+    let requests = (0..count as isize).map(|index| unsafe { *list.offset(index) });
+    let is_write = |request: &&libc::aiocb| request.aio_lio_opcode == libc::LIO_WRITE;
+    requests.for_each(|request| before_request(request.filter(is_write)));
+}
 
 hooks! {
     write: (fd: c_int, data: Data, len: usize) -> isize, before before_change(fd, None);
     writev: (fd: c_int, data: Data, count: c_int) -> isize, before before_change(fd, None);
     pwrite | pwrite64: (fd: c_int, data: Data, len: usize, at: off_t) -> isize, before before_change(fd, Some(at));
     pwritev | pwritev64: (fd: c_int, data: Data, count: c_int, at: off_t) -> isize, before before_change(fd, Some(at));
+    pwritev2 | pwritev64v2: (fd: c_int, data: Data, count: c_int, at: off_t, flags: c_int) -> isize, before before_change(fd, Some(at));
+    sendfile | sendfile64: (fd: c_int, from: c_int, place: Data, len: usize) -> isize, before before_change(fd, None);
+    copy_file_range | splice: (from: c_int, place: Data, fd: c_int, at: Offset, len: usize, flags: u32) -> isize, before before_change(fd, at.copied());
+    aio_write | aio_write64: (request: Request) -> c_int, before before_request(request);
+    lio_listio | lio_listio64: (mode: c_int, list: *const Request, count: c_int, event: Data) -> c_int, before before_requests(list, count);
+    fallocate | fallocate64: (fd: c_int, mode: c_int, at: off_t, len: off_t) -> c_int, before before_change(fd, Some(at));
+    posix_fallocate | posix_fallocate64: (fd: c_int, at: off_t, len: off_t) -> c_int, before before_change(fd, Some(off_t::MAX));
     ftruncate | ftruncate64: (fd: c_int, len: off_t) -> c_int, before before_change(fd, Some(len));
     lseek | lseek64: (fd: c_int, by: off_t, from: c_int) -> off_t, before before_seek(fd);
     fseek | fseeko | fseeko64: (stream: *mut FILE, by: c_long, from: c_int) -> c_int, after |_| stream;

@@ -67,7 +67,7 @@ pub(crate) fn end_without_joining() {
         if watch.early.as_ref().is_some_and(|early| !early.is_joining) {
             Watch::switch_off();
             if let Err(error) = watch.commit(None) {
-                eprintln!("ftcore: {error}");
+                ftcore::say(error);
             }
             let _ = fs::remove_file(own_notes(&watch.scratch));
         }
@@ -108,7 +108,8 @@ impl Watch {
         let mut writes: Vec<FileUse> =
             text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         writes.sort_by_key(|file| std::cmp::Reverse(file.time));
-        let repair = |file| FileRepair { file, is_shared: false, has_original: false };
+        let repair =
+            |file| FileRepair { file, is_shared: false, is_taken: false, has_original: false };
         writes.into_iter().try_for_each(|file| repair::undo(&repair(file))).map_err(Refusal::Lost)
     }
 

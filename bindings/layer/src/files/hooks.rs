@@ -1,4 +1,4 @@
-//! The C library's functions that open, examine, rename and remove files.
+//! The C library's functions that open, examine and truncate files.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fs;
@@ -11,17 +11,22 @@ use ftcore::messaging::files::Access;
 use libc::{AT_FDCWD, FILE, mode_t};
 
 use super::streams::{Opened, TEMPORARY};
-use super::watch::{Intent, if_watched, watches_looks};
+use super::watch::{Intent, Watch, if_watched, watches_looks};
 use crate::next;
 
-type Name = *const c_char;
+pub(super) type Name = *const c_char;
 
 /// Nothing here is a file of the program's, nor is a cache of Python's.
 const SYSTEM: [&str; 3] = ["/dev/", "/proc/", "/sys/"];
 const INSTALLED: [&str; 3] = ["/usr/", "/lib/", "/etc/"];
 
 /// The absolute path, unless the file is of no interest. `name` must be null or a string.
-unsafe fn path_of(directory: c_int, name: Name, access: Access, scratch: &Path) -> Option<String> {
+pub(super) unsafe fn path_of(
+    directory: c_int,
+    name: Name,
+    access: Access,
+    watch: &mut Watch,
+) -> Option<String> {
     // SAFETY: the caller's promise.
     let name = Path::new(unsafe { name.as_ref().map(|name| CStr::from_ptr(name)) }?.to_str().ok()?);
     let path = match directory {
@@ -32,21 +37,17 @@ unsafe fn path_of(directory: c_int, name: Name, access: Access, scratch: &Path) 
     if access.reads() && INSTALLED.iter().any(|place| path.starts_with(place)) {
         return None;
     }
-    let path = path
-        .parent()?
-        .canonicalize()
-        .ok()?
-        .join(path.file_name()?)
-        .into_os_string()
-        .into_string()
-        .ok()?;
+    let parent = watch.resolve(path.parent()?, access)?;
+    let path = parent.join(path.file_name()?).into_os_string().into_string().ok()?;
     let is_under = |places: &[&str]| places.iter().any(|place| path.starts_with(place));
     let is_foreign = is_under(&SYSTEM) && !path.starts_with("/dev/shm/")
         || access.reads() && is_under(&INSTALLED)
         || path.contains("/__pycache__/")
-        || Path::new(&path).starts_with(scratch);
-    let is_special =
-        access != Access::MakeDirectory && fs::metadata(&path).is_ok_and(|file| !file.is_file());
+        || Path::new(&path).starts_with(&watch.scratch);
+    let is_special = match access {
+        Access::Look | Access::Unlink | Access::MakeDirectory | Access::RemoveDirectory => false,
+        _ => fs::metadata(&path).is_ok_and(|file| !file.is_file()),
+    };
     (!is_foreign && !is_special).then_some(path)
 }
 
@@ -71,7 +72,7 @@ fn intent_of(flags: c_int, is_stream: bool) -> Intent {
     }
 }
 
-fn to_write(access: Access, clears: bool) -> Intent {
+pub(super) fn to_write(access: Access, clears: bool) -> Intent {
     let read = (access == Access::Update).then_some(Access::Read);
     Intent { read, write: Some(access), clears, ..Intent::default() }
 }
@@ -90,20 +91,20 @@ unsafe fn flags_of(mode: Name) -> c_int {
 }
 
 /// The file that a call is to use.
-struct Target {
+pub(super) struct Target {
     given: Name,
     /// `None` if it is of no interest.
     path: Option<String>,
-    stand_in: Option<CString>,
+    pub stand_in: Option<CString>,
 }
 
 impl Target {
     /// Notes what the program is about to do. `given` must be null or a string.
-    unsafe fn new(directory: c_int, given: Name, intent: Intent) -> Self {
+    pub unsafe fn new(directory: c_int, given: Name, intent: Intent) -> Self {
         let routed = if_watched(|watch, endpoint| {
             let access = intent.write.or(intent.read).unwrap_or(Access::Read);
             // SAFETY: the caller's promise.
-            let path = unsafe { path_of(directory, given, access, &watch.scratch) }?;
+            let path = unsafe { path_of(directory, given, access, watch) }?;
             let stand_in = watch.route(endpoint, &path, intent).map(PathBuf::into_os_string);
             Some((path, stand_in.and_then(|file| CString::new(file.into_vec()).ok())))
         });
@@ -111,11 +112,11 @@ impl Target {
         Self { given, path, stand_in: stand_in.flatten() }
     }
 
-    fn name(&self) -> Name {
+    pub fn name(&self) -> Name {
         self.stand_in.as_ref().map_or(self.given, |stand_in| stand_in.as_ptr())
     }
 
-    fn file(&self) -> Option<&str> {
+    pub fn file(&self) -> Option<&str> {
         self.stand_in.as_ref().map_or(self.path.as_deref(), |stand_in| stand_in.to_str().ok())
     }
 }
@@ -184,6 +185,8 @@ opens! {
     __open_2(name: Name, flags: c_int) -> c_int, name, AT_FDCWD, flags;
     __open64_2(name: Name, flags: c_int) -> c_int, name, AT_FDCWD, flags;
     openat(at: c_int, name: Name, flags: c_int, mode: mode_t) -> c_int, name, at, flags;
+    __openat_2(at: c_int, name: Name, flags: c_int) -> c_int, name, at, flags;
+    __openat64_2(at: c_int, name: Name, flags: c_int) -> c_int, name, at, flags;
     openat64(at: c_int, name: Name, flags: c_int, mode: mode_t) -> c_int, name, at, flags;
     creat(name: Name, mode: mode_t) -> c_int, name, AT_FDCWD, CREATE;
     creat64(name: Name, mode: mode_t) -> c_int, name, AT_FDCWD, CREATE;
@@ -222,7 +225,7 @@ unsafe fn make_temporary(template: *mut c_char, suffix: c_int, flags: c_int) -> 
     unsafe {
         let path = if_watched(|watch, endpoint| {
             choose_name(template, suffix)?;
-            let path = path_of(AT_FDCWD, template, Access::Rewrite, &watch.scratch);
+            let path = path_of(AT_FDCWD, template, Access::Rewrite, watch);
             Some(path.inspect(|path| watch.note_made(endpoint, path)))
         })??;
         let (flags, mode) =
@@ -269,82 +272,20 @@ unsafe extern "C" fn tmpfile64() -> *mut FILE {
     unsafe { tmpfile() }
 }
 
-/// Has `rename` move the file or its stand-in.
-unsafe fn renaming(
-    old: (c_int, Name),
-    new: (c_int, Name),
-    rename: impl FnOnce(Name, Name) -> c_int,
-) -> c_int {
-    // SAFETY: the caller's promise.
-    let old = unsafe { Target::new(old.0, old.1, to_write(Access::Update, false)) };
-    // SAFETY: as above.
-    let new = unsafe { Target::new(new.0, new.1, to_write(Access::Rewrite, false)) };
-    let Some((from, to)) =
-        old.file().zip(new.file()).filter(|_| old.stand_in.is_some() != new.stand_in.is_some())
-    else {
-        return rename(old.name(), new.name());
-    };
-    // They are on different file systems.
-    ftcore::messaging::inside(|| fs::copy(from, to).and_then(|_| fs::remove_file(from)))
-        .map_or(-1, |()| 0)
-}
-
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rename(old: Name, new: Name) -> c_int {
+unsafe extern "C" fn truncate(name: Name, len: libc::off_t) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        renaming(
-            (AT_FDCWD, old),
-            (AT_FDCWD, new),
-            |old, new| next!("rename", (old: Name, new: Name) -> c_int),
-        )
+        let target = Target::new(AT_FDCWD, name, to_write(Access::Update, false));
+        let name = target.name();
+        next!("truncate", (name: Name, len: libc::off_t) -> c_int)
     }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn renameat(from: c_int, old: Name, to: c_int, new: Name) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe {
-        renaming(
-            (from, old),
-            (to, new),
-            |old, new| next!("renameat", (from: c_int, old: Name, to: c_int, new: Name) -> c_int),
-        )
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn renameat2(from: c_int, old: Name, to: c_int, new: Name, flags: u32) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe {
-        renaming(
-            (from, old),
-            (to, new),
-            |old, new| next!("renameat2", (from: c_int, old: Name, to: c_int, new: Name, flags: u32) -> c_int),
-        )
-    }
-}
-
-macro_rules! changes {
-    ($($function:ident($($argument:ident: $type:ty),*), $name:ident, $directory:expr, $intent:expr;)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $function($($argument: $type),*) -> c_int {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let target = Target::new($directory, $name, $intent);
-                let $name = target.name();
-                next!(stringify!($function), ($($argument: $type),*) -> c_int)
-            }
-        }
-    )*};
-}
-
-changes! {
-    unlink(name: Name), name, AT_FDCWD, to_write(Access::Rewrite, true);
-    unlinkat(at: c_int, name: Name, flags: c_int), name, at, to_write(Access::Rewrite, true);
-    remove(name: Name), name, AT_FDCWD, to_write(Access::Rewrite, true);
-    truncate(name: Name, len: libc::off_t), name, AT_FDCWD, to_write(Access::Update, false);
-    truncate64(name: Name, len: libc::off_t), name, AT_FDCWD, to_write(Access::Update, false);
+unsafe extern "C" fn truncate64(name: Name, len: libc::off_t) -> c_int {
+    // SAFETY: as in `tmpfile64`.
+    unsafe { truncate(name, len) }
 }
 
 /// A set-up that runs again must not find the restart file that its loop has since made.
@@ -375,20 +316,4 @@ unsafe extern "C" fn stat(name: Name, found: *mut libc::stat) -> c_int {
 unsafe extern "C" fn stat64(name: Name, found: *mut libc::stat64) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { looking(name, |name| libc::fstatat64(AT_FDCWD, name, found, 0)) }
-}
-
-/// A directory is never taken away again, since others may have filled it. Making it once more succeeds.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn mkdir(name: Name, mode: mode_t) -> c_int {
-    // SAFETY: the caller's promise.
-    let code = unsafe { next!("mkdir", (name: Name, mode: mode_t) -> c_int) };
-    let was_made = if_watched(|watch, endpoint| {
-        // SAFETY: the caller's promise.
-        let path = unsafe { path_of(AT_FDCWD, name, Access::MakeDirectory, &watch.scratch) }?;
-        match code {
-            0 => Some(()).inspect(|()| watch.note_once(endpoint, &path, Access::MakeDirectory)),
-            _ => (Path::new(&path).is_dir() && watch.has_made(&path)).then_some(()),
-        }
-    });
-    was_made.flatten().map_or(code, |()| 0)
 }

@@ -9,9 +9,11 @@
 
 mod children;
 mod descriptor_hooks;
+mod directories;
 mod early;
 mod hooks;
 mod kept;
+mod name_hooks;
 mod repair;
 mod stand_ins;
 mod stdin;

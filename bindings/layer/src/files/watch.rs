@@ -14,9 +14,10 @@ use ftcore::messaging::files::{Access, FileRepair, FileUse, KEPT_FILES, Kept, St
 use ftcore::messaging::{Endpoint, Outlet, Refusal, StepId, ToSupervisor, inside, is_inside};
 use serde::{Deserialize, Serialize};
 
+use super::directories::Directories;
 use super::early::{Early, before_fork};
 use super::kept::Keeper;
-use super::repair::{self, directory_of, stamp};
+use super::repair::{self, directory_of, name_of, stamp};
 use super::stand_ins::{Origin, StandIns};
 use super::streams::{Inode, Key, Opened, SavedStream};
 use crate::current::if_program;
@@ -95,7 +96,7 @@ pub(crate) struct SavedFiles {
     streams: Vec<SavedStream>,
     /// Those that the set-up has written.
     written: BTreeSet<String>,
-    directories: BTreeSet<String>,
+    resolved: BTreeMap<PathBuf, PathBuf>,
     /// Why the checkpoint is of no use, if it is not.
     obstacle: Option<String>,
 }
@@ -130,7 +131,7 @@ pub(crate) struct Watch {
     pub(super) opened: BTreeMap<Inode, Opened>,
     /// Whether each file that the set-up has written was there before.
     setup_writes: BTreeMap<String, bool>,
-    directories: BTreeSet<String>,
+    pub(super) directories: Directories,
     pub(super) follows_stdin: bool,
     /// As they were at the first mark.
     pub(super) first_stamps: BTreeMap<Key, Stamp>,
@@ -183,7 +184,7 @@ impl Watch {
         if let Some(saved) = &saved {
             saved.obstacle.clone().map_or(Ok(()), |why| Err(Refusal::StartOver(why)))?;
             self.setup_writes = saved.written.iter().map(|path| (path.clone(), true)).collect();
-            self.directories.clone_from(&saved.directories);
+            self.directories.first_resolved.clone_from(&saved.resolved);
         }
         (self.step, self.restoring, self.is_alone) = (step, saved, is_alone);
         for repair in repairs {
@@ -194,7 +195,10 @@ impl Watch {
                     self.setup_inputs.entry(path.clone()).or_default().push_back(repair)
                 }
                 Access::Read => self.inputs.push(repair),
-                Access::MakeDirectory => drop(self.directories.insert(repair.file.path)),
+                Access::RemoveDirectory if is_setup && self.restoring.is_some() => {}
+                Access::MakeDirectory | Access::RemoveDirectory => {
+                    self.directories.undo(&repair.file).map_err(|why| self.refusal(&repair, why))?
+                }
                 Access::Look | Access::Run => {}
                 _ => repair::undo(&repair).map_err(|why| self.refusal(&repair, why))?,
             }
@@ -248,12 +252,6 @@ impl Watch {
         if self.is_setup { self.adopt_stdin(endpoint).map_err(unread) } else { Ok(()) }
     }
 
-    /// Whether an earlier run of the program has made this directory, which is then told once.
-    pub(super) fn has_made(&mut self, path: &str) -> bool {
-        self.directories.contains(path)
-            && self.reported.insert((path.into(), Access::MakeDirectory, None))
-    }
-
     pub(super) fn next_input(&mut self, path: &str) -> Option<FileRepair> {
         let inputs = self.setup_inputs.get_mut(path)?;
         if inputs.len() > 1 { inputs.pop_front() } else { inputs.front().cloned() }
@@ -262,7 +260,11 @@ impl Watch {
     /// Whether writes to this file must not count yet.
     fn is_off_limits(&self, path: &str, intent: Intent) -> bool {
         match (&self.restoring, &self.early) {
-            (Some(saved), _) => saved.written.contains(path),
+            // A set-up that clears away old files would now find those of its loop.
+            (Some(saved), _) => {
+                let is_others = || !self.writes.contains_key(path) && name_of(path).is_some();
+                saved.written.contains(path) || intent.write.is_some() && is_others()
+            }
             // A file that is the process's alone may be wanted by name, as by the loader.
             (None, Some(early)) => {
                 let name = path.rsplit('/').next().unwrap_or(path);
@@ -289,14 +291,13 @@ impl Watch {
         }
         let now = stamp(path);
         read.filter(|_| input.is_none()).inspect(|&read| self.note_read(endpoint, path, read, now));
-        let is_here = |input: &FileRepair| input.file.directory == directory_of(path);
         let has_changed = |input: &FileRepair| {
             input.file.before != now
                 || matches!(input.file.contents, Some(Kept::Bytes(_) | Kept::Copy(_)))
         };
         let is_gone =
             |input: &FileRepair| input.file.before.is_some() && input.file.contents.is_none();
-        let old = input.filter(|input| is_here(input) && has_changed(input));
+        let old = input.filter(|input| repair::is_here(&input.file) && has_changed(input));
         let old = old.filter(|old| read != Some(Access::Look) || !is_gone(old));
         if let Some(old) = old.as_ref().filter(|old| is_gone(old)) {
             self.refuse(endpoint, self.refusal(old, repair::rewritten(path)));
@@ -393,7 +394,6 @@ impl Watch {
 
     /// For what is neither a read nor a write.
     pub(super) fn note_once(&mut self, endpoint: Option<&Endpoint>, path: &str, access: Access) {
-        self.directories.extend((access == Access::MakeDirectory).then(|| path.to_owned()));
         if self.reported.insert((path.into(), access, None)) {
             self.note(endpoint, path, access, None, None);
         }
@@ -416,6 +416,7 @@ impl Watch {
             is_setup: false,
             time,
             before,
+            name: name_of(path),
             contents,
         };
         match &mut self.early {
@@ -424,10 +425,10 @@ impl Watch {
         }
     }
 
-    /// A write waits until it is in the journal, since the launch or the job may end at any moment.
+    /// A change waits until it is in the journal, since the launch or the job may end at any moment.
     pub(super) fn report(&mut self, endpoint: Option<&Endpoint>, file: FileUse) {
-        let writes = file.access.writes();
-        if writes && self.is_setup {
+        let access = file.access;
+        if access.writes() && self.is_setup {
             self.setup_writes.entry(file.path.clone()).or_insert(file.before.is_some());
         }
         let Some(outlet) = &self.outlet else { return };
@@ -436,7 +437,7 @@ impl Watch {
             Some(endpoint) => endpoint.announce(message),
             None => outlet.send(message),
         }
-        if writes {
+        if access.changes() {
             outlet.sync();
         }
     }
@@ -451,13 +452,13 @@ impl Watch {
         }
         self.forget_temporaries();
         let written = self.setup_writes.keys().cloned().collect();
-        SavedFiles { streams, written, directories: self.directories.clone(), obstacle }
+        SavedFiles { streams, written, resolved: self.directories.first_resolved.clone(), obstacle }
     }
 
     /// A set-up that runs again may make and remove again what it has made and removed.
     fn forget_temporaries(&mut self) {
         if self.is_setup {
-            self.setup_writes.retain(|path, was_there| *was_there || stamp(path).is_some());
+            self.setup_writes.retain(|path, was_there| *was_there || name_of(path).is_some());
         }
     }
 

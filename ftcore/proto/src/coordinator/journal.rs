@@ -29,6 +29,11 @@ impl Entry {
     fn writes(&self) -> bool {
         self.file.access.writes()
     }
+
+    /// Whether a later job needs the uses of its file. A missing directory may become a link to any.
+    fn lasts(&self) -> bool {
+        self.file.access.changes() || self.is_input() && self.file.directory.is_none()
+    }
 }
 
 /// The writes that tell what a file held: the first, and the first that did more than add to it.
@@ -61,10 +66,6 @@ impl<'e> Undo<'e> {
     }
 }
 
-fn is_written(entries: &[Entry]) -> bool {
-    entries.iter().any(Entry::writes)
-}
-
 impl Journal {
     pub fn note(&mut self, entry: Entry) {
         let entries = self.entries.entry(entry.file.path.clone()).or_default();
@@ -72,16 +73,21 @@ impl Journal {
         entries.insert(place, entry);
     }
 
-    /// What a later job needs: the uses of every file that this one has written. All other files are
+    /// What a later job needs: the uses of every file that this one has changed. All other files are
     /// the user's to change in between.
     pub fn lasting(&self) -> Vec<Entry> {
-        self.entries.values().filter(|entries| is_written(entries)).flatten().cloned().collect()
+        self.entries
+            .values()
+            .filter(|entries| entries.iter().any(Entry::lasts))
+            .flatten()
+            .cloned()
+            .collect()
     }
 
     /// What noting this entry would add to that.
     pub fn lasting_with(&self, entry: &Entry) -> Vec<Entry> {
         let known = self.entries.get(&entry.file.path).map_or(&[][..], Vec::as_slice);
-        match (is_written(known), entry.writes()) {
+        match (known.iter().any(Entry::lasts), entry.lasts()) {
             (true, _) => vec![entry.clone()],
             (false, true) => known.iter().chain([entry]).cloned().collect(),
             (false, false) => Vec::new(),
@@ -147,7 +153,14 @@ impl Journal {
     pub fn note_repaired(&mut self, rank: Rank, from: StepId) -> Vec<Entry> {
         let is_for_all = std::mem::take(&mut self.is_all_undone);
         let is_undone = |entry: &Entry| (is_for_all || entry.rank == rank) && entry.is_after(from);
-        self.retain(|entries| entries.iter().map(|entry| !is_undone(entry)).collect())
+        // A directory that has been made stays, so the next run to go back has to know of it too.
+        let stays = |entry: &Entry| !is_undone(entry) || entry.file.access.is_of_directory();
+        self.retain(|entries| entries.iter().map(stays).collect())
+    }
+
+    fn has_lost_its_directory(&self, path: &str) -> bool {
+        let entries = path.rsplit_once('/').and_then(|(directory, _)| self.entries.get(directory));
+        entries.into_iter().flatten().any(|entry| entry.file.access == Access::RemoveDirectory)
     }
 
     /// What each rank that `goes_back` must do. A file's first write is undone, and every read before
@@ -159,11 +172,16 @@ impl Journal {
     ) -> BTreeMap<Rank, Vec<FileRepair>> {
         let mut repairs = BTreeMap::<_, Vec<_>>::new();
         let is_undone = |e: &&Entry| goes_back(e.rank) && e.is_after(from);
-        for entries in self.entries.values() {
-            let is_shared = entries.iter().any(|e| !goes_back(e.rank) && e.is_after(from));
+        for (path, entries) in &self.entries {
+            let is_in_place = !self.has_lost_its_directory(path);
+            let mut others = entries.iter().filter(|e| !goes_back(e.rank) && e.is_after(from));
+            let is_shared = others.clone().next().is_some();
+            let is_taken = others.any(|e| e.writes() && e.file.name.is_some());
             let has_original = Undo::of(entries.iter()).is_some_and(|undo| undo.is_whole());
-            let mut add = |rank, file| {
-                repairs.entry(rank).or_default().push(FileRepair { file, is_shared, has_original });
+            let mut add = |rank, mut file: FileUse| {
+                file.directory = file.directory.filter(|_| is_in_place);
+                let repair = FileRepair { file, is_shared, is_taken, has_original };
+                repairs.entry(rank).or_default().push(repair);
             };
             let is_input = |e: &&Entry| goes_back(e.rank) && e.is_input() && !e.is_after(from);
             for Entry { rank, file, .. } in entries.iter().filter(is_input) {

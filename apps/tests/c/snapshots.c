@@ -1,0 +1,80 @@
+/* A marked program that writes each snapshot to a new directory, links to it, and removes old ones. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <ftcore.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define CHECK(holds) ((holds) ? (void)0 : (fprintf(stderr, "failed: %s\n", #holds), exit(9)))
+
+static const char *named(const char *format, int number) {
+    static char path[64];
+    snprintf(path, sizeof path, format, number);
+    return path;
+}
+
+static long number_in(const char *path) {
+    long number = 0;
+    FILE *file = fopen(path, "r");
+    if (file) CHECK(fscanf(file, "%ld", &number) == 1), fclose(file);
+    return number;
+}
+
+static void put(const char *path, long number) {
+    FILE *file = fopen(path, "w");
+    CHECK(file && fprintf(file, "%8ld", number) > 0 && fclose(file) == 0);
+}
+
+/* Adds the step to the last snapshot's sum, which it finds in three ways. */
+static void take_snapshot(int step, int copy) {
+    long sum = number_in("latest/fields/sum");
+    CHECK(sum == number_in("sum") && sum == number_in("copy"));
+    CHECK(mkdir("new", 0700) == 0 && mkdir("new/fields", 0700) == 0);
+    put("new/fields/sum", sum + step);
+    CHECK(rename("new", named("step-%d", step)) == 0);
+    CHECK(step == 0 || (unlink("latest") == 0 && unlink("sum") == 0));
+    CHECK(symlink(named("step-%d", step), "latest") == 0 && link("latest/fields/sum", "sum") == 0);
+    int source = open("sum", O_RDONLY);
+    CHECK(copy_file_range(source, NULL, copy, &(off_t){0}, 8, 0) == 8 && close(source) == 0);
+    if (step < 6) return;
+    CHECK(number_in(named("step-%d/fields/sum", step - 6)) == sum - (step - 3));
+    CHECK(unlink(named("step-%d/fields/sum", step - 6)) == 0);
+    CHECK(rmdir(named("step-%d/fields", step - 6)) == 0 && remove(named("step-%d", step - 6)) == 0);
+}
+
+int main(int argc, char **argv) {
+    int rank, step = 0, copy = -1;
+    long found = 0;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    const char *way = argc > 1 ? argv[1] : "";
+    if (rank == 0) {
+        /* When it first runs, the set-up finds nothing to start from or to clear away. */
+        struct stat status;
+        found = number_in("latest/fields/sum") + (stat("logs", &status) == 0);
+        unlink("logs/1"), rename("logs", "old-logs");
+        CHECK(mkdir("logs", 0700) == 0);
+        put("copy", 0), copy = open("copy", O_RDWR);
+    }
+    ftcore_protect("step", &step, sizeof step);
+    for (; step < 30; step++) {
+        ftcore_mark();
+        if (rank == 1 && !strcmp(way, "parts")) put(named("part-%d", step), step);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank > 0) continue;
+        if (step == 17 && !strcmp(way, "halt") && mkfifo(".halted", 0600) == 0) {
+            for (;;) pause();
+        }
+        CHECK(strcmp(way, "parts") || unlink(named("part-%d", step)) == 0);
+        CHECK(mkdir("logs", 0700) == -1 && errno == EEXIST);
+        put(named("logs/%d", step), step);
+        if (step % 3 == 0) take_snapshot(step, copy);
+    }
+    if (rank == 0) printf("= %ld %ld\n", found, number_in("sum"));
+    return MPI_Finalize();
+}
