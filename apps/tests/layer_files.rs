@@ -39,7 +39,9 @@ impl Directory {
             ("short", "5"),
             ("cut", "1234"),
             ("doomed", ""),
+            ("earlier/long", &long),
         ];
+        fs::create_dir(files.path().join("earlier")).unwrap();
         inputs.iter().for_each(|(name, text)| fs::write(files.path().join(name), text).unwrap());
         Self { files, has_pipe: false }
     }
@@ -164,6 +166,8 @@ fn directories_links_and_copies_within_the_kernel_are_put_right() {
     let clean = clean(&program, "");
     assert_eq!((&*clean.0[0], &*clean.1["latest"]), ("= 0 135", "a link to step-27"));
     recovers(&program, "--kill 0@19 --kill 0@28", "", &clean, &[("local", 10), ("relaunch", 20)]);
+    // A scratch file that stays open sends the job back to its start.
+    recovers(&program, "--kill 0@25", "scratch", &clean, &[("relaunch", 0)]);
 
     let directory = Directory::new();
     directory.halt(&program, TO_DISK, "halt");

@@ -36,6 +36,7 @@ static void take_snapshot(int step, int copy) {
     CHECK(sum == number_in("sum") && sum == number_in("copy"));
     CHECK(mkdir("new", 0700) == 0 && mkdir("new/fields", 0700) == 0);
     put("new/fields/sum", sum + step);
+    CHECK(access(named("step-%d", step), F_OK) == -1);
     CHECK(rename("new", named("step-%d", step)) == 0);
     CHECK(step == 0 || (unlink("latest") == 0 && unlink("sum") == 0));
     CHECK(symlink(named("step-%d", step), "latest") == 0 && link("latest/fields/sum", "sum") == 0);
@@ -53,10 +54,11 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     const char *way = argc > 1 ? argv[1] : "";
+    FILE *scratch = strcmp(way, "scratch") ? NULL : tmpfile();
     if (rank == 0) {
         /* When it first runs, the set-up finds nothing to start from or to clear away. */
         struct stat status;
-        found = number_in("latest/fields/sum") + (stat("logs", &status) == 0);
+        found = number_in("latest/fields/sum") + number_in("unit") + (stat("logs", &status) == 0);
         unlink("logs/1"), rename("logs", "old-logs");
         CHECK(mkdir("logs", 0700) == 0);
         put("copy", 0), copy = open("copy", O_RDWR);
@@ -67,12 +69,18 @@ int main(int argc, char **argv) {
         if (rank == 1 && !strcmp(way, "parts")) put(named("part-%d", step), step);
         MPI_Barrier(MPI_COMM_WORLD);
         if (rank > 0) continue;
+        if (scratch) fputc('.', scratch);
         if (step == 17 && !strcmp(way, "halt") && mkfifo(".halted", 0600) == 0) {
             for (;;) pause();
         }
         CHECK(strcmp(way, "parts") || unlink(named("part-%d", step)) == 0);
         CHECK(mkdir("logs", 0700) == -1 && errno == EEXIST);
         put(named("logs/%d", step), step);
+        if (step == 12) CHECK(symlink("short", "unit") == 0 && rename("earlier", "archive") == 0);
+        if (step >= 12) {
+            FILE *unit = fopen("unit", "a");
+            CHECK(unit && fprintf(unit, " %d", step) > 0 && fclose(unit) == 0);
+        }
         if (step % 3 == 0) take_snapshot(step, copy);
     }
     if (rank == 0) printf("= %ld %ld\n", found, number_in("sum"));

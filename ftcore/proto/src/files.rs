@@ -66,6 +66,8 @@ pub enum Kept {
     Copy(String),
     /// In the file itself, which has only grown.
     InPlace,
+    /// At the path that it has been renamed to, for as long as nothing else happens to it.
+    Moved(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! The directories that a program makes, moves and removes.
 //!
-//! One that has been made is never taken away again, since other ranks may be about to fill it. So a
-//! run that goes back finds it left over, and may make it once more. A move counts as that of each
-//! file within.
+//! One that has been made is never taken away again, since other ranks may be about to fill it. A run
+//! that goes back is told that it is not there, and may make it once more. A move counts as that of
+//! each file within.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore::messaging::Endpoint;
 use ftcore::messaging::files::{Access, FileUse};
@@ -15,13 +17,23 @@ use walkdir::WalkDir;
 use super::repair;
 use super::watch::Watch;
 
+static HAS_PREMATURE: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn has_premature() -> bool {
+    HAS_PREMATURE.load(Relaxed)
+}
+
 #[derive(Default)]
 pub(super) struct Directories {
     /// They exist, and the program has yet to come to where it made them.
     left_over: BTreeSet<String>,
+    /// Those of them that did not exist where the run goes on from.
+    pub premature: BTreeSet<String>,
+    /// Those that did, and have been put back.
+    put_back: BTreeSet<String>,
     /// The only ones that a set-up which runs again may move or remove.
     made_again: BTreeSet<String>,
-    /// Where those that the set-up read from led, before the loop could change a link on the way.
+    /// Where the directories and links that the set-up read from led, before the loop could change that.
     pub first_resolved: BTreeMap<PathBuf, PathBuf>,
 }
 
@@ -31,15 +43,28 @@ pub(super) enum Call {
     Made,
     /// It succeeds, with nothing left to do.
     Skipped,
+    /// It finds no such directory.
+    Premature,
 }
 
 impl Directories {
+    /// The set-up has made this change, and is going to run again.
+    pub fn expect_again(&mut self, change: &FileUse) {
+        self.left_over
+            .extend((change.access == Access::MakeDirectory).then(|| change.path.clone()));
+    }
+
     /// A directory's changes must come in the order in which they were made.
     pub fn undo(&mut self, change: &FileUse) -> Result<(), String> {
         let path = &change.path;
         if change.access == Access::MakeDirectory {
-            self.left_over.insert(path.clone());
-        } else if repair::is_here(change) && !self.left_over.contains(path) {
+            if !self.put_back.contains(path) {
+                self.left_over.insert(path.clone());
+                self.premature.insert(path.clone());
+                HAS_PREMATURE.store(true, Relaxed);
+            }
+        } else if repair::is_here(change) && !self.premature.contains(path) {
+            self.put_back.insert(path.clone());
             fs::create_dir_all(path).map_err(|error| format!("cannot put {path} back: {error}"))?;
         }
         Ok(())
@@ -69,7 +94,35 @@ impl Watch {
         Some(resolved)
     }
 
+    /// The file that a symbolic link leads to, or for a set-up that runs again, led to.
+    pub(super) fn follow(&mut self, path: String, access: Access) -> Option<String> {
+        let first = self.directories.first_resolved.get(Path::new(&path));
+        if let Some(target) = first.filter(|_| self.restoring.is_some() && access.reads()) {
+            return Some(target.to_str()?.into());
+        } else if !Path::new(&path).is_symlink() || self.is_overlaid(&path) {
+            return Some(path);
+        }
+        let Ok(target) = fs::canonicalize(&path) else { return Some(path) };
+        let followed = target.to_str()?.to_owned();
+        if self.is_setup && access.reads() {
+            self.directories.first_resolved.insert(path.into(), target);
+        }
+        Some(followed)
+    }
+
+    /// A step begins, and a run that goes back to it would find them too.
+    pub(super) fn note_premature(&mut self, endpoint: &Endpoint) {
+        for path in self.directories.premature.clone() {
+            self.note_once(Some(endpoint), &path, Access::MakeDirectory);
+        }
+    }
+
     pub(super) fn before_mkdir(&mut self, endpoint: Option<&Endpoint>, path: &str) -> Call {
+        if self.early.is_some() {
+            return Call::Made;
+        } else if self.restoring.is_none() && self.directories.premature.remove(path) {
+            HAS_PREMATURE.store(!self.directories.premature.is_empty(), Relaxed);
+        }
         let is_left_over = self.directories.left_over.remove(path) && Path::new(path).is_dir();
         if is_left_over || repair::name_of(path).is_none() {
             self.note_once(endpoint, path, Access::MakeDirectory);
@@ -87,7 +140,9 @@ impl Watch {
     }
 
     pub(super) fn before_rmdir(&mut self, endpoint: Option<&Endpoint>, path: &str) -> Call {
-        if self.spares(path) {
+        if self.directories.premature.contains(path) {
+            return Call::Premature;
+        } else if self.spares(path) {
             return Call::Skipped;
         } else if self.early.is_none() {
             self.note_once(endpoint, path, Access::RemoveDirectory);
@@ -101,7 +156,9 @@ impl Watch {
         old: &str,
         new: &str,
     ) -> Call {
-        if self.spares(old) {
+        if self.directories.premature.contains(old) {
+            return Call::Premature;
+        } else if self.spares(old) {
             return Call::Skipped;
         } else if self.restoring.is_some() && Path::new(new).is_dir() {
             return fs::remove_dir_all(old).map_or(Call::Made, |()| Call::Skipped);
@@ -109,7 +166,7 @@ impl Watch {
             return Call::Made;
         }
         for entry in WalkDir::new(new).contents_first(true).into_iter().flatten() {
-            if entry.path().to_str().is_some_and(|path| self.directories.left_over.remove(path)) {
+            if entry.path().to_str().is_some_and(|path| self.directories.left_over.contains(path)) {
                 // If it is not empty, the move says so.
                 let _ = fs::remove_dir(entry.path());
             }
@@ -121,8 +178,10 @@ impl Watch {
                 self.note_once(endpoint, from, Access::RemoveDirectory);
                 self.before_mkdir(endpoint, &to);
             } else if kind.is_file() || kind.is_symlink() {
-                let access = if kind.is_file() { Access::Update } else { Access::Unlink };
-                self.note_write(endpoint, from, access);
+                match kind.is_file() {
+                    true => self.note_move(endpoint, (from, &to), Access::Rewrite),
+                    false => self.note_write(endpoint, from, Access::Unlink),
+                }
                 self.note_write(endpoint, &to, Access::Rewrite);
             }
         }

@@ -10,11 +10,15 @@ use std::path::{Path, PathBuf};
 use ftcore::messaging::files::Access;
 use libc::{AT_FDCWD, FILE, mode_t};
 
+use super::directories::has_premature;
 use super::streams::{Opened, TEMPORARY};
 use super::watch::{Intent, Watch, if_watched, watches_looks};
 use crate::next;
 
 pub(super) type Name = *const c_char;
+
+/// No call finds a file of this name.
+pub(super) const NOWHERE: Name = c"".as_ptr();
 
 /// Nothing here is a file of the program's, nor is a cache of Python's.
 const SYSTEM: [&str; 3] = ["/dev/", "/proc/", "/sys/"];
@@ -39,13 +43,14 @@ pub(super) unsafe fn path_of(
     }
     let parent = watch.resolve(path.parent()?, access)?;
     let path = parent.join(path.file_name()?).into_os_string().into_string().ok()?;
+    let path = if access == Access::Unlink { path } else { watch.follow(path, access)? };
     let is_under = |places: &[&str]| places.iter().any(|place| path.starts_with(place));
     let is_foreign = is_under(&SYSTEM) && !path.starts_with("/dev/shm/")
         || access.reads() && is_under(&INSTALLED)
         || path.contains("/__pycache__/")
         || Path::new(&path).starts_with(&watch.scratch);
     let is_special = match access {
-        Access::Look | Access::Unlink | Access::MakeDirectory | Access::RemoveDirectory => false,
+        Access::Look | Access::Unlink => false,
         _ => fs::metadata(&path).is_ok_and(|file| !file.is_file()),
     };
     (!is_foreign && !is_special).then_some(path)
@@ -96,6 +101,8 @@ pub(super) struct Target {
     /// `None` if it is of no interest.
     path: Option<String>,
     pub stand_in: Option<CString>,
+    /// For a set-up that runs again, since the given name may lead elsewhere by now.
+    as_at_first: Option<CString>,
 }
 
 impl Target {
@@ -106,14 +113,23 @@ impl Target {
             // SAFETY: the caller's promise.
             let path = unsafe { path_of(directory, given, access, watch) }?;
             let stand_in = watch.route(endpoint, &path, intent).map(PathBuf::into_os_string);
-            Some((path, stand_in.and_then(|file| CString::new(file.into_vec()).ok())))
+            let stand_in = stand_in.and_then(|file| CString::new(file.into_vec()).ok());
+            let is_repeated = watch.restoring.is_some() && access.reads();
+            let as_at_first = is_repeated.then(|| CString::new(&*path).ok()).flatten();
+            Some(Self { given, path: Some(path), stand_in, as_at_first })
         });
-        let (path, stand_in) = routed.flatten().unzip();
-        Self { given, path, stand_in: stand_in.flatten() }
+        routed.flatten().unwrap_or(Self::unwatched(given))
+    }
+
+    pub fn unwatched(given: Name) -> Self {
+        Self { given, path: None, stand_in: None, as_at_first: None }
     }
 
     pub fn name(&self) -> Name {
-        self.stand_in.as_ref().map_or(self.given, |stand_in| stand_in.as_ptr())
+        self.stand_in
+            .as_ref()
+            .or(self.as_at_first.as_ref())
+            .map_or(self.given, |name| name.as_ptr())
     }
 
     pub fn file(&self) -> Option<&str> {
@@ -288,9 +304,17 @@ unsafe extern "C" fn truncate64(name: Name, len: libc::off_t) -> c_int {
     unsafe { truncate(name, len) }
 }
 
-/// A set-up that runs again must not find the restart file that its loop has since made.
+/// A set-up that runs again must not find the restart file that its loop has since made, nor any run a
+/// directory that it has yet to make.
 unsafe fn looking(name: Name, look: impl FnOnce(Name) -> c_int) -> c_int {
-    if !watches_looks() {
+    let is_premature = |watch: &mut Watch, _: Option<&_>| {
+        // SAFETY: the caller's promise.
+        let path = unsafe { path_of(AT_FDCWD, name, Access::Unlink, watch) };
+        path.is_some_and(|path| watch.directories.premature.contains(&path))
+    };
+    if has_premature() && if_watched(is_premature) == Some(true) {
+        return look(NOWHERE);
+    } else if !watches_looks() {
         return look(name);
     }
     let intent = Intent { read: Some(Access::Look), ..Intent::default() };

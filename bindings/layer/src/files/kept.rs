@@ -47,6 +47,10 @@ fn reader<'k>(kept: &'k Kept, path: &str, stamp: Stamp) -> io::Result<impl Read 
         Kept::Bytes(text) => Box::new(text.bytes()),
         Kept::Copy(copy) => Box::new(File::open(copy)?),
         Kept::InPlace => Box::new(File::open(path)?),
+        Kept::Moved(to) if super::repair::stamp(to) == Some(stamp) => Box::new(File::open(to)?),
+        Kept::Moved(to) => {
+            return Err(io::Error::other(format!("it became {to}, which has changed")));
+        }
     };
     Ok(whole.take(stamp.len))
 }

@@ -7,7 +7,7 @@ use ftcore::messaging::files::Access;
 use libc::{AT_FDCWD, mode_t};
 
 use super::directories::Call;
-use super::hooks::{Name, Target, path_of, to_write};
+use super::hooks::{NOWHERE, Name, Target, path_of, to_write};
 use super::repair::name_of;
 use super::watch::{Watch, if_watched};
 use crate::next;
@@ -27,9 +27,15 @@ unsafe fn find(watch: &mut Watch, (directory, name): Place) -> Option<(String, O
 unsafe fn vacate(place: Place, access: Access, clears: bool) -> Target {
     // SAFETY: the caller's promise.
     unsafe {
-        let is_link = if_watched(|watch, _| Some(find(watch, place)?.1?.is_symlink())).flatten();
-        let access = if is_link == Some(true) { Access::Unlink } else { access };
-        Target::new(place.0, place.1, to_write(access, clears))
+        let is_early_link = if_watched(|watch, _| {
+            find(watch, place)?.1?.is_symlink().then_some(watch.early.is_some())
+        });
+        match is_early_link.flatten() {
+            // The link that takes its place is made for real, too.
+            Some(true) => Target::unwatched(place.1),
+            Some(false) => Target::new(place.0, place.1, to_write(Access::Unlink, clears)),
+            None => Target::new(place.0, place.1, to_write(access, clears)),
+        }
     }
 }
 
@@ -41,15 +47,20 @@ unsafe fn renaming(
 ) -> c_int {
     // SAFETY: the caller's promise.
     let of_directory = if_watched(|watch, endpoint| unsafe {
-        let (old, _) = find(watch, old).filter(|(_, kind)| kind.is_some_and(|it| it.is_dir()))?;
-        let (new, _) = find(watch, new)?;
-        if swaps && watch.restoring.is_none() {
+        let ((old, kind), (new, _)) = (find(watch, old)?, find(watch, new)?);
+        if !kind?.is_dir() {
+            if kind?.is_file() && !swaps && watch.restoring.is_none() && watch.early.is_none() {
+                watch.note_move(endpoint, (&old, &new), Access::Update);
+            }
+            return None;
+        } else if swaps && watch.restoring.is_none() {
             watch.before_move(endpoint, &new, &old);
         }
         Some(watch.before_move(endpoint, &old, &new))
     });
     match of_directory.flatten() {
         Some(Call::Skipped) => return 0,
+        Some(Call::Premature) => return rename(NOWHERE, new.1),
         Some(Call::Made) => return rename(old.1, new.1),
         None => {}
     }
@@ -79,6 +90,7 @@ unsafe fn removing(
     });
     match of_directory.flatten() {
         Some(Call::Skipped) => 0,
+        Some(Call::Premature) => remove(NOWHERE),
         Some(Call::Made) => remove(place.1),
         // SAFETY: the caller's promise.
         None => remove(unsafe { vacate(place, Access::Rewrite, true) }.name()),
@@ -98,13 +110,14 @@ unsafe fn making_directory(place: Place, make: impl FnOnce() -> c_int) -> c_int 
 unsafe fn linking(place: Place, link: impl FnOnce() -> c_int) -> c_int {
     let is_there = if_watched(|watch, endpoint| {
         // SAFETY: the caller's promise.
-        let (path, _) = unsafe { find(watch, place) }.filter(|_| watch.early.is_none())?;
-        watch.stand_ins.by_path.remove(&path);
-        if name_of(&path).is_none() {
+        let (path, _) = unsafe { find(watch, place) }?;
+        let had_stand_in = watch.stand_ins.by_path.remove(&path).is_some();
+        if name_of(&path).is_some() {
+            return (had_stand_in || watch.restoring.is_some()).then_some(());
+        } else if watch.early.is_none() {
             watch.note_made(endpoint, &path);
-            return None;
         }
-        watch.restoring.as_ref().map(drop)
+        None
     });
     is_there.flatten().map_or_else(link, |()| 0)
 }

@@ -63,8 +63,9 @@ pub(super) fn undo(
     // A stamp is too coarse for writes in quick succession, and misses some through a mapping.
     let has_its_contents = || match (file.before, &file.contents) {
         _ if file.access == Access::Unlink => true,
+        (None, _) => !Path::new(path).is_file(),
         (before, _) if stamp(path) != before => false,
-        (_, None | Some(Kept::InPlace)) | (None, _) => true,
+        (_, None | Some(Kept::InPlace | Kept::Moved(_))) => true,
         (Some(before), Some(old)) => kept::is_at(old, path, before).unwrap_or(false),
     };
     let failed = |error| format!("cannot put {path} back: {error}");
@@ -78,6 +79,8 @@ pub(super) fn undo(
         _ if has_its_contents() => Ok(()),
         (None, _) => fs::canonicalize(path).and_then(fs::remove_file).or_else(unless_gone),
         (Some(before), Some(Kept::InPlace)) => cut_back(path, before).or_else(unless_gone),
+        (before, Some(Kept::Moved(to))) if stamp(to) == before => fs::rename(to, path),
+        (_, Some(Kept::Moved(_))) if file.access == Access::Rewrite => Ok(()),
         (Some(before), Some(old)) => kept::put(old, path, before, path.as_ref()),
         (Some(_), None) if file.access == Access::Update => {
             return Err(format!("{path} has been changed, and there was no room for a copy"));

@@ -179,7 +179,7 @@ impl Watch {
         &mut self,
         step: StepId,
         (saved, is_alone): (Option<SavedFiles>, bool),
-        repairs: Vec<FileRepair>,
+        mut repairs: Vec<FileRepair>,
     ) -> Result<(), Refusal> {
         if let Some(saved) = &saved {
             saved.obstacle.clone().map_or(Ok(()), |why| Err(Refusal::StartOver(why)))?;
@@ -187,6 +187,8 @@ impl Watch {
             self.directories.first_resolved.clone_from(&saved.resolved);
         }
         (self.step, self.restoring, self.is_alone) = (step, saved, is_alone);
+        // A file has to be moved back before its new name is done away with.
+        repairs.sort_by_key(|repair| !matches!(repair.file.contents, Some(Kept::Moved(_))));
         for repair in repairs {
             let FileUse { access, is_setup, ref path, .. } = repair.file;
             match access {
@@ -195,7 +197,11 @@ impl Watch {
                     self.setup_inputs.entry(path.clone()).or_default().push_back(repair)
                 }
                 Access::Read => self.inputs.push(repair),
-                Access::RemoveDirectory if is_setup && self.restoring.is_some() => {}
+                Access::MakeDirectory | Access::RemoveDirectory
+                    if is_setup && self.restoring.is_some() =>
+                {
+                    self.directories.expect_again(&repair.file)
+                }
                 Access::MakeDirectory | Access::RemoveDirectory => {
                     self.directories.undo(&repair.file).map_err(|why| self.refusal(&repair, why))?
                 }
@@ -250,6 +256,11 @@ impl Watch {
         self.end_early(endpoint)?;
         let unread = |error| io::Error::other(format!("cannot read standard input: {error}"));
         if self.is_setup { self.adopt_stdin(endpoint).map_err(unread) } else { Ok(()) }
+    }
+
+    /// Whether the path stands for what it did when the set-up first ran, and not for what it does now.
+    pub(super) fn is_overlaid(&self, path: &str) -> bool {
+        self.setup_inputs.contains_key(path) || self.stand_ins.by_path.contains_key(path)
     }
 
     pub(super) fn next_input(&mut self, path: &str) -> Option<FileRepair> {
@@ -378,12 +389,33 @@ impl Watch {
         let is_used = self.is_used.get(path).copied();
         let contents = before.and_then(|Stamp { len, .. }| match access {
             Access::Append => Some(Kept::InPlace),
+            Access::Unlink => None,
             Access::Update => self.keeper.keep(path, len, true),
             _ => self.keeper.keep(path, len, is_used.unwrap_or(len <= LONGEST_UNUSED)),
         });
-        self.is_used.insert(path.into(), access != Access::Rewrite || is_used == Some(true));
+        let uses = matches!(access, Access::Append | Access::Update);
+        self.is_used.insert(path.into(), uses || is_used == Some(true));
         self.writes.insert(path.into(), before.filter(|_| is_append).map(|before| before.len));
         self.note(endpoint, path, access, before, contents);
+    }
+
+    /// The program is about to rename a file, or the directory that it is in. A long one that it
+    /// has never read is not copied. `access` says whether a run that goes back could do without it.
+    pub(super) fn note_move(
+        &mut self,
+        endpoint: Option<&Endpoint>,
+        (from, to): (&str, &str),
+        access: Access,
+    ) {
+        let Some(before) = stamp(from).filter(|_| self.writes.get(from) != Some(&None)) else {
+            return;
+        };
+        let is_used = self.is_used.get(from) == Some(&true);
+        let is_small = access == Access::Update && before.len <= LONGEST_UNUSED;
+        let kept = self.keeper.keep(from, before.len, is_used || is_small);
+        self.writes.insert(from.into(), None);
+        let access = if is_used { Access::Update } else { access };
+        self.note(endpoint, from, access, Some(before), kept.or(Some(Kept::Moved(to.into()))));
     }
 
     /// The program is about to make a file with a name that was free.
@@ -480,5 +512,6 @@ impl Watch {
         self.reported.clear();
         self.writes.clear();
         self.note_streams(endpoint, is_first);
+        self.note_premature(endpoint);
     }
 }

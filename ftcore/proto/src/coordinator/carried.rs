@@ -59,7 +59,10 @@ impl Coordinator {
         };
         let goes_back = |rank| replaying.as_ref().is_none_or(|ranks| ranks.contains(&rank));
         let mut files = self.journal.repairs(goes_back, from);
-        self.journal.guard(if replaying.is_some() { &files } else { const { &BTreeMap::new() } });
+        match &replaying {
+            Some(ranks) => self.journal.guard(ranks, from, &files),
+            None => self.journal.end_guard(),
+        }
         self.journal.begin_repairs(replaying.is_none());
         let mut uses = files.values().flatten().map(|repair| &repair.file);
         if let Some(FileUse { path, .. }) = uses.find(|file| file.access == Access::Run) {
@@ -94,8 +97,8 @@ impl Coordinator {
     }
 
     pub(super) fn handle_opened(&mut self, rank: Rank, step: StepId, file: FileUse) {
-        if self.stage == Stage::Running && self.journal.is_guarded(rank, &file.path) {
-            self.abandon_rung(format!("rank {rank} opened {}, which the replay writes", file.path));
+        if self.stage == Stage::Running && self.journal.clashes(rank, &file) {
+            self.abandon_rung(format!("both the replay and another rank use {}", file.path));
         }
         let entry = JournalEntry { rank, step, file };
         if self.plan.settings.checkpoint_dir.is_some() {
@@ -140,7 +143,7 @@ impl Coordinator {
         if !self.gathering.handle_caught_up(rank) {
             return;
         }
-        self.journal.guard(&BTreeMap::new());
+        self.journal.end_guard();
         if self.is_whole_without_checkpoint() {
             self.retry_limit.note_work(rank, packets);
             self.finish_without_checkpoint();

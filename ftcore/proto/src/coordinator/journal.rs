@@ -11,6 +11,8 @@ pub(super) struct Journal {
     entries: BTreeMap<String, Vec<Entry>>,
     /// The files that a replay is writing again, and its rank.
     guarded: BTreeMap<String, Rank>,
+    /// The ranks that are being replayed, and from where.
+    replay: Option<(Vec<Rank>, StepId)>,
     /// Whether all ranks are undoing their writes.
     is_all_undone: bool,
 }
@@ -94,17 +96,32 @@ impl Journal {
         }
     }
 
-    /// Whether the file is not as this rank should find it, since another is writing it again.
-    pub fn is_guarded(&self, rank: Rank, path: &str) -> bool {
-        self.guarded.get(path).is_some_and(|&writer| writer != rank)
+    /// Whether a replay and a rank that has not gone back get in each other's way by this use.
+    pub fn clashes(&self, rank: Rank, file: &FileUse) -> bool {
+        let Some((replaying, from)) = &self.replay else { return false };
+        let is_survivors =
+            |e: &Entry| e.writes() && e.is_after(*from) && !replaying.contains(&e.rank);
+        let changes = file.access.writes() && file.name.is_some() && replaying.contains(&rank);
+        self.guarded.get(&file.path).is_some_and(|&writer| writer != rank)
+            || changes && self.entries.get(&file.path).into_iter().flatten().any(is_survivors)
     }
 
-    /// A replay makes these repairs, or with none is over.
-    pub fn guard(&mut self, repairs: &BTreeMap<Rank, Vec<FileRepair>>) {
+    /// These ranks are replayed, and make these repairs.
+    pub fn guard(
+        &mut self,
+        ranks: &[Rank],
+        from: StepId,
+        repairs: &BTreeMap<Rank, Vec<FileRepair>>,
+    ) {
         let all =
             repairs.iter().flat_map(|(&rank, files)| files.iter().map(move |r| (rank, &r.file)));
         let written = all.filter(|(_, file)| file.access.writes());
         self.guarded = written.map(|(rank, file)| (file.path.clone(), rank)).collect();
+        self.replay = Some((ranks.into(), from));
+    }
+
+    pub fn end_guard(&mut self) {
+        (self.replay, self.guarded) = Default::default();
     }
 
     /// `choose` says which of a file's entries to keep. Returns the other ones that are writes.
@@ -190,7 +207,10 @@ impl Journal {
                 add(*rank, FileUse { contents, ..file.clone() });
             }
             let reads = entries.iter().filter(is_undone).take_while(|entry| !entry.writes());
-            reads.for_each(|entry| add(entry.rank, entry.file.clone()));
+            let is_of_directory = |entry: &&Entry| entry.file.access.is_of_directory();
+            let of_directory = entries.iter().filter(is_undone).filter(is_of_directory);
+            let others = reads.filter(|entry| !is_of_directory(entry)).chain(of_directory);
+            others.for_each(|entry| add(entry.rank, entry.file.clone()));
             if let Some(undo) = Undo::of(entries.iter().filter(is_undone)) {
                 add(undo.first.rank, undo.file());
             }
