@@ -29,6 +29,8 @@ pub(crate) struct OverheadMeter {
     start: Duration,
     /// The bytes handled at which to review next.
     due: u64,
+    /// The most that the logs have held, and the seconds that taking so much memory has cost.
+    memory: (u64, f64),
     /// What demand checkpoints have cost, and what the last one did.
     checkpoints: Duration,
     last_checkpoint: Option<Duration>,
@@ -36,7 +38,14 @@ pub(crate) struct OverheadMeter {
 
 impl OverheadMeter {
     pub fn new(share: f64, start: Duration) -> Self {
-        Self { share, start, due: 0, checkpoints: Duration::ZERO, last_checkpoint: None }
+        Self {
+            share,
+            start,
+            due: 0,
+            memory: (0, 0.0),
+            checkpoints: Duration::ZERO,
+            last_checkpoint: None,
+        }
     }
 
     pub fn is_due(&self, state: &RankState) -> bool {
@@ -53,9 +62,10 @@ impl OverheadMeter {
     pub fn review(&mut self, state: &mut RankState, now: Duration, costs: ByteCosts) {
         let Some(LogWork { handled, held, peak, budget }) = state.log_work() else { return };
         self.due = handled + (REVIEW_PERIOD * state.plan().chunk as u64).min(budget / 16);
-        let spent = peak as f64 * costs.fresh
-            + handled as f64 * costs.handled
-            + self.checkpoints.as_secs_f64();
+        let (priced, seconds) = self.memory;
+        self.memory =
+            (peak.max(priced), seconds + peak.saturating_sub(priced) as f64 * costs.fresh);
+        let spent = self.memory.1 + handled as f64 * costs.handled + self.checkpoints.as_secs_f64();
         // Demands begin at half of the budget, and one that is not affordable must not be made.
         let stored = (state.regions().state_bytes() * (1 + state.plan().settings.parity)) as f64;
         let first = CHECKPOINT_COPIES * stored * costs.fresh;

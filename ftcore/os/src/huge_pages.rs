@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use ftcore_proto::memory::{Allocator, Pages};
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -13,21 +13,27 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 pub const HUGE_PAGES: Allocator = Allocator(allocate);
 
-/// The bytes that have been mapped so far, and the nanoseconds that their page faults took.
-static TOUCHED: [AtomicU64; 2] = [AtomicU64::new(0), AtomicU64::new(0)];
+/// A virtual machine's pages cost ten times as much once its host has to supply them, so only about
+/// this many of the latest bytes tell what the next will.
+const RECENT: f64 = (8 << 20) as f64;
 
-/// What page faults have cost this process on average, or 0 if it has taken little memory.
+/// Those bytes, and the seconds that their page faults took.
+static TOUCHED: Mutex<(f64, f64)> = Mutex::new((0.0, 0.0));
+
+/// What page faults have lately cost this process, or 0 if it has taken little memory.
 pub fn seconds_per_fresh_byte() -> f64 {
-    let [bytes, nanoseconds] = TOUCHED.each_ref().map(|sum| sum.load(Relaxed));
-    nanoseconds as f64 * 1e-9 / bytes.max(1) as f64
+    let (bytes, seconds) = *TOUCHED.lock().unwrap_or_else(PoisonError::into_inner);
+    seconds / bytes.max(1.0)
 }
 
 /// Counts what it costs to `touch` this many fresh bytes.
 pub(crate) fn note_touching(len: usize, touch: impl FnOnce()) {
     let before = cpu_time::of_thread();
     touch();
-    TOUCHED[0].fetch_add(len as u64, Relaxed);
-    TOUCHED[1].fetch_add((cpu_time::of_thread() - before).as_nanos() as u64, Relaxed);
+    let taken = (cpu_time::of_thread() - before).as_secs_f64();
+    let (bytes, seconds) = &mut *TOUCHED.lock().unwrap_or_else(PoisonError::into_inner);
+    let kept = (RECENT / *bytes).min(1.0);
+    (*bytes, *seconds) = (*bytes * kept + len as f64, *seconds * kept + taken);
 }
 
 fn allocate(len: usize) -> io::Result<Pages> {
