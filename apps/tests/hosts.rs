@@ -6,7 +6,7 @@ mod test_hosts;
 use std::fs;
 
 use ftcore::{Job, Rank, Result};
-use harness::{Outcome, Running, await_some, be_program, ftrma};
+use harness::{Outcome, Program, Running, await_some, be_program, ftrma};
 use serde_json::json;
 use test_hosts::{TestHosts, skip};
 
@@ -73,6 +73,26 @@ fn the_ffts_ranks_on_a_killed_host_replay_together_unless_placed_naively() {
         .fails(3, "the checkpoints of ranks 2, 3 are lost")
         .fails(3, "would not survive the loss of a node");
     hosts.await_clean(&["n1", "n2", "n3", "n4", "n5"]);
+}
+
+#[test]
+fn a_marked_mpi_program_recovers_locally_from_the_loss_of_a_host() {
+    let Some(hosts) = TestHosts::new(4, 1, "") else { return };
+    let program = Program::compile("apps/tests/c/marked.c");
+    let run = |flags: &str| {
+        let files = tempfile::tempdir().unwrap();
+        let job = program.start(&format!("-n 3 --interval 10 {flags}"), &["40"], |command| {
+            hosts.enter(command.env("FILES", files.path()).env("FTCORE_LAUNCHER_ARGS", "-x FILES"));
+        });
+        (job.finish().verified(), fs::read_to_string(files.path().join("trace")).unwrap())
+    };
+    let (clean, trace) = run("--hosts n[1-3] --protocol none");
+    let (killed, written) =
+        run("--hosts n[1-4] --spare-nodes 1 --network survivable --kill host:n1@25");
+    assert_eq!(killed.stderr.matches("= round").count(), 4, "{}", killed.stderr);
+    killed.recovered(&clean, &["local"]);
+    assert_eq!(written, trace);
+    hosts.await_clean(&["n1", "n2", "n3", "n4"]);
 }
 
 #[test]

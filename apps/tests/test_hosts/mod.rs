@@ -47,7 +47,7 @@ impl TestHosts {
     }
 
     /// Makes a command start on the head.
-    fn enter(&self, command: &mut Command) {
+    pub fn enter(&self, command: &mut Command) {
         let open = |kind| File::open(format!("/proc/{}/ns/{kind}", self.head.id())).unwrap();
         let namespaces = ["user", "net", "uts"].map(open);
         let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";

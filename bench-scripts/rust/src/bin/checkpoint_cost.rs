@@ -1,7 +1,7 @@
 //! A job for measuring checkpoints. Run it with `--interval 8`. Its arguments are a workload,
 //! the checkpoints to take (4), and the MiB of each rank's state (256). The workloads:
 //!
-//! - `dense`: every page changes between checkpoints, and the ranks rest after each.
+//! - `dense`: every page changes between checkpoints.
 //! - `sparse`: the same with one page in 20.
 //! - `phases`: the state is eight arrays, and each step works on the next, which suits speculation.
 //! - `sweep`: the same with the eighths of one array, all of which a checkpoint has to read.
@@ -15,8 +15,10 @@ use ftcore::{Error, Group, Phase, Result, Step};
 
 const PAGE: usize = 4096 / 8;
 const INTERVAL: u64 = 8;
-/// Enough work on an eighth that one checkpoint is complete well before the next.
+/// Over an eighth of the state, in each step.
 const PASSES: usize = 32;
+/// Lets a checkpoint complete well before the next, as it would in a job of real length.
+const REST: Duration = Duration::from_millis(400);
 
 /// The best time for a plain copy of the state, with all ranks copying at once.
 fn copy_time(step: &mut Step, words: usize) -> Result<Duration> {
@@ -56,7 +58,7 @@ fn main() -> ExitCode {
                     step.result("memcpy_seconds", seconds);
                 }
                 (Phase::Finish, ..) => {}
-                (_, "dense" | "sparse", 0) => std::thread::sleep(Duration::from_millis(400)),
+                (_, "dense" | "sparse", 0) => std::thread::sleep(REST),
                 (_, "dense", 1) => stir(&mut step.local_mut(state)?),
                 (_, "churn", _) => {
                     let mut state = step.local_mut(state)?;
@@ -74,6 +76,9 @@ fn main() -> ExitCode {
                     (0..PASSES).for_each(|_| stir(black_box(&mut state[start..][..eighth])));
                 }
                 _ => return Err(Error::input("expected dense, sparse, phases, sweep or churn")),
+            }
+            if turn == 3 && !matches!(&*workload, "dense" | "sparse") {
+                std::thread::sleep(REST);
             }
             Ok(())
         })

@@ -120,8 +120,8 @@ mod x86 {
     use crate::format::BLOCK;
     use crate::memory::prefetch;
 
-    /// The lanes whose sums are kept in registers together.
-    const RUN: usize = 4;
+    /// The lanes whose sums are kept in registers together. The tables leave room for no more.
+    const RUN: usize = 2;
 
     pub fn has_gfni() -> bool {
         is_x86_feature_detected!("gfni") && is_x86_feature_detected!("avx2")
@@ -144,6 +144,18 @@ mod x86 {
     pub fn tables(coefficient: Coefficient) -> Tables {
         let product = |from, value| Coefficient((value << (4 * from)) as u16).times(coefficient).0;
         [0, 1].map(|to| from_fn(|from| from_fn(|value| product(from, value).to_le_bytes()[to])))
+    }
+
+    /// Memory would lie idle during the products, and a packet's next block follows this one.
+    #[inline(always)]
+    fn fetch_ahead(block: &[u8], first: usize, lanes: usize) {
+        (first..first + lanes).for_each(|lane| prefetch(block, BLOCK + lane * LANE));
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn add_lane(sum: [__m256i; 2], lane: [__m256i; 2]) -> [__m256i; 2] {
+        [_mm256_xor_si256(sum[0], lane[0]), _mm256_xor_si256(sum[1], lane[1])]
     }
 
     /// `sum ⊕ tables · lane`, each as its low and its high halves.
@@ -173,23 +185,18 @@ mod x86 {
         }
     }
 
-    /// The tables take half of the registers, which leaves room for two lanes.
     #[target_feature(enable = "avx2")]
     pub fn sum_looked_up(sum: &mut [u8], terms: &[(Multiplier, &[u8])]) {
-        for (index, out) in sum.as_chunks_mut::<{ 2 * LANE }>().0.iter_mut().enumerate() {
-            let mut sums: [[__m256i; 2]; 2] = bytemuck::Zeroable::zeroed();
+        for (index, out) in sum.as_chunks_mut::<{ RUN * LANE }>().0.iter_mut().enumerate() {
+            let mut sums: [[__m256i; 2]; RUN] = bytemuck::Zeroable::zeroed();
             for (multiplier, block) in terms {
-                let lanes: [[__m256i; 2]; 2] = cast(block.as_chunks::<{ 2 * LANE }>().0[index]);
+                let lanes: [[__m256i; 2]; RUN] = cast(block.as_chunks::<{ RUN * LANE }>().0[index]);
                 let pairs = sums.iter_mut().zip(lanes);
                 if let Multiplier::Tables(tables) = multiplier {
-                    // Memory would lie idle during the look-ups, and a packet's next block follows.
-                    prefetch(block, BLOCK + index * 2 * LANE);
+                    fetch_ahead(block, index * RUN, 1);
                     pairs.for_each(|(sum, lane)| *sum = look_up_add(*sum, tables, lane));
                 } else {
-                    for (sum, lane) in pairs {
-                        *sum =
-                            [_mm256_xor_si256(sum[0], lane[0]), _mm256_xor_si256(sum[1], lane[1])];
-                    }
+                    pairs.for_each(|(sum, lane)| *sum = add_lane(*sum, lane));
                 }
             }
             *out = cast(sums);
@@ -232,11 +239,13 @@ mod x86 {
             let mut sums: [[__m256i; 2]; RUN] = bytemuck::Zeroable::zeroed();
             for (multiplier, block) in terms {
                 let lanes: [[__m256i; 2]; RUN] = cast(block.as_chunks::<{ RUN * LANE }>().0[index]);
-                for (sum, lane) in sums.iter_mut().zip(lanes) {
-                    *sum = match *multiplier {
-                        Multiplier::Matrices(matrices) => multiply_add(*sum, matrices, lane),
-                        _ => [_mm256_xor_si256(sum[0], lane[0]), _mm256_xor_si256(sum[1], lane[1])],
-                    };
+                let pairs = sums.iter_mut().zip(lanes);
+                fetch_ahead(block, index * RUN, RUN);
+                match multiplier {
+                    Multiplier::Matrices(matrices) => {
+                        pairs.for_each(|(sum, lane)| *sum = multiply_add(*sum, *matrices, lane))
+                    }
+                    _ => pairs.for_each(|(sum, lane)| *sum = add_lane(*sum, lane)),
                 }
             }
             *out = cast(sums);
