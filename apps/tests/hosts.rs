@@ -86,7 +86,7 @@ fn a_marked_mpi_program_recovers_locally_from_the_loss_of_a_host() {
         });
         (job.finish().verified(), fs::read_to_string(files.path().join("trace")).unwrap())
     };
-    let (clean, trace) = run("--hosts n[1-3] --protocol none");
+    let (clean, trace) = run("--protocol none");
     let (killed, written) =
         run("--hosts n[1-4] --spare-nodes 1 --network survivable --kill host:n1@25");
     assert_eq!(killed.stderr.matches("= round").count(), 4, "{}", killed.stderr);
