@@ -161,7 +161,7 @@ fn only_the_same_build_resumes_from_disk() {
 #[test]
 fn the_example_survives_a_kill_and_runs_with_no_supervisor() {
     let jacobi = Program::compile("bindings/shmem/examples/jacobi.c", "");
-    let mut mpirun = Command::new("mpirun");
+    let mut mpirun = Command::new(env::var_os("MPIRUN").unwrap_or("mpirun".into()));
     mpirun.args(["-n", "3"]).arg(jacobi.path());
     mpirun.envs(
         [

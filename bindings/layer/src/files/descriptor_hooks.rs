@@ -47,6 +47,13 @@ fn before_seek(descriptor: c_int) {
     }
 }
 
+#[inline]
+pub(super) fn before_mapping(descriptor: c_int, flags: c_int) {
+    if flags & libc::MAP_SHARED != 0 && has(descriptor, Interest::Seeks) {
+        if_watched_even_inside(|watch, endpoint| watch.note_mapping(endpoint, descriptor));
+    }
+}
+
 /// `stream` must be null or open.
 unsafe fn after_seek(stream: *mut FILE) {
     if stream.is_null() {
@@ -132,9 +139,7 @@ macro_rules! maps {
         unsafe extern "C" fn $function(
             start: Data, len: usize, rights: c_int, flags: c_int, fd: c_int, at: off_t,
         ) -> Data {
-            if flags & libc::MAP_SHARED != 0 && has(fd, Interest::Seeks) {
-                if_watched_even_inside(|watch, endpoint| watch.note_mapping(endpoint, fd));
-            }
+            before_mapping(fd, flags);
             // SAFETY: the caller's promise.
             unsafe {
                 // An allocator that is starting must not be called again by the loader.

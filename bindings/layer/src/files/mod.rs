@@ -18,6 +18,7 @@ mod repair;
 mod stand_ins;
 mod stdin;
 mod streams;
+mod ucx;
 mod watch;
 
 pub(crate) use early::{begin_early, end_without_joining};
