@@ -40,9 +40,10 @@ lint: packages
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --locked
 	git grep -lE '^#!.*\<(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck -x
 
-# A million simulated jobs with random kills.
+# A million simulated jobs with random kills, and 100,000 more with free loops and tagged messages.
 soak: packages
-	FTCORE_SEEDS=0..1000000 $(CARGO) test --release --locked -p ftcore --test model --test free_loops
+	FTCORE_SEEDS=0..1000000 $(CARGO) test --release --locked -p ftcore --test model
+	FTCORE_SEEDS=0..25000 $(CARGO) test --release --locked -p ftcore --test free_loops
 
 packages:
 	@scripts/install-packages

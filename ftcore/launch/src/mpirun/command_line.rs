@@ -13,7 +13,7 @@ use ftcore_os::pid::Pid;
 use ftcore_os::{hwloc, signals};
 
 use super::implementation::MpiImplementation;
-use super::launcher::Launcher;
+use super::launcher::{Launcher, UCX_LOG};
 use super::route::Route;
 use super::{complaint, process};
 use crate::hosts::janitor::JOB_VARIABLE;
@@ -161,7 +161,7 @@ impl Launcher {
             name.starts_with("FTCORE_")
                 || name.starts_with("PYTHON")
                 || name.ends_with("_NUM_THREADS")
-                || ["LD_LIBRARY_PATH", "LD_PRELOAD", "MALLOC_ARENA_MAX"].contains(&&**name)
+                || ["LD_LIBRARY_PATH", "LD_PRELOAD", "MALLOC_ARENA_MAX", UCX_LOG].contains(&&**name)
         };
         let names = own.chain(inherited).filter_map(|name| name.into_string().ok()).filter(wanted);
         for name in names.collect::<std::collections::BTreeSet<_>>() {

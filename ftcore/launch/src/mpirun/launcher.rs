@@ -21,6 +21,9 @@ use crate::hosts::capacity::MpiMemory;
 use crate::hosts::janitor::{self, JOB_VARIABLE};
 use crate::options::Options;
 
+/// By default, what UCX says of a death would be among the program's results.
+pub(super) const UCX_LOG: &str = "UCX_LOG_FILE";
+
 const COMPLAINT_LINES: usize = 4;
 
 pub(crate) struct Launcher {
@@ -209,6 +212,7 @@ impl Launcher {
             .envs((!self.route.is_site()).then(hwloc::without_devices).into_iter().flatten())
             .envs(variables)
             .env(JOB_VARIABLE, &plan.directory)
+            .env(UCX_LOG, std::env::var_os(UCX_LOG).unwrap_or("stderr".into()))
             // Each further arena takes 64 MiB of address space.
             .envs(self.memory.is_limited.then_some(("MALLOC_ARENA_MAX", "1")))
             .envs(

@@ -1,6 +1,6 @@
 //! Leaves out what MPI prints about a death, which the supervisor reports anyway.
 
-const LINES: [&str; 17] = [
+const LINES: [&str; 19] = [
     "PMIX ERROR",
     "pmix_ptl_base",
     "[warn] Epoll ",
@@ -8,6 +8,8 @@ const LINES: [&str; 17] = [
     "mca_btl_tcp_",
     "btl_tcp_frag.c",
     "btl_tcp_endpoint.c",
+    " sock.c:",
+    " tcp_ep.c:",
     "ORTE_ERROR_LOG",
     "PRTE ERROR",
     "_errhandler: ",
