@@ -171,6 +171,7 @@ fn the_example_survives_a_kill_and_runs_with_no_supervisor() {
         ]
         .map(|name| (name, "1")),
     );
+    mpirun.env("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe");
     let bare = Running::command(mpirun, |_, _| {}).finish().ok();
     assert!(bare.stdout.starts_with("heat after 400") && bare.stderr.contains("unprotected"));
     let killed = jacobi.run("--kill 1@2", "", "").ok();

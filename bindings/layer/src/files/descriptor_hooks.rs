@@ -132,28 +132,3 @@ hooks! {
     rewind: (stream: *mut FILE) -> (), after |_| stream;
     fdopen: (fd: c_int, mode: Data) -> *mut FILE, after |&stream| stream;
 }
-
-macro_rules! maps {
-    ($($function:ident)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $function(
-            start: Data, len: usize, rights: c_int, flags: c_int, fd: c_int, at: off_t,
-        ) -> Data {
-            before_mapping(fd, flags);
-            // SAFETY: the caller's promise.
-            unsafe {
-                // An allocator that is starting must not be called again by the loader.
-                if fd < 0 && flags & libc::MAP_FIXED == 0 {
-                    let [rights, flags, fd] = [rights, flags, fd].map(c_long::from);
-                    return libc::syscall(libc::SYS_mmap, start, len, rights, flags, fd, at) as Data;
-                }
-                crate::next!(
-                    stringify!($function),
-                    (start: Data, len: usize, rights: c_int, flags: c_int, fd: c_int, at: off_t) -> Data
-                )
-            }
-        }
-    )*};
-}
-
-maps!(mmap mmap64);

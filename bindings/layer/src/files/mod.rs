@@ -13,12 +13,12 @@ mod directories;
 mod early;
 mod hooks;
 mod kept;
+mod mapping_hooks;
 mod name_hooks;
 mod repair;
 mod stand_ins;
 mod stdin;
 mod streams;
-mod ucx;
 mod watch;
 
 pub(crate) use early::{begin_early, end_without_joining};

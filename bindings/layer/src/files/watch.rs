@@ -20,7 +20,6 @@ use super::kept::Keeper;
 use super::repair::{self, directory_of, name_of, stamp};
 use super::stand_ins::{Origin, StandIns};
 use super::streams::{Inode, Key, Opened, SavedStream};
-use super::ucx;
 use crate::current::if_program;
 use crate::threads::is_programs;
 
@@ -150,7 +149,6 @@ impl Watch {
             // SAFETY: the handlers are functions that stay loaded.
             unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_forked_child)) };
         });
-        inside(ucx::follow_mappings);
         IS_ON.store(true, Relaxed);
     }
 
