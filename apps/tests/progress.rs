@@ -6,6 +6,7 @@ use std::fs;
 use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::time::Duration;
 
 use ftcore::{Job, Result};
 use harness::{Outcome, Program, Running, await_file, be_program, first_time, ftrma, own, signal};
@@ -25,9 +26,15 @@ fn sealed_records(job: &mut Job) -> Result<()> {
     };
     job.local_mut(&records)?.fill(sealed(0));
     job.steps(STEPS, |step| {
-        if std::env::var("HOLD").is_ok_and(|hold| hold == step.index().to_string()) {
+        let hold = std::env::var("HOLD").ok().and_then(|hold| hold.parse::<u64>().ok());
+        if hold == Some(step.index()) {
             first_time("held");
             await_file("go");
+        } else if hold.is_some_and(|hold| hold < step.index())
+            && harness::job_file("stopping").exists()
+        {
+            // The supervisor's request was still on its way at the last boundary.
+            std::thread::sleep(Duration::from_secs(2));
         }
         step.local_mut(&records)?.iter_mut().for_each(|record| *record = sealed(record[0] + 1));
         let is_right =
@@ -48,8 +55,18 @@ fn held(flags: &str, step: u64) -> Running {
 fn stop(running: Running, pids: &[u32], number: i32) -> Outcome {
     pids.iter().for_each(|&pid| signal(pid, number));
     running.await_event("stopping", 1);
+    running.touch("stopping");
     running.touch("go");
     running.finish()
+}
+
+/// The step that a job resumes from. The request to stop races the `held` step to its boundary.
+#[track_caller]
+fn stopped_at(outcome: Outcome, held: u64) -> u64 {
+    let is_named = |step: &u64| outcome.stderr.contains(&format!("from step {step}\n"));
+    let step = [held + 1, held + 2].into_iter().rfind(is_named).unwrap_or(held + 1);
+    assert_eq!(outcome.fails(75, &format!("to go on from step {step}\n")).kinds(), [""; 0]);
+    step
 }
 
 fn family(pid: u32) -> Vec<u32> {
@@ -89,13 +106,12 @@ fn a_signal_to_every_process_stops_the_job_where_it_is() {
     for (number, step) in [(libc::SIGTERM, 1), (libc::SIGINT, 4), (libc::SIGHUP, 7)] {
         let running = held(&flags, step);
         let all = family(running.pid());
-        let stopped = stop(running, &all, number).fails(75, &format!("from step {}", step + 1));
-        assert_eq!(stopped.kinds(), [""; 0]);
+        stopped_at(stop(running, &all, number), step);
     }
     // As `scancel --signal` does, which leaves the batch script and so the supervisor out.
     let running = held(&flags, 9);
     let ranks = [0, 1].map(|rank| running.pid_of(Some(rank)));
-    stop(running, &ranks, libc::SIGTERM).fails(75, "from step 10");
+    stopped_at(stop(running, &ranks, libc::SIGTERM), 9);
     own(&flags).verified();
 }
 
@@ -186,11 +202,11 @@ fn a_checkpoint_directory_that_is_deleted_is_made_again() {
     running.await_event("checkpoint", 2);
     fs::remove_dir_all(&directory).unwrap();
     let pid = running.pid();
-    stop(running, &[pid], libc::SIGTERM).fails(75, "from step 6");
+    let step = stopped_at(stop(running, &[pid], libc::SIGTERM), 5);
 
     // Where it cannot be, no resume is promised.
     let running = held(&flags, 7);
-    assert_eq!(running.await_event("resumed", 1)["step"], 6);
+    assert_eq!(running.await_event("resumed", 1)["step"], step);
     fs::rename(&directory, parent.path().join("moved")).unwrap();
     fs::write(&directory, "in the way").unwrap();
     let pid = running.pid();
@@ -204,7 +220,7 @@ fn a_manifest_whose_step_is_past_the_end_is_damage() {
     let flags = format!("--keep 1 {}", on_disk(directory.path()));
     let running = held(&flags, 3);
     let pid = running.pid();
-    stop(running, &[pid], libc::SIGTERM).fails(75, "from step 4");
+    stopped_at(stop(running, &[pid], libc::SIGTERM), 3);
     let path = directory.path().join("ftcore-000001/manifest");
     let text = fs::read_to_string(&path).unwrap();
     let mut manifest: Value = serde_json::from_str(text.lines().nth(1).unwrap()).unwrap();
