@@ -7,10 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ftcore::{Job, Rank, Result};
-use harness::{
-    Outcome, Running, await_file, await_some, be_program, ftrma, is_running, job_file, plain,
-    signal,
-};
+use harness::{Outcome, Running, await_some, be_program, ftrma, is_running, plain, signal};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -30,10 +27,7 @@ fn pages(job: &mut Job) -> Result<()> {
         .for_each(|(byte, value)| *byte = value);
     job.local_mut(&cells)?.fill(job.rank().index() as u8 + 1);
     job.steps(STEPS, |step| {
-        if std::env::var("HOLD").is_ok_and(|hold| hold == step.index().to_string()) {
-            drop(fs::File::create(job_file("held")));
-            await_file("go");
-        }
+        harness::hold(step.index());
         for page in (step.index() as usize..PAGES).step_by(40) {
             let value = step.local(&cells)?[page * PAGE] ^ step.local(&constant)?[page];
             step.put(&cells, right, page * PAGE + 1, &[value, 0xEE])?;
@@ -161,8 +155,7 @@ fn a_signal_or_the_time_limit_stops_the_job_after_a_checkpoint() {
         let job = start(directory.path(), "--resume", Some(hold));
         job.await_file("held");
         signal(job.pid(), number);
-        job.await_event("stopping", 1);
-        job.touch("go");
+        job.release_to_stop();
         let stopped = job.finish().fails(75, "run again with --resume");
         last = stopped.events.iter().rfind(|event| event["level"] == "disk").unwrap()["step"]
             .as_u64()

@@ -129,8 +129,7 @@ fn held(program: &Program, directory: &Path, flags: &str, words: &[&str]) -> Run
 
 fn stop(running: Running) {
     signal(running.pid(), libc::SIGTERM);
-    running.await_event("stopping", 1);
-    running.touch("go");
+    running.release_to_stop();
     running.finish().fails(75, "--resume");
 }
 

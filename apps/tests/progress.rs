@@ -6,17 +6,15 @@ use std::fs;
 use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::time::Duration;
 
 use ftcore::{Job, Result};
-use harness::{Outcome, Program, Running, await_file, be_program, first_time, ftrma, own, signal};
+use harness::{Outcome, Program, Running, be_program, ftrma, own, signal};
 use serde_json::Value;
 use tempfile::tempdir;
 
 const STEPS: u64 = 12;
 
-/// Counts in records that end in their own CRC, so that no block's CRC ever changes. In the step
-/// that the variable `HOLD` names, it waits for the file `go`.
+/// Counts in records that end in their own CRC, so that no block's CRC ever changes.
 fn sealed_records(job: &mut Job) -> Result<()> {
     let records = job.window::<[u64; 4]>("records", 1024)?;
     let sealed = |count: u64| {
@@ -26,16 +24,7 @@ fn sealed_records(job: &mut Job) -> Result<()> {
     };
     job.local_mut(&records)?.fill(sealed(0));
     job.steps(STEPS, |step| {
-        let hold = std::env::var("HOLD").ok().and_then(|hold| hold.parse::<u64>().ok());
-        if hold == Some(step.index()) {
-            first_time("held");
-            await_file("go");
-        } else if hold.is_some_and(|hold| hold < step.index())
-            && harness::job_file("stopping").exists()
-        {
-            // The supervisor's request was still on its way at the last boundary.
-            std::thread::sleep(Duration::from_secs(2));
-        }
+        harness::hold(step.index());
         step.local_mut(&records)?.iter_mut().for_each(|record| *record = sealed(record[0] + 1));
         let is_right =
             step.local(&records)?.iter().all(|&record| record == sealed(step.index() + 1));
@@ -54,9 +43,7 @@ fn held(flags: &str, step: u64) -> Running {
 
 fn stop(running: Running, pids: &[u32], number: i32) -> Outcome {
     pids.iter().for_each(|&pid| signal(pid, number));
-    running.await_event("stopping", 1);
-    running.touch("stopping");
-    running.touch("go");
+    running.release_to_stop();
     running.finish()
 }
 

@@ -26,10 +26,14 @@ static int first_time(const char *name) {
     return file && !fclose(file);
 }
 
-static void await_file(const char *name) {
+static int exists(const char *name) {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s", getenv("TEST_DIRECTORY"), name);
-    while (access(path, F_OK)) usleep(2000);
+    return access(path, F_OK) == 0;
+}
+
+static void await_file(const char *name) {
+    while (!exists(name)) usleep(1000);
 }
 
 static void fail_if_told(void) {
@@ -58,6 +62,8 @@ int main(int argc, char **argv) {
         if (told("slow")) usleep(100000);
         if (rank == 0 && step == 3) fail_if_told();
         if (rank == 0 && step == 6 && getenv("HOLD")) first_time("held"), await_file("go");
+        // As the harness's `hold` does.
+        if (step > 6 && exists("stopping")) sleep(2);
     }
     ftcore_finalize();
     if (told("framework")) MPI_Finalize();

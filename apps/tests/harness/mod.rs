@@ -61,6 +61,18 @@ pub fn await_file(name: &str) {
     await_some(name, || job_file(name).exists().then_some(()));
 }
 
+/// In a program: waits for the file `go` in the step that the variable `HOLD` names. A request to stop
+/// may still be on its way then, so the later steps leave it time to arrive before the job is over.
+pub fn hold(step: u64) {
+    let held = std::env::var("HOLD").ok().and_then(|held| held.parse::<u64>().ok());
+    if held == Some(step) {
+        first_time("held");
+        await_file("go");
+    } else if held.is_some_and(|held| held < step) && job_file("stopping").exists() {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+    }
+}
+
 pub fn signal(pid: u32, signal: i32) {
     // SAFETY: no memory is involved, and `pid` belongs to a job that this test started.
     unsafe { libc::kill(pid as i32, signal) };
@@ -169,6 +181,13 @@ impl Running {
     /// Waits for the program to make its [`job_file`] of this name.
     pub fn await_file(&self, name: &str) {
         await_some(name, || self.files.path().join(name).exists().then_some(()));
+    }
+
+    /// Lets a program that holds go on, once the job is stopping.
+    pub fn release_to_stop(&self) {
+        self.await_event("stopping", 1);
+        self.touch("stopping");
+        self.touch("go");
     }
 
     pub fn await_stderr(&self, words: &str) {
