@@ -10,10 +10,13 @@ use ftcore::messaging::{
 use ftcore::sim::Sim;
 use ftcore::{Buffer, Group, Job, Lock, Op, Options, Phase, Rank, Report, Result, Rung, Status};
 
-fn seeds() -> Range<u64> {
+fn seeds() -> impl Iterator<Item = u64> {
     let given = std::env::var("FTCORE_SEEDS").ok();
     let given = given.as_deref().and_then(|range| range.split_once(".."));
-    given.map_or(0..60, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
+    let range: Range<u64> =
+        given.map_or(0..60, |(first, end)| first.parse().unwrap()..end.parse().unwrap());
+    // In this one, a checkpoint is complete before a replacement has said that it has caught up.
+    range.chain([4905])
 }
 
 fn options(seed: u64) -> Options {

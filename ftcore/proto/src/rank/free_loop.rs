@@ -152,13 +152,13 @@ impl RankState {
             || plan.disk_interval().is_some_and(|interval| interval.falls_on(boundary))
     }
 
-    /// Says once that the replay is over.
+    /// Says once that the replay is over. A checkpoint may have done away with it by then.
     #[inline]
     pub(super) fn report_replay(&mut self) {
         if self.boundaries.owes_word
             && self.resume.is_none()
             && !self.messaging.is_playing_back()
-            && self.replay.as_ref().is_some_and(|replay| replay.is_over())
+            && self.replay.as_ref().is_none_or(|replay| replay.is_over())
         {
             self.boundaries.owes_word = false;
             self.out.notify(ToSupervisor::CaughtUp(self.logs.usage().events));
