@@ -165,7 +165,8 @@ calls! {
         let Shared { map, parts } = win.shared.as_ref().ok_or(ERR_RMA_FLAVOR)?;
         let first = || parts.iter().position(|&[_, size, _]| size > 0).unwrap_or(0);
         let [offset, len, own_unit] = parts[win.target(rank)?.unwrap_or_else(first)];
-        (*size, *unit, *baseptr) = (len as MPI_Aint, own_unit as c_int, map.as_mut_ptr().add(offset).cast());
+        let base = if len == 0 { ptr::null_mut() } else { map.as_mut_ptr().add(offset).cast() };
+        (*size, *unit, *baseptr) = (len as MPI_Aint, own_unit as c_int, base);
         Ok(())
     }
 
