@@ -47,13 +47,9 @@ fn stop(running: Running, pids: &[u32], number: i32) -> Outcome {
     running.finish()
 }
 
-/// The step that a job resumes from. The request to stop races the `held` step to its boundary.
 #[track_caller]
-fn stopped_at(outcome: Outcome, held: u64) -> u64 {
-    let is_named = |step: &u64| outcome.stderr.contains(&format!("from step {step}\n"));
-    let step = [held + 1, held + 2].into_iter().rfind(is_named).unwrap_or(held + 1);
+fn assert_stopped_at(outcome: Outcome, step: u64) {
     assert_eq!(outcome.fails(75, &format!("to go on from step {step}\n")).kinds(), [""; 0]);
-    step
 }
 
 fn family(pid: u32) -> Vec<u32> {
@@ -93,12 +89,12 @@ fn a_signal_to_every_process_stops_the_job_where_it_is() {
     for (number, step) in [(libc::SIGTERM, 1), (libc::SIGINT, 4), (libc::SIGHUP, 7)] {
         let running = held(&flags, step);
         let all = family(running.pid());
-        stopped_at(stop(running, &all, number), step);
+        assert_stopped_at(stop(running, &all, number), step + 1);
     }
     // As `scancel --signal` does, which leaves the batch script and so the supervisor out.
     let running = held(&flags, 9);
     let ranks = [0, 1].map(|rank| running.pid_of(Some(rank)));
-    stopped_at(stop(running, &ranks, libc::SIGTERM), 9);
+    assert_stopped_at(stop(running, &ranks, libc::SIGTERM), 10);
     own(&flags).verified();
 }
 
@@ -189,11 +185,11 @@ fn a_checkpoint_directory_that_is_deleted_is_made_again() {
     running.await_event("checkpoint", 2);
     fs::remove_dir_all(&directory).unwrap();
     let pid = running.pid();
-    let step = stopped_at(stop(running, &[pid], libc::SIGTERM), 5);
+    assert_stopped_at(stop(running, &[pid], libc::SIGTERM), 6);
 
     // Where it cannot be, no resume is promised.
     let running = held(&flags, 7);
-    assert_eq!(running.await_event("resumed", 1)["step"], step);
+    assert_eq!(running.await_event("resumed", 1)["step"], 6);
     fs::rename(&directory, parent.path().join("moved")).unwrap();
     fs::write(&directory, "in the way").unwrap();
     let pid = running.pid();
@@ -207,7 +203,7 @@ fn a_manifest_whose_step_is_past_the_end_is_damage() {
     let flags = format!("--keep 1 {}", on_disk(directory.path()));
     let running = held(&flags, 3);
     let pid = running.pid();
-    stopped_at(stop(running, &[pid], libc::SIGTERM), 3);
+    assert_stopped_at(stop(running, &[pid], libc::SIGTERM), 4);
     let path = directory.path().join("ftcore-000001/manifest");
     let text = fs::read_to_string(&path).unwrap();
     let mut manifest: Value = serde_json::from_str(text.lines().nth(1).unwrap()).unwrap();

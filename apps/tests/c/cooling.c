@@ -26,14 +26,10 @@ static int first_time(const char *name) {
     return file && !fclose(file);
 }
 
-static int exists(const char *name) {
+static void await_file(const char *name) {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s", getenv("TEST_DIRECTORY"), name);
-    return access(path, F_OK) == 0;
-}
-
-static void await_file(const char *name) {
-    while (!exists(name)) usleep(1000);
+    while (access(path, F_OK)) usleep(2000);
 }
 
 static void fail_if_told(void) {
@@ -62,8 +58,6 @@ int main(int argc, char **argv) {
         if (told("slow")) usleep(100000);
         if (rank == 0 && step == 3) fail_if_told();
         if (rank == 0 && step == 6 && getenv("HOLD")) first_time("held"), await_file("go");
-        // As the harness's `hold` does.
-        if (step > 6 && exists("stopping")) sleep(2);
     }
     ftcore_finalize();
     if (told("framework")) MPI_Finalize();

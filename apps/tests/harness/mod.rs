@@ -61,15 +61,11 @@ pub fn await_file(name: &str) {
     await_some(name, || job_file(name).exists().then_some(()));
 }
 
-/// In a program: waits for the file `go` in the step that the variable `HOLD` names. A request to stop
-/// may still be on its way then, so the later steps leave it time to arrive before the job is over.
+/// In a program: waits for the file `go` in the step that the variable `HOLD` names.
 pub fn hold(step: u64) {
-    let held = std::env::var("HOLD").ok().and_then(|held| held.parse::<u64>().ok());
-    if held == Some(step) {
+    if std::env::var("HOLD").is_ok_and(|held| held == step.to_string()) {
         first_time("held");
         await_file("go");
-    } else if held.is_some_and(|held| held < step) && job_file("stopping").exists() {
-        std::thread::sleep(std::time::Duration::from_secs(2));
     }
 }
 
@@ -186,7 +182,6 @@ impl Running {
     /// Lets a program that holds go on, once the job is stopping.
     pub fn release_to_stop(&self) {
         self.await_event("stopping", 1);
-        self.touch("stopping");
         self.touch("go");
     }
 

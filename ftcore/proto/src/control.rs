@@ -21,6 +21,8 @@ pub enum ToRank {
     LogHolders(Vec<Rank>),
     /// To rank 0.
     CheckpointDue(CheckpointRequest),
+    /// To rank 0, after the orders for a stop. Asks for [`ToSupervisor::StopAcknowledged`].
+    AcknowledgeStop,
     /// To a rank in a free loop.
     Boundary(BoundaryOrder),
     /// Write the coordinated checkpoint to disk under this number, as changes to `base`.
@@ -330,6 +332,8 @@ pub enum ToSupervisor {
     FilesRepaired(StepId),
     /// Asks for this number back, once all that the process has said before is dealt with.
     Sync(u64),
+    /// The process has the orders for a stop, and follows them at its next boundary.
+    StopAcknowledged,
     /// Whether the rank keeps passing marks at which it cannot stop.
     Busy(bool),
     /// The program's marks do nothing.

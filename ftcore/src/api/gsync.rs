@@ -145,6 +145,8 @@ impl Step<'_> {
         } else if matches!(fence.call, Call::Close) {
             let next = self.next.filter(|_| self.id != StepId::REPAIR).unwrap_or_default();
             let requests = std::mem::take(&mut fence.decision);
+            // A request that the process has by now counts for this boundary.
+            self.job.runtime.lock().progress();
             fence.decision = self.job.runtime.call(|state| state.decide(requests, next))?;
         }
         tree.children().rev().try_for_each(|child| {

@@ -261,6 +261,10 @@ impl SupervisorConnection {
                     self.syncs.1.notify_all();
                     continue;
                 }
+                ToRank::AcknowledgeStop => {
+                    self.notify(Generation::default(), ToSupervisor::StopAcknowledged);
+                    continue;
+                }
                 ToRank::Discard(copy) => {
                     // The supervisor may have removed it.
                     let _ = fs::remove_file(copy);

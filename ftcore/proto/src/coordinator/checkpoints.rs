@@ -51,10 +51,19 @@ impl Coordinator {
         if !self.disk.begin_stop(why, self.now) {
             return;
         }
-        if self.stage == Stage::Running {
-            self.request_checkpoint(self.disk.request());
+        if self.stage != Stage::Running {
+            return self.announce_stop();
         }
-        self.commands.announce(Event::Stopping);
+        self.request_checkpoint(self.disk.request());
+        self.gather();
+        self.send(self.rank_map.membership().root(), ToRank::AcknowledgeStop);
+    }
+
+    /// Says once that the job is stopping, when no boundary can be passed without it.
+    pub(super) fn announce_stop(&mut self) {
+        if self.disk.poll_stop_notice() {
+            self.commands.announce(Event::Stopping);
+        }
     }
 
     /// Stops a program on a layer without the checkpoint, if that is not going to come.

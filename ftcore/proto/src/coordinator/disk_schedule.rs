@@ -27,6 +27,7 @@ pub(super) struct DiskSchedule {
     /// Why the job is to stop, and the round at which its ranks have.
     stopping: Option<String>,
     halted: Option<Round>,
+    is_stop_announced: bool,
     /// Since when a stop has been waiting for a write to begin.
     stop_waits_since: Duration,
     /// Whether the write that a stop waits for has failed once already.
@@ -106,6 +107,11 @@ impl DiskSchedule {
             self.stop_waits_since = now;
         }
         self.stopping.replace(why).is_none()
+    }
+
+    /// True the first time that it is asked of a job that is stopping.
+    pub fn poll_stop_notice(&mut self) -> bool {
+        self.stopping.is_some() && !std::mem::replace(&mut self.is_stop_announced, true)
     }
 
     /// How long a stop has waited with no write in progress.

@@ -67,6 +67,7 @@ impl Coordinator {
             ToSupervisor::Unreplayable(why) => self.program.unreplayable = Some(why),
             ToSupervisor::FilesRepaired(from) => self.handle_files_repaired(rank, from),
             ToSupervisor::Sync(number) => self.send(rank, ToRank::Synced(number)),
+            ToSupervisor::StopAcknowledged => self.announce_stop(),
             ToSupervisor::Busy(true) => drop(self.program.busy.insert(rank)),
             ToSupervisor::Busy(false) => drop(self.program.busy.remove(&rank)),
             ToSupervisor::NoCheckpoints => self.program.takes_no_checkpoints = true,

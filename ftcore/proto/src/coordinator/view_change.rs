@@ -60,5 +60,7 @@ impl Coordinator {
             };
             self.send(rank, ToRank::ViewChange(Box::new(view)));
         }
+        // The process that was to acknowledge a stop may be among the dead.
+        self.announce_stop();
     }
 }

@@ -105,6 +105,7 @@ impl RankState {
             | ToRank::OnHost(_)
             | ToRank::SendStore(..)
             | ToRank::Synced(_)
+            | ToRank::AcknowledgeStop
             | ToRank::Discard(_) => {}
         }
     }
