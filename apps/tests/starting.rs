@@ -216,6 +216,20 @@ fn a_supervisor_that_is_killed_during_a_launch_leaves_nothing() {
 }
 
 #[test]
+fn a_job_that_ends_during_its_launch_leaves_no_orphan_of_the_launchers() {
+    let directory = tempdir().unwrap();
+    let (program, list) = (directory.path().join("program"), directory.path().join("pids"));
+    let orphan = format!("setsid sleep 1000 >/dev/null 2>&1 & echo $! >>{}", list.display());
+    write_script(&program, &format!("({orphan}); exec sleep 1000"));
+    let job = bash(&format!("exec \"$0\" run -n 1 --spares 0 -- {}", program.display()));
+    let orphan = await_some("the orphan", || fs::read_to_string(&list).ok()?.trim().parse().ok());
+    job.await_event("launched", 1);
+    signal(job.pid(), libc::SIGTERM);
+    job.finish().fails(3, "SIGTERM");
+    await_some("the orphan to end", || (!is_running(orphan)).then_some(()));
+}
+
+#[test]
 fn a_supervisor_that_is_killed_with_its_ranks_stopped_leaves_nothing() {
     be_program(churn);
     let job = held(Running::own("-n 2 --interval 1"));

@@ -14,6 +14,8 @@ use std::time::SystemTime;
 
 /// Holds the job's directory, in its launchers and all that they start.
 pub(crate) const JOB_VARIABLE: &str = "FTCORE_JOB";
+/// The same for one launch and its directory.
+pub(crate) const LAUNCH_VARIABLE: &str = "FTCORE_LAUNCH_FILES";
 pub(crate) const SWEEP: &str = include_str!("sweep.sh");
 const SCRIPT: &str = include_str!("janitor.sh");
 /// The seconds that a visit to other hosts may take.
@@ -25,6 +27,15 @@ pub(crate) struct Janitor(Child);
 /// The time as `sweep.sh` takes it. It is a second early, since files are dated by a coarser clock.
 pub(crate) fn timestamp() -> String {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().saturating_sub(1).to_string()
+}
+
+/// Kills what is left on this host of the launch with this directory.
+pub(crate) fn end_strays(directory: &Path) {
+    let variable = [LAUNCH_VARIABLE.as_ref(), directory.as_os_str()].join(OsStr::new("="));
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", SWEEP, "sh", "", "", "processes"]).arg(variable);
+    // A stray that is missed finds that its launch is over, if it ever connects.
+    let _ = command.stdin(Stdio::null()).stderr(Stdio::null()).status();
 }
 
 impl Janitor {

@@ -18,7 +18,7 @@ use super::process::{Complaint, Mpirun};
 use super::route::Route;
 use super::{complaint, exits};
 use crate::hosts::capacity::MpiMemory;
-use crate::hosts::janitor::{self, JOB_VARIABLE};
+use crate::hosts::janitor::{self, JOB_VARIABLE, LAUNCH_VARIABLE};
 use crate::options::Options;
 
 /// By default, what UCX says of a death would be among the program's results.
@@ -212,6 +212,7 @@ impl Launcher {
             .envs((!self.route.is_site()).then(hwloc::without_devices).into_iter().flatten())
             .envs(variables)
             .env(JOB_VARIABLE, &plan.directory)
+            .env(LAUNCH_VARIABLE, directory)
             .env(UCX_LOG, std::env::var_os(UCX_LOG).unwrap_or("stderr".into()))
             // Each further arena takes 64 MiB of address space.
             .envs(self.memory.is_limited.then_some(("MALLOC_ARENA_MAX", "1")))
@@ -238,7 +239,9 @@ impl Launcher {
         let (stdin, stdout, stderr) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (output, complaint) = (Output::new(), Complaint::default());
-        let mut mpirun = Mpirun { child, output, complaint, has_proxy: is_hydra, has_agents };
+        let (directory, unmet) = (directory.to_owned(), plan.processes());
+        let mut mpirun =
+            Mpirun { child, output, complaint, has_proxy: is_hydra, has_agents, directory, unmet };
         if let Some((kept, pipe)) = streams.stdin.zip(stdin) {
             kept.feed(pipe, drop)?;
         }

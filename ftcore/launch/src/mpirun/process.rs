@@ -1,11 +1,13 @@
 //! A running `mpirun`, and the processes below it.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::complaint;
 use super::output::Output;
+use crate::hosts::janitor;
 
 /// The first line which says that the job cannot start, and the few that follow it.
 pub(super) type Complaint = Arc<Mutex<Vec<String>>>;
@@ -30,6 +32,9 @@ pub(crate) struct Mpirun {
     pub(super) has_proxy: bool,
     /// Whether it starts processes through others, such as `ssh`.
     pub(super) has_agents: bool,
+    pub(super) directory: PathBuf,
+    /// How many of its processes have yet to connect.
+    pub(super) unmet: usize,
 }
 
 impl Mpirun {
@@ -39,6 +44,10 @@ impl Mpirun {
 
     pub fn has_agents(&self) -> bool {
         self.has_agents
+    }
+
+    pub fn note_connection(&mut self) {
+        self.unmet = self.unmet.saturating_sub(1);
     }
 
     /// Why it cannot start the job, if it has said so.
@@ -73,5 +82,9 @@ impl Drop for Mpirun {
         self.output.drain();
         let _ = self.child.kill();
         let _ = self.child.wait();
+        // It may have started one more in its last moment. An agent may be the user's shared `ssh`.
+        if self.unmet > 0 && !self.has_agents {
+            janitor::end_strays(&self.directory);
+        }
     }
 }

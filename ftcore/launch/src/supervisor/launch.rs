@@ -77,6 +77,7 @@ impl Launch {
                 start_time: hello.start_time,
             }),
         };
+        self.mpirun.iter_mut().for_each(Mpirun::note_connection);
         self.members.insert(hello.process, Member { stream: Some(stream), handle, host });
     }
 
