@@ -5,6 +5,7 @@ mod harness;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 use std::sync::LazyLock;
 
@@ -154,6 +155,8 @@ fn positions_updates_renames_threads_and_restart_files_are_put_right() {
 fn a_resume_undoes_what_followed_the_checkpoint() {
     let (directory, ways) = (Directory::new(), format!("{ALL_WAYS} early halt"));
     directory.halt(&FILES, TO_DISK, &ways);
+    let kept = fs::metadata(directory.files.path().join("saved/ftcore-files")).unwrap();
+    assert_eq!(kept.mode() & 0o077, 0, "other users can read the old contents of files");
     let mut expected = ALL_CLEAN.clone();
     expected.1.insert("early".into(), EARLY_CLEAN.1["early"].clone());
     let job = directory.start(&FILES, &format!("{TO_DISK} --resume"), &ways);
@@ -179,6 +182,17 @@ fn directories_links_and_copies_within_the_kernel_are_put_right() {
 fn a_file_that_another_rank_has_taken_away_is_not_left_behind_by_a_replay() {
     let program = Program::compile("apps/tests/c/snapshots.c");
     recovers(&program, "--kill 1@19", "parts", &clean(&program, "parts"), &[("relaunch", 10)]);
+}
+
+#[test]
+fn duplicated_redirected_and_rotated_files_are_put_right() {
+    let program = Program::compile("apps/tests/c/descriptors.c");
+    let clean = clean(&program, "");
+    assert!(clean.1["records"].starts_with("      30       1"), "{clean:?}");
+    assert!(clean.1["merged"].starts_with("0;1;") && clean.1["output"].contains("28 29"));
+    recovers(&program, KILLS, "", &clean, &[("local", 10), ("relaunch", 20)]);
+    let outcome = recovers(&program, "--kill 0@25", "truncated", &clean, &[("relaunch", 0)]);
+    assert!(outcome.stderr.contains("/log, and keeps it open"), "{}", outcome.stderr);
 }
 
 static EARLY_CLEAN: LazyLock<Results> = LazyLock::new(|| clean(&FILES, "early counted"));

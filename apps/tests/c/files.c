@@ -1,5 +1,7 @@
 /* A marked program that uses files in the current directory. Its arguments say in which ways. */
 #define _GNU_SOURCE
+#include <aio.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <ftcore.h>
 #include <mpi.h>
@@ -9,10 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define CHECK(holds) ((holds) ? (void)0 : (fprintf(stderr, "failed: %s\n", #holds), exit(9)))
+#include "file_checks.h"
 
 enum { LONG = 3 << 20 };
 
@@ -25,12 +28,7 @@ static int does(const char *way) {
     return 0;
 }
 
-static long number_in(const char *path) {
-    long number = -1;
-    FILE *file = fopen(path, "r");
-    if (file) CHECK(fscanf(file, "%ld", &number) == 1), fclose(file);
-    return number;
-}
+static long number_in(const char *path) { return number_or(path, -1); }
 
 static void put(const char *path, const char *mode, long number, int width) {
     FILE *file = fopen(path, mode);
@@ -54,6 +52,19 @@ static void change_in_place(int bare, FILE *stream, long *mapped) {
     rewind(stream), fprintf(stream, "%8ld", count + step);
     fseek(stream, 0, SEEK_END), fprintf(stream, " %d", step), fflush(stream);
     *mapped += step;
+}
+
+/* Each of the two files is changed by one call alone. */
+static void change_indirectly(void) {
+    char text[16];
+    int queued = open("queued", O_RDWR | O_CREAT, 0600), sent = open("sent", O_RDWR | O_CREAT, 0600);
+    CHECK(step == 0 || number_in("queued") == number_in("sent"));
+    struct aiocb request = {.aio_fildes = queued, .aio_buf = text, .aio_nbytes = 8};
+    snprintf(text, sizeof text, "%8d", step ? (int)number_in("sent") + step : 0);
+    CHECK(aio_write(&request) == 0);
+    while (aio_error(&request) == EINPROGRESS) usleep(100);
+    CHECK(aio_return(&request) == 8 && sendfile(sent, queued, &(off_t){0}, 8) == 8);
+    close(queued), close(sent);
 }
 
 static void replace_by_name(void) {
@@ -106,7 +117,7 @@ int main(int argc, char **argv) {
             sum += number + byte;
         }
         if (does("stdin")) CHECK(scanf("%ld", &number) == 1), sum += number;
-        if (mapped) change_in_place(bare, stream, mapped);
+        if (mapped) change_in_place(bare, stream, mapped), change_indirectly();
         if (does("names")) replace_by_name();
         if (scratch) fprintf(scratch, "%d ", step), put("beside", "a", step, 0);
         if (does("thread")) {

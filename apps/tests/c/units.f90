@@ -1,4 +1,4 @@
-! A marked program whose units stay open.
+! A marked program whose units stay open, but for a long file that it opens to add to.
 program units
   use ftcore
   use mpi_f08
@@ -13,6 +13,9 @@ program units
     open (10, file='lines', status='replace')
     open (11, file='record', access='direct', recl=4)
     write (11, rec=1) 0
+    open (12, file='history', status='replace')
+    write (12, '(a)') (repeat('.', 999), step=1, 1100)
+    close (12)
   end if
   step = 0
   call ftcore_protect("step", step)
@@ -26,6 +29,9 @@ program units
       read (11, rec=1) other
       write (11, rec=1) one + other
       flush (11)
+      open (12, file='history', action='write', position='append')
+      write (12, *) step
+      close (12)
       print '(a, i0)', '= ', other
     end if
     step = step + 1

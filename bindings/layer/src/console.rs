@@ -16,7 +16,7 @@ use ftcore::messaging::printed::{Place, Printed, Text};
 use ftcore::messaging::{Outlet, ToSupervisor, inside};
 use ftcore_os::connection::PARENT_VARIABLE;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 use rustix::pipe::PipeFlags;
 
 use crate::buffers;
@@ -26,6 +26,9 @@ const PATIENCE: Duration = Duration::from_millis(50);
 const PIECE: usize = 64 << 10;
 /// The pieces that may wait for the supervisor before the program has to.
 const BACKLOG: usize = 64;
+/// No program opens its output with all of these.
+const MUTE: OFlags =
+    OFlags::WRONLY.union(OFlags::NONBLOCK).union(OFlags::APPEND).union(OFlags::DSYNC);
 const CRASHES: [c_int; 5] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 
@@ -78,7 +81,7 @@ fn goes_to_launcher() -> bool {
 pub(crate) fn mute() -> io::Result<()> {
     if goes_to_launcher() {
         *locked(&MUTED) = Some(io::stdout().as_fd().try_clone_to_owned()?);
-        rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+        rustix::stdio::dup2_stdout(rustix::fs::open("/dev/null", MUTE, Mode::empty())?)?;
     }
     Ok(())
 }
@@ -86,7 +89,11 @@ pub(crate) fn mute() -> io::Result<()> {
 pub(crate) fn unmute() -> io::Result<()> {
     let Some(launcher) = locked(&MUTED).take() else { return Ok(()) };
     buffers::flush();
-    Ok(rustix::stdio::dup2_stdout(launcher)?)
+    // The program may have sent its output somewhere else by now.
+    if rustix::fs::fcntl_getfl(io::stdout()).is_ok_and(|flags| flags.contains(MUTE)) {
+        rustix::stdio::dup2_stdout(launcher)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn capture(outlet: Outlet, position: Position) -> io::Result<()> {

@@ -84,6 +84,8 @@ pub struct FileUse {
     /// `None` if there was no such file.
     pub before: Option<Stamp>,
     pub name: Option<Name>,
+    /// The permission bits, if there was such a file or directory.
+    pub mode: Option<u32>,
     pub contents: Option<Kept>,
 }
 

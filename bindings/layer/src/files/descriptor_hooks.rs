@@ -70,6 +70,28 @@ unsafe fn after_seek(stream: *mut FILE) {
     }
 }
 
+/// Its descriptor may be a duplicate that was made unseen. `stream` must be null or open.
+unsafe fn adopted(stream: *mut FILE) -> *mut FILE {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !stream.is_null() && __fwritable(stream) != 0 {
+            set_interest(libc::fileno(stream), Interest::Writes);
+        }
+    }
+    stream
+}
+
+unsafe extern "C" {
+    fn __fwritable(stream: *mut FILE) -> c_int;
+}
+
+/// It lowers no interest, since a child of `vfork` shares them with its parent.
+fn after_dup(old: c_int, new: c_int) {
+    if new >= 0 && has(old, Interest::Seeks) {
+        set_interest(new, Interest::Writes);
+    }
+}
+
 macro_rules! hooks {
     ($($($function:ident)|+: $arguments:tt -> $result:ty, $when:ident $hook:expr;)*) => {
         $($(hooks!(@$when $function $arguments -> $result, $hook);)+)*
@@ -84,13 +106,13 @@ macro_rules! hooks {
             }
         }
     };
-    (@after $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $stream:expr) => {
+    (@after $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $hook:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $function($($argument: $type),*) -> $result {
             // SAFETY: the caller's promise.
             unsafe {
                 let result = forward!(stringify!($function), ($($argument: $type),*) -> $result);
-                after_seek($stream(&result));
+                $hook(result);
                 result
             }
         }
@@ -127,8 +149,11 @@ hooks! {
     posix_fallocate | posix_fallocate64: (fd: c_int, at: off_t, len: off_t) -> c_int, before before_change(fd, Some(off_t::MAX));
     ftruncate | ftruncate64: (fd: c_int, len: off_t) -> c_int, before before_change(fd, Some(len));
     lseek | lseek64: (fd: c_int, by: off_t, from: c_int) -> off_t, before before_seek(fd);
-    fseek | fseeko | fseeko64: (stream: *mut FILE, by: c_long, from: c_int) -> c_int, after |_| stream;
-    fsetpos | fsetpos64: (stream: *mut FILE, to: Data) -> c_int, after |_| stream;
-    rewind: (stream: *mut FILE) -> (), after |_| stream;
-    fdopen: (fd: c_int, mode: Data) -> *mut FILE, after |&stream| stream;
+    fseek | fseeko | fseeko64: (stream: *mut FILE, by: c_long, from: c_int) -> c_int, after |_| after_seek(stream);
+    fsetpos | fsetpos64: (stream: *mut FILE, to: Data) -> c_int, after |_| after_seek(stream);
+    rewind: (stream: *mut FILE) -> (), after |_| after_seek(stream);
+    fdopen: (fd: c_int, mode: Data) -> *mut FILE, after |stream| after_seek(adopted(stream));
+    dup: (fd: c_int) -> c_int, after |new| after_dup(fd, new);
+    dup2: (fd: c_int, to: c_int) -> c_int, after |new| after_dup(fd, new);
+    dup3: (fd: c_int, to: c_int, flags: c_int) -> c_int, after |new| after_dup(fd, new);
 }

@@ -28,7 +28,9 @@ pub(super) struct Directories {
     /// They exist, and the program has yet to come to where it made them.
     left_over: BTreeSet<String>,
     /// Those of them that did not exist where the run goes on from.
-    pub premature: BTreeSet<String>,
+    premature: BTreeSet<String>,
+    /// Premature ones that a set-up which runs again has made, and so must find.
+    lent: BTreeSet<String>,
     /// Those that did, and have been put back.
     put_back: BTreeSet<String>,
     /// The only ones that a set-up which runs again may move or remove.
@@ -48,6 +50,24 @@ pub(super) enum Call {
 }
 
 impl Directories {
+    pub fn is_hidden(&self, path: &str) -> bool {
+        self.premature.contains(path) && !self.lent.contains(path)
+    }
+
+    /// Removes those that are in the way of a move or a removal, which fails if one is not empty.
+    fn clear_left_over(&self, tree: WalkDir) {
+        for entry in tree.contents_first(true).into_iter().flatten() {
+            if entry.path().to_str().is_some_and(|path| self.left_over.contains(path)) {
+                let _ = fs::remove_dir(entry.path());
+            }
+        }
+    }
+
+    /// The set-up that ran again is over.
+    pub fn hide_lent(&mut self) {
+        self.left_over.append(&mut self.lent);
+    }
+
     /// The set-up has made this change, and is going to run again.
     pub fn expect_again(&mut self, change: &FileUse) {
         self.left_over
@@ -63,9 +83,15 @@ impl Directories {
                 self.premature.insert(path.clone());
                 HAS_PREMATURE.store(true, Relaxed);
             }
-        } else if repair::is_here(change) && !self.premature.contains(path) {
-            self.put_back.insert(path.clone());
-            fs::create_dir_all(path).map_err(|error| format!("cannot put {path} back: {error}"))?;
+        } else if repair::is_here(change)
+            && !self.premature.contains(path)
+            && self.put_back.insert(path.clone())
+        {
+            // One that has gone has yet to get its files back.
+            let mode = change.mode.filter(|_| change.mode != repair::mode_of(path));
+            let set_mode = |()| repair::set_mode(path.as_ref(), mode.map(|it| it | libc::S_IRWXU));
+            let made = fs::create_dir_all(path).and_then(set_mode);
+            made.map_err(|error| format!("cannot put {path} back: {error}"))?;
         }
         Ok(())
     }
@@ -120,7 +146,9 @@ impl Watch {
     pub(super) fn before_mkdir(&mut self, endpoint: Option<&Endpoint>, path: &str) -> Call {
         if self.early.is_some() {
             return Call::Made;
-        } else if self.restoring.is_none() && self.directories.premature.remove(path) {
+        } else if self.restoring.is_some() {
+            self.directories.lent.extend(self.directories.premature.get(path).cloned());
+        } else if self.directories.premature.remove(path) {
             HAS_PREMATURE.store(!self.directories.premature.is_empty(), Relaxed);
         }
         let is_left_over = self.directories.left_over.remove(path) && Path::new(path).is_dir();
@@ -136,16 +164,20 @@ impl Watch {
     fn spares(&mut self, path: &str) -> bool {
         let stays = self.restoring.is_some() && !self.directories.made_again.remove(path);
         self.directories.left_over.extend(stays.then(|| path.to_owned()));
+        self.directories.lent.remove(path);
         stays
     }
 
     pub(super) fn before_rmdir(&mut self, endpoint: Option<&Endpoint>, path: &str) -> Call {
-        if self.directories.premature.contains(path) {
+        if self.directories.is_hidden(path) {
             return Call::Premature;
         } else if self.spares(path) {
             return Call::Skipped;
         } else if self.early.is_none() {
             self.note_once(endpoint, path, Access::RemoveDirectory);
+        }
+        if has_premature() {
+            self.directories.clear_left_over(WalkDir::new(path).min_depth(1));
         }
         Call::Made
     }
@@ -156,7 +188,7 @@ impl Watch {
         old: &str,
         new: &str,
     ) -> Call {
-        if self.directories.premature.contains(old) {
+        if self.directories.is_hidden(old) {
             return Call::Premature;
         } else if self.spares(old) {
             return Call::Skipped;
@@ -165,12 +197,7 @@ impl Watch {
         } else if self.restoring.is_some() || self.early.is_some() {
             return Call::Made;
         }
-        for entry in WalkDir::new(new).contents_first(true).into_iter().flatten() {
-            if entry.path().to_str().is_some_and(|path| self.directories.left_over.contains(path)) {
-                // If it is not empty, the move says so.
-                let _ = fs::remove_dir(entry.path());
-            }
-        }
+        self.directories.clear_left_over(WalkDir::new(new));
         for entry in WalkDir::new(old).into_iter().flatten() {
             let Some(from) = entry.path().to_str() else { continue };
             let (to, kind) = (format!("{new}{}", &from[old.len()..]), entry.file_type());

@@ -165,7 +165,11 @@ impl Watch {
             if now == first && now == stamp(&path) {
                 continue;
             }
-            let access = if is_only_appended { Access::Append } else { Access::Rewrite };
+            let access = match first {
+                _ if is_only_appended => Access::Append,
+                Some(first) if first.len > 0 && now.is_some() => Access::Update,
+                _ => Access::Rewrite,
+            };
             endpoint.inspect(|&endpoint| self.note_write(Some(endpoint), &path, access));
             let write = || {
                 let mut written = File::open(&file)?;

@@ -1,4 +1,4 @@
-//! The C library's functions that open, examine and truncate files.
+//! The C library's functions that open and truncate files.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fs;
@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use ftcore::messaging::files::Access;
 use libc::{AT_FDCWD, FILE, mode_t};
 
-use super::directories::has_premature;
+use super::routing::Intent;
 use super::streams::{Opened, TEMPORARY};
-use super::watch::{Intent, Watch, if_watched, watches_looks};
+use super::watch::{Watch, if_watched};
 use crate::next;
 
 pub(super) type Name = *const c_char;
@@ -72,6 +72,7 @@ fn intent_of(flags: c_int, is_stream: bool) -> Intent {
         write,
         may_write_later: mode == libc::O_RDWR && write.is_none(),
         clears,
+        is_in_place: write == Some(Access::Rewrite) && !clears,
         creates: has(libc::O_CREAT),
         is_exclusive: has(libc::O_EXCL),
     }
@@ -302,42 +303,4 @@ unsafe extern "C" fn truncate(name: Name, len: libc::off_t) -> c_int {
 unsafe extern "C" fn truncate64(name: Name, len: libc::off_t) -> c_int {
     // SAFETY: as in `tmpfile64`.
     unsafe { truncate(name, len) }
-}
-
-/// A set-up that runs again must not find the restart file that its loop has since made, nor any run a
-/// directory that it has yet to make.
-unsafe fn looking(name: Name, look: impl FnOnce(Name) -> c_int) -> c_int {
-    let is_premature = |watch: &mut Watch, _: Option<&_>| {
-        // SAFETY: the caller's promise.
-        let path = unsafe { path_of(AT_FDCWD, name, Access::Unlink, watch) };
-        path.is_some_and(|path| watch.directories.premature.contains(&path))
-    };
-    if has_premature() && if_watched(is_premature) == Some(true) {
-        return look(NOWHERE);
-    } else if !watches_looks() {
-        return look(name);
-    }
-    let intent = Intent { read: Some(Access::Look), ..Intent::default() };
-    // SAFETY: the caller's promise.
-    let target = unsafe { Target::new(AT_FDCWD, name, intent) };
-    look(target.name())
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn access(name: Name, mode: c_int) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe { looking(name, |name| next!("access", (name: Name, mode: c_int) -> c_int)) }
-}
-
-// Older C libraries do not export these two.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stat(name: Name, found: *mut libc::stat) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe { looking(name, |name| libc::fstatat(AT_FDCWD, name, found, 0)) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stat64(name: Name, found: *mut libc::stat64) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe { looking(name, |name| libc::fstatat64(AT_FDCWD, name, found, 0)) }
 }

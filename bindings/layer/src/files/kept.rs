@@ -1,7 +1,8 @@
 //! Keeps a file's old contents: with the supervisor if they are short, and else in a copy.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -9,7 +10,7 @@ use ftcore::messaging::files::{Kept, Stamp};
 use ftcore::messaging::printed::Text;
 
 /// The longest file whose old contents the supervisor keeps, and the most of them in one step.
-const SHORT_FILE: u64 = 1 << 20;
+pub(super) const SHORT_FILE: u64 = 1 << 20;
 const SHORT_IN_STEP: u64 = 16 << 20;
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ impl Keeper {
         } else if !is_worth_copying {
             return None;
         }
-        fs::create_dir_all(&self.directory).ok()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.directory).ok()?;
         let room = rustix::fs::statvfs(&self.directory).ok()?;
         let time = UNIX_EPOCH.elapsed().ok()?.as_nanos();
         let copy = self.directory.join(format!("copy-{}-{time}", std::process::id()));
@@ -68,10 +69,16 @@ pub(super) fn is_at(kept: &Kept, path: &str, stamp: Stamp) -> io::Result<bool> {
     }
 }
 
-/// Writes them to `target`, which keeps its inode, and dates it.
-pub(super) fn put(kept: &Kept, path: &str, stamp: Stamp, target: &Path) -> io::Result<()> {
-    let mut old = reader(kept, path, stamp)?;
-    let mut file = File::options().write(true).create(true).truncate(false).open(target)?;
+/// Writes them to `target`, which keeps its inode, and gives it their date and `mode`.
+pub(super) fn put(
+    kept: &Kept,
+    (path, stamp, mode): (&str, Stamp, Option<u32>),
+    target: &Path,
+) -> io::Result<()> {
+    let (mut old, mut options) = (reader(kept, path, stamp)?, File::options());
+    options.write(true).create(true).truncate(false).mode(mode.unwrap_or(0o666));
+    let mut file = options.open(target)?;
+    super::repair::set_mode(target, mode)?;
     io::copy(&mut old, &mut file)?;
     let len = file.stream_position()?;
     file.set_len(len)?;

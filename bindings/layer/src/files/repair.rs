@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -21,6 +21,16 @@ pub(super) fn stamp(path: impl AsRef<Path>) -> Option<Stamp> {
 
 pub(super) fn directory_of(path: &str) -> Option<u64> {
     Some(fs::metadata(Path::new(path).parent()?).ok()?.ino())
+}
+
+pub(super) fn mode_of(path: impl AsRef<Path>) -> Option<u32> {
+    Some(fs::metadata(path).ok()?.mode() & 0o7777)
+}
+
+/// Makes no call if it has the mode already, since it may be another user's.
+pub(super) fn set_mode(path: &Path, mode: Option<u32>) -> io::Result<()> {
+    let wanted = mode.filter(|_| mode != mode_of(path)).map(fs::Permissions::from_mode);
+    wanted.map_or(Ok(()), |permissions| fs::set_permissions(path, permissions))
 }
 
 /// False for a file on another host.
@@ -81,7 +91,7 @@ pub(super) fn undo(
         (Some(before), Some(Kept::InPlace)) => cut_back(path, before).or_else(unless_gone),
         (before, Some(Kept::Moved(to))) if stamp(to) == before => fs::rename(to, path),
         (_, Some(Kept::Moved(_))) if file.access == Access::Rewrite => Ok(()),
-        (Some(before), Some(old)) => kept::put(old, path, before, path.as_ref()),
+        (Some(before), Some(old)) => kept::put(old, (path, before, file.mode), path.as_ref()),
         (Some(_), None) if file.access == Access::Update => {
             return Err(format!("{path} has been changed, and there was no room for a copy"));
         }

@@ -54,7 +54,7 @@ impl StandIns {
             Origin::Present => (stamp(path), None),
         };
         if let Some(version) = version {
-            kept::put(contents.unwrap_or(&Kept::InPlace), path, version, &file)?;
+            kept::put(contents.unwrap_or(&Kept::InPlace), (path, version, None), &file)?;
         }
         Ok(file)
     }

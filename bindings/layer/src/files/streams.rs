@@ -62,6 +62,18 @@ impl Stream {
     fn is_writable(&self) -> bool {
         self.flags & OFlags::RWMODE != OFlags::RDONLY
     }
+
+    /// Whether one is a duplicate of the other.
+    fn shares_offset_with(&self, other: &Self) -> bool {
+        let (mut own, mut others) = (&*self.file, &*other.file);
+        let mut follows = || {
+            let before = others.stream_position()?;
+            own.seek(SeekFrom::Current(1))?;
+            let after = others.stream_position()?;
+            own.seek(SeekFrom::Current(-1)).map(|_| before != after)
+        };
+        self.inode == other.inode && follows().unwrap_or(false)
+    }
 }
 
 /// Part of a file that is mapped, and shared with it.
@@ -206,6 +218,8 @@ impl Watch {
         }
         let streams = self.streams();
         let mut buffers = Buffers::default();
+        let is_open = |key: &Key| streams.iter().any(|stream| stream.key == *key);
+        let has_closed_one = !self.first_writers.iter().all(is_open);
         for stream in streams {
             let (holders, name) = (buffers.of(stream.file.as_raw_fd()), &stream.key.0);
             let offset = (&*stream.file).stream_position().unwrap_or(0);
@@ -220,6 +234,12 @@ impl Watch {
             } else if is_temporary && stream.is_writable() && has_changed {
                 obstacle =
                     Some(format!("the loop writes to {name}, which a restore would not find"));
+            } else if !self.is_setup && !self.first_stamps.contains_key(&stream.key) {
+                // A log that is opened on first use comes back, unless it has replaced another file.
+                let comes_back = stream.flags.contains(OFlags::APPEND) && !has_closed_one;
+                if !comes_back && (stream.is_writable() || position > 0) {
+                    obstacle = Some(format!("the loop has opened {name}, and keeps it open"));
+                }
             }
             let path = stream.path.filter(|_| !is_temporary && name != STDIN);
             saved.push(SavedStream { key: stream.key, path, position });
@@ -247,7 +267,12 @@ impl Watch {
                 self.note_opened(fd, Opened { name, path, is_mapped: true, ..Opened::default() });
             }
         }
-        for stream in streams {
+        let original_of = |(index, stream): (usize, &Stream)| {
+            let mut earlier = streams[..index].iter().filter(|it| is_stand_in(self, it.inode));
+            earlier.find(|earlier| earlier.shares_offset_with(stream))
+        };
+        let originals = Vec::from_iter(streams.iter().enumerate().map(original_of));
+        for (stream, original) in streams.iter().zip(originals) {
             let saved = saved.iter().find(|saved| saved.key == stream.key);
             let (descriptor, name) = (stream.file.as_raw_fd(), &stream.key.0);
             let holders: Holders = buffers.of(descriptor);
@@ -256,9 +281,12 @@ impl Watch {
                 it.path.as_ref()
             });
             if let Some(path) = path.filter(|_| is_stand_in(self, stream.inode)) {
-                let mut real = open_real(path, stream.flags)?;
-                // A runtime may count on the offset that it has left.
-                real.seek(SeekFrom::Start((&*stream.file).stream_position()?))?;
+                let reopen = || {
+                    let mut real = open_real(path, stream.flags)?;
+                    // A runtime may count on the offset that it has left.
+                    real.seek(SeekFrom::Start((&*stream.file).stream_position()?)).map(|_| real)
+                };
+                let real = original.map_or_else(reopen, |original| original.file.try_clone())?;
                 let is_private = rustix::io::fcntl_getfd(&*stream.file)?.bits() != 0;
                 let flags = if is_private { libc::O_CLOEXEC } else { 0 };
                 // SAFETY: both descriptors are open, and the program's stays so.
@@ -290,6 +318,8 @@ impl Watch {
         });
         if is_first {
             self.first_stamps = streams.iter().map(|it| (it.key.clone(), it.stamp)).collect();
+            let writers = streams.iter().filter(|stream| stream.is_writable());
+            self.first_writers = writers.map(|stream| stream.key.clone()).collect();
             self.first_stdin = self.follows_stdin.then(stdin::progress);
         }
         let mut buffers = Buffers::default();

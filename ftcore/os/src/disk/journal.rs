@@ -1,13 +1,20 @@
 //! The journal of the program's files, as lines of JSON beside the copies that it names.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use ftcore_proto::files::{JournalEntry, KEPT_FILES};
 
 fn path(directory: &Path) -> PathBuf {
     directory.join(KEPT_FILES).join("journal")
+}
+
+/// The old contents may be those of a private file.
+fn make_private(directory: &Path) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(directory.join(KEPT_FILES))
 }
 
 fn lines(entries: &[JournalEntry]) -> io::Result<Vec<u8>> {
@@ -31,7 +38,7 @@ pub(super) fn read(directory: &Path) -> io::Result<Vec<JournalEntry>> {
 }
 
 pub(super) fn add(directory: &Path, entries: &[JournalEntry]) -> io::Result<()> {
-    fs::create_dir_all(directory.join(KEPT_FILES))?;
+    make_private(directory)?;
     File::options().create(true).append(true).open(path(directory))?.write_all(&lines(entries)?)
 }
 
@@ -40,7 +47,7 @@ pub(super) fn replace(directory: &Path, entries: &[JournalEntry]) -> io::Result<
     if entries.is_empty() && !path.exists() {
         return Ok(());
     }
-    fs::create_dir_all(directory.join(KEPT_FILES))?;
+    make_private(directory)?;
     let mut file = File::create(&new)?;
     file.write_all(&lines(entries)?)?;
     file.sync_all()?;
