@@ -201,16 +201,20 @@ fn leaves_nothing(job: &Running, pids: &[u32]) {
     });
 }
 
+fn await_two_pids(list: &Path) -> Vec<u32> {
+    await_some("two processes", || {
+        let pids = fs::read_to_string(list).ok().filter(|pids| pids.lines().count() == 2)?;
+        Some(pids.lines().map(|pid| pid.parse().unwrap()).collect())
+    })
+}
+
 #[test]
 fn a_supervisor_that_is_killed_during_a_launch_leaves_nothing() {
     let directory = tempdir().unwrap();
     let list = directory.path().join("pids");
     let script = format!("echo $$ >>{}; exec sleep 1000", list.display());
     let job = bash(&format!("exec \"$0\" run -n 2 --spares 0 -- sh -c '{script}'"));
-    let ranks: Vec<u32> = await_some("the ranks", || {
-        let pids = fs::read_to_string(&list).ok().filter(|pids| pids.lines().count() == 2)?;
-        Some(pids.lines().map(|pid| pid.parse().unwrap()).collect())
-    });
+    let ranks = await_two_pids(&list);
     job.await_event("launched", 1);
     leaves_nothing(&job, &[ranks, job.pids()].concat());
 }
@@ -221,12 +225,11 @@ fn a_job_that_ends_during_its_launch_leaves_no_orphan_of_the_launchers() {
     let (program, list) = (directory.path().join("program"), directory.path().join("pids"));
     let orphan = format!("setsid sleep 1000 >/dev/null 2>&1 & echo $! >>{}", list.display());
     write_script(&program, &format!("({orphan}); exec sleep 1000"));
-    let job = bash(&format!("exec \"$0\" run -n 1 --spares 0 -- {}", program.display()));
-    let orphan = await_some("the orphan", || fs::read_to_string(&list).ok()?.trim().parse().ok());
-    job.await_event("launched", 1);
+    let job = bash(&format!("exec \"$0\" run -n 2 --spares 0 -- {}", program.display()));
+    let orphans = await_two_pids(&list);
     signal(job.pid(), libc::SIGTERM);
     job.finish().fails(3, "SIGTERM");
-    await_some("the orphan to end", || (!is_running(orphan)).then_some(()));
+    await_some("the orphans to end", || (!orphans.iter().copied().any(is_running)).then_some(()));
 }
 
 #[test]
