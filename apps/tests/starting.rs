@@ -215,8 +215,7 @@ fn a_supervisor_that_is_killed_during_a_launch_leaves_nothing() {
     let script = format!("echo $$ >>{}; exec sleep 1000", list.display());
     let job = bash(&format!("exec \"$0\" run -n 2 --spares 0 -- sh -c '{script}'"));
     let ranks = await_two_pids(&list);
-    job.await_event("launched", 1);
-    leaves_nothing(&job, &[ranks, job.pids()].concat());
+    leaves_nothing(&job, &[ranks, job.children()].concat());
 }
 
 #[test]
