@@ -15,8 +15,9 @@ fn seeds() -> impl Iterator<Item = u64> {
     let given = given.as_deref().and_then(|range| range.split_once(".."));
     let range: Range<u64> =
         given.map_or(0..60, |(first, end)| first.parse().unwrap()..end.parse().unwrap());
-    // In this one, a checkpoint is complete before a replacement has said that it has caught up.
-    range.chain([4905])
+    // In the first, a checkpoint is complete before a replacement has said that it has caught up. In
+    // the second, a rank is replayed from its own checkpoint, and then another from the start.
+    range.chain([4905, 66987])
 }
 
 fn options(seed: u64) -> Options {

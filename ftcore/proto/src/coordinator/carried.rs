@@ -158,10 +158,15 @@ impl Coordinator {
         self.finish_recovery();
     }
 
+    /// A replay from a rank's own checkpoint would not make its older logs again, and no replay
+    /// brings back the parity that it held for another's.
+    pub(super) fn replays_rebuild_everything(&self) -> bool {
+        self.plan.program.is_carried() && self.catalog.is_empty()
+    }
+
     /// Whether replacements that have made their logs again leave the job as safe as it was.
     pub(super) fn is_whole_without_checkpoint(&self) -> bool {
-        self.plan.program.is_carried()
-            && self.catalog.round().is_none()
+        self.replays_rebuild_everything()
             && !self.is_deciding()
             && self.recovery.as_ref().is_some_and(|recovery| recovery.rung() != Rung::Rollback)
     }

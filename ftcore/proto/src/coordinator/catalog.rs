@@ -168,6 +168,11 @@ impl CheckpointCatalog {
         self.round.map_or(StepId::SETUP, |round| round.boundary)
     }
 
+    /// Whether there is no checkpoint, of all ranks or of any one.
+    pub fn is_empty(&self) -> bool {
+        self.round.is_none() && self.latest.iter().all(Option::is_none)
+    }
+
     /// Where a replay of this rank starts.
     pub fn boundary_of(&self, rank: Rank) -> StepId {
         self.latest[rank.index()].as_ref().map_or(StepId::SETUP, |(boundary, _)| *boundary)

@@ -269,7 +269,7 @@ impl Coordinator {
     pub(super) fn needs_checkpoint(&self) -> bool {
         match self.plan.protocol() {
             Protocol::None => false,
-            _ if self.plan.program.is_carried() && self.catalog.round().is_none() => false,
+            _ if self.replays_rebuild_everything() => false,
             Protocol::Abft => self.catalog.round().is_some(),
             _ => true,
         }
