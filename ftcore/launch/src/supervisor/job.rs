@@ -231,7 +231,7 @@ impl Supervisor {
         let (mut report, embedded_processes) =
             match EventLoop::new(self.job, &mut self.workspace, checkpoint_dir, &mut observe) {
                 Ok(event_loop) => event_loop.run(),
-                Err(error) => (refusal(&error), Vec::new()),
+                Err(error) => (refusal(&error), Default::default()),
             };
         drop(self.workspace);
         (report.app, report.mpi, report.transport) = (self.name, mpi, transport);
@@ -248,7 +248,8 @@ impl Supervisor {
         }
         observe(&Event::finished(report.status));
         conclude(&report);
-        for stream in embedded_processes.iter().rev() {
+        // Process 0 is the last, since this thread ends with it.
+        for stream in embedded_processes.values().rev() {
             // One that does not hear this leaves when the connection closes.
             let _ = connection::write_line(&**stream, &ToRank::Dismiss(report.status));
         }

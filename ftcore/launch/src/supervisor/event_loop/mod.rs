@@ -1,5 +1,6 @@
 //! The supervisor's loop: inputs go to the coordinator, and its commands are carried out.
 
+use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
@@ -75,7 +76,7 @@ pub(super) struct EventLoop<'a> {
     /// A steady clock that starts at the time of day, as the ranks' timers do.
     origin: (Duration, Instant),
     signals: Signals,
-    embedded_processes: Vec<Arc<TcpStream>>,
+    embedded_processes: BTreeMap<ProcessId, Arc<TcpStream>>,
     /// Whether any process has ever connected.
     has_met: bool,
     /// When `--time-limit` is up.
@@ -120,7 +121,7 @@ impl<'a> EventLoop<'a> {
             walltime,
             origin: (time, Instant::now()),
             signals: Signals::catch()?,
-            embedded_processes: Vec::new(),
+            embedded_processes: BTreeMap::new(),
             sender,
             has_met: false,
             exits: Exits::default(),
@@ -135,7 +136,7 @@ impl<'a> EventLoop<'a> {
     }
 
     /// Also returns the connections of an embedded supervisor's processes, which wait to be dismissed.
-    pub fn run(mut self) -> (Report, Vec<Arc<TcpStream>>) {
+    pub fn run(mut self) -> (Report, BTreeMap<ProcessId, Arc<TcpStream>>) {
         let finished =
             self.checkpoint_dir.as_ref().and_then(|checkpoint_dir| checkpoint_dir.finished.clone());
         if finished.is_some() {
@@ -363,7 +364,7 @@ impl<'a> EventLoop<'a> {
         };
         // If this fails, the connection's end follows.
         let _ = connection::write_line(&*stream, &welcome);
-        self.embedded_processes.extend(launch.mpirun.is_none().then(|| stream.clone()));
+        self.embedded_processes.extend(launch.mpirun.is_none().then(|| (process, stream.clone())));
         launch.admit(&hello, stream, host);
         launch.stalls.heard(process);
         self.show(Sign::Joined { process: process.index(), host: &hello.host, pid: hello.pid });
