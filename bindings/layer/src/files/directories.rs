@@ -31,7 +31,7 @@ pub(super) struct Directories {
     premature: BTreeSet<String>,
     /// Premature ones that a set-up which runs again has made, and so must find.
     lent: BTreeSet<String>,
-    /// Those that did, and have been put back.
+    /// They existed where the run goes on from, and have been put back.
     put_back: BTreeSet<String>,
     /// The only ones that a set-up which runs again may move or remove.
     made_again: BTreeSet<String>,
