@@ -3,6 +3,7 @@
 mod harness;
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,6 +11,7 @@ use ftcore::{Job, Rank, Result};
 use harness::{Outcome, Running, await_some, be_program, ftrma, is_running, plain, signal};
 use serde_json::{Value, json};
 use tempfile::tempdir;
+use walkdir::WalkDir;
 
 const PAGE: usize = 4096;
 const PAGES: usize = 400;
@@ -337,4 +339,17 @@ fn a_bare_mpirun_still_checkpoints_and_resumes() {
     let resumed = bare("--resume").verified().recovered(&ftrma("fft3d"), &[]);
     assert!(resumed.report["resumed_from_step"].is_u64());
     bare("--resume").verified();
+}
+
+#[test]
+fn only_the_owner_can_read_a_checkpoint() {
+    be_program(pages);
+    let parent = tempdir().unwrap();
+    let directory = parent.path().join("saved");
+    run(&directory, "--interval 4").ok();
+    let entries = Vec::from_iter(WalkDir::new(&directory).into_iter().map(|it| it.unwrap()));
+    assert!(entries.iter().any(|entry| entry.file_name() == "rank-1"));
+    for entry in entries.iter().filter(|entry| entry.path().extension().is_none()) {
+        assert_eq!(entry.metadata().unwrap().mode() & 0o077, 0, "{entry:?}");
+    }
 }

@@ -255,7 +255,7 @@ impl CheckpointDir {
     /// Makes the place where the ranks will write their files of a checkpoint.
     fn begin(&mut self, number: u64) -> io::Result<()> {
         self.reclaim()?;
-        fs::create_dir_all(DiskState::Partial.path(&self.directory, number))
+        layout::make_private(&DiskState::Partial.path(&self.directory, number))
     }
 
     /// Whether a checkpoint at this stage still has every file that it needs.
@@ -336,7 +336,8 @@ fn unusable(directory: &Path, error: io::Error) -> Error {
 /// system that has no locks gives a warning.
 fn lock(directory: &Path) -> Result<(File, Option<String>)> {
     let (name, mut options) = (directory.display(), File::options());
-    let lock = fs::create_dir_all(directory)
+    let lock = (directory.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| layout::make_private(directory))
         .and_then(|()| options.write(true).create(true).truncate(false).open(directory.join(LOCK)))
         .map_err(|error| unusable(directory, error))?;
     match lock.try_lock() {

@@ -1,7 +1,8 @@
 //! The names in a checkpoint directory. Nothing with another name is ever touched.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub(super) const LOCK: &str = "ftcore-checkpoints.lock";
@@ -65,4 +66,17 @@ pub(super) fn list(directory: &Path) -> io::Result<Vec<(u64, DiskState)>> {
 /// Makes the names in a directory durable.
 pub(super) fn sync(directory: &Path) -> io::Result<()> {
     File::open(directory)?.sync_all()
+}
+
+/// Makes a directory that only its owner can enter, unless it exists. Its parent must exist.
+pub fn make_private(directory: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(directory) {
+        Err(_) if directory.is_dir() => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Makes or empties a file that only its owner can read, since it may hold a rank's memory.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }

@@ -10,6 +10,8 @@ use ftcore_proto::hash;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::layout::create_private;
+
 const MAGIC: &str = "ftcore checkpoint ";
 pub(super) const FORMAT: u32 = 1;
 const LARGEST: u64 = 1 << 30;
@@ -48,7 +50,7 @@ pub(super) enum Unreadable {
 /// Writes and syncs three lines: the format, the JSON, and the hash of both.
 pub(super) fn write(path: &Path, contents: &impl Serialize) -> io::Result<()> {
     let text = format!("{MAGIC}{FORMAT}\n{}\n", serde_json::to_string(contents)?);
-    let mut file = File::create(path)?;
+    let mut file = create_private(path)?;
     file.write_all(format!("{text}{:016x}\n", hash::crc(text.as_bytes())).as_bytes())?;
     file.sync_all()
 }

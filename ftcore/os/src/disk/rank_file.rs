@@ -109,7 +109,7 @@ pub fn write_rank_file(directory: &Path, write: &DiskWrite) -> io::Result<RankFi
     }
 
     let directory = DiskState::Partial.path(directory, write.number);
-    let mut file = File::create(directory.join(layout::rank_name(write.rank.index())))?;
+    let mut file = layout::create_private(&directory.join(layout::rank_name(write.rank.index())))?;
     let mut buffer = vec![0; RUN * BLOCK];
     for run in changed.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(RUN)) {
         let bytes = &mut buffer[..run.len() * BLOCK];
