@@ -73,6 +73,11 @@ impl CheckpointDir {
             true => checkpoint_dir.journal = journal::read(directory).map_err(unusable)?,
             false => journal::clear(directory).map_err(unusable)?,
         }
+        if plan.layer.is_some() || plan.is_openshmem {
+            journal::claim(directory, &checkpoint_dir.problem).map_err(unusable)?.map_err(|whose| {
+                Error::input(format!("{} has the journal of {whose}", directory.display()))
+            })?;
+        }
         Ok(checkpoint_dir)
     }
 

@@ -37,6 +37,22 @@ pub(super) fn read(directory: &Path) -> io::Result<Vec<JournalEntry>> {
     Ok(lines.filter_map(|line| serde_json::from_slice(line).ok()).collect())
 }
 
+/// Records whose journal this is, or says why it is another job's. Its paths are absolute, so in a
+/// copy of the run's directory it would undo the original's files.
+pub(super) fn claim(directory: &Path, problem: &str) -> io::Result<Result<(), String>> {
+    let (file, run) = (directory.join("ftcore-files.owner"), std::env::current_dir()?);
+    let run = run.to_string_lossy();
+    if path(directory).exists() && file.exists() {
+        let (owner, place): (String, String) = serde_json::from_slice(&fs::read(&file)?)?;
+        if owner != problem {
+            return Ok(Err(format!("another problem, {owner:?}")));
+        } else if place != run {
+            return Ok(Err(format!("a job that ran in {place}")));
+        }
+    }
+    fs::write(file, serde_json::to_vec(&(problem, run))?).map(Ok)
+}
+
 pub(super) fn add(directory: &Path, entries: &[JournalEntry]) -> io::Result<()> {
     make_private(directory)?;
     File::options().create(true).append(true).open(path(directory))?.write_all(&lines(entries)?)
