@@ -123,7 +123,7 @@ fn held(program: &Program, directory: &Path, flags: &str, words: &[&str]) -> Run
     let running = program.start(flags, words, |command| {
         command.current_dir(directory).env("HOLD", "1");
     });
-    running.await_file("held");
+    running.await_stderr("held");
     running
 }
 

@@ -48,6 +48,16 @@ impl Directory {
     }
 
     fn start(&self, program: &Program, flags: &str, ways: &str) -> Running {
+        self.start_with(program, flags, ways, None)
+    }
+
+    fn start_with(
+        &self,
+        program: &Program,
+        flags: &str,
+        ways: &str,
+        variable: Option<&str>,
+    ) -> Running {
         let numbers = self.files.path().join("numbers");
         let stdin: Stdio = if self.has_pipe {
             let (reader, mut writer) = std::io::pipe().unwrap();
@@ -58,7 +68,10 @@ impl Directory {
         };
         let ways: Vec<_> = ways.split(' ').collect();
         program.start(&format!("-n 2 --interval 10 {flags}"), &ways, |command| {
-            command.current_dir(self.files.path()).stdin(stdin);
+            command
+                .current_dir(self.files.path())
+                .stdin(stdin)
+                .envs(variable.map(|name| (name, "1")));
         })
     }
 
@@ -82,9 +95,9 @@ impl Directory {
 
     /// Leaves a checkpoint of step 10, and the files as they are when the program halts in step 17.
     fn halt(&self, program: &Program, flags: &str, ways: &str) {
-        let job = self.start(program, flags, ways);
+        let job = self.start_with(program, flags, ways, Some("HALT"));
         let is_saved = |event: &serde_json::Value| event["level"] == "disk" && event["step"] == 10;
-        await_some("the halt", || self.files.path().join(".halted").symlink_metadata().ok());
+        job.await_stderr("halted");
         await_some("the checkpoint", || job.events().into_iter().find(is_saved));
         let pids = job.pids();
         signal(job.pid(), libc::SIGKILL);
@@ -140,8 +153,7 @@ static ALL_CLEAN: LazyLock<Results> = LazyLock::new(|| clean(&FILES, ALL_WAYS));
 fn positions_updates_renames_threads_and_restart_files_are_put_right() {
     assert_eq!((&*ALL_CLEAN.0[0], &*ALL_CLEAN.1["long"]), ("= 12 1962", "11 of 3145729"));
     let ways = format!("{ALL_WAYS} child");
-    let outcome = recovers(&FILES, KILLS, &ways, &ALL_CLEAN, &[("local", 10), ("relaunch", 20)]);
-    assert!(outcome.stderr.contains("child processes again, such as `true`"), "{}", outcome.stderr);
+    recovers(&FILES, KILLS, &ways, &ALL_CLEAN, &[("local", 10), ("relaunch", 20)]);
     recovers(
         &FILES,
         "--protocol checkpoint --kill 1@15",
@@ -153,7 +165,7 @@ fn positions_updates_renames_threads_and_restart_files_are_put_right() {
 
 #[test]
 fn a_resume_undoes_what_followed_the_checkpoint() {
-    let (directory, ways) = (Directory::new(), format!("{ALL_WAYS} early halt"));
+    let (directory, ways) = (Directory::new(), format!("{ALL_WAYS} early"));
     directory.halt(&FILES, TO_DISK, &ways);
     let kept = fs::metadata(directory.files.path().join("saved/ftcore-files")).unwrap();
     assert_eq!(kept.mode() & 0o077, 0, "other users can read the old contents of files");
@@ -173,8 +185,8 @@ fn directories_links_and_copies_within_the_kernel_are_put_right() {
     recovers(&program, "--kill 0@25", "scratch", &clean, &[("relaunch", 0)]);
 
     let directory = Directory::new();
-    directory.halt(&program, TO_DISK, "halt");
-    let job = directory.start(&program, &format!("{TO_DISK} --resume"), "halt");
+    directory.halt(&program, TO_DISK, "");
+    let job = directory.start(&program, &format!("{TO_DISK} --resume"), "");
     assert_eq!(directory.recovers(job, &clean, &[]).report["resumed_from_step"], 10);
 }
 
@@ -200,9 +212,8 @@ static EARLY_CLEAN: LazyLock<Results> = LazyLock::new(|| clean(&FILES, "early co
 #[test]
 fn files_that_are_used_before_mpi_init_count_once() {
     assert!(EARLY_CLEAN.1["early"].starts_with("start start 0 1 2"), "{:?}", *EARLY_CLEAN);
-    // The relaunch reads what the loop has overwritten, and so does the one that starts again.
-    let recoveries = [("local", 10), ("relaunch", 0), ("relaunch", 0)];
-    recovers(&FILES, KILLS, "early counted", &EARLY_CLEAN, &recoveries);
+    // The relaunch reads what the loop has overwritten, and finds it as it first was.
+    recovers(&FILES, KILLS, "early counted", &EARLY_CLEAN, &[("local", 10), ("relaunch", 20)]);
     let mut expected = EARLY_CLEAN.clone();
     expected.0[0] = "= 0 0".into();
     expected.1.insert("short".into(), "5 of 1".into());

@@ -67,8 +67,8 @@ pub use api::{
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
 pub use bytemuck;
-pub use ftcore_launch::{Footprint, Options, Supervisor, available_memory, is_launched};
-pub use ftcore_os::disk::{Inspected, inspect};
+pub use ftcore_launch::{Footprint, Options, Supervisor, available_memory, inspect, is_launched};
+pub use ftcore_os::disk::Inspected;
 pub use ftcore_proto::daly::daly_interval;
 pub use ftcore_proto::error::{Error, Result, Status};
 pub use ftcore_proto::event::{Event, Level};
@@ -76,7 +76,8 @@ pub use ftcore_proto::ids::Rank;
 pub use ftcore_proto::report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
 pub use ftcore_proto::rma::{At, Number, Op, Scalar};
 pub use ftcore_proto::settings::{
-    Corruption, Engine, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol, Redundancy,
+    Corruption, Engine, Files, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol,
+    Redundancy,
 };
 #[cfg(feature = "ndarray")]
 pub use ndarray;

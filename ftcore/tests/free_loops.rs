@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use ftcore::messaging::files::FileRepair;
 use ftcore::messaging::{
     AccessHead, Block, Comm, Endpoint, Marks, Members, Mode, ProgramKind, Refusal, Segment, StepId,
     Surroundings, Tag, Verb, Window,
@@ -162,25 +161,7 @@ fn a_checkpoint_that_cannot_gather_every_rank_is_put_off() {
 struct Nothing;
 
 impl Surroundings for Nothing {
-    fn begin(
-        &mut self,
-        _: StepId,
-        _: Option<&[u8]>,
-        _: bool,
-        _: Vec<FileRepair>,
-    ) -> Result<(), Refusal> {
-        Ok(())
-    }
-
-    fn stale_input(&mut self) -> Option<String> {
-        None
-    }
-
-    fn start(&mut self, _: &Endpoint) -> Result<()> {
-        Ok(())
-    }
-
-    fn check_inputs(&mut self) -> Result<(), Refusal> {
+    fn begin(&mut self, _: Rank, _: Option<&[u8]>, _: bool) -> Result<(), Refusal> {
         Ok(())
     }
 
@@ -190,11 +171,13 @@ impl Surroundings for Nothing {
         Vec::new()
     }
 
-    fn restore(&mut self) -> Result<()> {
+    fn restore(&mut self) -> Result<(), String> {
         Ok(())
     }
 
-    fn enter(&mut self, _: StepId) {}
+    fn enter(&mut self, _: StepId) -> Result<()> {
+        Ok(())
+    }
 }
 
 fn number(bytes: &[u8]) -> u64 {

@@ -10,20 +10,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "first_time.h"
+
 static char **words;
 
 static int told(const char *word) {
     for (char **given = words; *given; given++)
         if (!strcmp(*given, word)) return 1;
     return 0;
-}
-
-// True for the first process of the job that asks.
-static int first_time(const char *name) {
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s", getenv("TEST_DIRECTORY"), name);
-    FILE *file = fopen(path, "wx");
-    return file && !fclose(file);
 }
 
 static void await_file(const char *name) {
@@ -57,7 +51,7 @@ int main(int argc, char **argv) {
         drop += rate;
         if (told("slow")) usleep(100000);
         if (rank == 0 && step == 3) fail_if_told();
-        if (rank == 0 && step == 6 && getenv("HOLD")) first_time("held"), await_file("go");
+        if (rank == 0 && step == 6 && getenv("HOLD")) fputs("held\n", stderr), await_file("go");
     }
     ftcore_finalize();
     if (told("framework")) MPI_Finalize();

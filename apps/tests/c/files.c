@@ -107,9 +107,7 @@ int main(int argc, char **argv) {
         ftcore_mark();
         MPI_Barrier(MPI_COMM_WORLD);
         if (rank > 0) continue;
-        if (step == 17 && does("halt") && mkfifo(".halted", 0600) == 0) {
-            for (;;) pause();
-        }
+        if (step == 17) halt_if_asked();
         if (early) fprintf(early, "%d ", step), fflush(early);
         if (input) {
             char byte;

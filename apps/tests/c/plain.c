@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "first_time.h"
+
 static int rank, size;
 
 static FILE *open_file(const char *name, const char *mode) {
@@ -17,14 +19,12 @@ static FILE *open_file(const char *name, const char *mode) {
     return fopen(path, mode);
 }
 
-/* A real SIGKILL, once a job for each round that DEATHS lists as RANK@ROUND. A named pipe is the token,
- * since the program's files are put back after a failure. */
+/* A real SIGKILL, once a job for each round that DEATHS lists as RANK@ROUND. */
 static void pass_round(int round) {
-    char word[32], path[4096];
+    char word[32];
     const char *deaths = getenv("DEATHS");
     snprintf(word, sizeof word, " %d@%d ", rank, round);
-    snprintf(path, sizeof path, "%s/died%s", getenv("FILES"), word);
-    if (deaths && strstr(deaths, word) && mkfifo(path, 0600) == 0) raise(SIGKILL);
+    if (deaths && strstr(deaths, word) && first_time(word)) raise(SIGKILL);
 }
 
 /* Multiplies 2x2 matrices, which does not commute. */

@@ -2,8 +2,9 @@
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
+
+#include "first_time.h"
 
 int main(int argc, char **argv) {
     int rank, own = getpid();
@@ -16,7 +17,7 @@ int main(int argc, char **argv) {
         while (access("seen", F_OK) != 0) usleep(1000);
     }
     MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 1 && mkfifo("died", 0600) == 0) raise(SIGKILL);
+    if (rank == 1 && first_time("death")) raise(SIGKILL);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) printf("= result for %d\n", own);
     return MPI_Finalize();

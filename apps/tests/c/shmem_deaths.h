@@ -3,18 +3,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-// Kills this process if DEATHS has " PE@PLACE ", once a job. A named pipe is the token, since the
-// program's files are put back after a failure.
+#include "first_time.h"
+
+// Kills this process if DEATHS has " PE@PLACE ", once a job.
 static void may_die(int pe, const char *place, int number) {
     const char *deaths = getenv("DEATHS");
-    char word[64], path[4096];
+    char word[64];
     snprintf(word, sizeof word, " %d@%s%d ", pe, place, number);
-    if (!deaths || !strstr(deaths, word)) return;
-    snprintf(path, sizeof path, "%s/%s", getenv("TEST_DIRECTORY"), word);
-    if (mkfifo(path, 0600) == 0) raise(SIGKILL);
+    if (deaths && strstr(deaths, word) && first_time(word)) raise(SIGKILL);
 }
 
 #define CHECK(holds) \

@@ -91,9 +91,7 @@ int main(int argc, char **argv) {
         MPI_Barrier(MPI_COMM_WORLD);
         if (rank > 0) continue;
         if (scratch) fputc('.', scratch);
-        if (step == 17 && !strcmp(way, "halt") && mkfifo(".halted", 0600) == 0) {
-            for (;;) pause();
-        }
+        if (step == 17) halt_if_asked();
         CHECK(strcmp(way, "parts") || unlink(named("part-%d", step)) == 0);
         CHECK(mkdir("logs", 0700) == -1 && errno == EEXIST);
         put(named("logs/%d", step), step);

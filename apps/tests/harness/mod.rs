@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod program;
+mod tree;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -16,6 +17,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::program::Program;
+pub use self::tree::{Tree, assert_same, tree};
 
 /// A job that takes longer than this has hung.
 const LIMIT: Duration = Duration::from_secs(180);
@@ -96,6 +98,21 @@ pub fn await_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 pub fn is_running(pid: u32) -> bool {
     let status = fs::read_to_string(format!("/proc/{pid}/stat"));
     status.is_ok_and(|status| !status.rsplit(')').next().is_some_and(|rest| rest.starts_with(" Z")))
+}
+
+pub fn parent_of(pid: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+}
+
+/// Whether any process is left of the job that had its stores here.
+pub fn has_processes(stores: &Path) -> bool {
+    let variable = format!("FTCORE_JOB={}", stores.display());
+    let environments = fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|it| fs::read(it.path().join("environ")).ok());
+    environments.into_iter().any(|bytes| String::from_utf8_lossy(&bytes).contains(&variable))
 }
 
 pub struct Running {

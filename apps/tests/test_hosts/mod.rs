@@ -1,5 +1,8 @@
 //! Hosts that a test makes of namespaces, with `bench-scripts/test-hosts.sh`.
 
+// Each test file uses its own part of this.
+#![allow(dead_code)]
+
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;

@@ -3,6 +3,7 @@
 
 use std::sync::OnceLock;
 
+use ftcore::messaging::OwnFiles;
 use ftcore::{Buffer, Error, Step};
 
 /// The layer. Its methods come from the thread that initialised.
@@ -11,6 +12,8 @@ pub trait Carrier: Sync {
     fn is_active(&self) -> bool;
     /// Whether the user has asked for logs, so that it takes `ftcore_init_mpi` too.
     fn is_wanted(&self) -> bool;
+    /// For a program whose calls it does not take.
+    fn files(&self) -> Box<dyn OwnFiles>;
     /// `MPI_Init_thread` and `MPI_Finalize`.
     fn start(&self);
     fn finish(&self);

@@ -18,7 +18,7 @@ pub(crate) fn carried(carrier: &'static dyn Carrier, owns_mpi: bool) -> Context 
 }
 
 pub(crate) fn on_host_mpi() -> Context {
-    let run = OwnMpi::init();
+    let run = OwnMpi::init_with(CARRIER.get().map(|carrier| carrier.files()));
     let (rank, ranks) = (run.rank(), run.ranks());
     Context::new(None, LoopState::OwnMpi(run), rank, ranks)
 }

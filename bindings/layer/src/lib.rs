@@ -1,8 +1,8 @@
 //! What the layers for MPI and OpenSHMEM share. Nothing here is stable.
 //!
 //! A program that knows nothing of ftcore also deals with the world through the C library. So this
-//! crate takes the place of some of that library's functions: it logs what clocks give, notes which
-//! files are used, and sends standard output to the supervisor.
+//! crate takes the place of some of that library's functions: it logs what clocks give, keeps the
+//! place in each open file, and sends standard output to the supervisor.
 
 #![allow(missing_docs, reason = "only the layers use it")]
 #![allow(clippy::missing_safety_doc, reason = "each function's contract is the C library's")]
@@ -16,9 +16,10 @@ mod heap;
 mod loaded;
 mod next;
 mod program;
-mod threads;
+mod restarts;
 
 pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};
+pub use files::Files;
 pub use next::Next;
 pub use program::{Program, before_main, imports, stand_aside};

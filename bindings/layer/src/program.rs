@@ -1,47 +1,31 @@
 //! A program's stay in its job.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ftcore::messaging::files::FileRepair;
 use ftcore::messaging::printed::Place;
 use ftcore::messaging::{
-    Endpoint, Layer, Marks, Outlet, ProgramKind, Refusal, StepId, Surroundings, inside,
+    Endpoint, Layer, Marks, Outlet, OwnFiles, ProgramKind, Refusal, StepId, Surroundings,
+    ToSupervisor, inside,
 };
-use ftcore::{Buffer, Error, Result, Session, Step};
-use ftcore_os::connection::{DIRECTORY_VARIABLE, QUIET_VARIABLE, RANK_VARIABLES, RESUME_VARIABLE};
+use ftcore::{Buffer, Error, Rank, Result, Session, Step};
+use ftcore_os::connection::{QUIET_VARIABLE, process_number};
 
 use crate::console::{self, Position};
-use crate::files::{SavedFiles, Watch, with_watch};
-use crate::{buffers, clocks, current, files, loaded};
+use crate::files::{Files, SavedFiles};
+use crate::{buffers, clocks, current, loaded};
 
 /// For a library's constructor. A spare runs the program's first lines too, and so does a relaunch.
 pub fn before_main() {
-    let number = |name: &str| std::env::var(name).ok()?.parse::<usize>().ok();
-    let is_quiet = RANK_VARIABLES.into_iter().find_map(number).zip(number(QUIET_VARIABLE));
+    let first = std::env::var(QUIET_VARIABLE).ok().and_then(|first| first.parse::<usize>().ok());
     let is_python = || loaded::mentions(b"\0Py_BytesMain\0");
-    let is_quiet = is_quiet.is_some_and(|(own, first)| own >= first);
+    let is_quiet = process_number().zip(first).is_some_and(|(own, first)| own.index() >= first);
     let has_mpi = loaded::mentions(b"\0libmpi") || loaded::mentions(b"\0libftcore-shmem");
     if is_quiet && (has_mpi || is_python()) {
         // The lines would only be printed once too often.
         let _ = console::mute();
     }
-    if let Some(directory) = std::env::var_os(DIRECTORY_VARIABLE)
-        && (has_mpi || is_python() && runs_mpi4py())
-    {
-        let is_resumed = std::env::var_os(RESUME_VARIABLE).is_some();
-        files::begin_early(directory.as_ref(), is_quiet || is_resumed);
-    }
-}
-
-/// A wrapper may run other scripts first, which never join.
-fn runs_mpi4py() -> bool {
-    let names = |text: &[u8]| memchr::memmem::find(text, b"mpi4py").is_some();
-    let words = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-    let words = String::from_utf8_lossy(&words);
-    let script = words.split('\0').find(|word| word.ends_with(".py"));
-    names(words.as_bytes()) || script.is_some_and(|it| std::fs::read(it).is_ok_and(|it| names(&it)))
 }
 
 /// Whether the program, or a library of its own, uses this function.
@@ -52,12 +36,10 @@ pub fn imports(name: &str) -> bool {
 /// The process joins its job in another way.
 pub fn stand_aside() {
     let _ = console::unmute();
-    files::end_without_joining();
 }
 
 extern "C" fn after_main() {
     console::close();
-    files::end_without_joining();
 }
 
 #[used]
@@ -70,48 +52,35 @@ extern "C" fn in_forked_child() {
 
 struct Process {
     outlet: Outlet,
-    endpoint: OnceCell<Rc<Endpoint>>,
-    /// Where standard output was at the checkpoint that the first mark restores.
-    restored: Option<Place>,
+    files: Files,
+    /// What the checkpoint has that the first mark restores.
+    restored: Option<(Place, SavedFiles)>,
+    is_setup: bool,
 }
 
 impl Surroundings for Process {
-    fn begin(
-        &mut self,
-        step: StepId,
-        saved: Option<&[u8]>,
-        is_alone: bool,
-        repairs: Vec<FileRepair>,
-    ) -> Result<(), Refusal> {
-        let saved = saved.map(postcard::from_bytes::<(Place, SavedFiles)>).transpose();
-        let (place, files) = saved.map_err(|error| Refusal::StartOver(error.to_string()))?.unzip();
-        let is_marked = self.outlet.plan().program != ProgramKind::Unmarked;
-        let position = match place {
+    fn begin(&mut self, rank: Rank, saved: Option<&[u8]>, is_alone: bool) -> Result<(), Refusal> {
+        let saved = saved.map(postcard::from_bytes).transpose();
+        self.restored = saved.map_err(|error| Refusal::StartOver(error.to_string()))?;
+        let (outlet, plan) = (self.outlet.clone(), self.outlet.plan());
+        let is_marked = plan.program != ProgramKind::Unmarked;
+        let position = match &self.restored {
             None => Position::At(Place::default(), is_marked),
+            Some((_, SavedFiles { obstacle: Some(why), .. })) => {
+                return Err(Refusal::StartOver(why.clone()));
+            }
             Some(_) if is_alone => Position::Hidden,
             Some(_) => Position::Repeating,
         };
-        self.restored = place;
-        console::capture(self.outlet.clone(), position)
+        console::capture(outlet.clone(), position)
             .map_err(|error| Refusal::Lost(error.to_string()))?;
-        with_watch(|watch| {
-            watch.join(&self.outlet, is_marked);
-            watch.begin(step, (files, is_alone), repairs)
-        })
-    }
-
-    fn stale_input(&mut self) -> Option<String> {
-        // A peer's call for another launch must not overtake this rank's word that it is back.
-        self.outlet.sync();
-        with_watch(|watch| watch.stale_input())
-    }
-
-    fn start(&mut self, endpoint: &Endpoint) -> Result<()> {
-        with_watch(|watch| watch.start(endpoint)).map_err(Error::lost)
-    }
-
-    fn check_inputs(&mut self) -> Result<(), Refusal> {
-        with_watch(|watch| watch.check_inputs())
+        let warn = move |text| outlet.send(ToSupervisor::Warning(text));
+        self.files.finish_joining(rank, plan, Box::new(warn)).map_err(Refusal::Lost)?;
+        if self.restored.is_none() {
+            self.files.take_over(&SavedFiles::default()).map_err(Refusal::Relaunch)?;
+        }
+        let unread = |error| Refusal::Lost(format!("cannot read standard input: {error}"));
+        if is_marked { self.files.adopt_stdin(rank, plan).map_err(unread) } else { Ok(()) }
     }
 
     fn flush(&mut self) {
@@ -119,19 +88,19 @@ impl Surroundings for Process {
     }
 
     fn save(&mut self) -> Vec<u8> {
-        postcard::to_allocvec(&(console::place(), with_watch(Watch::save))).unwrap_or_default()
+        postcard::to_allocvec(&(console::place(), self.files.mark(false))).unwrap_or_default()
     }
 
-    fn restore(&mut self) -> Result<()> {
-        with_watch(Watch::restore)
-            .map_err(|error| Error::lost(format!("cannot put a file back: {error}")))
+    fn restore(&mut self) -> Result<(), String> {
+        self.restored.as_ref().map_or(Ok(()), |(_, saved)| self.files.take_over(saved))
     }
 
-    fn enter(&mut self, step: StepId) {
-        if with_watch(|watch| watch.is_setup) {
-            console::move_to(Position::At(self.restored.unwrap_or_else(console::place), false));
+    fn enter(&mut self, step: StepId) -> Result<()> {
+        if std::mem::take(&mut self.is_setup) {
+            let place = self.restored.take().map_or_else(console::place, |(place, _)| place);
+            console::move_to(Position::At(place, false));
         }
-        self.endpoint.get().inspect(|endpoint| with_watch(|watch| watch.enter(endpoint, step)));
+        self.files.enter(step).map_err(Error::lost)
     }
 }
 
@@ -154,18 +123,22 @@ impl Program {
 
     /// The same for a program of this kind. One in OpenSHMEM has no `thread_level`.
     pub fn join_as(program: ProgramKind, thread_level: Option<i32>) -> &'static Self {
-        with_watch(Watch::note_joining);
+        let mut files = Files::default();
+        files.begin_joining().unwrap_or_else(|why| {
+            ftcore::say(why);
+            std::process::exit(ftcore::Status::Lost.code().into())
+        });
         let program = inside(|| {
             let (mut session, job, outlet) =
                 Layer { program, thread_level, before_abort: console::close }.join();
             let mut process =
-                Process { outlet: outlet.clone(), endpoint: OnceCell::new(), restored: None };
+                Process { outlet: outlet.clone(), files, restored: None, is_setup: true };
             let marks = Marks::begin(job, &mut process).unwrap_or_else(|error| {
                 // The supervisor says why.
                 let _ = session.leave(Err(error));
                 std::process::exit(0)
             });
-            let endpoint = process.endpoint.get_or_init(|| marks.endpoint().clone()).clone();
+            let endpoint = marks.endpoint().clone();
             let (marks, process, session) = (marks.into(), process.into(), Some(session).into());
             &*Box::leak(Box::new(Self { endpoint, outlet, marks, process, session }))
         });
@@ -198,7 +171,7 @@ impl Program {
         self.session.borrow().is_none()
     }
 
-    /// Returns once every rank has called it. A loss after that is a relaunch, so files are still noted.
+    /// Returns once every rank has called it. A loss after that is a relaunch.
     pub fn finish(&self, call: &'static str) {
         let Some(mut session) = self.session.take() else { return };
         inside(|| {

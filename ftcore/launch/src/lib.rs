@@ -29,6 +29,7 @@ pub use mpirun::implementation::{library_version, mpi_survives_death};
 pub use mpirun::multipath::Multipath;
 pub use options::{FLAGS, Flag, Needs, Options, refusal};
 pub use supervisor::{
-    EXIT_LIMIT, Invitation, Signals, Supervisor, is_launched, is_supervised, start_embedded,
+    EXIT_LIMIT, Invitation, Signals, Supervisor, inspect, is_launched, is_supervised,
+    start_embedded,
 };
 pub use topology::{hosts_of_file, read_topology};

@@ -14,21 +14,22 @@ use serde::{Deserialize, Serialize};
 /// which unlike a command line other users cannot read.
 pub const ADDRESS_VARIABLE: &str = "FTCORE_SUPERVISOR";
 pub const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
-/// The id of the shell that reports how its child has ended.
+/// The id of the agent that reports how its child has ended.
 pub const PARENT_VARIABLE: &str = "FTCORE_PARENT";
 /// Where launchers put a process's number before MPI has started.
-pub const RANK_VARIABLES: [&str; 4] =
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
-/// The layer that this shell preloads. The first process to start MPI takes it up.
+const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// The layer that the agent preloads. The first process to start MPI takes it up.
 pub const LAYER_VARIABLE: &str = "FTCORE_LAYER";
 /// Set if the user has asked for logs, so that the layer takes `ftcore_init_mpi` too.
 pub const LOGS_VARIABLE: &str = "FTCORE_LAYER_LOGS";
 /// The processes from this number on are spares, or start a program again.
 pub const QUIET_VARIABLE: &str = "FTCORE_LAYER_QUIET";
-/// The job's directory, for what the layer does before it joins.
-pub const DIRECTORY_VARIABLE: &str = "FTCORE_LAYER_DIRECTORY";
-/// Set under `--resume`, when the program's files are those of an earlier job.
-pub const RESUME_VARIABLE: &str = "FTCORE_LAYER_RESUME";
+/// Set if the program calls `ftcore_init_mpi`, so that the layer takes none of its MPI calls.
+pub const ASIDE_VARIABLE: &str = "FTCORE_LAYER_ASIDE";
+/// The directory that the job was started in.
+pub const RUN_VARIABLE: &str = "FTCORE_RUN_DIRECTORY";
+/// Set if the agents are to watch the program's files.
+pub const WATCH_VARIABLE: &str = "FTCORE_WATCH";
 /// Set if the job's standard input is a file, and so can be read to its end at once.
 pub const STDIN_FILE_VARIABLE: &str = "FTCORE_LAYER_STDIN_FILE";
 
@@ -37,6 +38,11 @@ pub const LONGEST_HELLO: usize = 4 << 10;
 pub const LONGEST_LINE: u64 = 256 << 20;
 
 pub const HEARTBEAT_PERIOD: Duration = Duration::from_millis(200);
+
+/// This process's number in its launch.
+pub fn process_number() -> Option<ProcessId> {
+    RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()).map(ProcessId)
+}
 
 /// What the supervisor says to every caller: the job's name, which is the token's first part.
 pub fn banner(token: &str) -> String {
@@ -68,15 +74,20 @@ pub struct Hello {
     /// Whether a script stands between it and the launcher, whose exit status is then the script's.
     #[serde(default)]
     pub is_wrapped: bool,
+    /// Whether it tells its agent of its steps, so that its files can be put back.
+    #[serde(default)]
+    pub is_followed: bool,
     #[serde(default)]
     pub purpose: Purpose,
 }
 
-/// What a connection is for. All but the first kind carry one transfer, in one direction.
+/// What a connection is for. All but the first two kinds carry one transfer, in one direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     #[default]
     Control,
+    /// The process's agent speaks of its files.
+    Agent,
     /// A replacement of rank 0 gets standard input.
     Stdin,
     /// The process gets one line, which says where this old rank's image is.

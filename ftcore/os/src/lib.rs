@@ -4,6 +4,7 @@
 
 #![allow(missing_docs, reason = "what users see is documented, and the rest where it needs it")]
 
+pub mod agent;
 pub mod connection;
 pub mod cpu_time;
 pub mod dial;

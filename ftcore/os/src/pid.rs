@@ -1,5 +1,6 @@
 //! A hold on a process of this host that stays good when its id is used again.
 
+use std::fs;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -59,4 +60,20 @@ impl Pid {
 /// Makes this process the parent of its descendants' orphans. Without that, init collects them.
 pub fn adopt_orphans() {
     let _ = process::set_child_subreaper(Some(process::getpid()));
+}
+
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+/// All processes below one, each parent before its children.
+pub fn descendants_of(pid: u32) -> Vec<u32> {
+    children_of(pid).into_iter().flat_map(family_of).collect()
+}
+
+/// The same, after the process itself.
+pub fn family_of(pid: u32) -> Vec<u32> {
+    [vec![pid], descendants_of(pid)].concat()
 }

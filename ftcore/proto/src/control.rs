@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Status;
-use crate::files::{FileRepair, FileUse};
 use crate::format::{ImageDescriptor, RankFile};
 use crate::ids::{Generation, ProcessId, Rank, Round, StepId, StoreId};
 use crate::parity::ParityGroup;
@@ -56,10 +55,6 @@ pub enum ToRank {
     OnHost(HostCommand),
     /// Send a store of this host to the supervisor, for the request with this number.
     SendStore(StoreId, u64),
-    /// The answer to [`ToSupervisor::Sync`].
-    Synced(u64),
-    /// To a process on another host: remove this copy of a file's old contents.
-    Discard(String),
 }
 
 /// What the supervisor wants at the next boundary.
@@ -113,7 +108,6 @@ pub struct Past {
     /// For a replay. Each begins with its step.
     pub determinants: Vec<[u64; 4]>,
     pub ends: Vec<StepEnd>,
-    pub files: Vec<FileRepair>,
 }
 
 /// Where a rank ended a step of a free loop.
@@ -326,12 +320,6 @@ pub enum ToSupervisor {
     /// A replacement in a free loop needs the logs no more, and has had this many packets.
     CaughtUp(u64),
     Printed(Printed),
-    /// The program is about to use a file, in this step.
-    Opened(StepId, FileUse),
-    /// The files are as they were before this step.
-    FilesRepaired(StepId),
-    /// Asks for this number back, once all that the process has said before is dealt with.
-    Sync(u64),
     /// The process has the orders for a stop, and follows them at its next boundary.
     StopAcknowledged,
     /// Whether the rank keeps passing marks at which it cannot stop.
@@ -377,10 +365,18 @@ pub enum ToSupervisor {
 pub enum Replan {
     /// It has done this, which only the host's MPI can.
     Trapped(String),
-    /// It joins the job by itself, and so needs no preloaded layer.
+    /// It joins the job by itself, so the layer must take none of its calls.
     OwnMpi,
     /// It has turned out to have marks.
     Marked,
+}
+
+/// Why ranks cannot go back in the way that was chosen, and what is left.
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    Relaunch(String),
+    StartOver(String),
+    Lost(String),
 }
 
 /// A step's output.

@@ -57,6 +57,9 @@ pub struct Manifest {
     /// `None` in a checkpoint whose writer kept no record of them.
     #[serde(default)]
     pub inputs: Option<Vec<InputFile>>,
+    /// `None` if the program looks after its own files, or the journal is of version 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub journal: Option<JournalState>,
     /// When it was taken, in seconds since the Unix epoch.
     pub time: u64,
     #[serde(rename = "findings")]
@@ -64,7 +67,31 @@ pub struct Manifest {
     pub files: Vec<RankFile>,
 }
 
+/// What can put the program's files back as they were at a checkpoint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JournalState {
+    /// Nothing, since they were not watched.
+    Unwatched,
+    Synced(JournalPosition),
+}
+
+/// A job's journal, and how much of its log was on disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JournalPosition {
+    pub job: String,
+    pub offset: u64,
+    pub records: u64,
+}
+
 impl Manifest {
+    pub fn journal_position(&self) -> Option<&JournalPosition> {
+        match &self.journal {
+            Some(JournalState::Synced(position)) => Some(position),
+            _ => None,
+        }
+    }
+
     pub fn boundary(&self) -> StepId {
         if self.at_finish { StepId::FINISH } else { StepId::numbered(self.step) }
     }

@@ -24,7 +24,6 @@ pub mod daly;
 pub mod direct;
 pub mod error;
 pub mod event;
-pub mod files;
 pub mod format;
 pub mod hash;
 pub mod ids;

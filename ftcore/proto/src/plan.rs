@@ -58,6 +58,8 @@ pub struct Plan {
     pub is_openshmem: bool,
     /// The library that is preloaded into the program, if any.
     pub layer: Option<PathBuf>,
+    /// Whether that only serves the files of a program which calls `ftcore_init_mpi`.
+    pub is_layer_aside: bool,
     pub group: usize,
     pub holders: usize,
     pub loggers: usize,
@@ -114,6 +116,7 @@ impl Plan {
             program: ProgramKind::Native,
             is_openshmem: false,
             layer: None,
+            is_layer_aside: false,
             group: settings.group.unwrap_or(DEFAULT_GROUP),
             holders: 0,
             loggers: if settings.protocol == Protocol::Ml { settings.loggers } else { 0 },

@@ -164,6 +164,9 @@ pub struct Report {
     /// The step at which the job was resumed from disk.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resumed_from_step: Option<u64>,
+    /// The directory that has what going back took out of the program's files, if anything is left there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<String>,
     /// The program's own results.
     pub result: serde_json::Map<String, serde_json::Value>,
     /// Every warning, in order.

@@ -128,6 +128,19 @@ impl Job {
     }
 }
 
+impl Job {
+    /// No checkpoint can serve, for this reason.
+    pub(crate) fn start_over(&self, why: String) -> Result<()> {
+        self.runtime.notify(ToSupervisor::Unrestorable(why));
+        self.await_end_of_launch()
+    }
+
+    /// The supervisor answers what it has just been told by ending this launch.
+    fn await_end_of_launch(&self) -> Result<()> {
+        self.runtime.serve_until(Awaited::Supervisor, |_| Ok(None))
+    }
+}
+
 /// # The program's own memory
 impl Step<'_> {
     /// Overwrites the buffers of [`Job::protect`], if this step begins from a checkpoint.
@@ -136,12 +149,10 @@ impl Step<'_> {
             return Ok(());
         }
         match self.overwrite(buffers)? {
-            Some(why) => self.job.runtime.notify(ToSupervisor::Unrestorable(why)),
-            None if self.fill_deferred(buffers)? => return Ok(()),
-            None => {}
+            Some(why) => self.job.start_over(why),
+            None if self.fill_deferred(buffers)? => Ok(()),
+            None => self.job.await_end_of_launch(),
         }
-        // The supervisor answers by ending this launch.
-        self.job.runtime.serve_until(Awaited::Supervisor, |_| Ok(None))
     }
 
     /// False if the checkpoint is damaged, which has then been reported.

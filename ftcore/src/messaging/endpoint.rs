@@ -34,6 +34,11 @@ pub fn is_inside() -> bool {
     IS_INSIDE.get()
 }
 
+/// Where this thread has that, for its agent to read.
+pub fn inside_flag() -> *const bool {
+    IS_INSIDE.with(|flag| flag.as_ptr().cast_const())
+}
+
 #[inline]
 pub fn inside<T>(work: impl FnOnce() -> T) -> T {
     with_inside(true, work)

@@ -9,9 +9,8 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
 use ftcore_proto::checkpoint::CheckpointDecision;
-use ftcore_proto::control::{Replan, StopReason, ToSupervisor};
+use ftcore_proto::control::{Refusal, Replan, StopReason, ToSupervisor};
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::files::FileRepair;
 use ftcore_proto::ids::{Rank, StepId};
 use ftcore_proto::message::Segment;
 use ftcore_proto::plan::ProgramKind;
@@ -30,37 +29,19 @@ const BUSY_MARKS: u32 = 64;
 /// After this many the supervisor is, at first. It doubles each time that a rank can stop after all.
 const FIRST_BUSY_REPORT: u32 = 4;
 
-/// Why a process cannot go back in the way that it was told to, and what is left.
-pub enum Refusal {
-    Relaunch(String),
-    StartOver(String),
-    Lost(String),
-}
-
 /// What a process has besides its memory, such as files and its place in standard output.
 pub trait Surroundings {
-    /// The process begins in this step, with what [`save`](Self::save) gave there, and `is_alone` if
-    /// the other ranks do not go back. It undoes its writes.
-    fn begin(
-        &mut self,
-        step: StepId,
-        saved: Option<&[u8]>,
-        is_alone: bool,
-        repairs: Vec<FileRepair>,
-    ) -> Result<(), Refusal>;
-    /// All ranks have done that. Says what cannot be read again as it was.
-    fn check_inputs(&mut self) -> Result<(), Refusal>;
-    /// Says so, if the program has read something before it began that had yet to be put back.
-    fn stale_input(&mut self) -> Option<String>;
-    /// The program is about to go on, so what it has written before it began counts.
-    fn start(&mut self, endpoint: &Endpoint) -> Result<()>;
+    /// The process begins with this rank, and with what [`save`](Self::save) gave at the checkpoint that it
+    /// goes on from. It `is_alone` if the other ranks do not go back.
+    fn begin(&mut self, rank: Rank, saved: Option<&[u8]>, is_alone: bool) -> Result<(), Refusal>;
     /// Writes out whatever the program has buffered.
     fn flush(&mut self);
     fn save(&mut self) -> Vec<u8>;
-    /// The first mark puts the process where the checkpoint was taken.
-    fn restore(&mut self) -> Result<()>;
+    /// The first mark puts the process where the checkpoint was taken. The error is why the job has to
+    /// start again.
+    fn restore(&mut self) -> Result<(), String>;
     /// A step of the loop begins.
-    fn enter(&mut self, step: StepId);
+    fn enter(&mut self, step: StepId) -> Result<()>;
 }
 
 enum Stage {
@@ -131,7 +112,6 @@ impl<'job> Marks<'job> {
         };
         let record = state.regions().get_mut(regions[0])?.bytes();
         let record = saved.as_ref().filter(|_| is_alone).map(|_| record.to_vec());
-        let repairs = state.take_file_repairs();
         let refusal = match (&saved, record) {
             (Some(saved), Some(_)) if saved.has_late_handles => {
                 Some("the program has made a communicator since its first mark")
@@ -159,7 +139,7 @@ impl<'job> Marks<'job> {
             }
         };
         let surroundings = saved.as_ref().map(|saved| &saved.surroundings[..]);
-        world.begin(id, surroundings, is_alone, repairs).unwrap_or_else(refuse);
+        world.begin(endpoint.rank(), surroundings, is_alone).unwrap_or_else(refuse);
         let all = Comm::new(
             endpoint.clone(),
             0,
@@ -167,17 +147,6 @@ impl<'job> Marks<'job> {
             None,
         );
         let call = endpoint.call("the start");
-        endpoint.block_on(all.collective().barrier());
-        world.check_inputs().unwrap_or_else(refuse);
-        endpoint.announce(ToSupervisor::FilesRepaired(id));
-        let stale = world.stale_input();
-        if on_any_rank(&all, stale.is_some()) {
-            match stale {
-                Some(why) => endpoint.abandon_recovery(why),
-                None => endpoint.wait(|| None),
-            }
-        }
-        world.start(&endpoint).unwrap_or_else(|error| endpoint.fail(&error));
         endpoint.block_on(all.collective().barrier());
         if plan.program == ProgramKind::Unmarked && endpoint.rank() == Rank::ROOT {
             endpoint.announce(ToSupervisor::Progress(StepId::numbered(0)));
@@ -307,7 +276,7 @@ impl<'job> Marks<'job> {
         self.first_lens.extend(self.windows.segments.iter().map(|(_, segment)| segment.len));
         match stage {
             Stage::Playback(saved) | Stage::Restart(saved) => {
-                match self.restore(saved, buffers).and_then(|fits| world.restore().map(|()| fits)) {
+                match self.restore(saved, buffers).map(|fits| fits.and_then(|()| world.restore())) {
                     Ok(Ok(())) => self.enter_step(world),
                     Ok(Err(why)) => endpoint.await_end(ToSupervisor::Unrestorable(why)),
                     Err(error) => endpoint.fail(&error),
@@ -391,8 +360,10 @@ impl<'job> Marks<'job> {
         let endpoint = self.endpoint();
         endpoint.tickets.set(0);
         endpoint.unconfirmed.borrow_mut().clear();
-        self.step.iter().for_each(|step| world.enter(step.id));
-        // No rank writes to a file before all have measured it, or cut it back.
+        if let Some(Err(error)) = self.step.as_ref().map(|step| world.enter(step.id)) {
+            endpoint.fail(&error);
+        }
+        // No rank writes to a file in this step before all have left the last.
         endpoint.block_on(self.all.collective().barrier());
     }
 

@@ -17,17 +17,17 @@ mod window;
 
 pub use collective::{Collective, Reduce};
 pub use comm::{Comm, Members};
-pub use endpoint::{Call, Endpoint, Spawned, inside, is_inside, outside};
-pub use ftcore_proto::control::{Replan, ToSupervisor};
+pub use endpoint::{Call, Endpoint, Spawned, inside, inside_flag, is_inside, outside};
+pub use ftcore_proto::control::{Refusal, Replan, ToSupervisor};
 pub use ftcore_proto::ids::StepId;
 pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag, Update, WordOp};
 pub use ftcore_proto::plan::{Plan, ProgramKind};
 pub use ftcore_proto::rma::Verb;
-pub use ftcore_proto::{files, hash, printed};
-pub use marks::{Marks, Refusal, Surroundings};
+pub use ftcore_proto::{hash, printed};
+pub use marks::{Marks, Surroundings};
 pub use memory::Memory;
 pub use transfer::{Mode, Receive, Sent, Status};
 pub use window::{Completion, Window};
 
 #[cfg(feature = "mpi")]
-pub use crate::process::{Layer, Outlet};
+pub use crate::process::{Layer, Outlet, OwnFiles};

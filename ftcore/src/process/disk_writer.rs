@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, thread};
 
+use ftcore_os::agent::{self, Request};
 use ftcore_os::disk::write_rank_file;
 use ftcore_proto::checkpoint::DiskWrite;
 use ftcore_proto::control::ToSupervisor;
@@ -11,6 +12,11 @@ use ftcore_proto::ids::Generation;
 
 use super::supervisor::SupervisorConnection;
 use crate::driver::DiskWriter;
+
+/// A checkpoint on disk is of no use without the files as they were when it was taken.
+fn sync_program_files() -> io::Result<()> {
+    agent::ask(&Request::Sync)?.problem.map_or(Ok(()), |why| Err(io::Error::other(why)))
+}
 
 /// Starts a thread for each file.
 pub(super) struct WriterThreads(pub Arc<SupervisorConnection>);
@@ -28,6 +34,7 @@ impl DiskWriter for WriterThreads {
                 supervisor.welcome.plan.settings.checkpoint_dir.clone().unwrap_or_default();
             let file = write_rank_file(&directory, &write);
             drop(write);
+            let file = file.and_then(|file| sync_program_files().map(|()| file));
             report(&supervisor, file);
             supervisor.activity.writers.fetch_sub(1, Relaxed);
         };

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use ftcore_launch::{Options, Signals};
-use ftcore_os::connection::{ADDRESS_VARIABLE, RANK_VARIABLES, TOKEN_VARIABLE};
+use ftcore_os::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE, process_number};
 use ftcore_os::huge_pages::HUGE_PAGES;
 use ftcore_os::shared_memory::SharedMemory;
 use ftcore_os::store::StoreDirectory;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result, Status};
-use ftcore_proto::ids::{Generation, ProcessId, Rank};
+use ftcore_proto::ids::{Generation, Rank};
 use ftcore_proto::memory::Pool;
 use ftcore_proto::plan::ProgramKind;
 use ftcore_proto::rank::RankState;
@@ -150,9 +150,8 @@ fn supervised(address: &str, token: String, entry: Entry) -> Result<Joined> {
         _ => (entry == Entry::OwnMpi, None),
     };
     ignore_news_of_deaths();
-    let number = RANK_VARIABLES.iter().find_map(|name| variable(name)?.parse().ok());
     let process =
-        ProcessId(number.ok_or_else(|| Error::input("the launcher gave this process no rank"))?);
+        process_number().ok_or_else(|| Error::input("the launcher gave this process no rank"))?;
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
     let supervisor =
         SupervisorConnection::connect(address, token, process, entry, Some(Deferred::catch()?))?;

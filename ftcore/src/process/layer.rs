@@ -1,6 +1,5 @@
 //! A process whose program runs on a layer, and knows nothing of the job.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use ftcore_proto::control::ToSupervisor;
@@ -48,11 +47,6 @@ impl Outlet {
         &self.0.welcome.plan
     }
 
-    /// The job's directory on this host.
-    pub fn directory(&self) -> &Path {
-        &self.0.welcome.directory
-    }
-
     /// How many messages wait for determinants.
     pub fn waiting(&self) -> usize {
         self.0.held()
@@ -61,11 +55,6 @@ impl Outlet {
     /// Sends it at once.
     pub fn send(&self, message: ToSupervisor) {
         self.0.notify(Generation::default(), message);
-    }
-
-    /// Waits until the supervisor has dealt with all that has been sent.
-    pub fn sync(&self) {
-        self.0.sync();
     }
 
     /// Sends it once the determinants that it may depend on are safe.

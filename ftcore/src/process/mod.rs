@@ -19,5 +19,5 @@ mod windows;
 
 pub use job_process::{main, main_with};
 pub use layer::{Layer, Outlet};
-pub use own_mpi::OwnMpi;
+pub use own_mpi::{OwnFiles, OwnMpi};
 pub use session::Session;

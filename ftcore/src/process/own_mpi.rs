@@ -6,12 +6,36 @@
 
 use std::mem;
 
+use ftcore_proto::checkpoint::CheckpointDecision;
+use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::ids::Rank;
+use ftcore_proto::ids::{Generation, Rank, StepId};
+use ftcore_proto::plan::Plan;
 
 use super::job_process::Entry;
 use super::session::Session;
 use crate::api::{Buffer, Group, Job, Step};
+use crate::messaging::inside;
+
+/// Keeps the agent informed, and the program's place in each file. An error is a text for the user.
+#[doc(hidden)]
+pub trait OwnFiles {
+    /// MPI is about to start.
+    fn begin_joining(&mut self) -> Result<(), String>;
+    /// The set-up is about to. `warn` tells the user.
+    fn finish_joining(
+        &mut self,
+        rank: Rank,
+        plan: &Plan,
+        warn: Box<dyn Fn(String)>,
+    ) -> Result<(), String>;
+    /// A checkpoint is being taken.
+    fn save(&mut self);
+    /// One takes over. After an error the job has to start again.
+    fn restore(&mut self) -> Result<(), String>;
+    /// A step of the loop begins.
+    fn enter(&mut self, step: StepId) -> Result<(), String>;
+}
 
 /// Gives an MPI program parity checkpoints, relaunch and resume. `MPI_COMM_WORLD` holds its ranks
 /// and no others, and is the program's alone.
@@ -37,6 +61,7 @@ pub struct OwnMpi {
     /// How many buffers every mark has.
     buffers: usize,
     is_restarted: bool,
+    files: Option<Box<dyn OwnFiles>>,
 }
 
 enum MarkState {
@@ -50,8 +75,26 @@ impl OwnMpi {
     /// program's own `MPI_Init` or `MPI_Init_thread`, and the program then calls `MPI_Finalize` after
     /// [`finish`](Self::finish). If the job cannot start, the process says why and exits.
     pub fn init() -> Self {
-        let (session, job) = Session::join_as(Entry::OwnMpi);
+        Self::init_with(None)
+    }
+
+    /// The same for a program whose files are put back.
+    #[doc(hidden)]
+    pub fn init_with(mut files: Option<Box<dyn OwnFiles>>) -> Self {
+        let begun = files.as_mut().map_or(Ok(()), |files| files.begin_joining());
+        let (mut session, job) = inside(|| Session::join_as(Entry::OwnMpi));
         let (rank, ranks) = (job.rank(), job.ranks());
+        if let Some((files, supervisor)) = files.as_mut().zip(session.supervisor().cloned()) {
+            let warn =
+                move |text| supervisor.notify(Generation::default(), ToSupervisor::Warning(text));
+            if let Err(why) =
+                begun.and_then(|()| files.finish_joining(rank, &job.plan, Box::new(warn)))
+            {
+                // The supervisor says why.
+                let _ = session.leave(Err(Error::lost(why)));
+                std::process::exit(0);
+            }
+        }
         Self {
             session,
             place: MarkState::Before(job),
@@ -59,6 +102,7 @@ impl OwnMpi {
             ranks,
             buffers: 0,
             is_restarted: false,
+            files,
         }
     }
 
@@ -91,10 +135,14 @@ impl OwnMpi {
     }
 
     fn pass(&mut self, buffers: &mut [Buffer]) -> Result<()> {
+        let mut is_boundary = true;
         let job = match mem::replace(&mut self.place, MarkState::Over) {
             MarkState::Before(job) => {
                 self.buffers = buffers.len();
                 self.is_restarted = job.begins_restored()?;
+                if let Some(files) = self.files.as_mut().filter(|_| !self.is_restarted) {
+                    files.save();
+                }
                 job.protect_for_restore(buffers)?;
                 job.start_loop(u64::MAX).map(|()| job)?
             }
@@ -103,6 +151,10 @@ impl OwnMpi {
             }
             MarkState::In(mut step) => {
                 let saved = step.save(buffers);
+                is_boundary = step.closed.as_ref().is_some_and(CheckpointDecision::starts_round);
+                if let Some(files) = self.files.as_mut().filter(|_| is_boundary) {
+                    files.save();
+                }
                 step.end_and_commit(saved)?
             }
             MarkState::Over => return Err(Error::program("the loop is marked after its end")),
@@ -111,6 +163,18 @@ impl OwnMpi {
         let mut step = step.ok_or_else(|| Error::program("the loop is marked after a stop"))?;
         if step.restores > 0 {
             step.restore(buffers)?;
+        }
+        let files = self.files.as_mut().filter(|_| is_boundary);
+        if step.restores > 0 || files.is_some() {
+            if let Some(files) = files {
+                if let Some(Err(why)) =
+                    (self.is_restarted && step.restores > 0).then(|| files.restore())
+                {
+                    return step.job.start_over(why);
+                }
+                files.enter(step.id).map_err(Error::lost)?;
+            }
+            // No rank goes on before all have their state, and have left the last step.
             step.barrier(&Group::all())?;
         }
         self.place = MarkState::In(Box::new(step));

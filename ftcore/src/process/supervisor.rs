@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -50,8 +50,6 @@ pub(super) struct SupervisorConnection {
     has_messages: AtomicBool,
     /// What other threads have to say once the rank's determinants are safe, and how much that is.
     held: (Mutex<VecDeque<ToSupervisor>>, AtomicUsize),
-    /// How many syncs have been asked for, and the last that was answered.
-    syncs: (Mutex<(u64, u64)>, Condvar),
 }
 
 pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -83,6 +81,7 @@ impl SupervisorConnection {
             },
             is_openshmem: matches!(entry, Entry::OpenShmem(_)),
             is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
+            is_followed: ftcore_os::agent::has_asked(),
             purpose: Purpose::Control,
         };
         Self::try_connect(address, hello, signals).map_err(|error| {
@@ -122,7 +121,6 @@ impl SupervisorConnection {
             messages: Mutex::default(),
             has_messages: AtomicBool::new(false),
             held: Default::default(),
-            syncs: Default::default(),
         });
         let (listener, beater) = (supervisor.clone(), supervisor.clone());
         thread::Builder::new()
@@ -168,18 +166,6 @@ impl SupervisorConnection {
     /// Whether the supervisor has declared the end.
     pub fn has_ended(&self) -> bool {
         self.has_ended.load(SeqCst)
-    }
-
-    /// Waits until the supervisor has dealt with all that it was told, or for the job's patience.
-    pub fn sync(&self) {
-        let number = {
-            let mut syncs = locked(&self.syncs.0);
-            syncs.0 += 1;
-            syncs.0
-        };
-        self.notify(Generation::default(), ToSupervisor::Sync(number));
-        let (syncs, patience) = (locked(&self.syncs.0), self.welcome.plan.settings.patience);
-        drop(self.syncs.1.wait_timeout_while(syncs, patience, |syncs| syncs.1 < number));
     }
 
     pub fn watch_store(&self, store: StoreId) {
@@ -256,18 +242,8 @@ impl SupervisorConnection {
                     host_command::run(command, &self.welcome.directory, Duration::ZERO);
                     continue;
                 }
-                ToRank::Synced(number) => {
-                    locked(&self.syncs.0).1 = number;
-                    self.syncs.1.notify_all();
-                    continue;
-                }
                 ToRank::AcknowledgeStop => {
                     self.notify(Generation::default(), ToSupervisor::StopAcknowledged);
-                    continue;
-                }
-                ToRank::Discard(copy) => {
-                    // The supervisor may have removed it.
-                    let _ = fs::remove_file(copy);
                     continue;
                 }
                 ToRank::SendStore(store, request) => {

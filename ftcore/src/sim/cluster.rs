@@ -398,7 +398,7 @@ impl<'p> Cluster<'p> {
                 Command::Kill(process) => self.kill(process),
                 Command::Remove(store) => self.stores.destroy(store),
                 Command::Announce(Event::Output { text, .. }) => self.output.push(text),
-                Command::Announce(_) | Command::Introduce | Command::Discard(_) => {}
+                Command::Announce(_) | Command::Introduce | Command::Files(_) => {}
                 Command::Disk(command) => {
                     if let Some(directory) = &mut self.checkpoint_dir {
                         directory.execute(command, &mut self.coordinator);

@@ -57,12 +57,6 @@ impl Buffers {
         (streams, filebufs)
     }
 
-    /// Whether the C library may write to it by itself.
-    pub fn is_written_by_c(&mut self, descriptor: c_int) -> bool {
-        let (streams, filebufs) = self.on(descriptor);
-        !streams.is_empty() && (filebufs.is_empty() || descriptor <= libc::STDERR_FILENO)
-    }
-
     pub fn of(&mut self, descriptor: c_int) -> Holders {
         let (mut streams, mut filebufs) = self.on(descriptor);
         let is_standard = descriptor <= libc::STDERR_FILENO;

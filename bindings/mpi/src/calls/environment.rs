@@ -4,11 +4,11 @@ use std::ffi::{c_char, c_int};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ftcore::messaging::{ProgramKind, Replan, inside, is_inside};
+use ftcore::messaging::{OwnFiles, ProgramKind, Replan, inside, is_inside};
 use ftcore::{Buffer, Error, Step};
 use ftcore_c::carrier::{CARRIER, Carrier};
-use ftcore_layer::{Program, monotonic_seconds, unlogged};
-use ftcore_os::connection::{LAYER_VARIABLE, LOGS_VARIABLE};
+use ftcore_layer::{Files, Program, monotonic_seconds, unlogged};
+use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
 use crate::communicator::Communicators;
 use crate::entry::{ASIDE, CARRYING, IDLE, LAYER, MODE, OUTLET, PASSING, replan};
@@ -23,7 +23,10 @@ pub static WORLD: [AtomicI32; 2] = [AtomicI32::new(0), AtomicI32::new(0)];
 extern "C" fn before_main() {
     if std::env::var_os(LAYER_VARIABLE).is_some() {
         CARRIER.get_or_init(|| &ThisLayer);
-        ftcore_layer::before_main();
+        match std::env::var_os(ASIDE_VARIABLE) {
+            Some(_) => MODE.store(ASIDE, Relaxed),
+            None => ftcore_layer::before_main(),
+        }
     }
 }
 
@@ -159,6 +162,11 @@ impl Carrier for ThisLayer {
 
     fn is_wanted(&self) -> bool {
         std::env::var_os(LOGS_VARIABLE).is_some()
+    }
+
+    fn files(&self) -> Box<dyn OwnFiles> {
+        ftcore_layer_stand_aside();
+        Box::new(Files::default())
     }
 
     fn start(&self) {

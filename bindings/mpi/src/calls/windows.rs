@@ -74,7 +74,7 @@ impl Layer {
             (*offset, end) = (end, end + *size);
         }
         let name = format!("shared-{:x}-{}", comm.derive_context(0), comm.members[0]);
-        let path = self.program.outlet.directory().join(name);
+        let path = self.program.outlet.plan().directory.join(name);
         let map = File::options()
             .read(true)
             .write(true)

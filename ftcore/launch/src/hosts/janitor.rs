@@ -48,7 +48,7 @@ impl Janitor {
     }
 
     /// Has it run `remote` if the supervisor is killed.
-    pub fn add_remote_command(&mut self, remote: &Command) -> io::Result<()> {
+    pub fn add_command(&mut self, remote: &Command) -> io::Result<()> {
         let mut line = format!("timeout -s KILL {REMOTE_LIMIT} env").into_bytes();
         let mut push = |word: &OsStr| {
             line.extend(b" '");

@@ -1,5 +1,5 @@
 # Outlives the supervisor, for janitor.rs. $1 is sweep.sh, and the rest are its arguments. Each line
-# of input is a command that sweeps other hosts, or "done" when the supervisor has ended the job.
+# of input is a command that clears up elsewhere, or "done" when the supervisor has ended the job.
 
 # A scheduler sends these to every process, and the job then still writes a checkpoint.
 trap '' HUP INT QUIT TERM USR1 USR2

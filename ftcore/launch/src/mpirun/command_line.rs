@@ -9,13 +9,13 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ftcore_os::pid::Pid;
+use ftcore_os::pid::{Pid, children_of};
 use ftcore_os::{hwloc, signals};
 
+use super::complaint;
 use super::implementation::MpiImplementation;
 use super::launcher::{Launcher, UCX_LOG};
 use super::route::Route;
-use super::{complaint, process};
 use crate::hosts::janitor::JOB_VARIABLE;
 use crate::hosts::workspace::random_hex;
 
@@ -213,7 +213,7 @@ impl Launcher {
             let status = child.try_wait()?;
             if status.is_none() {
                 let agents: Vec<Pid> =
-                    process::children_of(child.id()).into_iter().filter_map(Pid::hold).collect();
+                    children_of(child.id()).into_iter().filter_map(Pid::hold).collect();
                 child.kill()?;
                 child.wait()?;
                 agents.iter().for_each(Pid::kill);

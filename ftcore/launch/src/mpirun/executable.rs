@@ -33,7 +33,7 @@ impl Executable {
     }
 
     /// A path that runs the original. If that has been deleted or replaced, processes of this host
-    /// still reach it through the open descriptor, by a link in `directory` that gives it its name.
+    /// still reach it through the open descriptor, by a link in the new `directory` that gives it its name.
     pub fn runnable(&self, directory: &Path, is_local: bool) -> io::Result<PathBuf> {
         let Some((original, hash)) = &self.original else { return Ok(self.path.clone()) };
         let fate = match File::open(&self.path).and_then(|file| hash_of(&file)) {
@@ -47,8 +47,7 @@ impl Executable {
                 self.path.display()
             )));
         }
-        let directory = directory.join("program");
-        std::fs::create_dir(&directory)?;
+        std::fs::create_dir(directory)?;
         let link = directory.join(self.path.file_name().unwrap_or_default());
         symlink(format!("/proc/{}/fd/{}", std::process::id(), original.as_raw_fd()), &link)?;
         Ok(link)

@@ -1,7 +1,7 @@
 //! Works out how each process of a launch has ended.
 //!
 //! There are three sources: the process says so if it ends by itself, its connection closes, and
-//! the shell that is its parent prints its wait status. A process that leaves by itself may only be
+//! the agent that is its parent prints its wait status. A process that leaves by itself may only be
 //! answering a peer's death, so its end is judged a little later, after any such death.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -22,23 +22,7 @@ pub(crate) const KILLED: Termination = Termination::Signal(libc::SIGKILL);
 const FEW: usize = 64;
 const SCAN_PERIOD: Duration = Duration::from_millis(20);
 
-/// Runs its arguments, and prints [`MARK`], the process's number and its status on standard error.
-///
-/// It outlives the signals that stop a job. It always exits with 0, since Hydra kills all its
-/// processes when one dies of a signal. The spare descriptor keeps its own word on a death quiet.
-pub(crate) const PARENT: [&str; 4] = [
-    "sh",
-    "-c",
-    concat!(
-        r#"trap : HUP INT TERM; trap '' USR1; export FTCORE_PARENT=$$; "#,
-        r#"[ -z "$FTCORE_LAYER" ] || export LD_PRELOAD="$FTCORE_LAYER${LD_PRELOAD:+:$LD_PRELOAD}"; "#,
-        r#"for fd in 9 8 7 6 5 4 3; do [ -e /proc/self/fd/$fd ] || break; done; "#,
-        r#"eval "exec $fd>&2 2>/dev/null; (exec \"\$@\" 2>&$fd $fd>&-)"; "#,
-        r#"echo "ftcore-exit ${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-$SLURM_PROCID}}} $?" >&$fd"#,
-    ),
-    "sh",
-];
-const MARK: &[u8] = b"ftcore-exit ";
+const MARK: &[u8] = ftcore_agent::EXIT_MARK.as_bytes();
 
 /// If a line ends in a parent's report: what the program wrote before that, and the report.
 pub(crate) fn split_report(line: &[u8]) -> Option<(&[u8], ProcessId, Termination)> {
@@ -73,6 +57,8 @@ struct Departure {
 #[derive(Default)]
 pub(crate) struct Exits {
     processes: usize,
+    /// Whether an agent reports only once the children of its command have ended too.
+    awaits_children: bool,
     /// Each process that has joined, and whether a script stands between it and its parent.
     is_wrapped: BTreeMap<ProcessId, bool>,
     pending: BTreeMap<ProcessId, Departure>,
@@ -83,8 +69,8 @@ pub(crate) struct Exits {
 }
 
 impl Exits {
-    pub fn new(processes: usize) -> Self {
-        Self { processes, ..Self::default() }
+    pub fn new(processes: usize, awaits_children: bool) -> Self {
+        Self { processes, awaits_children, ..Self::default() }
     }
 
     pub fn joined(&mut self, process: ProcessId, is_wrapped: bool) {
@@ -190,7 +176,9 @@ impl Exits {
             (Some(said), Some((_, seen))) if said.status() == seen.status() => said,
             (Some(_), Some((_, Termination::Aborted(status)))) => Termination::Returned(status),
             (_, Some((_, seen))) => seen,
-            _ if !self.has_no_more_reports(now) && (is_wrapped || waited < LONG_GRACE) => {
+            _ if !self.has_no_more_reports(now)
+                && (is_wrapped || self.awaits_children || waited < LONG_GRACE) =>
+            {
                 return None;
             }
             // The launcher's options have sent standard error elsewhere.

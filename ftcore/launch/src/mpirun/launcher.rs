@@ -11,12 +11,12 @@ use ftcore_os::{hwloc, signals};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::plan::Plan;
 
+use super::complaint;
 use super::executable::Executable;
 use super::implementation::{self, Installed, MpiImplementation};
 use super::output::{Output, Streams};
 use super::process::{Complaint, Mpirun};
 use super::route::Route;
-use super::{complaint, exits};
 use crate::hosts::capacity::MpiMemory;
 use crate::hosts::janitor::{self, JOB_VARIABLE, LAUNCH_VARIABLE};
 use crate::options::Options;
@@ -41,6 +41,8 @@ pub(crate) struct Launcher {
     /// Whether the user has asked for a protocol that logs.
     pub wants_logs: bool,
     pub program: Executable,
+    /// This program, which is each process's agent too.
+    agent: Executable,
     arguments: Vec<OsString>,
 }
 
@@ -62,6 +64,7 @@ impl Launcher {
             json: options.json,
             wants_logs: options.is_protocol_chosen && options.protocol.logs(),
             program: Executable::open(program),
+            agent: Executable::open(std::env::current_exe()?),
             arguments: arguments.into(),
         })
     }
@@ -230,11 +233,15 @@ impl Launcher {
             self.export(&mut command);
         }
         command.args(["-n", &plan.processes().to_string()]);
-        command.args(exits::PARENT);
+        command
+            .arg(self.agent.runnable(&directory.join("agent"), !has_agents)?)
+            .arg(ftcore_agent::ARGUMENT);
         if streams.stdin.is_some() {
             command.stdin(Stdio::piped());
         }
-        command.arg(self.program.runnable(directory, !has_agents)?).args(&self.arguments);
+        command
+            .arg(self.program.runnable(&directory.join("program"), !has_agents)?)
+            .args(&self.arguments);
         let mut child = command.spawn()?;
         let (stdin, stdout, stderr) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());

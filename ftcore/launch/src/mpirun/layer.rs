@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use ftcore_os::connection::{
-    ADDRESS_VARIABLE, DIRECTORY_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE,
-    RESUME_VARIABLE, STDIN_FILE_VARIABLE,
+    ADDRESS_VARIABLE, ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE,
+    STDIN_FILE_VARIABLE,
 };
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::hash;
@@ -110,7 +110,7 @@ fn unpack(layer: &[u8]) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// The variables that have the parent of each process preload the plan's layer.
+/// The variables that have the agent of each process preload the plan's layer.
 pub(crate) fn variables(
     plan: &Plan,
     is_repeated: bool,
@@ -118,13 +118,16 @@ pub(crate) fn variables(
 ) -> Vec<(&'static str, OsString)> {
     let quiet = if is_repeated { 0 } else { plan.app_ranks() };
     let mut variables = vec![(QUIET_VARIABLE, quiet.to_string().into())];
-    variables.push((DIRECTORY_VARIABLE, plan.directory.clone().into()));
-    variables.extend(plan.settings.resume.then(|| (RESUME_VARIABLE, "1".into())));
     variables.extend(Path::new("/dev/stdin").is_file().then(|| (STDIN_FILE_VARIABLE, "1".into())));
     let Some(path) = &plan.layer else {
         return if plan.is_openshmem { variables } else { Vec::new() };
     };
-    variables.extend(wants_logs.then(|| (LOGS_VARIABLE, "1".into())));
+    let manner = if plan.is_layer_aside {
+        Some(ASIDE_VARIABLE)
+    } else {
+        wants_logs.then_some(LOGS_VARIABLE)
+    };
+    variables.extend(manner.map(|name| (name, "1".into())));
     // The loader splits its list of libraries at spaces, but not its list of directories.
     match path.parent().zip(path.file_name()).filter(|_| path.to_string_lossy().contains(' ')) {
         Some((directory, name)) => {

@@ -1,9 +1,10 @@
 //! A running `mpirun`, and the processes below it.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError};
+
+use ftcore_os::pid::{children_of, family_of};
 
 use super::complaint;
 use super::output::Output;
@@ -11,17 +12,6 @@ use crate::hosts::janitor;
 
 /// The first line which says that the job cannot start, and the few that follow it.
 pub(super) type Complaint = Arc<Mutex<Vec<String>>>;
-
-/// A process and all below it, each parent before its children.
-fn family(pid: u32) -> Vec<u32> {
-    [pid].into_iter().chain(children_of(pid).into_iter().flat_map(family)).collect()
-}
-
-pub(crate) fn children_of(pid: u32) -> Vec<u32> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists = tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
-    lists.collect::<String>().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
-}
 
 /// A running `mpirun`. Dropping it ends it.
 pub(crate) struct Mpirun {
@@ -66,14 +56,14 @@ impl Mpirun {
     pub fn descendants(&mut self) -> [Vec<u32>; 2] {
         let mut between = if self.exit().is_some() { Vec::new() } else { children_of(self.pid()) };
         if self.has_agents {
-            return [Vec::new(), between.into_iter().flat_map(family).collect()];
+            return [Vec::new(), between.into_iter().flat_map(family_of).collect()];
         }
         let mut parents = between.clone();
         if self.has_proxy {
             parents = parents.into_iter().flat_map(children_of).collect();
             between.extend(&parents);
         }
-        [parents.into_iter().flat_map(children_of).flat_map(family).collect(), between]
+        [parents.into_iter().flat_map(children_of).flat_map(family_of).collect(), between]
     }
 }
 

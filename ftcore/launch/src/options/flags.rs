@@ -78,6 +78,8 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.problem = v.into();
     "input" Some("FILE"), "A file whose contents are part of the problem, and must not change; repeatable",
         |o, v| o.inputs.push(v.into());
+    "files" Some("undo|leave"), "Whether an MPI or OpenSHMEM program's files are watched, and put back when it goes back [default: undo]",
+        |o, v| o.files = v.parse()?;
     "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long [default: just before a Slurm allocation ends]",
         |o, v| o.time_limit = Some(duration(v)?);
     "store-dir" Some("DIR"), "Node-local memory for checkpoints [default: /dev/shm, or a temporary directory if that is too small]",

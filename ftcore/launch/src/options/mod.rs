@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use ftcore_proto::ids::Rank;
 use ftcore_proto::settings::{
-    Corruption, Engine, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol, Redundancy,
+    Corruption, Engine, Files, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol,
+    Redundancy,
 };
 use ftcore_proto::topology::{Host, Topology};
 use serde::{Deserialize, Serialize};
@@ -83,6 +84,8 @@ pub struct Options {
     /// Names what the job computes, so that it never resumes another's checkpoints. If empty, it
     /// is the program's name and arguments.
     pub problem: String,
+    /// What becomes of the files of an MPI or OpenSHMEM program when it goes back.
+    pub files: Files,
     /// Files whose contents are part of the problem, and must not change while the job runs.
     #[serde(skip)]
     pub inputs: Vec<PathBuf>,
@@ -167,6 +170,7 @@ impl Options {
             resume: false,
             time_limit: None,
             problem: String::new(),
+            files: Files::Undo,
             inputs: Vec::new(),
             outputs: Vec::new(),
             settings_files: Vec::new(),

@@ -76,6 +76,7 @@ impl Options {
             keep: self.keep,
             resume: self.resume,
             problem: self.problem,
+            files: self.files,
             ranks_per_node: self.ranks_per_node,
             spare_nodes: self.spare_nodes,
             placement: self.placement,

@@ -10,6 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 use std::time::Duration;
 
+use ftcore_files::wire::Report;
 use ftcore_os::connection::{FromProcess, Hello, LONGEST_LINE, Purpose};
 use ftcore_proto::control::Termination;
 use ftcore_proto::ids::{ProcessId, Rank, StoreId};
@@ -36,7 +37,11 @@ pub(crate) enum Input {
     WantsStore(StoreId, TcpStream),
     /// A process has come to answer the request with this number.
     SendsStore(u64, TcpStream),
-    /// The process's parent has printed its wait status.
+    AgentHello(Hello, TcpStream),
+    Agent(ProcessId, Report),
+    /// An agent's connection has closed before its command had ended.
+    AgentLost(ProcessId),
+    /// The process's agent has printed its wait status.
     Exited(ProcessId, Termination),
 }
 
@@ -84,6 +89,7 @@ impl Connections {
             Purpose::LocateImage(rank) => return forward(Input::WantsImage(rank, stream)),
             Purpose::FetchStore(store) => return forward(Input::WantsStore(store, stream)),
             Purpose::SendStore(request) => return forward(Input::SendsStore(request, stream)),
+            Purpose::Agent => return forward(Input::AgentHello(hello, stream)),
             Purpose::Control => {}
         }
         stream.set_nodelay(true)?;

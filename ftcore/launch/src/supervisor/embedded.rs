@@ -29,12 +29,13 @@ pub fn start_embedded(
     let (invite, invitation): (Sender<Invitation>, _) = mpsc::channel();
     let called_off = invite.clone();
     let command: Vec<_> = std::env::args_os().collect();
-    let supervisor = Supervisor::prepare(
+    let mut supervisor = Supervisor::prepare(
         &options,
         &command,
         Footprint::default(),
         Start::Embedded { invite, many_hosts },
     )?;
+    supervisor.open_files(&options, None)?;
     say(match options.checkpoint_dir {
         Some(_) => {
             "there is no supervisor, so after a failure this job can only be resumed from disk"

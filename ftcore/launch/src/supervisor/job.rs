@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::process::Command;
 use std::time::Instant;
 
 use ftcore_os::connection::{self, ADDRESS_VARIABLE};
@@ -11,10 +12,11 @@ use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::event::Event;
 use ftcore_proto::plan::SMALL_CHUNK;
 use ftcore_proto::report::Report;
-use ftcore_proto::settings::{Engine, Network};
+use ftcore_proto::settings::{self, Engine, Network};
 
 use super::event_log::EventLog;
 use super::event_loop::{EventLoop, PreparedJob};
+use super::files::Files;
 use super::inputs::{self, InputFiles};
 use super::start::Start;
 use super::{description, discovery};
@@ -61,8 +63,7 @@ impl Supervisor {
         let wants_layer = options.application.is_none()
             && match linkage {
                 Linkage::Native | Linkage::OpenShmem(_) => false,
-                Linkage::OwnMpi => launcher.wants_logs,
-                Linkage::Mpi | Linkage::Unknown => true,
+                Linkage::OwnMpi | Linkage::Mpi | Linkage::Unknown => true,
             };
         let layer = wants_layer.then(|| layer::find(launcher.mpirun.implementation, options.layer));
         let layer = layer.transpose()?.flatten();
@@ -80,12 +81,43 @@ impl Supervisor {
             Self::prepare(options, &command, footprint, Start::Launcher(launcher.into()))?;
         let plan = &mut supervisor.job.plan;
         plan.layer = layer;
+        plan.is_layer_aside = linkage == Linkage::OwnMpi && !is_logged;
+        let watch = match linkage {
+            _ if plan.layer.is_some() => Some(ftcore_agent::probe()),
+            Linkage::OpenShmem(_) => Some(ftcore_agent::probe()),
+            Linkage::OwnMpi => Some(Err("the layer for this MPI is not installed".into())),
+            _ => None,
+        };
+        if matches!(watch, Some(Err(_)))
+            && options.files == settings::Files::Undo
+            && linkage != Linkage::Unknown
+        {
+            plan.recover_by_relaunch("no watch on the program's files can be had".into());
+        }
         if linkage == Linkage::Mpi && !own_mpi && !plan.replays() {
             *plan = plan.on_host_mpi("is not logged");
         } else if let Linkage::OpenShmem(program) = linkage {
             *plan = plan.for_openshmem(program)?;
         }
-        Ok(supervisor)
+        supervisor.open_files(options, watch).map(|()| supervisor)
+    }
+
+    /// `watch` is as [`Files::open`] takes it.
+    pub(super) fn open_files(
+        &mut self,
+        options: &Options,
+        watch: Option<Result<(), String>>,
+    ) -> Result<()> {
+        self.job.files = Files::open(
+            &self.job.plan,
+            watch,
+            self.checkpoint_dir.as_ref(),
+            options.problem.is_empty(),
+        )?;
+        if let Some(litter) = self.job.files.litter() {
+            self.workspace.janitor.add_command(Command::new("rm").arg("-rf").arg(litter))?;
+        }
+        Ok(())
     }
 
     pub(super) fn prepare(
@@ -178,6 +210,7 @@ impl Supervisor {
         let walltime = (checkpoint_dir.is_some() && options.time_limit.is_none())
             .then(|| WalltimeDeadline::of_allocation(state));
         let job = PreparedJob {
+            files: Files::new(&plan, true),
             plan,
             start,
             detectors: Detectors::new(options),

@@ -58,6 +58,12 @@ fn hold(pids: Vec<u32>) -> Vec<Pid> {
     pids.into_iter().filter_map(Pid::hold).collect()
 }
 
+/// Whether a caller is on this host. A name alone could be shared, and its id then mean some other process here.
+pub(super) fn is_local(hello: &Hello, stream: &TcpStream) -> bool {
+    let ends = stream.local_addr().and_then(|own| Ok((own.ip(), stream.peer_addr()?.ip())));
+    ends.is_ok_and(|(own, peer)| own == peer) && hello.host == connection::host_name()
+}
+
 impl Launch {
     pub fn new(number: u32, mpirun: Option<Mpirun>, stalls: StallDetector) -> Self {
         let (relay, members, ending) = Default::default();
@@ -65,13 +71,11 @@ impl Launch {
     }
 
     pub fn admit(&mut self, hello: &Hello, stream: Arc<TcpStream>, host: Option<HostId>) {
-        // A name alone could be shared, and the id then mean some other process here.
-        let ends = stream.local_addr().and_then(|own| Ok((own.ip(), stream.peer_addr()?.ip())));
-        let is_local =
-            ends.is_ok_and(|(own, peer)| own == peer) && hello.host == connection::host_name();
         let handle = match self.mpirun {
             None => KillHandle::None,
-            Some(_) if is_local => Pid::hold(hello.pid).map_or(KillHandle::None, KillHandle::Local),
+            Some(_) if is_local(hello, &stream) => {
+                Pid::hold(hello.pid).map_or(KillHandle::None, KillHandle::Local)
+            }
             Some(_) => KillHandle::Remote(HostCommand::Kill {
                 pid: hello.pid,
                 start_time: hello.start_time,

@@ -6,6 +6,7 @@ mod discovery;
 mod embedded;
 mod event_log;
 mod event_loop;
+mod files;
 mod inputs;
 mod job;
 mod launch;
@@ -17,6 +18,7 @@ mod store_relay;
 mod survey;
 
 pub use embedded::start_embedded;
+pub use files::inspect;
 pub use job::{Supervisor, is_launched, is_supervised};
 pub use launch::EXIT_LIMIT;
 pub use signals::Signals;

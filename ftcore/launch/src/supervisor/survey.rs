@@ -94,12 +94,15 @@ impl<'a> RemoteCommand<'a> {
     pub fn sweep_if_killed(&self, hosts: &[&str], janitor: &mut Janitor) -> io::Result<()> {
         let script = self.sweep_script("both");
         hosts.chunks(hosts.len().div_ceil(PARTS).max(1)).try_for_each(|part| {
-            janitor.add_remote_command(&self.launcher.script_command(
-                part,
-                &script,
-                self.directory,
-            )?)
+            janitor.add_command(&self.launcher.script_command(part, &script, self.directory)?)
         })
+    }
+
+    /// Removes these directories of the job's own, on whichever hosts have them.
+    pub fn remove(&self, hosts: &[&str], directories: &[PathBuf]) {
+        let arguments = directories.iter().map(|directory| directory.as_os_str()).collect();
+        let script = Script { text: r#"rm -rf -- "$@""#, arguments, is_loud: false };
+        self.run(hosts, &script, &|_, hosts| Some(vec![(); hosts]));
     }
 
     fn sweep_script(&self, what: &'static str) -> Script<'_> {

@@ -7,16 +7,15 @@ use std::path::{Path, PathBuf};
 
 use ftcore_proto::coordinator::{Coordinator, DiskCommand};
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::files::JournalEntry;
 use ftcore_proto::format::{InputFile, Manifest};
 use ftcore_proto::plan::Plan;
 use ftcore_proto::report::Report;
 use ftcore_proto::restart_source::RestartSource;
 use serde::{Deserialize, Serialize};
 
+use super::inspect;
 use super::layout::{self, DiskState, FINISHED, LOCK, MANIFEST, RETIRED};
 use super::manifest::{self, Unreadable};
-use super::{inspect, journal};
 
 #[derive(Serialize, Deserialize)]
 struct Finished {
@@ -38,8 +37,6 @@ pub struct CheckpointDir {
     is_extended: bool,
     /// The checkpoints to resume from, oldest first.
     manifests: Vec<Manifest>,
-    /// What the job that is resumed has done to the program's files.
-    journal: Vec<JournalEntry>,
     /// Above the number of every checkpoint there has been.
     next: u64,
     /// The report of the job, if it had finished.
@@ -61,7 +58,6 @@ impl CheckpointDir {
             lock,
             is_extended: false,
             manifests: Vec::new(),
-            journal: Vec::new(),
             next: listed.last().map_or(1, |(number, _)| number.saturating_add(1)),
             finished: None,
             warnings: warning.into_iter().collect(),
@@ -69,15 +65,6 @@ impl CheckpointDir {
         let damage = checkpoint_dir.survey(&listed)?;
         let has_checkpoints = listed.iter().any(|(_, state)| *state != DiskState::Partial);
         checkpoint_dir.prepare(plan, has_checkpoints, damage)?;
-        match plan.settings.resume {
-            true => checkpoint_dir.journal = journal::read(directory).map_err(unusable)?,
-            false => journal::clear(directory).map_err(unusable)?,
-        }
-        if plan.layer.is_some() || plan.is_openshmem {
-            journal::claim(directory, &checkpoint_dir.problem).map_err(unusable)?.map_err(|whose| {
-                Error::input(format!("{} has the journal of {whose}", directory.display()))
-            })?;
-        }
         Ok(checkpoint_dir)
     }
 
@@ -211,6 +198,11 @@ impl CheckpointDir {
         Ok(())
     }
 
+    /// The checkpoints to resume from, oldest first.
+    pub fn manifests(&self) -> &[Manifest] {
+        &self.manifests
+    }
+
     /// The checkpoint to resume from, if it is of another number of ranks.
     pub fn restart_source(&self, plan: &Plan) -> Option<RestartSource> {
         let newest =
@@ -221,24 +213,13 @@ impl CheckpointDir {
     /// Tells the coordinator what there is to resume from.
     pub fn attach(&mut self, coordinator: &mut Coordinator) {
         coordinator.use_disk(std::mem::take(&mut self.manifests), self.next);
-        coordinator.use_journal(std::mem::take(&mut self.journal));
         self.warnings.drain(..).for_each(|warning| coordinator.handle_warning(warning));
     }
 
     /// Carries out one of the coordinator's commands, and gives it the answer.
     pub fn execute(&mut self, command: DiskCommand, coordinator: &mut Coordinator) {
         let told = |outcome: io::Result<()>| outcome.map_err(|error| error.to_string());
-        let mut warn = |outcome: io::Result<()>| {
-            if let Err(error) = outcome {
-                coordinator.handle_warning(format!(
-                    "--resume could not put the program's files back, since their journal cannot \
-                     be written: {error}"
-                ));
-            }
-        };
         match command {
-            DiskCommand::AddToJournal(new) => warn(journal::add(&self.directory, &new)),
-            DiskCommand::ReplaceJournal(all) => warn(journal::replace(&self.directory, &all)),
             DiskCommand::PrepareWrite(number) => {
                 coordinator.handle_write_prepared(told(self.begin(number)))
             }

@@ -32,15 +32,22 @@ pub struct Inspected {
     pub damage: Option<String>,
 }
 
-/// Reads every checkpoint in a directory whole, oldest first, and changes nothing.
-pub fn inspect(directory: &Path) -> Result<Vec<Inspected>> {
+/// Reads every checkpoint in a directory whole, oldest first, and changes nothing. `check_journal`
+/// says what is wrong with a checkpoint's journal.
+pub fn inspect(
+    directory: &Path,
+    check_journal: impl Fn(&Manifest) -> Option<String>,
+) -> Result<Vec<Inspected>> {
     let listed = layout::list(directory)
         .map_err(|error| Error::input(format!("cannot read {}: {error}", directory.display())))?;
     let committed = listed.into_iter().filter(|(_, state)| *state == DiskState::Committed);
     committed
         .map(|(number, state)| {
             match manifest::read_manifest(&state.path(directory, number).join(MANIFEST), number) {
-                Ok(manifest) => Ok(verify(directory, manifest)),
+                Ok(manifest) => {
+                    let damage = damage(directory, &manifest).or_else(|| check_journal(&manifest));
+                    Ok(describe(manifest, damage))
+                }
                 Err(Unreadable::Damaged(why)) => {
                     Ok(Inspected { number, damage: Some(why), ..Inspected::default() })
                 }
@@ -58,8 +65,7 @@ pub(super) fn damage(directory: &Path, manifest: &Manifest) -> Option<String> {
     manifest.files.iter().enumerate().find_map(|file| read(file).err())
 }
 
-fn verify(directory: &Path, manifest: Manifest) -> Inspected {
-    let damage = damage(directory, &manifest);
+fn describe(manifest: Manifest, damage: Option<String>) -> Inspected {
     let Manifest { number, problem, ranks, step, time, files, .. } = manifest;
     let state_bytes =
         files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.descriptor.state_bytes()));

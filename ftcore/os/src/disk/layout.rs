@@ -64,7 +64,7 @@ pub(super) fn list(directory: &Path) -> io::Result<Vec<(u64, DiskState)>> {
 }
 
 /// Makes the names in a directory durable.
-pub(super) fn sync(directory: &Path) -> io::Result<()> {
+pub fn sync(directory: &Path) -> io::Result<()> {
     File::open(directory)?.sync_all()
 }
 

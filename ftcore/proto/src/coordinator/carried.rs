@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::gathering::Outcome;
-use super::{Command, Coordinator, DiskCommand, Stage, journal};
-use crate::control::{Past, Replan, Restart, ToRank};
+use super::{Command, Coordinator, FilesCommand, Stage};
+use crate::control::{Past, Refusal, Replan, Restart, ToRank};
 use crate::error::Status;
 use crate::event::Event;
-use crate::files::{Access, FileUse, JournalEntry};
 use crate::ids::{Rank, StepId};
 use crate::plan::{Plan, ProgramKind};
 use crate::report::Rung;
@@ -58,25 +57,18 @@ impl Coordinator {
             return BTreeMap::new();
         };
         let goes_back = |rank| replaying.as_ref().is_none_or(|ranks| ranks.contains(&rank));
-        let mut files = self.journal.repairs(goes_back, from);
-        match &replaying {
-            Some(ranks) => self.journal.guard(ranks, from, &files),
-            None => self.journal.end_guard(),
-        }
-        self.journal.begin_repairs(replaying.is_none());
-        let mut uses = files.values().flatten().map(|repair| &repair.file);
-        if let Some(FileUse { path, .. }) = uses.find(|file| file.access == Access::Run) {
-            self.commands.warn(format!(
-                "going back runs the program's child processes again, such as `{path}`, and what \
-                 they did the first time is not undone"
-            ));
+        let ranks = self.app_ranks().filter(|&rank| goes_back(rank));
+        let ranks = Vec::from_iter(ranks.map(|rank| (rank, self.rank_map.process_of(rank))));
+        if !ranks.is_empty() {
+            let is_alone = replaying.is_some();
+            self.commands.push(Command::Files(FilesCommand::GoBack { ranks, from, is_alone }));
         }
         self.results.note_going_back(replaying.as_deref());
         let past = |rank| {
             let held = self.determinants.get(&rank).into_iter().flatten();
             let determinants = held.filter(|record| StepId(record[0]) >= from).copied().collect();
             let ends = self.gathering.ends_of(rank, from);
-            (rank, Past { determinants, ends, files: files.remove(&rank).unwrap_or_default() })
+            (rank, Past { determinants, ends })
         };
         self.app_ranks().filter(|&rank| goes_back(rank)).map(past).collect()
     }
@@ -90,51 +82,36 @@ impl Coordinator {
         let oldest = self.app_ranks().map(|rank| self.catalog.boundary_of(rank)).min();
         self.gathering.settle(oldest.unwrap_or(boundary));
         if ranks.is_none() {
-            let dropped = self.journal.settle(boundary, &self.disk.boundaries());
-            self.discard_copies(dropped);
+            let boundaries = [self.disk.boundaries(), vec![boundary]].concat();
+            self.commands.push(Command::Files(FilesCommand::Settle(boundaries)));
             self.program.has_lost_logger = false;
         }
     }
 
-    pub(super) fn handle_opened(&mut self, rank: Rank, step: StepId, file: FileUse) {
-        if self.stage == Stage::Running && self.journal.clashes(rank, &file) {
-            self.abandon_rung(format!("both the replay and another rank use {}", file.path));
-        }
-        let entry = JournalEntry { rank, step, file };
-        if self.plan.settings.checkpoint_dir.is_some() {
-            let new = self.journal.lasting_with(&entry);
-            if !new.is_empty() {
-                self.commands.push(Command::Disk(DiskCommand::AddToJournal(new)));
+    /// Whether the next launch goes on from a checkpoint, and not from the start.
+    pub fn has_checkpoint(&self) -> bool {
+        self.catalog.round().is_some() || self.has_disk_checkpoint()
+    }
+
+    pub fn has_disk_checkpoint(&self) -> bool {
+        self.disk.has_checkpoint()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.stage == Stage::Over && !self.results.has_failed()
+    }
+
+    /// The program's files are in the way of going back, or of the replay in progress.
+    pub fn handle_refusal(&mut self, refusal: Refusal) {
+        let is_replay = self.recovery.as_ref().is_some_and(|it| it.rung() == Rung::Local);
+        match refusal {
+            _ if matches!(self.stage, Stage::Ending | Stage::Over) => {}
+            Refusal::Relaunch(why) | Refusal::StartOver(why) | Refusal::Lost(why) if is_replay => {
+                self.abandon_rung(why)
             }
-        }
-        self.journal.note(entry);
-    }
-
-    /// The job resumes one that has left this journal.
-    pub fn use_journal(&mut self, entries: Vec<JournalEntry>) {
-        entries.into_iter().for_each(|entry| self.journal.note(entry));
-    }
-
-    pub(super) fn handle_files_repaired(&mut self, rank: Rank, from: StepId) {
-        let undone = self.journal.note_repaired(rank, from);
-        if !undone.is_empty() {
-            self.save_journal();
-        }
-        self.discard_copies(undone);
-    }
-
-    pub(super) fn save_journal(&mut self) {
-        if self.plan.program.is_carried() && self.plan.settings.checkpoint_dir.is_some() {
-            self.commands.push(Command::Disk(DiskCommand::ReplaceJournal(self.journal.lasting())));
-        }
-    }
-
-    fn discard_copies(&mut self, entries: Vec<JournalEntry>) {
-        for (rank, path) in journal::copies(entries) {
-            if self.plan.spans_hosts && self.plan.is_app_rank(rank) {
-                self.send(rank, ToRank::Discard(path.clone()));
-            }
-            self.commands.push(Command::Discard(path));
+            Refusal::Relaunch(why) => self.handle_broken_launch(&why),
+            Refusal::StartOver(why) => self.start_over(why),
+            Refusal::Lost(why) => self.end(Status::Lost, format!("the job cannot go back: {why}")),
         }
     }
 
@@ -143,7 +120,7 @@ impl Coordinator {
         if !self.gathering.handle_caught_up(rank) {
             return;
         }
-        self.journal.end_guard();
+        self.commands.push(Command::Files(FilesCommand::EndReplay));
         if self.is_whole_without_checkpoint() {
             self.retry_limit.note_work(rank, packets);
             self.finish_without_checkpoint();
@@ -191,7 +168,7 @@ impl Coordinator {
             Replan::Marked => Plan { program: ProgramKind::Marked, ..(*self.plan).clone() },
             Replan::OwnMpi => {
                 let mut plan = Plan { program: ProgramKind::Native, ..(*self.plan).clone() };
-                plan.layer = None;
+                plan.is_layer_aside = true;
                 match plan.admit_own_mpi() {
                     Ok(()) => plan,
                     Err(error) => return self.handle_error(&error),

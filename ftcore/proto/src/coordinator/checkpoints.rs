@@ -151,6 +151,7 @@ impl Coordinator {
             at_finish: round.boundary == StepId::FINISH,
             steps: self.results.steps(),
             inputs: Some(self.plan.inputs.clone()),
+            journal: None,
             time: self.now.as_secs(),
             summary: self.results.summary_before(round.boundary),
             files: vec![RankFile::default(); self.plan.app_ranks()],
@@ -187,7 +188,6 @@ impl Coordinator {
         match outcome {
             Ok(()) => {
                 self.catalog.count_disk_write();
-                self.save_journal();
                 self.commands.announce(Event::Checkpoint { step, level: Level::Disk, ranks: None });
             }
             Err(why) => {

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 
 use crate::control::ToRank;
 use crate::event::Event;
-use crate::files::JournalEntry;
 use crate::format::Manifest;
-use crate::ids::{ProcessId, StoreId};
+use crate::ids::{ProcessId, Rank, StepId, StoreId};
 
 #[derive(Debug)]
 pub enum Command {
@@ -16,12 +15,22 @@ pub enum Command {
     /// Kill a process that has been declared dead but may still be there.
     Kill(ProcessId),
     Remove(StoreId),
-    /// Remove this copy of a file's old contents.
-    Discard(String),
     Announce(Event),
     /// Tell the user what protects the job, since that has changed.
     Introduce,
     Disk(DiskCommand),
+    Files(FilesCommand),
+}
+
+/// What to do about the program's own files. A driver that does not watch them does nothing.
+#[derive(Debug)]
+pub enum FilesCommand {
+    /// Put them back as these ranks had them at a boundary, or else answer with `handle_refusal`.
+    GoBack { ranks: Vec<(Rank, ProcessId)>, from: StepId, is_alone: bool },
+    /// The ranks that went back alone have caught up.
+    EndReplay,
+    /// No run will go back to another checkpoint than these, the last of which is the newest.
+    Settle(Vec<StepId>),
 }
 
 /// What to do with the checkpoint directory.
@@ -35,10 +44,6 @@ pub enum DiskCommand {
     Confirm(Box<Manifest>),
     /// Remove what a failed write has left on disk.
     DiscardPartial,
-    /// Add these to the journal of the program's files.
-    AddToJournal(Vec<JournalEntry>),
-    /// Keep only these there.
-    ReplaceJournal(Vec<JournalEntry>),
 }
 
 #[derive(Default)]

@@ -63,10 +63,7 @@ impl Coordinator {
             ToSupervisor::Printed(printed) => {
                 self.results.handle_printed(rank, &printed, &mut self.commands)
             }
-            ToSupervisor::Opened(step, file) => self.handle_opened(rank, step, file),
             ToSupervisor::Unreplayable(why) => self.program.unreplayable = Some(why),
-            ToSupervisor::FilesRepaired(from) => self.handle_files_repaired(rank, from),
-            ToSupervisor::Sync(number) => self.send(rank, ToRank::Synced(number)),
             ToSupervisor::StopAcknowledged => self.announce_stop(),
             ToSupervisor::Busy(true) => drop(self.program.busy.insert(rank)),
             ToSupervisor::Busy(false) => drop(self.program.busy.remove(&rank)),

@@ -10,7 +10,6 @@
 //! | `CheckpointCatalog` | which checkpoints in memory count |
 //! | `DiskSchedule` | which are on disk, and when the next goes there |
 //! | `Gathering` | which ranks of a free loop have stopped for a checkpoint |
-//! | `Journal` | which files the ranks have used since one |
 //! | `Losses` | which ranks were lost since the last coordinated checkpoint |
 //! | `ActiveRecovery` | how far the recovery in progress has come |
 //! | `RetryLimit` | when to stop trying |
@@ -28,7 +27,6 @@ mod gathering;
 mod host_map;
 mod hosts;
 mod injector;
-mod journal;
 mod ladder;
 mod losses;
 mod messages;
@@ -53,7 +51,6 @@ use self::disk_schedule::DiskSchedule;
 use self::gathering::Gathering;
 use self::host_map::HostMap;
 use self::injector::Injector;
-use self::journal::Journal;
 use self::losses::Losses;
 use self::mpi_record::MpiRecord;
 use self::rank_map::RankMap;
@@ -67,7 +64,7 @@ use crate::ids::{Generation, ProcessId, Rank};
 use crate::plan::Plan;
 use crate::report::Report;
 
-pub use self::command::{Command, DiskCommand};
+pub use self::command::{Command, DiskCommand, FilesCommand};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
@@ -113,7 +110,6 @@ pub struct Coordinator {
     results: Results,
     losses: Losses,
     gathering: Gathering,
-    journal: Journal,
     /// Those that each rank has handed over.
     determinants: BTreeMap<Rank, Vec<[u64; 4]>>,
     /// Ranks that have answered the stage's question: opened their checkpoint, or finished.
@@ -160,7 +156,6 @@ impl Coordinator {
             results: Results::new(&plan),
             losses: Losses::default(),
             gathering: Gathering::default(),
-            journal: Journal::default(),
             determinants: BTreeMap::new(),
             answered: BTreeSet::new(),
             program: ProgramTraits::default(),
@@ -172,7 +167,6 @@ impl Coordinator {
     pub fn replan(&mut self, plan: Arc<Plan>) {
         let old = std::mem::replace(self, Self::new(plan, self.now));
         (self.disk, self.results, self.commands) = (old.disk, old.results, old.commands);
-        self.journal = old.journal;
         self.rank_map = RankMap::new(&self.plan, old.rank_map.launch() + 1);
         self.commands.push(Command::Launch(self.rank_map.launch()));
     }
@@ -269,6 +263,10 @@ impl Coordinator {
     /// Whether the process has been told to kill itself.
     pub fn is_dying(&self, process: ProcessId) -> bool {
         self.injector.is_dying(process)
+    }
+
+    pub fn is_alive(&self, process: ProcessId) -> bool {
+        process.index() < self.plan.processes() && self.rank_map.is_alive(process)
     }
 
     /// False for a spare.

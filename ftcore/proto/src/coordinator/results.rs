@@ -358,6 +358,7 @@ impl Results {
             steps_repeated: compute_ranks.iter().map(|results| results.repeated).collect(),
             recoveries: self.recoveries,
             resumed_from_step: self.resumed_from,
+            set_aside: None,
             result,
             warnings,
             output: Vec::new(),

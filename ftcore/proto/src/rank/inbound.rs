@@ -104,9 +104,7 @@ impl RankState {
             | ToRank::Expel
             | ToRank::OnHost(_)
             | ToRank::SendStore(..)
-            | ToRank::Synced(_)
-            | ToRank::AcknowledgeStop
-            | ToRank::Discard(_) => {}
+            | ToRank::AcknowledgeStop => {}
         }
     }
 

@@ -38,7 +38,6 @@ use self::rounds::Rounds;
 use crate::checkpoint::{Checkpointer, DiskRequest, StoreBackend};
 use crate::control::{Membership, Redo, ToSupervisor, ViewChange};
 use crate::error::{Error, Result};
-use crate::files::FileRepair;
 use crate::format::BLOCK;
 use crate::ids::{Epoch, Generation, ProcessId, Rank, StepId};
 use crate::log::{Backlog, LogWork, Logs, Replay};
@@ -116,8 +115,6 @@ pub struct RankState {
     /// The ranks whose failure the last view change recovers from.
     failed: Vec<Rank>,
     redo: Option<Redo>,
-    /// What the program must put right before it goes on.
-    file_repairs: Vec<FileRepair>,
     has_asked_to_stop_logging: bool,
     /// Packets from a generation that this process has yet to hear of, and all that came after.
     premature: Vec<Packet>,
@@ -155,7 +152,6 @@ impl RankState {
             resume: None,
             failed: Vec::new(),
             redo: None,
-            file_repairs: Vec::new(),
             has_asked_to_stop_logging: false,
             premature: Vec::new(),
             error: None,
@@ -311,10 +307,6 @@ impl RankState {
     pub fn place(&self) -> StepId {
         let iteration = self.boundaries.iteration.filter(|_| self.step().index().is_some());
         iteration.map_or(self.step(), StepId::numbered)
-    }
-
-    pub fn take_file_repairs(&mut self) -> Vec<FileRepair> {
-        std::mem::take(&mut self.file_repairs)
     }
 
     /// Queues a message for the supervisor.

@@ -23,8 +23,7 @@ impl RankState {
         self.rounds.restart(view.request, !view.unsaved);
         self.logs.round_abandoned();
         self.boundaries.change_view();
-        let mut past = view.past;
-        self.file_repairs.append(&mut past.files);
+        let past = view.past;
         if view.is_logging_stopped {
             self.logs.stop(self.step(), &mut self.out);
         }

@@ -61,6 +61,16 @@ choice! {
     }
 }
 
+choice! {
+    /// What becomes of the files of an MPI or OpenSHMEM program when it goes back.
+    Files {
+        /// They are put back as they were.
+        Undo = "undo",
+        /// They are neither watched nor put back.
+        Leave = "leave",
+    }
+}
+
 impl Protocol {
     #[doc(hidden)]
     pub fn logs(self) -> bool {

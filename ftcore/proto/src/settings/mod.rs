@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::Rank;
 
 pub use self::choices::{
-    Engine, Holes, Interval, Network, OnFailure, Placement, Protocol, Redundancy, duration,
+    Engine, Files, Holes, Interval, Network, OnFailure, Placement, Protocol, Redundancy, duration,
 };
 pub use self::faults::{Corruption, Kill, Moment, Victims, merge_kills};
 
@@ -46,6 +46,7 @@ pub struct Settings {
     pub keep: usize,
     pub resume: bool,
     pub problem: String,
+    pub files: Files,
     pub ranks_per_node: Option<usize>,
     pub spare_nodes: usize,
     pub placement: Placement,

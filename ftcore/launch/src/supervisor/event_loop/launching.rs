@@ -1,6 +1,7 @@
 //! Starts each launch on the hosts that still serve, and clears them after the last.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ftcore_os::connection::{self, ADDRESS_VARIABLE, TOKEN_VARIABLE};
@@ -58,6 +59,7 @@ impl EventLoop<'_> {
     pub(super) fn relaunch(&mut self, number: u32) -> io::Result<()> {
         let token = self.listener.admit(number)?;
         self.teardown = None;
+        self.files.stop_all();
         if let Some(old) = self.launch.take() {
             let has_agents = old.mpirun.as_ref().is_some_and(Mpirun::has_agents);
             self.teardown = Some(old.retire(self.workspace.path().into(), &mut self.host_commands));
@@ -72,7 +74,15 @@ impl EventLoop<'_> {
             return Ok(());
         }
         self.plan = self.coordinator.plan().clone();
-        self.exits = Exits::new(self.plan.processes());
+        let for_files =
+            match self.files.begin_launch(number, &self.plan, self.coordinator.has_checkpoint()) {
+                Ok(variables) => variables,
+                Err(refusal) => {
+                    self.heed(Err(refusal));
+                    return Ok(());
+                }
+            };
+        self.exits = Exits::new(self.plan.processes(), self.files.is_watched());
         let mpirun = match &self.start {
             Start::Launcher(launcher) => {
                 let hosts =
@@ -80,6 +90,7 @@ impl EventLoop<'_> {
                 let mut variables = layer::variables(&self.plan, self.has_met, launcher.wants_logs);
                 variables
                     .extend([(ADDRESS_VARIABLE, address.into()), (TOKEN_VARIABLE, token.into())]);
+                variables.extend(for_files);
                 let files = host_command::mpi_files(self.workspace.path(), number);
                 let sender = self.sender.clone();
                 let streams = Streams {
@@ -123,7 +134,8 @@ impl EventLoop<'_> {
         self.coordinator.replan(self.plan.clone());
     }
 
-    pub(super) fn leave_hosts(&mut self) {
+    /// `directories` are those that the job has made on other hosts, among the user's files.
+    pub(super) fn leave_hosts(&mut self, directories: &[PathBuf]) {
         (self.teardown, self.launch) = (None, None);
         if let Some((machine, remote)) = self.remote() {
             let own = connection::host_name();
@@ -131,6 +143,9 @@ impl EventLoop<'_> {
                 .ids()
                 .filter(|host| machine.hosts[host.0].own_name != own)
                 .partition(|&host| self.coordinator.avoids(host));
+            if !directories.is_empty() {
+                remote.remove(&names(machine, &sound), directories);
+            }
             remote.sweep(&names(machine, &sound), &names(machine, &failed));
         }
     }

@@ -19,6 +19,7 @@ use ftcore_proto::report::Report;
 
 use super::connections::{Input, InputSender};
 use super::description;
+use super::files::Files;
 use super::inputs::InputFiles;
 use super::launch::{HostCommands, Launch, Teardown};
 use super::listener::{Listener, Reach};
@@ -33,6 +34,7 @@ use crate::mpirun::route::Route;
 use crate::mpirun::stdin::Stdin;
 
 mod departures;
+mod files;
 mod launching;
 
 /// How often to look for what closes no connection.
@@ -48,6 +50,7 @@ pub(super) struct PreparedJob {
     pub walltime: Option<WalltimeDeadline>,
     pub warnings: Vec<String>,
     pub inputs: InputFiles,
+    pub files: Files,
     pub time_limit: Option<Duration>,
 }
 
@@ -68,6 +71,7 @@ pub(super) struct EventLoop<'a> {
     exits: Exits,
     stdin: Stdin,
     input_files: InputFiles,
+    files: Files,
     /// The events that wait for the job's first line, until its program's kind is known.
     held: Option<Vec<Event>>,
     host_commands: HostCommands,
@@ -85,7 +89,16 @@ pub(super) struct EventLoop<'a> {
 
 impl<'a> EventLoop<'a> {
     pub fn new(
-        PreparedJob { plan, start, detectors, walltime, warnings, inputs: input_files, time_limit }: PreparedJob,
+        PreparedJob {
+            plan,
+            start,
+            detectors,
+            walltime,
+            warnings,
+            inputs: input_files,
+            files,
+            time_limit,
+        }: PreparedJob,
         workspace: &'a mut Workspace,
         mut checkpoint_dir: Option<&'a mut CheckpointDir>,
         observe: &'a mut dyn FnMut(&Event),
@@ -127,6 +140,7 @@ impl<'a> EventLoop<'a> {
             exits: Exits::default(),
             stdin: Stdin::default(),
             input_files,
+            files,
             held: Some(Vec::new()),
         })
     }
@@ -142,7 +156,9 @@ impl<'a> EventLoop<'a> {
         if finished.is_some() {
             self.coordinator.cancel();
         }
-        if self.plan.layer.is_none() && (self.plan.ends_with_loop || self.plan.settings.own_mpi) {
+        if (self.plan.layer.is_none() || self.plan.is_layer_aside)
+            && (self.plan.ends_with_loop || self.plan.settings.own_mpi)
+        {
             self.introduce();
         }
         let mut next_tick = self.now();
@@ -181,14 +197,26 @@ impl<'a> EventLoop<'a> {
         }
         self.introduce();
         self.await_culprit();
-        self.leave_hosts();
-        (finished.unwrap_or_else(|| self.coordinator.report()), self.embedded_processes)
+        let (set_aside, elsewhere) = self
+            .files
+            .close(self.coordinator.has_succeeded(), self.coordinator.has_disk_checkpoint());
+        self.heed(Ok(()));
+        while let Some(command) = self.coordinator.poll_command() {
+            if let Command::Announce(event) = command {
+                self.announce(event);
+            }
+        }
+        self.leave_hosts(&elsewhere);
+        let mut report = finished.unwrap_or_else(|| self.coordinator.report());
+        report.set_aside = set_aside.or(report.set_aside);
+        (report, self.embedded_processes)
     }
 
     /// Says what protects the job, unless that has been said.
     fn introduce(&mut self) {
         if let Some(held) = self.held.take() {
-            (self.observe)(&Event::protection(description::of(&self.plan)));
+            let parts = [description::of(&self.plan)].into_iter().chain(self.files.statement());
+            (self.observe)(&Event::protection(Vec::from_iter(parts).join("; ")));
             held.iter().for_each(|event| (self.observe)(event));
         }
     }
@@ -212,8 +240,14 @@ impl<'a> EventLoop<'a> {
 
     fn take(&mut self, input: Input) {
         let now = self.now();
+        // What a rank says may rest on a file that a replay has cut back.
+        let polled = self.files.poll(false);
+        self.heed(polled);
         let Some(launch) = &mut self.launch else { return };
         match input {
+            Input::AgentHello(hello, stream) => self.admit_agent(&hello, stream),
+            Input::Agent(process, report) => self.take_report(process, report),
+            Input::AgentLost(process) => self.lose_agent(process),
             Input::Hello(hello, stream) => self.greet(hello, stream),
             Input::WantsStdin(stream) => {
                 if let Err(error) = self.stdin.feed(stream, |to| drop(to.shutdown(Shutdown::Write)))
@@ -350,6 +384,7 @@ impl<'a> EventLoop<'a> {
         if process.index() >= self.plan.processes() || launch.has_met(process) {
             return drop(stream.shutdown(Shutdown::Both));
         }
+        self.files.handle_program(hello.is_followed);
         self.exits.joined(process, hello.is_wrapped);
         self.coordinator.handle_hello(process, hello.pid, hello.host.clone());
         let host = self.coordinator.host_of(process);
@@ -377,6 +412,8 @@ impl<'a> EventLoop<'a> {
                 .handle_warning(format!("the job's directory cannot be made again: {error}"));
         }
         self.check_inputs();
+        let polled = self.files.poll(true);
+        self.heed(polled);
         match self.signals.take(now, self.coordinator.working()) {
             Some(SignalRequest::End(..)) if self.coordinator.is_stopping() => {}
             Some(SignalRequest::End(process, signal)) => {
@@ -452,6 +489,7 @@ impl<'a> EventLoop<'a> {
                 self.announce(Event::protection(description::of(self.coordinator.plan())))
             }
             Command::Kill(process) => {
+                self.files.order_stop(process);
                 self.launch
                     .iter_mut()
                     .for_each(|launch| launch.kill(process, &mut self.host_commands));
@@ -468,17 +506,8 @@ impl<'a> EventLoop<'a> {
                     launch.delegate(home, HostCommand::Remove(store), &mut self.host_commands);
                 }
             }
-            // It may be on another host, or gone already.
-            Command::Discard(copy) => drop(std::fs::remove_file(copy)),
-            Command::Disk(command) => {
-                // State that a changed input may have reached must not outlive the job.
-                if let Err(error) = self.input_files.check() {
-                    return self.coordinator.handle_error(&error);
-                }
-                if let Some(directory) = &mut self.checkpoint_dir {
-                    directory.execute(command, &mut self.coordinator);
-                }
-            }
+            Command::Files(command) => self.execute_for_files(command),
+            Command::Disk(command) => self.execute_on_disk(command),
             Command::Announce(event) => {
                 let now = self.now();
                 if let (Event::Progress { step, .. }, Some(walltime)) = (&event, &mut self.walltime)

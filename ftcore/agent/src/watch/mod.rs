@@ -1,0 +1,269 @@
+//! Takes each stopped call to the recorder, or to the rehearsal.
+
+mod descriptors;
+mod names;
+mod questions;
+mod resolution;
+mod steps;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ahash::{HashMap, HashSet};
+use ftcore_files::record::{Event, SystemV};
+use ftcore_files::wire::Report;
+use rustix::io::Errno;
+
+use crate::calls::Call;
+use crate::family;
+use crate::link::Link;
+use crate::recorder::{Caller, Recorder};
+use crate::rehearsal::{Placeholders, Rehearsal};
+use crate::scope::Scope;
+use crate::seccomp::{Answer, Listener, Stopped};
+use crate::thread::{Thread, Threads};
+
+/// The process that has joined the job.
+struct Program {
+    process: u32,
+    thread: u32,
+    inside_flag: u64,
+    /// While it is joining, the threads that it had before. Afterwards, those that joining has started.
+    threads: HashSet<u32>,
+    is_joining: bool,
+    /// The command's processes at the first mark.
+    first_members: Option<Vec<u32>>,
+}
+
+/// A stopped call, and its thread.
+pub struct Context<'c> {
+    pub stopped: &'c Stopped,
+    pub thread: &'c mut Thread,
+}
+
+impl Context<'_> {
+    fn caller(&self) -> Caller {
+        Caller { thread: self.stopped.thread, number: self.stopped.number }
+    }
+}
+
+/// What is left of a rehearsal once the checkpoint has taken over.
+struct Leftovers {
+    placeholders: Placeholders,
+    /// The names that files have been given since the set-up opened them.
+    renamed: HashMap<PathBuf, PathBuf>,
+}
+
+pub struct Watch {
+    listener: Arc<Listener>,
+    link: Link,
+    scope: Scope,
+    pub recorder: Recorder,
+    rehearsal: Option<Rehearsal>,
+    leftovers: Option<Leftovers>,
+    threads: Threads,
+    /// The open files that earlier steps have written.
+    written: HashSet<PathBuf>,
+    program: Option<Program>,
+    /// Whether the program looks after its own files.
+    pub is_left: bool,
+    /// Why a spare's rehearsal has failed.
+    departure: Option<String>,
+    /// Whether a process may have other mounts than the agent.
+    has_namespaces: bool,
+    /// Whether the processes are being ended, so that no call may go on.
+    pub is_stopped: bool,
+    has_failed: bool,
+}
+
+impl Watch {
+    pub fn new(
+        listener: Arc<Listener>,
+        link: Link,
+        scope: Scope,
+        recorder: Recorder,
+        rehearsal: Option<Rehearsal>,
+    ) -> Self {
+        let (leftovers, threads, written, program, departure) = Default::default();
+        let [is_left, has_namespaces, is_stopped, has_failed] = [false; 4];
+        Self {
+            listener,
+            link,
+            scope,
+            recorder,
+            rehearsal,
+            leftovers,
+            threads,
+            written,
+            program,
+            is_left,
+            departure,
+            has_namespaces,
+            is_stopped,
+            has_failed,
+        }
+    }
+
+    pub fn is_rehearsing(&self) -> bool {
+        self.rehearsal.is_some()
+    }
+
+    fn is_spare(&self) -> bool {
+        self.rehearsal.as_ref().is_some_and(|rehearsal| rehearsal.is_spare)
+    }
+
+    /// Whether the call is ftcore's own, or the host MPI's.
+    fn is_library(&self, thread: &Thread) -> bool {
+        let Some(program) = &self.program else { return false };
+        if thread.id == program.thread {
+            // After an `exec` the address means nothing, and the program is forgotten.
+            thread.read_value::<u8>(program.inside_flag).is_ok_and(|flag| flag == 1)
+        } else if program.is_joining {
+            !program.threads.contains(&thread.id)
+                && family::process_of(thread.id).is_ok_and(|it| it == program.process)
+        } else {
+            program.threads.contains(&thread.id)
+        }
+    }
+
+    pub fn handle(&mut self, stopped: &Stopped) -> Answer {
+        if self.is_stopped {
+            return Answer::Later;
+        }
+        self.recorder.note_return(stopped.thread);
+        let outcome = self.threads.take(stopped.thread).and_then(|mut thread| {
+            let outcome = self.dispatch(&mut Context { stopped, thread: &mut thread });
+            self.threads.put(thread);
+            outcome
+        });
+        self.recorder.seal_finished();
+        let answer = outcome.unwrap_or_else(|error| self.handle_error(stopped, &error));
+        if self.flush() { answer } else { Answer::Later }
+    }
+
+    /// The agent cannot tell what a call does.
+    fn handle_error(&mut self, stopped: &Stopped, error: &io::Error) -> Answer {
+        let errno = Errno::from_io_error(error);
+        if !self.listener.is_waiting(stopped) {
+            return Answer::Later;
+        } else if matches!(errno, Some(Errno::FAULT | Errno::NAMETOOLONG)) {
+            // The kernel refuses it too.
+            return Answer::Continue;
+        }
+        let name = family::name_if_alive(stopped.thread).unwrap_or_default();
+        let why = match errno {
+            Some(_) => format!("the watch cannot follow what `{name}` does to its files: {error}"),
+            None => error.to_string(),
+        };
+        if self.rehearsal.is_none() {
+            self.recorder.give_up(why);
+            Answer::Continue
+        } else if self.is_spare() {
+            self.departure.get_or_insert(why);
+            Answer::Return(Err(errno.unwrap_or(Errno::IO)))
+        } else {
+            self.depart(why)
+        }
+    }
+
+    /// The supervisor answers by ending the process.
+    pub fn depart(&mut self, why: String) -> Answer {
+        // If it has gone, so will the process.
+        let _ = self.link.send(&Report::Departed(why));
+        Answer::Later
+    }
+
+    /// False if no call may go on any more.
+    pub fn flush(&mut self) -> bool {
+        if let Some(rehearsal) = &mut self.rehearsal {
+            self.recorder.keeper.events.append(&mut rehearsal.placeholders.keeper.events);
+        }
+        let outcome = self.recorder.flush();
+        self.survives(outcome)
+    }
+
+    /// A program does not stop for want of a journal. Its job can no longer go back, and says so.
+    pub fn survives(&mut self, outcome: io::Result<()>) -> bool {
+        match outcome {
+            Ok(()) => true,
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => false,
+            Err(_) if std::mem::replace(&mut self.has_failed, true) => true,
+            Err(error) => self.link.send(&Report::Failed(error.to_string())).is_ok(),
+        }
+    }
+
+    fn dispatch(&mut self, context: &mut Context) -> io::Result<Answer> {
+        match context.stopped.call {
+            Call::Write(descriptor, len, offset) => self.write(context, descriptor, len, offset),
+            Call::Allocate { descriptor, mode, offset, len } => {
+                self.allocate(context, descriptor, mode, offset..offset.saturating_add(len))
+            }
+            Call::Replace(descriptor) => self.replace(context, descriptor),
+            Call::Map { descriptor, offset, len } => {
+                self.map(context, descriptor, offset..offset.saturating_add(len))
+            }
+            Call::Truncate(path, len) if path.address == 0 => {
+                self.truncate_open(context, path.directory, len)
+            }
+            Call::Request(_) => Ok(Answer::Continue),
+            _ if self.is_left => Ok(Answer::Continue),
+            call if self.is_library(context.thread) => self.note_library_call(context, call),
+            Call::Open { path, flags, mode } => self.open(context, path, flags, mode),
+            Call::OpenHow(path, how) => {
+                let [flags, mode, resolve] = context.thread.read_value::<[u64; 3]>(how)?;
+                if resolve & libc::RESOLVE_IN_ROOT != 0 {
+                    return Err(io::Error::other(
+                        "the program uses openat2 with RESOLVE_IN_ROOT, which the watch cannot follow",
+                    ));
+                }
+                self.open(context, path, flags as i32, mode as u32)
+            }
+            Call::Ask(path, question) => self.ask(context, path, question),
+            Call::List { descriptor, buffer } => self.list(context, descriptor, buffer),
+            Call::Make(path, mode) => self.make(context, path, mode),
+            Call::Bind(address, len) => self.bind(context, address, len),
+            Call::Symlink(path, target) => self.symlink(context, path, target),
+            Call::Link(from, to) => self.link(context, from, to),
+            Call::Rename(from, to, flags) => self.rename(context, from, to, flags),
+            Call::Remove { path, is_directory } => self.remove(context, path, is_directory),
+            Call::Truncate(path, len) => self.truncate(context, path, len),
+            Call::SetMode(path, mode) => self.set_attributes(context, path, Some(mode & 0o7777)),
+            Call::SetDate(path) => self.set_attributes(context, path, None),
+            Call::Annotate(path) => self.annotate(context, path),
+            Call::SystemV { object, key, flags } => self.share(object, key, flags),
+            Call::ChangeNamespace => {
+                self.has_namespaces = true;
+                Ok(Answer::Continue)
+            }
+            Call::Opaque(what) => {
+                let why =
+                    format!("the program uses {what}, which the watch on its files cannot follow");
+                self.lose_track(why)
+            }
+        }
+    }
+
+    /// Lets a call go on whose effect cannot be kept from the real files, or undone.
+    fn lose_track(&mut self, why: String) -> io::Result<Answer> {
+        if self.is_spare() {
+            self.departure.get_or_insert(why);
+            return Ok(Answer::Continue);
+        }
+        Err(io::Error::other(why))
+    }
+
+    fn share(&mut self, object: SystemV, key: i32, flags: i32) -> io::Result<Answer> {
+        let exists = key != libc::IPC_PRIVATE && object.find(key).is_some();
+        if self.rehearsal.is_some() && key != libc::IPC_PRIVATE {
+            return self.lose_track(format!(
+                "no checkpoint has the System V object with the key {key:#x}"
+            ));
+        } else if self.rehearsal.is_none()
+            && (exists || key == libc::IPC_PRIVATE || flags & libc::IPC_CREAT != 0)
+        {
+            self.recorder.record_once(Event::SystemV { object, key, is_new: !exists });
+        }
+        Ok(Answer::Continue)
+    }
+}

@@ -1,0 +1,449 @@
+//! The calls that open a file, or change a name.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use ftcore_files::record::{Look, Reach};
+use ftcore_files::status::{Kind, Status};
+use rustix::fs::{Access, AtFlags, CWD, OFlags};
+use rustix::io::Errno;
+
+use super::resolution::{Purpose, Resolved};
+use super::{Context, Watch};
+use crate::calls::{Call, PathArgument};
+use crate::change::{Change, Existing, Place, Write};
+use crate::seccomp::Answer;
+
+const CHANGE: Purpose = Purpose::Change(Look::Stat);
+
+/// The place that a path leads to, or else returns the call's answer.
+macro_rules! place {
+    ($resolved:expr) => {
+        match $resolved? {
+            Resolved::Place(place) => place,
+            Resolved::Error(error, true) => return Ok(Answer::Return(Err(error))),
+            Resolved::Error(..) | Resolved::Foreign => return Ok(Answer::Continue),
+        }
+    };
+}
+pub(super) use place;
+
+impl Watch {
+    /// The call is going to fail, because of what it finds at this place.
+    fn fail(&mut self, place: &Place, error: Errno) -> io::Result<Answer> {
+        if self.rehearsal.is_some() {
+            return Ok(Answer::Return(Err(error)));
+        } else if !self.recorder.is_rehearsable() {
+            self.note_look(place, Look::Stat);
+        }
+        Ok(Answer::Continue)
+    }
+
+    /// Whether the kernel is going to refuse a change of this path. It refuses nothing to root.
+    fn is_forbidden(path: &Path) -> bool {
+        let refused = || {
+            matches!(rustix::fs::access(path, Access::WRITE_OK), Err(Errno::ACCESS | Errno::ROFS))
+        };
+        !rustix::process::geteuid().is_root() && refused()
+    }
+
+    fn change(&mut self, context: &Context, mut change: Change) -> io::Result<Answer> {
+        let needs_rights = match &change {
+            Change::Create(Place { path, .. }, ..) | Change::Remove(Existing { path, .. }) => {
+                path.parent()
+            }
+            Change::Link { to, .. } => to.path.parent(),
+            Change::Truncate(file, _) => Some(&*file.path),
+            Change::Attributes(..) => None,
+        };
+        let Some(rehearsal) = &mut self.rehearsal else {
+            if !needs_rights.is_some_and(Self::is_forbidden) {
+                self.recorder.before(change, context.caller());
+            }
+            return Ok(Answer::Continue);
+        };
+        if needs_rights.is_some_and(|path| Self::is_forbidden(rehearsal.backing(path))) {
+            return Ok(Answer::Return(Err(Errno::ACCESS)));
+        } else if let Change::Create(_, _, mode) = &mut change {
+            *mode &= !context.thread.umask()?;
+        }
+        Ok(if rehearsal.apply(change)? { Answer::Return(Ok(0)) } else { Answer::Continue })
+    }
+
+    /// What ftcore or the host's MPI opens for writing stays theirs, whoever writes to it.
+    pub(super) fn note_library_call(
+        &mut self,
+        context: &mut Context,
+        call: Call,
+    ) -> io::Result<Answer> {
+        if let Call::Open { path, flags, .. } = call
+            && flags & libc::O_ACCMODE != libc::O_RDONLY
+        {
+            let path = context.thread.read_path(path.address)?;
+            if path.has_root()
+                && !self.scope.places.is_in_run_directory(&path)
+                && self.scope.has(&path)
+            {
+                self.scope.own.insert(path);
+            }
+        }
+        Ok(Answer::Continue)
+    }
+
+    pub(super) fn open(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+        flags: i32,
+        mode: u32,
+    ) -> io::Result<Answer> {
+        let flags = OFlags::from_bits_retain(flags as u32);
+        let has = |flag| flags.contains(flag) && !flags.contains(OFlags::PATH);
+        let (creates, clears) = (has(OFlags::CREATE), has(OFlags::TRUNC));
+        let is_exclusive = creates && has(OFlags::EXCL);
+        let reads = flags & OFlags::RWMODE != OFlags::WRONLY
+            && !clears
+            && !is_exclusive
+            && !flags.contains(OFlags::PATH);
+        let how = if reads { Look::Read } else { Look::Stat };
+        let purpose = if creates || clears { Purpose::Change(how) } else { Purpose::Look(how) };
+        let follows = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;
+        let place = place!(self.resolve(context, PathArgument { follows, ..path }, purpose));
+        let change = match (place.existing(), place.status.as_ref().map(|status| &status.kind)) {
+            (None, _) if creates => Some(Change::Create(place.clone(), Kind::File, mode & 0o7777)),
+            (None, _) => return self.fail(&place, Errno::NOENT),
+            _ if is_exclusive => return self.fail(&place, Errno::EXIST),
+            (_, Some(Kind::Symlink(_))) if !flags.contains(OFlags::PATH) => {
+                return self.fail(&place, Errno::LOOP);
+            }
+            (_, Some(Kind::File)) if flags.contains(OFlags::DIRECTORY) => {
+                return self.fail(&place, Errno::NOTDIR);
+            }
+            (Some(file), Some(Kind::File)) if clears => Some(Change::Truncate(file, 0)),
+            (_, Some(Kind::Special | Kind::Symlink(_))) => return Ok(Answer::Continue),
+            _ => None,
+        };
+        let is_virtual = place.is_virtual || change.is_some();
+        match change {
+            Some(Change::Create(..)) if self.rehearsal.is_none() => {
+                self.recorder.create(&place, Kind::File, has(OFlags::APPEND), context.caller())
+            }
+            Some(change) => match self.change(context, change)? {
+                Answer::Return(Ok(_)) => {}
+                answer => return Ok(answer),
+            },
+            None => {}
+        }
+        match &mut self.rehearsal {
+            Some(rehearsal) if flags.contains(OFlags::TMPFILE) => {
+                rehearsal.scaffold(&place.path).map(|()| Answer::Continue)
+            }
+            Some(rehearsal) if is_virtual => match rehearsal.open(&place.path, flags) {
+                Ok(file) => Ok(Answer::Descriptor(file, flags.contains(OFlags::CLOEXEC))),
+                Err(error) => match Errno::from_io_error(&error) {
+                    Some(error @ (Errno::ISDIR | Errno::ACCESS)) => Ok(Answer::Return(Err(error))),
+                    _ => Err(error),
+                },
+            },
+            _ => Ok(Answer::Continue),
+        }
+    }
+
+    fn create(
+        &mut self,
+        context: &Context,
+        place: Place,
+        kind: Kind,
+        mode: u32,
+    ) -> io::Result<Answer> {
+        match place.status {
+            Some(_) => self.fail(&place, Errno::EXIST),
+            None => self.change(context, Change::Create(place, kind, mode & 0o7777)),
+        }
+    }
+
+    pub(super) fn make(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+        mode: u32,
+    ) -> io::Result<Answer> {
+        let kind = match mode & libc::S_IFMT {
+            libc::S_IFDIR => Kind::Directory,
+            0 | libc::S_IFREG => Kind::File,
+            _ => Kind::Special,
+        };
+        let place = place!(self.resolve(context, path, CHANGE));
+        self.create(context, place, kind, mode)
+    }
+
+    pub(super) fn bind(
+        &mut self,
+        context: &mut Context,
+        address: u64,
+        len: u64,
+    ) -> io::Result<Answer> {
+        let mut bytes = vec![0; (len as u32 as usize).min(size_of::<libc::sockaddr_un>())];
+        context.thread.read(address, &mut bytes)?;
+        let path = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()).unwrap_or_default();
+        let path =
+            Path::new(OsStr::from_bytes(path.split(|&byte| byte == 0).next().unwrap_or_default()));
+        let argument = PathArgument { directory: libc::AT_FDCWD, address, follows: false };
+        let place = place!(self.resolve_path(context, argument, path, CHANGE));
+        // Only the kernel can bind the socket, and say that its name is taken.
+        self.create(context, place, Kind::Special, 0o777).map(|_| Answer::Continue)
+    }
+
+    pub(super) fn symlink(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+        target: u64,
+    ) -> io::Result<Answer> {
+        let target = context.thread.read_path(target)?;
+        let place = place!(self.resolve(context, path, CHANGE));
+        self.create(context, place, Kind::Symlink(target.into()), 0o777)
+    }
+
+    fn is_empty(&mut self, directory: &Place) -> io::Result<bool> {
+        self.note_look(directory, Look::List);
+        match &mut self.rehearsal {
+            Some(rehearsal) => Ok(rehearsal.entries(&directory.path)?.is_empty()),
+            // One that cannot be read may still be removed.
+            None => Ok(directory
+                .path
+                .read_dir()
+                .ok()
+                .is_none_or(|mut entries| entries.next().is_none())),
+        }
+    }
+
+    /// Why a name cannot be removed, or replaced by a directory or by something else.
+    fn removal_error(&mut self, place: &Place, is_directory: bool) -> io::Result<Option<Errno>> {
+        Ok(match place.status.as_ref().map(Status::is_directory) {
+            None => Some(Errno::NOENT),
+            Some(true) if !is_directory => Some(Errno::ISDIR),
+            Some(false) if is_directory => Some(Errno::NOTDIR),
+            Some(true) if !self.is_empty(place)? => Some(Errno::NOTEMPTY),
+            Some(_) => None,
+        })
+    }
+
+    pub(super) fn remove(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+        is_directory: bool,
+    ) -> io::Result<Answer> {
+        let place = place!(self.resolve(context, path, CHANGE));
+        match (self.removal_error(&place, is_directory)?, place.existing()) {
+            (None, Some(file)) => self.change(context, Change::Remove(file)),
+            (error, _) => self.fail(&place, error.unwrap_or(Errno::NOENT)),
+        }
+    }
+
+    /// The two places of a link or a rename, or else the call's answer.
+    fn ends(
+        &mut self,
+        context: &mut Context,
+        from: PathArgument,
+        to: PathArgument,
+        is_move: bool,
+    ) -> io::Result<Result<[Place; 2], Answer>> {
+        let ends = [self.resolve(context, from, CHANGE)?, self.resolve(context, to, CHANGE)?];
+        let is_real_link = !is_move && self.rehearsal.is_none();
+        Ok(Err(match ends {
+            [Resolved::Place(from), Resolved::Place(to)] => return Ok(Ok([from, to])),
+            [Resolved::Error(error, true), _] | [_, Resolved::Error(error, true)] => {
+                Answer::Return(Err(error))
+            }
+            [Resolved::Foreign, Resolved::Place(to)] if is_real_link => match to.status {
+                Some(_) => self.fail(&to, Errno::EXIST)?,
+                None => self.name_unwatched(context, from, to)?,
+            },
+            [Resolved::Place(place), Resolved::Foreign]
+            | [Resolved::Foreign, Resolved::Place(place)] => {
+                let why = "is linked or moved to or from a place that is not watched";
+                self.lose_track(format!("{} {why}", place.path.display()))?
+            }
+            _ => Answer::Continue,
+        }))
+    }
+
+    /// Whether a file lies on another mount than the directory of a name.
+    fn crosses_mounts(from: &Status, to: &Place) -> io::Result<bool> {
+        // A rehearsal's directory may not be one for real.
+        let directory =
+            to.path.parent().filter(|it| it.is_dir()).map(Status::of).transpose()?.flatten();
+        Ok(directory.is_some_and(|directory| directory.mount != from.mount))
+    }
+
+    pub(super) fn link(
+        &mut self,
+        context: &mut Context,
+        from: PathArgument,
+        to: PathArgument,
+    ) -> io::Result<Answer> {
+        let [source, to] = match self.ends(context, from, to, false)? {
+            Ok(ends) => ends,
+            Err(answer) => return Ok(answer),
+        };
+        match source.existing() {
+            _ if to.status.is_some() => self.fail(&to, Errno::EXIST),
+            None if crate::thread::without_deleted_mark(&source.path).is_some() => {
+                self.name_unwatched(context, from, to)
+            }
+            None => self.fail(&source, Errno::NOENT),
+            Some(file) if file.status.is_directory() => self.fail(&source, Errno::PERM),
+            Some(file) if Self::crosses_mounts(&file.status, &to)? => {
+                self.fail(&source, Errno::XDEV)
+            }
+            Some(from) => self.change(context, Change::Link { from, to, is_move: false }),
+        }
+    }
+
+    /// A file gets its first name that is watched, as after `O_TMPFILE`, and so is new with all its bytes.
+    fn name_unwatched(
+        &mut self,
+        context: &mut Context,
+        from: PathArgument,
+        to: Place,
+    ) -> io::Result<Answer> {
+        let given = context.thread.read_path(from.address)?;
+        let is_descriptor = given.as_os_str().is_empty() || given.starts_with("/proc");
+        let descriptor = given
+            .file_name()
+            .and_then(|number| number.to_str()?.parse().ok())
+            .filter(|_| is_descriptor);
+        let mut source = context.thread.link_to(descriptor.unwrap_or(from.directory));
+        source.extend((!is_descriptor).then_some(given));
+        let mut status =
+            Status::at(CWD, &source, AtFlags::empty())?.ok_or(io::ErrorKind::NotFound)?;
+        let (path, reach) = (to.path.clone(), Reach::Append(std::mem::take(&mut status.stamp).len));
+        let answer = self.change(context, Change::Create(to, Kind::File, status.mode))?;
+        match &self.rehearsal {
+            Some(rehearsal) => drop(std::fs::copy(source, rehearsal.backing(&path))?),
+            None => {
+                let write =
+                    Write { file: Existing { path, status }, source, reach, is_mapping: false };
+                self.recorder.write(write, context.caller())
+            }
+        }
+        Ok(answer)
+    }
+
+    pub(super) fn rename(
+        &mut self,
+        context: &mut Context,
+        from: PathArgument,
+        to: PathArgument,
+        flags: u32,
+    ) -> io::Result<Answer> {
+        let [source, to] = match self.ends(context, from, to, true)? {
+            Ok(ends) => ends,
+            Err(answer) => return Ok(answer),
+        };
+        let Some(from) = source.existing() else { return self.fail(&source, Errno::NOENT) };
+        if Self::crosses_mounts(&from.status, &to)? {
+            return self.fail(&source, Errno::XDEV);
+        } else if flags & libc::RENAME_EXCHANGE != 0 {
+            return self.exchange(context, source, to);
+        } else if to.path != from.path && to.path.starts_with(&from.path) {
+            return self.fail(&source, Errno::INVAL);
+        }
+        if let Some(replaced) = &to.status {
+            if flags & libc::RENAME_NOREPLACE != 0 {
+                return self.fail(&to, Errno::EXIST);
+            } else if replaced.inode == from.status.inode {
+                return Ok(if self.rehearsal.is_some() {
+                    Answer::Return(Ok(0))
+                } else {
+                    Answer::Continue
+                });
+            } else if let Some(error) = self.removal_error(&to, from.status.is_directory())? {
+                return self.fail(&to, error);
+            }
+        }
+        self.change(context, Change::Link { from, to, is_move: true })
+    }
+
+    /// It counts as three moves, by way of a name that is never there.
+    fn exchange(&mut self, context: &Context, one: Place, other: Place) -> io::Result<Answer> {
+        let Some((first, second)) = one.existing().zip(other.existing()) else {
+            return self.fail(&other, Errno::NOENT);
+        };
+        if first.status.is_directory() || second.status.is_directory() {
+            return self.lose_track(format!(
+                "the watch cannot follow an exchange of the directory {}",
+                first.path.display()
+            ));
+        }
+        let free = |path| Place { path, status: None, ..one.clone() };
+        let between = one.path.with_file_name(self.scope.places.hidden_name() + "-exchange");
+        let moves = [
+            (first.clone(), free(between.clone())),
+            (second, free(one.path.clone())),
+            (Existing { path: between, ..first }, free(other.path)),
+        ];
+        moves.into_iter().try_fold(Answer::Continue, |_, (from, to)| {
+            self.change(context, Change::Link { from, to, is_move: true })
+        })
+    }
+
+    pub(super) fn truncate(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+        len: u64,
+    ) -> io::Result<Answer> {
+        let place = place!(self.resolve(context, path, CHANGE));
+        match place.existing() {
+            Some(file) if file.status.is_file() && (len as i64) >= 0 => {
+                self.change(context, Change::Truncate(file, len))
+            }
+            Some(_) => self.fail(&place, Errno::INVAL),
+            None => self.fail(&place, Errno::NOENT),
+        }
+    }
+
+    pub(super) fn set_attributes(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+        mode: Option<u32>,
+    ) -> io::Result<Answer> {
+        if path.address == 0 {
+            self.reopen_leftover(context, path.directory)?;
+        }
+        let place = place!(self.resolve(context, path, CHANGE));
+        match place.existing() {
+            // A directory's date and a link's are not put back.
+            Some(file)
+                if self.rehearsal.is_none()
+                    && !file.status.is_file()
+                    && (mode.is_none() || !file.status.is_directory()) =>
+            {
+                Ok(Answer::Continue)
+            }
+            Some(file) if file.status.kind == Kind::Special => Ok(Answer::Return(Ok(0))),
+            Some(file) => self.change(context, Change::Attributes(file, mode)),
+            None if path.address == 0 => Ok(Answer::Continue),
+            None => self.fail(&place, Errno::NOENT),
+        }
+    }
+
+    pub(super) fn annotate(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+    ) -> io::Result<Answer> {
+        let place = place!(self.resolve(context, path, CHANGE));
+        Ok(match (&self.rehearsal, place.status) {
+            (Some(_), Some(_)) => Answer::Return(Ok(0)),
+            (Some(_), None) if path.address != 0 => Answer::Return(Err(Errno::NOENT)),
+            _ => Answer::Continue,
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! The calls that look at a name, or list a directory.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use ftcore_files::record::Look;
+use ftcore_files::status::Kind;
+use rustix::io::Errno;
+
+use super::names::place;
+use super::resolution::{Purpose, Resolved};
+use super::{Context, Watch};
+use crate::calls::{PathArgument, Question};
+use crate::change::Place;
+use crate::rehearsal::{Entry, list_real};
+use crate::seccomp::Answer;
+
+/// The bytes of a `stat`, or with a mask of a `statx`, of a name itself.
+fn stat(path: &Path, mask: Option<u32>) -> io::Result<Vec<u8>> {
+    let (path, flags) = (CString::new(path.as_os_str().as_bytes())?, libc::AT_SYMLINK_NOFOLLOW);
+    let mut bytes =
+        vec![0_u8; if mask.is_some() { size_of::<libc::statx>() } else { size_of::<libc::stat>() }];
+    // SAFETY: the path ends in a NUL, and the buffer has the size of what the call writes.
+    let result = unsafe {
+        match mask {
+            Some(mask) => libc::syscall(
+                libc::SYS_statx,
+                libc::AT_FDCWD,
+                path.as_ptr(),
+                flags,
+                mask,
+                bytes.as_mut_ptr(),
+            ),
+            None => libc::syscall(
+                libc::SYS_newfstatat,
+                libc::AT_FDCWD,
+                path.as_ptr(),
+                bytes.as_mut_ptr(),
+                flags,
+            ),
+        }
+    };
+    if result == 0 { Ok(bytes) } else { Err(io::Error::last_os_error()) }
+}
+
+impl Watch {
+    pub(super) fn ask(
+        &mut self,
+        context: &mut Context,
+        path: PathArgument,
+        question: Question,
+    ) -> io::Result<Answer> {
+        if matches!(question, Question::Execute) {
+            self.program.take_if(|program| program.thread == context.thread.id);
+        }
+        let place = place!(self.resolve(context, path, Purpose::Look(Look::Stat)));
+        let Some(rehearsal) = self.rehearsal.as_mut().filter(|_| place.is_virtual) else {
+            return Ok(Answer::Continue);
+        };
+        let Some(status) = place.status else { return Ok(Answer::Return(Err(Errno::NOENT))) };
+        let backing = rehearsal.backing(&place.path);
+        let result = match (question, status.kind) {
+            (Question::Stat(buffer), _) => {
+                context.thread.write(buffer, &stat(backing, None)?).map(|()| Ok(0))?
+            }
+            (Question::Statx { buffer, mask }, _) => {
+                context.thread.write(buffer, &stat(backing, Some(mask))?).map(|()| Ok(0))?
+            }
+            (Question::Access(_), Kind::Symlink(_)) => Ok(0),
+            (Question::Access(mode), _) => {
+                rustix::fs::access(backing, rustix::fs::Access::from_bits_retain(mode as _))
+                    .map(|()| 0)
+            }
+            (Question::ReadLink(buffer, room), Kind::Symlink(target)) => {
+                let target = &target.as_bytes()[..target.len().min(room as u32 as usize)];
+                context.thread.write(buffer, target).map(|()| Ok(target.len() as u64))?
+            }
+            (Question::ReadLink(..), _) => Err(Errno::INVAL),
+            (Question::ChangeDirectory, Kind::Directory) => {
+                return rehearsal.scaffold(&place.path).map(|()| Answer::Continue);
+            }
+            (Question::ChangeDirectory, _) => Err(Errno::NOTDIR),
+            // Only the kernel can run a program, so it has to be there for real.
+            (Question::Execute, _) => {
+                return rehearsal.scaffold_program(&place.path).map(|()| Answer::Continue);
+            }
+        };
+        Ok(Answer::Return(result))
+    }
+
+    pub(super) fn list(
+        &mut self,
+        context: &mut Context,
+        descriptor: i32,
+        buffer: Option<(u64, u64)>,
+    ) -> io::Result<Answer> {
+        self.reopen_leftover(context, descriptor)?;
+        let Some((path, is_virtual)) =
+            self.shown_path(context, descriptor)?.filter(|(path, _)| self.scope.has(path))
+        else {
+            return Ok(Answer::Continue);
+        };
+        let Some(status) = context.thread.status_of(descriptor)?.filter(|it| it.is_directory())
+        else {
+            return Ok(Answer::Continue);
+        };
+        let place = Place { path, volume: status.volume, status: Some(status), is_virtual };
+        self.note_look(&place, Look::List);
+        let places = &self.scope.places;
+        let rehearsal = self.rehearsal.as_mut().filter(|_| !self.scope.is_installed(&place.path));
+        let has_hidden = || places.hidden_names().iter().any(|name| place.path.join(name).exists());
+        let (buffer, room) = match buffer {
+            Some((buffer, room)) if rehearsal.is_some() || has_hidden() => (buffer, room as usize),
+            None if rehearsal.is_some() => {
+                return self.lose_track("the program uses the old getdents".into());
+            }
+            _ => return Ok(Answer::Continue),
+        };
+        let (directory, description) = (
+            File::open(context.thread.link_to(descriptor))?,
+            context.thread.description(descriptor)?,
+        );
+        let listed = match rehearsal {
+            Some(rehearsal) => rehearsal.list(&place.path, &directory, description.position, room),
+            None => list_real(&directory, description.position, room, |it: &Entry| {
+                places.is_hidden(&it.name)
+            }),
+        };
+        let bytes = match listed {
+            Err(error) => {
+                return Ok(Answer::Return(Err(Errno::from_io_error(&error).ok_or(error)?)));
+            }
+            Ok(bytes) => bytes,
+        };
+        if !bytes.is_empty() {
+            context.thread.write(buffer, &bytes)?;
+            self.listener.replace(
+                context.stopped,
+                descriptor,
+                directory.as_fd(),
+                description.is_private(),
+            )?;
+        }
+        Ok(Answer::Return(Ok(bytes.len() as u64)))
+    }
+}
