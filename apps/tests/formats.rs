@@ -2,10 +2,11 @@
 
 mod harness;
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use harness::{ftrma, plain};
+use harness::{Program, ftrma, plain};
 use tempfile::TempDir;
 
 const JOB: &str = "dht --inserts 200 --batch 8 -n 2";
@@ -26,8 +27,29 @@ fn a_checkpoint_of_format_1_is_whole_and_resumes() {
     let finished = ftrma(&resume).verified();
     assert!(finished.stderr.contains("already finished"), "{}", finished.stderr);
 
-    std::fs::remove_file(copy.path().join("ftcore-finished")).unwrap();
+    fs::remove_file(copy.path().join("ftcore-finished")).unwrap();
     let resumed = ftrma(&resume).verified().recovered(&finished, &[]);
     assert_eq!(resumed.report["resumed_from_step"], 15);
     assert_eq!(resumed.report["warnings"], serde_json::json!([]));
+}
+
+/// Each fixture is the directory of a run of `habits.c` in `/tmp/run`, killed in step 17.
+#[test]
+fn a_journal_of_version_1_puts_its_files_back() {
+    let program = Program::compile_with("apps/tests/c/habits.c", &["-DMARKED"]);
+    for (habit, result) in [("one_block", "= 435"), ("all_read_a_mesh", "= 300")] {
+        let copy = copy_of(&format!("journal-1/{habit}"));
+        let (run, saved) = (copy.path().canonicalize().unwrap(), copy.path().join("saved"));
+        let journal = saved.join("ftcore-files/journal");
+        let lines = fs::read_to_string(&journal).unwrap();
+        fs::write(&journal, lines.replace("/tmp/run", run.to_str().unwrap())).unwrap();
+        plain([Path::new("inspect"), &saved]).ok();
+
+        let flags = "-n 2 --interval 10 --checkpoint-dir saved --resume --kill 0@15";
+        let resumed = program.start(flags, &[habit], |command| _ = command.current_dir(&run));
+        let resumed = resumed.finish().ok();
+        assert_eq!(resumed.report["resumed_from_step"], 10);
+        assert_eq!(resumed.kinds(), ["local"]);
+        assert!(resumed.stderr.lines().any(|line| line == result), "{}", resumed.stderr);
+    }
 }

@@ -2,6 +2,7 @@
 //! was before its first change in a step. It does not say what the change was, so whatever has become
 //! of such a file is taken for the job's doing, and stays set aside for good.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -210,9 +211,13 @@ pub(crate) fn records(path: &Path, bytes: &[u8], places: &Places) -> io::Result<
     let batch = |line: &Line, step, events| {
         Record::Events(Batch { rank: line.rank, step, is_late: true, events })
     };
-    // It does not say whether a look came before `MPI_Init`.
+    // It does not say whether a look came before `MPI_Init`, as one at an unchanged file may have.
+    let mut changed = HashSet::new();
     let looks = lines.iter().filter(|line| {
-        line.file.is_setup && matches!(line.file.access, Access::Look | Access::Read)
+        if is_change(line) {
+            changed.insert(&line.file.path);
+        }
+        line.file.is_setup && line.file.access != Access::Run && !changed.contains(&line.file.path)
     });
     let mut records =
         Vec::from_iter(looks.map(|line| batch(line, START, vec![line.file.look(places)])));
@@ -222,6 +227,12 @@ pub(crate) fn records(path: &Path, bytes: &[u8], places: &Places) -> io::Result<
         if !line.file.is_setup || reached == StepId::SETUP {
             let step = if line.file.is_setup { StepId::SETUP } else { line.step };
             reached = reached.max(step);
+            // Another rank's set-up may have made the directory.
+            if let Some(parent) = line.file.path.parent().filter(|_| line.file.is_setup) {
+                let (name, found) = (places.name(parent, Volume::SHARED), Status::of(parent)?);
+                let look = Event::Look { name, how: Look::Stat, found, hash: None };
+                records.push(batch(line, step, vec![look]));
+            }
             records.push(batch(line, step, line.file.events(number, &lines, places)?));
         }
     }

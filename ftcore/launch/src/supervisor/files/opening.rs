@@ -26,7 +26,7 @@ pub fn inspect(directory: &Path) -> Result<Vec<Inspected>> {
 /// Whether a program on a layer has written it. Such a one has never looked after its own files.
 fn is_of_layer(manifest: &Manifest) -> bool {
     let parts = manifest.files.iter().take(1).flat_map(|file| &file.descriptor.parts);
-    parts.map(|part| &*part.name).take(3).eq(["set-up", "buffers", "messages"])
+    parts.map(|part| &*part.name).take(3).eq(["(set-up)", "(buffers)", "(messages)"])
 }
 
 impl Files {
