@@ -108,6 +108,7 @@ fn a_job_runs_within_the_usual_limits() {
 fn a_limit_that_is_too_low_is_named() {
     be_program(churn);
     limited("-n 64", "fft3d -n 16").fails(2, "ulimit -n allows 64");
+    limited("-n 100", "run -n 15 -- true").fails(2, "104 open files, but ulimit -n allows 100");
     limited("-v 1000000", "pdgemm --size 8192 -n 1").fails(2, "ulimit -v allows");
     limited("-f 20000", "fft3d --class A").fails(2, "ulimit -f allows");
     limited("-f 20000", "run --interval 1 -- \"$@\"").fails(3, "ulimit -f");

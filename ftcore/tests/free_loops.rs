@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ftcore::messaging::{
-    AccessHead, Block, Comm, Endpoint, Marks, Members, Mode, ProgramKind, Refusal, Segment, StepId,
+    AccessHead, Block, Comm, Marks, Members, Mode, ProgramKind, Refusal, Segment, StepId,
     Surroundings, Tag, Verb, Window,
 };
 use ftcore::sim::Sim;

@@ -12,8 +12,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 
 #if defined MARKED || defined INIT_MPI
@@ -73,13 +75,18 @@ static void restart_file(void) {
     if (step != SETUP) put("state.new", "w", step), CHECK(rename("state.new", "state") == 0);
 }
 
-/* A name that is no UTF-8, a raw system call, a directory of the C library's making, and two children. */
+/* A name that is no UTF-8, a raw system call, vectors, a directory of the C library's making, and two children. */
 static void odd_ways(void) {
     if (step == SETUP) CHECK(mkdtemp((char[]){"work-XXXXXX"}));
     if (step == SETUP || step == STEPS) return;
     put("caf\xe9", "a", step);
     long file = syscall(SYS_openat, AT_FDCWD, "raw", O_WRONLY | O_CREAT | O_APPEND, 0600);
     CHECK(syscall(SYS_write, file, "1\n", 2) == 2 && close(file) == 0);
+    int ends[2], vectored = open("vectored", O_WRONLY | O_CREAT | O_APPEND, 0600);
+    struct iovec parts[] = {{"1", 1}, {"\n", 1}};
+    CHECK(writev(vectored, parts, 2) == 2 && close(vectored) == 0 && socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+    CHECK(writev(ends[0], &(struct iovec){"", 0}, 1) == 0 && writev(ends[0], parts, 2) == 2);
+    CHECK(read(ends[1], block, 9) == 2 && close(ends[0]) == 0 && close(ends[1]) == 0);
     CHECK(system("echo 1 >>by-shell") == 0);
     FILE *pipe = popen("cat >>by-pipe", "w");
     CHECK(pipe && fputs("1\n", pipe) >= 0 && pclose(pipe) == 0);

@@ -17,6 +17,7 @@ mod loaded;
 mod next;
 mod program;
 mod restarts;
+mod sockets;
 
 pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};

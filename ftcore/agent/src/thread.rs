@@ -15,6 +15,7 @@ use bytemuck::Pod;
 use ftcore_files::status::Status;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
+use rustix::path::DecInt;
 
 /// Most paths are shorter than this.
 const FIRST_READ: usize = 256;
@@ -45,6 +46,8 @@ impl Description {
 pub struct Thread {
     pub id: u32,
     directory: OwnedFd,
+    /// Its directory `fd`.
+    descriptors: OwnedFd,
     descriptions: HashMap<i32, File>,
 }
 
@@ -69,7 +72,8 @@ impl Thread {
     pub fn open(id: u32) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let directory = rustix::fs::open(format!("/proc/{id}"), flags, Mode::empty())?;
-        Ok(Self { id, directory, descriptions: HashMap::default() })
+        let descriptors = rustix::fs::openat(&directory, c"fd", flags, Mode::empty())?;
+        Ok(Self { id, directory, descriptors, descriptions: HashMap::default() })
     }
 
     /// Returns how many bytes were moved. `is_write` must be set if `bytes` cannot be written.
@@ -108,8 +112,11 @@ impl Thread {
 
     /// A null pointer gives an empty one.
     pub fn read_path(&self, address: u64) -> io::Result<PathBuf> {
+        if address == 0 {
+            return Ok(PathBuf::new());
+        }
         let (mut bytes, page) = (Vec::new(), rustix::param::page_size());
-        while address != 0 {
+        loop {
             // The page after its end may not be mapped.
             let (old, at) = (bytes.len(), address + bytes.len() as u64);
             bytes.resize(old + (page - at as usize % page).min(old.max(FIRST_READ)), 0);
@@ -124,15 +131,21 @@ impl Thread {
         Ok(OsString::from_vec(bytes).into())
     }
 
-    fn entry(descriptor: i32) -> String {
-        if descriptor == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{descriptor}") }
+    /// Calls `visit` with the directory and the name of a descriptor's link.
+    fn at_link<T>(&self, descriptor: i32, visit: impl FnOnce(&OwnedFd, &Path) -> T) -> T {
+        match descriptor {
+            libc::AT_FDCWD => visit(&self.directory, "cwd".as_ref()),
+            _ => visit(&self.descriptors, DecInt::new(descriptor).as_ref()),
+        }
     }
 
     /// Where a descriptor's file, or the working directory, is now. `None` for a pipe, a socket and
     /// their like, and for a descriptor that is not open.
     pub fn path_of(&mut self, descriptor: i32) -> io::Result<Option<PathBuf>> {
         let read = |thread: &Self| {
-            rustix::fs::readlinkat(&thread.directory, Self::entry(descriptor), Vec::new())
+            thread.at_link(descriptor, |within, name| {
+                rustix::fs::readlinkat(within, name, Vec::new())
+            })
         };
         let mut link = read(self);
         // Another thread may have had this id.
@@ -148,7 +161,7 @@ impl Thread {
     }
 
     pub fn status_of(&self, descriptor: i32) -> io::Result<Option<Status>> {
-        Status::at(&self.directory, Self::entry(descriptor).as_ref(), AtFlags::STATX_DONT_SYNC)
+        self.at_link(descriptor, |within, name| Status::at(within, name, AtFlags::STATX_DONT_SYNC))
     }
 
     /// Of an absolute path, as this thread's mounts have it.
@@ -164,7 +177,10 @@ impl Thread {
 
     /// A path that opens a descriptor's file, even if that has no name.
     pub fn link_to(&self, descriptor: i32) -> PathBuf {
-        format!("/proc/{}/{}", self.id, Self::entry(descriptor)).into()
+        match descriptor {
+            libc::AT_FDCWD => format!("/proc/{}/cwd", self.id).into(),
+            _ => format!("/proc/{}/fd/{descriptor}", self.id).into(),
+        }
     }
 
     pub fn description(&mut self, descriptor: i32) -> io::Result<Description> {

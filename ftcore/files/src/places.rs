@@ -102,6 +102,11 @@ fn within<'p>(path: &'p Path, directory: &OsStr) -> Option<&'p [u8]> {
     }
 }
 
+/// The parts of a path that has no dots, faster than [`Path::iter`] finds them.
+pub(crate) fn entries(path: &Path) -> impl Iterator<Item = &OsStr> {
+    path.as_os_str().as_bytes().split(|&byte| byte == b'/').map(OsStr::from_bytes)
+}
+
 impl Places {
     pub fn new(job: String, run: &Path, checkpoints: Option<&Path>) -> io::Result<Self> {
         let checkpoints = checkpoints.map(Path::canonicalize).transpose()?.map(PathBuf::into);
@@ -131,7 +136,7 @@ impl Places {
 
     /// Whether it is a checkpoint, or something that a job keeps for going back.
     pub fn is_own(&self, path: &Path) -> bool {
-        self.in_checkpoints(path).is_some() || path.iter().any(|entry| self.is_hidden(entry))
+        self.in_checkpoints(path).is_some() || entries(path).any(|entry| self.is_hidden(entry))
     }
 
     /// `path` is absolute, and on this volume.

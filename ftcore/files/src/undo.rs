@@ -383,7 +383,7 @@ impl<'p> Survey<'p> {
 
 /// Python's compiled modules, which the watch passes over.
 pub fn is_cache(path: &Path) -> bool {
-    path.iter().any(|part| part == "__pycache__")
+    crate::places::entries(path).any(|part| part == "__pycache__")
 }
 
 /// Holds up whoever opens the file, until it is closed. The kernel allows that only to its owner, and only

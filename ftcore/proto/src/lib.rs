@@ -9,7 +9,7 @@
 //! |---|---|
 //! | [`error`], [`ids`], [`hash`], [`memory`], [`parity`] | Basics, and the arithmetic of the erasure code |
 //! | [`settings`], [`topology`], [`format`](mod@format), [`restart_source`], [`plan`], [`placement`] | What a job is, and where it runs |
-//! | [`printed`], [`files`], [`control`], [`packet`], [`event`], [`report`] | What is said to the supervisor, to peers and to the user |
+//! | [`printed`], [`control`], [`packet`], [`event`], [`report`] | What is said to the supervisor, to peers and to the user |
 //! | [`rma`], [`message`], [`checkpoint`], [`log`], [`direct`] | The parts of a rank |
 //! | [`rank`], [`coordinator`] | A rank's state machine, and the supervisor's |
 //!

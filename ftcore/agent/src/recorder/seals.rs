@@ -21,6 +21,8 @@ struct Call {
     /// What it writes. `None` for a truncation, which sets the date only at its end.
     range: Option<Range<u64>>,
     has_returned: bool,
+    /// Whether it has been let go on since the last look at the threads. A busy thread needs no look.
+    is_fresh: bool,
     /// The thread's processor time when it was first looked at.
     ticks: Option<u64>,
 }
@@ -35,7 +37,8 @@ impl Unsealed {
 
     pub fn add(&mut self, caller: Caller, path: &Path, range: Option<Range<u64>>) {
         self.0.retain(|call| !(call.has_returned && call.path == path));
-        self.0.push(Call { caller, path: path.into(), range, has_returned: false, ticks: None });
+        let (has_returned, is_fresh) = (false, true);
+        self.0.push(Call { caller, path: path.into(), range, has_returned, is_fresh, ticks: None });
     }
 
     pub fn rename(&mut self, from: &Path, to: &Path) {
@@ -53,6 +56,9 @@ impl Unsealed {
 
     pub fn look_at_threads(&mut self) {
         for call in self.0.iter_mut().filter(|call| !call.has_returned) {
+            if std::mem::take(&mut call.is_fresh) {
+                continue;
+            }
             call.has_returned = match family::activity(call.caller.thread) {
                 Activity::Gone => true,
                 Activity::Waits(number) => number != i64::from(call.caller.number),

@@ -6,12 +6,14 @@ mod questions;
 mod resolution;
 mod steps;
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 use ftcore_files::record::{Event, SystemV};
+use ftcore_files::status::Volume;
 use ftcore_files::wire::Report;
 use rustix::io::Errno;
 
@@ -66,6 +68,8 @@ pub struct Watch {
     /// The open files that earlier steps have written.
     written: HashSet<PathBuf>,
     program: Option<Program>,
+    /// Where a name was last found free, and the volume there.
+    last_directory: Option<(OsString, Volume)>,
     /// Whether the program looks after its own files.
     pub is_left: bool,
     /// Why a spare's rehearsal has failed.
@@ -85,7 +89,7 @@ impl Watch {
         recorder: Recorder,
         rehearsal: Option<Rehearsal>,
     ) -> Self {
-        let (leftovers, threads, written, program, departure) = Default::default();
+        let (leftovers, threads, written, program, last_directory, departure) = Default::default();
         let [is_left, has_namespaces, is_stopped, has_failed] = [false; 4];
         Self {
             listener,
@@ -97,6 +101,7 @@ impl Watch {
             threads,
             written,
             program,
+            last_directory,
             is_left,
             departure,
             has_namespaces,

@@ -176,6 +176,16 @@ impl Watch {
         }
     }
 
+    fn volume_of(&mut self, directory: &Path) -> io::Result<Volume> {
+        let is_known = |(known, _): &&(OsString, Volume)| known == directory.as_os_str();
+        if let Some((_, volume)) = self.last_directory.as_ref().filter(is_known) {
+            return Ok(*volume);
+        }
+        let volume = real_status(directory)?.map(|it| it.volume);
+        self.last_directory = volume.map(|volume| (directory.into(), volume));
+        Ok(volume.unwrap_or_default())
+    }
+
     fn place(&mut self, context: &Context, path: &Path, is_last: bool) -> io::Result<Place> {
         if self.has_namespaces && is_last && self.scope.has_input(path) {
             let directory = path.parent().unwrap_or(path);
@@ -196,9 +206,7 @@ impl Watch {
             Some(status) => status.volume,
             // A rehearsal's directory may be a link for real, or not be there at all.
             None if is_virtual => Volume::SHARED,
-            None => {
-                real_status(path.parent().unwrap_or(path))?.map(|it| it.volume).unwrap_or_default()
-            }
+            None => self.volume_of(path.parent().unwrap_or(path))?,
         };
         Ok(Place { path: path.into(), status, volume, is_virtual })
     }

@@ -48,7 +48,8 @@ impl Expected {
 
     /// Whether a file that it allows may all the same have somebody else's bytes.
     pub fn is_doubtful(&self, found: Stamp) -> bool {
-        !(self.unrecorded.is_empty() && self.unsealed.is_empty()) && !self.stamp.matches(found)
+        let is_sealed = self.unrecorded.is_empty() && self.unsealed.is_empty();
+        !is_sealed && !self.stamp.matches(found)
     }
 
     pub fn leave_open(&mut self, rank: Rank) {

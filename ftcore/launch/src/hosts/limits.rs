@@ -8,6 +8,8 @@ const MIB: u64 = 1 << 20;
 const LAUNCHER_FILES: (u64, u64) = (32, 4);
 /// The same for the supervisor, and each process of the job. It also holds each one on its host.
 const SUPERVISOR_FILES: (u64, u64) = (24, 1);
+/// What the supervisor needs for a process and its agent together.
+const WATCHED_FILES: u64 = 5;
 /// Open MPI's own size for a segment. Its launcher makes files of this size too.
 pub(crate) const SMALLEST_SEGMENT: u64 = 4 * MIB;
 /// The address space of a process with MPI started: libraries, stacks and the heap.
@@ -59,12 +61,20 @@ impl Limits {
         let need = |(own, each): (u64, u64), count: usize| own + each * count as u64;
         let needed =
             need(LAUNCHER_FILES, launched).max(need(SUPERVISOR_FILES, supervised + launched));
+        self.allow_files(needed, launched.max(supervised), place)
+    }
+
+    /// The agents of so many processes report to this one.
+    pub fn check_agents(&self, processes: usize) -> Result<()> {
+        self.allow_files(SUPERVISOR_FILES.0 + WATCHED_FILES * processes as u64, processes, "")
+    }
+
+    fn allow_files(&self, needed: u64, processes: usize, place: &str) -> Result<()> {
         if needed <= self.open_files {
             return Ok(());
         }
         Err(Error::input(format!(
-            "{} processes need {needed} open files{place}, but ulimit -n allows {}",
-            launched.max(supervised),
+            "{processes} processes need {needed} open files{place}, but ulimit -n allows {}",
             self.open_files
         )))
     }

@@ -23,6 +23,7 @@ use super::{description, discovery};
 use crate::detector::{Detector, Detectors, Kind, Response};
 use crate::hosts::allocation::WalltimeDeadline;
 use crate::hosts::capacity::Footprint;
+use crate::hosts::limits::Limits;
 use crate::hosts::workspace::Workspace;
 use crate::mpirun::implementation;
 use crate::mpirun::launcher::Launcher;
@@ -98,6 +99,9 @@ impl Supervisor {
             *plan = plan.on_host_mpi("is not logged");
         } else if let Linkage::OpenShmem(program) = linkage {
             *plan = plan.for_openshmem(program)?;
+        }
+        if matches!(watch, Some(Ok(()))) && options.files == settings::Files::Undo {
+            Limits::own().check_agents(plan.processes())?;
         }
         supervisor.open_files(options, watch).map(|()| supervisor)
     }

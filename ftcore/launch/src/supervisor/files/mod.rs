@@ -291,7 +291,7 @@ impl Files {
     }
 
     fn note_failures(&mut self) {
-        let failure = self.agents.0.values().filter_map(Agent::take_failure).last();
+        let failure = self.agents.0.values().filter_map(Agent::take_failure).min();
         if let Some((journal, why)) = self.journal.as_mut().zip(failure) {
             let why = format!("the journal of the program's files cannot be written: {why}");
             self.warnings.push(format!("{why}, so the job can no longer go back"));
