@@ -87,7 +87,8 @@ fn a_process_that_is_left_behind_is_caught_and_ended() {
         }
         ring(job, 1)
     });
-    let tally = chaos("--runs 1 --faults extra").fails(1, "(sleep)").report;
+    // An agent that watches files would end it first.
+    let tally = chaos("--runs 1 --faults extra --files leave").fails(1, "(sleep)").report;
     let why = tally["runs"][0]["why"].as_str().unwrap();
     assert!(!is_running(why.split(' ').find_map(|word| word.parse().ok()).unwrap()));
 }

@@ -283,7 +283,7 @@ fn odd_names_raw_calls_and_children_are_put_right() {
         assert_eq!(outcome.kinds()[0], "local", "{}", outcome.stderr);
         let mut files = tree(&run.path);
         assert_eq!(files.remove("caf\\xe9").unwrap().1, steps().as_bytes());
-        for name in ["raw", "by-shell", "by-pipe"] {
+        for name in ["raw", "vectored", "by-shell", "by-pipe"] {
             assert_eq!(files.remove(name).unwrap().1, "1\n".repeat(30).as_bytes(), "{name}");
         }
         // A set-up that runs again makes up another name, which the program may go on to use.

@@ -11,6 +11,8 @@ use tempfile::TempDir;
 
 static PLAIN: LazyLock<Program> = LazyLock::new(|| Program::compile("apps/tests/c/plain.c"));
 static MARKED: LazyLock<Program> = LazyLock::new(|| Program::compile("apps/tests/c/marked.c"));
+static CORNERS: LazyLock<Program> =
+    LazyLock::new(|| Program::compile_with("apps/tests/c/corners.c", &["-lm"]));
 
 /// A directory for a program's files.
 struct Files(TempDir);
@@ -142,6 +144,33 @@ fn a_crash_and_a_deadlock_are_the_programs_own() {
     let crashed = plain("-n 2 --spares 2", "crash", "").fails(1, "rank 1 crashed with SIGSEGV");
     assert_eq!(crashed.stderr.matches("= last words of 1").count(), 1, "{}", crashed.stderr);
     plain("-n 2", "deadlock", "").fails(1, "deadlocked: rank 0 waits in MPI_Recv");
+}
+
+#[track_caller]
+fn assert_carried(corner: &str) {
+    let outcome = CORNERS.run("-n 2", &[corner]).ok();
+    assert!(outcome.kinds().is_empty() && outcome.report["own_mpi"] == false, "{}", outcome.stderr);
+}
+
+#[test]
+#[ignore = "it takes 8 GiB of memory, and .ci/run runs it"]
+fn an_element_of_over_2_gib_arrives() {
+    assert_carried("long_element");
+}
+
+#[test]
+fn an_unsuitable_operator_and_an_uncommitted_type_are_errors() {
+    assert_carried("errors");
+}
+
+#[test]
+fn an_accumulate_may_be_of_a_fortran_kind() {
+    assert_carried("fortran_kind");
+}
+
+#[test]
+fn the_layer_raises_no_floating_point_exception() {
+    assert_carried("floating_point_flags");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::log::LogWork;
 use ftcore_proto::rank::RankState;
+use ftcore_proto::time::scaled;
 
 /// What logging may cost beyond its share, so that the first steps do not decide for a whole job.
 const ALLOWANCE: Duration = Duration::from_millis(20);
@@ -12,25 +13,27 @@ const ALLOWANCE: Duration = Duration::from_millis(20);
 const REVIEW_PERIOD: u64 = 16;
 /// A first checkpoint costs about as much as taking fresh memory for this many copies of the image
 /// and its parity, since a store's pages are small.
-const CHECKPOINT_COPIES: f64 = 3.0;
+const CHECKPOINT_COPIES: u64 = 3;
+const MILLION: u64 = 1_000_000;
 
-/// What a byte costs this process, in seconds.
+/// What a MiB costs this process.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ByteCosts {
     /// Of memory that it has not used before.
-    pub fresh: f64,
+    pub fresh: Duration,
     /// Of a packet that is hashed, or is written to memory that has left the cache.
-    pub handled: f64,
+    pub handled: Duration,
 }
 
 /// Asks to stop logging once that and its demand checkpoints would cost more than `--max-overhead`.
 pub(crate) struct OverheadMeter {
-    share: f64,
+    /// In millionths.
+    share: u64,
     start: Duration,
     /// The bytes handled at which to review next.
     due: u64,
-    /// The most that the logs have held, and the seconds that taking so much memory has cost.
-    memory: (u64, f64),
+    /// The most that the logs have held, and the time that taking so much memory has cost.
+    memory: (u64, Duration),
     /// What demand checkpoints have cost, and what the last one did.
     checkpoints: Duration,
     last_checkpoint: Option<Duration>,
@@ -39,10 +42,10 @@ pub(crate) struct OverheadMeter {
 impl OverheadMeter {
     pub fn new(share: f64, start: Duration) -> Self {
         Self {
-            share,
+            share: (share * MILLION as f64) as u64,
             start,
             due: 0,
-            memory: (0, 0.0),
+            memory: (0, Duration::ZERO),
             checkpoints: Duration::ZERO,
             last_checkpoint: None,
         }
@@ -62,17 +65,17 @@ impl OverheadMeter {
     pub fn review(&mut self, state: &mut RankState, now: Duration, costs: ByteCosts) {
         let Some(LogWork { handled, held, peak, budget }) = state.log_work() else { return };
         self.due = handled + (REVIEW_PERIOD * state.plan().chunk as u64).min(budget / 16);
-        let (priced, seconds) = self.memory;
-        self.memory =
-            (peak.max(priced), seconds + peak.saturating_sub(priced) as f64 * costs.fresh);
-        let spent = self.memory.1 + handled as f64 * costs.handled + self.checkpoints.as_secs_f64();
+        let cost_of = |bytes: u64, per_mib| scaled(per_mib, bytes, 1 << 20);
+        let (priced, time) = self.memory;
+        self.memory = (peak.max(priced), time + cost_of(peak.saturating_sub(priced), costs.fresh));
+        let spent = self.memory.1 + cost_of(handled, costs.handled) + self.checkpoints;
         // Demands begin at half of the budget, and one that is not affordable must not be made.
-        let stored = (state.regions().state_bytes() * (1 + state.plan().settings.parity)) as f64;
-        let first = CHECKPOINT_COPIES * stored * costs.fresh;
-        let next = self.last_checkpoint.map_or(first, |last| last.as_secs_f64());
-        let ahead = if held >= budget / 16 * 7 { next } else { 0.0 };
-        let useful = now.saturating_sub(self.start).as_secs_f64() - spent;
-        if spent + ahead > self.share * useful + ALLOWANCE.as_secs_f64() {
+        let stored = (state.regions().state_bytes() * (1 + state.plan().settings.parity)) as u64;
+        let next = self.last_checkpoint.unwrap_or(cost_of(CHECKPOINT_COPIES * stored, costs.fresh));
+        let ahead = if held >= budget / 16 * 7 { next } else { Duration::ZERO };
+        // The share is of the time that is not spent on logging.
+        let share_of = |time| scaled(time, self.share, MILLION);
+        if spent + share_of(spent) + ahead > share_of(now.saturating_sub(self.start)) + ALLOWANCE {
             self.due = u64::MAX;
             state.ask_to_stop_logging();
         }

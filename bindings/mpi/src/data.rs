@@ -10,6 +10,7 @@ use std::rc::{Rc, Weak};
 use ftcore::messaging::{Memory, outside};
 use ftcore_layer::next;
 
+use crate::flatten::Layout;
 use crate::host::*;
 
 /// The host counts bytes in an `int`.
@@ -121,6 +122,14 @@ impl Data {
         let is_null = datatype == DATATYPE_NULL;
         require(!is_null || count == 0, ERR_TYPE)?;
         let shape = if is_null { Shape::NONE } else { Shape::of(datatype) };
+        if !shape.is_named && count > 0 {
+            let mut room = 0_u8;
+            let nothing = &raw mut room;
+            // SAFETY: no element is packed. The host says whether the type is committed.
+            checked(unsafe {
+                ffi::MPI_Pack(nothing.cast(), 0, datatype, nothing.cast(), 1, &mut 0, COMM_SELF)
+            })?;
+        }
         Ok(Self { base, count, datatype, shape, _hold: (!shape.is_named).then(|| hold(datatype)) })
     }
 
@@ -152,14 +161,34 @@ impl Data {
         (0..elements).step_by(most).map(move |first| (start(first), most.min(elements - first)))
     }
 
+    /// The memory of so many elements in the order of packing, if one alone is more than the host can count.
+    fn long_blocks(&self, elements: usize) -> Option<impl Iterator<Item = (*mut u8, usize)>> {
+        let is_long = self.shape.size > c_int::MAX as usize;
+        let (base, blocks) =
+            (self.base, is_long.then(|| Layout::of(self.datatype, elements))?.blocks);
+        Some(
+            blocks
+                .into_iter()
+                .map(move |it| (base.wrapping_offset(it.offset as isize), it.len as usize)),
+        )
+    }
+
     fn unpack_elements(&self, mut bytes: &[u8]) {
+        if let Some(blocks) = self.long_blocks(bytes.len() / self.shape.size) {
+            return blocks.for_each(|(start, len)| {
+                let now;
+                (now, bytes) = bytes.split_at(len);
+                // SAFETY: the promise of `new`.
+                unsafe { array_mut(start, len) }.copy_from_slice(now);
+            });
+        }
         for (start, count) in self.runs(bytes.len() / self.shape.size) {
             let (now, later) = bytes.split_at(count * self.shape.size);
             let (from, len) = (now.as_ptr().cast(), now.len() as c_int);
             // SAFETY: the promise of `new`.
-            unsafe {
+            expect_success(unsafe {
                 ffi::MPI_Unpack(from, len, &mut 0, start, count as c_int, self.datatype, COMM_SELF)
-            };
+            });
             bytes = later;
         }
     }
@@ -170,7 +199,9 @@ impl Data {
         let apply = |left: &Self, right: &Self| {
             for ((left, count), (right, _)) in left.runs(count).zip(right.runs(count)) {
                 // SAFETY: both have this many elements.
-                unsafe { ffi::MPI_Reduce_local(left, right, count as c_int, self.datatype, op) };
+                expect_success(unsafe {
+                    ffi::MPI_Reduce_local(left, right, count as c_int, self.datatype, op)
+                });
             }
         };
         let at = |base: *const u8| Self { base: base.cast_mut(), count, ..self.clone() };
@@ -212,11 +243,17 @@ impl Memory for Data {
             // SAFETY: the promise of `new`.
             return unsafe { array(self.base, self.size()) }.into();
         }
+        if let Some(blocks) = self.long_blocks(self.count) {
+            let mut bytes = Vec::with_capacity(self.size());
+            // SAFETY: as above.
+            blocks.for_each(|(start, len)| bytes.extend_from_slice(unsafe { array(start, len) }));
+            return bytes.into();
+        }
         let (mut bytes, mut done) = (vec![0; self.size()], 0);
         for (start, count) in self.runs(self.count) {
             let (to, len) = (bytes[done..].as_mut_ptr().cast(), count * self.shape.size);
             // SAFETY: as above, and the bytes have room for all runs.
-            unsafe {
+            expect_success(unsafe {
                 ffi::MPI_Pack(
                     start,
                     count as c_int,
@@ -226,7 +263,7 @@ impl Memory for Data {
                     &mut 0,
                     COMM_SELF,
                 )
-            };
+            });
             done += len;
         }
         bytes.into()
@@ -252,4 +289,12 @@ impl Memory for Data {
             last.unpack_elements(&element);
         }
     }
+}
+
+/// Asks the host whether it has this operator for this type.
+pub fn check_operator(op: MPI_Op, datatype: MPI_Datatype) -> Outcome {
+    let [left, right] = &mut [0_u8; 2];
+    let (left, right) = (std::ptr::from_mut(left).cast(), std::ptr::from_mut(right).cast());
+    // SAFETY: no element is combined.
+    checked(unsafe { ffi::MPI_Reduce_local(left, right, 0, datatype, op) })
 }

@@ -49,6 +49,12 @@ pub fn checked(code: c_int) -> Outcome {
     if code == 0 { Ok(()) } else { Err(code) }
 }
 
+/// For a call whose arguments have been checked, at a place where its error has nobody to go to.
+#[track_caller]
+pub fn expect_success(code: c_int) {
+    assert!(code == 0, "the host's MPI has failed with the error {code}");
+}
+
 pub fn require(holds: bool, error: c_int) -> Outcome {
     if holds { Ok(()) } else { Err(error) }
 }

@@ -9,7 +9,8 @@ use ahash::AHashMap;
 use ftcore::messaging::Window;
 use memmap2::MmapRaw;
 
-use crate::data::Data;
+use crate::data::{Data, Shape, check_operator};
+use crate::flatten::named_twin;
 use crate::host::*;
 
 /// The memory of `MPI_Win_allocate_shared`, and each member's offset, size and unit in it.
@@ -58,11 +59,17 @@ impl Windows {
 
 /// Names an operator and a predefined type by their numbers in Fortran, which are the same on every
 /// process.
-pub fn arithmetic(op: MPI_Op, basic: MPI_Datatype) -> u64 {
-    // SAFETY: both are the host's.
-    unsafe {
-        u64::from(ffi::RSMPI_Op_c2f(op) as u32) << 32 | u64::from(ffi::RSMPI_Type_c2f(basic) as u32)
+pub fn arithmetic(op: MPI_Op, mut basic: MPI_Datatype) -> Outcome<u64> {
+    if op != REPLACE && op != NO_OP {
+        if !Shape::of(basic).is_named {
+            basic = named_twin(basic)?;
+        }
+        check_operator(op, basic)?;
     }
+    // SAFETY: both are the host's.
+    Ok(unsafe {
+        u64::from(ffi::RSMPI_Op_c2f(op) as u32) << 32 | u64::from(ffi::RSMPI_Type_c2f(basic) as u32)
+    })
 }
 
 /// What a target does for an accumulate.

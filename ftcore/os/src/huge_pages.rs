@@ -3,8 +3,10 @@
 use std::io;
 use std::ptr::NonNull;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use ftcore_proto::memory::{Allocator, Pages};
+use ftcore_proto::time::scaled;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::cpu_time;
@@ -15,25 +17,25 @@ pub const HUGE_PAGES: Allocator = Allocator(allocate);
 
 /// A virtual machine's pages cost ten times as much once its host has to supply them, so only about
 /// this many of the latest bytes tell what the next will.
-const RECENT: f64 = (8 << 20) as f64;
+const RECENT: u64 = 8 << 20;
 
-/// Those bytes, and the seconds that their page faults took.
-static TOUCHED: Mutex<(f64, f64)> = Mutex::new((0.0, 0.0));
+/// Those bytes, and the time that their page faults took.
+static TOUCHED: Mutex<(u64, Duration)> = Mutex::new((0, Duration::ZERO));
 
-/// What page faults have lately cost this process, or 0 if it has taken little memory.
-pub fn seconds_per_fresh_byte() -> f64 {
-    let (bytes, seconds) = *TOUCHED.lock().unwrap_or_else(PoisonError::into_inner);
-    seconds / bytes.max(1.0)
+/// What a MiB of page faults has lately cost this process, or 0 if it has taken little memory.
+pub fn time_per_fresh_mib() -> Duration {
+    let (bytes, time) = *TOUCHED.lock().unwrap_or_else(PoisonError::into_inner);
+    scaled(time, 1 << 20, bytes.max(1))
 }
 
 /// Counts what it costs to `touch` this many fresh bytes.
 pub(crate) fn note_touching(len: usize, touch: impl FnOnce()) {
     let before = cpu_time::of_thread();
     touch();
-    let taken = (cpu_time::of_thread() - before).as_secs_f64();
-    let (bytes, seconds) = &mut *TOUCHED.lock().unwrap_or_else(PoisonError::into_inner);
-    let kept = (RECENT / *bytes).min(1.0);
-    (*bytes, *seconds) = (*bytes * kept + len as f64, *seconds * kept + taken);
+    let taken = cpu_time::of_thread() - before;
+    let (bytes, time) = &mut *TOUCHED.lock().unwrap_or_else(PoisonError::into_inner);
+    let kept = RECENT.min(*bytes);
+    (*bytes, *time) = (kept + len as u64, scaled(*time, kept, (*bytes).max(1)) + taken);
 }
 
 fn allocate(len: usize) -> io::Result<Pages> {

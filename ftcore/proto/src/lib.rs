@@ -7,7 +7,7 @@
 //!
 //! | Modules | What |
 //! |---|---|
-//! | [`error`], [`ids`], [`hash`], [`memory`], [`parity`] | Basics, and the arithmetic of the erasure code |
+//! | [`error`], [`ids`], [`hash`], [`time`], [`memory`], [`parity`] | Basics, and the arithmetic of the erasure code |
 //! | [`settings`], [`topology`], [`format`](mod@format), [`restart_source`], [`plan`], [`placement`] | What a job is, and where it runs |
 //! | [`printed`], [`control`], [`packet`], [`event`], [`report`] | What is said to the supervisor, to peers and to the user |
 //! | [`rma`], [`message`], [`checkpoint`], [`log`], [`direct`] | The parts of a rank |
@@ -40,4 +40,5 @@ pub mod report;
 pub mod restart_source;
 pub mod rma;
 pub mod settings;
+pub mod time;
 pub mod topology;

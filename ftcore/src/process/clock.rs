@@ -5,21 +5,21 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use ftcore_os::cpu_time;
-use ftcore_os::huge_pages::seconds_per_fresh_byte;
+use ftcore_os::huge_pages::time_per_fresh_mib;
 use ftcore_proto::hash;
 
 use crate::driver::Clock;
 use crate::meters::ByteCosts;
 
 /// The least of a few tries, the first of which warms the cache.
-static SECONDS_PER_HASHED_BYTE: LazyLock<f64> = LazyLock::new(|| {
-    let bytes = vec![1; 128 << 10];
+static TIME_PER_HASHED_MIB: LazyLock<Duration> = LazyLock::new(|| {
+    let bytes = vec![1; (1 << 20) / 8];
     let tries = (0..3).map(|_| {
         let start = cpu_time::of_thread();
         black_box(hash::of_bytes(black_box(&bytes)));
         cpu_time::of_thread() - start
     });
-    tries.min().unwrap_or_default().as_secs_f64() / bytes.len() as f64
+    tries.min().unwrap_or_default() * 8
 });
 
 pub(super) struct SystemClock;
@@ -34,6 +34,6 @@ impl Clock for SystemClock {
     }
 
     fn byte_costs(&self) -> ByteCosts {
-        ByteCosts { fresh: seconds_per_fresh_byte(), handled: *SECONDS_PER_HASHED_BYTE }
+        ByteCosts { fresh: time_per_fresh_mib(), handled: *TIME_PER_HASHED_MIB }
     }
 }

@@ -181,6 +181,6 @@ impl Clock for SimIo {
 
     /// Dear enough for a small job to reach a `max_overhead`.
     fn byte_costs(&self) -> ByteCosts {
-        ByteCosts { fresh: 0.0, handled: 2e-6 }
+        ByteCosts { fresh: Duration::ZERO, handled: Duration::from_micros(2 << 20) }
     }
 }

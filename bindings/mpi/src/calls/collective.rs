@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use ftcore::Rank;
 use ftcore::messaging::{Collective, Comm, Memory};
 
-use crate::data::Data;
+use crate::data::{Data, check_operator};
 use crate::host::*;
 
 /// Defines a collective and its non-blocking form. The body has its `Communicator`.
@@ -188,6 +188,9 @@ impl Reduction {
         op: MPI_Op,
     ) -> Outcome<Self> {
         require(op != OP_NULL && op != REPLACE && op != NO_OP, ERR_OP)?;
+        if datatype != DATATYPE_NULL {
+            check_operator(op, datatype)?;
+        }
         let source = if is_in_place(sendbuf) { recvbuf } else { sendbuf };
         // SAFETY: the caller's promise.
         unsafe {

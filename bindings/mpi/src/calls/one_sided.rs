@@ -42,8 +42,9 @@ fn issue(
         sent <= len && result.as_ref().is_none_or(|result| len <= result.size()),
         ERR_TRUNCATE,
     )?;
+    let arithmetic = if verb.is_atomic() && len > 0 { arithmetic(op, basic)? } else { 0 };
     let access = |verb: Verb, blocks: &[Block], operands, result: Option<Data>| {
-        let arithmetic = if verb.is_atomic() { arithmetic(op, basic) } else { 0 };
+        let arithmetic = if verb.is_atomic() { arithmetic } else { 0 };
         let head = AccessHead::new(verb, arithmetic, displacement as i64, blocks.len());
         let result = result.map(|data| Box::new(Prefix(data, len)) as Box<dyn Memory>);
         win.window.access(target, (head, blocks), operands, result);
