@@ -84,11 +84,12 @@ fn a_process_that_is_left_behind_is_caught_and_ended() {
             let mut command = Command::new("setsid");
             command.args(["sleep", "60"]).stdin(Stdio::null());
             command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+            // The job ends whatever its agents have adopted, so this one must not live to do that.
+            harness::signal(std::os::unix::process::parent_id(), libc::SIGKILL);
         }
         ring(job, 1)
     });
-    // An agent that watches files would end it first.
-    let tally = chaos("--runs 1 --faults extra --files leave").fails(1, "(sleep)").report;
+    let tally = chaos("--runs 1 --faults extra").fails(1, "(sleep)").report;
     let why = tally["runs"][0]["why"].as_str().unwrap();
     assert!(!is_running(why.split(' ').find_map(|word| word.parse().ok()).unwrap()));
 }

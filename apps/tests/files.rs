@@ -333,6 +333,11 @@ fn a_sum_in_shared_memory_is_right_after_a_recovery() {
 }
 
 #[test]
+fn all_go_back_if_they_share_a_segment_that_has_no_key() {
+    assert_eq!(recovers(&PLAIN, "", "DIE=1@20 all_attach", &["relaunch"]), "870");
+}
+
+#[test]
 fn a_file_on_the_lost_ranks_own_host_is_not_passed_over() {
     let Some(hosts) = TestHosts::new(3, 1, "") else { return };
     let flags = "--hosts n1,n2,n3 --spare-nodes 1 --kill 0@25";

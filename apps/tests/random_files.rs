@@ -175,9 +175,19 @@ fn check(seed: u64, faulted: impl FnOnce(&Path, &mut Rng) -> Outcome) -> bool {
 
 #[test]
 fn under_kills_and_resumes() {
-    let ended_well = seeds(0..16)
-        .filter(|&seed| check(seed, |directory, random| run_with_kills(directory, seed, random)));
-    assert!(ended_well.count() > 0);
+    // These jobs mostly sleep, so several run at once.
+    const AT_ONCE: usize = 4;
+    let count_good_ends = |first| {
+        let ends_well =
+            |&seed: &u64| check(seed, |directory, random| run_with_kills(directory, seed, random));
+        seeds(0..16).skip(first).step_by(AT_ONCE).filter(ends_well).count()
+    };
+    let ended_well: usize = thread::scope(|scope| {
+        let threads =
+            Vec::from_iter((0..AT_ONCE).map(|first| scope.spawn(move || count_good_ends(first))));
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    assert!(ended_well > 0);
 }
 
 #[test]

@@ -14,6 +14,7 @@
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -99,6 +100,7 @@ static void numbered(void) {
     glob_t found = {0};
     while (fstatat(AT_FDCWD, named("run-%ld", number), &(struct stat){0}, 0) == 0) number++;
     CHECK(mkdir(named("run-%ld", number), 0700) == 0);
+    CHECK(statfs(named("run-%ld", number), &(struct statfs){0}) == 0 && statfs("out-0", &(struct statfs){0}) != 0);
     glob("out-*", 0, NULL, &found);
     log_file = fopen(named("out-%ld", found.gl_pathc), "w");
 }
@@ -197,6 +199,19 @@ static void all_lock(void) {
     CHECK(pwrite(file, text, sprintf(text, "%d\n", atoi(text) + 1), 0) > 0 && close(file) == 0);
 }
 
+/* Each adds to a number of its own in a segment of rank 0's, whose id comes in a message. */
+static void all_attach(void) {
+    if (step == SETUP) {
+        int segment = rank ? 0 : shmget(IPC_PRIVATE, 2 * sizeof *shared, 0600);
+        MPI_Bcast(&segment, 1, MPI_INT, 0, MPI_COMM_WORLD);
+        CHECK((shared = shmat(segment, NULL, 0)) != (void *)-1);
+        MPI_Barrier(MPI_COMM_WORLD);
+        CHECK(rank || shmctl(segment, IPC_RMID, NULL) == 0);
+    } else if (step < STEPS) {
+        result = shared[rank] += step;
+    }
+}
+
 /* Each asks for a file, which rank 0 then makes. */
 static void all_ask(void) {
     if (step == 0) result = access("begun", F_OK) != 0;
@@ -245,7 +260,7 @@ static const struct {
     HABIT(frames), HABIT(lines), HABIT(restart_file), HABIT(odd_ways), HABIT(numbered), HABIT(clears),
     HABIT(prunes), HABIT(dumps), HABIT(one_block), HABIT(in_shared_memory), HABIT(scratch),
     HABIT(under_a_timer), HABIT(all_lock), HABIT(all_ask), HABIT(all_measure), HABIT(all_read_a_mesh),
-    HABIT(all_write_one_file),
+    HABIT(all_write_one_file), HABIT(all_attach),
 };
 
 static void act(void) {

@@ -47,6 +47,7 @@ pub enum Offset {
 pub enum Question {
     Stat(u64),
     Statx { buffer: u64, mask: u32 },
+    FileSystem(u64),
     Access(i32),
     ReadLink(u64, u64),
     ChangeDirectory,
@@ -104,6 +105,8 @@ pub enum Call {
         key: i32,
         flags: i32,
     },
+    /// With the id of a System V segment.
+    Attach(i32),
     /// From here on a path may mean another file to the caller than to the agent.
     ChangeNamespace,
     /// It may change files in a way that the agent cannot see.
@@ -218,6 +221,7 @@ const COMMON: &[(c_long, Rule)] = {
         (SYS_statx, Rule::Watched(When::Lacks(2, self::AT_EMPTY_PATH as u32), |a| {
             Ask(path_at(a[0], a[1], a[2]), Statx { buffer: a[4], mask: a[3] as u32 })
         })),
+        (SYS_statfs, always(|a| Ask(path(a[0]), FileSystem(a[1])))),
         (SYS_faccessat, always(|a| Ask(path_at(a[0], a[1], 0), Access(a[2] as i32)))),
         (SYS_faccessat2, always(|a| Ask(path_at(a[0], a[1], a[3]), Access(a[2] as i32)))),
         (SYS_readlinkat, always(|a| Ask(name_at(a[0], a[1]), ReadLink(a[2], a[3])))),
@@ -254,7 +258,7 @@ const COMMON: &[(c_long, Rule)] = {
         (SYS_FILE_SETATTR, always(|a| Annotate(path_at(a[0], a[1], a[4])))),
 
         (SYS_shmget, always(|a| system_v(self::SystemV::Memory, a[0], a[2]))),
-        (SYS_shmat, always(|_| system_v(self::SystemV::Memory, 0, 0))),
+        (SYS_shmat, always(|a| Attach(a[0] as i32))),
         (SYS_semget, always(|a| system_v(self::SystemV::Semaphores, a[0], a[2]))),
         (SYS_msgget, always(|a| system_v(self::SystemV::Queue, a[0], a[1]))),
         (SYS_mq_open, always(|_| Opaque("mq_open"))),
@@ -273,7 +277,7 @@ const COMMON: &[(c_long, Rule)] = {
         (SYS_read, Rule::Harmless), (SYS_readv, Rule::Harmless), (SYS_pread64, Rule::Harmless),
         (SYS_preadv, Rule::Harmless), (SYS_preadv2, Rule::Harmless), (SYS_lseek, Rule::Harmless),
         (SYS_fstat, Rule::Harmless), (SYS_fchdir, Rule::Harmless), (SYS_getcwd, Rule::Harmless),
-        (SYS_statfs, Rule::Harmless), (SYS_fstatfs, Rule::Harmless), (SYS_getxattr, Rule::Harmless),
+        (SYS_fstatfs, Rule::Harmless), (SYS_getxattr, Rule::Harmless),
         (SYS_listxattr, Rule::Harmless), (SYS_fsync, Rule::Harmless), (SYS_fdatasync, Rule::Harmless),
         (SYS_flock, Rule::Harmless), (SYS_fcntl, Rule::Harmless), (SYS_memfd_create, Rule::Harmless),
         (SYS_tee, Rule::Harmless), (SYS_vmsplice, Rule::Harmless), (SYS_inotify_add_watch, Rule::Harmless),

@@ -26,6 +26,15 @@ impl SystemV {
         (id >= 0).then_some(id)
     }
 
+    /// The process that has made a segment, unless it cannot be told.
+    pub fn maker_of_segment(id: i32) -> Option<u32> {
+        // SAFETY: it is plain data, which this command fills.
+        unsafe {
+            let mut status: libc::shmid_ds = std::mem::zeroed();
+            (libc::shmctl(id, libc::IPC_STAT, &mut status) == 0).then_some(status.shm_cpid as u32)
+        }
+    }
+
     pub(crate) fn remove(self, key: i32) -> io::Result<()> {
         let Some(id) = self.find(key) else { return Ok(()) };
         // SAFETY: this command takes no buffer.

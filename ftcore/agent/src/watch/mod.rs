@@ -236,6 +236,17 @@ impl Watch {
             Call::SetMode(path, mode) => self.set_attributes(context, path, Some(mode & 0o7777)),
             Call::SetDate(path) => self.set_attributes(context, path, None),
             Call::Annotate(path) => self.annotate(context, path),
+            // A segment with no key is memory like any other, until another process attaches it.
+            Call::SystemV { object: SystemV::Memory, key: libc::IPC_PRIVATE, .. } => {
+                Ok(Answer::Continue)
+            }
+            Call::Attach(id)
+                if SystemV::maker_of_segment(id)
+                    == Some(family::process_of(context.thread.id)?) =>
+            {
+                Ok(Answer::Continue)
+            }
+            Call::Attach(_) => self.share(SystemV::Memory, libc::IPC_PRIVATE, 0),
             Call::SystemV { object, key, flags } => self.share(object, key, flags),
             Call::ChangeNamespace => {
                 self.has_namespaces = true;

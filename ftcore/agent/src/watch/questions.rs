@@ -47,6 +47,16 @@ fn stat(path: &Path, mask: Option<u32>) -> io::Result<Vec<u8>> {
     if result == 0 { Ok(bytes) } else { Err(io::Error::last_os_error()) }
 }
 
+/// The bytes of a `statfs` of the file system that a name is on, or would be on.
+fn statfs(path: &Path) -> io::Result<Vec<u8>> {
+    let nearest = path.ancestors().find(|it| it.exists()).unwrap_or(path);
+    let path = CString::new(nearest.as_os_str().as_bytes())?;
+    let mut bytes = vec![0_u8; size_of::<libc::statfs>()];
+    // SAFETY: the path ends in a NUL, and the buffer has the size of what the call writes.
+    let result = unsafe { libc::syscall(libc::SYS_statfs, path.as_ptr(), bytes.as_mut_ptr()) };
+    if result == 0 { Ok(bytes) } else { Err(io::Error::last_os_error()) }
+}
+
 impl Watch {
     pub(super) fn ask(
         &mut self,
@@ -69,6 +79,9 @@ impl Watch {
             }
             (Question::Statx { buffer, mask }, _) => {
                 context.thread.write(buffer, &stat(backing, Some(mask))?).map(|()| Ok(0))?
+            }
+            (Question::FileSystem(buffer), _) => {
+                context.thread.write(buffer, &statfs(&place.path)?).map(|()| Ok(0))?
             }
             (Question::Access(_), Kind::Symlink(_)) => Ok(0),
             (Question::Access(mode), _) => {
