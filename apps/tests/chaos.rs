@@ -80,7 +80,7 @@ fn clean_runs_must_agree() {
 #[test]
 fn a_process_that_is_left_behind_is_caught_and_ended() {
     be_program(|job| {
-        if is_third_job(job) {
+        if is_third_job(job) && first_time("sleep") {
             let mut command = Command::new("setsid");
             command.args(["sleep", "60"]).stdin(Stdio::null());
             command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
