@@ -417,6 +417,11 @@ fn programs_that_clear_and_prune_their_output_recover() {
 }
 
 #[test]
+fn a_name_may_be_a_files_and_then_a_directorys() {
+    recovers(&MARKED, "--kill 0@15", "reuses_a_name", &["local"]);
+}
+
+#[test]
 fn a_file_that_all_write_through_mpi_io_goes_on_from_its_checkpoint() {
     let run = Run::new();
     let outcome = run.run(&MARKED, "--kill 1@25", "all_write_one_file").ok();

@@ -127,6 +127,12 @@ static void prunes(void) {
     for (size_t i = 0; i < found.gl_pathc; i++) result += !strncmp(found.gl_pathv[i], ".ft", 3);
 }
 
+/* One name is a file's, which is overwritten and removed, and then a directory's. */
+static void reuses_a_name(void) {
+    if (step == 1 || step == 11) put("name", "w", step);
+    if (step == 12) CHECK(unlink("name") == 0 && mkdir("name", 0700) == 0), put("name/file", "w", step);
+}
+
 static void dumps(void) {
     if (step != SETUP) put_block(named("dump-%ld", step));
 }
@@ -260,7 +266,7 @@ static const struct {
     HABIT(frames), HABIT(lines), HABIT(restart_file), HABIT(odd_ways), HABIT(numbered), HABIT(clears),
     HABIT(prunes), HABIT(dumps), HABIT(one_block), HABIT(in_shared_memory), HABIT(scratch),
     HABIT(under_a_timer), HABIT(all_lock), HABIT(all_ask), HABIT(all_measure), HABIT(all_read_a_mesh),
-    HABIT(all_write_one_file), HABIT(all_attach),
+    HABIT(all_write_one_file), HABIT(all_attach), HABIT(reuses_a_name),
 };
 
 static void act(void) {

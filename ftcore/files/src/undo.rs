@@ -446,8 +446,14 @@ impl Aside<'_> {
         self.report.directories.insert(self.places.make_directory(&top)?);
         let within =
             path.strip_prefix(self.places.run_directory()).or_else(|_| path.strip_prefix("/"));
-        let mut aside =
-            top.join(self.label).join(within.map_err(io::Error::other)?).into_os_string();
+        let mut aside = top.join(self.label).into_os_string();
+        for part in within.map_err(io::Error::other)? {
+            // A name may have been a file's at one time, and a directory's at another.
+            while Status::of(aside.as_ref())?.is_some_and(|it| !it.is_directory()) {
+                aside.push("~");
+            }
+            aside.extend(["/".as_ref(), part]);
+        }
         aside.push(suffix);
         while Status::of(aside.as_ref())?.is_some() {
             aside.push("~");
