@@ -84,6 +84,15 @@ pub fn is_mpi_segment(path: &Path) -> bool {
             .is_some_and(|name| MPI_SEGMENTS.iter().any(|start| name.starts_with(start.as_bytes())))
 }
 
+/// Between an agent's death and its command's, watched calls fail with `ENOSYS`. That is a loss, and no
+/// error of the job's, so this ends the process as the kernel is about to.
+pub fn die_with_agent() {
+    if rustix::fs::access("/", rustix::fs::Access::EXISTS) == Err(rustix::io::Errno::NOSYS) {
+        // SAFETY: no memory is involved.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }
+}
+
 /// Whether this process has told its agent that it is joining.
 pub fn has_asked() -> bool {
     IS_JOINING.load(Relaxed)

@@ -144,6 +144,9 @@ impl SupervisorConnection {
     }
 
     pub fn notify(&self, generation: Generation, message: ToSupervisor) {
+        if matches!(message, ToSupervisor::Failed { .. }) {
+            ftcore_os::agent::die_with_agent();
+        }
         self.write(&FromProcess::ToSupervisor(generation, message));
     }
 
