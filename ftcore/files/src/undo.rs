@@ -111,7 +111,11 @@ impl Plan {
         let mut aside = Aside { places, label, report: SetAside::default() };
         for (node, place) in self.nodes.iter().zip(&survey.located) {
             let Some((path, found)) = place else { continue };
-            if found.is_file() && (self.is_repeated || node.expected.is_doubtful(found.stamp)) {
+            // A file server's dates are not followed within a step, so another's write may hide among the job's.
+            let is_on_server = found.volume == crate::status::Volume::SHARED;
+            if found.is_file()
+                && (self.is_repeated || is_on_server || node.expected.is_doubtful(found.stamp))
+            {
                 aside.report.doubtful.push(node.name.clone());
             }
             if let Some(contents) = &node.contents {
