@@ -18,6 +18,7 @@
 //! | `rehearsal` | Keeps changes from the real files |
 //! | `watch` | Takes each stopped call to one of those two |
 //! | `requests` | What the program's process asks for |
+//! | `invocation` | The command that a rank runs, and its environment |
 //! | `run` | The process itself |
 
 #![allow(missing_docs, reason = "only ftcore's own crates use it")]
@@ -25,6 +26,7 @@
 mod calls;
 mod change;
 mod family;
+pub mod invocation;
 mod link;
 mod recorder;
 mod rehearsal;

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -71,14 +70,16 @@ fn say(message: impl std::fmt::Display) {
 
 /// Runs the command, and returns the status that a shell would give. It ends with the calling thread.
 fn run_command(words: &[OsString], on_end: impl FnOnce(i32)) {
-    let (program, arguments) = words
-        .split_first()
-        .map_or((Default::default(), words), |(first, rest)| (first.clone(), rest));
-    let mut command = Command::new(&program);
-    command
-        .args(arguments)
-        .env(PARENT_VARIABLE, std::process::id().to_string())
-        .env_remove(WATCH_VARIABLE);
+    let environment: Vec<_> = std::env::vars_os().collect();
+    let mut command = match crate::invocation::command(words, &environment, None) {
+        Ok(command) => command,
+        Err(error) => {
+            say(error);
+            return on_end(126);
+        }
+    };
+    let program = command.get_program().to_owned();
+    command.env(PARENT_VARIABLE, std::process::id().to_string()).env_remove(WATCH_VARIABLE);
     if let Some(mut libraries) = std::env::var_os(LAYER_VARIABLE) {
         libraries.extend(
             std::env::var_os("LD_PRELOAD").into_iter().flat_map(|others| [":".into(), others]),
