@@ -8,7 +8,7 @@ use std::{env, fs};
 use regex::Regex;
 
 /// A type in C and in Rust, and the constants that have it, without their `MPI_`.
-const CONSTANTS: [(&str, &str, &str); 10] = [
+const CONSTANTS: [(&str, &str, &str); 11] = [
     (
         "int",
         "c_int",
@@ -28,7 +28,8 @@ const CONSTANTS: [(&str, &str, &str); 10] = [
     ("MPI_Comm", "MPI_Comm", "COMM_WORLD COMM_SELF COMM_NULL"),
     ("MPI_Datatype", "MPI_Datatype", "BYTE SHORT_INT DATATYPE_NULL"),
     ("MPI_Op", "MPI_Op", "OP_NULL REPLACE NO_OP"),
-    ("MPI_Group", "MPI_Group", "GROUP_NULL"),
+    ("MPI_Group", "MPI_Group", "GROUP_NULL GROUP_EMPTY"),
+    ("MPI_Info", "MPI_Info", "INFO_ENV"),
     ("MPI_Request", "MPI_Request", "REQUEST_NULL"),
     ("MPI_Message", "MPI_Message", "MESSAGE_NULL MESSAGE_NO_PROC"),
     ("MPI_Win", "MPI_Win", "WIN_NULL"),
@@ -38,6 +39,16 @@ const CONSTANTS: [(&str, &str, &str); 10] = [
 
 /// Functions that take one of the layer's handles, and do the right thing with the host's stand-in.
 const LOCAL: &str = r"^MPI_(\w+_(c2f|f2c|errhandler)|(Comm|Win)_(set|get)_(name|info)|Errhandler_[gs]et|Win_(set|delete)_attr|Comm_delete_attr|Attr_delete|Comm_get_parent|Pack(_size)?(_c)?|Unpack(_c)?|Abort)$";
+
+/// What Open MPI 5 adds to the functions that have to be trapped, with the number of arguments of
+/// each. A layer that is built on 4.1 runs there too.
+const OPEN_MPI_5: &str = "Allgather_init 9 Allgatherv_init 10 Allreduce_init 8 Alltoall_init 9 \
+    Alltoallv_init 11 Alltoallw_init 11 Barrier_init 3 Bcast_init 7 Exscan_init 8 Gather_init 10 \
+    Gatherv_init 11 Neighbor_allgather_init 9 Neighbor_allgatherv_init 10 Neighbor_alltoall_init 9 \
+    Neighbor_alltoallv_init 11 Neighbor_alltoallw_init 11 Reduce_init 9 Reduce_scatter_block_init 8 \
+    Reduce_scatter_init 8 Scan_init 8 Scatter_init 10 Scatterv_init 11 Comm_create_from_group 5 \
+    Comm_idup_with_info 4 Group_from_session_pset 3 Intercomm_create_from_groups 8 Isendrecv 12 \
+    Isendrecv_replace 9 Precv_init 9 Psend_init 9";
 
 fn main() {
     println!("cargo::rerun-if-env-changed=MPICC");
@@ -93,21 +104,30 @@ fn carried(directory: &Path) -> BTreeSet<String> {
     names
 }
 
+fn is_open_mpi(header: &str) -> bool {
+    header.contains("ompi_communicator_t")
+}
+
 fn traps(header: &str) -> String {
     let declaration = Regex::new(r"\bint\s+(MPIX?_\w+)\s*\(([^()]*)\)").unwrap();
-    let handle = Regex::new(r"\bMPI_(Comm|Win|Request|Message)\b").unwrap();
+    let handle = Regex::new(r"\bMPI_(Comm|Group|Win|Request|Message)\b").unwrap();
     let (local, mut known) = (Regex::new(LOCAL).unwrap(), carried(Path::new("src")));
     let mut traps = String::new();
+    let mut add = |name: &str, count: usize| {
+        if known.insert(name.into()) {
+            let names: Vec<_> = (0..count).map(|index| format!("a{index}")).collect();
+            writeln!(traps, "trap!({name}({}));", names.join(", ")).unwrap();
+        }
+    };
     for (_, [name, arguments]) in declaration.captures_iter(header).map(|found| found.extract()) {
         let is_function = !name.ends_with("_FN") && !name.ends_with("_function");
-        if is_function
-            && handle.is_match(arguments)
-            && !local.is_match(name)
-            && known.insert(name.into())
-        {
-            let names: Vec<_> =
-                (0..arguments.split(',').count()).map(|index| format!("a{index}")).collect();
-            writeln!(traps, "trap!({name}({}));", names.join(", ")).unwrap();
+        if is_function && handle.is_match(arguments) && !local.is_match(name) {
+            add(name, arguments.split(',').count());
+        }
+    }
+    if is_open_mpi(header) {
+        for pair in Vec::from_iter(OPEN_MPI_5.split_whitespace()).chunks(2) {
+            add(&format!("MPI_{}", pair[0]), pair[1].parse().unwrap());
         }
     }
     assert!(traps.contains("MPI_File_open"), "mpi.h was not understood");

@@ -1,4 +1,4 @@
-//! The program's communicators, and the host's handles and groups that stand for them.
+//! The program's communicators, and the host's handles that stand for them.
 
 use std::cell::{OnceCell, RefCell};
 use std::ffi::c_int;
@@ -145,63 +145,5 @@ impl Communicators {
 
     pub fn remove(&self, handle: MPI_Comm) {
         self.others.borrow_mut().remove(&handle.key());
-    }
-
-    /// In a group of the host's, a rank is the process of the same number. But this rank has to be
-    /// this process, so the two change places.
-    fn relabel(&self) -> impl Fn(c_int) -> c_int {
-        // SAFETY: the pointer is to a live local.
-        let process = Self::with_all_processes(|all| unsafe {
-            out(|process| ffi::MPI_Group_rank(all, process))
-        });
-        let rank = self.world.rank();
-        move |label| {
-            if label == rank {
-                process
-            } else if label == process {
-                rank
-            } else {
-                label
-            }
-        }
-    }
-
-    fn with_all_processes<T>(work: impl FnOnce(MPI_Group) -> T) -> T {
-        // SAFETY: the group is made and freed here.
-        unsafe {
-            let mut all = out(|group| ffi::MPI_Comm_group(COMM_WORLD, group));
-            let value = work(all);
-            ffi::MPI_Group_free(&mut all);
-            value
-        }
-    }
-
-    pub fn group_of(&self, members: &[Rank]) -> MPI_Group {
-        let labels: Vec<_> =
-            members.iter().map(|rank| rank.index() as c_int).map(self.relabel()).collect();
-        // SAFETY: the array has this length, and the pointer is to a live local.
-        Self::with_all_processes(|all| unsafe {
-            out(|group| ffi::MPI_Group_incl(all, labels.len() as c_int, labels.as_ptr(), group))
-        })
-    }
-
-    pub fn members_of(&self, group: MPI_Group) -> Outcome<Vec<Rank>> {
-        require(group != GROUP_NULL, ERR_GROUP)?;
-        // SAFETY: the group is the host's, and both arrays have its size.
-        let labels = Self::with_all_processes(|all| unsafe {
-            let size = out(|size| ffi::MPI_Group_size(group, size));
-            let (positions, mut labels) = (Vec::from_iter(0..size), vec![0; size as usize]);
-            (size > 0).then(|| {
-                ffi::MPI_Group_translate_ranks(
-                    group,
-                    size,
-                    positions.as_ptr(),
-                    all,
-                    labels.as_mut_ptr(),
-                )
-            });
-            labels
-        });
-        Ok(labels.into_iter().map(self.relabel()).map(|rank| Rank::new(rank as usize)).collect())
     }
 }

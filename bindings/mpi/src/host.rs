@@ -34,7 +34,7 @@ macro_rules! handles {
     )*};
 }
 
-handles!(MPI_Comm, MPI_Datatype, MPI_Request, MPI_Message, MPI_Win);
+handles!(MPI_Comm, MPI_Datatype, MPI_Group, MPI_Request, MPI_Message, MPI_Win);
 
 /// The result that `call` writes through its pointer. That must be plain data.
 #[inline]

@@ -8,6 +8,7 @@ use ftcore::messaging::Endpoint;
 use ftcore_layer::{Program, unlogged};
 
 use crate::communicator::Communicators;
+use crate::group::Groups;
 use crate::host::*;
 use crate::request::Requests;
 use crate::tally::Tally;
@@ -17,6 +18,7 @@ pub struct Layer {
     pub program: &'static Program,
     pub endpoint: Rc<Endpoint>,
     pub communicators: Communicators,
+    pub groups: Groups,
     pub requests: Requests,
     pub windows: Windows,
     pub tally: Tally,

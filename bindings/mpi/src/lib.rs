@@ -1,9 +1,9 @@
 //! The library that `ftrma run` preloads. It defines MPI's functions that communicate, under their
 //! `MPI_` and `PMPI_` names, and carries them over [`ftcore::messaging`].
 //!
-//! Local work stays with the host's MPI: datatypes, operators, groups, info and attributes. So each
-//! communicator, window, request and message has a real handle of the host's, which stands for it on
-//! this one process. Every other function that takes such a handle is a trap.
+//! Local work stays with the host's MPI: datatypes, operators, info and attributes. So each
+//! communicator, group, window, request and message has a real handle of the host's, which stands for it
+//! on this one process. Every other function that takes such a handle is a trap.
 
 #![allow(non_snake_case, clippy::too_many_arguments, reason = "the functions are MPI's")]
 
@@ -14,6 +14,7 @@ mod calls;
 mod communicator;
 mod data;
 mod flatten;
+mod group;
 mod host;
 mod layer;
 mod request;

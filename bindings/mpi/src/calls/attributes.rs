@@ -2,10 +2,10 @@
 //! not get: copying those of `MPI_COMM_WORLD`, and deleting those of `MPI_COMM_SELF` at the end.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{c_int, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::environment::joined;
 use crate::entry::{CARRYING, MODE};
@@ -25,6 +25,34 @@ static KEYS: Mutex<Keys> = Mutex::new(Keys { copies: BTreeMap::new(), of_world: 
 
 fn keys() -> MutexGuard<'static, Keys> {
     KEYS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The keys and values of the predefined attributes that the host has for its own process alone.
+static OF_JOB: OnceLock<[(c_int, c_int); 2]> = OnceLock::new();
+
+/// Replaces what the host would say of the job. `command` counts the programs of an MPMD job.
+pub fn describe_job(ranks: c_int, universe: c_int, command: c_int) {
+    OF_JOB.get_or_init(|| [(UNIVERSE_SIZE, universe), (APPNUM, command)]);
+    let ranks = CString::new(ranks.to_string()).expect("a number has no NUL");
+    for key in [c"maxprocs", c"soft"] {
+        let mut is_set = 0;
+        // SAFETY: the texts end in a NUL, and the pointers are to live locals.
+        unsafe {
+            expect_success(ffi::PMPI_Info_get_valuelen(
+                INFO_ENV,
+                key.as_ptr(),
+                &mut 0,
+                &mut is_set,
+            ));
+            if is_set != 0 {
+                expect_success(ffi::PMPI_Info_set(INFO_ENV, key.as_ptr(), ranks.as_ptr()));
+            }
+        }
+    }
+}
+
+fn of_job(key: c_int) -> Option<&'static c_int> {
+    OF_JOB.get()?.iter().find(|(own, _)| *own == key).map(|(_, value)| value)
 }
 
 pub fn copy_from_world(new: MPI_Comm) -> Outcome {
@@ -78,11 +106,18 @@ macro_rules! attributes {
 
         export!($get(comm: MPI_Comm, key: c_int, value: Value, flag: *mut c_int) -> c_int, |host| {
             let is_predefined = [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, UNIVERSE_SIZE, LASTUSEDCODE, APPNUM].contains(&key);
-            match is_predefined && comm != COMM_WORLD && comm != COMM_NULL && MODE.load(Relaxed) == CARRYING {
-                // SAFETY: the program's promise.
-                true => unsafe { $get(COMM_WORLD, key, value, flag) },
-                false => host(),
+            if !is_predefined || comm == COMM_NULL || MODE.load(Relaxed) != CARRYING {
+                return host();
             }
+            // SAFETY: the program's promise.
+            unsafe {
+                match of_job(key) {
+                    Some(answer) => (*value.cast(), *flag) = (ptr::from_ref(answer), 1),
+                    None if comm == COMM_WORLD => return host(),
+                    None => return $get(COMM_WORLD, key, value, flag),
+                }
+            }
+            0
         });
     )*};
 }

@@ -12,6 +12,7 @@ use ftcore_os::connection::host_name;
 
 use super::attributes::copy_from_world;
 use super::environment::WORLD;
+use super::groups::compare;
 use crate::communicator::{Communicator, tag_of};
 use crate::entry::{CARRYING, MODE};
 use crate::host::*;
@@ -96,17 +97,6 @@ impl Layer {
     }
 }
 
-fn compare(a: &[Rank], b: &[Rank]) -> c_int {
-    let sorted = |ranks: &[Rank]| ranks.iter().copied().collect::<std::collections::BTreeSet<_>>();
-    if a == b {
-        CONGRUENT
-    } else if sorted(a) == sorted(b) {
-        SIMILAR
-    } else {
-        UNEQUAL
-    }
-}
-
 /// Any thread may ask about the world, and so may an operator of the program's.
 macro_rules! queries {
     ($(fn $name:ident: $index:literal, $value:expr;)*) => {$(
@@ -140,17 +130,16 @@ calls! {
     }
 
     local fn MPI_Comm_group(comm: MPI_Comm, group: *mut MPI_Group) on comm, |layer| {
-        layer.communicators.get(comm).map(|on| *group = layer.communicators.group_of(&on.comm.members))
+        layer.groups.add(layer.communicators.get(comm)?.comm.members.clone()).map(|made| *group = made)
     }
 
     local fn MPI_Comm_remote_group(comm: MPI_Comm, group: *mut MPI_Group) on comm, |layer| {
-        *group = layer.communicators.group_of(layer.communicators.get(comm)?.comm.remote.as_ref().ok_or(ERR_COMM)?);
-        Ok(())
+        layer.groups.add(layer.communicators.get(comm)?.comm.remote.clone().ok_or(ERR_COMM)?).map(|made| *group = made)
     }
 
     local fn MPI_Comm_compare(first: MPI_Comm, second: MPI_Comm, result: *mut c_int) on first, |layer| {
         let (a, b) = (layer.communicators.get(first)?, layer.communicators.get(second)?);
-        let (own, other) = (compare(&a.comm.members, &b.comm.members), compare(a.comm.peers(), b.comm.peers()));
+        let (own, other) = (compare(&a.comm.members, &b.comm.members, CONGRUENT), compare(a.comm.peers(), b.comm.peers(), CONGRUENT));
         *result = match () {
             () if Rc::ptr_eq(&a, &b) => IDENT,
             () if own == UNEQUAL || own == other => own,
@@ -202,8 +191,8 @@ calls! {
     }
 
     carried fn MPI_Comm_create(comm: MPI_Comm, group: MPI_Group, new: *mut MPI_Comm) on comm, |layer| {
-        let (on, members) = (layer.communicators.get(comm)?, layer.communicators.members_of(group)?);
-        let position = members.iter().position(|&rank| rank == layer.endpoint.rank());
+        let (on, members) = (layer.communicators.get(comm)?, layer.groups.get(group)?);
+        let position = members.position_of(layer.endpoint.rank());
         // Ranks may give different groups, which then have different first members.
         let color = position.map(|_| if on.comm.remote.is_some() { 0 } else { members[0].index() as u64 });
         let part = layer.split(&on.comm, color, position.unwrap_or(0) as c_int);
@@ -211,7 +200,7 @@ calls! {
     }
 
     carried fn MPI_Comm_create_group(comm: MPI_Comm, group: MPI_Group, _tag: c_int, new: *mut MPI_Comm) on comm, |layer| {
-        let (on, members) = (layer.communicators.get(comm)?, layer.communicators.members_of(group)?);
+        let (on, members) = (layer.communicators.get(comm)?, layer.groups.get(group)?);
         let (me, place) = (layer.endpoint.rank(), (on.intra()?.context, Tag::INTRODUCTION));
         let context = match members.split_first().filter(|_| members.contains(&me)) {
             None => None,
@@ -219,7 +208,7 @@ calls! {
             Some((_, others)) => Some(on.comm.invent_context())
                 .inspect(|&context| others.iter().for_each(|&other| layer.tell(other, place, &encode(context, &[])))),
         };
-        let made = context.map(|context| Comm::new(layer.endpoint.clone(), context, Members::new(members), None));
+        let made = context.map(|context| Comm::new(layer.endpoint.clone(), context, members, None));
         layer.communicators.add(comm, made, None).map(|handle| *new = handle)
     }
 

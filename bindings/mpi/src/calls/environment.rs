@@ -10,6 +10,7 @@ use ftcore_c::carrier::{CARRIER, Carrier};
 use ftcore_layer::{Files, Program, monotonic_seconds, unlogged};
 use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
+use super::attributes::describe_job;
 use crate::communicator::Communicators;
 use crate::entry::{ASIDE, CARRYING, IDLE, LAYER, MODE, OUTLET, PASSING, replan};
 use crate::host::*;
@@ -54,12 +55,16 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
     }
     // SAFETY: MPI's own start changes the environment too. The program's children are no ranks.
     unsafe { std::env::remove_var(LAYER_VARIABLE) };
+    // The host's start may set these to what it knows.
+    let [universe, command] = ["OMPI_UNIVERSE_SIZE", "FTCORE_APPNUM"]
+        .map(|name| std::env::var(name).ok().and_then(|text| text.parse().ok()));
     let program = Program::join("ftcore_mark", thread_level);
     let (endpoint, plan) = (program.endpoint.clone(), program.outlet.plan());
     let layer = inside(|| {
         let layer = Layer {
             program,
             communicators: Communicators::new(&endpoint),
+            groups: Default::default(),
             requests: Requests::new(endpoint.clone()),
             windows: Default::default(),
             tally: Tally::new(endpoint.clone(), plan.program == ProgramKind::Marked),
@@ -68,7 +73,11 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
             is_finalized: false.into(),
             endpoint,
         };
-        (!plan.settings.own_mpi).then(|| layer.communicators.blank());
+        if !plan.settings.own_mpi {
+            layer.communicators.blank();
+            let ranks = layer.endpoint.ranks() as c_int;
+            describe_job(ranks, universe.unwrap_or(ranks), command.unwrap_or(0));
+        }
         &*Box::leak(Box::new(layer))
     });
     WORLD[0].store(layer.endpoint.rank().index() as c_int, Relaxed);

@@ -5,6 +5,7 @@ mod collective;
 mod communicators;
 mod completion;
 mod environment;
+mod groups;
 mod neighborhood;
 mod one_sided;
 mod point_to_point;

@@ -92,8 +92,11 @@ impl Layer {
     }
 
     fn positions_in(&self, win: &Win, group: MPI_Group) -> Outcome<Vec<usize>> {
-        let members = self.communicators.members_of(group)?.into_iter();
-        members.map(|rank| win.window.comm.members.position_of(rank).ok_or(ERR_GROUP)).collect()
+        let members = self.groups.get(group)?;
+        members
+            .iter()
+            .map(|&rank| win.window.comm.members.position_of(rank).ok_or(ERR_GROUP))
+            .collect()
     }
 }
 
@@ -171,7 +174,7 @@ calls! {
     }
 
     local fn MPI_Win_get_group(handle: MPI_Win, group: *mut MPI_Group) on handle, |layer| {
-        layer.windows.get(handle).map(|win| *group = layer.communicators.group_of(&win.window.comm.members))
+        layer.groups.add(layer.windows.get(handle)?.window.comm.members.clone()).map(|made| *group = made)
     }
 
     carried fn MPI_Win_fence(_assert: c_int, handle: MPI_Win) on handle, |layer| {
