@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
+use ftcore::command::split_job_flags;
 use ftcore::{Footprint, Options, Protocol, Result, Status, Supervisor};
 
 use crate::console::{Console, say};
@@ -12,8 +13,20 @@ use crate::files;
 use crate::job_flags::JobFlags;
 use crate::summary::Summary;
 
-pub fn run_program(flags: &JobFlags, program: Vec<OsString>) -> Result<ExitCode> {
+/// Rewrites `ftrma run ...` as its job flags, `--`, and what `mpirun` would be given.
+pub fn sort_arguments(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if arguments.get(1).is_some_and(|name| name == "run") {
+        let (job_flags, line) = split_job_flags(arguments.split_off(2));
+        arguments.extend(job_flags);
+        // A last flag that lacks its value must not take the dashes for it.
+        arguments.extend((!line.is_empty()).then(|| "--".into()).into_iter().chain(line));
+    }
+    arguments
+}
+
+pub fn run_program(flags: &JobFlags, line: Vec<OsString>) -> Result<ExitCode> {
     let mut options = flags.options(Protocol::Log)?;
+    let program = options.set_mpirun_line(line)?;
     options.layer = ftcore_embed::shared_library_of!(ftcore_mpi);
     supervise(&options, program, Footprint::default())
 }

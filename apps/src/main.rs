@@ -48,10 +48,11 @@ enum Command {
     /// Kill ranks of small jobs, and say which recoveries the installed MPI allows
     Doctor(doctor::Args),
     /// Run and protect an MPI program as it is, or one that uses ftcore
+    #[command(after_long_help = ftcore::command::mpirun_help())]
     Run {
         #[command(flatten)]
         flags: JobFlags,
-        /// The program and its arguments
+        /// The program and its arguments. mpirun's flags may come before it, and `:` before another.
         #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
         program: Vec<OsString>,
     },
@@ -75,7 +76,7 @@ fn main() -> ExitCode {
         ftcore::command::reset_signals();
     }
     let arguments = child::sort_arguments(Cli::command, std::env::args_os().collect());
-    let outcome = match Cli::parse_from(arguments).command {
+    let outcome = match Cli::parse_from(job::sort_arguments(arguments)).command {
         Command::Fft3d(invocation) => invocation.run(),
         Command::Dht(invocation) => invocation.run(),
         Command::Pcg(invocation) => invocation.run(),

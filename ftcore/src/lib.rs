@@ -43,7 +43,10 @@ pub mod sim;
 /// What only the `ftrma` command needs. It changes with that command.
 #[doc(hidden)]
 pub mod command {
-    pub use ftcore_launch::{FLAGS, Flag, Multipath, Needs, is_supervised, mpi_survives_death};
+    pub use ftcore_launch::{
+        FLAGS, Flag, Multipath, Needs, is_supervised, mpi_survives_death, mpirun_help,
+        split_job_flags,
+    };
     pub use ftcore_os::signals::reset_signals;
 }
 

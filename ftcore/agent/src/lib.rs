@@ -18,11 +18,12 @@
 //! | `rehearsal` | Keeps changes from the real files |
 //! | `watch` | Takes each stopped call to one of those two |
 //! | `requests` | What the program's process asks for |
-//! | `invocation` | The command that a rank runs, and its environment |
+//! | `binding`, `invocation` | A rank's processors; its command, environment and directory |
 //! | `run` | The process itself |
 
 #![allow(missing_docs, reason = "only ftcore's own crates use it")]
 
+pub mod binding;
 mod calls;
 mod change;
 mod family;

@@ -81,9 +81,8 @@ fn run_command(words: &[OsString], on_end: impl FnOnce(i32)) {
     let program = command.get_program().to_owned();
     command.env(PARENT_VARIABLE, std::process::id().to_string()).env_remove(WATCH_VARIABLE);
     if let Some(mut libraries) = std::env::var_os(LAYER_VARIABLE) {
-        libraries.extend(
-            std::env::var_os("LD_PRELOAD").into_iter().flat_map(|others| [":".into(), others]),
-        );
+        let others = command.get_envs().find(|&(name, _)| name == "LD_PRELOAD");
+        libraries.extend(others.and_then(|it| it.1).into_iter().flat_map(|it| [":".as_ref(), it]));
         command.env("LD_PRELOAD", libraries);
     }
     // SAFETY: it makes one system call, and allocates nothing.

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `topology` | Host lists and failure domains, from their files |
 //! | `hosts` | What a host has, whether the job fits, and the job's directory there |
-//! | `options` | The job flags |
+//! | `options` | The job flags, and `mpirun`'s |
 //! | [`detector`] | Fault detectors |
 //! | `mpirun` | One run of `mpirun` or `srun`, and its streams |
 //! | `supervisor` | The event loop around all of those |
@@ -27,7 +27,7 @@ pub use hosts::resources::available_memory;
 pub use hosts::workspace::HostLock;
 pub use mpirun::implementation::{library_version, mpi_survives_death};
 pub use mpirun::multipath::Multipath;
-pub use options::{FLAGS, Flag, Needs, Options, refusal};
+pub use options::{FLAGS, Flag, Needs, Options, mpirun_help, refusal, split_job_flags};
 pub use supervisor::{
     EXIT_LIMIT, Invitation, Signals, Supervisor, inspect, is_launched, is_supervised,
     start_embedded,

@@ -17,7 +17,8 @@ pub const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
 /// The id of the agent that reports how its child has ended.
 pub const PARENT_VARIABLE: &str = "FTCORE_PARENT";
 /// Where launchers put a process's number before MPI has started.
-const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+pub const RANK_VARIABLES: [&str; 4] =
+    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 /// The layer that the agent preloads. The first process to start MPI takes it up.
 pub const LAYER_VARIABLE: &str = "FTCORE_LAYER";
 /// Set if the user has asked for logs, so that the layer takes `ftcore_init_mpi` too.

@@ -106,12 +106,18 @@ pub enum Event {
     Output {
         /// The line.
         text: String,
+        /// Whose it is.
+        #[serde(default)]
+        rank: Rank,
     },
     /// The program has printed part of a line, or a line that is not UTF-8.
     #[non_exhaustive]
     Bytes {
         /// With any line end.
         bytes: Vec<u8>,
+        /// Whose they are.
+        #[serde(default)]
+        rank: Rank,
     },
     /// Something needs the user's attention.
     #[non_exhaustive]
@@ -164,6 +170,10 @@ impl Event {
 
     pub fn mended(kind: String, host: String, text: String) -> Self {
         Self::Mended { kind, host, text }
+    }
+
+    pub fn bytes(bytes: Vec<u8>, rank: Rank) -> Self {
+        Self::Bytes { bytes, rank }
     }
 
     pub fn warning(text: String) -> Self {

@@ -30,6 +30,34 @@ pub(crate) fn hosts() -> Result<Vec<Host>> {
     hosts_of_list(&list).map_err(|why| Error::input(format!("SLURM_JOB_NODELIST={list}: {why}")))
 }
 
+/// The allocation's tasks on each of its `nodes`, if Slurm says.
+pub(crate) fn tasks(nodes: usize) -> Result<Option<Vec<usize>>> {
+    let parse = |list: String| {
+        parse_tasks(&list, nodes).ok_or_else(|| {
+            Error::input(format!(
+                "SLURM_TASKS_PER_NODE={list} does not give the tasks of {nodes} nodes: give -n"
+            ))
+        })
+    };
+    variable("SLURM_TASKS_PER_NODE").map(parse).transpose()
+}
+
+/// Reads a list such as `2(x3),1`.
+fn parse_tasks(list: &str, nodes: usize) -> Option<Vec<usize>> {
+    let mut tasks = Vec::new();
+    for entry in list.split(',') {
+        let (count, times) = match entry.split_once("(x") {
+            Some((count, times)) => (count, times.strip_suffix(')')?.parse().ok()?),
+            None => (entry, 1),
+        };
+        if times > nodes - tasks.len() {
+            return None;
+        }
+        tasks.extend(std::iter::repeat_n(count.parse::<usize>().ok()?, times));
+    }
+    (tasks.len() == nodes).then_some(tasks)
+}
+
 /// The site's `topology.conf`, if Slurm uses one, or a warning.
 pub(crate) fn topology() -> Result<Topology, String> {
     let configuration =
@@ -96,6 +124,15 @@ impl WalltimeDeadline {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tasks_are_read_for_every_node_or_not_at_all() {
+        assert_eq!(parse_tasks("3,1", 2), Some(vec![3, 1]));
+        assert_eq!(parse_tasks("2(x3),1", 4), Some(vec![2, 2, 2, 1]));
+        for list in ["2", "2(x3)", "2(x2", "1,x", "1(x99999999999999)"] {
+            assert_eq!(parse_tasks(list, 2), None, "{list}");
+        }
+    }
 
     #[test]
     fn slow_steps_and_writes_bring_the_stop_forward() {

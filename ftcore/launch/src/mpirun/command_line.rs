@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use ftcore_os::pid::{Pid, children_of};
 use ftcore_os::{hwloc, signals};
 
-use super::complaint;
 use super::implementation::MpiImplementation;
 use super::launcher::{Launcher, UCX_LOG};
 use super::route::Route;
+use super::{complaint, default_hosts};
 use crate::hosts::janitor::JOB_VARIABLE;
 use crate::hosts::workspace::random_hex;
 
@@ -86,6 +86,12 @@ impl Launcher {
                 ("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
             ]);
             self.keep_names(&mut command, hosts);
+        }
+        command.envs(&self.asked.parameters);
+        // The job's hosts are settled, with those of a default file if it has no others.
+        command.envs(default_hosts::OPEN_MPI.map(|name| (name, "none")));
+        command.env_remove(default_hosts::HYDRA);
+        if !hosts.is_empty() && !self.mpirun.is_srun {
             self.set_ports(&mut command, &list.with_extension("ssh"))?;
         }
         command
@@ -132,15 +138,13 @@ impl Launcher {
         fs::write(file, file_text)?;
         for name in ["OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args", "HYDRA_LAUNCHER_EXTRA_ARGS"]
         {
-            let given = std::env::var(name).unwrap_or_default();
+            let given = self.setting(name).unwrap_or_default();
             command.env(name, format!("-F{} {given}", file.display()).trim_end());
         }
         Ok(())
     }
 
-    /// Has Open MPI's `mpirun` pass the job's variables to other hosts, as other launchers do unasked.
-    /// Only names go on its command line, which every user can read.
-    pub(crate) fn export(&self, command: &mut Command) {
+    pub(super) fn use_every_link(&self, command: &mut Command) {
         if let Route::Multipath(multipath) = &self.route {
             let mut libraries = multipath.library.clone().into_os_string();
             libraries.extend([":".into(), std::env::var_os("LD_PRELOAD").unwrap_or_default()]);
@@ -149,16 +153,24 @@ impl Launcher {
             for (name, daemon) in [("OMPI_MCA_orte", "orted"), ("PRTE_MCA_prte", "prted")] {
                 let agent = format!("env LD_PRELOAD={} {daemon}", multipath.library.display());
                 let name = format!("{name}_launch_agent");
-                command.env(&name, std::env::var_os(&name).unwrap_or(agent.into()));
+                command.env(&name, self.setting(&name).unwrap_or(agent));
             }
         }
+    }
+
+    /// Has Open MPI's `mpirun` pass the job's variables to other hosts, as other launchers do unasked.
+    /// Only names go on its command line, which every user can read.
+    pub(super) fn export(&self, command: &mut Command) {
         if !self.mpirun.implementation.is_open_mpi() || self.mpirun.is_srun {
             return;
         }
         let own = command.get_envs().filter_map(|(name, value)| value.and(Some(name.to_owned())));
         let inherited = std::env::vars_os().map(|(name, _)| name);
         let wanted = |name: &String| {
-            name.starts_with("FTCORE_")
+            // It passes on its own settings, and sets `PWD`, by itself.
+            let is_own = name.starts_with("OMPI_") || name.starts_with("PRTE_") || name == "PWD";
+            !is_own && (self.asked.exports_all || self.asked.parameters.contains_key(name))
+                || name.starts_with("FTCORE_")
                 || name.starts_with("PYTHON")
                 || name.ends_with("_NUM_THREADS")
                 || ["LD_LIBRARY_PATH", "LD_PRELOAD", "MALLOC_ARENA_MAX", UCX_LOG].contains(&&**name)

@@ -1,11 +1,13 @@
 //! Tells MPI implementations apart, and finds the launcher that goes with a program.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use ftcore_agent::invocation::Context;
 use ftcore_proto::error::{Error, Result};
 
 /// What launchers are called. Debian adds a suffix, so that several can be installed.
@@ -182,13 +184,24 @@ fn is_executable(path: &Path) -> bool {
 }
 
 fn on_path(name: &Path) -> Vec<PathBuf> {
-    let directories = std::env::var_os("PATH").unwrap_or_default();
-    let paths = std::env::split_paths(&directories).map(|directory| directory.join(name));
+    among(&std::env::var_os("PATH").unwrap_or_default(), name)
+}
+
+fn among(directories: &OsStr, name: &Path) -> Vec<PathBuf> {
+    let paths = std::env::split_paths(directories).map(|directory| directory.join(name));
     paths.filter(|path| is_executable(path)).flat_map(std::path::absolute).collect()
 }
 
 /// Looks for a bare name on the `PATH`, and then in the working directory.
 pub(crate) fn find_program(name: &Path) -> Option<PathBuf> {
-    let found = (name.components().count() == 1).then(|| on_path(name).into_iter().next());
-    found.flatten().or_else(|| std::path::absolute(name).ok().filter(|path| is_executable(path)))
+    find_in(name, &Context::default())
+}
+
+/// The same, with the `PATH` and the directory that a context gives its program.
+pub(super) fn find_in(name: &Path, context: &Context) -> Option<PathBuf> {
+    let path = context.variables.get(OsStr::new("PATH"));
+    let search = || path.map_or_else(|| on_path(name), |path| among(path, name));
+    let found = (name.components().count() == 1).then(|| search().into_iter().next());
+    let there = context.directory.as_ref().map_or(name.into(), |directory| directory.join(name));
+    found.flatten().or_else(|| std::path::absolute(there).ok().filter(|path| is_executable(path)))
 }

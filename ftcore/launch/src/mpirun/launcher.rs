@@ -5,21 +5,26 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 
+use ftcore_agent::invocation::{self, THREAD_VARIABLES};
 use ftcore_os::{hwloc, signals};
 use ftcore_proto::error::{Error, Result};
+use ftcore_proto::ids::Rank;
 use ftcore_proto::plan::Plan;
 
-use super::complaint;
 use super::executable::Executable;
 use super::implementation::{self, Installed, MpiImplementation};
-use super::output::{Output, Streams};
+use super::labels::{Labels, RankOf, Relabel, Stream, Tags};
+use super::layer::Linkage;
+use super::output::{Listeners, Output, Streams};
 use super::process::{Complaint, Mpirun};
 use super::route::Route;
+use super::{complaint, requests};
 use crate::hosts::capacity::MpiMemory;
 use crate::hosts::janitor::{self, JOB_VARIABLE, LAUNCH_VARIABLE};
 use crate::options::Options;
+use crate::options::mpirun::Requests;
 
 /// By default, what UCX says of a death would be among the program's results.
 pub(super) const UCX_LOG: &str = "UCX_LOG_FILE";
@@ -44,6 +49,15 @@ pub(crate) struct Launcher {
     /// This program, which is each process's agent too.
     agent: Executable,
     arguments: Vec<OsString>,
+    /// What `mpirun`'s own flags have asked for.
+    pub(super) asked: Requests,
+    /// The programs of the contexts after the first.
+    pub(super) others: Vec<Executable>,
+    /// That of the first program which shows one.
+    pub(super) linkage: Linkage,
+    /// Whether an MPI program is bound though no flag says so.
+    pub binds_unasked: bool,
+    pub labels: Option<Arc<Labels>>,
 }
 
 impl Launcher {
@@ -51,11 +65,17 @@ impl Launcher {
         signals::keep_children();
         let (program, arguments) =
             command.split_first().ok_or_else(|| Error::input("there is no program to run"))?;
-        let missing = || Error::input(format!("cannot run {}: no such program", program.display()));
-        let program = implementation::find_program(Path::new(program)).ok_or_else(missing)?;
+        let (program, others) = requests::find_programs(&options.mpirun, program)?;
+        let mpirun = Installed::find(options.launcher.as_deref(), &program)?;
+        requests::check(&options.mpirun, &mpirun)?;
         let ports = options.hosts.iter().filter_map(|host| Some((host.name.clone(), host.port?)));
         Ok(Self {
-            mpirun: Installed::find(options.launcher.as_deref(), &program)?,
+            binds_unasked: requests::binds_unasked(&mpirun),
+            mpirun,
+            asked: options.mpirun.clone(),
+            linkage: requests::linkage(&program, &others)?,
+            others: others.into_iter().map(Executable::open).collect(),
+            labels: None,
             options: options.launcher_args.clone(),
             route: Route::SharedMemory,
             ports: ports.filter(|&(_, port)| port != 22).collect(),
@@ -209,29 +229,32 @@ impl Launcher {
         let is_hydra =
             self.mpirun.implementation == MpiImplementation::Mpich && !self.mpirun.is_srun;
         let has_agents = !hosts.is_empty() || self.mpirun.is_srun;
-        let threads = plan.threads.to_string();
+        let threads = plan.settings.threads.map(|threads| threads.to_string());
         command
-            .envs(self.variables(plan, directory))
+            .envs(self.yield_to_user(self.variables(plan, directory)))
             .envs((!self.route.is_site()).then(hwloc::without_devices).into_iter().flatten())
             .envs(variables)
             .env(JOB_VARIABLE, &plan.directory)
             .env(LAUNCH_VARIABLE, directory)
-            .env(UCX_LOG, std::env::var_os(UCX_LOG).unwrap_or("stderr".into()))
+            .env(UCX_LOG, self.setting(UCX_LOG).unwrap_or("stderr".into()))
             // Each further arena takes 64 MiB of address space.
             .envs(self.memory.is_limited.then_some(("MALLOC_ARENA_MAX", "1")))
+            .envs(threads.iter().flat_map(|threads| THREAD_VARIABLES.map(|name| (name, threads))))
             .envs(
-                ["RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"]
-                    .map(|name| (name, &threads)),
-            )
-            .envs(
-                ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"]
-                    .map(|name| (name, directory)),
+                ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"].map(|name| {
+                    (name, self.asked.parameters.get(name).map_or(directory, Path::new))
+                }),
             )
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        self.use_every_link(&mut command);
+        let description = self.describe(plan, &command, directory, !has_agents)?;
+        command.env(invocation::VARIABLE, description.encode()?);
         if !hosts.is_empty() {
             self.export(&mut command);
         }
+        let tags = Tags::of(&self.mpirun);
+        command.args(self.labels.iter().flat_map(|_| tags.options()));
         command.args(["-n", &plan.processes().to_string()]);
         command
             .arg(self.agent.runnable(&directory.join("agent"), !has_agents)?)
@@ -254,11 +277,19 @@ impl Launcher {
         }
         let to: Box<dyn Write + Send> =
             if self.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
-        match stdout {
-            // Hydra reports a death on standard output.
-            Some(from) if is_hydra => mpirun.output.filter(from, to, |_, _| {}, |_| {})?,
-            Some(from) => mpirun.output.copy(from, to)?,
-            None => {}
+        // A process has the rank of its number.
+        let rank_of: RankOf = Arc::new(|process| Rank::new(process.index()));
+        let relabel = |stream| {
+            let labels = self.labels.clone()?;
+            Some(Relabel { tags, rank_of: rank_of.clone(), labels, stream })
+        };
+        match (stdout, relabel(Stream::Out)) {
+            (Some(from), None) if !is_hydra => mpirun.output.copy(from, to)?,
+            (Some(from), relabel) => {
+                // Hydra reports a death on standard output.
+                mpirun.output.filter(from, to, relabel, is_hydra.then(Listeners::none))?
+            }
+            (None, _) => {}
         }
         let complaint = mpirun.complaint.clone();
         let note = move |line: &[u8]| {
@@ -268,8 +299,9 @@ impl Launcher {
                 lines.push(text.into_owned());
             }
         };
+        let listeners = Some(Listeners { exited: streams.exited, see: Box::new(note) });
         stderr
-            .map(|from| mpirun.output.filter(from, io::stderr(), streams.exited, note))
+            .map(|from| mpirun.output.filter(from, io::stderr(), relabel(Stream::Err), listeners))
             .transpose()?;
         Ok(mpirun)
     }

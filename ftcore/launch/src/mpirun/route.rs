@@ -8,8 +8,11 @@ use super::multipath::Multipath;
 use crate::hosts::facts::HostFacts;
 
 /// Whether a site's modules, or the user, have chosen this MPI's network.
-fn is_chosen(implementation: MpiImplementation) -> bool {
-    let value = |name: &&str| std::env::var(name).ok().filter(|value| !value.is_empty());
+pub(super) fn is_chosen(
+    implementation: MpiImplementation,
+    get: impl Fn(&str) -> Option<String>,
+) -> bool {
+    let value = |name: &&str| get(name).filter(|value| !value.is_empty());
     if implementation.is_open_mpi() {
         // A list that begins with `^` only rules components out.
         let mut values = ["OMPI_MCA_pml", "OMPI_MCA_mtl"].iter().filter_map(value);
@@ -43,7 +46,11 @@ impl Route {
             Network::Multipath if hosts.len() < 2 || !is_open_mpi => {
                 return Err(Error::input("--network multipath needs Open MPI and several hosts"));
             }
-            Network::Auto if device.is_some() || is_chosen(mpi) => Self::Site(device),
+            Network::Auto
+                if device.is_some() || is_chosen(mpi, |name| std::env::var(name).ok()) =>
+            {
+                Self::Site(device)
+            }
             _ if hosts.is_empty() => Self::SharedMemory,
             Network::Auto if !is_open_mpi => Self::Site(None),
             _ if !is_open_mpi => Self::Tcp,

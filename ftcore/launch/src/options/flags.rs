@@ -32,10 +32,12 @@ macro_rules! flags {
 
 /// Every job flag, in the order of the help text.
 pub const FLAGS: &[Flag] = flags! {
-    "ranks" Some("N"), "Compute ranks; parity, checksum and logger processes come on top [default: 2]",
-        |o, v| o.ranks = count(v)?;
+    "ranks" Some("N"), "Compute ranks; parity, checksum and logger processes come on top [default: 2; for `run`, the tasks of a Slurm allocation]",
+        |o, v| (o.ranks, o.is_ranks_chosen) = (count(v)?, true);
     "threads" Some("T"), "Threads in a rank [default: the cores that are left]",
         |o, v| o.threads = Some(count(v)?);
+    "bind-to" Some("PART"), "none, hwthread, core, l2cache, l3cache, numa or socket [default: as mpirun for an MPI program, or else none]",
+        |o, v| o.mpirun.mapping.bind_to(v)?;
     "spares" Some("S"), "Idle replacements [default: the parity]",
         |o, v| o.spares = Some(count(v)?);
     "engine" Some("NAME"), "messages, or windows: native MPI windows, under --protocol checkpoint or none [default: messages]",
@@ -128,7 +130,7 @@ impl Flag {
 }
 
 impl Options {
-    fn note_settings_file<'a>(&mut self, name: &'a str) -> &'a Path {
+    pub(super) fn note_settings_file<'a>(&mut self, name: &'a str) -> &'a Path {
         self.settings_files.push(name.into());
         name.as_ref()
     }
@@ -173,7 +175,7 @@ fn percent(text: &str) -> Result<f64> {
     share.ok_or_else(|| Error::input("expected a percentage, such as 10 or 2.5%"))
 }
 
-fn switch(text: &str) -> Result<bool> {
+pub(super) fn switch(text: &str) -> Result<bool> {
     match &*text.to_lowercase() {
         "1" | "true" | "yes" | "on" => Ok(true),
         "0" | "false" | "no" | "off" => Ok(false),
@@ -181,6 +183,6 @@ fn switch(text: &str) -> Result<bool> {
     }
 }
 
-fn count(text: &str) -> Result<usize> {
+pub(super) fn count(text: &str) -> Result<usize> {
     text.parse().map_err(|_| Error::input("expected a whole number"))
 }

@@ -2,9 +2,12 @@
 
 mod check;
 mod flags;
+pub(crate) mod mapping;
+pub(crate) mod mpirun;
 #[cfg(test)]
 mod placement_tests;
 mod planning;
+mod slots;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,6 +22,7 @@ use ftcore_proto::topology::{Host, Topology};
 use serde::{Deserialize, Serialize};
 
 pub use flags::{FLAGS, Flag};
+pub use mpirun::{mpirun_help, split_job_flags};
 pub use planning::{Needs, refusal};
 
 pub(crate) const MOST_PROCESSES: usize = 1 << 24;
@@ -65,6 +69,11 @@ pub struct Options {
     pub(crate) is_protection_chosen: bool,
     #[serde(skip)]
     pub(crate) is_protocol_chosen: bool,
+    #[serde(skip)]
+    pub(crate) is_ranks_chosen: bool,
+    /// What `mpirun`'s own flags have asked for.
+    #[serde(skip)]
+    pub(crate) mpirun: mpirun::Requests,
     /// Event loggers under [`Protocol::Ml`].
     pub loggers: usize,
     /// Whether to store changed pages ahead of a checkpoint.
@@ -161,6 +170,8 @@ impl Options {
             max_overhead: None,
             is_protection_chosen: false,
             is_protocol_chosen: false,
+            is_ranks_chosen: false,
+            mpirun: mpirun::Requests::default(),
             loggers: 1,
             speculate: false,
             no_direct: false,

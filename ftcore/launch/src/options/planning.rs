@@ -78,6 +78,7 @@ impl Options {
             problem: self.problem,
             files: self.files,
             ranks_per_node: self.ranks_per_node,
+            is_cyclic: self.mpirun.mapping.is_cyclic(),
             spare_nodes: self.spare_nodes,
             placement: self.placement,
             patience: self.patience,

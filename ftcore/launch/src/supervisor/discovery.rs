@@ -1,16 +1,21 @@
 //! Settles where a job runs and what carries its traffic, before anything is planned.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use ftcore_os::connection;
 use ftcore_proto::error::Result;
 use ftcore_proto::plan::Plan;
+use ftcore_proto::settings::Network;
 
 use super::survey::RemoteCommand;
 use crate::hosts::allocation;
 use crate::hosts::capacity::{self, Footprint};
 use crate::hosts::facts::HostFacts;
 use crate::hosts::workspace::{Workspace, store_parents};
+use crate::mpirun::default_hosts;
+use crate::mpirun::labels::Labels;
 use crate::mpirun::launcher::Launcher;
 use crate::mpirun::route::Route;
 use crate::options::Options;
@@ -29,8 +34,13 @@ pub(crate) fn settle(
     let allocated = allocation::hosts()?;
     let is_allocation = options.hosts.is_empty() && !allocated.is_empty();
     if is_allocation {
-        options.hosts.clone_from(&allocated);
+        options.take_allocation(allocated.clone())?;
+    } else if options.hosts.is_empty() {
+        default_hosts::find(launcher)?.into_iter().for_each(|it| options.take_default_hosts(it));
     }
+    options.count_ranks()?;
+    let unset = options.mpirun.unset.iter();
+    warnings.extend(unset.map(|name| format!("{name} is not set, and so is not passed on")));
     if allocated.len() > 1 && options.topology.0.is_empty() {
         options.topology =
             allocation::topology().map_err(|why| warnings.push(why)).unwrap_or_default().into();
@@ -48,6 +58,13 @@ pub(crate) fn settle(
         _ => RemoteCommand::new(launcher, directory, options.patience.saturating_mul(FIRST_SURVEY))
             .survey(&mut options.hosts, &parents, is_allocation.then_some(warnings))?,
     };
+    options.fit_slots(&facts)?;
+    // Hosts that share a machine would all bind to its first cores.
+    let kernels: BTreeSet<_> = facts.iter().map(|host| &host.kernel).collect();
+    launcher.binds_unasked &= kernels.len() == facts.len();
+    if options.network == Network::Auto {
+        options.network = launcher.network_asked_for();
+    }
     launcher.route = Route::choose(options.network, &facts, launcher.mpirun.implementation)?;
     Ok(facts)
 }
@@ -67,6 +84,9 @@ pub(crate) fn occupy(
     workspace.move_to(&parents[fit.parent])?;
     if let Some(launcher) = launcher {
         launcher.memory = fit.memory;
+        launcher.labels = Labels::open(options, launcher.mpirun.implementation)?.map(Arc::new);
+        let cores = options.mpirun.mapping.cores_asked_for().filter(|_| options.threads.is_none());
+        plan.threads = plan.threads.min(cores.unwrap_or(usize::MAX));
         let (own, directory) = (connection::host_name(), workspace.path().to_owned());
         let others = options.hosts.iter().filter(|host| host.own_name != own);
         let others: Vec<_> = others.map(|host| &*host.name).collect();

@@ -177,7 +177,7 @@ impl Supervisor {
         let arguments = command.iter().skip(1).filter(|_| options.application.is_none());
         let words =
             [name.as_str().into()].into_iter().chain(arguments.map(|word| word.to_string_lossy()));
-        let command_line = words.collect::<Vec<_>>().join(" ");
+        let command_line = words.collect::<Vec<_>>().join(" ") + &options.mpirun.later_commands();
         if options.problem.is_empty() {
             plan.settings.problem.clone_from(&command_line);
         }
@@ -252,8 +252,12 @@ impl Supervisor {
         mut show: impl FnMut(&Event),
         conclude: impl FnOnce(&Report),
     ) -> Report {
+        let labels =
+            if let Start::Launcher(it) = &self.job.start { it.labels.clone() } else { None };
         let mut observe = |event: &Event| {
-            show(event);
+            show(
+                labels.as_ref().and_then(|labels| labels.of_event(event)).as_ref().unwrap_or(event),
+            );
             self.events.iter_mut().for_each(|log| log.append(event));
         };
         let transport = match &self.job.start {

@@ -112,7 +112,7 @@ impl<'a> LineSettings<'a> {
                     settings.port = Some(value.parse().map_err(bad)?);
                 }
                 "user" | "username" | "user_name" => settings.user = Some(value),
-                // The supervisor chooses the network, and binds no process.
+                // The supervisor chooses the network, and an agent finds its own cores.
                 "ifhn" | "boards" | "sockets" | "sockets_per_board" | "cores"
                 | "cores_per_socket" => {}
                 _ => return Err(Error::input(format!("expected slots=N, not {key}="))),

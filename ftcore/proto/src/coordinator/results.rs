@@ -125,7 +125,7 @@ impl Results {
     }
 
     pub fn handle_printed(&mut self, rank: Rank, printed: &Printed, commands: &mut Commands) {
-        self.ranks[rank.index()].stream.handle(printed, commands);
+        self.ranks[rank.index()].stream.handle(rank, printed, commands);
     }
 
     /// These ranks are replayed, or (`None`) all go back.
@@ -173,7 +173,7 @@ impl Results {
         for output in outputs {
             match output {
                 StepOutput::Print(text) if repetition == Repetition::First => {
-                    commands.announce(Event::Output { text });
+                    commands.announce(Event::Output { text, rank });
                 }
                 StepOutput::Print(_) => {}
                 StepOutput::Warn(text) => commands.warn(text),

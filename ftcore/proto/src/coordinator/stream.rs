@@ -6,6 +6,7 @@ use super::command::Commands;
 use super::timings::Columns;
 use crate::event::Event;
 use crate::hash;
+use crate::ids::Rank;
 use crate::printed::{Place, Printed};
 
 /// The most lines of a set-up that are remembered, and the most of the latest ones.
@@ -43,15 +44,15 @@ impl Line {
 }
 
 impl OutputStream {
-    pub fn handle(&mut self, printed: &Printed, commands: &mut Commands) {
+    pub fn handle(&mut self, rank: Rank, printed: &Printed, commands: &mut Commands) {
         let mut place = printed.place;
         for line in printed.text.bytes().split_inclusive(|&byte| byte == b'\n') {
             let text = String::from_utf8_lossy(line);
             let is_known = printed.is_setup && self.remember(&text);
             match place {
-                Some(start) => place = Some(self.handle_line(start, line, &text, commands)),
+                Some(start) => place = Some(self.handle_line(rank, start, line, &text, commands)),
                 None if is_known => {}
-                None => commands.announce(event_of(line)),
+                None => commands.announce(event_of(rank, line)),
             }
             self.columns = self.columns.after(&text);
         }
@@ -60,6 +61,7 @@ impl OutputStream {
     /// Returns the place after it.
     fn handle_line(
         &mut self,
+        rank: Rank,
         start: Place,
         line: &[u8],
         text: &str,
@@ -88,7 +90,7 @@ impl OutputStream {
             let is_begun = start.line == self.delivered.line;
             let old = self.delivered.column.saturating_sub(start.column) * u64::from(is_begun);
             // A line's end is always new, however short the line is this time.
-            commands.announce(event_of(&line[(old as usize).min(line.len() - 1)..]));
+            commands.announce(event_of(rank, &line[(old as usize).min(line.len() - 1)..]));
             self.recent.extend((end.column == 0).then_some(own));
             self.recent.drain(..self.recent.len().saturating_sub(RECENT_LINES));
             self.delivered = end;
@@ -102,9 +104,9 @@ impl OutputStream {
     }
 }
 
-fn event_of(bytes: &[u8]) -> Event {
+fn event_of(rank: Rank, bytes: &[u8]) -> Event {
     match bytes.strip_suffix(b"\n").map(str::from_utf8) {
-        Some(Ok(text)) => Event::Output { text: text.into() },
-        _ => Event::Bytes { bytes: bytes.into() },
+        Some(Ok(text)) => Event::Output { text: text.into(), rank },
+        _ => Event::Bytes { bytes: bytes.into(), rank },
     }
 }

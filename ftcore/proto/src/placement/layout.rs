@@ -95,8 +95,10 @@ fn shares(plan: &Plan, machine: &Machine, working: usize) -> Result<Vec<usize>> 
 
 fn place_app_ranks(plan: &Plan, machine: &Machine, working: usize) -> Result<Vec<HostId>> {
     let mut loads = shares(plan, machine, working)?;
-    let blocks = loads.iter().enumerate().flat_map(|(h, &n)| std::iter::repeat_n(HostId(h), n));
-    let mut rank_hosts: Vec<HostId> = blocks.collect();
+    let blocks = loads.iter().enumerate().flat_map(|(h, &n)| (0..n).map(move |turn| (turn, h)));
+    let mut seats: Vec<_> = blocks.collect();
+    seats.sort_by_key(|&(turn, _)| plan.settings.is_cyclic.then_some(turn));
+    let mut rank_hosts: Vec<HostId> = seats.into_iter().map(|(_, host)| HostId(host)).collect();
     for _ in 0..plan.settings.checksum_ranks {
         let host = (0..working).min_by_key(|&host| loads[host]).unwrap_or(0);
         loads[host] += 1;

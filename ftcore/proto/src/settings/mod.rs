@@ -48,6 +48,8 @@ pub struct Settings {
     pub problem: String,
     pub files: Files,
     pub ranks_per_node: Option<usize>,
+    /// Whether ranks go to the hosts in turn, and not in blocks.
+    pub is_cyclic: bool,
     pub spare_nodes: usize,
     pub placement: Placement,
     pub patience: Duration,
