@@ -61,7 +61,7 @@ impl fmt::Display for Summary<'_> {
             )?;
         }
         if let Some(step) = report.logged_until_step {
-            row("log", format!("ended in step {step}, for its cost"))?;
+            row("log", format!("ended in step {step}, for its cost in time or memory"))?;
         }
         if !report.recoveries.is_empty() {
             let repeated = report.steps_repeated.iter().filter(|&&steps| steps > 0).count();

@@ -10,7 +10,7 @@ use ftcore_proto::ids::{Generation, ProcessId};
 use ftcore_proto::packet::Packet;
 use ftcore_proto::rank::RankState;
 
-use crate::meters::{ByteCosts, OverheadMeter, WasteMeter};
+use crate::meters::{ByteCosts, MemoryMeter, OverheadMeter, WasteMeter};
 
 /// Blocks of checkpoints are packed only while fewer packets than this wait to leave, so that they
 /// stay in the cache and do not delay the program's own.
@@ -56,6 +56,10 @@ pub(crate) trait Clock: Send {
     /// The processor time that this process has used.
     fn cpu(&self) -> Duration;
     fn byte_costs(&self) -> ByteCosts;
+    /// `None` where memory has no end.
+    fn memory_meter(&self, _state: &RankState) -> Option<MemoryMeter> {
+        None
+    }
 }
 
 /// All that a rank has of the world.
@@ -71,6 +75,7 @@ pub(crate) struct Driver {
     io: RankIo,
     /// `None` if logging may cost what it will.
     overhead: Option<OverheadMeter>,
+    memory: Option<MemoryMeter>,
     waste: WasteMeter,
     /// A view change that waits for an origin to leave this rank's windows.
     deferred: Option<ToRank>,
@@ -84,7 +89,8 @@ impl Driver {
         state.membership().dead.iter().for_each(|&dead| io.transport.forget(dead));
         let overhead =
             state.plan().max_overhead().map(|share| OverheadMeter::new(share, io.clock.now()));
-        let mut driver = Self { state, io, overhead, waste: WasteMeter::default(), deferred: None };
+        let (memory, waste) = (io.clock.memory_meter(&state), WasteMeter::default());
+        let mut driver = Self { state, io, overhead, memory, waste, deferred: None };
         driver.measure_waste();
         driver
     }
@@ -113,9 +119,24 @@ impl Driver {
         self.io.transport.backlog()
     }
 
+    /// Lets the log give way, if it has grown or a thread wants its memory.
+    #[inline]
+    pub fn review_memory(&mut self) {
+        if let Some(meter) = self.memory.as_mut().filter(|meter| meter.is_due(&self.state)) {
+            meter.review(&mut self.state);
+        }
+    }
+
+    /// The same before a checkpoint, whatever has happened since the last look.
+    pub fn make_room_for_store(&mut self) {
+        self.memory.iter_mut().for_each(MemoryMeter::hurry);
+        self.review_memory();
+    }
+
     /// Sends what the state machine has to say. True if the supervisor was told anything.
     #[inline]
     pub fn flush(&mut self) -> bool {
+        self.review_memory();
         let mut has_told = false;
         while let Some((generation, message)) = self.state.poll_control() {
             self.io.control.send(generation, message);
@@ -133,6 +154,7 @@ impl Driver {
         if let Some(meter) = self.overhead.as_mut().filter(|meter| meter.is_due(&self.state)) {
             meter.review(&mut self.state, self.io.clock.now(), self.io.clock.byte_costs());
         }
+        self.memory.iter_mut().for_each(|meter| meter.note_time(&self.state));
         if self.state.is_guard_awaited() {
             self.state.serve();
             moved = !self.state.is_guard_awaited();

@@ -70,8 +70,9 @@ pub use api::{
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
 pub use bytemuck;
-pub use ftcore_launch::{Footprint, Options, Supervisor, available_memory, inspect, is_launched};
+pub use ftcore_launch::{Footprint, Options, Supervisor, inspect, is_launched};
 pub use ftcore_os::disk::Inspected;
+pub use ftcore_os::headroom::available_memory;
 pub use ftcore_proto::daly::daly_interval;
 pub use ftcore_proto::error::{Error, Result, Status};
 pub use ftcore_proto::event::{Event, Level};

@@ -1,11 +1,16 @@
-//! Measures what fault tolerance costs a rank: logging while all is well, and a recovery.
+//! Measures what fault tolerance costs a rank: logging while all is well, its memory, and a recovery.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use ftcore_os::headroom::{Headroom, Room, trim_heap};
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::log::LogWork;
-use ftcore_proto::rank::RankState;
+use ftcore_proto::memory::Limit;
+use ftcore_proto::rank::{RankState, Resume};
 use ftcore_proto::time::scaled;
+use rustix::time::{ClockId, clock_gettime};
 
 /// What logging may cost beyond its share, so that the first steps do not decide for a whole job.
 const ALLOWANCE: Duration = Duration::from_millis(20);
@@ -15,6 +20,14 @@ const REVIEW_PERIOD: u64 = 16;
 /// and its parity, since a store's pages are small.
 const CHECKPOINT_COPIES: u64 = 3;
 const MILLION: u64 = 1_000_000;
+/// A log with less than this is not worth a look at the memory.
+const SMALL_LOG: u64 = 4 << 20;
+/// More than a rank can fill in a second.
+const FILL_RATE: u64 = 16 << 30;
+/// The shortest and the longest time between two looks.
+const LOOKS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(200)];
+/// What `malloc` may need beyond the length that it is asked for.
+const MALLOC_SLACK: u64 = 1 << 20;
 
 /// What a MiB costs this process.
 #[derive(Clone, Copy, Default)]
@@ -78,6 +91,141 @@ impl OverheadMeter {
         if spent + share_of(spent) + ahead > share_of(now.saturating_sub(self.start)) + ALLOWANCE {
             self.due = u64::MAX;
             state.ask_to_stop_logging();
+        }
+    }
+}
+
+/// The shortest allocation that has failed, and that waits for the logs' answer.
+pub(crate) struct Wanted(AtomicU64);
+
+#[cfg_attr(not(feature = "mpi"), allow(dead_code))]
+impl Wanted {
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(u64::MAX))
+    }
+
+    pub fn post(&self, len: usize) {
+        self.0.fetch_min(len as u64, SeqCst);
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<u64> {
+        Some(self.0.load(Relaxed)).filter(|&len| len != u64::MAX)
+    }
+
+    /// A shorter one that has come meanwhile stays.
+    fn answer(&self, len: u64) {
+        self.0.compare_exchange(len, u64::MAX, SeqCst, SeqCst).ok();
+    }
+}
+
+/// Frees the pool's idle memory, and then the log, once the program or the store needs it.
+pub(crate) struct MemoryMeter {
+    wanted: &'static Wanted,
+    before_answer: fn(),
+    /// The application ranks on this host.
+    ranks: u64,
+    /// The size of the pool or the log, and the time, at which to look next.
+    due: (u64, Duration),
+}
+
+/// Far cheaper than the precise one, and not the C library's, which a layer logs.
+#[inline]
+fn coarse_time() -> Duration {
+    clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
+}
+
+#[inline]
+fn kept(state: &RankState) -> u64 {
+    state.pool().size().max(state.log_bytes()) as u64
+}
+
+impl MemoryMeter {
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
+    pub fn new(state: &RankState, wanted: &'static Wanted, before_answer: fn()) -> Self {
+        let plan = state.plan();
+        let hosts = plan.layout.as_ref().filter(|_| plan.spans_hosts).map(|it| &it.ranks);
+        let ranks = hosts.map_or(plan.app_ranks(), |hosts| {
+            let own = hosts.get(state.rank().index());
+            hosts.iter().take(plan.app_ranks()).filter(|&host| Some(host) == own).count()
+        });
+        Self { wanted, before_answer, ranks: ranks.max(1) as u64, due: (SMALL_LOG, Duration::ZERO) }
+    }
+
+    #[inline]
+    pub fn is_due(&self, state: &RankState) -> bool {
+        kept(state) >= self.due.0 || self.wanted.get().is_some()
+    }
+
+    /// The program may have grown meanwhile.
+    #[inline]
+    pub fn note_time(&mut self, state: &RankState) {
+        if kept(state) >= SMALL_LOG && coarse_time() >= self.due.1 {
+            self.hurry();
+        }
+    }
+
+    pub fn hurry(&mut self) {
+        self.due.0 = SMALL_LOG;
+    }
+
+    fn sharers(&self, room: Room) -> u64 {
+        if room.limit.is_shared() { self.ranks } else { 1 }
+    }
+
+    /// This rank's part of a room, if the host's other ranks are like it.
+    fn share(&self, room: Room) -> Room {
+        let ranks = self.sharers(room);
+        Room { total: room.total / ranks, left: room.left / ranks, ..room }
+    }
+
+    /// The limit under which `held` bytes are in the way, and the least that any leaves. They may be
+    /// as much as is left beside the `coming` ones, or any size while a quarter is left.
+    fn look(&self, held: u64, coming: u64) -> (Option<Limit>, u64) {
+        let rooms = Headroom::own().rooms().map(|room| self.share(room));
+        rooms.fold((None, u64::MAX), |(limit, least), room| {
+            let is_short = room.left.saturating_sub(coming) < held.min(room.total / 4);
+            (limit.or(is_short.then_some(room.limit)), least.min(room.left))
+        })
+    }
+
+    /// The limit that refuses an allocation, unless one would do so without `held` bytes too. Their
+    /// bookkeeping can take as much again.
+    fn refusal(&self, len: u64, held: u64) -> Option<Limit> {
+        let is_full = |room: &Room| room.left < len.saturating_add(MALLOC_SLACK);
+        let rooms = Headroom::own().rooms().filter(|room| room.limit.refuses());
+        let room = rooms.filter(is_full).min_by_key(|room| room.left)?;
+        (held > 0 && len <= room.left + 2 * held * self.sharers(room)).then_some(room.limit)
+    }
+
+    #[cold]
+    pub fn review(&mut self, state: &mut RankState) {
+        let (wanted, coming) = (self.wanted.get(), state.store_growth() as u64);
+        let (mut limit, mut left) = self.look(kept(state), coming);
+        if limit.is_some() || wanted.is_some() {
+            state.pool().release();
+            let held = state.log_bytes() as u64;
+            (limit, left) = self.look(held, coming);
+            let refusal = wanted.and_then(|len| self.refusal(len, held));
+            if let Some(limit) = refusal.or(limit.filter(|_| held >= SMALL_LOG)) {
+                state.drop_log(limit);
+                trim_heap();
+            }
+        }
+        let time = scaled(Duration::from_secs(1), left.min(FILL_RATE), FILL_RATE);
+        let size = kept(state).saturating_add((left / 8).max(1 << 20)).max(SMALL_LOG);
+        self.due = (size, coarse_time() + time.clamp(LOOKS[0], LOOKS[1]));
+        let Some(len) = wanted else { return };
+        // A replay also has its peers' logs, which the first run did not. Its program must not see that.
+        if let Some(limit) = self.refusal(len, kept(state)).filter(|_| state.is_catching_up()) {
+            state.abandon_rung(format!("the replay ran out of memory {limit}"));
+        }
+        // A rank keeps its own determinants until the supervisor has ended logging.
+        let is_stopping =
+            state.log_work().is_some() && self.refusal(len, state.log_bytes() as u64).is_some();
+        if !is_stopping && !matches!(state.pending_resume(), Some(Resume::Wait)) {
+            (self.before_answer)();
+            self.wanted.answer(len);
         }
     }
 }

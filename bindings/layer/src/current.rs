@@ -43,6 +43,11 @@ pub(crate) fn if_program<T>(work: impl FnOnce(&Endpoint) -> T) -> Option<T> {
     Some(value)
 }
 
+/// This thread's endpoint, unless another thread may be using it.
+pub(crate) fn own() -> Option<&'static Endpoint> {
+    ENDPOINT.get().filter(|_| is_inside() || !TAKES_TURNS.load(Relaxed))
+}
+
 /// For calls of the host's MPI, which reads clocks as often as its timing makes it.
 pub fn unlogged<T>(work: impl FnOnce() -> T) -> T {
     let endpoint = ENDPOINT.take();

@@ -22,5 +22,6 @@ mod sockets;
 pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};
 pub use files::Files;
+pub use heap::has_made_room;
 pub use next::Next;
 pub use program::{Program, before_main, imports, stand_aside};

@@ -38,8 +38,9 @@ impl Heap {
             let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
             // SAFETY: the mapping replaces none.
             unsafe {
-                if libc::mmap(start, len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) != start
-                {
+                let map =
+                    || libc::mmap(start, len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+                if map() != start && !(ftcore_layer::has_made_room(len) && map() == start) {
                     return None;
                 }
                 libc::madvise(start, len, libc::MADV_HUGEPAGE);

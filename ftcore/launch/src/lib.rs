@@ -23,7 +23,6 @@ mod supervisor;
 mod topology;
 
 pub use hosts::capacity::Footprint;
-pub use hosts::resources::available_memory;
 pub use hosts::workspace::HostLock;
 pub use mpirun::implementation::{library_version, mpi_survives_death};
 pub use mpirun::multipath::Multipath;

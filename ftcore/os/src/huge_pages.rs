@@ -1,13 +1,13 @@
 //! Large allocations in huge pages, which cost far fewer faults and TLB misses.
 
 use std::io;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use ftcore_proto::memory::{Allocator, Pages};
 use ftcore_proto::time::scaled;
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::param::page_size;
 
 use crate::cpu_time;
 
@@ -42,18 +42,56 @@ fn allocate(len: usize) -> io::Result<Pages> {
     if len < HUGE_PAGE {
         return Pages::on_heap(len);
     }
-    let padded = len.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
-    let map = MmapRaw::from(MmapOptions::new().len(padded).map_anon()?);
-    // Huge pages are a hint that a kernel may refuse.
-    let _ = map.advise(Advice::HugePage);
-    let start = map.as_mut_ptr().wrapping_add(map.as_ptr().align_offset(HUGE_PAGE));
+    let mapping = Mapping::new(len)?;
+    let start = mapping.start;
+    // SAFETY: the advice changes no contents. It is a hint that a kernel may refuse.
+    unsafe { libc::madvise(start.as_ptr().cast(), mapping.len, libc::MADV_HUGEPAGE) };
     note_touching(len, || {
-        for offset in (0..len).step_by(rustix::param::page_size()) {
-            // SAFETY: aligning skipped less than the padding, so `start + len` is in the map.
+        for offset in (0..len).step_by(page_size()) {
+            // SAFETY: the offset is in the mapping.
             unsafe { start.add(offset).write_volatile(0) };
         }
     });
-    let start = NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?;
     // SAFETY: an anonymous map is zeroed, and lives until it is dropped.
-    Ok(unsafe { Pages::owned_by(start, Box::new(map)) })
+    Ok(unsafe { Pages::owned_by(start, Box::new(mapping)) })
+}
+
+/// Private memory that starts at a huge page. It keeps no padding, which `ulimit -v` would count.
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to the process, and not to a thread.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    pub fn new(len: usize) -> io::Result<Self> {
+        let too_large = || io::ErrorKind::OutOfMemory;
+        let len = len.checked_next_multiple_of(page_size()).ok_or_else(too_large)?;
+        let padded = len.checked_add(HUGE_PAGE).ok_or_else(too_large)?;
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the kernel chooses addresses that are not in use.
+        let base = unsafe { libc::mmap(ptr::null_mut(), padded, protection, flags, -1, 0) };
+        if base == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let base = NonNull::new(base.cast::<u8>()).ok_or_else(too_large)?;
+        // The highest start leaves no gap to the mapping before, so the kernel merges the two.
+        let head = HUGE_PAGE - base.addr().get() % HUGE_PAGE;
+        // SAFETY: `head` is no more than the padding, so all three parts are in the mapping.
+        let (start, end) = unsafe { (base.add(head), base.add(head + len)) };
+        drop([Self { start: base, len: head }, Self { start: end, len: HUGE_PAGE - head }]);
+        Ok(Self { start, len })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.len > 0 {
+            // SAFETY: nothing refers to the memory any more.
+            unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+        }
+    }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Status;
 use crate::format::{ImageDescriptor, RankFile};
 use crate::ids::{Generation, ProcessId, Rank, Round, StepId, StoreId};
+use crate::memory::Limit;
 use crate::parity::ParityGroup;
 use crate::printed::Printed;
 use crate::settings::{Corruption, Kill};
@@ -307,6 +308,8 @@ pub enum ToSupervisor {
     Nondeterministic,
     /// Logging costs this rank too much, as found in this step. It goes on until it is told to stop.
     LoggingTooCostly(StepId),
+    /// The same for a rank that has dropped its log, since this limit left too little memory.
+    LogDropped(StepId, Limit),
     /// The store has the rank's part of this coordinated checkpoint again.
     Restored(Round),
     /// The processor time that this rank has spent on the recovery at this place in the report.

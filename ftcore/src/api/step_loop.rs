@@ -191,6 +191,7 @@ impl Job {
         self.await_commit()?;
         let mut driver = self.runtime.lock();
         driver.state.check()?;
+        driver.make_room_for_store();
         let start = driver.now();
         let Some(stored) = driver.state.begin_round(decision, boundary)? else {
             driver.flush();

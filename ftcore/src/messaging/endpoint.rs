@@ -266,6 +266,17 @@ impl Endpoint {
         self.with_driver(|driver| driver.state.failed_ranks().to_vec())
     }
 
+    /// Answers this thread's want of memory, if it is in a call and the driver is not at work.
+    pub fn review_memory(&self) {
+        if let Ok(Some(driver)) = self.held.try_borrow_mut().as_deref_mut() {
+            driver.review_memory();
+            // The thread may be speaking to the supervisor, so only news that ends it goes out now.
+            if driver.state.pending_resume().is_some() {
+                driver.flush();
+            }
+        }
+    }
+
     fn with_driver<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> T {
         match &mut *self.held.borrow_mut() {
             Some(driver) => work(driver),

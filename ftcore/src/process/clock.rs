@@ -1,15 +1,18 @@
 //! The real clocks, and what memory costs on this host.
 
 use std::hint::black_box;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
 use ftcore_os::cpu_time;
 use ftcore_os::huge_pages::time_per_fresh_mib;
 use ftcore_proto::hash;
+use ftcore_proto::rank::RankState;
 
+use super::memory;
+use super::supervisor::SupervisorConnection;
 use crate::driver::Clock;
-use crate::meters::ByteCosts;
+use crate::meters::{ByteCosts, MemoryMeter};
 
 /// The least of a few tries, the first of which warms the cache.
 static TIME_PER_HASHED_MIB: LazyLock<Duration> = LazyLock::new(|| {
@@ -22,7 +25,7 @@ static TIME_PER_HASHED_MIB: LazyLock<Duration> = LazyLock::new(|| {
     tries.min().unwrap_or_default() * 8
 });
 
-pub(super) struct SystemClock;
+pub(super) struct SystemClock(pub Arc<SupervisorConnection>);
 
 impl Clock for SystemClock {
     fn now(&self) -> Duration {
@@ -35,5 +38,11 @@ impl Clock for SystemClock {
 
     fn byte_costs(&self) -> ByteCosts {
         ByteCosts { fresh: time_per_fresh_mib(), handled: *TIME_PER_HASHED_MIB }
+    }
+
+    fn memory_meter(&self, state: &RankState) -> Option<MemoryMeter> {
+        let wanted = memory::watch(self.0.clone());
+        state.pool().set_relief(memory::relieve_pool);
+        Some(MemoryMeter::new(state, wanted, memory::renew_reserve))
     }
 }

@@ -216,7 +216,7 @@ fn take_rank(
         transport: Box::new(MpiTransport::new(world, supervisor.clone(), pool)),
         control: Box::new(supervisor.clone()),
         disk: Box::new(WriterThreads(supervisor.clone())),
-        clock: Box::new(SystemClock),
+        clock: Box::new(SystemClock(supervisor.clone())),
     };
     let driver = Arc::new(Mutex::new(Driver::new(state, io)));
     // MPI may still own some of the driver's buffers, so it is never dropped.

@@ -6,6 +6,7 @@ mod disk_writer;
 mod exit;
 mod job_process;
 mod layer;
+mod memory;
 mod mpi;
 mod own_mpi;
 mod pacing;
@@ -19,5 +20,6 @@ mod windows;
 
 pub use job_process::{main, main_with};
 pub use layer::{Layer, Outlet};
+pub use memory::{make_room, out_of_memory};
 pub use own_mpi::{OwnFiles, OwnMpi};
 pub use session::Session;

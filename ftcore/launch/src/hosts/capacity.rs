@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use ftcore_os::connection;
+use ftcore_os::headroom::available_memory;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::parity::Holding;
 use ftcore_proto::placement;
@@ -14,7 +15,7 @@ use ftcore_proto::topology::HostId;
 
 use super::facts::HostFacts;
 use super::limits::{Limits, SMALLEST_SEGMENT};
-use super::resources::{available_memory, cores};
+use super::resources::cores;
 use super::workspace::{ample_room, choose_parent, room_in};
 
 /// About what a process takes with MPI started.

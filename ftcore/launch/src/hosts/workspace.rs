@@ -6,10 +6,11 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use ftcore_os::headroom::available_memory;
 use ftcore_proto::error::{Error, Result};
 
 use super::janitor::Janitor;
-use super::resources::{available_memory, free_space};
+use super::resources::free_space;
 
 const PREFIX: &str = "ftcore-job-";
 const RANDOM_BYTES: usize = 6;

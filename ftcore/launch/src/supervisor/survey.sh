@@ -4,12 +4,25 @@
 unset OMP_NUM_THREADS OMP_THREAD_LIMIT
 
 memory=$(($(sed -n 's/^MemAvailable: *\([0-9]*\).*/\1/p' /proc/meminfo) * 1024))
-group=$(sed -n 's/^0:://p' /proc/self/cgroup)/
-while [ -n "$group" ]; do
-    group=${group%/*}
-    limit=$(cat "/sys/fs/cgroup$group/memory.max" 2>/dev/null)
-    if [ "$limit" -lt "$memory" ] 2>/dev/null; then memory=$limit; fi
-done
+# $1 is a hierarchy of cgroups, and $2 the group in it. The rest name its limit, its use and its
+# caches, as in headroom.rs. A container may have the group itself at the top.
+fit() {
+    group=$2/
+    while [ -n "$group" ]; do
+        group=${group%/*}
+        total=$(cat "$1$group/$3" 2>/dev/null)
+        if [ "$total" -ge 0 ] 2>/dev/null && used=$(cat "$1$group/$4"); then
+            caches=$(sed -nE "s/^($5) //p" "$1$group/memory.stat")
+            for cache in $caches; do used=$((used - cache)); done
+            left=$((used < 0 ? total : used < total ? total - used : 0))
+            memory=$((left < memory ? left : memory))
+        fi
+    done
+}
+fit /sys/fs/cgroup "$(sed -n 's/^0:://p' /proc/self/cgroup)" \
+    memory.max memory.current '(in)?active_file|slab_reclaimable'
+fit /sys/fs/cgroup/memory "$(sed -nE 's/^[0-9]+:([^:]*,)?memory(,[^:]*)?://p' /proc/self/cgroup)" \
+    memory.limit_in_bytes memory.usage_in_bytes 'total_(in)?active_file'
 
 if [ -x "$1" ]; then program=found; else program=missing; fi
 shift

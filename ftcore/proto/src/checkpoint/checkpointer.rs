@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::format::{ImageDescriptor, RankFile};
 use crate::ids::{Rank, Round};
 use crate::packet::{Outbox, Packet, PacketKind};
-use crate::parity::{ParityGroup, Stripes};
+use crate::parity::{Holding, ParityGroup, Stripes};
 use crate::rma::Regions;
 
 /// A rank's part of one consistent set. An image that was never taken is empty.
@@ -308,6 +308,17 @@ impl Checkpointer {
             _ => self.receive_share(&packet, out),
         }
         .map_err(store_error)
+    }
+
+    /// The most that a round adds to the store, if all of the group's images have this size.
+    pub fn growth_for(&self, bytes: usize) -> usize {
+        let members = self.group.members.len();
+        let stored = match self.group.holding {
+            Holding::Spread(parity) => bytes * members / (members - parity),
+            Holding::Partners(copies) => bytes * (1 + copies),
+            Holding::PartnerOnly | Holding::Dedicated(_) => bytes,
+        };
+        stored.saturating_sub(self.store.free_bytes())
     }
 
     pub fn has_blocks_to_send(&self) -> bool {

@@ -70,6 +70,10 @@ impl Store {
         self.backend.heap().len() / BLOCK
     }
 
+    pub fn free_bytes(&self) -> usize {
+        self.free.len() * BLOCK
+    }
+
     /// Frees every block that none of `tables` names.
     pub fn sweep<'a>(&mut self, tables: impl IntoIterator<Item = &'a Table>) {
         let mut used = vec![false; self.capacity() + 1];

@@ -316,12 +316,14 @@ impl Coordinator {
     }
 
     /// Logging costs a rank too much. It ends for all, here first, so that no replay follows.
-    pub(super) fn stop_logging(&mut self, step: StepId) {
+    pub(super) fn stop_logging(&mut self, step: StepId, limit: Option<crate::memory::Limit>) {
         if !self.results.note_logging_stopped(step) {
             return;
         }
         self.all_ranks().for_each(|rank| self.send(rank, ToRank::StopLogging));
-        if self.plan.program == ProgramKind::Unmarked {
+        if let Some(limit) = limit {
+            return self.commands.announce(Event::protection(limit.lapse(self.plan.program)));
+        } else if self.plan.program == ProgramKind::Unmarked {
             return self.announce_lapse();
         }
         let rung = if self.plan.program.is_carried() { "relaunch" } else { "rollback" };

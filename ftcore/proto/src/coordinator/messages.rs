@@ -78,7 +78,8 @@ impl Coordinator {
             }
             ToSupervisor::Explicit => self.program.is_explicit = true,
             ToSupervisor::Nondeterministic => drop(self.program.nondeterministic.insert(rank)),
-            ToSupervisor::LoggingTooCostly(step) => self.stop_logging(step),
+            ToSupervisor::LoggingTooCostly(step) => self.stop_logging(step, None),
+            ToSupervisor::LogDropped(step, limit) => self.stop_logging(step, Some(limit)),
             ToSupervisor::Restored(round)
                 if self.stage == Stage::Running && self.catalog.round() == Some(round) =>
             {

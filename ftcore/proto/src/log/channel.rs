@@ -189,6 +189,7 @@ impl Channel {
     /// Frees everything, in step `now`.
     pub fn drop_all(&mut self, now: StepId) {
         self.trim(StepId::NEVER);
+        (self.log, self.held, self.earlier) = Default::default();
         (self.dropped, self.run) = (true, None);
         self.lose(now.max(self.newest_held.0));
     }

@@ -57,6 +57,8 @@ pub struct Logs {
     warned: bool,
     /// Whether entries have been dropped since a round last began.
     has_dropped: bool,
+    /// Whether they all have been, for lack of memory.
+    has_given_way: bool,
     usage: LogUsage,
 }
 
@@ -78,6 +80,7 @@ impl Logs {
             bytes: 0,
             warned: false,
             has_dropped: false,
+            has_given_way: false,
             usage: LogUsage { log_budget: u64::MAX, ..LogUsage::default() },
         }
     }
@@ -104,9 +107,29 @@ impl Logs {
 
     /// Gives up logging for good, in step `now`. A replay that is under way still gets its log.
     pub fn stop(&mut self, now: StepId, out: &mut Outbox) {
-        self.channels.values_mut().for_each(|channel| channel.drop_all(now));
-        (self.is_stopped, self.bytes) = (true, 0);
+        self.is_stopped = true;
         self.acknowledge(self.newest, out);
+        self.unstable.shrink_to_fit();
+        self.drop_all(now, out);
+    }
+
+    /// Frees what is kept for peers, in step `now`. Each channel knows of its gap, and so serves no
+    /// replay. This rank's own determinants are made and sent as before.
+    pub fn give_way(&mut self, now: StepId, out: &Outbox) {
+        self.has_given_way = true;
+        self.drop_all(now, out);
+    }
+
+    fn drop_all(&mut self, now: StepId, out: &Outbox) {
+        self.channels.values_mut().for_each(|channel| channel.drop_all(now));
+        self.bytes = 0;
+        out.pool.release();
+    }
+
+    /// The memory that the end of logging would free.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes + self.unstable.len() * size_of::<Determinant>()
     }
 
     /// Leaves it to the supervisor to say when the log has reached its budget.
@@ -399,6 +422,7 @@ impl Logs {
         self.bytes += channel.bytes();
         if !channel.is_complete_from(from) {
             let cause = match self.protocol {
+                _ if self.has_given_way => "memory was short",
                 Protocol::LogPuts if !self.warned => "log-puts does not log gets",
                 Protocol::LogGets if !self.warned => "log-gets does not log puts",
                 _ => "it had reached its budget",
@@ -419,5 +443,31 @@ impl Logs {
         if !stream.is_over() {
             self.streams.insert(to, stream);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::Pool;
+
+    #[test]
+    fn a_log_that_has_given_way_serves_no_replay_though_logging_goes_on() {
+        let (peer, step) = (Rank(1), StepId::SETUP);
+        let mut logs = Logs::new(Protocol::Log, None, true);
+        let mut out = Outbox::new(Pool::default(), 1024, Rank::ROOT);
+        let send = |logs: &mut Logs, out: &mut Outbox| {
+            let mut packet = PacketBuilder::with_body(&out.pool, PacketKind::MESSAGE, &[1; 500]);
+            packet.header_mut().step = step;
+            logs.send(peer, packet, None, out);
+            while out.pop_packet().is_some() {}
+        };
+        send(&mut logs, &mut out);
+        logs.give_way(step, &out);
+        assert_eq!((logs.bytes(), out.pool.size(), logs.is_logging()), (0, 0, true));
+        send(&mut logs, &mut out);
+        let gap = "rank 0's log has a gap, because memory was short";
+        assert_eq!(logs.send_replay_log(peer, step, &mut out), Err(gap.into()));
+        assert!(out.is_empty());
     }
 }

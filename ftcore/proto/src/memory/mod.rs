@@ -2,10 +2,12 @@
 
 mod cache;
 mod host;
+mod limit;
 mod pages;
 mod pool;
 
 pub use cache::{copy_past_cache, finish_copies, prefetch, prefetch_at, xor_fetching};
 pub use host::{HostMemory, Identity, Preemption};
+pub use limit::Limit;
 pub use pages::{Allocator, Pages};
 pub use pool::{Pool, PooledBuffer};

@@ -3,6 +3,8 @@
 use std::alloc::{Layout, handle_alloc_error};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::pages::{Allocator, Pages};
@@ -16,18 +18,39 @@ const LARGEST_ARENA: usize = 2 << 20;
 
 /// Hands out buffers in a few sizes, the most recently returned first: it is still cached.
 #[derive(Clone, Default)]
-pub struct Pool(Arc<Mutex<Stock>>);
+pub struct Pool(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    stock: Mutex<Stock>,
+    /// The bytes of all arenas.
+    size: AtomicUsize,
+}
 
 #[derive(Default)]
 struct Stock {
     allocator: Allocator,
-    /// By the class of their size.
-    free: Vec<Vec<(Address, usize)>>,
-    arenas: Vec<(Pages, usize)>,
-    /// The arena being cut up, and how much of it is gone.
-    current: usize,
+    relief: Option<fn(usize)>,
+    classes: Vec<Class>,
+    /// The last is being cut up.
+    arenas: Vec<Arena>,
+}
+
+/// The buffers of one size.
+#[derive(Default)]
+struct Class {
+    /// It has room for all of them, so that to free a log takes no memory.
+    free: Vec<(Address, usize)>,
+    count: usize,
+}
+
+struct Arena {
+    pages: Pages,
+    len: usize,
+    /// The bytes that have been cut from it.
     used: usize,
-    total: usize,
+    /// Those of them that are on loan, as the last release found.
+    lent: usize,
 }
 
 struct Address(NonNull<u8>);
@@ -39,15 +62,28 @@ unsafe impl Sync for Address {}
 
 impl Pool {
     pub fn new(allocator: Allocator) -> Self {
-        Self(Arc::new(Mutex::new(Stock { allocator, ..Stock::default() })))
+        let pool = Self::default();
+        pool.stock().allocator = allocator;
+        pool
+    }
+
+    /// `relief` is called when an arena of this size is refused. Once it returns, the pool tries again.
+    pub fn set_relief(&self, relief: fn(usize)) {
+        self.stock().relief = Some(relief);
     }
 
     pub fn allocator(&self) -> Allocator {
         self.stock().allocator
     }
 
+    /// The memory that it has, on loan or not.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size.load(Relaxed)
+    }
+
     fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.stock.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A buffer of at least `len` bytes, aligned to 64, with arbitrary contents.
@@ -56,9 +92,36 @@ impl Pool {
         let size = len.next_multiple_of(((1 << len.ilog2()) / STEPS).max(ALIGN));
         let mut stock = self.stock();
         // One of up to twice the size will do, or a log whose packets shrink would leave memory idle.
-        let kept = stock.free.iter_mut().skip(class(size)).take(STEPS).find_map(Vec::pop);
-        let (address, size) = kept.unwrap_or_else(|| (stock.cut(size), size));
+        let kept =
+            stock.classes.iter_mut().skip(class(size)).take(STEPS).find_map(|it| it.free.pop());
+        let (address, size) = kept.unwrap_or_else(|| (stock.cut(size, &self.0.size), size));
         PooledBuffer { address, size, pool: self.clone() }
+    }
+
+    /// Frees the arenas that have no buffer on loan. It allocates nothing.
+    pub fn release(&self) {
+        let Stock { classes, arenas, .. } = &mut *self.stock();
+        let last = arenas.last().map(|arena| arena.pages.start());
+        arenas.sort_unstable_by_key(|arena| arena.pages.start());
+        arenas.iter_mut().for_each(|arena| arena.lent = arena.used);
+        let index_of = |arenas: &[Arena], address: &Address| {
+            arenas.partition_point(|arena| arena.pages.start() <= address.0) - 1
+        };
+        for (address, size) in classes.iter().flat_map(|class| &class.free) {
+            let index = index_of(arenas, address);
+            arenas[index].lent -= size;
+        }
+        for Class { free, count } in classes {
+            *count -= free.len();
+            free.retain(|(address, _)| arenas[index_of(arenas, address)].lent > 0);
+            *count += free.len();
+            free.shrink_to(*count);
+        }
+        arenas.retain(|arena| arena.lent > 0);
+        if let Some(index) = arenas.iter().position(|arena| Some(arena.pages.start()) == last) {
+            arenas[index..].rotate_left(1);
+        }
+        self.0.size.store(arenas.iter().map(|arena| arena.len).sum(), Relaxed);
     }
 }
 
@@ -68,26 +131,35 @@ fn class(size: usize) -> usize {
 }
 
 impl Stock {
-    fn grow(&mut self, size: usize) {
-        let pages = self.allocator.zeroed(size).unwrap_or_else(|_| {
-            handle_alloc_error(Layout::array::<u8>(size).unwrap_or(Layout::new::<u8>()))
-        });
-        self.arenas.push((pages, size));
-        self.total += size;
+    fn allocate(&self, len: usize) -> Pages {
+        loop {
+            match (self.allocator.zeroed(len), self.relief) {
+                (Ok(pages), _) => return pages,
+                (Err(_), Some(relief)) => relief(len),
+                (Err(_), None) => {
+                    handle_alloc_error(Layout::array::<u8>(len).unwrap_or(Layout::new::<u8>()))
+                }
+            }
+        }
     }
 
-    fn cut(&mut self, size: usize) -> Address {
+    fn cut(&mut self, size: usize, total: &AtomicUsize) -> Address {
+        if self.classes.len() <= class(size) {
+            self.classes.resize_with(class(size) + 1, Class::default);
+        }
+        let Class { free, count } = &mut self.classes[class(size)];
+        *count += 1;
+        free.reserve(*count - free.len());
         loop {
-            match self.arenas.get(self.current) {
-                None => self.grow(self.total.clamp(FIRST_ARENA, LARGEST_ARENA).max(size)),
-                Some((pages, len)) if len - self.used >= size => {
-                    // SAFETY: `used + size` is within the arena.
-                    let address = unsafe { pages.start().add(self.used) };
-                    self.used += size;
-                    return Address(address);
-                }
-                Some(_) => (self.current, self.used) = (self.current + 1, 0),
+            if let Some(arena) = self.arenas.last_mut().filter(|it| it.len - it.used >= size) {
+                // SAFETY: `used + size` is within the arena.
+                let address = unsafe { arena.pages.start().add(arena.used) };
+                arena.used += size;
+                return Address(address);
             }
+            let len = total.load(Relaxed).clamp(FIRST_ARENA, LARGEST_ARENA).max(size);
+            self.arenas.push(Arena { pages: self.allocate(len), len, used: 0, lent: 0 });
+            total.fetch_add(len, Relaxed);
         }
     }
 }
@@ -119,10 +191,32 @@ impl DerefMut for PooledBuffer {
 
 impl Drop for PooledBuffer {
     fn drop(&mut self) {
-        let (free, class) = (&mut self.pool.stock().free, class(self.size));
-        if free.len() <= class {
-            free.resize_with(class + 1, Vec::new);
-        }
-        free[class].push((Address(self.address.0), self.size));
+        let class = &mut self.pool.stock().classes[class(self.size)];
+        class.free.push((Address(self.address.0), self.size));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_frees_only_the_arenas_that_have_nothing_on_loan() {
+        let pool = Pool::default();
+        let take = |index: usize| {
+            let mut buffer = pool.take(100 + index * 7919 % 60_000);
+            buffer.fill(index as u8);
+            (index, buffer)
+        };
+        let mut buffers = Vec::from_iter((0..600).map(take));
+        let full = pool.size();
+        buffers.retain(|(index, _)| index % 299 == 1);
+        pool.release();
+        assert!(pool.size() < full / 2, "{} of {full}", pool.size());
+        buffers.extend((600..900).map(take));
+        assert!(buffers.iter().all(|(index, it)| it.iter().all(|&byte| byte == *index as u8)));
+        buffers.clear();
+        pool.release();
+        assert_eq!(pool.size(), 0);
     }
 }

@@ -97,7 +97,13 @@ impl RankState {
                 let outcome = self.checkpointer.as_mut().map(|c| c.recreate_store());
                 self.keep_error(outcome.unwrap_or(Ok(())));
             }
-            ToRank::End => self.has_ended = true,
+            ToRank::End => {
+                self.has_ended = true;
+                // No replay follows, and what the program does next may need the memory.
+                if !self.plan.ends_with_loop {
+                    self.logs.stop(self.step(), &mut self.out);
+                }
+            }
             // These are for the process, and its driver acts on them.
             ToRank::Die(_)
             | ToRank::Dismiss(_)

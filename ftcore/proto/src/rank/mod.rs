@@ -41,7 +41,7 @@ use crate::error::{Error, Result};
 use crate::format::BLOCK;
 use crate::ids::{Epoch, Generation, ProcessId, Rank, StepId};
 use crate::log::{Backlog, LogWork, Logs, Replay};
-use crate::memory::Pool;
+use crate::memory::{Limit, Pool};
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::plan::{Plan, ProgramKind};
 use crate::rma::{Mailbox, Message, Regions, Target};
@@ -301,6 +301,26 @@ impl RankState {
         if !std::mem::replace(&mut self.has_asked_to_stop_logging, true) {
             self.out.notify(ToSupervisor::LoggingTooCostly(self.place()));
         }
+    }
+
+    /// The memory that the end of logging would free.
+    #[inline]
+    pub fn log_bytes(&self) -> usize {
+        self.logs.bytes()
+    }
+
+    /// Frees the log at once, since memory is short, and asks the supervisor to end logging.
+    pub fn drop_log(&mut self, limit: Limit) {
+        self.logs.give_way(self.step(), &self.out);
+        if !std::mem::replace(&mut self.has_asked_to_stop_logging, true) {
+            self.out.notify(ToSupervisor::LogDropped(self.place(), limit));
+        }
+    }
+
+    /// The most that the next round can add to the store, or 0 while one is in progress.
+    pub fn store_growth(&self) -> usize {
+        let checkpointer = self.checkpointer.as_ref().filter(|_| self.rounds.is_committed());
+        checkpointer.map_or(0, |it| it.growth_for(self.regions.state_bytes()))
     }
 
     /// The step that the program is in, as its user counts them.

@@ -1,0 +1,53 @@
+//! What can keep a process from getting more memory.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::ProgramKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    AddressSpace,
+    Data,
+    /// What a host promises in all, if it does not overcommit.
+    Commit,
+    ControlGroup,
+    Host,
+}
+
+impl Limit {
+    /// Whether the other ranks of the host count against it too.
+    pub fn is_shared(self) -> bool {
+        !matches!(self, Self::AddressSpace | Self::Data)
+    }
+
+    /// Whether it makes an allocation fail. At the others, the kernel kills a process.
+    pub fn refuses(self) -> bool {
+        !matches!(self, Self::ControlGroup | Self::Host)
+    }
+
+    /// What the user is told when it ends the logging of this kind of program.
+    pub fn lapse(self, program: ProgramKind) -> String {
+        let loss = match program {
+            ProgramKind::Native => "means a rollback",
+            ProgramKind::Unmarked => "starts the job again",
+            ProgramKind::Marked | ProgramKind::Explicit => "means a relaunch",
+        };
+        format!(
+            "memory is short {self}, so the logs have given theirs back, and from now on a lost rank {loss}"
+        )
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::AddressSpace => "under ulimit -v",
+            Self::Data => "under ulimit -d",
+            Self::Commit => "under the host's commit limit",
+            Self::ControlGroup => "in the job's cgroup",
+            Self::Host => "on the host",
+        })
+    }
+}
