@@ -1,38 +1,73 @@
 //! The C library's clocks and random sources. A replay reads from them what the first run did.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use libc::{clock_t, clockid_t, rusage, time_t, timespec, timeval, tms};
 
-use crate::current::if_program;
-use crate::next;
+use crate::current::{Caller, caller, for_program};
+use crate::forward;
 
-const NANOSECONDS: u64 = 1_000_000_000;
+pub(crate) const NANOSECONDS: u64 = 1_000_000_000;
 
 pub(crate) static IS_LOGGING: AtomicBool = AtomicBool::new(false);
 
-thread_local! {
-    /// By clock: what is added so that it does not go back after a replay, on another host or with
+/// How the program's time differs from the kernel's, in nanoseconds, for clocks that go together.
+struct Skew {
+    is_steady: bool,
+    /// What is added so that a steady clock does not go back after a replay, on another host or with
     /// less processor time used.
-    static OFFSETS: [Cell<u64>; 8] = const { [const { Cell::new(0) }; 8] };
+    offset: AtomicU64,
+    /// By how much the last reading was ahead. One that is replayed may be behind.
+    lead: AtomicI64,
+}
+
+impl Skew {
+    const fn new(is_steady: bool) -> Self {
+        Self { is_steady, offset: AtomicU64::new(0), lead: AtomicI64::new(0) }
+    }
+
+    fn of(clock: clockid_t) -> Option<&'static Self> {
+        use libc::*;
+        static DATE: Skew = Skew::new(false);
+        static STEADY: [Skew; 3] = [const { Skew::new(true) }; 3];
+        match clock {
+            CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_REALTIME_ALARM | CLOCK_TAI => {
+                Some(&DATE)
+            }
+            CLOCK_MONOTONIC
+            | CLOCK_MONOTONIC_COARSE
+            | CLOCK_MONOTONIC_RAW
+            | CLOCK_BOOTTIME
+            | CLOCK_BOOTTIME_ALARM => Some(&STEADY[0]),
+            CLOCK_PROCESS_CPUTIME_ID => Some(&STEADY[1]),
+            CLOCK_THREAD_CPUTIME_ID => Some(&STEADY[2]),
+            _ => None,
+        }
+    }
+}
+
+/// By how many nanoseconds this clock is ahead of the kernel's for the caller.
+pub(crate) fn lead(clock: clockid_t) -> i64 {
+    let lead = Skew::of(clock).map_or(0, |skew| skew.lead.load(Relaxed));
+    if lead == 0 || matches!(caller(), Caller::Other) { 0 } else { lead }
 }
 
 /// Logs a clock's reading in nanoseconds, or replaces it.
 fn logged(clock: clockid_t, now: u64) -> u64 {
-    let is_steady = ![libc::CLOCK_REALTIME, libc::CLOCK_REALTIME_COARSE].contains(&clock);
-    let log = |endpoint: &ftcore::messaging::Endpoint| {
-        OFFSETS.with(|offsets| {
-            let offset = offsets.get(clock as usize).filter(|_| is_steady);
-            let fresh = now + offset.map_or(0, Cell::get);
-            let given = endpoint.read_clock(clock.into(), fresh);
-            offset.inspect(|offset| offset.set(offset.get() + given.saturating_sub(fresh)));
-            given
-        })
-    };
-    IS_LOGGING.load(Relaxed).then(|| if_program(log)).flatten().unwrap_or(now)
+    let Caller::Program(endpoint) = caller() else { return now.saturating_add_signed(lead(clock)) };
+    let skew = Skew::of(clock);
+    let fresh = now + skew.map_or(0, |skew| skew.offset.load(Relaxed));
+    let read = || for_program(|| endpoint.read_clock(clock.into(), fresh));
+    let given = if IS_LOGGING.load(Relaxed) { read() } else { fresh };
+    if let Some(skew) = skew {
+        if skew.is_steady && given > fresh {
+            skew.offset.store(given - now, Relaxed);
+        }
+        skew.lead.store(given.wrapping_sub(now) as i64, Relaxed);
+    }
+    given
 }
 
 /// Logs memory that the C library has just filled, or replaces it. It must be valid.
@@ -40,7 +75,8 @@ unsafe fn log_memory(start: *mut c_void, len: usize) {
     if !IS_LOGGING.load(Relaxed) || start.is_null() {
         return;
     }
-    if_program(|endpoint| {
+    let Caller::Program(endpoint) = caller() else { return };
+    for_program(|| {
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u8>(), len) };
         let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
@@ -64,7 +100,7 @@ pub fn monotonic_seconds() -> f64 {
 unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let code = next!("clock_gettime", (clock: clockid_t, time: *mut timespec) -> c_int);
+        let code = forward!("clock_gettime", (clock: clockid_t, time: *mut timespec) -> c_int);
         if code == 0 {
             let now = logged(clock, (*time).tv_sec as u64 * NANOSECONDS + (*time).tv_nsec as u64);
             *time =
@@ -78,7 +114,7 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
 unsafe extern "C" fn gettimeofday(time: *mut timeval, zone: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let code = next!("gettimeofday", (time: *mut timeval, zone: *mut c_void) -> c_int);
+        let code = forward!("gettimeofday", (time: *mut timeval, zone: *mut c_void) -> c_int);
         if let Some(time) = time.as_mut().filter(|_| code == 0) {
             let now = time.tv_sec as u64 * NANOSECONDS + time.tv_usec as u64 * 1000;
             let now = logged(libc::CLOCK_REALTIME, now);
@@ -108,7 +144,7 @@ extern "C" fn clock() -> clock_t {
 unsafe extern "C" fn times(used: *mut tms) -> clock_t {
     // SAFETY: the caller's promise.
     unsafe {
-        let mut ticks = next!("times", (used: *mut tms) -> clock_t);
+        let mut ticks = forward!("times", (used: *mut tms) -> clock_t);
         log_memory(used.cast(), size_of::<tms>());
         log_memory((&raw mut ticks).cast(), size_of::<clock_t>());
         ticks
@@ -119,7 +155,7 @@ unsafe extern "C" fn times(used: *mut tms) -> clock_t {
 unsafe extern "C" fn getrusage(who: c_int, usage: *mut rusage) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let code = next!("getrusage", (who: c_int, usage: *mut rusage) -> c_int);
+        let code = forward!("getrusage", (who: c_int, usage: *mut rusage) -> c_int);
         // Its times and its peak memory, which are what programs report.
         log_memory(usage.cast(), std::mem::offset_of!(rusage, ru_ixrss) * usize::from(code == 0));
         code
@@ -130,7 +166,7 @@ unsafe extern "C" fn getrusage(who: c_int, usage: *mut rusage) -> c_int {
 unsafe extern "C" fn getrandom(out: *mut c_void, len: usize, flags: c_uint) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let count = next!("getrandom", (out: *mut c_void, len: usize, flags: c_uint) -> isize);
+        let count = forward!("getrandom", (out: *mut c_void, len: usize, flags: c_uint) -> isize);
         log_memory(out, count.max(0) as usize);
         count
     }
@@ -140,7 +176,7 @@ unsafe extern "C" fn getrandom(out: *mut c_void, len: usize, flags: c_uint) -> i
 unsafe extern "C" fn getentropy(out: *mut c_void, len: usize) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let code = next!("getentropy", (out: *mut c_void, len: usize) -> c_int);
+        let code = forward!("getentropy", (out: *mut c_void, len: usize) -> c_int);
         log_memory(out, len * usize::from(code == 0));
         code
     }

@@ -11,6 +11,7 @@ mod buffers;
 mod clocks;
 mod console;
 mod current;
+mod deadlines;
 mod files;
 mod heap;
 mod loaded;
@@ -23,5 +24,12 @@ pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};
 pub use files::Files;
 pub use heap::has_made_room;
-pub use next::Next;
+pub use next::{Next, Wrapper};
 pub use program::{Program, before_main, imports, stand_aside};
+
+/// AddressSanitizer insists on being the first library. It need not be, since this one passes every
+/// allocation on.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}

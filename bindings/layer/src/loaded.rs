@@ -11,21 +11,46 @@ const RUNTIMES: [&str; 4] = ["/libmpi", "/libopen-", "/libftcore", "/libmca_"];
 
 /// Whether any of them has this among the names of its symbols and libraries.
 pub(crate) fn mentions(name: &[u8]) -> bool {
-    let mut name = name;
-    // SAFETY: the callback is given a pointer to `name`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(search), (&raw mut name).cast()) != 0 }
+    any_mentions(&|path| !RUNTIMES.iter().any(|own| path.contains(own)), name)
 }
 
-unsafe extern "C" fn search(object: *mut libc::dl_phdr_info, _: usize, name: *mut c_void) -> c_int {
+/// The same for the one library at this path.
+pub(crate) fn library_mentions(library: &str, name: &[u8]) -> bool {
+    any_mentions(&|path| path == library, name)
+}
+
+/// The path of the library that has this address.
+pub(crate) fn library_of(address: *mut c_void) -> Option<String> {
+    // SAFETY: `Dl_info` is plain data, and the loader gives a path that ends in a NUL.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut found) != 0)
+            .then(|| CStr::from_ptr(found.dli_fname).to_string_lossy().into_owned())
+    }
+}
+
+/// Which paths to look at, and the name to look for.
+type Search<'a> = (&'a dyn Fn(&str) -> bool, &'a [u8]);
+
+fn any_mentions(is_wanted: &dyn Fn(&str) -> bool, name: &[u8]) -> bool {
+    let mut wanted: Search = (is_wanted, name);
+    // SAFETY: the callback is given a pointer to `wanted`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(search), (&raw mut wanted).cast()) != 0 }
+}
+
+unsafe extern "C" fn search(
+    object: *mut libc::dl_phdr_info,
+    _: usize,
+    wanted: *mut c_void,
+) -> c_int {
     // SAFETY: the loader describes an object that is mapped, and whose dynamic section ends in a
     // tag of 0.
     unsafe {
-        let (object, name) = (&*object, *name.cast::<&[u8]>());
+        let (object, (is_wanted, name)) = (&*object, *wanted.cast::<Search>());
         let path = CStr::from_ptr(object.dlpi_name).to_string_lossy();
         let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
         let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC);
-        let Some(dynamic) = dynamic.filter(|_| !RUNTIMES.iter().any(|own| path.contains(own)))
-        else {
+        let Some(dynamic) = dynamic.filter(|_| is_wanted(&path)) else {
             return 0;
         };
         let entries = (object.dlpi_addr + dynamic.p_vaddr) as *const [i64; 2];

@@ -5,6 +5,8 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::loaded;
+
 /// A symbol of the libraries that were loaded after this one.
 pub struct Next {
     /// Ends in a NUL.
@@ -23,34 +25,104 @@ impl Next {
         if known.is_null() { self.look_up() } else { known }
     }
 
+    /// Looks it up ahead of its use, if a library has it.
+    pub fn prepare(&self) {
+        self.address.store(next_symbol(self.name), Relaxed);
+    }
+
     #[cold]
     fn look_up(&self) -> *mut c_void {
-        // SAFETY: the name ends in a NUL.
-        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast()) };
-        let address =
-            if address.is_null() { crate::loaded::private_symbol(self.name) } else { address };
+        let address = next_symbol(self.name);
+        let address = if address.is_null() { loaded::private_symbol(self.name) } else { address };
         assert!(!address.is_null(), "no library has {}", self.name);
         self.address.store(address, Relaxed);
         address
     }
 }
 
-/// Calls the next function of this name, which has these arguments and this result. It is unsafe.
+/// Null if there is none. `name` ends in a NUL.
+fn next_symbol(name: &str) -> *mut c_void {
+    // Before glibc 2.36, `dlsym` gives these in an old version, which takes other types.
+    let version = match name {
+        "pthread_cond_timedwait\0" if cfg!(target_arch = "x86_64") => Some(c"GLIBC_2.3.2"),
+        "timer_settime\0" if cfg!(target_arch = "x86_64") => Some(c"GLIBC_2.3.3"),
+        _ => None,
+    };
+    // SAFETY: the texts end in a NUL.
+    unsafe {
+        let address = match version {
+            Some(version) => libc::dlvsym(libc::RTLD_NEXT, name.as_ptr().cast(), version.as_ptr()),
+            None => libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()),
+        };
+        // The program must not find this failure in its own `dlerror`.
+        address.is_null().then(|| libc::dlerror());
+        address
+    }
+}
+
+/// A profiler's wrapper of one of MPI's functions, in a library that was loaded after this one.
+pub struct Wrapper {
+    name: &'static str,
+    /// Dangling until it has been looked for.
+    address: AtomicPtr<c_void>,
+}
+
+impl Wrapper {
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, address: AtomicPtr::new(ptr::dangling_mut()) }
+    }
+
+    #[inline]
+    pub fn address(&self) -> Option<*mut c_void> {
+        let known = self.address.load(Relaxed);
+        let address = if known == ptr::dangling_mut() { self.look_up() } else { known };
+        (!address.is_null()).then_some(address)
+    }
+
+    /// MPI's own library has the function's profiling name too. A library that imports no such name
+    /// would find its way to MPI past this one.
+    #[cold]
+    fn look_up(&self) -> *mut c_void {
+        let home = |name: &str| loaded::library_of(next_symbol(&format!("{name}\0")));
+        let twins =
+            ["PMPI", "pmpi", "pmpir"].map(|prefix| home(&format!("{prefix}{}", &self.name[3..])));
+        let is_tool = home(self.name).is_some_and(|library| {
+            !twins.iter().flatten().any(|twin| *twin == library)
+                && [b"PMPI_", b"pmpi_"].iter().any(|name| loaded::library_mentions(&library, *name))
+        });
+        let address =
+            if is_tool { next_symbol(&format!("{}\0", self.name)) } else { ptr::null_mut() };
+        self.address.store(address, Relaxed);
+        address
+    }
+}
+
+/// Calls the next function of this name, which has these arguments and this result. It is unsafe. A
+/// thread's cancellation or an exception may unwind it.
 #[macro_export]
 macro_rules! next {
-    ($name:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
+    (@$next:ident, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
+        type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+        std::mem::transmute::<*mut std::ffi::c_void, Function>($next.address())($($argument),*)
+    }};
+    ($name:expr, $($signature:tt)*) => {{
         static NEXT: $crate::Next = $crate::Next::new(concat!($name, "\0"));
-        type Function = unsafe extern "C" fn($($type),*) -> $result;
-        std::mem::transmute::<*mut std::ffi::c_void, Function>(NEXT.address())($($argument),*)
+        $crate::next!(@NEXT, $($signature)*)
     }};
 }
 
-/// The same for a function that a thread's cancellation or an exception may unwind.
+/// The same for a function that a signal handler may call. The loader locks and allocates, so it is
+/// asked before `main`.
 #[macro_export]
 macro_rules! forward {
-    ($name:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
+    ($name:expr, $($signature:tt)*) => {{
         static NEXT: $crate::Next = $crate::Next::new(concat!($name, "\0"));
-        type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
-        std::mem::transmute::<*mut std::ffi::c_void, Function>(NEXT.address())($($argument),*)
+        extern "C" fn prepare() {
+            NEXT.prepare();
+        }
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static CONSTRUCTOR: extern "C" fn() = prepare;
+        $crate::next!(@NEXT, $($signature)*)
     }};
 }

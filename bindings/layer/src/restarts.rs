@@ -1,22 +1,27 @@
 //! Keeps a signal from interrupting a call that only waits for the agent.
 //!
 //! Until the agent has received a watched call, a signal takes it back. If the handler lacks
-//! `SA_RESTART`, even a write to a plain file then fails with `EINTR`. So such a handler is installed
+//! `SA_RESTART`, even a write to a plain file then fails with `EINTR`. So every handler is installed
 //! with that flag, behind one of ours. Ours finds the call that the kernel is about to restart, and
-//! makes it fail after all if it is one that would have been waiting anyway.
+//! makes it fail after all if it is one that would have been waiting anyway. It also tells the other
+//! hooks that they are in a handler.
 
 use std::ffi::{c_int, c_long, c_void};
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::{mem, ptr};
 
 use libc::{SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN, sighandler_t, siginfo_t};
 
-const SIGNALS: usize = 65;
+use crate::current::as_handler;
 
-/// The program's handler of each signal, and whether it has asked for `SA_SIGINFO`.
-static HANDLERS: [(AtomicUsize, AtomicBool); SIGNALS] =
-    [const { (AtomicUsize::new(SIG_DFL), AtomicBool::new(false)) }; SIGNALS];
+const SIGNALS: usize = 65;
+/// The flags that our handler has.
+const OURS: c_int = SA_RESTART | SA_SIGINFO;
+
+/// The program's handler of each signal, and which of those flags it has asked for.
+static HANDLERS: [(AtomicUsize, AtomicI32); SIGNALS] =
+    [const { (AtomicUsize::new(SIG_DFL), AtomicI32::new(0)) }; SIGNALS];
 
 unsafe extern "C" {
     /// The C library's own, under a name that needs no lookup, which a signal handler could not make.
@@ -126,18 +131,19 @@ impl Restart {
 
 unsafe extern "C-unwind" fn forward(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let is_fault = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL].contains(&signal);
+    let (handler, flags) = &HANDLERS[signal as usize];
+    let interrupts = !is_fault && flags.load(Acquire) & SA_RESTART == 0;
     // SAFETY: the kernel gives the context. The handler is one that the program has installed for this
     // signal, and may ignore the arguments that it does not take.
     unsafe {
         let (errno, registers) = (*libc::__errno_location(), context.cast::<libc::ucontext_t>());
-        if !is_fault && Restart::of(&*registers).is_some_and(|restart| restart.would_wait()) {
+        if interrupts && Restart::of(&*registers).is_some_and(|restart| restart.would_wait()) {
             Restart::interrupt(&mut *registers);
         }
         *libc::__errno_location() = errno;
         type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
-        mem::transmute::<usize, Handler>(HANDLERS[signal as usize].0.load(Acquire))(
-            signal, info, context,
-        )
+        let handler = mem::transmute::<usize, Handler>(handler.load(Acquire));
+        as_handler(|| handler(signal, info, context));
     }
 }
 
@@ -151,24 +157,22 @@ unsafe extern "C" fn sigaction(
     let ours = forward as *const () as usize;
     // SAFETY: each pointer is null or to a `sigaction`, as the C library's function requires.
     unsafe {
-        let Some((handler, takes_info)) = HANDLERS.get(signal as usize) else {
+        let Some((handler, flags)) = HANDLERS.get(signal as usize) else {
             return __sigaction(signal, new, old);
         };
         let (previous, mut action) =
-            ((handler.load(Acquire), takes_info.load(Acquire)), new.as_ref().copied());
+            ((handler.load(Acquire), flags.load(Acquire)), new.as_ref().copied());
         if let Some(action) = &mut action
-            && action.sa_flags & SA_RESTART == 0
             && ![SIG_DFL, SIG_IGN, ours].contains(&action.sa_sigaction)
         {
             handler.store(action.sa_sigaction, Release);
-            takes_info.store(action.sa_flags & SA_SIGINFO != 0, Release);
-            (action.sa_sigaction, action.sa_flags) =
-                (ours, action.sa_flags | SA_RESTART | SA_SIGINFO);
+            flags.store(action.sa_flags & OURS, Release);
+            (action.sa_sigaction, action.sa_flags) = (ours, action.sa_flags | OURS);
         }
         let result = __sigaction(signal, action.as_ref().map_or(ptr::null(), ptr::from_ref), old);
         if let Some(old) = old.as_mut().filter(|old| result == 0 && old.sa_sigaction == ours) {
             old.sa_sigaction = previous.0;
-            old.sa_flags &= !(SA_RESTART | if previous.1 { 0 } else { SA_SIGINFO });
+            old.sa_flags = old.sa_flags & !OURS | previous.1;
         }
         result
     }

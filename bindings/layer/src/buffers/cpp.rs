@@ -158,7 +158,7 @@ macro_rules! destructors {
         unsafe extern "C-unwind" fn destruct(file: usize) {
             filebufs().remove(&file.wrapping_sub(FILE));
             // SAFETY: the caller's promise.
-            unsafe { crate::forward!($name, (file: usize) -> ()) }
+            unsafe { crate::next!($name, (file: usize) -> ()) }
         }
     };)*};
 }
