@@ -23,22 +23,29 @@ const CONSTANTS: [(&str, &str, &str); 11] = [
          TYPECLASS_REAL TYPECLASS_COMPLEX TYPECLASS_INTEGER ERR_ARG \
          ERR_COMM ERR_COUNT ERR_DIMS ERR_GROUP ERR_IN_STATUS ERR_OP ERR_OTHER ERR_RANK ERR_REQUEST \
          ERR_RMA_FLAVOR ERR_RMA_SYNC ERR_ROOT ERR_SIZE ERR_TAG ERR_TOPOLOGY ERR_TRUNCATE ERR_TYPE \
-         ERR_WIN",
+         ERR_WIN ERR_KEYVAL",
     ),
     ("MPI_Comm", "MPI_Comm", "COMM_WORLD COMM_SELF COMM_NULL"),
     ("MPI_Datatype", "MPI_Datatype", "BYTE SHORT_INT DATATYPE_NULL"),
-    ("MPI_Op", "MPI_Op", "OP_NULL REPLACE NO_OP"),
+    (
+        "MPI_Op",
+        "MPI_Op",
+        "OP_NULL REPLACE NO_OP MAX MIN SUM PROD LAND BAND LOR BOR LXOR BXOR MAXLOC MINLOC",
+    ),
     ("MPI_Group", "MPI_Group", "GROUP_NULL GROUP_EMPTY"),
     ("MPI_Info", "MPI_Info", "INFO_ENV"),
     ("MPI_Request", "MPI_Request", "REQUEST_NULL"),
     ("MPI_Message", "MPI_Message", "MESSAGE_NULL MESSAGE_NO_PROC"),
     ("MPI_Win", "MPI_Win", "WIN_NULL"),
-    ("MPI_Errhandler", "MPI_Errhandler", "ERRORS_ARE_FATAL"),
+    ("MPI_Errhandler", "MPI_Errhandler", "ERRORS_ARE_FATAL ERRORS_RETURN"),
     ("void *", "*mut c_void", "IN_PLACE STATUS_IGNORE STATUSES_IGNORE"),
 ];
 
 /// Functions that take one of the layer's handles, and do the right thing with the host's stand-in.
 const LOCAL: &str = r"^MPI_(\w+_(c2f|f2c|errhandler)|(Comm|Win)_(set|get)_(name|info)|Errhandler_[gs]et|Win_(set|delete)_attr|Comm_delete_attr|Attr_delete|Comm_get_parent|Pack(_size)?(_c)?|Unpack(_c)?|Abort)$";
+
+/// MPI-4's ways to make a datatype from large counts. The calls that describe a type refuse such a one.
+const LARGE_TYPES: &str = r"^MPI_Type_(contiguous|vector|indexed|create_\w+)_c$";
 
 /// What Open MPI 5 adds to the functions that have to be trapped, with the number of arguments of
 /// each. A layer that is built on 4.1 runs there too.
@@ -67,7 +74,12 @@ fn main() {
     fs::write(out.join("constants.rs"), in_rust).unwrap();
     let mut compiler = cc::Build::new();
     compiler.includes(&mpi.include_paths).file(out.join("constants.c"));
-    fs::write(out.join("traps.rs"), traps(&String::from_utf8_lossy(&compiler.expand()))).unwrap();
+    let header = String::from_utf8_lossy(&compiler.expand()).into_owned();
+    println!("cargo::rustc-check-cfg=cfg(open_mpi)");
+    if is_open_mpi(&header) {
+        println!("cargo::rustc-cfg=open_mpi");
+    }
+    fs::write(out.join("traps.rs"), traps(&header)).unwrap();
     compiler.compile("constants");
 }
 
@@ -112,7 +124,7 @@ fn traps(header: &str) -> String {
     let declaration = Regex::new(r"\bint\s+(MPIX?_\w+)\s*\(([^()]*)\)").unwrap();
     let handle = Regex::new(r"\bMPI_(Comm|Group|Win|Request|Message)\b").unwrap();
     let (local, mut known) = (Regex::new(LOCAL).unwrap(), carried(Path::new("src")));
-    let mut traps = String::new();
+    let (large_type, mut traps) = (Regex::new(LARGE_TYPES).unwrap(), String::new());
     let mut add = |name: &str, count: usize| {
         if known.insert(name.into()) {
             let names: Vec<_> = (0..count).map(|index| format!("a{index}")).collect();
@@ -121,7 +133,8 @@ fn traps(header: &str) -> String {
     };
     for (_, [name, arguments]) in declaration.captures_iter(header).map(|found| found.extract()) {
         let is_function = !name.ends_with("_FN") && !name.ends_with("_function");
-        if is_function && handle.is_match(arguments) && !local.is_match(name) {
+        let has_handle = is_function && handle.is_match(arguments) && !local.is_match(name);
+        if has_handle || large_type.is_match(name) {
             add(name, arguments.split(',').count());
         }
     }

@@ -1,6 +1,6 @@
 //! The program's communicators, and the host's handles that stand for them.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::rc::Rc;
 
@@ -74,8 +74,6 @@ pub fn tag_of(tag: c_int) -> Outcome<Tag> {
 pub struct Communicators {
     pub world: Rc<Communicator>,
     others: RefCell<AHashMap<usize, Rc<Communicator>>>,
-    /// A communicator of this process alone, with no attributes.
-    blank: OnceCell<MPI_Comm>,
 }
 
 impl Communicators {
@@ -91,14 +89,7 @@ impl Communicators {
         Self {
             world: make(COMM_WORLD, 1, Members::new((0..endpoint.ranks()).map(Rank::new))),
             others: AHashMap::from_iter([(COMM_SELF.key(), own)]).into(),
-            blank: OnceCell::new(),
         }
-    }
-
-    /// Comes before the program can give `MPI_COMM_SELF` an attribute.
-    pub fn blank(&self) -> MPI_Comm {
-        // SAFETY: the pointer is to a live local.
-        *self.blank.get_or_init(|| unsafe { out(|blank| ffi::MPI_Comm_dup(COMM_SELF, blank)) })
     }
 
     #[inline]
@@ -111,14 +102,14 @@ impl Communicators {
 
     /// A handle with no attributes, and the error handler of `parent`.
     pub fn new_handle(&self, parent: MPI_Comm) -> Outcome<MPI_Comm> {
-        let (mut handle, mut handler) = (COMM_NULL, parent.handler());
+        let mut handler = parent.handler()?;
         // SAFETY: the handles are the host's, and the pointers are to live locals.
         unsafe {
-            ffi::MPI_Comm_set_errhandler(self.blank(), ffi::RSMPI_ERRORS_RETURN);
-            let made = checked(ffi::MPI_Comm_dup(self.blank(), &mut handle));
-            made.inspect(|()| _ = ffi::MPI_Comm_set_errhandler(handle, handler)).ok();
-            ffi::MPI_Errhandler_free(&mut handler);
-            made.map(|()| handle)
+            let made = out(|handle| ffi::PMPI_Comm_dup(blank(), handle));
+            let made = made.and_then(|handle| {
+                checked(ffi::PMPI_Comm_set_errhandler(handle, handler)).map(|()| handle)
+            });
+            checked(ffi::PMPI_Errhandler_free(&mut handler)).and(made)
         }
     }
 

@@ -7,10 +7,11 @@ use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::rc::{Rc, Weak};
 
-use ftcore::messaging::{Memory, outside};
+use ftcore::messaging::Memory;
 use ftcore_layer::next;
 
-use crate::flatten::Layout;
+use crate::entry::amid_call;
+use crate::flatten::{Layout, envelope};
 use crate::host::*;
 
 /// The host counts bytes in an `int`.
@@ -19,6 +20,8 @@ const MOST_AT_ONCE: usize = 1 << 30;
 thread_local! {
     /// The shapes of predefined types, by their keys. The progress thread has its own.
     static NAMED: [Cell<(usize, Shape)>; 16] = const { [const { Cell::new((0, Shape::NONE)) }; 16] };
+    /// The keys of the last predefined operator and type that were found to go together.
+    static CHECKED: Cell<[usize; 2]> = const { Cell::new([0; 2]) };
     static HOLDS: ManuallyDrop<RefCell<BTreeMap<usize, Weak<Hold>>>> = ManuallyDrop::default();
 }
 
@@ -35,35 +38,37 @@ impl Shape {
     const NONE: Self = Self { size: 0, extent: 0, is_dense: true, is_named: true };
 
     #[inline]
-    pub fn of(datatype: MPI_Datatype) -> Self {
+    pub fn of(datatype: MPI_Datatype) -> Outcome<Self> {
         let (key, slot) = (datatype.key(), (datatype.key() ^ datatype.key() >> 9) % 16);
         match NAMED.with(|named| named[slot].get()) {
-            (known, shape) if known == key => shape,
+            (known, shape) if known == key && key != 0 => Ok(shape),
             _ => {
-                let shape = Self::ask(datatype);
+                let shape = Self::ask(datatype)?;
                 NAMED.with(|named| shape.is_named.then(|| named[slot].set((key, shape))));
-                shape
+                Ok(shape)
             }
         }
     }
 
-    fn ask(datatype: MPI_Datatype) -> Self {
+    fn ask(datatype: MPI_Datatype) -> Outcome<Self> {
         // SAFETY: the datatype is the host's, and the pointers are to live locals.
-        unsafe {
-            let size = out::<MPI_Count>(|size| ffi::MPI_Type_size_x(datatype, size)) as usize;
-            let extent =
-                out::<MPI_Aint>(|extent| ffi::MPI_Type_get_extent(datatype, &mut 0, extent.cast()));
-            let combiner = out(|combiner| {
-                ffi::MPI_Type_get_envelope(datatype, &mut 0, &mut 0, &mut 0, combiner)
-            });
-            let is_named = combiner == COMBINER_NAMED;
-            Self {
-                size,
-                extent,
-                is_dense: size == 0 || is_named && size as isize == extent,
-                is_named,
-            }
-        }
+        let (size, extent) = unsafe {
+            (
+                out::<MPI_Count>(|size| ffi::PMPI_Type_size_x(datatype, size))?,
+                out::<MPI_Aint>(|extent| {
+                    ffi::PMPI_Type_get_extent(datatype, &mut 0, extent.cast())
+                })?,
+            )
+        };
+        // A size that the host cannot count is `MPI_UNDEFINED`.
+        let size = usize::try_from(size).map_err(|_| ERR_TYPE)?;
+        let is_named = envelope(datatype)?.1 == COMBINER_NAMED;
+        Ok(Self {
+            size,
+            extent,
+            is_dense: size == 0 || is_named && size as isize == extent,
+            is_named,
+        })
     }
 }
 
@@ -79,7 +84,14 @@ impl Drop for Hold {
         if self.is_freed.get() {
             let datatype = &raw mut self.datatype;
             // SAFETY: the program has freed it, and nothing uses it any more.
-            outside(|| unsafe { next!("PMPI_Type_free", (datatype: *mut MPI_Datatype) -> c_int) });
+            let code = amid_call(|| unsafe {
+                next!("PMPI_Type_free", (datatype: *mut MPI_Datatype) -> c_int)
+            });
+            if code != 0 {
+                ftcore::say(format!(
+                    "MPI_Type_free, put off while the type was in use, gave the error {code}"
+                ));
+            }
         }
     }
 }
@@ -121,13 +133,17 @@ impl Data {
         let (base, count) = (buffer.cast_mut().cast(), count_of(count)?);
         let is_null = datatype == DATATYPE_NULL;
         require(!is_null || count == 0, ERR_TYPE)?;
-        let shape = if is_null { Shape::NONE } else { Shape::of(datatype) };
+        let shape = if is_null { Shape::NONE } else { Shape::of(datatype)? };
+        require(
+            count.checked_mul(shape.size).is_some_and(|len| isize::try_from(len).is_ok()),
+            ERR_COUNT,
+        )?;
         if !shape.is_named && count > 0 {
             let mut room = 0_u8;
             let nothing = &raw mut room;
             // SAFETY: no element is packed. The host says whether the type is committed.
             checked(unsafe {
-                ffi::MPI_Pack(nothing.cast(), 0, datatype, nothing.cast(), 1, &mut 0, COMM_SELF)
+                ffi::PMPI_Pack(nothing.cast(), 0, datatype, nothing.cast(), 1, &mut 0, blank())
             })?;
         }
         Ok(Self { base, count, datatype, shape, _hold: (!shape.is_named).then(|| hold(datatype)) })
@@ -164,8 +180,8 @@ impl Data {
     /// The memory of so many elements in the order of packing, if one alone is more than the host can count.
     fn long_blocks(&self, elements: usize) -> Option<impl Iterator<Item = (*mut u8, usize)>> {
         let is_long = self.shape.size > c_int::MAX as usize;
-        let (base, blocks) =
-            (self.base, is_long.then(|| Layout::of(self.datatype, elements))?.blocks);
+        let layout = is_long.then(|| expected(Layout::of(self.datatype, elements)))?;
+        let (base, blocks) = (self.base, layout.blocks);
         Some(
             blocks
                 .into_iter()
@@ -187,7 +203,7 @@ impl Data {
             let (from, len) = (now.as_ptr().cast(), now.len() as c_int);
             // SAFETY: the promise of `new`.
             expect_success(unsafe {
-                ffi::MPI_Unpack(from, len, &mut 0, start, count as c_int, self.datatype, COMM_SELF)
+                ffi::PMPI_Unpack(from, len, &mut 0, start, count as c_int, self.datatype, blank())
             });
             bytes = later;
         }
@@ -198,10 +214,12 @@ impl Data {
         let count = left.len().min(right.len()).checked_div(self.shape.size).unwrap_or(0);
         let apply = |left: &Self, right: &Self| {
             for ((left, count), (right, _)) in left.runs(count).zip(right.runs(count)) {
+                let (count, datatype) = (count as c_int, self.datatype);
                 // SAFETY: both have this many elements.
-                expect_success(unsafe {
-                    ffi::MPI_Reduce_local(left, right, count as c_int, self.datatype, op)
-                });
+                let call = || unsafe {
+                    next!("PMPI_Reduce_local", (left: *mut c_void, right: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op) -> c_int)
+                };
+                expect_success(if is_predefined(op) { call() } else { amid_call(call) });
             }
         };
         let at = |base: *const u8| Self { base: base.cast_mut(), count, ..self.clone() };
@@ -210,13 +228,13 @@ impl Data {
         }
         let (mut first, mut span): (MPI_Aint, MPI_Aint) = (0, 0);
         // SAFETY: the pointers are to live locals.
-        unsafe {
-            ffi::MPI_Type_get_true_extent(
+        expect_success(unsafe {
+            ffi::PMPI_Type_get_true_extent(
                 self.datatype,
                 (&raw mut first).cast(),
                 (&raw mut span).cast(),
             )
-        };
+        });
         let last = (count as isize - 1) * self.shape.extent;
         // The layout keeps the alignment that it has at address 0.
         let start = (first + last.min(0)).div_euclid(16) * 16;
@@ -254,14 +272,14 @@ impl Memory for Data {
             let (to, len) = (bytes[done..].as_mut_ptr().cast(), count * self.shape.size);
             // SAFETY: as above, and the bytes have room for all runs.
             expect_success(unsafe {
-                ffi::MPI_Pack(
+                ffi::PMPI_Pack(
                     start,
                     count as c_int,
                     self.datatype,
                     to,
                     len as c_int,
                     &mut 0,
-                    COMM_SELF,
+                    blank(),
                 )
             });
             done += len;
@@ -291,10 +309,20 @@ impl Memory for Data {
     }
 }
 
-/// Asks the host whether it has this operator for this type.
+pub fn is_predefined(op: MPI_Op) -> bool {
+    [SUM, MAX, MIN, PROD, LAND, BAND, LOR, BOR, LXOR, BXOR, MAXLOC, MINLOC].contains(&op)
+}
+
+/// Asks the host whether it has this operator for this type. One of the program's takes any.
 pub fn check_operator(op: MPI_Op, datatype: MPI_Datatype) -> Outcome {
+    let pair = [op.key(), datatype.key()];
+    if !is_predefined(op) || CHECKED.get() == pair {
+        return Ok(());
+    }
     let [left, right] = &mut [0_u8; 2];
     let (left, right) = (std::ptr::from_mut(left).cast(), std::ptr::from_mut(right).cast());
     // SAFETY: no element is combined.
-    checked(unsafe { ffi::MPI_Reduce_local(left, right, 0, datatype, op) })
+    quietly(|| checked(unsafe { ffi::PMPI_Reduce_local(left, right, 0, datatype, op) }))?;
+    Shape::of(datatype)?.is_named.then(|| CHECKED.set(pair));
+    Ok(())
 }

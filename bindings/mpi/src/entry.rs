@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ftcore::messaging::{Outlet, Replan, ToSupervisor, inside, is_inside};
+use ftcore::messaging::{Outlet, Replan, ToSupervisor, inside, is_inside, outside};
+use ftcore_layer::unlogged;
 
 use crate::layer::Layer;
 
@@ -57,24 +58,121 @@ pub fn replan(replan: Replan) -> ! {
     }
 }
 
-/// Defines a function under both of its names. In its body, `$host` calls the host's.
-macro_rules! export {
-    ($name:ident($($argument:ident: $type:ty),*) -> $result:ty, |$host:ident| $body:expr) => {
-        #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            // SAFETY: the program's promise, which is that of MPI's standard.
-            let $host = || unsafe { ftcore_layer::next!(concat!("P", stringify!($name)), ($($argument: $type),*) -> $result) };
-            $body
-        }
+/// Runs its function if what it guards is unwound.
+struct Unwound<F: Fn()>(F);
 
+impl<F: Fn()> Drop for Unwound<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+/// Lets an exception of the program's pass, and no panic of ours.
+#[inline]
+pub fn without_panics<T>(work: impl FnOnce() -> T) -> T {
+    let guard = Unwound(|| _ = std::thread::panicking().then(std::process::abort));
+    let value = work();
+    std::mem::forget(guard);
+    value
+}
+
+/// For a function of the program's, such as an operator, that runs in the middle of a call. It may ask
+/// MPI about things. But the call can neither start another nor be left half done.
+pub fn amid_call<T>(work: impl FnOnce() -> T) -> T {
+    let set = |is_amid| LAYER.get().is_some_and(|layer| layer.is_amid_call.replace(is_amid));
+    let guard = Unwound(|| {
+        _ = (!std::thread::panicking()).then(|| trap("throws an exception from an operator".into()))
+    });
+    let (was_amid, value) = (set(true), unlogged(|| outside(work)));
+    set(was_amid);
+    std::mem::forget(guard);
+    value
+}
+
+/// Defines the name by which a program calls `$function`. The call goes to a profiler's wrapper if there
+/// is one, and comes back from that under the profiling name.
+macro_rules! wrappable {
+    ($symbol:expr, $function:ident($($argument:ident: $type:ty),*) -> $result:ty) => {
         const _: () = {
-            #[unsafe(export_name = concat!("P", stringify!($name)))]
-            unsafe extern "C" fn profiled($($argument: $type),*) -> $result {
-                // SAFETY: as above.
-                unsafe { $name($($argument),*) }
+            #[unsafe(export_name = $symbol)]
+            unsafe extern "C-unwind" fn wrappable($($argument: $type),*) -> $result {
+                static WRAPPER: ftcore_layer::Wrapper = ftcore_layer::Wrapper::new($symbol);
+                type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+                // SAFETY: the program's promise, and a wrapper has the function's type.
+                unsafe {
+                    match WRAPPER.address().filter(|_| !ftcore::messaging::is_inside()) {
+                        Some(wrapper) => std::mem::transmute::<*mut std::ffi::c_void, Function>(wrapper)($($argument),*),
+                        None => $function($($argument),*),
+                    }
+                }
             }
         };
     };
+}
+
+/// Defines a function under both of its names. In its body, `$host` calls the host's.
+macro_rules! export {
+    ($name:ident($($argument:ident: $type:ty),*) -> $result:ty, |$host:ident| $body:expr) => {
+        #[unsafe(export_name = concat!("P", stringify!($name)))]
+        pub unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+            // SAFETY: the program's promise, which is that of MPI's standard.
+            let $host = || unsafe { ftcore_layer::next!(concat!("P", stringify!($name)), ($($argument: $type),*) -> $result) };
+            $crate::entry::without_panics(|| $body)
+        }
+
+        wrappable!(stringify!($name), $name($($argument: $type),*) -> $result);
+    };
+}
+
+/// Defines a subroutine of `mpif.h`, `mpi` and `mpi_f08`, under all the names that compilers give it.
+/// The body gives `ierror`, which only `mpi_f08` may leave out. In it, `$host` calls the host's.
+macro_rules! fortran {
+    ($lower:literal / $upper:literal ($($argument:ident: $type:ty),* $(,)?), |$host:ident| $body:expr) => {
+        const _: () = {
+            #[unsafe(export_name = concat!("pmpi_", $lower, "_"))]
+            unsafe extern "C-unwind" fn subroutine($($argument: $type,)* error: *mut c_int) {
+                // SAFETY: the program's promise.
+                unsafe {
+                    let $host = || in_fortran!($lower, $($argument: $type),*);
+                    let code = $crate::entry::without_panics(|| $body);
+                    error.as_mut().into_iter().for_each(|error| *error = code);
+                }
+            }
+
+            fortran!(@names ($($argument: $type,)* error: *mut c_int), $lower, $upper);
+        };
+    };
+    (@names $arguments:tt, $lower:literal, $upper:literal) => {
+        wrappable!(concat!("mpi_", $lower), subroutine $arguments -> ());
+        wrappable!(concat!("mpi_", $lower, "_"), subroutine $arguments -> ());
+        wrappable!(concat!("mpi_", $lower, "__"), subroutine $arguments -> ());
+        wrappable!(concat!("mpi_", $lower, "_f08_"), subroutine $arguments -> ());
+        wrappable!(concat!("MPI_", $upper), subroutine $arguments -> ());
+        fortran!(@alias concat!("pmpi_", $lower), $arguments);
+        fortran!(@alias concat!("pmpi_", $lower, "__"), $arguments);
+        fortran!(@alias concat!("pmpi_", $lower, "_f08_"), $arguments);
+        fortran!(@alias concat!("pmpir_", $lower, "_f08_"), $arguments);
+        fortran!(@alias concat!("PMPI_", $upper), $arguments);
+    };
+    (@alias $symbol:expr, ($($argument:ident: $type:ty),*)) => {
+        const _: () = {
+            #[unsafe(export_name = $symbol)]
+            unsafe extern "C-unwind" fn alias($($argument: $type),*) {
+                // SAFETY: the program's promise.
+                unsafe { subroutine($($argument),*) }
+            }
+        };
+    };
+}
+
+/// Calls a subroutine of the host's, and gives its `ierror`. It is unsafe.
+macro_rules! in_fortran {
+    ($lower:literal, $($argument:ident: $type:ty),*) => {{
+        let mut code = 0;
+        let error = &raw mut code;
+        ftcore_layer::next!(concat!("pmpi_", $lower, "_"), ($($argument: $type,)* error: *mut c_int) -> ());
+        code
+    }};
 }
 
 /// Defines functions whose bodies give an `Outcome`. An error goes to the handler of the handle after
@@ -107,7 +205,7 @@ macro_rules! calls {
             }
         });
     )*};
-    (@carried $layer:ident, $name:expr) => { $layer.endpoint.call($name) };
+    (@carried $layer:ident, $name:expr) => { $layer.call($name) };
     (@local $layer:ident, $name:expr) => { $layer };
 }
 

@@ -23,19 +23,22 @@ struct Contents {
     parts: Vec<Layout>,
 }
 
-fn envelope(datatype: MPI_Datatype) -> ([c_int; 3], c_int) {
-    let ([mut integers, mut addresses, mut types], mut combiner) = ([0; 3], 0);
+/// How many integers, addresses and types a type was made from, and how.
+pub fn envelope(datatype: MPI_Datatype) -> Outcome<([c_int; 3], c_int)> {
+    let [mut integers, mut addresses, mut types] = [0; 3];
     // SAFETY: the pointers are to live locals.
-    unsafe {
-        ffi::MPI_Type_get_envelope(
-            datatype,
-            &mut integers,
-            &mut addresses,
-            &mut types,
-            &mut combiner,
-        )
-    };
-    ([integers, addresses, types], combiner)
+    let combiner = unsafe {
+        out(|combiner| {
+            ffi::PMPI_Type_get_envelope(
+                datatype,
+                &mut integers,
+                &mut addresses,
+                &mut types,
+                combiner,
+            )
+        })
+    }?;
+    Ok(([integers, addresses, types], combiner))
 }
 
 fn is_predefined(combiner: c_int) -> bool {
@@ -45,25 +48,26 @@ fn is_predefined(combiner: c_int) -> bool {
 
 /// For a type from `MPI_Type_create_f90_real` or its relatives, whose number differs between processes.
 pub fn named_twin(datatype: MPI_Datatype) -> Outcome<MPI_Datatype> {
-    let (size, mut twin) = (Shape::of(datatype).size as c_int, DATATYPE_NULL);
+    let (size, mut twin) =
+        (c_int::try_from(Shape::of(datatype)?.size).map_err(|_| ERR_TYPE)?, DATATYPE_NULL);
     // Beyond these sizes, there are two kinds of one size.
-    let class = match envelope(datatype).1 {
+    let class = match envelope(datatype)?.1 {
         c if c == COMBINER_F90_INTEGER => TYPECLASS_INTEGER,
         c if c == COMBINER_F90_REAL && size <= 8 => TYPECLASS_REAL,
         c if c == COMBINER_F90_COMPLEX && size <= 16 => TYPECLASS_COMPLEX,
         _ => trap("accumulates in a Fortran kind beyond double precision".into()),
     };
     // SAFETY: the pointer is to a live local.
-    checked(unsafe { ffi::MPI_Type_match_size(class, size, &mut twin) }).map(|()| twin)
+    checked(unsafe { ffi::PMPI_Type_match_size(class, size, &mut twin) }).map(|()| twin)
 }
 
 impl Contents {
-    fn of(datatype: MPI_Datatype, [i, a, t]: [c_int; 3]) -> Self {
+    fn of(datatype: MPI_Datatype, [i, a, t]: [c_int; 3]) -> Outcome<Self> {
         let (mut integers, mut addresses) = (vec![0; i as usize], vec![0; a as usize]);
         let mut types = vec![DATATYPE_NULL; t as usize];
         // SAFETY: the arrays have the lengths that the envelope gave.
-        unsafe {
-            ffi::MPI_Type_get_contents(
+        checked(unsafe {
+            ffi::PMPI_Type_get_contents(
                 datatype,
                 i,
                 a,
@@ -72,33 +76,33 @@ impl Contents {
                 addresses.as_mut_ptr(),
                 types.as_mut_ptr(),
             )
-        };
+        })?;
         let part = |mut datatype| {
             let layout = Layout::of_one(datatype);
-            if !is_predefined(envelope(datatype).1) {
+            if !is_predefined(envelope(datatype)?.1) {
                 // SAFETY: the host has made this handle for its caller to free.
-                unsafe { ffi::MPI_Type_free(&mut datatype) };
+                checked(unsafe { ffi::PMPI_Type_free(&mut datatype) })?;
             }
             layout
         };
-        Self {
+        Ok(Self {
             integers: integers.into_iter().map(i64::from).collect(),
             addresses: addresses.into_iter().map(|address: ffi::MPI_Aint| address as i64).collect(),
-            parts: types.into_iter().map(part).collect(),
-        }
+            parts: types.into_iter().map(part).collect::<Outcome<_>>()?,
+        })
     }
 }
 
 impl Layout {
-    pub fn of(datatype: MPI_Datatype, count: usize) -> Self {
-        let shape = Shape::of(datatype);
+    pub fn of(datatype: MPI_Datatype, count: usize) -> Outcome<Self> {
+        let shape = Shape::of(datatype)?;
         if shape.is_dense {
             let block = Block { offset: 0, len: (count * shape.size) as u64 };
-            return Self { blocks: vec![block], basic: datatype, extent: 0 };
+            return Ok(Self { blocks: vec![block], basic: datatype, extent: 0 });
         }
         let mut all = Self { blocks: Vec::new(), basic: datatype, extent: 0 };
-        all.add(&Self::of_one(datatype), 0, count as i64);
-        all
+        all.add(&Self::of_one(datatype)?, 0, count as i64);
+        Ok(all)
     }
 
     fn push(&mut self, offset: i64, len: u64) {
@@ -125,17 +129,17 @@ impl Layout {
         }
     }
 
-    fn of_one(datatype: MPI_Datatype) -> Self {
-        let (shape, (lengths, combiner)) = (Shape::of(datatype), envelope(datatype));
+    fn of_one(datatype: MPI_Datatype) -> Outcome<Self> {
+        let (shape, (lengths, combiner)) = (Shape::of(datatype)?, envelope(datatype)?);
         let mut all = Self { blocks: Vec::new(), basic: datatype, extent: shape.extent as i64 };
         if datatype == SHORT_INT {
             [(0, 2), (4, 4)].into_iter().for_each(|(offset, len)| all.push(offset, len));
         } else if is_predefined(combiner) {
             all.push(0, shape.size as u64);
         } else {
-            all.add_derived(combiner, &Contents::of(datatype, lengths));
+            all.add_derived(combiner, &Contents::of(datatype, lengths)?);
         }
-        all
+        Ok(all)
     }
 
     fn add_derived(&mut self, combiner: c_int, Contents { integers, addresses, parts }: &Contents) {

@@ -26,7 +26,7 @@ impl Groups {
         let (mut own, mut handle) = (GROUP_NULL, GROUP_NULL);
         // SAFETY: the pointers are to live locals. Each inclusion gives a new handle.
         unsafe {
-            checked(ffi::PMPI_Comm_group(COMM_SELF, &mut own))?;
+            checked(ffi::PMPI_Comm_group(blank(), &mut own))?;
             let made = checked(ffi::PMPI_Group_incl(own, 1, &0, &mut handle));
             made.and(checked(ffi::PMPI_Group_free(&mut own)))?;
         }

@@ -1,9 +1,11 @@
 //! The host's MPI: its types, its constants, and its functions.
 //!
-//! Inside the layer every function of [`ffi`] goes to the host, also those that the layer defines.
+//! Inside the layer every function of [`ffi`] goes to the host, also those that the layer defines. The
+//! layer calls them by their `PMPI_` names, so that no profiler takes its calls for the program's.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::LazyLock;
 
 pub use mpi::ffi::{
     self, MPI_Comm, MPI_Count, MPI_Datatype, MPI_Errhandler, MPI_Group, MPI_Info, MPI_Message,
@@ -34,25 +36,70 @@ macro_rules! handles {
     )*};
 }
 
-handles!(MPI_Comm, MPI_Datatype, MPI_Group, MPI_Request, MPI_Message, MPI_Win);
+handles!(MPI_Comm, MPI_Datatype, MPI_Group, MPI_Op, MPI_Request, MPI_Message, MPI_Win);
 
 /// The result that `call` writes through its pointer. That must be plain data.
 #[inline]
-pub unsafe fn out<T>(call: impl FnOnce(*mut T) -> c_int) -> T {
+pub unsafe fn out<T>(call: impl FnOnce(*mut T) -> c_int) -> Outcome<T> {
     let mut value = MaybeUninit::zeroed();
-    call(value.as_mut_ptr());
     // SAFETY: the caller's promise.
-    unsafe { value.assume_init() }
+    checked(call(value.as_mut_ptr())).map(|()| unsafe { value.assume_init() })
 }
 
 pub fn checked(code: c_int) -> Outcome {
     if code == 0 { Ok(()) } else { Err(code) }
 }
 
+/// For a call whose error the host has given to the program's handler. A negative code says so.
+pub fn handled(code: c_int) -> Outcome {
+    checked(code).map_err(|code| -code.saturating_abs())
+}
+
 /// For a call whose arguments have been checked, at a place where its error has nobody to go to.
 #[track_caller]
+pub fn expected<T>(outcome: Outcome<T>) -> T {
+    outcome.unwrap_or_else(|code| panic!("the host's MPI has failed with the error {code}"))
+}
+
+#[track_caller]
 pub fn expect_success(code: c_int) {
-    assert!(code == 0, "the host's MPI has failed with the error {code}");
+    expected(checked(code));
+}
+
+/// A communicator of this process alone, with no attributes, whose errors return. Its first use comes
+/// before the program can give `MPI_COMM_SELF` an attribute.
+pub fn blank() -> MPI_Comm {
+    struct Blank(MPI_Comm);
+    // SAFETY: a handle is the same to all threads.
+    unsafe impl Send for Blank {}
+    // SAFETY: as above.
+    unsafe impl Sync for Blank {}
+    // SAFETY: the pointer is to a live local.
+    static BLANK: LazyLock<Blank> = LazyLock::new(|| unsafe {
+        let blank = expected(out(|blank| ffi::PMPI_Comm_dup(COMM_SELF, blank)));
+        expect_success(ffi::PMPI_Comm_set_errhandler(blank, ERRORS_RETURN));
+        Blank(blank)
+    });
+    BLANK.0
+}
+
+/// For a call that may fail, and that has no communicator of ours. The host would tell the handler of
+/// the world or of this process, by its version.
+pub fn quietly<T>(call: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    // SAFETY: the handles are the host's, and the pointers are to live locals.
+    unsafe {
+        let handlers = [COMM_WORLD, COMM_SELF].map(|comm| {
+            let handler = expected(out(|handler| ffi::PMPI_Comm_get_errhandler(comm, handler)));
+            expect_success(ffi::PMPI_Comm_set_errhandler(comm, ERRORS_RETURN));
+            (comm, handler)
+        });
+        let outcome = call();
+        for (comm, mut handler) in handlers {
+            expect_success(ffi::PMPI_Comm_set_errhandler(comm, handler));
+            expect_success(ffi::PMPI_Errhandler_free(&mut handler));
+        }
+        outcome
+    }
 }
 
 pub fn require(holds: bool, error: c_int) -> Outcome {

@@ -56,8 +56,12 @@ impl Done {
                 if self.source == ANY_SOURCE {
                     (*status).MPI_ERROR = self.error;
                 }
-                ffi::MPI_Status_set_elements_x(status, BYTE, self.bytes as MPI_Count);
-                ffi::MPI_Status_set_cancelled(status, self.is_cancelled.into());
+                expect_success(ffi::PMPI_Status_set_elements_x(
+                    status,
+                    BYTE,
+                    self.bytes as MPI_Count,
+                ));
+                expect_success(ffi::PMPI_Status_set_cancelled(status, self.is_cancelled.into()));
             }
         }
         checked(self.error)
@@ -136,7 +140,9 @@ impl Requests {
     fn insert(&self, request: Request) -> MPI_Request {
         // SAFETY: the receive has no buffer, and the pointer is to a live local.
         let handle = self.unused.borrow_mut().pop().unwrap_or_else(|| unsafe {
-            out(|handle| ffi::MPI_Recv_init(ptr::null_mut(), 0, BYTE, 0, 0, COMM_SELF, handle))
+            expected(out(|handle| {
+                ffi::PMPI_Recv_init(ptr::null_mut(), 0, BYTE, 0, 0, blank(), handle)
+            }))
         });
         self.table.borrow_mut().insert(handle.key(), request);
         handle
@@ -198,19 +204,13 @@ impl Requests {
         request.operation.inspect(|_| self.endpoint.add_unfinished(-1))
     }
 
-    /// `blank` is a communicator of this process alone.
-    pub fn add_message(
-        &self,
-        receive: Receive,
-        on: Rc<Communicator>,
-        blank: MPI_Comm,
-    ) -> MPI_Message {
+    pub fn add_message(&self, receive: Receive, on: Rc<Communicator>) -> MPI_Message {
         // SAFETY: the message has no buffer, and is never received.
         let handle = self.unused_messages.borrow_mut().pop().unwrap_or_else(|| unsafe {
-            ffi::MPI_Request_free(&mut out(|sent| {
-                ffi::MPI_Isend(ptr::null(), 0, BYTE, 0, 0, blank, sent)
-            }));
-            out(|handle| ffi::MPI_Mprobe(0, 0, blank, handle, STATUS_IGNORE.cast()))
+            let mut sent =
+                expected(out(|sent| ffi::PMPI_Isend(ptr::null(), 0, BYTE, 0, 0, blank(), sent)));
+            expect_success(ffi::PMPI_Request_free(&mut sent));
+            expected(out(|handle| ffi::PMPI_Mprobe(0, 0, blank(), handle, STATUS_IGNORE.cast())))
         });
         self.messages.borrow_mut().insert(handle.key(), (receive, on));
         handle

@@ -91,8 +91,14 @@ impl Tally {
         let (mut status, mut is_done, mut is_cancelled) = (MaybeUninit::zeroed(), 0, 0);
         // SAFETY: the request is valid, and the pointers are to live locals.
         inside(|| unsafe {
-            ffi::MPI_Request_get_status(request, &mut is_done, status.as_mut_ptr());
-            (is_done != 0).then(|| ffi::MPI_Test_cancelled(status.as_ptr(), &mut is_cancelled));
+            expect_success(ffi::PMPI_Request_get_status(
+                request,
+                &mut is_done,
+                status.as_mut_ptr(),
+            ));
+            (is_done != 0).then(|| {
+                expect_success(ffi::PMPI_Test_cancelled(status.as_ptr(), &mut is_cancelled))
+            });
         });
         self.add((is_cancelled != 0).into());
     }

@@ -9,7 +9,7 @@ use ahash::AHashMap;
 use ftcore::messaging::Window;
 use memmap2::MmapRaw;
 
-use crate::data::{Data, Shape, check_operator};
+use crate::data::{Data, Shape, check_operator, is_predefined};
 use crate::flatten::named_twin;
 use crate::host::*;
 
@@ -61,7 +61,8 @@ impl Windows {
 /// process.
 pub fn arithmetic(op: MPI_Op, mut basic: MPI_Datatype) -> Outcome<u64> {
     if op != REPLACE && op != NO_OP {
-        if !Shape::of(basic).is_named {
+        require(is_predefined(op), ERR_OP)?;
+        if !Shape::of(basic)?.is_named {
             basic = named_twin(basic)?;
         }
         check_operator(op, basic)?;
@@ -80,8 +81,8 @@ pub fn combine(arithmetic: u64, new: &[u8], old: &mut [u8]) {
             (ffi::RSMPI_Op_f2c((arithmetic >> 32) as _), ffi::RSMPI_Type_f2c(arithmetic as _));
         if op == REPLACE {
             old.copy_from_slice(new);
-        } else if let Ok(elements) = Data::new(ptr::null(), 0, basic) {
-            elements.reduce(op, new, old);
+        } else {
+            expected(Data::new(ptr::null(), 0, basic)).reduce(op, new, old);
         }
     }
 }

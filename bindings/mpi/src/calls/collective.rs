@@ -66,8 +66,9 @@ pub unsafe fn varied(
     count: usize,
 ) -> Outcome<Vec<Data>> {
     // SAFETY: the caller's promise.
-    let (all, counts, starts) =
-        unsafe { (Data::new(buffer, 0, datatype)?, array(counts, count), array(starts, count)) };
+    let (counts, starts) = unsafe { (array(counts, count), array(starts, count)) };
+    // SAFETY: as above. The longest part has the type checked.
+    let all = unsafe { Data::new(buffer, counts.iter().copied().max().unwrap_or(0), datatype) }?;
     counts
         .iter()
         .zip(starts)
@@ -407,15 +408,16 @@ collectives! {
     fn MPI_Reduce_scatter / MPI_Ireduce_scatter(
         sendbuf: *const c_void, recvbuf: *mut c_void, counts: *const c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
-        let counts = array(counts, on.comm.members.len()).iter().copied().map(count_of).collect::<Outcome<_>>()?;
-        Reduction::new([sendbuf, recvbuf], 0, datatype, op)?.scattered(on.comm.collective(), counts)
+        let counts = array(counts, on.comm.members.len()).iter().copied();
+        let (most, counts) = (counts.clone().max().unwrap_or(0), counts.map(count_of).collect::<Outcome<_>>()?);
+        Reduction::new([sendbuf, recvbuf], most, datatype, op)?.scattered(on.comm.collective(), counts)
     }
 
     fn MPI_Reduce_scatter_block / MPI_Ireduce_scatter_block(
         sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
         let counts = vec![count_of(count)?; on.comm.members.len()];
-        Reduction::new([sendbuf, recvbuf], 0, datatype, op)?.scattered(on.comm.collective(), counts)
+        Reduction::new([sendbuf, recvbuf], count, datatype, op)?.scattered(on.comm.collective(), counts)
     }
 
     fn MPI_Scan / MPI_Iscan(

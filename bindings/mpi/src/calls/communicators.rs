@@ -63,14 +63,19 @@ impl Layer {
         // The program's own functions copy the attributes, and may call MPI.
         if parent == COMM_WORLD {
             handle = self.communicators.new_handle(parent)?;
-            outside(|| copy_from_world(handle))?;
+            if let Err(code) = outside(|| copy_from_world(handle)) {
+                let new = &raw mut handle;
+                // SAFETY: nothing else has the handle.
+                let free = || unsafe { next!("PMPI_Comm_free", (new: *mut MPI_Comm) -> c_int) };
+                return handled(unlogged(|| outside(free))).and(Err(code));
+            }
         } else {
             let new = &raw mut handle;
             // SAFETY: the parent is a communicator of this process alone.
             let copy = || unsafe {
                 next!("PMPI_Comm_dup", (parent: MPI_Comm, new: *mut MPI_Comm) -> c_int)
             };
-            checked(unlogged(|| outside(copy)))?;
+            handled(unlogged(|| outside(copy)))?;
         }
         Ok(self.communicators.insert(Communicator { comm, handle, topology: old.topology.clone() }))
     }
@@ -155,8 +160,7 @@ calls! {
 
     local fn MPI_Comm_dup_with_info(comm: MPI_Comm, info: MPI_Info, new: *mut MPI_Comm) on comm, |layer| {
         *new = layer.duplicate(comm)?;
-        (info != ffi::RSMPI_INFO_NULL).then(|| ffi::MPI_Comm_set_info(*new, info));
-        Ok(())
+        if info == ffi::RSMPI_INFO_NULL { Ok(()) } else { handled(ffi::PMPI_Comm_set_info(*new, info)) }
     }
 
     local fn MPI_Comm_idup(comm: MPI_Comm, new: *mut MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
@@ -169,7 +173,7 @@ calls! {
         let old = *comm;
         require(old != COMM_WORLD && old != COMM_SELF, ERR_COMM).and(layer.communicators.get(old))?;
         // The program's own functions delete the attributes, and may still use it.
-        checked(unlogged(|| outside(|| next!("PMPI_Comm_free", (comm: *mut MPI_Comm) -> c_int))))?;
+        handled(unlogged(|| outside(|| next!("PMPI_Comm_free", (comm: *mut MPI_Comm) -> c_int))))?;
         layer.communicators.remove(old);
         Ok(())
     }
@@ -225,7 +229,10 @@ calls! {
             layer.tell(other, place, &encode(own, &on.comm.members));
             decode(&layer.hear(other, place)).map(|(theirs, members)| encode(own ^ theirs, &members))
         };
-        let (context, remote) = decode(&layer.through_leader(&on.comm, leader as usize, || meet().unwrap_or_default()))?;
+        // The others learn of the leader's error from an empty answer.
+        let mut met = Ok(());
+        let answer = layer.through_leader(&on.comm, leader as usize, || meet().inspect_err(|&code| met = Err(code)).unwrap_or_default());
+        let (context, remote) = met.and(decode(&answer))?;
         let made = Comm::new(layer.endpoint.clone(), context, on.comm.members.clone(), Some(Members::new(remote)));
         layer.communicators.add(comm, Some(made), None).map(|handle| *new = handle)
     }

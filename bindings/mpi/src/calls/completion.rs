@@ -47,8 +47,8 @@ impl Layer {
             if statuses.cast() != STATUSES_IGNORE {
                 // SAFETY: the caller's promise.
                 unsafe {
-                    let _ = done.write(statuses.add(place));
-                    has_failed.then(|| (*statuses.add(place)).MPI_ERROR = done.error);
+                    let error = done.write(statuses.add(place)).err().unwrap_or(0);
+                    has_failed.then(|| (*statuses.add(place)).MPI_ERROR = error);
                 }
             }
         }

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use ftcore::messaging::{OwnFiles, ProgramKind, Replan, inside, is_inside};
 use ftcore::{Buffer, Error, Step};
 use ftcore_c::carrier::{CARRIER, Carrier};
-use ftcore_layer::{Files, Program, monotonic_seconds, unlogged};
+use ftcore_layer::{Files, Program, monotonic_seconds, next, unlogged};
 use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
-use super::attributes::describe_job;
+use super::attributes::{describe_job, is_set};
 use crate::communicator::Communicators;
 use crate::entry::{ASIDE, CARRYING, IDLE, LAYER, MODE, OUTLET, PASSING, replan};
 use crate::host::*;
@@ -71,10 +71,11 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
             thread_level,
             self_keys: Default::default(),
             is_finalized: false.into(),
+            is_amid_call: false.into(),
             endpoint,
         };
         if !plan.settings.own_mpi {
-            layer.communicators.blank();
+            blank();
             let ranks = layer.endpoint.ranks() as c_int;
             describe_job(ranks, universe.unwrap_or(ranks), command.unwrap_or(0));
         }
@@ -93,20 +94,20 @@ pub fn joined() -> Option<&'static Layer> {
     LAYER.get().filter(|_| !is_inside())
 }
 
-fn finish(layer: &Layer) {
+/// Gives the first error of the program's functions that delete attributes. It ends all the same.
+fn finish(layer: &Layer) -> Outcome {
+    let (comm, mut outcome) = (COMM_SELF, Ok(()));
     while let Some(key) = { layer.self_keys.borrow_mut().pop() } {
-        let mut value = std::ptr::null_mut::<u8>();
-        // SAFETY: the pointers are to live locals. The program's callbacks may communicate.
-        unlogged(|| unsafe {
-            ffi::MPI_Comm_set_errhandler(COMM_SELF, ffi::RSMPI_ERRORS_RETURN);
-            let is_set = out(|is_set| {
-                ffi::MPI_Comm_get_attr(COMM_SELF, key, (&raw mut value).cast(), is_set)
-            });
-            (is_set != 0).then(|| ffi::MPI_Comm_delete_attr(COMM_SELF, key));
-        });
+        // SAFETY: the handles are the host's. The program's functions may communicate.
+        outcome = outcome.and(unlogged(|| unsafe {
+            checked(ffi::PMPI_Comm_set_errhandler(comm, ERRORS_RETURN))?;
+            let delete = || next!("PMPI_Comm_delete_attr", (comm: MPI_Comm, key: c_int) -> c_int);
+            if is_set(comm, key)? { checked(delete()) } else { Ok(()) }
+        }));
     }
     layer.program.finish("MPI_Finalize");
     layer.is_finalized.set(true);
+    outcome
 }
 
 type Arguments = *mut *mut *mut c_char;
@@ -118,7 +119,7 @@ export!(MPI_Init_thread(argc: *mut c_int, argv: Arguments, required: c_int, prov
     start(required).map_or_else(host, |_| unsafe { MPI_Query_thread(provided) })
 });
 
-export!(MPI_Finalize() -> c_int, |host| joined().map(finish).map_or_else(host, |()| 0));
+export!(MPI_Finalize() -> c_int, |host| joined().map(finish).map_or_else(host, |outcome| outcome.err().unwrap_or(0)));
 
 export!(MPI_Finalized(flag: *mut c_int) -> c_int, |host| match LAYER.get() {
     Some(layer) => {
@@ -148,7 +149,7 @@ export!(MPI_Get_processor_name(name: *mut c_char, len: *mut c_int) -> c_int, |ho
     let mut words = vec![0_u64; (MAX_PROCESSOR_NAME as usize).div_ceil(8)];
     // SAFETY: both names have the length that MPI asks for.
     inside(|| unsafe {
-        ffi::MPI_Get_processor_name(words.as_mut_ptr().cast(), len);
+        expect_success(ffi::PMPI_Get_processor_name(words.as_mut_ptr().cast(), len));
         layer.endpoint.read(&mut words);
         *len = libc::strlen(words.as_ptr().cast()) as c_int;
         name.copy_from_nonoverlapping(words.as_ptr().cast(), *len as usize + 1);
@@ -183,7 +184,9 @@ impl Carrier for ThisLayer {
     }
 
     fn finish(&self) {
-        finish(self.layer());
+        if let Err(code) = finish(self.layer()) {
+            ftcore::say(format!("deleting an attribute of MPI_COMM_SELF gave the error {code}"));
+        }
     }
 
     fn attach(&self) -> (usize, usize) {
@@ -208,8 +211,10 @@ impl Carrier for ThisLayer {
     }
 
     fn print(&self, line: &str) {
-        // SAFETY: the line has this length.
-        unsafe { libc::printf(c"%.*s\n".as_ptr(), line.len() as c_int, line.as_ptr()) };
+        for piece in format!("{line}\n").as_bytes().chunks(c_int::MAX as usize) {
+            // SAFETY: the piece has this length.
+            unsafe { libc::printf(c"%.*s".as_ptr(), piece.len() as c_int, piece.as_ptr()) };
+        }
     }
 
     fn fail(&self, error: &Error) {

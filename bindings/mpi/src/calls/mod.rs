@@ -5,6 +5,8 @@ mod collective;
 mod communicators;
 mod completion;
 mod environment;
+#[cfg(open_mpi)]
+mod fortran;
 mod groups;
 mod neighborhood;
 mod one_sided;

@@ -35,7 +35,7 @@ fn issue(
 ) -> Outcome {
     let Some(target) = win.target(rank)? else { return Ok(()) };
     require(datatype != DATATYPE_NULL, ERR_TYPE).and(require(op != OP_NULL, ERR_OP))?;
-    let Layout { blocks, basic, .. } = Layout::of(datatype, count_of(count)?);
+    let Layout { blocks, basic, .. } = Layout::of(datatype, count_of(count)?)?;
     let len = blocks.iter().map(|block| block.len).sum::<u64>() as usize;
     let sent = origin.len() / verb.operands().max(1);
     require(

@@ -63,12 +63,7 @@ impl Layer {
             let done = Done::of(found, &on, usize::MAX);
             let receive =
                 is_matched.then(|| endpoint.post(context, Some(found.from), Some(found.tag)));
-            let blank = self.communicators.blank();
-            (
-                done,
-                receive
-                    .map_or(MESSAGE_NULL, |receive| self.requests.add_message(receive, on, blank)),
-            )
+            (done, receive.map_or(MESSAGE_NULL, |receive| self.requests.add_message(receive, on)))
         }))
     }
 }

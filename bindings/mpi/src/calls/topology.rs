@@ -45,6 +45,11 @@ impl<'a> Grid<'a> {
     }
 }
 
+fn size_of_grid(dims: &[c_int]) -> Outcome<c_int> {
+    let grow = |size: c_int, &len: &c_int| size.checked_mul(len).filter(|_| len >= 0);
+    dims.iter().try_fold(1, grow).ok_or(ERR_DIMS)
+}
+
 fn graph(on: &Communicator) -> Outcome<(&[c_int], &[c_int])> {
     match on.topology.as_deref() {
         Some(Topology::Graph { index, edges }) => Ok((index, edges)),
@@ -133,13 +138,12 @@ calls! {
         comm: MPI_Comm, ndims: c_int, dims: *const c_int, periods: *const c_int, _reorder: c_int, new: *mut MPI_Comm,
     ) on comm, |layer| {
         let dims = array(dims, count_of(ndims)?).to_vec();
-        require(dims.iter().all(|&len| len >= 0), ERR_DIMS)?;
-        let (size, periods) = (dims.iter().product(), array(periods, dims.len()).iter().map(|&wraps| wraps != 0).collect());
+        let (size, periods) = (size_of_grid(&dims)?, array(periods, dims.len()).iter().map(|&wraps| wraps != 0).collect());
         layer.with_topology(comm, Some(size), Topology::Cartesian { dims, periods }).map(|handle| *new = handle)
     }
 
     local fn MPI_Cart_map(comm: MPI_Comm, ndims: c_int, dims: *const c_int, _periods: *const c_int, rank: *mut c_int) on comm, |layer| {
-        let (own, size) = (layer.communicators.get(comm)?.rank(), array(dims, count_of(ndims)?).iter().product());
+        let (own, size) = (layer.communicators.get(comm)?.rank(), size_of_grid(array(dims, count_of(ndims)?))?);
         *rank = if own < size { own } else { UNDEFINED };
         Ok(())
     }

@@ -28,11 +28,11 @@ impl Layer {
         let (mut handle, mut base) = (WIN_NULL, ptr::null_mut::<c_void>());
         // SAFETY: the pointers are to live locals. The memory is zeroed, so that a replay finds the same.
         unsafe {
-            checked(ffi::MPI_Win_allocate(
+            checked(ffi::PMPI_Win_allocate(
                 size as _,
                 unit,
                 info,
-                self.communicators.blank(),
+                blank(),
                 (&raw mut base).cast(),
                 &mut handle,
             ))?;
@@ -141,11 +141,11 @@ calls! {
 
     local fn MPI_Win_free(handle: *mut MPI_Win) on *handle, |layer| {
         let (old, win) = (*handle, layer.windows.get(*handle)?);
-        let call = layer.endpoint.call("MPI_Win_free");
+        let call = layer.call("MPI_Win_free");
         win.window.free();
         drop(call);
         // The program's own functions delete the attributes.
-        checked(unlogged(|| outside(|| next!("PMPI_Win_free", (handle: *mut MPI_Win) -> c_int))))?;
+        handled(unlogged(|| outside(|| next!("PMPI_Win_free", (handle: *mut MPI_Win) -> c_int))))?;
         layer.windows.remove(old);
         Ok(())
     } => passing |tally, host| { counted(tally, -1, host) }
