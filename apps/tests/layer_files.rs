@@ -252,7 +252,7 @@ fn fortran_units_keep_their_places() {
 #[test]
 fn a_line_with_other_results_is_printed_again_and_one_with_other_timings_is_not() {
     let (program, directory) = (Program::compile("apps/tests/c/seeded.c"), Directory::new());
-    let job = directory.start(&program, "--spares 0", "");
+    let job = directory.start(&program, "--protocol checkpoint", "");
     job.await_stderr("seed");
     fs::write(directory.files.path().join("seen"), "").unwrap();
     let outcome = job.finish().ok();

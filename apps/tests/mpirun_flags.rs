@@ -136,7 +136,7 @@ fn ranks_are_bound_as_by_mpirun() {
         output.status.success().then(|| sorted(&String::from_utf8_lossy(&output.stdout)))
     };
     let Some(usual) = of_mpirun("-np 2") else { return skip("mpirun finds no two cores here") };
-    let outcome = whoami.run("--spares 0 -np 2 --report-bindings ./program cpus");
+    let outcome = whoami.run("-np 2 --report-bindings ./program cpus");
     assert!(outcome.stderr.contains("MCW rank 1 bound to"), "{}", outcome.stderr);
     assert_eq!(printed(outcome), usual);
     for flags in ["-np 1 --map-by slot:PE=2", "-np 1 --bind-to hwthread", "-np 1 --bind-to none"] {

@@ -97,7 +97,12 @@ fn a_program_with_no_checkpoints_recovers_locally() {
     assert_eq!(killed.stderr.matches("starting").count(), 3, "{}", killed.stderr);
     let scripted = PLAIN.run_through(&["env"], "", "tour", "1@round5");
     assert_recovered(&scripted, &clean, &["local"]);
-    assert_recovered(&PLAIN.run("--spares 0", "tour", "1@round5"), &clean, &["relaunch"]);
+    assert_recovered(&PLAIN.run("--spares 0", "tour", "1@round5"), &clean, &["local"]);
+    assert_recovered(
+        &PLAIN.run("--protocol checkpoint", "tour", "1@round5"),
+        &clean,
+        &["relaunch"],
+    );
 }
 
 #[test]

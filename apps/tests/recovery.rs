@@ -251,8 +251,7 @@ fn mistakes_end_the_job_with_the_rank_and_the_cause() {
 #[test]
 fn a_program_that_is_not_there_or_does_not_use_ftcore_is_told_so() {
     harness::plain(["run", "--", "no-such-program"]).fails(2, "no such program");
-    harness::plain(["run", "--", "true"])
-        .fails(1, "without joining the job: it must call MPI_Init");
+    harness::plain(["run", "--", "true"]).fails(0, "without starting MPI or joining the job");
 }
 
 #[test]

@@ -50,6 +50,7 @@ pub mod command {
     pub use ftcore_os::signals::reset_signals;
 }
 
+mod agent;
 mod api;
 mod driver;
 mod engine;

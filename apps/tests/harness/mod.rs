@@ -202,6 +202,10 @@ impl Running {
         self.touch("go");
     }
 
+    pub fn stderr(&self) -> String {
+        self.read("stderr")
+    }
+
     pub fn await_stderr(&self, words: &str) {
         await_some(words, || self.read("stderr").contains(words).then_some(()));
     }

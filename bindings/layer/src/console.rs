@@ -4,19 +4,20 @@
 use std::ffi::{c_int, c_void};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use ftcore::messaging::printed::{Place, Printed, Text};
 use ftcore::messaging::{Outlet, ToSupervisor, inside};
 use ftcore_os::connection::PARENT_VARIABLE;
+use ftcore_os::locked;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{MemfdFlags, OFlags};
 use rustix::pipe::PipeFlags;
 
 use crate::buffers;
@@ -26,15 +27,12 @@ const PATIENCE: Duration = Duration::from_millis(50);
 const PIECE: usize = 64 << 10;
 /// The pieces that may wait for the supervisor before the program has to.
 const BACKLOG: usize = 64;
-/// No program opens its output with all of these.
-const MUTE: OFlags =
-    OFlags::WRONLY.union(OFlags::NONBLOCK).union(OFlags::APPEND).union(OFlags::DSYNC);
 const CRASHES: [c_int; 5] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 
 static CONSOLE: OnceLock<Console> = OnceLock::new();
-/// Standard output, while this process keeps quiet.
-static MUTED: Mutex<Option<OwnedFd>> = Mutex::new(None);
+/// While this process keeps quiet: standard output, and what stands in its place.
+static MUTED: Mutex<Option<[OwnedFd; 2]>> = Mutex::new(None);
 static IS_CRASHING: AtomicBool = AtomicBool::new(false);
 static CRASH_ACTIONS: OnceLock<[libc::sigaction; CRASHES.len()]> = OnceLock::new();
 
@@ -65,10 +63,6 @@ struct Console {
     pid: u32,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// False if a script has sent standard output somewhere else.
 fn goes_to_launcher() -> bool {
     let identity =
@@ -80,18 +74,37 @@ fn goes_to_launcher() -> bool {
 /// Drops what the process prints before it joins, since another has printed that.
 pub(crate) fn mute() -> io::Result<()> {
     if goes_to_launcher() {
-        *locked(&MUTED) = Some(io::stdout().as_fd().try_clone_to_owned()?);
-        rustix::stdio::dup2_stdout(rustix::fs::open("/dev/null", MUTE, Mode::empty())?)?;
+        let sink = rustix::fs::memfd_create("ftcore-quiet", MemfdFlags::CLOEXEC)?;
+        let launcher = io::stdout().as_fd().try_clone_to_owned()?;
+        rustix::stdio::dup2_stdout(&sink)?;
+        *locked(&MUTED) = Some([launcher, sink]);
     }
     Ok(())
 }
 
 pub(crate) fn unmute() -> io::Result<()> {
-    let Some(launcher) = locked(&MUTED).take() else { return Ok(()) };
+    let Some([launcher, sink]) = locked(&MUTED).take() else { return Ok(()) };
     buffers::flush();
-    // The program may have sent its output somewhere else by now.
-    if rustix::fs::fcntl_getfl(io::stdout()).is_ok_and(|flags| flags.contains(MUTE)) {
-        rustix::stdio::dup2_stdout(launcher)?;
+    redirect(sink.as_fd(), launcher.as_fd())
+}
+
+/// Leads the program's descriptors that go where `old` does to `new`. It may have sent its output
+/// somewhere else, or have opened it again as `/dev/stdout`.
+fn redirect(old: BorrowedFd, new: BorrowedFd) -> io::Result<()> {
+    let identity = |path: String| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let of = |number: c_int| identity(format!("/proc/self/fd/{number}"));
+    let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let numbers = Vec::from_iter(names.filter_map(|name| name.to_str()?.parse::<c_int>().ok()));
+    let wanted = of(old.as_raw_fd());
+    for number in numbers.into_iter().filter(|&it| it != old.as_raw_fd() && of(it) == wanted) {
+        // SAFETY: no memory is involved, and the descriptor keeps its number and its flag.
+        unsafe {
+            let is_writer = libc::fcntl(number, libc::F_GETFL) & libc::O_ACCMODE != libc::O_RDONLY;
+            let flag = libc::O_CLOEXEC * (libc::fcntl(number, libc::F_GETFD) & libc::FD_CLOEXEC);
+            if is_writer && libc::dup3(new.as_raw_fd(), number, flag) < 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
     }
     Ok(())
 }
@@ -105,7 +118,7 @@ pub(crate) fn capture(outlet: Outlet, position: Position) -> io::Result<()> {
     let (pipe, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
     rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
     let launcher = io::stdout().as_fd().try_clone_to_owned()?;
-    rustix::stdio::dup2_stdout(writer)?;
+    redirect(launcher.as_fd(), writer.as_fd())?;
     // SAFETY: the stream has just been flushed. Lines then appear as they do on a launcher's terminal.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, 0) };
     let (stream, pid) = (Mutex::new(Stream { position, unsent: Vec::new() }), std::process::id());
@@ -190,10 +203,8 @@ pub(crate) fn close() {
         // SAFETY: it is the C library's own stream. Fortran's may be locked by the failing statement.
         unsafe { libc::fflush(stdout) };
         drop(console.drain());
-        let identity = |fd| rustix::fs::fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
-        if identity(console.pipe.as_fd()) == identity(rustix::stdio::stdout()) {
-            let _ = rustix::stdio::dup2_stdout(&console.launcher);
-        }
+        // Otherwise only what is printed after this is lost.
+        let _ = redirect(console.pipe.as_fd(), console.launcher.as_fd());
     });
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ftcore::messaging::printed::Place;
 use ftcore::messaging::{
     Endpoint, Layer, Marks, Outlet, OwnFiles, ProgramKind, Refusal, StepId, Surroundings,
-    ToSupervisor, inside,
+    ToSupervisor, apart, inside,
 };
 use ftcore::{Buffer, Error, Rank, Result, Session, Step};
 use ftcore_os::connection::{QUIET_VARIABLE, process_number};
@@ -128,7 +128,7 @@ impl Program {
             ftcore::say(why);
             std::process::exit(ftcore::Status::Lost.code().into())
         });
-        let program = inside(|| {
+        let join = || {
             let (mut session, job, outlet) =
                 Layer { program, thread_level, before_abort: console::close }.join();
             let mut process =
@@ -141,7 +141,8 @@ impl Program {
             let endpoint = marks.endpoint().clone();
             let (marks, process, session) = (marks.into(), process.into(), Some(session).into());
             &*Box::leak(Box::new(Self { endpoint, outlet, marks, process, session }))
-        });
+        };
+        let program = inside(|| apart(join));
         clocks::IS_LOGGING.store(program.outlet.plan().protocol().logs(), Relaxed);
         // SAFETY: the handler is a function that stays loaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
@@ -181,5 +182,10 @@ impl Program {
             // An error has gone to the supervisor.
             let _ = session.leave(Ok(()));
         });
+        // The thread that passes its output on would not outlive such a call.
+        if ["l", "lp", "le", "v", "ve", "vp", "vpe"].iter().any(|it| imports(&format!("exec{it}")))
+        {
+            console::close();
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use ftcore_os::pid::threads_of;
 use ftcore_os::pid::{Pid, descendants_of};
 use procfs::process::{MMPermissions, MMapPath, Process};
 
@@ -42,17 +43,9 @@ pub fn lineage(process: u32) -> Vec<u32> {
     std::iter::successors(Some(process), parent).collect()
 }
 
-fn numbers_in<T: std::str::FromStr>(directory: String) -> Vec<T> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-pub fn threads_of(process: u32) -> Vec<u32> {
-    numbers_in(format!("/proc/{process}/task"))
-}
-
 pub fn descriptors_of(process: u32) -> Vec<i32> {
-    numbers_in(format!("/proc/{process}/fd"))
+    let entries = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 /// A mapping that is shared with a file.

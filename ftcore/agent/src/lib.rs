@@ -13,20 +13,27 @@
 //! | `thread`, `family` | A stopped thread's memory and descriptors; the command's processes |
 //! | `scope` | Which files are the program's |
 //! | `change` | What a call is about to do |
+//! | `binding`, `invocation` | A rank's processors; its command, environment and directory |
+//! | `wire` | What the agent and the supervisor tell each other |
 //! | `link` | The connection to the supervisor |
 //! | `recorder` | Records changes, and saves what they destroy |
 //! | `rehearsal` | Keeps changes from the real files |
 //! | `watch` | Takes each stopped call to one of those two |
 //! | `requests` | What the program's process asks for |
-//! | `binding`, `invocation` | A rank's processors; its command, environment and directory |
-//! | `run` | The process itself |
+//! | `tripwire` | Notices a command that starts the launcher's MPI |
+//! | `command` | Starts a command, and waits for it |
+//! | `filter` | The threads that keep the watch |
+//! | `service` | Follows the supervisor's orders |
+//! | `run` | The process itself, and its keeper |
 
 #![allow(missing_docs, reason = "only ftcore's own crates use it")]
 
 pub mod binding;
 mod calls;
 mod change;
+mod command;
 mod family;
+mod filter;
 pub mod invocation;
 mod link;
 mod recorder;
@@ -35,8 +42,13 @@ mod requests;
 mod run;
 mod scope;
 mod seccomp;
+mod service;
 mod thread;
+mod tripwire;
 mod watch;
+pub mod wire;
 
-pub use run::{ARGUMENT, EXIT_MARK};
+pub use command::{EXIT_MARK, HOLDER_ARGUMENT};
+pub use run::{ARGUMENT, main};
 pub use seccomp::probe;
+pub use service::Site;

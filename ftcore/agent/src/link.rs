@@ -4,47 +4,66 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::net::TcpStream;
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use ftcore_files::log;
 use ftcore_files::record::Record;
-use ftcore_files::wire::{self, LEASE, Order, Report};
 use ftcore_os::connection::{self, ADDRESS_VARIABLE, Hello, Purpose, TOKEN_VARIABLE};
-use ftcore_os::dial::SupervisorAddresses;
+use ftcore_os::dial::{ControlReader, Reachability, SupervisorAddresses};
+use ftcore_os::{locked, transfer};
 use ftcore_proto::ids::ProcessId;
+
+use crate::wire::{self, LEASE, Order, Report};
 
 /// Late records are sent at once when there are this many bytes of them.
 const LONGEST_BACKLOG: usize = 64 << 10;
 
+/// It speaks of one process.
 #[derive(Clone)]
-pub struct Link(Arc<Mutex<TcpStream>>);
+pub struct Link(Arc<Mutex<TcpStream>>, pub ProcessId);
 
-pub struct Orders(BufReader<TcpStream>);
+pub struct Orders(BufReader<ControlReader>);
 
 impl Link {
     pub fn connect(process: ProcessId) -> io::Result<(Self, Orders)> {
         let variable = |name| std::env::var(name).map_err(io::Error::other);
         let token = variable(TOKEN_VARIABLE)?;
-        let stream = SupervisorAddresses::new(&variable(ADDRESS_VARIABLE)?, &token)?.dial()?;
+        let mut addresses = SupervisorAddresses::new(&variable(ADDRESS_VARIABLE)?, &token)?;
+        let stream = addresses.dial()?;
+        transfer::use_supervisor(&addresses, &token);
         stream.set_nodelay(true)?;
         let (pid, host) = (std::process::id(), connection::host_name());
         let hello =
             Hello { token, process, pid, host, purpose: Purpose::Agent, ..Hello::default() };
         connection::write_line(&stream, &hello)?;
-        // The supervisor ends a launch whose processes do not start, or fall silent.
+        // The supervisor ends a launch whose agents do not start, or fall silent.
         stream.set_read_timeout(None)?;
-        Ok((Self(Arc::new(Mutex::new(stream.try_clone()?))), Orders(BufReader::new(stream))))
+        let link = Self(Arc::new(Mutex::new(stream.try_clone()?)), process);
+        Ok((link, Orders(BufReader::new(ControlReader::new(stream, addresses)))))
+    }
+
+    pub fn about(&self, process: ProcessId) -> Self {
+        Self(self.0.clone(), process)
     }
 
     pub fn send(&self, report: &Report) -> io::Result<()> {
-        wire::send(&*self.0.lock().unwrap_or_else(PoisonError::into_inner), report)
+        wire::send(&*locked(&self.0), &(self.1, report))
     }
 }
 
 impl Orders {
-    pub fn next(&mut self) -> io::Result<Order> {
+    pub fn next(&mut self) -> io::Result<(ProcessId, Order)> {
         wire::receive(&mut self.0)
+    }
+
+    /// They end once this host has been cut off for so long.
+    pub fn limit(&mut self, limit: Duration) -> io::Result<()> {
+        self.0.get_mut().wait_while_reachable(limit)
+    }
+
+    pub fn probe(&self) -> Reachability {
+        self.0.get_ref().supervisor.probe()
     }
 }
 

@@ -4,11 +4,11 @@
 //! that the other calls go on meanwhile.
 
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use ftcore_files::view::View;
-use ftcore_files::wire::Report;
 use ftcore_os::agent::{Envelope, Reply, Request};
+use ftcore_os::locked;
 use ftcore_proto::ids::StepId;
 use rustix::io::Errno;
 
@@ -17,29 +17,29 @@ use crate::link::Link;
 use crate::seccomp::{Answer, Listener, Stopped};
 use crate::thread::Thread;
 use crate::watch::{Context, Watch};
+use crate::wire::Report;
 
 const LONGEST_REQUEST: u64 = 64 << 20;
 
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// What the supervisor has said.
+/// What the supervisor has said of one process.
 #[derive(Default)]
 pub struct News {
     pub views: Option<[View; 2]>,
     /// The boundary that the files are at, and what the rank has recorded of its streams there.
     pub role: Option<(StepId, Option<Vec<u8>>)>,
+    pub is_over: bool,
 }
 
-/// What the agent's threads share.
+pub type SharedNews = Arc<(Mutex<News>, Condvar)>;
+
+/// What the agent's threads share of one watched command.
 pub struct Shared {
     pub listener: Arc<Listener>,
     pub link: Link,
     pub watch: Mutex<Watch>,
     /// Wakes the thread that seals.
     pub is_busy: Condvar,
-    pub news: (Mutex<News>, Condvar),
+    pub news: SharedNews,
 }
 
 /// Lets `tee` and its like pass on what they have been given. Says which one does not.
@@ -51,11 +51,13 @@ fn drain_relays() -> Option<String> {
 
 impl Shared {
     /// The supervisor ends the process if what it waits for cannot come.
-    fn await_news<T>(&self, mut take: impl FnMut(&mut News) -> Option<T>) -> T {
+    fn await_news<T>(&self, mut take: impl FnMut(&mut News) -> Option<T>) -> io::Result<T> {
         let mut news = locked(&self.news.0);
         loop {
             if let Some(value) = take(&mut news) {
-                return value;
+                return Ok(value);
+            } else if news.is_over {
+                return Err(io::Error::other("the command has been stopped"));
             }
             news = self.news.1.wait(news).unwrap_or_else(PoisonError::into_inner);
         }
@@ -105,13 +107,14 @@ impl Shared {
                 let is_rehearsing = watch().is_rehearsing();
                 is_rehearsing.then(|| self.link.send(&Report::WantsViews(rank))).transpose()?;
                 let views = is_rehearsing.then(|| self.await_news(|news| news.views.take()));
-                watch().finish_joining(rank, is_marked, views).map_err(io::Error::other)?;
+                let views = views.transpose()?;
+                watch().finish_joining(rank, is_marked, views);
             }
-            Request::Streams => reply.streams = role().1,
+            Request::Streams => reply.streams = role()?.1,
             Request::TakeOver { renamed } => {
                 let is_rehearsing = watch().is_rehearsing();
                 if is_rehearsing {
-                    let (from, _) = role();
+                    let (from, _) = role()?;
                     drain_relays().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
                     reply = watch().take_over(context, from, renamed)?;
                 }

@@ -40,6 +40,7 @@ impl Scope {
         let is_kernels = KERNEL.iter().any(|directory| is_under(path, directory))
             && !is_under(path, SHARED_MEMORY);
         !(is_kernels
+            || path.as_os_str().as_bytes().starts_with(b"/memfd:")
             || ftcore_os::agent::is_mpi_segment(path)
             || is_under(path, &self.workspace)
             || self.places.is_own(path)

@@ -22,9 +22,9 @@ use crate::record::{Record, START, SetAside};
 use crate::sharing::Guard;
 use crate::status::{Volume, boot_id};
 use crate::stored::{self, LOG, SNAPSHOT, Snapshot, Stored};
+use crate::task::Task;
 use crate::undo::has_later_writes;
 use crate::view::View;
-use crate::wire::Task;
 use crate::{log, version1};
 
 /// The log is not folded into a snapshot until it has grown by this much, and by the snapshot's size.

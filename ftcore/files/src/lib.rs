@@ -19,7 +19,7 @@
 //! | `planning` | What going back has to check and change |
 //! | `version1` | Reads the journal's first format |
 //! | `stored` | The journal's files |
-//! | [`wire`] | What an agent and the supervisor tell each other |
+//! | [`task`] | What the supervisor has an agent do to files |
 //! | `journal` | All of those, for the supervisor |
 
 #![allow(missing_docs, reason = "only ftcore's own crates use it")]
@@ -35,10 +35,10 @@ mod sharing;
 pub mod status;
 mod stored;
 mod system_v;
+pub mod task;
 pub mod undo;
 mod version1;
 pub mod view;
-pub mod wire;
 
 pub use history::Garbage;
 pub use journal::{Hosts, Journal};

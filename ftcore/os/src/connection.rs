@@ -16,6 +16,10 @@ pub const ADDRESS_VARIABLE: &str = "FTCORE_SUPERVISOR";
 pub const TOKEN_VARIABLE: &str = "FTCORE_TOKEN";
 /// The id of the agent that reports how its child has ended.
 pub const PARENT_VARIABLE: &str = "FTCORE_PARENT";
+/// The number of a process whose agent takes orders.
+pub const PROCESS_VARIABLE: &str = "FTCORE_PROCESS";
+/// Set for a program that starts the launcher's MPI, and never joins the job.
+pub const UNSEEN_VARIABLE: &str = "FTCORE_UNSEEN";
 /// Where launchers put a process's number before MPI has started.
 pub const RANK_VARIABLES: [&str; 4] =
     ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
@@ -29,8 +33,8 @@ pub const QUIET_VARIABLE: &str = "FTCORE_LAYER_QUIET";
 pub const ASIDE_VARIABLE: &str = "FTCORE_LAYER_ASIDE";
 /// The directory that the job was started in.
 pub const RUN_VARIABLE: &str = "FTCORE_RUN_DIRECTORY";
-/// Set if the agents are to watch the program's files.
-pub const WATCH_VARIABLE: &str = "FTCORE_WATCH";
+/// Set if the agents are to connect to the supervisor, and take its orders.
+pub const LINK_VARIABLE: &str = "FTCORE_LINK";
 /// Set if the job's standard input is a file, and so can be read to its end at once.
 pub const STDIN_FILE_VARIABLE: &str = "FTCORE_LAYER_STDIN_FILE";
 
@@ -40,9 +44,18 @@ pub const LONGEST_LINE: u64 = 256 << 20;
 
 pub const HEARTBEAT_PERIOD: Duration = Duration::from_millis(200);
 
+fn number_in(variable: &str) -> Option<ProcessId> {
+    std::env::var(variable).ok()?.parse().ok().map(ProcessId)
+}
+
+/// The number that the launcher has given.
+pub fn launcher_number() -> Option<ProcessId> {
+    RANK_VARIABLES.into_iter().find_map(number_in)
+}
+
 /// This process's number in its launch.
 pub fn process_number() -> Option<ProcessId> {
-    RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()).map(ProcessId)
+    number_in(PROCESS_VARIABLE).or_else(launcher_number)
 }
 
 /// What the supervisor says to every caller: the job's name, which is the token's first part.
@@ -87,7 +100,7 @@ pub struct Hello {
 pub enum Purpose {
     #[default]
     Control,
-    /// The process's agent speaks of its files.
+    /// An agent takes its orders.
     Agent,
     /// A replacement of rank 0 gets standard input.
     Stdin,
@@ -108,6 +121,8 @@ pub struct Welcome {
     pub directory: PathBuf,
     /// What is to be done on this host before MPI starts.
     pub host_commands: Vec<HostCommand>,
+    /// In a job with couriers, the agents whose processes are reached through shared memory.
+    pub neighbours: Vec<usize>,
 }
 
 /// A process's other lines.
@@ -151,6 +166,7 @@ pub struct Heartbeat {
     pub idle: bool,
     /// The call that it last waited in, if that was for peers.
     pub call: Option<String>,
+    /// Packets to and from dead peers are left out.
     pub sent: u64,
     pub received: u64,
     /// One MPI call, none of which should block, has lasted for seconds.

@@ -7,14 +7,14 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use ftcore_proto::ids::ProcessId;
 use memmap2::MmapRaw;
 use rustix::thread::futex;
 
-use crate::rings::RingAddress;
+use crate::connection::host_name;
 
 const AWAKE: u32 = 0;
 const ASLEEP: u32 = 1;
@@ -23,34 +23,22 @@ const RUNG: u32 = 2;
 #[repr(transparent)]
 pub struct Doorbell(AtomicU32);
 
-/// A process's doorbells, on a cache line of their own.
+/// The doorbells of an agent and its process, on a cache line of their own.
 #[repr(C, align(64))]
 pub struct Doorbells {
     pub program: Doorbell,
     pub progress_thread: Doorbell,
-    /// In a job with rings: the packets that have been sent to it through MPI all the same.
-    pub posted: AtomicU64,
-    has_rings: AtomicU32,
-    rings: [AtomicU64; 4],
-}
-
-impl Doorbells {
-    pub fn publish_rings(&self, address: RingAddress) {
-        let words: [u64; 4] = bytemuck::cast(address);
-        self.rings.iter().zip(words).for_each(|(place, word)| place.store(word, SeqCst));
-        self.has_rings.store(1, SeqCst);
-    }
-
-    pub fn rings(&self) -> Option<RingAddress> {
-        let address = || bytemuck::cast(self.rings.each_ref().map(|word| word.load(SeqCst)));
-        (self.has_rings.load(SeqCst) == 1).then(address)
-    }
+    pub courier: Doorbell,
+    /// How many rings have been made for the process, and for its courier.
+    pub offers: [AtomicU32; 2],
 }
 
 pub struct DoorbellTable(MmapRaw);
 
 impl DoorbellTable {
-    pub fn open(path: &Path, processes: usize) -> io::Result<Self> {
+    /// `directory` is the launch's own. Hosts may share that, and then still share no doorbells.
+    pub fn open(directory: &Path, processes: usize) -> io::Result<Self> {
+        let path = directory.join(format!("doorbells-{}", host_name()));
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         file.set_len((processes * size_of::<Doorbells>()) as u64)?;
@@ -63,7 +51,7 @@ impl DoorbellTable {
         // SAFETY: the map is page-aligned and holds `count` doorbells, which are only ever used as atomics.
         let doorbells =
             unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast::<Doorbells>(), count) };
-        &doorbells[process.index()]
+        &doorbells[process.agent(count)]
     }
 }
 
@@ -75,12 +63,16 @@ impl Doorbell {
         }
     }
 
-    /// The same for an owner that looks once more before it sleeps. It spares a spinning owner's
+    pub fn is_asleep(&self) -> bool {
+        self.0.load(SeqCst) == ASLEEP
+    }
+
+    /// The same as `ring` for an owner that looks once more before it sleeps. It spares a spinning owner's
     /// cache line.
     #[inline]
     pub fn ring_if_asleep(&self) {
         fence(SeqCst);
-        if self.0.load(SeqCst) == ASLEEP {
+        if self.is_asleep() {
             self.ring();
         }
     }

@@ -35,3 +35,8 @@ pub fn start_time_of(pid: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     status.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()
 }
+
+/// Removes the job's directory. Others may be removing it too, or still writing to it.
+pub fn clear(directory: &Path) {
+    (0..10).find(|_| fs::remove_dir_all(directory).is_ok() || !directory.exists());
+}

@@ -15,6 +15,7 @@ pub mod host_command;
 pub mod huge_pages;
 pub mod hwloc;
 pub mod interfaces;
+pub mod mail;
 pub mod pid;
 pub mod remote_store;
 pub mod restart_source;
@@ -23,3 +24,10 @@ pub mod shared_memory;
 pub mod signals;
 pub mod store;
 pub mod transfer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Takes a lock even after a panic of its last holder, which ends the job anyway.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

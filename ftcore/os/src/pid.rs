@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -76,4 +78,26 @@ pub fn descendants_of(pid: u32) -> Vec<u32> {
 /// The same, after the process itself.
 pub fn family_of(pid: u32) -> Vec<u32> {
     [vec![pid], descendants_of(pid)].concat()
+}
+
+/// Has a command inherit no descriptor but its standard streams.
+pub fn without_descriptors(command: &mut Command) -> &mut Command {
+    let mark = || {
+        // SAFETY: it only sets a flag. Before Linux 5.11 it fails, and the descriptors are inherited.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        Ok(())
+    };
+    // SAFETY: it makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(mark) }
+}
+
+pub fn threads_of(pid: u32) -> Vec<u32> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whether its first thread has ended.
+pub fn is_zombie(pid: u32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    status.rsplit_once(')').is_some_and(|(_, rest)| rest.starts_with(" Z"))
 }

@@ -1,73 +1,69 @@
-//! Rings in shared memory, which take short packets between the processes of one host.
+//! A ring in shared memory, which takes records from one process to one other.
 //!
-//! Each process has a set of rings, and a peer claims one of them for good. Nobody ever waits for
-//! room or holds a lock, so a peer that dies or freezes at any point leaves only whole records.
+//! Nobody ever waits for room or holds a lock, so a peer that dies or freezes at any point leaves only
+//! whole records.
 
+use std::fs::File;
 use std::io;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
 
-use bytemuck::{Pod, Zeroable};
-use ftcore_proto::ids::ProcessId;
-use ftcore_proto::memory::{HostMemory, Identity, Pages};
+use memmap2::MmapRaw;
+use rustix::fs::FallocateFlags;
 
-const RINGS: usize = 24;
-const RING: usize = 64 << 10;
 /// Processors fetch cache lines in such pairs. A record starts at one, with a head of 8 bytes.
 const LINE: usize = 128;
 const HEAD: usize = size_of::<u64>();
-/// A line for the count of claims, and one for each ring's owner and for how far it has been read.
-const FRONT: usize = (1 + RINGS) * LINE;
-const BYTES: usize = FRONT + RINGS * RING;
+/// A line for how far the ring has been read, and one for whether its writer wants room.
+const FRONT: usize = 2 * LINE;
 /// Stands in a head for "go on at the ring's start". A head of 0 has yet to be written.
 const WRAP: u64 = u64::MAX;
 
-/// The most that a record can hold.
-pub const LONGEST_RECORD: usize = RING / 4;
-
-/// Where a process's rings are.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct RingAddress {
-    owner: Identity,
-    offset: u64,
+struct Memory {
+    map: MmapRaw,
+    /// A power of two.
+    capacity: usize,
 }
 
-struct Memory(Pages);
-
 impl Memory {
-    fn at<T>(&self, offset: usize) -> *mut T {
-        self.0.start().as_ptr().wrapping_add(offset).cast()
+    fn map(file: &File) -> io::Result<Self> {
+        let map = MmapRaw::map_raw(file)?;
+        let capacity = map.len().checked_sub(FRONT).filter(|len| len.is_power_of_two());
+        Ok(Self { capacity: capacity.ok_or(io::ErrorKind::InvalidData)?, map })
     }
 
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset + HEAD <= BYTES);
+        assert!(offset + HEAD <= self.map.len());
         // SAFETY: it is in the mapping, aligned, and not written as bytes while anyone may load it.
-        unsafe { &*self.at(offset) }
+        unsafe { &*self.map.as_ptr().add(offset).cast() }
     }
 
     #[inline]
-    fn claims(&self) -> &AtomicU32 {
-        // SAFETY: the mapping begins with it.
-        unsafe { &*self.at(0) }
+    fn read_so_far(&self) -> &AtomicU64 {
+        self.word(0)
     }
 
     #[inline]
-    fn read_so_far(&self, ring: usize) -> &AtomicU64 {
-        self.word((1 + ring) * LINE)
+    fn wants_room(&self) -> &AtomicU64 {
+        self.word(LINE)
+    }
+
+    /// Where in the ring a record is, by the bytes that have gone before it.
+    #[inline]
+    fn offset(&self, position: u64) -> usize {
+        position as usize & (self.capacity - 1)
     }
 
     #[inline]
-    fn writer(&self, ring: usize) -> &AtomicU64 {
-        self.word((1 + ring) * LINE + HEAD)
+    fn head(&self, position: u64) -> &AtomicU64 {
+        self.word(FRONT + self.offset(position))
     }
-}
 
-/// The offset of a record, by the bytes that its ring has taken before it.
-#[inline]
-fn place(ring: usize, position: u64) -> usize {
-    FRONT + ring * RING + position as usize % RING
+    #[inline]
+    fn body(&self, position: u64) -> *mut u8 {
+        self.map.as_mut_ptr().wrapping_add(FRONT + self.offset(position) + HEAD)
+    }
 }
 
 #[inline]
@@ -75,104 +71,106 @@ fn footprint(len: usize) -> u64 {
     (HEAD + len).next_multiple_of(LINE) as u64
 }
 
-/// A process's own rings.
-pub struct RingSet {
+pub struct RingReader {
     memory: Memory,
-    address: RingAddress,
+    position: u64,
 }
 
-/// The oldest record in a ring.
-pub struct Record<'a> {
-    pub from: ProcessId,
-    pub label: u32,
-    pub bytes: &'a [u8],
-}
-
-impl RingSet {
-    pub fn new(host: &dyn HostMemory) -> io::Result<Self> {
-        let pages = host.allocate(BYTES)?;
-        let offset = pages.shared_offset().ok_or(io::ErrorKind::Unsupported)?;
-        Ok(Self { memory: Memory(pages), address: RingAddress { owner: host.identity(), offset } })
+impl RingReader {
+    pub fn open(file: &File) -> io::Result<Self> {
+        Ok(Self { memory: Memory::map(file)?, position: 0 })
     }
 
-    pub fn address(&self) -> RingAddress {
-        self.address
-    }
-
-    /// The rings from 0 up to this one have writers.
+    /// Shows `take` the oldest record, if there is one.
     #[inline]
-    pub fn claimed(&self) -> usize {
-        (self.memory.claims().load(Relaxed) as usize).min(RINGS)
-    }
-
-    /// Shows `take` a ring's oldest record, which stays there if that gives `None`.
-    #[inline]
-    pub fn read<T>(&mut self, ring: usize, take: impl FnOnce(Record) -> Option<T>) -> Option<T> {
-        let memory = &self.memory;
-        let mut position = memory.read_so_far(ring).load(Relaxed);
-        let mut head = memory.word(place(ring, position)).load(Acquire);
-        if head == WRAP {
-            position = position.next_multiple_of(RING as u64);
-            head = memory.word(place(ring, position)).load(Acquire);
+    pub fn read<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let (memory, mut position) = (&self.memory, self.position);
+        let mut len = memory.head(position).load(Acquire);
+        if len == WRAP {
+            position = position.next_multiple_of(memory.capacity as u64);
+            len = memory.head(position).load(Acquire);
         }
-        let (label, len) = ((head >> 32) as u32, head as u32 as usize);
         // A stray store of the program's must not lead the copy out of the ring.
-        if len == 0 || position as usize % RING + HEAD + len > RING {
+        if len == 0 || len > (memory.capacity - memory.offset(position) - HEAD) as u64 {
             return None;
         }
         // SAFETY: the bytes are in the ring, and their writer leaves them alone until they are read.
-        let bytes =
-            unsafe { std::slice::from_raw_parts(memory.at(place(ring, position) + HEAD), len) };
-        let from = ProcessId(memory.writer(ring).load(Relaxed) as u32);
-        let taken = take(Record { from, label, bytes })?;
-        memory.read_so_far(ring).store(position + footprint(len), Release);
+        let taken =
+            take(unsafe { std::slice::from_raw_parts(memory.body(position), len as usize) });
+        self.position = position + footprint(len as usize);
+        memory.read_so_far().store(self.position, Release);
         Some(taken)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.memory.head(self.position).load(Relaxed) == 0
+    }
+
+    /// Whether the writer's last record has not fitted.
+    #[inline]
+    pub fn is_room_wanted(&self) -> bool {
+        self.memory.wants_room().load(Relaxed) != 0
     }
 }
 
-/// The sending end of one of a peer's rings.
 pub struct RingWriter {
     memory: Memory,
-    ring: usize,
     position: u64,
     /// How far the peer is known to have read.
     read: u64,
+    wants_room: bool,
 }
 
 impl RingWriter {
-    /// `None` if the rings cannot be mapped, or all are taken.
-    pub fn claim(host: &dyn HostMemory, address: RingAddress, own: ProcessId) -> Option<Self> {
-        let is_here = address.owner.host == host.identity().host;
-        let memory =
-            Memory(is_here.then(|| host.map(&address.owner, address.offset, BYTES))?.ok()?);
-        let ring =
-            Some(memory.claims().fetch_add(1, Relaxed) as usize).filter(|&ring| ring < RINGS)?;
-        memory.writer(ring).store(own.0.into(), Relaxed);
-        Some(Self { memory, ring, position: 0, read: 0 })
+    /// Makes a ring of an empty file. `capacity` is a power of two.
+    pub fn create(file: &File, capacity: usize) -> io::Result<Self> {
+        // A full file system would otherwise show as a SIGBUS.
+        match rustix::fs::fallocate(file, FallocateFlags::empty(), 0, (FRONT + capacity) as u64) {
+            Err(rustix::io::Errno::OPNOTSUPP) => file.set_len((FRONT + capacity) as u64)?,
+            outcome => outcome?,
+        }
+        Ok(Self { memory: Memory::map(file)?, position: 0, read: 0, wants_room: false })
     }
 
-    /// False, with nothing written, if the bytes are too many or there is no room for them now.
+    pub fn is_all_read(&self) -> bool {
+        self.memory.read_so_far().load(Relaxed) == self.position
+    }
+
+    /// Writes the parts as one record, which has at least a byte and at most a third of the capacity.
+    /// False, with nothing written, if there is no room now.
     #[inline]
-    pub fn write(&mut self, label: u32, bytes: &[u8]) -> bool {
-        let (memory, size) = (&self.memory, footprint(bytes.len()));
-        let wraps = self.position % RING as u64 + size > RING as u64;
-        let start = if wraps { self.position.next_multiple_of(RING as u64) } else { self.position };
+    pub fn write(&mut self, parts: [&[u8]; 2]) -> bool {
+        let (memory, len) = (&self.memory, parts[0].len() + parts[1].len());
+        assert!((1..=memory.capacity / 3).contains(&len), "a record fits its ring");
+        let (size, capacity) = (footprint(len), memory.capacity as u64);
+        let wraps = memory.offset(self.position) as u64 + size > capacity;
+        let start = if wraps { self.position.next_multiple_of(capacity) } else { self.position };
         // The head that follows is cleared too, since old bytes there could pass for one.
-        let fits = |read| start + size + LINE as u64 <= read + RING as u64;
+        let fits = |read| start + size + LINE as u64 <= read + capacity;
         if !fits(self.read) {
-            self.read = memory.read_so_far(self.ring).load(Acquire);
+            self.read = memory.read_so_far().load(Acquire);
         }
-        if !fits(self.read) || !(1..=LONGEST_RECORD).contains(&bytes.len()) {
+        if self.wants_room == fits(self.read) {
+            self.wants_room = !self.wants_room;
+            memory.wants_room().store(self.wants_room.into(), Relaxed);
+            fence(SeqCst);
+        }
+        if self.wants_room {
             return false;
         }
-        let head = |position| memory.word(place(self.ring, position));
-        head(start + size).store(0, Relaxed);
-        let body = memory.at::<u8>(place(self.ring, start) + HEAD);
+        memory.head(start + size).store(0, Relaxed);
+        let [first, second] = parts;
         // SAFETY: the room is in the ring, and the reader is done with it.
-        unsafe { body.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        head(start).store(u64::from(label) << 32 | bytes.len() as u64, Release);
+        unsafe {
+            memory.body(start).copy_from_nonoverlapping(first.as_ptr(), first.len());
+            memory
+                .body(start)
+                .add(first.len())
+                .copy_from_nonoverlapping(second.as_ptr(), second.len());
+        }
+        memory.head(start).store(len as u64, Release);
         if wraps {
-            head(self.position).store(WRAP, Release);
+            memory.head(self.position).store(WRAP, Release);
         }
         self.position = start + size;
         true
@@ -181,40 +179,37 @@ impl RingWriter {
 
 #[cfg(test)]
 mod tests {
+    use rustix::fs::{MemfdFlags, memfd_create};
+
     use super::*;
-    use crate::shared_memory::SharedMemory;
 
     #[test]
     fn records_of_any_length_arrive_whole_and_in_order_while_the_ring_fills_and_wraps() {
         const RECORDS: u32 = 20_000;
-        let body = |label: u32| {
-            let len = 1 + label as usize * 7919 % (LONGEST_RECORD >> (label % 8));
-            vec![label as u8 | 0x80; len]
+        const CAPACITY: usize = 64 << 10;
+        let body = |number: u32| {
+            vec![number as u8 | 0x80; number as usize * 7919 % ((CAPACITY / 3 - 4) >> (number % 8))]
         };
-        let host = SharedMemory::new().unwrap();
-        let mut rings = RingSet::new(&host).unwrap();
-        let claim = |own| RingWriter::claim(&host, rings.address(), ProcessId(own));
-        let mut writer = Vec::from_iter((0..RINGS as u32).filter_map(claim)).remove(RINGS - 1);
-        assert!(claim(99).is_none() && !writer.write(0, &[1; LONGEST_RECORD + 1]));
+        let file = File::from(memfd_create("ring", MemfdFlags::CLOEXEC).unwrap());
+        let mut writer = RingWriter::create(&file, CAPACITY).unwrap();
+        let mut reader = RingReader::open(&file).unwrap();
         let sender = std::thread::spawn(move || {
-            for label in 0..RECORDS {
-                while !writer.write(label, &body(label)) {
+            for number in 0..RECORDS {
+                while !writer.write([&number.to_le_bytes(), &body(number)]) {
                     std::thread::yield_now();
                 }
             }
+            writer
         });
-        for label in 0..RECORDS {
-            let copy =
-                |record: Record| Some((record.from.index(), record.label, record.bytes.to_vec()));
+        for number in 0..RECORDS {
             let record = loop {
-                match rings.read(RINGS - 1, copy) {
+                match reader.read(<[u8]>::to_vec) {
                     Some(record) => break record,
                     None => std::thread::yield_now(),
                 }
             };
-            assert_eq!(record, (RINGS - 1, label, body(label)));
+            assert_eq!(record, [&number.to_le_bytes()[..], &body(number)].concat());
         }
-        sender.join().unwrap();
-        assert!(rings.read(RINGS - 1, |_| Some(())).is_none());
+        assert!(sender.join().unwrap().is_all_read() && reader.is_empty());
     }
 }

@@ -53,3 +53,20 @@ pub fn unblock_signals() {
         libc::pthread_sigmask(libc::SIG_SETMASK, &none, ptr::null_mut());
     }
 }
+
+/// Runs `work` with all signals blocked but those of a crash. The threads that it starts keep that
+/// mask, so that a program's signals go to the program's own threads.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: `sigset_t` is plain data, and both sets are live locals.
+    unsafe {
+        let (mut all, mut old): (libc::sigset_t, libc::sigset_t) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        for crash in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
+            libc::sigdelset(&mut all, crash);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut old);
+        let value = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &old, ptr::null_mut());
+        value
+    }
+}

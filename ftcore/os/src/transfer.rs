@@ -26,3 +26,9 @@ pub fn connect(purpose: Purpose) -> io::Result<TcpStream> {
     connection::write_line(&stream, &Hello { token, purpose, ..Hello::default() })?;
     Ok(stream)
 }
+
+/// The job's standard input, from its beginning.
+pub fn stdin() -> io::Result<TcpStream> {
+    let stream = connect(Purpose::Stdin)?;
+    stream.set_read_timeout(None).map(|()| stream)
+}

@@ -20,7 +20,8 @@ id! {
     pub Rank(u32)
 }
 id! {
-    /// A process of one launch, by its rank in `MPI_COMM_WORLD`.
+    /// A process of one launch. The first that an agent starts has that agent's number in the
+    /// launcher's world, and each further one the [`successor`](Self::successor) of the last.
     pub ProcessId(u32)
 }
 id! {
@@ -64,6 +65,15 @@ pub fn name_ranks<'a>(ranks: impl IntoIterator<Item = &'a Rank>) -> String {
 }
 
 impl ProcessId {
+    /// The number of its agent, in a launch that has so many.
+    pub fn agent(self, agents: usize) -> usize {
+        self.index() % agents.max(1)
+    }
+
+    pub fn successor(self, agents: usize) -> Self {
+        Self(self.0 + agents as u32)
+    }
+
     pub fn index(self) -> usize {
         self.0 as usize
     }

@@ -15,7 +15,8 @@ use crate::packet::OVERHEAD;
 use crate::parity::{Holding, ParityGroup, partition};
 use crate::restart_source::RestartSource;
 use crate::settings::{
-    Engine, Interval, Kill, OnFailure, Protocol, Redundancy, Settings, Victims, merge_kills,
+    Engine, Files, Interval, Kill, Moment, OnFailure, Protocol, Redundancy, Settings, Victims,
+    merge_kills,
 };
 use crate::topology::Layout;
 
@@ -50,10 +51,28 @@ impl ProgramKind {
     }
 }
 
+/// Who joins the launcher's MPI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Joining {
+    /// Each process does, spares too, and all of them run the command from the start.
+    Direct,
+    /// The agents do. One starts the command once it has a rank, and again when that is lost.
+    ByAgents,
+    /// The program does, and never joins the job. Only its exit statuses are seen.
+    Unseen,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub settings: Settings,
     pub program: ProgramKind,
+    pub joining: Joining,
+    /// Whether any packets go by way of the agents, and not through shared memory alone.
+    pub has_couriers: bool,
+    /// False if even the processes of one host are to use the network.
+    pub shares_memory: bool,
+    /// Under `--protocol rerun`, which is `none` but for what follows a loss.
+    pub is_rerun: bool,
     /// Whether its layer is the OpenSHMEM library, whose calls the host's MPI cannot take over.
     pub is_openshmem: bool,
     /// The library that is preloaded into the program, if any.
@@ -100,6 +119,10 @@ pub struct Plan {
 impl Plan {
     /// Works out the defaults. The settings have been checked, and no hosts are considered yet.
     pub fn new(mut settings: Settings) -> Self {
+        let is_rerun = settings.protocol == Protocol::Rerun;
+        if is_rerun {
+            (settings.protocol, settings.files) = (Protocol::None, Files::Leave);
+        }
         let protected = settings.protocol != Protocol::None;
         if settings.protocol != Protocol::Abft {
             settings.checksum_ranks = 0;
@@ -114,6 +137,10 @@ impl Plan {
         settings.kills = merge_kills(settings.kills);
         let mut plan = Self {
             program: ProgramKind::Native,
+            joining: if is_rerun { Joining::Unseen } else { Joining::Direct },
+            has_couriers: false,
+            shares_memory: true,
+            is_rerun,
             is_openshmem: false,
             layer: None,
             is_layer_aside: false,
@@ -141,6 +168,9 @@ impl Plan {
         if plan.settings.engine == Engine::Windows {
             plan.recover_by_relaunch("native windows cannot survive a death".into());
         }
+        if is_rerun {
+            plan.recover_by_relaunch("the program has restart files of its own".into());
+        }
         plan.set_group(plan.group);
         plan
     }
@@ -157,7 +187,14 @@ impl Plan {
 
     /// Whether the processes end with `MPI_Finalize`. Then none of them has died in this launch.
     pub fn must_finalize(&self) -> bool {
-        self.launcher_needs_finalize || self.mpi_needs_finalize && self.relaunch_reason.is_some()
+        let is_needed = self.launcher_needs_finalize
+            || self.mpi_needs_finalize && self.relaunch_reason.is_some();
+        is_needed && self.joining == Joining::Direct
+    }
+
+    /// Whether the agents take orders from the supervisor. Others only report how their command ends.
+    pub fn has_linked_agents(&self) -> bool {
+        self.joining != Joining::Direct || self.layer.is_some()
     }
 
     pub fn set_group(&mut self, largest: usize) {
@@ -189,7 +226,7 @@ impl Plan {
                 if self.protocol() == Protocol::Log {
                     self.settings.protocol = Protocol::Checkpoint;
                 }
-                self.settings.own_mpi = true;
+                (self.settings.own_mpi, self.joining) = (true, Joining::Direct);
                 self.recover_by_relaunch("the program makes its own MPI calls".into());
                 return self.check_faults();
             }
@@ -212,6 +249,7 @@ impl Plan {
             _ => Protocol::Checkpoint,
         };
         (plan.settings.own_mpi, plan.loggers, plan.holders) = (true, 0, 0);
+        plan.joining = Joining::Direct;
         plan.settings.kills.retain(|kill| kill.ranks().iter().all(|&rank| self.is_app_rank(rank)));
         if let Some(layout) = self.layout.as_ref().filter(|_| self.holders > 0) {
             plan.layout = Some(Layout { groups: plan.groups(), ..(**layout).clone() }.into());
@@ -220,10 +258,16 @@ impl Plan {
         plan
     }
 
+    /// The same job for a program whose calls the layer does not get.
+    pub fn unseen(&self, deed: &str) -> Self {
+        Self { joining: Joining::Unseen, is_layer_aside: true, ..self.on_host_mpi(deed) }
+    }
+
     /// The same job for a program that is linked with the OpenSHMEM library.
     pub fn for_openshmem(&self, program: ProgramKind) -> Result<Self> {
         let refusals = [
             (self.settings.own_mpi, "--own-mpi"),
+            (self.is_rerun, "--protocol rerun"),
             (self.settings.engine == Engine::Windows, "--engine windows"),
             (self.protocol() == Protocol::Abft, "--protocol abft"),
             (self.settings.on_failure == OnFailure::Blank, "--on-failure blank"),
@@ -246,7 +290,9 @@ impl Plan {
 
     /// Whether a lost rank may be replayed.
     pub fn replays(&self) -> bool {
-        self.protocol().logs() && self.relaunch_reason.is_none() && self.spares > 0
+        let has_replacements = self.spares > 0
+            || self.joining == Joining::ByAgents && self.settings.on_failure == OnFailure::Rebuild;
+        self.protocol().logs() && self.relaunch_reason.is_none() && has_replacements
     }
 
     pub fn protocol(&self) -> Protocol {
@@ -353,7 +399,14 @@ impl Plan {
 
     /// Refuses what does not go together, once the hosts are laid out.
     pub fn check(&mut self) -> Result<()> {
-        if self.settings.own_mpi { self.admit_own_mpi() } else { self.check_faults() }
+        let has_no_moment = |kill: &&Kill| !matches!(kill.moment, Moment::After(_) | Moment::Start);
+        match self.settings.kills.iter().find(has_no_moment).filter(|_| self.is_rerun) {
+            Some(kill) => Err(Error::input(format!(
+                "--kill {kill}: under --protocol rerun a program has no steps, so give a time"
+            ))),
+            None if self.settings.own_mpi && !self.is_rerun => self.admit_own_mpi(),
+            None => self.check_faults(),
+        }
     }
 
     fn check_faults(&self) -> Result<()> {

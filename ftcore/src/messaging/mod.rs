@@ -30,4 +30,4 @@ pub use transfer::{Mode, Receive, Sent, Status};
 pub use window::{Completion, Window};
 
 #[cfg(feature = "mpi")]
-pub use crate::process::{Layer, Outlet, OwnFiles, make_room, out_of_memory};
+pub use crate::process::{Layer, Outlet, OwnFiles, apart, make_room, out_of_memory};

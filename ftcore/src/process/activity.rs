@@ -20,6 +20,10 @@ impl Counter {
         self.0.store(self.get() + 1, Relaxed);
     }
 
+    pub fn take_back(&self, count: u64) {
+        self.0.store(self.get() - count, Relaxed);
+    }
+
     fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }

@@ -13,20 +13,21 @@ use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, Rank};
 use ftcore_proto::memory::Pool;
-use ftcore_proto::plan::ProgramKind;
+use ftcore_proto::plan::{Joining, ProgramKind};
 use ftcore_proto::rank::RankState;
 use ftcore_proto::settings::Engine;
 
 use super::clock::SystemClock;
 use super::disk_writer::WriterThreads;
 use super::pacing::{Pacer, ProgressThread};
-use super::signals::{Deferred, ignore_news_of_deaths};
+use super::rings::RingWire;
+use super::signals::{ignore_failed_writes, ignore_news_of_deaths};
 use super::supervisor::SupervisorConnection;
-use super::transport::MpiTransport;
+use super::transport::{Checked, MpiWire};
 use super::windows::MpiWindows;
 use super::{activity, exit, mpi, unsupervised};
 use crate::api::Job;
-use crate::driver::{Driver, RankIo};
+use crate::driver::{Driver, RankIo, Transport};
 use crate::engine::{self, DataPath};
 use crate::lifecycle;
 use crate::runtime::Runtime;
@@ -46,13 +47,25 @@ pub fn main_with(
     options: impl FnOnce() -> Result<Options>,
     program: impl FnOnce(&mut Job) -> Result<()>,
 ) -> ExitCode {
-    let status =
-        JobProcess::begin(options, Entry::Native).map(|(process, (runtime, data_path))| {
-            // An error has gone to the supervisor.
-            let _ = lifecycle::run(runtime, data_path, program);
-            process.end(Ok(()))
-        });
-    status.unwrap_or_else(|status| status).into()
+    run(options, Entry::Native, program).into()
+}
+
+/// Is a parity holder or a logger for a program that knows nothing of those.
+pub(crate) fn hold_or_log() -> ! {
+    std::process::exit(run(Options::from_env, Entry::Holder, |_| Ok(())).code().into())
+}
+
+fn run(
+    options: impl FnOnce() -> Result<Options>,
+    entry: Entry,
+    program: impl FnOnce(&mut Job) -> Result<()>,
+) -> Status {
+    let status = JobProcess::begin(options, entry).map(|(process, (runtime, data_path))| {
+        // An error has gone to the supervisor.
+        let _ = lifecycle::run(runtime, data_path, program);
+        process.end(Ok(()))
+    });
+    status.unwrap_or_else(|status| status)
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -64,6 +77,7 @@ fn variable(name: &str) -> Option<String> {
 pub(super) enum Entry {
     Native,
     OwnMpi,
+    Holder,
     /// With the thread level that it wants of MPI.
     Layer(ProgramKind, i32),
     OpenShmem(ProgramKind),
@@ -87,8 +101,8 @@ pub(super) struct JobProcess {
     signals: Option<Signals>,
 }
 
-/// A process that has met its supervisor, and how MPI's start went.
-type Joined = (JobProcess, Result<mpi::World>);
+/// A process that has met its supervisor, and how MPI's start went. It has no world if its agent has.
+type Joined = (JobProcess, Result<Option<mpi::World>>);
 
 /// What a process runs its rank with.
 type RankParts = (Runtime, Box<dyn DataPath>);
@@ -105,7 +119,10 @@ impl JobProcess {
             Some((address, token)) => supervised(&address, token, entry).map(Ok),
             None => unsupervised::join(options(), entry).map(|joined| {
                 let (supervisor, signals, world) = joined?;
-                Ok((Self { supervisor, progress_thread: None, signals: Some(signals) }, Ok(world)))
+                Ok((
+                    Self { supervisor, progress_thread: None, signals: Some(signals) },
+                    Ok(Some(world)),
+                ))
             }),
         };
         let (mut process, world) = joined.unwrap_or_else(|error| {
@@ -149,17 +166,30 @@ fn supervised(address: &str, token: String, entry: Entry) -> Result<Joined> {
         Entry::Layer(program, thread_level) => (false, Some((program, thread_level))),
         _ => (entry == Entry::OwnMpi, None),
     };
-    ignore_news_of_deaths();
+    let has_own_signals = matches!(entry, Entry::Layer(..) | Entry::OpenShmem(_));
+    if !has_own_signals {
+        ignore_news_of_deaths();
+        // Some launchers hand their own mask down.
+        ftcore_os::signals::mask_stop_signals(libc::SIG_UNBLOCK);
+    }
+    ignore_failed_writes(has_own_signals);
     let process =
         process_number().ok_or_else(|| Error::input("the launcher gave this process no rank"))?;
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
-    let supervisor =
-        SupervisorConnection::connect(address, token, process, entry, Some(Deferred::catch()?))?;
+    let supervisor = SupervisorConnection::connect(address, token, process, entry, true)?;
     exit::report_through(supervisor.clone());
-    let is_carried = !supervisor.welcome.plan.settings.own_mpi;
-    let level = layer.map(|(_, level)| if is_carried { mpi::prepare_for_layer() } else { level });
-    let world = mpi::start(own_mpi || layer.is_some(), level);
-    ignore_news_of_deaths();
+    let world = match (supervisor.welcome.plan.joining, entry) {
+        (Joining::ByAgents, Entry::Holder | Entry::OpenShmem(_)) => Ok(None),
+        (Joining::ByAgents, _) => {
+            let files = supervisor.files().join(format!("alone-{}", process.0));
+            std::fs::create_dir(&files)?;
+            mpi::start_alone(&files).map(|()| None)
+        }
+        _ => mpi::start(own_mpi || layer.is_some(), layer.map(|(_, level)| level)).map(Some),
+    };
+    if !has_own_signals {
+        ignore_news_of_deaths();
+    }
     // SAFETY: MPI's start has just changed the environment too, so no thread can be relying on it.
     unsafe { ftcore_os::hwloc::restore() };
     match world {
@@ -183,11 +213,13 @@ fn leave(supervisor: &SupervisorConnection, outcome: Result<()>) {
 
 /// `None` for a spare that was never needed.
 fn take_rank(
-    world: mpi::World,
+    world: Option<mpi::World>,
     supervisor: &Arc<SupervisorConnection>,
 ) -> Result<Option<RankParts>> {
     let plan = Arc::new(supervisor.welcome.plan.clone());
-    if (world.rank, world.size) != (supervisor.process, plan.processes()) {
+    if let Some(world) = &world
+        && (world.rank, world.size) != (supervisor.process, plan.processes())
+    {
         return Err(Error::input(format!(
             "MPI sees {} of the {} processes that were started: the program was built with another \
              MPI than mpirun's",
@@ -198,7 +230,8 @@ fn take_rank(
     supervisor.notify(Generation::default(), ToSupervisor::Up);
     let Some(view) = supervisor.await_rank() else { return Ok(None) };
     // The launcher gives standard input to process 0 alone.
-    if view.rank == Rank::ROOT && supervisor.process.0 != 0 && !plan.ends_with_loop {
+    let lacks_stdin = world.is_some() && supervisor.process.0 != 0 && !plan.ends_with_loop;
+    if view.rank == Rank::ROOT && lacks_stdin {
         supervisor.fetch_stdin()?;
     }
     let store =
@@ -212,8 +245,13 @@ fn take_rank(
     let state = RankState::new(plan, pool.clone(), store, *view)
         .on_host(|| Some(Arc::new(SharedMemory::new().ok()?)));
     let data_path = engine::choose(&state, native.map(|native| Box::new(native) as _));
+    let own = supervisor.clone();
+    let transport: Box<dyn Transport> = match world {
+        Some(world) => Box::new(Checked::new(MpiWire::new(world, own.clone(), pool), own)),
+        None => Box::new(Checked::new(RingWire::new(own.clone(), pool)?, own)),
+    };
     let io = RankIo {
-        transport: Box::new(MpiTransport::new(world, supervisor.clone(), pool)),
+        transport,
         control: Box::new(supervisor.clone()),
         disk: Box::new(WriterThreads(supervisor.clone())),
         clock: Box::new(SystemClock(supervisor.clone())),

@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use ftcore_os::headroom::Headroom;
 use ftcore_os::huge_pages::Mapping;
+use ftcore_os::locked;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::Status;
 use ftcore_proto::ids::Generation;
 
-use super::supervisor::{SupervisorConnection, locked};
+use super::supervisor::SupervisorConnection;
 use crate::messaging::{Endpoint, is_inside};
 use crate::meters::Wanted;
 

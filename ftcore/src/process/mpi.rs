@@ -1,7 +1,9 @@
 //! The few MPI calls that the `messages` engine makes. None of them blocks after start-up.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,13 +30,74 @@ pub(super) struct World {
 // SAFETY: a communicator may be used from any thread, one at a time.
 unsafe impl Send for World {}
 
-/// The thread level for a layer, which leaves local calls to MPI while the progress thread uses it.
-pub(super) fn prepare_for_layer() -> c_int {
-    // A layer's only windows are stand-ins on one process, and Open MPI's for TCP refuse this level.
-    // SAFETY: MPI's threads have yet to start, and this library's do not read the environment.
+/// How the variables begin by which an MPI finds its launcher, or learns of other processes.
+const LAUNCHER_VARIABLES: [&str; 12] = [
+    "OMPI_",
+    "PMI_",
+    "PMIX_",
+    "ORTE_",
+    "PRTE_",
+    "HYDRA_",
+    "HYDI_",
+    "MPI_LOCAL",
+    "SLURM_",
+    "UCX_",
+    "FI_",
+    "MPIR_CVAR_",
+];
+/// Of those, the ones that are about local work.
+const LOCAL_VARIABLES: [&str; 4] =
+    ["OMPI_MCA_op", "OMPI_MCA_mca_", "PMIX_MCA_mca_", "PMIX_INSTALL"];
+/// They keep an MPI of one process from starting a daemon, or opening a network.
+const SETTINGS_ALONE: [&str; 10] = [
+    "OMPI_MCA_ess_singleton_isolated=1",
+    "OMPI_MCA_plm=isolated",
+    "OMPI_MCA_pml=ob1",
+    "OMPI_MCA_btl=self",
+    "OMPI_MCA_osc=sm",
+    "OMPI_MCA_shmem=mmap",
+    "OMPI_MCA_coll=basic,self,libnbc",
+    "UCX_TLS=self",
+    "UCX_MEM_EVENTS=no",
+    "UCX_LOG_FILE=stderr",
+];
+
+unsafe extern "C" {
+    static mut environ: *const *const c_char;
+}
+
+/// Starts an MPI that has this process alone, for datatypes, operators and other local work. The
+/// progress thread uses it too. Its files go in `directory`.
+pub(super) fn start_alone(directory: &Path) -> Result<()> {
+    let begins = |name: &OsStr, all: &[&str]| {
+        all.iter().any(|it| name.as_bytes().starts_with(it.as_bytes()))
+    };
+    let kept = std::env::vars_os()
+        .filter(|(name, _)| !begins(name, &LAUNCHER_VARIABLES) || begins(name, &LOCAL_VARIABLES));
+    let places =
+        ["OMPI_MCA_orte_tmpdir_base", "PMIX_SYSTEM_TMPDIR", "PMIX_SERVER_TMPDIR", "TMPDIR"];
+    let places = places.map(|name| (name.into(), directory.into()));
+    let entries =
+        places.into_iter().chain(kept).map(|(name, value)| [name, value].join(OsStr::new("=")));
+    let entries = entries.chain(SETTINGS_ALONE.map(Into::into));
+    let entries = entries.filter_map(|entry| CString::new(entry.into_vec()).ok());
+    // MPI may keep pointers into them.
+    let entries = entries.map(|entry| entry.into_raw().cast_const()).chain([ptr::null()]);
+    let hidden = entries.collect::<Vec<_>>().leak();
+    // SAFETY: both arrays end in a null. MPI's start changes the environment anyway, so no other thread
+    // can be relying on it. The program's array is copied, since `setenv` may free the one that it made.
     unsafe {
-        std::env::set_var("OMPI_MCA_osc", "sm");
-        ffi::RSMPI_THREAD_MULTIPLE
+        let len = (0..).take_while(|&index| !(*environ.add(index)).is_null()).count();
+        let own = std::slice::from_raw_parts(environ, len + 1).to_vec().leak();
+        environ = hidden.as_ptr();
+        let world = start(true, Some(ffi::RSMPI_THREAD_MULTIPLE));
+        environ = own.as_ptr();
+        match world?.size {
+            1 => Ok(()),
+            _ => Err(Error::input(
+                "this MPI has found its launcher in a way that ftcore does not know",
+            )),
+        }
     }
 }
 
@@ -51,10 +114,6 @@ pub(super) fn start(own_mpi: bool, thread_level: Option<c_int>) -> Result<World>
             ));
         }
         IS_PROGRAMS.store(started != 0, Relaxed);
-        // A peer's death must not end this process too.
-        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
-        // Nor must a checkpoint that exceeds the limit on a file's size.
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         let wanted = thread_level.unwrap_or(ffi::RSMPI_THREAD_SERIALIZED);
         // With its own MPI calls a program has no progress thread, so any level serves.
         if started == 0 {
@@ -89,12 +148,17 @@ pub(super) fn finish() {
     }
 }
 
+/// Whether MPI has been started, and not finalised.
+pub(super) fn is_running() -> bool {
+    let (mut started, mut finalized) = (0, 0);
+    // SAFETY: the pointers are to live locals, and the calls are allowed at any time.
+    unsafe { (ffi::MPI_Initialized(&mut started), ffi::MPI_Finalized(&mut finalized)) };
+    started != 0 && finalized == 0
+}
+
 /// Whether the program has started MPI itself, and has yet to finalise it.
 pub(super) fn awaits_program_finalize() -> bool {
-    let mut finalized = 0;
-    // SAFETY: the pointer is to a live local, and the call is allowed at any time.
-    unsafe { ffi::MPI_Finalized(&mut finalized) };
-    IS_PROGRAMS.load(Relaxed) && finalized == 0
+    IS_PROGRAMS.load(Relaxed) && is_running()
 }
 
 /// Blocking collectives, for the start of a job that has no supervisor to connect to yet.
@@ -188,10 +252,35 @@ impl Sequence {
     }
 }
 
-pub(super) type Receive = MpiRequest<Arrival>;
+/// What a message is received into.
+pub(super) trait Room {
+    fn with_len(pool: &Pool, len: usize) -> Self;
+    fn bytes_mut(&mut self) -> &mut [u8];
+}
+
+impl Room for Arrival {
+    fn with_len(pool: &Pool, len: usize) -> Self {
+        Self::new(pool, len)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut()
+    }
+}
+
+/// What a message is sent from. The bytes stay where they are when it moves.
+pub(super) trait Cargo {
+    fn bytes(&self) -> &[u8];
+}
+
+impl Cargo for Packet {
+    fn bytes(&self) -> &[u8] {
+        self.bytes()
+    }
+}
 
 impl World {
-    pub fn send(&mut self, to: ProcessId, number: Sequence, packet: Packet) -> MpiRequest<Packet> {
+    pub fn send<C: Cargo>(&mut self, to: ProcessId, number: Sequence, packet: C) -> MpiRequest<C> {
         let (start, len) = (packet.bytes().as_ptr().cast(), packet.bytes().len() as c_int);
         // SAFETY: the transfer keeps the bytes alive and unchanged until MPI has completed it.
         MpiRequest::new(packet, |request| unsafe {
@@ -209,11 +298,11 @@ impl World {
 
     /// Starts to receive the next message, if there is one. One from a process that is not
     /// `wanted` is left where it is, since its data may have gone with its sender.
-    pub fn receive(
+    pub fn receive<R: Room>(
         &mut self,
         pool: &Pool,
         wanted: impl FnOnce(ProcessId) -> bool,
-    ) -> Option<(ProcessId, Sequence, Receive)> {
+    ) -> Option<(ProcessId, Sequence, MpiRequest<R>)> {
         let (mut found, mut len) = (0, 0);
         let mut status = MaybeUninit::zeroed();
         // SAFETY: all pointers are to live locals, a zeroed status is a valid one, and the transfer
@@ -238,7 +327,7 @@ impl World {
                 return None;
             }
             ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len);
-            let mut arrival = Arrival::new(pool, len as usize);
+            let mut arrival = R::with_len(pool, len as usize);
             let start = arrival.bytes_mut().as_mut_ptr().cast();
             let begin =
                 |request| ffi::MPI_Imrecv(start, len, ffi::RSMPI_UINT8_T, &mut message, request);

@@ -3,43 +3,45 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ftcore_os::locked;
 use ftcore_proto::error::Result;
+use ftcore_proto::plan::Joining;
 use ftcore_proto::rank::Take;
 
-use super::supervisor::{SupervisorConnection, locked};
+use super::supervisor::SupervisorConnection;
 use crate::driver::{Driver, SharedDriver};
 use crate::messaging::inside;
 use crate::runtime::{Awaited, Scheduler};
 
 /// How long to spin with a core to oneself. The time shrinks whenever spinning was in vain, since
 /// another job may have pushed the peer onto this core, and grows whenever it paid.
-const LONGEST_SPIN: Duration = Duration::from_millis(2);
+pub(super) const LONGEST_SPIN: Duration = Duration::from_millis(2);
 const SHORTEST_SPIN: Duration = Duration::from_micros(50);
 /// A spin reads the clock at one poll in so many, since that takes as long as a poll.
 const POLLS_PER_READING: u32 = 16;
 /// With more busy processes than cores.
-const CROWDED_SPIN: Duration = Duration::from_micros(5);
+pub(super) const CROWDED_SPIN: Duration = Duration::from_micros(5);
 /// A try at a direct flush takes about a microsecond.
 const DIRECT_TRIES: u32 = 150;
 const CROWDED_DIRECT_TRIES: u32 = 8;
 /// How long a target has to reach a call of its own before its progress thread is woken, which costs it more.
-const NUDGE_AFTER: Duration = Duration::from_micros(200);
+pub(super) const NUDGE_AFTER: Duration = Duration::from_micros(200);
 /// The same for a program that polls.
 const NUDGE_POLLS: u32 = 1024;
 /// Sleeps during which MPI may need this process, without any doorbell to say so.
-const SHORT_NAP: Duration = Duration::from_micros(100);
-const NAP: Duration = Duration::from_millis(1);
+pub(super) const SHORT_NAP: Duration = Duration::from_micros(100);
+pub(super) const NAP: Duration = Duration::from_millis(1);
 /// The sleep when a doorbell will tell of any work.
 const SLEEP: Duration = Duration::from_millis(20);
 
 /// Over TCP a message can arrive after its doorbell, or from a host that has none.
 fn doorbells_suffice(supervisor: &SupervisorConnection) -> bool {
     let plan = &supervisor.welcome.plan;
-    plan.is_in_shared_memory() && !plan.targets_poll
+    plan.joining == Joining::ByAgents || plan.is_in_shared_memory() && !plan.targets_poll
 }
 
 /// A probe that finds nothing makes progress afterwards, so it takes two to be sure.
@@ -78,7 +80,9 @@ impl Pacer {
 impl Scheduler for Pacer {
     fn idle(&self, driver: &mut Driver, awaited: Awaited, polls: u32) {
         let supervisor = &self.supervisor;
-        let first = if supervisor.welcome.plan.crowded { 0 } else { POLLS_PER_READING };
+        // What comes from another host needs the courier, which has the same core.
+        let is_far = supervisor.is_far.load(Relaxed);
+        let first = if supervisor.welcome.plan.crowded || is_far { 0 } else { POLLS_PER_READING };
         if polls < first || !polls.is_multiple_of(first.max(1)) && !self.has_slept.get() {
             return;
         }
@@ -90,7 +94,12 @@ impl Scheduler for Pacer {
             self.spin.set(spin.clamp(SHORTEST_SPIN, LONGEST_SPIN));
         }
         let waited = now - self.idle_since.get();
-        let spin = if supervisor.welcome.plan.crowded { CROWDED_SPIN } else { self.spin.get() };
+        let spin = match &supervisor.welcome.plan {
+            _ if is_far => Duration::ZERO,
+            plan if plan.crowded => CROWDED_SPIN,
+            plan if plan.has_couriers => SHORTEST_SPIN,
+            _ => self.spin.get(),
+        };
         if waited >= spin.min(NUDGE_AFTER) {
             self.nudge();
         }
@@ -104,10 +113,14 @@ impl Scheduler for Pacer {
         });
         let must_poll = driver.is_busy() || !doorbells_suffice(supervisor);
         let limit = if must_poll { (waited / 4).clamp(SHORT_NAP, NAP) } else { SLEEP };
-        supervisor
-            .own_doorbells()
-            .program
-            .sleep(limit, || finds_work(driver) || driver.is_busy() && !must_poll);
+        let doorbells = supervisor.own_doorbells();
+        doorbells.program.sleep(limit, || {
+            let has_work = finds_work(driver) || driver.is_busy() && !must_poll;
+            if !has_work && waited < LONGEST_SPIN {
+                doorbells.courier.ring_if_asleep();
+            }
+            has_work
+        });
     }
 
     fn leave(&self, has_background_work: bool) {
@@ -126,7 +139,12 @@ impl Scheduler for Pacer {
         if self.empty_polls.get().is_multiple_of(NUDGE_POLLS) {
             self.nudge();
         }
-        if self.supervisor.welcome.plan.crowded {
+        // A program that polls leaves the courier no time otherwise.
+        let is_far = self.supervisor.is_far.load(Relaxed);
+        if is_far {
+            self.supervisor.own_doorbells().courier.ring_if_asleep();
+        }
+        if self.supervisor.welcome.plan.crowded || is_far {
             thread::yield_now();
         }
     }

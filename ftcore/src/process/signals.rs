@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use rustix::process::{Resource, getrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// A scheduler sends its signal to every process at once, and the ranks have to live to take the
@@ -20,8 +21,6 @@ impl Deferred {
                 signal_hook::flag::register_usize(number, caught.clone(), number as usize)?;
             }
         }
-        // Some launchers hand their own mask down.
-        ftcore_os::signals::mask_stop_signals(libc::SIG_UNBLOCK);
         Ok(Self(caught))
     }
 
@@ -36,4 +35,17 @@ impl Deferred {
 pub(super) fn ignore_news_of_deaths() {
     // SAFETY: no memory is involved.
     unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
+}
+
+/// Keeps a peer's death from ending this process too, and so a checkpoint that exceeds the limit on a
+/// file's size. A program that `has_own_signals` loses only the second, and only under such a limit.
+pub(super) fn ignore_failed_writes(has_own_signals: bool) {
+    let is_limited = getrlimit(Resource::Fsize).current.is_some();
+    for (number, is_needed) in [(libc::SIGPIPE, false), (libc::SIGXFSZ, is_limited)] {
+        if !has_own_signals || is_needed && ftcore_os::signals::disposition(number) == libc::SIG_DFL
+        {
+            // SAFETY: no memory is involved.
+            unsafe { libc::signal(number, libc::SIG_IGN) };
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -19,7 +19,7 @@ use ftcore_os::dial::{ControlReader, Reachability, SupervisorAddresses};
 use ftcore_os::doorbell::{DoorbellTable, Doorbells};
 use ftcore_os::interfaces::Interface;
 use ftcore_os::store::heap_path;
-use ftcore_os::{host_command, remote_store, transfer};
+use ftcore_os::{host_command, locked, remote_store, transfer};
 use ftcore_proto::control::{Termination, ToRank, ToSupervisor, ViewChange};
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, ProcessId, StoreId};
@@ -35,7 +35,9 @@ const GREETING_LIMIT: Duration = Duration::from_secs(60);
 pub(super) struct SupervisorConnection {
     pub process: ProcessId,
     pub welcome: Welcome,
-    pub doorbells: DoorbellTable,
+    pub doorbells: Arc<DoorbellTable>,
+    /// Whether its last packet has gone or come by way of its courier.
+    pub is_far: AtomicBool,
     pub activity: Activity,
     /// Processes that were sent a flush since the program last nudged them.
     pub to_nudge: Mutex<Vec<ProcessId>>,
@@ -52,18 +54,14 @@ pub(super) struct SupervisorConnection {
     held: (Mutex<VecDeque<ToSupervisor>>, AtomicUsize),
 }
 
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl SupervisorConnection {
-    /// `signals` is `None` where the supervisor is a thread of process 0.
+    /// It is not `is_supervised` where the supervisor is a thread of process 0.
     pub fn connect(
         address: &str,
         token: String,
         process: ProcessId,
         entry: Entry,
-        signals: Option<Deferred>,
+        is_supervised: bool,
     ) -> Result<Arc<Self>> {
         let parent = std::os::unix::process::parent_id().to_string();
         let hello = Hello {
@@ -77,23 +75,19 @@ impl SupervisorConnection {
             own_mpi: entry == Entry::OwnMpi,
             program: match entry {
                 Entry::Layer(program, _) | Entry::OpenShmem(program) => program,
-                Entry::Native | Entry::OwnMpi => ProgramKind::Native,
+                Entry::Native | Entry::OwnMpi | Entry::Holder => ProgramKind::Native,
             },
             is_openshmem: matches!(entry, Entry::OpenShmem(_)),
             is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
             is_followed: ftcore_os::agent::has_asked(),
             purpose: Purpose::Control,
         };
-        Self::try_connect(address, hello, signals).map_err(|error| {
+        Self::try_connect(address, hello, is_supervised).map_err(|error| {
             Error::lost(format!("cannot join the supervisor at {address}: {error}"))
         })
     }
 
-    fn try_connect(
-        address: &str,
-        hello: Hello,
-        signals: Option<Deferred>,
-    ) -> io::Result<Arc<Self>> {
+    fn try_connect(address: &str, hello: Hello, is_supervised: bool) -> io::Result<Arc<Self>> {
         let mut addresses = SupervisorAddresses::new(address, &hello.token)?;
         let stream = addresses.dial()?;
         transfer::use_supervisor(&addresses, &hello.token);
@@ -105,14 +99,18 @@ impl SupervisorConnection {
         reader.get_mut().wait_while_reachable(welcome.plan.settings.patience.saturating_mul(2))?;
         let host_lock =
             welcome.plan.spans_hosts.then(|| HostLock::take(&welcome.directory)).transpose()?;
-        fs::create_dir_all(host_command::mpi_files(&welcome.directory, welcome.launch))?;
-        let doorbells = welcome.directory.join(format!("doorbells-{}", welcome.launch));
+        let files = host_command::mpi_files(&welcome.directory, welcome.launch);
+        fs::create_dir_all(&files)?;
+        // With no checkpoint to take, an MPI program has its signals to itself.
+        let defers = welcome.plan.settings.checkpoint_dir.is_some() || !hello.program.is_carried();
+        let signals = (is_supervised && defers).then(Deferred::catch).transpose()?;
         let supervisor = Arc::new(Self {
             process: hello.process,
             signals,
             store: OnceLock::new(),
             has_ended: AtomicBool::new(false),
-            doorbells: DoorbellTable::open(&doorbells, welcome.plan.processes())?,
+            doorbells: DoorbellTable::open(&files, welcome.plan.processes())?.into(),
+            is_far: AtomicBool::new(false),
             welcome,
             activity: Activity::default(),
             to_nudge: Mutex::default(),
@@ -175,11 +173,14 @@ impl SupervisorConnection {
         self.store.get_or_init(|| heap_path(&self.welcome.directory, store));
     }
 
+    /// The directory that this launch has on this host.
+    pub fn files(&self) -> PathBuf {
+        host_command::mpi_files(&self.welcome.directory, self.welcome.launch)
+    }
+
     /// Makes the job's standard input, from its beginning, this process's own.
     pub fn fetch_stdin(&self) -> io::Result<()> {
-        let stream = transfer::connect(Purpose::Stdin)?;
-        stream.set_read_timeout(None)?;
-        Ok(rustix::stdio::dup2_stdin(stream)?)
+        Ok(rustix::stdio::dup2_stdin(transfer::stdin()?)?)
     }
 
     #[inline]
@@ -223,6 +224,9 @@ impl SupervisorConnection {
                 }
             }
             thread::sleep(HEARTBEAT_PERIOD);
+            if self.has_ended() {
+                super::exit::follow_last_thread();
+            }
             if let Some(number) = self.signals.as_ref().and_then(Deferred::take) {
                 self.write(&FromProcess::Signalled(number));
             }
@@ -281,11 +285,10 @@ impl SupervisorConnection {
         unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
     }
 
-    /// Without a supervisor nobody will use the stores again, or clear them away. While it may be
-    /// there, they can be those of living ranks.
+    /// Without a supervisor nobody else will clear the stores away.
     fn abandon(&self, supervisor: Reachability) -> ! {
-        let is_last = || self.host_lock.as_ref().is_none_or(HostLock::is_last_to_leave);
-        if supervisor == Reachability::Gone || supervisor == Reachability::OutOfReach && is_last() {
+        let lock = self.host_lock.as_ref();
+        if lock.map_or(supervisor != Reachability::There, |lock| lock.leaves_nobody(supervisor)) {
             self.clear();
         }
         crate::say(format_args!("process {} has lost its supervisor, and leaves", self.process.0));
@@ -293,14 +296,7 @@ impl SupervisorConnection {
     }
 
     fn clear(&self) {
-        // Others are removing it too, or still writing to it.
-        for _ in 0..10 {
-            if fs::remove_dir_all(&self.welcome.directory).is_ok()
-                || !self.welcome.directory.exists()
-            {
-                break;
-            }
-        }
+        host_command::clear(&self.welcome.directory);
     }
 
     fn exit(&self, status: Status) -> ! {

@@ -14,6 +14,7 @@ type Connected = (Arc<SupervisorConnection>, Signals, World);
 
 /// The inner `Err` is how to exit if the job has nothing to do, or cannot start.
 pub(super) fn join(options: Result<Options>, entry: Entry) -> Result<Result<Connected, Status>> {
+    super::signals::ignore_failed_writes(false);
     let mut world = mpi::start(entry == Entry::OwnMpi, None)?;
     // Launchers pass a request to stop on to every process, but it is for process 0 to act on.
     let signals = Signals::catch()?;
@@ -36,7 +37,7 @@ pub(super) fn join(options: Result<Options>, entry: Entry) -> Result<Result<Conn
             // This supervisor has started no extra process, so it has nothing to change.
             let entry = if entry == Entry::OwnMpi { Entry::Native } else { entry };
             let supervisor =
-                SupervisorConnection::connect(&address, token, world.rank, entry, None)?;
+                SupervisorConnection::connect(&address, token, world.rank, entry, false)?;
             Ok(Ok((supervisor, signals, world)))
         }
     }

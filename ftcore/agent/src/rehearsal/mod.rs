@@ -10,7 +10,6 @@ use std::io;
 use std::ops::Bound;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use ahash::HashMap;
 use ftcore_files::contents::{self, Contents};
@@ -23,9 +22,6 @@ pub use self::listing::{Entry, list_real};
 pub use self::placeholders::{Id, Placeholders};
 use crate::change::{Change, Existing};
 use crate::recorder::Keeper;
-
-/// How long a spare leaves it to the ranks to make a name that it needs for real.
-const HEAD_START: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 struct Item {
@@ -46,8 +42,6 @@ pub struct Rehearsal {
     scaffolds: BTreeSet<PathBuf>,
     /// Each directory's entries, as they were when it was last listed from its start.
     listings: HashMap<PathBuf, Vec<Entry>>,
-    /// Whether the process may never get a rank, and runs beside those that have one.
-    pub is_spare: bool,
     pub placeholders: Placeholders,
 }
 
@@ -66,10 +60,10 @@ fn remove_scaffold(path: &Path) {
 }
 
 impl Rehearsal {
-    pub fn new(places: Places, volumes: Vec<Volume>, keeper: Keeper, is_spare: bool) -> Self {
+    pub fn new(places: Places, volumes: Vec<Volume>, keeper: Keeper) -> Self {
         let (items, view, known, scaffolds, listings) = Default::default();
         let placeholders = Placeholders::new(places.clone(), keeper);
-        Self { places, volumes, items, view, known, scaffolds, listings, is_spare, placeholders }
+        Self { places, volumes, items, view, known, scaffolds, listings, placeholders }
     }
 
     /// Notes the names of a view, without showing it.
@@ -239,20 +233,6 @@ impl Rehearsal {
         Ok(id)
     }
 
-    /// Whether a name has to be made for real. The ranks may be about to make it too, and would fail
-    /// if a spare had been first. One that is private to its maker is not theirs.
-    fn is_left_free(&self, path: &Path, mode: u32) -> io::Result<bool> {
-        let start = Instant::now();
-        while self.is_spare
-            && mode & 0o077 != 0
-            && start.elapsed() < HEAD_START
-            && Status::of(path)?.is_none()
-        {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(Status::of(path)?.is_none())
-    }
-
     /// The process has ended with no checkpoint taking over.
     pub fn clear_away(&mut self) -> io::Result<()> {
         std::mem::take(&mut self.scaffolds).iter().rev().for_each(|path| remove_scaffold(path));
@@ -266,7 +246,7 @@ impl Rehearsal {
             .rev()
         {
             let mode = Status::of(self.backing(path))?.map_or(0o700, |found| found.mode);
-            if self.is_left_free(path, mode)? {
+            if Status::of(path)?.is_none() {
                 ftcore_os::disk::make_private(path)?;
                 contents::set_mode(path, mode)?;
                 self.scaffolds.insert(path.into());
@@ -283,7 +263,7 @@ impl Rehearsal {
             return Ok(());
         };
         self.scaffold(path.parent().unwrap_or(path))?;
-        if !self.is_left_free(path, 0o777)? {
+        if Status::of(path)?.is_some() {
             return Ok(());
         }
         self.placeholders.fill(id)?;
@@ -294,11 +274,11 @@ impl Rehearsal {
     /// The mode of a new name has been masked. Returns false if the kernel has to carry the call out.
     pub fn apply(&mut self, change: Change) -> io::Result<bool> {
         match change {
-            Change::Create(place, Kind::Special, mode) => {
+            Change::Create(place, Kind::Special, _) => {
                 self.scaffold(place.path.parent().unwrap_or(&place.path))?;
                 self.items.remove(&place.path);
                 self.view.remove(&place.path);
-                let is_free = self.is_left_free(&place.path, mode)?;
+                let is_free = Status::of(&place.path)?.is_none();
                 self.scaffolds.extend(is_free.then_some(place.path));
                 return Ok(!is_free);
             }

@@ -90,7 +90,7 @@ impl Watch {
         let file = Existing { path: if is_nameless { PathBuf::new() } else { path }, status };
         match &mut self.rehearsal {
             Some(_) if is_nameless => {
-                return self.lose_track("the set-up writes to a file that has been removed".into());
+                return Err(io::Error::other("the set-up writes to a file that has been removed"));
             }
             Some(rehearsal) => {
                 let id = rehearsal.own(&file)?;

@@ -14,7 +14,6 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 use ftcore_files::record::{Event, SystemV};
 use ftcore_files::status::Volume;
-use ftcore_files::wire::Report;
 use rustix::io::Errno;
 
 use crate::calls::Call;
@@ -25,6 +24,7 @@ use crate::rehearsal::{Placeholders, Rehearsal};
 use crate::scope::Scope;
 use crate::seccomp::{Answer, Listener, Stopped};
 use crate::thread::{Thread, Threads};
+use crate::wire::Report;
 
 /// The process that has joined the job.
 struct Program {
@@ -72,8 +72,6 @@ pub struct Watch {
     last_directory: Option<(OsString, Volume)>,
     /// Whether the program looks after its own files.
     pub is_left: bool,
-    /// Why a spare's rehearsal has failed.
-    departure: Option<String>,
     /// Whether a process may have other mounts than the agent.
     has_namespaces: bool,
     /// Whether the processes are being ended, so that no call may go on.
@@ -89,7 +87,7 @@ impl Watch {
         recorder: Recorder,
         rehearsal: Option<Rehearsal>,
     ) -> Self {
-        let (leftovers, threads, written, program, last_directory, departure) = Default::default();
+        let (leftovers, threads, written, program, last_directory) = Default::default();
         let [is_left, has_namespaces, is_stopped, has_failed] = [false; 4];
         Self {
             listener,
@@ -103,7 +101,6 @@ impl Watch {
             program,
             last_directory,
             is_left,
-            departure,
             has_namespaces,
             is_stopped,
             has_failed,
@@ -112,10 +109,6 @@ impl Watch {
 
     pub fn is_rehearsing(&self) -> bool {
         self.rehearsal.is_some()
-    }
-
-    fn is_spare(&self) -> bool {
-        self.rehearsal.as_ref().is_some_and(|rehearsal| rehearsal.is_spare)
     }
 
     /// Whether the call is ftcore's own, or the host MPI's.
@@ -164,9 +157,6 @@ impl Watch {
         if self.rehearsal.is_none() {
             self.recorder.give_up(why);
             Answer::Continue
-        } else if self.is_spare() {
-            self.departure.get_or_insert(why);
-            Answer::Return(Err(errno.unwrap_or(Errno::IO)))
         } else {
             self.depart(why)
         }
@@ -255,26 +245,16 @@ impl Watch {
             Call::Opaque(what) => {
                 let why =
                     format!("the program uses {what}, which the watch on its files cannot follow");
-                self.lose_track(why)
+                Err(io::Error::other(why))
             }
         }
-    }
-
-    /// Lets a call go on whose effect cannot be kept from the real files, or undone.
-    fn lose_track(&mut self, why: String) -> io::Result<Answer> {
-        if self.is_spare() {
-            self.departure.get_or_insert(why);
-            return Ok(Answer::Continue);
-        }
-        Err(io::Error::other(why))
     }
 
     fn share(&mut self, object: SystemV, key: i32, flags: i32) -> io::Result<Answer> {
         let exists = key != libc::IPC_PRIVATE && object.find(key).is_some();
         if self.rehearsal.is_some() && key != libc::IPC_PRIVATE {
-            return self.lose_track(format!(
-                "no checkpoint has the System V object with the key {key:#x}"
-            ));
+            let why = format!("no checkpoint has the System V object with the key {key:#x}");
+            return Err(io::Error::other(why));
         } else if self.rehearsal.is_none()
             && (exists || key == libc::IPC_PRIVATE || flags & libc::IPC_CREAT != 0)
         {

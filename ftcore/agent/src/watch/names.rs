@@ -266,7 +266,7 @@ impl Watch {
             [Resolved::Place(place), Resolved::Foreign]
             | [Resolved::Foreign, Resolved::Place(place)] => {
                 let why = "is linked or moved to or from a place that is not watched";
-                self.lose_track(format!("{} {why}", place.path.display()))?
+                return Err(io::Error::other(format!("{} {why}", place.path.display())));
             }
             _ => Answer::Continue,
         }))
@@ -375,10 +375,10 @@ impl Watch {
             return self.fail(&other, Errno::NOENT);
         };
         if first.status.is_directory() || second.status.is_directory() {
-            return self.lose_track(format!(
+            return Err(io::Error::other(format!(
                 "the watch cannot follow an exchange of the directory {}",
                 first.path.display()
-            ));
+            )));
         }
         let free = |path| Place { path, status: None, ..one.clone() };
         let between = one.path.with_file_name(self.scope.places.hidden_name() + "-exchange");

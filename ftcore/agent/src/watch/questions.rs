@@ -129,7 +129,7 @@ impl Watch {
         let (buffer, room) = match buffer {
             Some((buffer, room)) if rehearsal.is_some() || has_hidden() => (buffer, room as usize),
             None if rehearsal.is_some() => {
-                return self.lose_track("the program uses the old getdents".into());
+                return Err(io::Error::other("the program uses the old getdents"));
             }
             _ => return Ok(Answer::Continue),
         };

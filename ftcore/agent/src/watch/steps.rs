@@ -49,27 +49,20 @@ impl Watch {
         Ok(())
     }
 
-    /// `views` are those of the set-up and of what came before it. Fails if the rehearsal has.
-    pub fn finish_joining(
-        &mut self,
-        rank: Rank,
-        is_marked: bool,
-        views: Option<[View; 2]>,
-    ) -> Result<(), String> {
+    /// `views` are those of the set-up and of what came before it.
+    pub fn finish_joining(&mut self, rank: Rank, is_marked: bool, views: Option<[View; 2]>) {
         if let Some(program) = &mut self.program {
             let threads = family::threads_of(program.process).into_iter();
             program.threads = threads.filter(|thread| !program.threads.contains(thread)).collect();
             program.is_joining = false;
         }
         if let Some((rehearsal, [setup, earlier])) = self.rehearsal.as_mut().zip(views) {
-            rehearsal.is_spare = false;
             rehearsal.know(&earlier);
             rehearsal.show(setup);
         } else {
             self.enter(StepId::SETUP);
         }
         (self.recorder.rank, self.recorder.is_marked) = (rank, is_marked);
-        self.departure.take().map_or(Ok(()), Err)
     }
 
     /// The program's files that its processes have open.

@@ -44,7 +44,9 @@ impl Janitor {
         command.args(["-c", SCRIPT, "ftcore-janitor", SWEEP]).arg(directory).arg(timestamp());
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         // A kill of the supervisor's whole group must miss it.
-        command.env_remove(JOB_VARIABLE).process_group(0).spawn().map(Self)
+        command.env_remove(JOB_VARIABLE).process_group(0);
+        // Under a bare launcher the supervisor is in a program, whose pipes must close when it says.
+        ftcore_os::pid::without_descriptors(&mut command).spawn().map(Self)
     }
 
     /// Has it run `remote` if the supervisor is killed.

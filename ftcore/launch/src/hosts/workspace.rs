@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use ftcore_os::dial::Reachability;
 use ftcore_os::headroom::available_memory;
 use ftcore_proto::error::{Error, Result};
 
@@ -156,9 +157,11 @@ impl HostLock {
         let _ = self.0.set_modified(SystemTime::now());
     }
 
-    /// Lets go, and says whether no other process of the job is left on this host.
-    pub fn is_last_to_leave(&self) -> bool {
-        self.0.unlock().is_ok() && self.0.try_lock().is_ok()
+    /// Lets go, and says whether nobody will use the job's directory here again. While the supervisor
+    /// may be there, it can have the stores of living ranks.
+    pub fn leaves_nobody(&self, supervisor: Reachability) -> bool {
+        let is_last = || self.0.unlock().is_ok() && self.0.try_lock().is_ok();
+        supervisor == Reachability::Gone || supervisor == Reachability::OutOfReach && is_last()
     }
 }
 

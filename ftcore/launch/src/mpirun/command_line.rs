@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use ftcore_os::pid::{Pid, children_of};
 use ftcore_os::{hwloc, signals};
 
-use super::implementation::MpiImplementation;
+use super::implementation::{MpiImplementation, find_program};
 use super::launcher::{Launcher, UCX_LOG};
 use super::route::Route;
 use super::{complaint, default_hosts};
@@ -65,6 +65,13 @@ impl Launcher {
             (MpiImplementation::Mpich | MpiImplementation::Other, false) => &["-machinefile"],
         };
         command.args(options);
+        // Called by a whole path, Open MPI's puts its own directories first on the ranks' PATH. Only
+        // other hosts may need that.
+        let name = Path::new(self.mpirun.path.file_name().unwrap_or_default());
+        let is_first = || find_program(name).as_ref() == Some(&self.mpirun.path);
+        if implementation.is_open_mpi() && hosts.is_empty() && is_first() {
+            command.arg0(name);
+        }
         if self.mpirun.is_srun {
             let mut distinct = hosts.to_vec();
             distinct.sort_unstable();

@@ -56,6 +56,7 @@ struct Departure {
 
 #[derive(Default)]
 pub(crate) struct Exits {
+    /// How many commands a launch starts, less those that have ended without joining.
     processes: usize,
     /// Whether an agent reports only once the children of its command have ended too.
     awaits_children: bool,
@@ -86,9 +87,22 @@ impl Exits {
     }
 
     pub fn seen(&mut self, process: ProcessId, exit: Termination, now: Duration) {
-        if process.index() < self.processes {
-            self.pending.entry(process).or_default().seen = Some((now, exit));
-        }
+        self.pending.entry(process).or_default().seen = Some((now, exit));
+    }
+
+    /// A dead process needs no verdict.
+    pub fn forget(&mut self, process: ProcessId) {
+        self.pending.remove(&process);
+        self.judged.retain(|&(other, _)| other != process);
+    }
+
+    pub fn has_departures(&self) -> bool {
+        self.pending.values().any(|departure| departure.closed.is_some())
+    }
+
+    /// Whether a command that is about to be judged has failed by itself.
+    pub fn has_failure(&self) -> bool {
+        self.pending.values().any(|it| matches!(it.seen, Some((_, Termination::Aborted(_)))))
     }
 
     pub fn launcher_ended(&mut self, by_itself: bool, now: Duration) {
@@ -122,6 +136,7 @@ impl Exits {
         }
         let (process, verdict) = self.judged.pop_front()?;
         self.pending.remove(&process);
+        self.processes = self.processes.saturating_sub(matches!(verdict, Verdict::Early(_)).into());
         Some((process, verdict))
     }
 
@@ -158,7 +173,7 @@ impl Exits {
         if matches!(exit, Termination::Signal(_)) {
             return Some(Verdict::Exited(exit));
         }
-        let is_time = self.pending.len() == self.processes || now.saturating_sub(at) >= LONG_GRACE;
+        let is_time = self.pending.len() >= self.processes || now.saturating_sub(at) >= LONG_GRACE;
         is_time.then_some(Verdict::Early(worst))
     }
 

@@ -10,12 +10,11 @@ use std::sync::{Arc, PoisonError};
 use ftcore_agent::invocation::{self, THREAD_VARIABLES};
 use ftcore_os::{hwloc, signals};
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::ids::Rank;
-use ftcore_proto::plan::Plan;
+use ftcore_proto::plan::{Joining, Plan};
 
 use super::executable::Executable;
 use super::implementation::{self, Installed, MpiImplementation};
-use super::labels::{Labels, RankOf, Relabel, Stream, Tags};
+use super::labels::{Labels, Relabel, Stream, Tags};
 use super::layer::Linkage;
 use super::output::{Listeners, Output, Streams};
 use super::process::{Complaint, Mpirun};
@@ -29,6 +28,8 @@ use crate::options::mpirun::Requests;
 /// By default, what UCX says of a death would be among the program's results.
 pub(super) const UCX_LOG: &str = "UCX_LOG_FILE";
 
+/// Runs a program that has no MPI of its own, with the library `$0` in it.
+const PRELOADED: &str = r#"LD_PRELOAD="$0:$LD_PRELOAD" exec /bin/sh "$@""#;
 const COMPLAINT_LINES: usize = 4;
 
 pub(crate) struct Launcher {
@@ -217,6 +218,8 @@ impl Launcher {
         let mut command = self.command_for(hosts, &directory.join("hosts"))?;
         command.args(match self.mpirun.implementation {
             _ if self.mpirun.is_srun => &["--input=0"][..],
+            // Only the launcher knows whether such a rank has left the others waiting.
+            _ if plan.joining == Joining::Unseen => &[],
             MpiImplementation::OpenMpi4 => &["--enable-recovery"],
             // Under ULFM the first window brings a warning, and a relaunch needs no ULFM.
             MpiImplementation::OpenMpi5 if plan.relaunch_reason.is_some() => {
@@ -256,9 +259,14 @@ impl Launcher {
         let tags = Tags::of(&self.mpirun);
         command.args(self.labels.iter().flat_map(|_| tags.options()));
         command.args(["-n", &plan.processes().to_string()]);
-        command
-            .arg(self.agent.runnable(&directory.join("agent"), !has_agents)?)
-            .arg(ftcore_agent::ARGUMENT);
+        let is_own =
+            MpiImplementation::own().is_some_and(|it| self.mpirun.implementation.can_start(it));
+        match plan.layer.as_ref().filter(|_| plan.has_couriers && !is_own) {
+            // The layer has an agent in it too, and is built with the launcher's MPI.
+            Some(layer) => command.args(["sh", "-c", PRELOADED]).arg(layer),
+            None => command.arg(self.agent.runnable(&directory.join("agent"), !has_agents)?),
+        };
+        command.arg(ftcore_agent::ARGUMENT);
         if streams.stdin.is_some() {
             command.stdin(Stdio::piped());
         }
@@ -277,11 +285,9 @@ impl Launcher {
         }
         let to: Box<dyn Write + Send> =
             if self.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
-        // A process has the rank of its number.
-        let rank_of: RankOf = Arc::new(|process| Rank::new(process.index()));
         let relabel = |stream| {
             let labels = self.labels.clone()?;
-            Some(Relabel { tags, rank_of: rank_of.clone(), labels, stream })
+            Some(Relabel { tags, rank_of: streams.rank_of.clone(), labels, stream })
         };
         match (stdout, relabel(Stream::Out)) {
             (Some(from), None) if !is_hydra => mpirun.output.copy(from, to)?,

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use ftcore_os::connection::{
     ADDRESS_VARIABLE, ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE,
-    STDIN_FILE_VARIABLE,
+    STDIN_FILE_VARIABLE, UNSEEN_VARIABLE,
 };
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::hash;
-use ftcore_proto::plan::{Plan, ProgramKind};
+use ftcore_proto::plan::{Joining, Plan, ProgramKind};
 use memchr::memmem;
 use memmap2::Mmap;
 use tempfile::NamedTempFile;
@@ -122,6 +122,7 @@ pub(crate) fn variables(
     let Some(path) = &plan.layer else {
         return if plan.is_openshmem { variables } else { Vec::new() };
     };
+    variables.extend((plan.joining == Joining::Unseen).then(|| (UNSEEN_VARIABLE, "1".into())));
     let manner = if plan.is_layer_aside {
         Some(ASIDE_VARIABLE)
     } else {
@@ -141,6 +142,8 @@ pub(crate) fn variables(
     // Python orders its sets by a hash that each process would seed afresh, and so would a replay.
     let seed = ("PYTHONHASHSEED", (std::process::id()).to_string().into());
     let python = [seed, ("PYTHONUNBUFFERED", "1".into())];
-    variables.extend(python.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    let is_wanted =
+        |(name, _): &(_, _)| std::env::var_os(name).is_none() && plan.joining != Joining::Unseen;
+    variables.extend(python.into_iter().filter(is_wanted));
     variables
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use ftcore_proto::control::Termination;
 use ftcore_proto::ids::ProcessId;
 
-use super::labels::Relabel;
+use super::labels::{RankOf, Relabel};
 use super::stdin::Stdin;
 use super::{exits, noise};
 
@@ -23,6 +23,7 @@ const QUIET: Duration = Duration::from_millis(500);
 pub(crate) struct Streams<'a> {
     /// `None` for a program that reads none.
     pub stdin: Option<&'a Stdin>,
+    pub rank_of: RankOf,
     /// Takes each process's wait status.
     pub exited: Box<dyn Fn(ProcessId, Termination) + Send>,
 }

@@ -1,9 +1,11 @@
 //! The job's standard input, kept so that every process that becomes rank 0 can read all of it.
 
 use std::io::{self, IsTerminal, Read, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
+
+use ftcore_os::locked;
 
 const PIECE: usize = 64 << 10;
 /// How often a job in the background looks whether it has the terminal yet.
@@ -18,10 +20,6 @@ struct Buffered {
     kept: Mutex<Vec<u8>>,
     /// Whether the end has been reached. Its lock is the right to read more.
     has_ended: Mutex<bool>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Stdin {

@@ -47,7 +47,11 @@ pub(crate) fn check(o: &Options) -> Result<()> {
         {
             "--resume, --time-limit and --disk-interval need a --checkpoint-dir".into()
         }
-        _ if o.protocol == Protocol::None => return Ok(()),
+        _ if o.protocol == Protocol::Rerun && (o.checkpoint_dir.is_some() || goes_without) => {
+            "--protocol rerun takes no checkpoints, and so no --checkpoint-dir, shrink or blank"
+                .into()
+        }
+        _ if matches!(o.protocol, Protocol::None | Protocol::Rerun) => return Ok(()),
         _ if o.redundancy == Redundancy::PartnerOnly
             && (o.parity != 1 || o.checkpoint_dir.is_some()) =>
         {

@@ -44,7 +44,7 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.choose_engine(v.parse()?);
     "no-direct" None, "Use messages even between the ranks of one host, and keep windows in private memory",
         |o, v| o.no_direct = switch(v)?;
-    "protocol" Some("NAME"), "none, checkpoint, log-puts, log-gets, log, ml or abft [default: log; abft for pdgemm and pcg]",
+    "protocol" Some("NAME"), "none, checkpoint, log-puts, log-gets, log, ml, abft or rerun [default: log; abft for pdgemm and pcg]",
         |o, v| (o.protocol, o.is_protection_chosen, o.is_protocol_chosen) = (v.parse()?, true, true);
     "interval" Some("daly|STEPS|DURATION"), "Time between coordinated checkpoints [default: daly]",
         |o, v| (o.interval, o.is_protection_chosen) = (v.parse()?, true);

@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 use std::time::Duration;
 
-use ftcore_files::wire::Report;
+use ftcore_agent::wire::Report;
 use ftcore_os::connection::{FromProcess, Hello, LONGEST_LINE, Purpose};
 use ftcore_proto::control::Termination;
 use ftcore_proto::ids::{ProcessId, Rank, StoreId};
@@ -39,7 +39,7 @@ pub(crate) enum Input {
     SendsStore(u64, TcpStream),
     AgentHello(Hello, TcpStream),
     Agent(ProcessId, Report),
-    /// An agent's connection has closed before its command had ended.
+    /// The connection of the agent with this number has closed too soon.
     AgentLost(ProcessId),
     /// The process's agent has printed its wait status.
     Exited(ProcessId, Termination),

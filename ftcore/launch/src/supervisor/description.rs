@@ -2,7 +2,7 @@
 
 use ftcore_proto::parity::Holding;
 use ftcore_proto::placement::Survival;
-use ftcore_proto::plan::{Plan, ProgramKind};
+use ftcore_proto::plan::{Joining, Plan, ProgramKind};
 use ftcore_proto::settings::{OnFailure, Protocol};
 
 pub(crate) fn of(plan: &Plan) -> String {
@@ -36,12 +36,28 @@ fn unmarked(plan: &Plan) -> String {
             "{ranks}, protected by message logs ({}); with no {mark}, a lost rank is replayed from \
              the start while the logs last, and after that starts the job again; {}",
             plan.protocol(),
-            count(plan.spares, "spare")
+            replacements(plan)
         ),
     }
 }
 
+/// What takes a lost rank.
+fn replacements(plan: &Plan) -> String {
+    let spares = count(plan.spares, "spare");
+    match plan.joining == Joining::ByAgents && plan.settings.on_failure == OnFailure::Rebuild {
+        true => format!("a lost process is replaced in place; {spares} for a lost agent or host"),
+        false => spares,
+    }
+}
+
 fn protection(plan: &Plan) -> String {
+    if let Some(why) = plan.relaunch_reason.as_ref().filter(|_| plan.joining == Joining::Unseen) {
+        let files = if plan.is_rerun { "as the loss has left them" } else { "put back" };
+        let ranks = count(plan.settings.ranks, "rank");
+        return format!(
+            "{ranks}; {why}, so after a loss the command runs again, with its files {files}"
+        );
+    }
     if plan.program == ProgramKind::Unmarked {
         return unmarked(plan);
     }
@@ -105,7 +121,7 @@ fn in_memory(plan: &Plan) -> String {
     };
     let recovery = match &plan.relaunch_reason {
         Some(why) => format!("{why}, so recovery is by relaunch"),
-        None => count(plan.spares, "spare"),
+        None => replacements(plan),
     };
     format!("{ranks}, protected by {how}; {survives}; {recovery}")
 }

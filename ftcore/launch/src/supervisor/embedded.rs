@@ -34,6 +34,7 @@ pub fn start_embedded(
         &command,
         Footprint::default(),
         Start::Embedded { invite, many_hosts },
+        false,
     )?;
     supervisor.open_files(&options, None)?;
     say(match options.checkpoint_dir {

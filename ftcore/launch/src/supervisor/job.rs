@@ -10,9 +10,9 @@ use ftcore_os::disk::CheckpointDir;
 use ftcore_proto::control::ToRank;
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::event::Event;
-use ftcore_proto::plan::SMALL_CHUNK;
+use ftcore_proto::plan::{Joining, SMALL_CHUNK};
 use ftcore_proto::report::Report;
-use ftcore_proto::settings::{self, Engine, Network};
+use ftcore_proto::settings::{self, Engine, Network, Protocol};
 
 use super::event_log::EventLog;
 use super::event_loop::{EventLoop, PreparedJob};
@@ -76,14 +76,26 @@ impl Supervisor {
             )));
         }
         let is_logged = layer.is_some() && launcher.wants_logs;
-        let own_mpi = (options.own_mpi || linkage == Linkage::OwnMpi) && !is_logged;
+        let is_rerun = options.protocol == Protocol::Rerun;
+        if is_rerun && (options.application.is_some() || linkage == Linkage::Native) {
+            return Err(Error::input("--protocol rerun is for programs that do not use ftcore"));
+        }
+        let own_mpi = (options.own_mpi || linkage == Linkage::OwnMpi) && !is_logged || is_rerun;
+        let is_carried = layer.is_some() || matches!(linkage, Linkage::OpenShmem(_));
+        let by_agents = is_carried && !own_mpi && options.engine == Engine::Messages;
         let options = &Options { own_mpi, ..options.clone() };
-        let mut supervisor =
-            Self::prepare(options, &command, footprint, Start::Launcher(launcher.into()))?;
+        let mut supervisor = Self::prepare(
+            options,
+            &command,
+            footprint,
+            Start::Launcher(launcher.into()),
+            by_agents,
+        )?;
         let plan = &mut supervisor.job.plan;
         plan.layer = layer;
-        plan.is_layer_aside = linkage == Linkage::OwnMpi && !is_logged;
+        plan.is_layer_aside = linkage == Linkage::OwnMpi && !is_logged || is_rerun;
         let watch = match linkage {
+            _ if is_rerun => None,
             _ if plan.layer.is_some() => Some(ftcore_agent::probe()),
             Linkage::OpenShmem(_) => Some(ftcore_agent::probe()),
             Linkage::OwnMpi => Some(Err("the layer for this MPI is not installed".into())),
@@ -100,7 +112,7 @@ impl Supervisor {
         } else if let Linkage::OpenShmem(program) = linkage {
             *plan = plan.for_openshmem(program)?;
         }
-        if matches!(watch, Some(Ok(()))) && options.files == settings::Files::Undo {
+        if plan.has_linked_agents() {
             Limits::own().check_agents(plan.processes())?;
         }
         supervisor.open_files(options, watch).map(|()| supervisor)
@@ -129,6 +141,7 @@ impl Supervisor {
         command: &[OsString],
         footprint: Footprint,
         mut start: Start,
+        by_agents: bool,
     ) -> Result<Self> {
         let started = Instant::now();
         let program = command.first().and_then(|name| implementation::find_program(name.as_ref()));
@@ -154,6 +167,12 @@ impl Supervisor {
             }
         };
         plan.spans_hosts = spans_hosts;
+        if by_agents {
+            plan.joining = Joining::ByAgents;
+            plan.shares_memory =
+                !matches!(&start, Start::Launcher(it) if matches!(it.route, Route::Tcp));
+            plan.has_couriers = spans_hosts || !plan.shares_memory;
+        }
         if uses_tcp {
             plan.chunk = SMALL_CHUNK;
         }
@@ -163,7 +182,12 @@ impl Supervisor {
         if let Start::Launcher(launcher) = &start
             && let Some(why) = launcher.relaunch_reason()
         {
-            plan.recover_by_relaunch(why);
+            match plan.joining {
+                // Only the death of an agent is one that the launcher sees.
+                Joining::ByAgents => plan.spares = 0,
+                Joining::Direct => plan.recover_by_relaunch(why),
+                Joining::Unseen => {}
+            }
         }
         plan.mpi_needs_finalize =
             matches!(&start, Start::Launcher(l) if l.aborts_on_closed_socket());

@@ -50,6 +50,10 @@ pub(crate) struct Launch {
     pub stalls: StallDetector,
     pub(super) relay: StoreRelay,
     members: BTreeMap<ProcessId, Member>,
+    /// The messages for processes that have yet to join.
+    held: BTreeMap<ProcessId, Vec<ToRank>>,
+    /// Whether its agents connect, and so end what they have started.
+    has_linked_agents: bool,
     /// Once it is being ended: the processes that were killed, and their parents and agents.
     ending: Option<[Vec<Pid>; 2]>,
 }
@@ -66,8 +70,23 @@ pub(super) fn is_local(hello: &Hello, stream: &TcpStream) -> bool {
 
 impl Launch {
     pub fn new(number: u32, mpirun: Option<Mpirun>, stalls: StallDetector) -> Self {
-        let (relay, members, ending) = Default::default();
-        Self { number, mpirun, stalls, relay, members, ending }
+        let (relay, members, held, has_linked_agents, ending) = Default::default();
+        Self { number, mpirun, stalls, relay, members, held, has_linked_agents, ending }
+    }
+
+    pub fn note_agent(&mut self) {
+        self.has_linked_agents = true;
+        self.stalls.note_movement();
+        self.mpirun.iter_mut().for_each(Mpirun::note_connection);
+    }
+
+    pub fn hold(&mut self, process: ProcessId, message: ToRank) {
+        self.held.entry(process).or_default().push(message);
+    }
+
+    /// Sends a process that has been welcomed what has waited for it.
+    pub fn release(&mut self, process: ProcessId) {
+        self.held.remove(&process).iter().flatten().for_each(|it| self.send(process, it));
     }
 
     pub fn admit(&mut self, hello: &Hello, stream: Arc<TcpStream>, host: Option<HostId>) {
@@ -81,7 +100,10 @@ impl Launch {
                 start_time: hello.start_time,
             }),
         };
-        self.mpirun.iter_mut().for_each(Mpirun::note_connection);
+        self.mpirun
+            .iter_mut()
+            .filter(|_| !self.has_linked_agents)
+            .for_each(Mpirun::note_connection);
         self.members.insert(hello.process, Member { stream: Some(stream), handle, host });
     }
 
@@ -142,6 +164,7 @@ impl Launch {
 
     pub fn kill(&mut self, process: ProcessId, host_commands: &mut HostCommands) {
         self.relay.forget(process);
+        self.held.remove(&process);
         self.stalls.gone(process);
         let Some(member) = self.members.get_mut(&process) else { return };
         member.end();

@@ -1,5 +1,6 @@
 //! Launches a job, watches its processes, and carries out the coordinator's decisions.
 
+mod agents;
 mod connections;
 mod description;
 mod discovery;

@@ -29,8 +29,16 @@ pub struct Signals {
     signalled: BTreeMap<ProcessId, (&'static str, Duration)>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Caught {
+    pub number: c_int,
+    pub name: &'static str,
+}
+
 pub(crate) enum SignalRequest {
-    /// After a checkpoint.
+    /// It has come to the supervisor.
+    Caught(Caught),
+    /// It has come to all of the job's processes.
     Stop(&'static str),
     /// A second Ctrl-C.
     Abort,
@@ -47,6 +55,13 @@ impl Signals {
         let wanted = STOP_SIGNALS.into_iter().filter(|&number| number != SIGHUP || !ignores_hangup);
         let handlers = wanted.map(register).collect::<io::Result<_>>()?;
         Ok(Self { caught, handlers, interrupts: 0, ignores_hangup, signalled: BTreeMap::new() })
+    }
+
+    /// Catches one more, which means something only to a program.
+    pub(crate) fn catch_too(&mut self, number: c_int) -> io::Result<()> {
+        let caught = self.caught.clone();
+        self.handlers.push(signal_hook::flag::register_usize(number, caught, number as usize)?);
+        Ok(())
     }
 
     pub(crate) fn note(&mut self, process: ProcessId, number: c_int, now: Duration) {
@@ -68,7 +83,7 @@ impl Signals {
             return Some(if self.interrupts > 1 {
                 SignalRequest::Abort
             } else {
-                SignalRequest::Stop(name)
+                SignalRequest::Caught(Caught { number, name })
             });
         }
         let (&process, &(name, at)) = self.signalled.first_key_value()?;

@@ -34,7 +34,6 @@ pub(crate) struct StallDetector {
     heartbeats: BTreeMap<ProcessId, (Duration, Heartbeat)>,
     /// The last time that a process connected, or did anything but wait.
     moved: Duration,
-    has_deaths: bool,
     /// The links that have broken, with the time of each report.
     broken: Vec<([ProcessId; 2], LinkFault, Duration)>,
 }
@@ -43,14 +42,7 @@ impl StallDetector {
     pub fn new(patience: Duration) -> Self {
         let (clock, moved) = (Duration::ZERO, Duration::ZERO);
         let patience = patience.max(3 * HEARTBEAT_PERIOD);
-        Self {
-            patience,
-            clock,
-            heartbeats: BTreeMap::new(),
-            moved,
-            has_deaths: false,
-            broken: Vec::new(),
-        }
+        Self { patience, clock, heartbeats: BTreeMap::new(), moved, broken: Vec::new() }
     }
 
     /// Most links break because one end is dying, which is then all that has happened.
@@ -85,14 +77,23 @@ impl StallDetector {
 
     pub fn gone(&mut self, process: ProcessId) {
         self.heartbeats.remove(&process);
-        (self.moved, self.has_deaths) = (self.clock, true);
+        self.note_movement();
+    }
+
+    pub fn note_movement(&mut self) {
+        self.moved = self.clock;
+    }
+
+    pub fn clock(&self) -> Duration {
+        self.clock
     }
 
     pub fn listened(&mut self, time: Duration) {
         self.clock += time.min(HEARTBEAT_PERIOD);
     }
 
-    pub fn tick(&mut self, is_launching: bool) -> Option<Stall> {
+    /// The job `is_whole` if no death is being judged or recovered from.
+    pub fn tick(&mut self, is_launching: bool, is_whole: bool) -> Option<Stall> {
         let mut oldest = self.clock;
         for (&process, (heard, heartbeat)) in &self.heartbeats {
             if heartbeat.stuck {
@@ -109,7 +110,8 @@ impl StallDetector {
         let total = |count: fn(&Heartbeat) -> u64| {
             self.heartbeats.values().map(|(_, heartbeat)| count(heartbeat)).sum::<u64>()
         };
-        let all_delivered = !self.has_deaths
+        let all_delivered = is_whole
+            && self.broken.is_empty()
             && total(|heartbeat| heartbeat.sent) == total(|heartbeat| heartbeat.received);
         // Measured to the oldest heartbeat: a job that waits for a silent process has not stalled.
         if oldest.saturating_sub(self.moved) < if all_delivered { DEADLOCK } else { self.patience }

@@ -85,6 +85,7 @@ impl Coordinator {
             let boundaries = [self.disk.boundaries(), vec![boundary]].concat();
             self.commands.push(Command::Files(FilesCommand::Settle(boundaries)));
             self.program.has_lost_logger = false;
+            self.forwarded.settle(self.now);
         }
     }
 
@@ -159,7 +160,7 @@ impl Coordinator {
         let is_needed =
             rung >= Rung::Rollback || recovery.is_under_way() || self.program.has_lost_logger;
         let why = is_needed.then(|| recovery.reason().unwrap_or(fallback).to_owned());
-        self.program.unreplayable.clone().or(why)
+        self.program.unreplayable.clone().or(self.forwarded.obstacle()).or(why)
     }
 
     /// Launches the job again in another way. No recovery is reported, since nothing has failed.
@@ -185,6 +186,10 @@ impl Coordinator {
                 self.plan.on_host_mpi(deed)
             }
         };
+        self.launch_as(plan);
+    }
+
+    pub(super) fn launch_as(&mut self, plan: Plan) {
         if plan.groups() != self.plan.groups() {
             self.commands.remove(self.catalog.clear(&plan));
         }

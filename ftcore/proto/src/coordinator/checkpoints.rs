@@ -10,7 +10,7 @@ use crate::error::Status;
 use crate::event::{Event, Level};
 use crate::format::{Manifest, RankFile};
 use crate::ids::{Rank, Round, StepId};
-use crate::plan::ProgramKind;
+use crate::plan::{Joining, ProgramKind};
 
 /// A stop waits this many times the patience for a program to come to a mark, or to its end.
 const STOP_LIMIT: u32 = 30;
@@ -68,7 +68,8 @@ impl Coordinator {
 
     /// Stops a program on a layer without the checkpoint, if that is not going to come.
     pub(super) fn limit_stop(&mut self) {
-        let applies = self.plan.program.is_carried() && self.stage != Stage::Over;
+        let may_never_come = self.plan.program.is_carried() || self.plan.joining != Joining::Direct;
+        let applies = may_never_come && self.stage != Stage::Over;
         let Some(waited) = self.disk.stop_wait(self.now).filter(|_| applies) else { return };
         let (patience, is_ending) = (self.plan.settings.patience, self.stage == Stage::Ending);
         let why = if waited > patience.saturating_mul(STOP_LIMIT) {
@@ -78,7 +79,10 @@ impl Coordinator {
             }
         } else if is_ending {
             return;
-        } else if self.plan.program == ProgramKind::Unmarked || self.program.takes_no_checkpoints {
+        } else if self.plan.program == ProgramKind::Unmarked
+            || self.program.takes_no_checkpoints
+            || self.plan.joining == Joining::Unseen
+        {
             "the program takes no checkpoints"
         } else if waited > patience && !self.program.busy.is_empty() {
             "the program has something under way at every ftcore_mark"

@@ -9,6 +9,7 @@ use crate::control::Termination;
 use crate::error::Status;
 use crate::event::Event;
 use crate::ids::{ProcessId, Rank};
+use crate::plan::Joining;
 use crate::report::Rung;
 use crate::settings::Protocol;
 
@@ -18,12 +19,15 @@ const GRACE: Duration = Duration::from_millis(1);
 impl Coordinator {
     /// A process is dead, or has been declared so.
     pub fn handle_lost(&mut self, process: ProcessId, cause: &str) {
-        if self.stage == Stage::Over || !self.rank_map.is_alive(process) {
+        if self.stage == Stage::Over
+            || !self.rank_map.is_alive(process)
+            || self.is_ended_by_signal(process)
+        {
             return;
         } else if self.stage == Stage::Ending {
             return self.lose_after_loop(process, cause);
         }
-        self.rank_map.mark_dead(process);
+        self.rank_map.mark_dead(process, self.is_renewable(process));
         self.host_map.note_loss(process, &self.rank_map, self.now);
         self.commands.push(Command::Kill(process));
         let rank = self.rank_map.rank_of(process).filter(|_| self.has_rank(process));
@@ -65,6 +69,7 @@ impl Coordinator {
         match self.stage {
             Stage::Over => {}
             Stage::Ending => self.stage = Stage::Over,
+            _ if self.is_terminating() => self.stage = Stage::Over,
             _ => {
                 self.commands.announce(Event::Failure { rank: None, cause: cause.to_owned() });
                 self.note_failure(None);
@@ -96,7 +101,7 @@ impl Coordinator {
     }
 
     fn suspect_mpi(&mut self) {
-        if self.rank_map.has_deaths() {
+        if self.rank_map.has_lost_agents() {
             self.mpi_record.note_trouble();
         }
     }
@@ -153,6 +158,9 @@ impl Coordinator {
     pub fn handle_exit(&mut self, process: ProcessId, exit: Termination) -> bool {
         if self.stage == Stage::Over || !self.rank_map.is_alive(process) {
             return true;
+        } else if self.is_terminating() {
+            self.is_ended_by_signal(process);
+            return true;
         }
         let rank = self.rank_map.rank_of(process).filter(|&rank| self.plan.is_app_rank(rank));
         let Some(rank) = rank else {
@@ -181,6 +189,7 @@ impl Coordinator {
                 }
                 self.dismiss(process);
             }
+            (Stage::Ending, Termination::Aborted(0)) => self.stage = Stage::Over,
             (Stage::Ending, _) => self.end(Status::Wrong, format!("{how} after its loop")),
             (Stage::Launching, _) => return false,
             // A crash can come of a passing fault in the hardware, so it gets a second try.
@@ -194,8 +203,8 @@ impl Coordinator {
             }
             (_, Termination::Signal(_)) => return false,
             _ if has_excuse => return false,
-            // `shmem_global_exit` is a regular way to end.
-            (_, Termination::Aborted(0)) if self.plan.is_openshmem => {
+            // `MPI_Abort` and `shmem_global_exit` with 0 are regular ways to end.
+            (_, Termination::Aborted(0)) if self.plan.program.is_carried() => {
                 self.results.note_finish(Some(self.now));
                 self.stage = Stage::Over;
             }
@@ -203,20 +212,6 @@ impl Coordinator {
         }
         self.results.note_program_status(exit.status());
         true
-    }
-
-    /// A process has exited, and never joined the job.
-    pub fn handle_early_exit(&mut self, process: ProcessId, status: i32) {
-        let why = match status {
-            0 => "the program ended without joining the job: it must call MPI_Init, \
-                  shmem_init, ftcore::main or ftcore_init"
-                .into(),
-            _ => {
-                format!("process {} exited with status {status} before joining the job", process.0)
-            }
-        };
-        self.end(Status::Wrong, why);
-        self.results.note_program_status(status);
     }
 
     /// The [`culprit`](Self::culprit) has ended in this way.
@@ -247,8 +242,8 @@ impl Coordinator {
     }
 
     /// A process has gone after the end was declared.
-    fn dismiss(&mut self, process: ProcessId) {
-        self.rank_map.mark_dead(process);
+    pub(super) fn dismiss(&mut self, process: ProcessId) {
+        self.rank_map.mark_dead(process, false);
         self.commands.push(Command::Kill(process));
         if self.rank_map.are_all_dead() {
             self.stage = Stage::Over;
@@ -256,6 +251,11 @@ impl Coordinator {
     }
 
     fn note_failure(&mut self, who: Option<Rank>) {
-        self.retry_limit.note_failure(who, self.results.latest());
+        match self.plan.joining {
+            Joining::Unseen if self.stage == Stage::Running && who.is_some() => {
+                self.retry_limit.note_unplaced_failure()
+            }
+            _ => self.retry_limit.note_failure(who, self.results.latest()),
+        }
     }
 }

@@ -58,7 +58,7 @@ impl HostMap {
     }
 
     pub fn host_of(&self, process: ProcessId) -> Option<HostId> {
-        self.hosts.get(process.index()).copied()
+        self.hosts.get(process.agent(self.hosts.len())).copied()
     }
 
     pub fn find(&self, name: &str) -> Option<HostId> {
@@ -124,7 +124,8 @@ impl HostMap {
 
     /// A process has said where it is.
     pub fn locate(&mut self, process: ProcessId, name: &str) {
-        if let Some((found, host)) = self.find(name).zip(self.hosts.get_mut(process.index())) {
+        let agent = process.agent(self.hosts.len());
+        if let Some((found, host)) = self.find(name).zip(self.hosts.get_mut(agent)) {
             *host = found;
         }
     }
@@ -166,12 +167,11 @@ impl HostMap {
         ranks: &[Rank],
     ) -> Option<Vec<ProcessId>> {
         let Some(layout) = &self.layout else { return rank_map.fill(ranks, |_, _| 0) };
-        let host_of = |rank| {
-            (!rank_map.is_vacant(rank)).then(|| self.hosts[rank_map.process_of(rank).index()])
-        };
+        let host_of =
+            |rank| self.host_of(rank_map.process_of(rank)).filter(|_| !rank_map.is_vacant(rank));
         let mut counts = placement::counts_for_assignment(plan, &layout.machine, groups, host_of);
         rank_map.fill(ranks, |rank, idle| {
-            let host = |index: usize| self.hosts[idle[index].index()];
+            let host = |index: usize| self.hosts[idle[index].agent(self.hosts.len())];
             let best = (0..idle.len()).min_by_key(|&i| counts.excess(rank, host(i))).unwrap_or(0);
             counts.add(rank, host(best));
             best
@@ -186,7 +186,7 @@ impl HostMap {
         rank_map: &RankMap,
     ) -> Option<String> {
         let layout = self.layout.clone()?;
-        let host = |rank| self.hosts[rank_map.process_of(Rank::new(rank)).index()];
+        let host = |rank| self.hosts[rank_map.process_of(Rank::new(rank)).agent(self.hosts.len())];
         let hosts: Vec<HostId> = (0..plan.all_ranks()).map(host).collect();
         self.homes.extend(rank_map.stores().iter().copied().zip(hosts.iter().copied()));
         self.rank_hosts.clone_from(&hosts);
@@ -211,6 +211,11 @@ impl HostMap {
         if is_alone && self.living_on(host, rank_map).is_empty() {
             self.failed.insert(host);
         }
+    }
+
+    /// An agent there has outlived its process, so the host has not failed after all.
+    pub fn note_survivor(&mut self, process: ProcessId) {
+        self.host_of(process).map(|host| self.failed.remove(&host));
     }
 
     pub fn living_on(&self, host: HostId, rank_map: &RankMap) -> Vec<ProcessId> {

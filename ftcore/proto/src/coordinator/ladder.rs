@@ -10,7 +10,7 @@ use crate::error::Status;
 use crate::event::Event;
 use crate::format::{ImageDescriptor, ResultSummary};
 use crate::ids::{Generation, Rank, StepId, name_ranks};
-use crate::plan::ProgramKind;
+use crate::plan::{Joining, ProgramKind};
 use crate::report::Rung;
 use crate::settings::{OnFailure, Protocol};
 
@@ -62,7 +62,10 @@ impl Coordinator {
         else {
             return self.relaunch("no spare was left".into());
         };
-        spares.into_iter().for_each(|spare| self.announce_start(spare));
+        // One that an agent starts is announced when it joins.
+        if self.plan.joining == Joining::Direct {
+            spares.into_iter().for_each(|spare| self.announce_start(spare));
+        }
         match rung {
             Rung::Abft => self.repair(),
             Rung::Local => self.replay(&lost),
@@ -107,10 +110,17 @@ impl Coordinator {
 
     /// Ends the job if it cannot or should not be recovered.
     fn gives_up(&mut self, cause: &str) -> bool {
+        if self.is_terminating() {
+            self.stage = Stage::Over;
+            return true;
+        }
         let verdict = self.retry_limit.verdict(cause).or_else(|| {
             let why = if self.plan.settings.on_failure == OnFailure::Abort {
                 "which ends a job under --on-failure abort"
-            } else if self.plan.protocol() == Protocol::None && self.stage == Stage::Running {
+            } else if self.plan.protocol() == Protocol::None
+                && self.plan.joining != Joining::Unseen
+                && self.stage == Stage::Running
+            {
                 "and --protocol none keeps nothing to recover from"
             } else {
                 return None;
@@ -167,7 +177,8 @@ impl Coordinator {
 
     pub(super) fn launch_again(&mut self) {
         self.recovery.iter_mut().for_each(ActiveRecovery::cancel_decision);
-        self.stage = Stage::Launching;
+        (self.stage, self.program.has_joined) = (Stage::Launching, false);
+        self.forwarded.settle(self.now);
         self.catalog.abandon();
         self.disk.abandon_write();
         let stores = self.rank_map.stores().iter().enumerate();
@@ -187,6 +198,9 @@ impl Coordinator {
         self.injector.forget_destroyed();
         self.losses.take();
         self.answered.clear();
+        if self.plan.joining == Joining::Unseen {
+            return self.run_unseen();
+        }
         let is_in_memory = self.catalog.round().is_some() && !self.catalog.lacks_parity();
         match self.catalog.round() {
             _ if self.disk.has_checkpoint() && !is_in_memory => self.load(),
@@ -194,7 +208,9 @@ impl Coordinator {
                 self.stage = Stage::Adopting;
                 self.catalog.note_adoption();
                 self.rank_map.use_stores(self.catalog.stores());
-                let moves = self.host_map.moves_to_stores(self.catalog.stores(), self.all_ranks());
+                // An agent's command has been told its rank already.
+                let movable = self.all_ranks().filter(|_| self.plan.joining == Joining::Direct);
+                let moves = self.host_map.moves_to_stores(self.catalog.stores(), movable);
                 self.rank_map.rearrange(&moves);
                 moves.into_iter().for_each(|(_, process)| self.announce_start(process));
                 self.change_view(Restart::Adopt(round), Vec::new());
@@ -359,7 +375,7 @@ impl Coordinator {
     /// The job is protected again, or has finished.
     pub(super) fn finish_recovery(&mut self) {
         let Some(recovery) = self.recovery.take() else { return };
-        if self.rank_map.has_deaths() {
+        if self.rank_map.has_lost_agents() {
             self.mpi_record.note_survival();
         }
         let from = recovery.resumed_at().unwrap_or(self.retry_limit.furthest());

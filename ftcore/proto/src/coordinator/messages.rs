@@ -7,6 +7,7 @@ use crate::control::{StepOutput, ToRank, ToSupervisor};
 use crate::error::Status;
 use crate::event::Event;
 use crate::ids::{Generation, ProcessId, Rank, StepId};
+use crate::plan::Joining;
 use crate::settings::{Kill, Moment, Victims};
 
 impl Coordinator {
@@ -241,12 +242,11 @@ impl Coordinator {
         self.finish_recovery();
         self.results.warn_of_undone_lines(StepId::NEVER, &mut self.commands);
         self.stage = Stage::Ending;
-        if let Some(fault) = self.injector.unfired() {
-            let why = format!("{fault} never fired: the job did not get there");
-            self.results.fail(Status::BadInput, why);
-        }
-        for process in self.rank_map.living() {
-            self.commands.push(Command::Send(process, ToRank::End));
+        for process in Vec::from_iter(self.rank_map.living()) {
+            match self.plan.joining {
+                Joining::ByAgents if !self.has_rank(process) => self.dismiss(process),
+                _ => self.commands.push(Command::Send(process, ToRank::End)),
+            }
         }
     }
 }

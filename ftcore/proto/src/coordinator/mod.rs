@@ -17,6 +17,7 @@
 //! | `Injector` | the faults that `--kill` and `--corrupt` have yet to cause |
 //! | `Results` | what the ranks have printed and computed |
 
+mod agents;
 mod carried;
 mod catalog;
 mod checkpoints;
@@ -37,6 +38,7 @@ mod recovery;
 mod results;
 mod retry_limit;
 mod shrink;
+mod signals;
 mod stream;
 mod timings;
 mod view_change;
@@ -57,11 +59,12 @@ use self::rank_map::RankMap;
 use self::recovery::ActiveRecovery;
 use self::results::Results;
 use self::retry_limit::RetryLimit;
+use self::signals::Forwarded;
 use crate::control::ToRank;
 use crate::error::{Error, Status};
 use crate::event::Event;
 use crate::ids::{Generation, ProcessId, Rank};
-use crate::plan::Plan;
+use crate::plan::{Joining, Plan};
 use crate::report::Report;
 
 pub use self::command::{Command, DiskCommand, FilesCommand};
@@ -115,11 +118,14 @@ pub struct Coordinator {
     /// Ranks that have answered the stage's question: opened their checkpoint, or finished.
     answered: BTreeSet<Rank>,
     program: ProgramTraits,
+    forwarded: Forwarded,
 }
 
 /// What running the program has shown about it, which limits the choice of a recovery.
 #[derive(Default)]
 struct ProgramTraits {
+    /// Whether any process of it has joined this launch.
+    has_joined: bool,
     /// The ranks that have made determinants.
     nondeterministic: BTreeSet<Rank>,
     /// Whether it owns its loop, and so must see every failure.
@@ -159,6 +165,7 @@ impl Coordinator {
             determinants: BTreeMap::new(),
             answered: BTreeSet::new(),
             program: ProgramTraits::default(),
+            forwarded: Forwarded::default(),
             plan,
         }
     }
@@ -196,6 +203,7 @@ impl Coordinator {
     pub fn handle_time(&mut self, now: Duration) {
         self.now = now;
         self.limit_stop();
+        self.limit_termination();
         if self.stage != Stage::Running {
             return;
         }
@@ -210,9 +218,13 @@ impl Coordinator {
 
     /// A process has connected, before starting MPI.
     pub fn handle_hello(&mut self, process: ProcessId, pid: u32, host: String) {
+        self.program.has_joined |= self.has_rank(process) && self.plan.joining != Joining::Unseen;
         self.host_map.locate(process, &host);
         self.rank_map.identify(process, pid, host);
         self.announce_start(process);
+        if self.program.has_joined {
+            self.refuse_late_joiner();
+        }
         if self.injector.kills_at_start(process) {
             self.inject_death(process);
         }
@@ -246,6 +258,10 @@ impl Coordinator {
         self.stage == Stage::Ending
     }
 
+    pub fn has_run(&self) -> bool {
+        self.results.has_run()
+    }
+
     pub fn is_over(&self) -> bool {
         self.stage == Stage::Over
     }
@@ -253,6 +269,11 @@ impl Coordinator {
     /// Whether the job will stop after its next checkpoint.
     pub fn is_stopping(&self) -> bool {
         self.disk.stop_reason().is_some()
+    }
+
+    /// Whether any rank is behind the others, or about to be.
+    pub fn is_recovering(&self) -> bool {
+        self.recovery.is_some()
     }
 
     /// Whether a loss waits for the choice of its recovery.
@@ -266,12 +287,16 @@ impl Coordinator {
     }
 
     pub fn is_alive(&self, process: ProcessId) -> bool {
-        process.index() < self.plan.processes() && self.rank_map.is_alive(process)
+        self.rank_map.is_alive(process)
     }
 
-    /// False for a spare.
+    /// `None` for a spare.
+    pub fn rank_of(&self, process: ProcessId) -> Option<Rank> {
+        self.rank_map.rank_of(process).filter(|&rank| !self.rank_map.is_hole(rank))
+    }
+
     pub fn has_rank(&self, process: ProcessId) -> bool {
-        self.rank_map.rank_of(process).is_some_and(|rank| !self.rank_map.is_hole(rank))
+        self.rank_of(process).is_some()
     }
 
     /// How many processes have a rank.
@@ -284,7 +309,12 @@ impl Coordinator {
         self.results.culprit()
     }
 
-    pub fn report(self) -> Report {
+    pub fn report(mut self) -> Report {
+        // The program's own failure comes first.
+        if let Some(fault) = self.injector.unfired().filter(|_| self.results.has_finished()) {
+            let why = format!("{fault} never fired: the job did not get there");
+            self.results.fail(Status::BadInput, why);
+        }
         self.results.into_report(&self.plan, &self.catalog, self.commands.into_warnings())
     }
 

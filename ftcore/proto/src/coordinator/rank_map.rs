@@ -6,16 +6,20 @@ use crate::plan::Plan;
 
 #[derive(Clone, Default)]
 struct ProcessRecord {
+    id: ProcessId,
     rank: Option<Rank>,
     pid: u32,
     host: String,
     is_up: bool,
     is_dead: bool,
+    /// Whether its agent, if that lives, may start another in its place.
+    is_renewable: bool,
 }
 
 pub(super) struct RankMap {
     launch: u32,
     membership: Membership,
+    /// The newest of each agent.
     processes: Vec<ProcessRecord>,
     up: usize,
     /// Each rank's store.
@@ -26,6 +30,7 @@ impl RankMap {
     pub fn new(plan: &Plan, launch: u32) -> Self {
         let ranks = plan.all_ranks();
         let record = |index| ProcessRecord {
+            id: ProcessId(index as u32),
             rank: (index < ranks).then(|| Rank::new(index)),
             ..ProcessRecord::default()
         };
@@ -62,43 +67,67 @@ impl RankMap {
         self.stores = stores.to_vec();
     }
 
+    fn record(&self, process: ProcessId) -> &ProcessRecord {
+        &self.processes[process.agent(self.processes.len())]
+    }
+
+    fn record_mut(&mut self, process: ProcessId) -> &mut ProcessRecord {
+        let agent = process.agent(self.processes.len());
+        &mut self.processes[agent]
+    }
+
     pub fn identify(&mut self, process: ProcessId, pid: u32, host: String) {
-        let record = &mut self.processes[process.index()];
+        let record = self.record_mut(process);
         (record.pid, record.host) = (pid, host);
     }
 
     pub fn identity(&self, process: ProcessId) -> (u32, String) {
-        let record = &self.processes[process.index()];
+        let record = self.record(process);
         (record.pid, record.host.clone())
     }
 
     /// True once all have started MPI.
     pub fn mark_up(&mut self, process: ProcessId) -> bool {
-        self.up +=
-            usize::from(!std::mem::replace(&mut self.processes[process.index()].is_up, true));
+        self.up += usize::from(!std::mem::replace(&mut self.record_mut(process).is_up, true));
         self.up == self.processes.len()
     }
 
     pub fn is_alive(&self, process: ProcessId) -> bool {
-        !self.processes[process.index()].is_dead
+        let record = self.record(process);
+        record.id == process && !record.is_dead
     }
 
-    pub fn mark_dead(&mut self, process: ProcessId) {
-        let was_dead = std::mem::replace(&mut self.processes[process.index()].is_dead, true);
-        assert!(!was_dead, "a process dies once");
+    pub fn mark_dead(&mut self, process: ProcessId, is_renewable: bool) {
+        assert!(self.is_alive(process), "a process dies once");
+        let record = self.record_mut(process);
+        (record.is_dead, record.is_renewable) = (true, is_renewable);
         self.membership.dead.push(process);
+    }
+
+    /// Gives a dead process's agent a new one, which is idle until the dead one's rank is filled.
+    pub fn renew(&mut self, dead: ProcessId) -> Option<ProcessId> {
+        let successor = dead.successor(self.processes.len());
+        let record = Some(self.record_mut(dead)).filter(|it| it.id == dead && it.is_renewable)?;
+        (record.id, record.rank, record.is_dead) = (successor, None, false);
+        record.is_renewable = false;
+        Some(successor)
     }
 
     pub fn has_deaths(&self) -> bool {
         !self.membership.dead.is_empty()
     }
 
+    /// Whether the launcher's MPI may have seen a death.
+    pub fn has_lost_agents(&self) -> bool {
+        self.processes.iter().any(|record| record.is_dead)
+    }
+
     pub fn are_all_dead(&self) -> bool {
-        self.membership.dead.len() == self.processes.len()
+        self.processes.iter().all(|record| record.is_dead)
     }
 
     pub fn rank_of(&self, process: ProcessId) -> Option<Rank> {
-        self.processes[process.index()].rank
+        Some(self.record(process)).filter(|record| record.id == process)?.rank
     }
 
     pub fn process_of(&self, rank: Rank) -> ProcessId {
@@ -111,11 +140,11 @@ impl RankMap {
     }
 
     pub fn living(&self) -> impl Iterator<Item = ProcessId> + '_ {
-        (0..self.processes.len() as u32).map(ProcessId).filter(|&process| self.is_alive(process))
+        self.processes.iter().filter(|record| !record.is_dead).map(|record| record.id)
     }
 
     pub fn on_host(&self, host: &str) -> Vec<ProcessId> {
-        self.living().filter(|process| self.processes[process.index()].host == host).collect()
+        self.living().filter(|&process| self.record(process).host == host).collect()
     }
 
     pub fn is_vacant(&self, rank: Rank) -> bool {
@@ -161,23 +190,31 @@ impl RankMap {
         }
     }
 
-    /// Gives each vacant rank to the idle process at the index that `choose` gives, and returns
-    /// those. `None`, with nothing changed, if there are too few.
+    /// Gives each vacant rank to its last process's successor, or else to the idle process at the
+    /// index that `choose` gives, and returns those. `None`, with nothing changed, if there are too few.
     pub fn fill(
         &mut self,
         ranks: &[Rank],
         mut choose: impl FnMut(Rank, &[ProcessId]) -> usize,
     ) -> Option<Vec<ProcessId>> {
-        let vacant: Vec<Rank> = ranks.iter().copied().filter(|&r| self.is_vacant(r)).collect();
+        let successor = |rank| {
+            Some(self.process_of(rank).successor(self.processes.len()))
+                .filter(|&successor| self.is_alive(successor))
+        };
+        let mut vacant: Vec<Rank> = ranks.iter().copied().filter(|&r| self.is_vacant(r)).collect();
+        vacant.sort_by_key(|&rank| successor(rank).is_none());
         let idle = self.living().filter(|&process| self.rank_of(process).is_none());
         let mut idle: Vec<ProcessId> = idle.collect();
         if idle.len() < vacant.len() {
             return None;
         }
-        let spares: Vec<ProcessId> =
-            vacant.iter().map(|&rank| idle.remove(choose(rank, &idle))).collect();
+        let mut take = |rank| match idle.iter().position(|&it| Some(it) == successor(rank)) {
+            Some(index) => idle.remove(index + choose(rank, &idle[index..=index])),
+            None => idle.remove(choose(rank, &idle)),
+        };
+        let spares: Vec<ProcessId> = vacant.iter().map(|&rank| take(rank)).collect();
         for (rank, &process) in vacant.into_iter().zip(&spares) {
-            self.processes[process.index()].rank = Some(rank);
+            self.record_mut(process).rank = Some(rank);
             self.membership.moved.insert(rank, process);
             self.stores[rank.index()] = StoreId { launch: self.launch, process };
         }

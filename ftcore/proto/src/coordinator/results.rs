@@ -146,6 +146,10 @@ impl Results {
         self.finished_at = time;
     }
 
+    pub fn has_finished(&self) -> bool {
+        self.finished_at.is_some()
+    }
+
     pub fn note_resume(&mut self, step: u64) {
         self.resumed_from = Some(step);
     }
@@ -335,7 +339,7 @@ impl Results {
             ranks: plan.settings.ranks,
             processes: plan.all_ranks(),
             threads: Some(plan.threads),
-            protocol,
+            protocol: if plan.is_rerun { Protocol::Rerun } else { protocol },
             logged_until_step,
             engine: plan.settings.engine,
             own_mpi: plan.settings.own_mpi,

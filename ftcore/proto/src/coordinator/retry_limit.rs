@@ -20,6 +20,8 @@ pub(super) struct RetryLimit {
     crashes: Vec<(Rank, Termination)>,
     /// For a program with no steps: the most packets that each rank has been replayed with.
     work: BTreeMap<Rank, u64>,
+    /// The failures of a program whose progress is not seen.
+    unplaced: usize,
 }
 
 impl RetryLimit {
@@ -29,6 +31,10 @@ impl RetryLimit {
 
     pub fn note_failure(&mut self, who: Option<Rank>, step: StepId) {
         self.failures.push((who, step));
+    }
+
+    pub fn note_unplaced_failure(&mut self) {
+        self.unplaced += 1;
     }
 
     /// A survivor was in this step, which is the best word on where the last failure struck.
@@ -89,7 +95,7 @@ impl RetryLimit {
             Some(None) => {
                 Some((Status::Lost, format!("the job failed {TRIES} times {place}: {cause}")))
             }
-            None if self.failures.len() >= SCATTERED_TRIES => Some((
+            None if self.failures.len().max(self.unplaced) >= SCATTERED_TRIES => Some((
                 Status::Lost,
                 format!("the job failed {SCATTERED_TRIES} times {place}: {cause}"),
             )),

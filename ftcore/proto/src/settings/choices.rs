@@ -58,6 +58,8 @@ choice! {
         Ml = "ml",
         /// The program repairs itself from its own checksums.
         Abft = "abft",
+        /// The command runs again, and goes on from restart files of its own.
+        Rerun = "rerun",
     }
 }
 

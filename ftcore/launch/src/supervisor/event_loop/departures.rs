@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 use ftcore_os::connection::FromProcess;
 use ftcore_proto::error::Error;
 use ftcore_proto::ids::ProcessId;
+use ftcore_proto::plan::Joining;
 
 use super::EventLoop;
 use crate::detector::Sign;
 use crate::mpirun::exits::{KILLED, Verdict};
 use crate::mpirun::process::Mpirun;
+use crate::supervisor::agents::Phase;
 use crate::supervisor::connections::Input;
 use crate::supervisor::launch::Launch;
 
@@ -24,12 +26,17 @@ impl EventLoop<'_> {
         }
         // It is neither silent nor stalled while its exit status is on its way.
         launch.stalls.gone(process);
-        self.show(Sign::Removed(process.index()));
+        match self.files.agents.of(process).filter(|agent| agent.phase == Phase::Joined) {
+            Some(agent) => agent.phase = Phase::Left,
+            None => self.show(Sign::Removed(process.index())),
+        }
         self.exits.closed(process, now);
     }
 
     pub(super) fn judge_exits(&mut self, now: Duration) {
-        while let Some((process, verdict)) = self.exits.poll(now, self.coordinator.is_ending()) {
+        while let Some((process, verdict)) =
+            self.exits.poll(now, self.coordinator.is_ending() || self.coordinator.is_terminating())
+        {
             self.judge(process, verdict);
             self.carry_out();
         }
@@ -40,6 +47,8 @@ impl EventLoop<'_> {
             self.coordinator.handle_stdin();
         }
         match verdict {
+            // A script may hide a death, which only the launcher's status then shows.
+            Verdict::Early(0) if self.plan.joining == Joining::Unseen => {}
             Verdict::Early(status) => self.coordinator.handle_early_exit(process, status),
             Verdict::Exited(exit) if self.coordinator.handle_exit(process, exit) => {}
             // The ranks of a dead `mpirun` die too, and it is that which is to blame.
@@ -66,15 +75,20 @@ impl EventLoop<'_> {
         }
         let Some(launch) = &self.launch else { return false };
         self.exits.launcher_ended(status.code().is_some(), now);
+        if self.plan.joining == Joining::Unseen && status.success() && self.exits.is_settled(now) {
+            let all = (0..self.plan.processes() as u32).map(ProcessId);
+            all.for_each(|process| self.coordinator.handle_early_exit(process, 0));
+            return true;
+        }
         let is_explained = match status.code() {
-            _ if self.coordinator.is_ending() => true,
+            _ if self.coordinator.is_ending() || self.awaits_unseen_failure() => true,
             // All its processes have gone, and their connections are about to say so.
             Some(0) if launch.has_living() => true,
             Some(_) if !launch.has_living() => !self.exits.is_settled(now),
             _ => false,
         };
         // Once could be a passing fault.
-        if !is_explained && launch.number > 0 && !self.has_met {
+        if !is_explained && launch.number > 0 && !self.has_met && !self.coordinator.has_run() {
             let why = format!("the launcher ended ({status}) before any process joined the job");
             self.coordinator.handle_error(&Error::input(why));
         } else if !is_explained {

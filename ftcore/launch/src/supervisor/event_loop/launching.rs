@@ -4,10 +4,11 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ftcore_os::connection::{self, ADDRESS_VARIABLE, TOKEN_VARIABLE};
-use ftcore_os::host_command;
+use ftcore_os::connection::{self, ADDRESS_VARIABLE, LINK_VARIABLE, TOKEN_VARIABLE};
+use ftcore_os::{host_command, locked};
 use ftcore_proto::event::Event;
-use ftcore_proto::plan::Plan;
+use ftcore_proto::ids::Rank;
+use ftcore_proto::plan::{Joining, Plan};
 use ftcore_proto::topology::{HostId, Machine};
 
 use super::EventLoop;
@@ -82,7 +83,13 @@ impl EventLoop<'_> {
                     return Ok(());
                 }
             };
-        self.exits = Exits::new(self.plan.processes(), self.files.is_watched());
+        let is_linked = self.plan.has_linked_agents();
+        let commands = match self.plan.joining {
+            Joining::ByAgents => self.plan.app_ranks(),
+            _ => self.plan.processes(),
+        };
+        (self.exits, self.ranks_of_agents) = (Exits::new(commands, is_linked), Default::default());
+        self.seating.dead.clear();
         let mpirun = match &self.start {
             Start::Launcher(launcher) => {
                 let hosts =
@@ -91,10 +98,15 @@ impl EventLoop<'_> {
                 variables
                     .extend([(ADDRESS_VARIABLE, address.into()), (TOKEN_VARIABLE, token.into())]);
                 variables.extend(for_files);
+                variables.extend(is_linked.then(|| (LINK_VARIABLE, "1".into())));
+                let ranks = self.ranks_of_agents.clone();
                 let files = host_command::mpi_files(self.workspace.path(), number);
                 let sender = self.sender.clone();
                 let streams = Streams {
                     stdin: (!self.plan.ends_with_loop).then_some(&self.stdin),
+                    rank_of: Arc::new(move |agent| {
+                        locked(&ranks).get(&agent.index()).copied().unwrap_or(Rank(agent.0))
+                    }),
                     exited: Box::new(move |process, exit| {
                         // At the job's end nobody listens any more.
                         let _ = sender.try_send((number, Input::Exited(process, exit)));
@@ -129,7 +141,9 @@ impl EventLoop<'_> {
     pub(super) fn launch_with(&mut self, plan: Arc<Plan>) {
         self.plan = plan;
         // The launch that only found this out is of no interest.
-        self.held.iter_mut().for_each(|held| held.retain(|e| !matches!(e, Event::Launched { .. })));
+        let is_of_it =
+            |event: &Event| matches!(event, Event::Launched { .. } | Event::Started { .. });
+        self.held.iter_mut().for_each(|held| held.retain(|event| !is_of_it(event)));
         self.introduce();
         self.coordinator.replan(self.plan.clone());
     }

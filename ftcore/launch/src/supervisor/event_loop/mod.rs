@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
+use ftcore_agent::wire::Order;
 use ftcore_os::connection::{self, FromProcess, Hello, Welcome};
 use ftcore_os::disk::CheckpointDir;
 use ftcore_os::{host_command, pid};
@@ -13,17 +14,18 @@ use ftcore_proto::control::{HostCommand, Termination, ToSupervisor};
 use ftcore_proto::coordinator::{Command, Coordinator};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::event::Event;
-use ftcore_proto::ids::ProcessId;
-use ftcore_proto::plan::Plan;
+use ftcore_proto::ids::{ProcessId, Rank};
+use ftcore_proto::plan::{Joining, Plan};
 use ftcore_proto::report::Report;
 
+use self::agents::Seating;
 use super::connections::{Input, InputSender};
 use super::description;
 use super::files::Files;
 use super::inputs::InputFiles;
 use super::launch::{HostCommands, Launch, Teardown};
 use super::listener::{Listener, Reach};
-use super::signals::{SignalRequest, Signals};
+use super::signals::{Caught, Signals};
 use super::stall::Stall;
 use super::start::Start;
 use crate::detector::{Action, Culprit, Detectors, Sign};
@@ -33,9 +35,11 @@ use crate::mpirun::exits::{Exits, Verdict};
 use crate::mpirun::route::Route;
 use crate::mpirun::stdin::Stdin;
 
+mod agents;
 mod departures;
 mod files;
 mod launching;
+mod signals;
 
 /// How often to look for what closes no connection.
 const TICK: Duration = Duration::from_millis(50);
@@ -80,6 +84,11 @@ pub(super) struct EventLoop<'a> {
     /// A steady clock that starts at the time of day, as the ranks' timers do.
     origin: (Duration, Instant),
     signals: Signals,
+    /// Those that wait for the program to be ready for them.
+    held_signals: Vec<Caught>,
+    seating: Seating,
+    /// For the labels of the launcher's output.
+    ranks_of_agents: Arc<Mutex<BTreeMap<usize, Rank>>>,
     embedded_processes: BTreeMap<ProcessId, Arc<TcpStream>>,
     /// Whether any process has ever connected.
     has_met: bool,
@@ -117,6 +126,10 @@ impl<'a> EventLoop<'a> {
         let (sender, inputs) = mpsc::sync_channel(QUEUE);
         let listener = Listener::open(reach, plan.processes(), sender.clone())?;
         checkpoint_dir.iter_mut().for_each(|directory| directory.attach(&mut coordinator));
+        let mut signals = Signals::catch()?;
+        if plan.has_linked_agents() {
+            signals.catch_too(libc::SIGUSR2)?;
+        }
         Ok(Self {
             coordinator,
             limit: time_limit.map(|limit| time + limit),
@@ -133,7 +146,10 @@ impl<'a> EventLoop<'a> {
             detectors,
             walltime,
             origin: (time, Instant::now()),
-            signals: Signals::catch()?,
+            signals,
+            held_signals: Vec::new(),
+            seating: Seating::default(),
+            ranks_of_agents: Arc::default(),
             embedded_processes: BTreeMap::new(),
             sender,
             has_met: false,
@@ -177,6 +193,8 @@ impl<'a> EventLoop<'a> {
             self.launch.iter_mut().for_each(|launch| launch.stalls.listened(now - before));
             self.detectors.listened(now - before);
             self.coordinator.handle_time(now);
+            // A signal that has ended processes too explains their ends.
+            self.take_signals(now);
             self.carry_out();
             match input {
                 Ok((launch, input)) if self.launch.as_ref().is_some_and(|l| l.number == launch) => {
@@ -226,7 +244,10 @@ impl<'a> EventLoop<'a> {
             Some(held)
                 if matches!(
                     event,
-                    Event::Launched { .. } | Event::Warning { .. } | Event::Resumed { .. }
+                    Event::Launched { .. }
+                        | Event::Warning { .. }
+                        | Event::Resumed { .. }
+                        | Event::Started { rank: None, .. }
                 ) =>
             {
                 held.push(event);
@@ -268,7 +289,7 @@ impl<'a> EventLoop<'a> {
                 launch.fetch_store(store, self.coordinator.home_of(store), reader)
             }
             Input::SendsStore(request, sender) => launch.relay.answer(request, sender),
-            Input::Exited(process, _) if launch.has_met(process) && !launch.is_alive(process) => {}
+            Input::Exited(process, _) if !self.coordinator.is_alive(process) => {}
             Input::Exited(process, exit) => self.exits.seen(process, exit, now),
             Input::Line(process, _) | Input::Closed(process) if !launch.is_alive(process) => {}
             Input::Line(process, FromProcess::Exiting(exit)) => self.exits.said(process, exit),
@@ -286,7 +307,7 @@ impl<'a> EventLoop<'a> {
             Input::Line(process, FromProcess::Heartbeat(heartbeat)) => {
                 let works = self.coordinator.has_rank(process) && !self.coordinator.is_launching();
                 launch.stalls.heartbeat(process, heartbeat, works);
-                self.show(Sign::Heard(process.index()));
+                self.hear(process);
             }
             Input::Line(process, FromProcess::ToSupervisor(generation, message)) => {
                 launch.stalls.heard(process);
@@ -321,12 +342,10 @@ impl<'a> EventLoop<'a> {
         for action in self.detectors.observe(sign) {
             match action {
                 Action::Announce(event) => self.announce(event),
-                Action::Replace(Culprit::Process(process), cause)
-                    if process < self.plan.processes() =>
-                {
-                    self.coordinator.handle_lost(ProcessId(process as u32), &cause);
+                Action::Replace(Culprit::Process(process), cause) => {
+                    let process = u32::try_from(process).map(ProcessId);
+                    process.into_iter().for_each(|it| self.coordinator.handle_lost(it, &cause));
                 }
-                Action::Replace(Culprit::Process(_), _) => {}
                 Action::Replace(Culprit::Host(host), cause) => {
                     self.coordinator.handle_lost_host(&host, &cause)
                 }
@@ -336,55 +355,77 @@ impl<'a> EventLoop<'a> {
     }
 
     fn greet(&mut self, hello: Hello, stream: Arc<TcpStream>) {
-        let Some(launch) = &mut self.launch else { return };
+        let process = hello.process;
+        let is_known = self.launch.as_ref().is_none_or(|launch| launch.has_met(process));
+        if is_known || !self.coordinator.is_alive(process) || self.plan.joining == Joining::Unseen {
+            if self.plan.is_rerun {
+                let why = "--protocol rerun is for programs that do not use ftcore";
+                self.coordinator.handle_error(&Error::input(why));
+            }
+            return drop(stream.shutdown(Shutdown::Both));
+        }
+        let is_apart = self.plan.joining == Joining::ByAgents;
+        let is_holder =
+            self.coordinator.rank_of(process).is_some_and(|it| !self.plan.is_app_rank(it));
+        if is_apart && is_holder {
+            self.welcome(&hello, stream);
+        } else if self.accept_program(&hello, &stream) {
+            self.files.handle_program(process, hello.is_followed);
+            self.welcome(&hello, stream);
+            is_apart.then(|| self.start_holders());
+        }
+    }
+
+    /// Fits the plan to what a process says of its program. False if it cannot join this launch.
+    fn accept_program(&mut self, hello: &Hello, stream: &Arc<TcpStream>) -> bool {
         self.has_met = true;
         // A store has one owner at a time, so no process is welcomed while an old one may live.
         self.teardown = None;
-        let (process, version) = (hello.process, &hello.version);
-        if version != env!("CARGO_PKG_VERSION") {
-            let why = format!(
-                "the program has ftcore {version}, but this supervisor {}",
-                env!("CARGO_PKG_VERSION")
-            );
-            return self.coordinator.handle_error(&Error::input(why));
-        }
-        if let Start::Launcher(launcher) = &self.start
-            && let Err(error) = launcher.accept(&hello.library)
-        {
+        let outcome = self.fit_plan(hello);
+        if let Some(launch) = self.launch.as_mut().filter(|_| !matches!(outcome, Ok(true))) {
             // Ended before its connection is, so that it has nothing to say about that.
-            launch.admit(&hello, stream, None);
-            return self.coordinator.handle_error(&error);
+            launch.admit(hello, stream.clone(), None);
+        }
+        outcome.inspect_err(|error| self.coordinator.handle_error(error)).unwrap_or(false)
+    }
+
+    /// False if that takes another launch.
+    fn fit_plan(&mut self, hello: &Hello) -> Result<bool> {
+        let (version, own) = (&hello.version, env!("CARGO_PKG_VERSION"));
+        if version != own {
+            let why = format!("the program has ftcore {version}, but this supervisor {own}");
+            return Err(Error::input(why));
+        } else if let Start::Launcher(launcher) = &self.start {
+            launcher.accept(&hello.library)?;
         }
         if hello.is_openshmem && (!self.plan.is_openshmem || hello.program != self.plan.program) {
-            let plan = self.plan.for_openshmem(hello.program).map(Arc::new);
-            match plan {
-                Ok(plan) if plan.processes() == self.plan.processes() => {
-                    self.coordinator.handle_plan(plan.clone());
-                    self.plan = plan;
-                }
-                plan => {
-                    launch.admit(&hello, stream, None);
-                    return match plan {
-                        Ok(plan) => self.launch_with(plan),
-                        Err(error) => self.coordinator.handle_error(&error),
-                    };
-                }
+            let plan = Arc::new(self.plan.for_openshmem(hello.program)?);
+            if plan.processes() != self.plan.processes() {
+                self.launch_with(plan);
+                return Ok(false);
             }
+            self.coordinator.handle_plan(plan.clone());
+            self.plan = plan;
         } else if hello.program.is_carried() && !self.plan.program.is_carried() {
             self.coordinator.handle_program(hello.program);
             self.plan = self.coordinator.plan().clone();
         }
         // With no logs to keep, a preloaded layer leaves the program's calls to the host's MPI.
-        let is_unlogged =
-            self.plan.program.is_carried() && self.plan.layer.is_some() && !self.plan.replays();
+        let is_unlogged = self.plan.program.is_carried()
+            && self.plan.layer.is_some()
+            && !self.plan.replays()
+            && !self.coordinator.has_run();
         if (hello.own_mpi || is_unlogged) && !self.plan.settings.own_mpi {
-            launch.admit(&hello, stream, None);
-            return self.admit_own_mpi();
+            self.admit_own_mpi();
+            return Ok(false);
         }
-        if process.index() >= self.plan.processes() || launch.has_met(process) {
-            return drop(stream.shutdown(Shutdown::Both));
-        }
-        self.files.handle_program(hello.is_followed);
+        Ok(true)
+    }
+
+    fn welcome(&mut self, hello: &Hello, stream: Arc<TcpStream>) {
+        let (process, neighbours) = (hello.process, self.neighbours_of(hello.process));
+        self.note_joined(process);
+        let Some(launch) = &mut self.launch else { return };
         self.exits.joined(process, hello.is_wrapped);
         self.coordinator.handle_hello(process, hello.pid, hello.host.clone());
         let host = self.coordinator.host_of(process);
@@ -396,11 +437,13 @@ impl<'a> EventLoop<'a> {
                 .and_then(|host| self.host_commands.get(&host))
                 .cloned()
                 .unwrap_or_default(),
+            neighbours,
         };
         // If this fails, the connection's end follows.
         let _ = connection::write_line(&*stream, &welcome);
         self.embedded_processes.extend(launch.mpirun.is_none().then(|| (process, stream.clone())));
-        launch.admit(&hello, stream, host);
+        launch.admit(hello, stream, host);
+        launch.release(process);
         launch.stalls.heard(process);
         self.show(Sign::Joined { process: process.index(), host: &hello.host, pid: hello.pid });
     }
@@ -414,36 +457,20 @@ impl<'a> EventLoop<'a> {
         self.check_inputs();
         let polled = self.files.poll(true);
         self.heed(polled);
-        match self.signals.take(now, self.coordinator.working()) {
-            Some(SignalRequest::End(..)) if self.coordinator.is_stopping() => {}
-            Some(SignalRequest::End(process, signal)) => {
-                self.coordinator.handle_lost(process, &format!("was ended by {signal}"));
-            }
-            Some(SignalRequest::Stop(signal)) => {
-                self.coordinator.handle_stop(format!("stopped by {signal}"))
-            }
-            Some(SignalRequest::Abort) => {
-                self.coordinator.handle_error(&Error::lost("interrupted twice"))
-            }
-            None if self.limit.take_if(|limit| *limit <= now).is_some() => {
-                self.coordinator.handle_stop("stopped at the time limit".into());
-            }
-            None if self
-                .walltime
-                .take_if(|walltime| walltime.is_due(now, write_time))
-                .is_some() =>
-            {
-                self.coordinator.handle_stop("stopped ahead of the end of the allocation".into());
-            }
-            None => {}
+        if self.limit.take_if(|limit| *limit <= now).is_some() {
+            self.coordinator.handle_stop("stopped at the time limit".into());
+        } else if self.walltime.take_if(|walltime| walltime.is_due(now, write_time)).is_some() {
+            self.coordinator.handle_stop("stopped ahead of the end of the allocation".into());
         }
         if !self.exits.may_have_a_kill() && self.check_refusal() || self.check_launcher(now) {
             return;
         }
         self.show(Sign::Tick);
         self.carry_out();
+        self.excuse_starters();
         let is_launching = self.coordinator.is_launching();
-        match self.launch.as_mut().and_then(|launch| launch.stalls.tick(is_launching)) {
+        let is_whole = !self.coordinator.is_recovering() && !self.exits.has_departures();
+        match self.launch.as_mut().and_then(|launch| launch.stalls.tick(is_launching, is_whole)) {
             Some(Stall::Stuck(process)) => self.coordinator.handle_stuck(process),
             Some(Stall::BrokenLink(ends, fault)) => {
                 self.coordinator.handle_broken_link(ends, fault.describe())
@@ -472,6 +499,10 @@ impl<'a> EventLoop<'a> {
         while let Some(command) = self.coordinator.poll_command() {
             self.execute(command);
         }
+        if !self.seating.dead.is_empty() {
+            self.renew_agents();
+            self.carry_out();
+        }
     }
 
     fn execute(&mut self, command: Command) {
@@ -482,14 +513,15 @@ impl<'a> EventLoop<'a> {
                         .handle_error(&Error::lost(format!("cannot start mpirun: {error}")));
                 }
             }
-            Command::Send(process, message) => {
-                self.launch.iter().for_each(|l| l.send(process, &message))
-            }
+            Command::Send(process, message) => self.send(process, message),
             Command::Introduce => {
                 self.announce(Event::protection(description::of(self.coordinator.plan())))
             }
             Command::Kill(process) => {
-                self.files.order_stop(process);
+                // What else its command does would only have to be undone.
+                self.files.agents.send(process, &Order::Stop);
+                self.seating.dead.push(process);
+                self.exits.forget(process);
                 self.launch
                     .iter_mut()
                     .for_each(|launch| launch.kill(process, &mut self.host_commands));

@@ -1,30 +1,28 @@
 //! The program's own files: the agents that watch them, and the journal that puts them back.
 
-mod agents;
 mod opening;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
-use std::net::TcpStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ftcore_agent::wire::{Order, Watching};
 use ftcore_files::places::Places;
 use ftcore_files::record::START;
-use ftcore_files::status::Volume;
-use ftcore_files::wire::{Order, Start, Task};
+use ftcore_files::task::Task;
 use ftcore_files::{Journal, Target};
-use ftcore_os::connection::{Hello, RUN_VARIABLE, WATCH_VARIABLE};
-use ftcore_os::pid::Pid;
+use ftcore_os::connection::RUN_VARIABLE;
 use ftcore_proto::control::Refusal;
 use ftcore_proto::format::JournalState;
 use ftcore_proto::ids::{ProcessId, Rank, StepId};
-use ftcore_proto::plan::Plan;
+use ftcore_proto::plan::{Joining, Plan};
 
-use self::agents::{Agent, Agents};
 use self::opening::REMEDY;
 pub use self::opening::inspect;
-use super::connections::InputSender;
+use super::agents::{Agent, Agents};
 
 /// How many files a warning names.
 const NAMED: usize = 3;
@@ -44,8 +42,6 @@ enum Mode {
 #[derive(Default)]
 struct Launch {
     number: u32,
-    processes: usize,
-    app_ranks: usize,
     /// Whether its commands run before a checkpoint takes over.
     is_rehearsed: bool,
     /// Whether the files have yet to go back to the start, which takes all hosts.
@@ -56,9 +52,8 @@ pub(super) struct Files {
     mode: Mode,
     /// It outlasts a watch that is given up, since it knows what has to be cleared away.
     journal: Option<Journal>,
-    agents: Agents,
+    pub agents: Agents,
     launch: Launch,
-    workspace: PathBuf,
     patience: Duration,
     /// Tells this job from those that it resumes.
     label: String,
@@ -84,14 +79,12 @@ impl Files {
         let [has_begun, is_followed, is_resumed, resumes_checkpoint] = [false; 4];
         let label =
             humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace([':', '-'], "");
-        let (mode, workspace, patience) =
-            (Mode::Own, plan.directory.clone(), plan.settings.patience);
+        let (mode, patience) = (Mode::Own, plan.settings.patience);
         Self {
             mode,
             journal,
             agents,
             launch,
-            workspace,
             patience,
             label,
             count,
@@ -110,6 +103,11 @@ impl Files {
 
     pub fn is_watched(&self) -> bool {
         self.mode == Mode::Watched
+    }
+
+    /// Whether this launch's commands run again before a checkpoint takes over.
+    pub fn is_rehearsed(&self) -> bool {
+        self.launch.is_rehearsed
     }
 
     /// What the job's first line has to add.
@@ -133,12 +131,12 @@ impl Files {
         plan: &Plan,
         has_checkpoint: bool,
     ) -> Result<Vec<(&'static str, OsString)>, Refusal> {
-        self.agents = Agents::default();
+        self.agents = Agents::new(plan.processes());
         let is_rehearsed = has_checkpoint && (self.has_begun || self.resumes_checkpoint);
-        let (processes, app_ranks) = (plan.processes(), plan.app_ranks());
-        self.launch = Launch { number, processes, app_ranks, is_rehearsed, awaits_hosts: false };
+        self.launch = Launch { number, is_rehearsed, awaits_hosts: false };
         self.check_watch()?;
-        let mut variables =
+        self.has_begun |= plan.joining == Joining::Unseen;
+        let variables =
             Vec::from_iter(std::env::current_dir().ok().map(|run| (RUN_VARIABLE, run.into())));
         if let Some(journal) = self.watched() {
             let needs_hosts = journal.renew().map(|()| journal.needs_hosts()).map_err(broken)?;
@@ -146,7 +144,6 @@ impl Files {
             if !has_checkpoint && !needs_hosts {
                 self.put_back(&[], START, false)?;
             }
-            variables.push((WATCH_VARIABLE, "1".into()));
         }
         Ok(variables)
     }
@@ -163,89 +160,46 @@ impl Files {
         }
     }
 
-    /// An agent has connected. One that cannot be read fails to start.
-    pub fn admit(
-        &mut self,
-        hello: &Hello,
-        stream: TcpStream,
-        is_local: bool,
-        inputs: InputSender,
-    ) -> io::Result<()> {
-        let Some(journal) =
-            self.journal.as_ref().filter(|_| !self.agents.0.contains_key(&hello.process))
-        else {
-            return Ok(());
-        };
-        let (handle, origin) =
-            (Pid::hold(hello.pid).filter(|_| is_local), (self.launch.number, hello.process));
-        self.agents
-            .0
-            .insert(hello.process, Agent::start(stream, handle, journal.log().1, inputs, origin)?);
-        Ok(())
+    /// Where the records of agents on other hosts go.
+    pub fn log(&self) -> Option<Arc<File>> {
+        self.journal.as_ref().map(|journal| journal.log().1)
     }
 
-    /// An agent has said what its host sees, and why it cannot watch if it cannot.
-    pub fn handle_hello(
-        &mut self,
-        process: ProcessId,
-        volumes: Vec<Volume>,
-        unwatched: Option<String>,
-    ) -> Result<(), Refusal> {
-        if let Some(agent) = self.agents.0.get_mut(&process) {
-            agent.volumes = Some(volumes);
-        }
-        if let Some(why) = unwatched.filter(|_| self.is_watched()) {
-            let mode = std::mem::replace(
-                &mut self.mode,
-                Mode::Unwatched(format!("on the host of process {} {why}", process.0)),
-            );
+    /// An agent has said why it cannot watch.
+    pub fn handle_unwatched(&mut self, agent: ProcessId, why: &str) -> Result<(), Refusal> {
+        if self.is_watched() {
+            let unwatched = Mode::Unwatched(format!("on the host of process {} {why}", agent.0));
+            let mode = std::mem::replace(&mut self.mode, unwatched);
             self.check_watch()?;
             self.warnings.extend(self.statement());
             let unwatched = std::mem::replace(&mut self.mode, mode);
             self.give_up(unwatched);
         }
-        if self.launch.awaits_hosts && self.is_watched() {
-            if self.agents.living().count() < self.launch.processes {
-                return Ok(());
-            }
-            self.put_back(&[], START, false)?;
-            self.launch.awaits_hosts = false;
-        }
-        self.start_agents();
         Ok(())
     }
 
-    fn start_agents(&mut self) {
-        let Launch { number, app_ranks, is_rehearsed, .. } = self.launch;
-        for (process, agent) in
-            self.agents.0.iter_mut().filter(|(_, it)| it.volumes.is_some() && !it.is_started)
-        {
-            let Some(journal) = self.journal.as_ref().filter(|_| self.mode == Mode::Watched) else {
-                agent.volumes = None;
-                agent.send(&Order::Leave);
-                continue;
-            };
-            let (rank, is_spare) = (Rank(process.0), process.index() >= app_ranks);
-            agent.is_started = true;
-            agent.send(&Order::Start(Box::new(Start {
-                places: journal.places().clone(),
-                workspace: self.workspace.clone().into(),
-                log: agent.handle.is_some().then(|| journal.log().0.into()),
-                label: format!("{}-{number}-{}", self.label, process.0),
-                rank: (!is_spare && !is_rehearsed).then_some(rank),
-                is_spare,
-                view: if is_rehearsed && !is_spare {
-                    journal.view(rank, START)
-                } else {
-                    Default::default()
-                },
-            })));
+    /// All agents are ready, and no command has started.
+    pub fn handle_hosts(&mut self) -> Result<(), Refusal> {
+        match std::mem::take(&mut self.launch.awaits_hosts) && self.is_watched() {
+            true => self.put_back(&[], START, false),
+            false => Ok(()),
         }
     }
 
-    /// Whether the loss of this process's agent leaves its command unable to make a call.
-    pub fn needs_agent(&self, process: ProcessId) -> bool {
-        self.agents.0.get(&process).is_some_and(|agent| agent.is_started)
+    /// How an agent is to watch this process, if at all.
+    pub fn watching(&self, agent: &Agent, rank: Rank, is_replacement: bool) -> Option<Watching> {
+        // The script around a program that looks after its own files must not disturb the survivors'.
+        let is_wanted = self.is_watched() || self.mode == Mode::Own && is_replacement;
+        let journal = self.journal.as_ref().filter(|_| is_wanted)?;
+        let view =
+            || if self.is_watched() { journal.view(rank, START) } else { Default::default() };
+        Some(Watching {
+            places: journal.places().clone(),
+            log: agent.handle.is_some().then(|| journal.log().0.into()),
+            label: format!("{}-{}-{}", self.label, self.launch.number, agent.process.0),
+            rank,
+            view: (is_replacement || self.launch.is_rehearsed).then(view),
+        })
     }
 
     /// The agents let every call go on from here.
@@ -255,19 +209,16 @@ impl Files {
                 .push(format!("cannot remove the journal of the program's files: {error}"));
         }
         self.mode = mode;
-        self.agents
-            .0
-            .values()
-            .filter(|agent| agent.is_started)
-            .for_each(|agent| agent.send(&Order::Leave));
-        self.start_agents();
+        self.agents.iter().for_each(|agent| agent.send(&Order::Leave));
     }
 
     /// A process has joined, and has said whether it tells its agent of its steps.
-    pub fn handle_program(&mut self, is_followed: bool) {
+    pub fn handle_program(&mut self, process: ProcessId, is_followed: bool) {
         self.is_followed = is_followed;
-        if !is_followed && self.mode != Mode::Own {
-            self.give_up(Mode::Own);
+        match self.mode {
+            _ if is_followed => {}
+            Mode::Own => self.agents.send(process, &Order::Leave),
+            _ => self.give_up(Mode::Own),
         }
     }
 
@@ -280,18 +231,13 @@ impl Files {
         }
     }
 
-    /// A process is dead, or has been declared so. What else its command does would only have to be undone.
-    pub fn order_stop(&self, process: ProcessId) {
-        self.agents.send(process, &Order::Stop);
-    }
-
     pub fn stop_all(&mut self) {
         self.agents.stop(|_| true);
         self.note_failures();
     }
 
     fn note_failures(&mut self) {
-        let failure = self.agents.0.values().filter_map(Agent::take_failure).min();
+        let failure = self.agents.iter().filter_map(Agent::take_failure).min();
         if let Some((journal, why)) = self.journal.as_mut().zip(failure) {
             let why = format!("the journal of the program's files cannot be written: {why}");
             self.warnings.push(format!("{why}, so the job can no longer go back"));
@@ -337,8 +283,8 @@ impl Files {
     ) -> Result<(), Refusal> {
         self.note_failures();
         let Self { journal: Some(journal), agents, patience, .. } = self else { return Ok(()) };
-        let volumes_of = |process| {
-            agents.0.get(process).and_then(|agent| agent.volumes.clone()).unwrap_or_default()
+        let volumes_of = |&process| {
+            agents.get(process).and_then(|agent| agent.volumes.clone()).unwrap_or_default()
         };
         let volumes = Vec::from_iter(ranks.iter().map(|(_, process)| volumes_of(process)));
         let ranks = Vec::from_iter(ranks.iter().map(|&(rank, _)| rank));

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Times a logged ping-pong between two test hosts over TCP, beside a bare mpirun.
+#
+#   bench-scripts/two-hosts.sh
+#
+# Each host has one core. RUNS is the number of runs of which the median counts (5).
+# shellcheck source=bench-scripts/surroundings.sh
+source "$(dirname "$0")/surroundings.sh"
+
+if [[ -z ${TEST_HOSTS_INSIDE:-} ]]; then
+    "$here/test-hosts.sh" "$work" 2 1 "$0"
+    exit
+fi
+cd "$work"
+mpicc -O2 "$here/peers/pingpong.c" -o pingpong
+# shellcheck disable=SC2016 # The variables are the new script's.
+printf '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec taskset -c $((${1#n} - 1)) %s "$@"\n' \
+    "$OMPI_MCA_plm_rsh_agent" >pinning
+chmod +x pinning
+export OMPI_MCA_plm_rsh_agent=$work/pinning
+
+# Each timed run follows an untimed one of its own kind.
+second() {
+    for _ in 1 2; do "$@" >output 2>errors </dev/null || fail "$(tail errors)"; done
+    cat output
+}
+
+echo "| Bytes | mpirun | ftrma run | Ratio | Of the means |"
+echo "|---|---|---|---|---|"
+for size in "8 20000" "1048576 500"; do
+    read -ra words <<<"$size"
+    for _ in $(seq "${RUNS:-5}"); do
+        jq -nc "[$(second mpirun -H n1,n2 --bind-to none --mca pml ob1 --mca btl tcp,self ./pingpong "${words[@]}"),
+            $(second "$ftrma" run -n 2 --hosts n1,n2 --protocol log -- ./pingpong "${words[@]}")]"
+    done | jq -rs --arg bytes "${words[0]}" '
+        def median(f): map(f) | sort | .[length / 2 | floor];
+        def rounded: . * 100 | round / 100;
+        def ratio(i): median(.[1][i]) / median(.[0][i]) | rounded;
+        "| \($bytes) | \(median(.[0][0]) | rounded) µs | \(median(.[1][0]) | rounded) µs | \(ratio(0)) | \(ratio(1)) |"'
+done

@@ -1,0 +1,227 @@
+//! The agent's thread that has the launcher's MPI, and carries the fragments that leave its host.
+//!
+//! It knows nothing of packets. Their receivers check them, and the order of their fragments.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use ftcore_agent::wire::Introduction;
+use ftcore_os::doorbell::{DoorbellTable, Doorbells};
+use ftcore_os::mail::{Address, Mail};
+use ftcore_os::rings::RingWriter;
+use ftcore_proto::ids::ProcessId;
+use ftcore_proto::memory::{Pool, PooledBuffer};
+use rustix::thread::CpuSet;
+
+use super::links::Links;
+use super::mpi::{self, Cargo, Room};
+use super::pacing::{CROWDED_SPIN, LONGEST_SPIN, NAP, NUDGE_AFTER, SHORT_NAP};
+use super::rings::{COURIER_RING, Label};
+
+/// No more is taken from the process while so many fragments have yet to leave.
+const BACKLOG: usize = 128;
+/// The sleep of a courier that has never had anything to carry, as a spare's.
+const REST: Duration = Duration::from_millis(10);
+
+struct Fragment(PooledBuffer, usize);
+
+impl Room for Fragment {
+    fn with_len(pool: &Pool, len: usize) -> Self {
+        Self(pool.take(len), len)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.0[..self.1]
+    }
+}
+
+impl Cargo for Fragment {
+    fn bytes(&self) -> &[u8] {
+        &self.0[..self.1]
+    }
+}
+
+enum Order {
+    Forget(ProcessId),
+    MoveTo(Box<CpuSet>),
+}
+
+pub(crate) struct Courier {
+    orders: mpsc::Sender<Order>,
+    has_come_round: Arc<AtomicBool>,
+}
+
+/// The way to the agent's newest process.
+struct Delivery {
+    to: ProcessId,
+    ring: RingWriter,
+    queue: VecDeque<Fragment>,
+}
+
+struct Carrier {
+    number: ProcessId,
+    agents: usize,
+    links: Links<Fragment, Fragment>,
+    pool: Pool,
+    mail: Mail,
+    delivery: Option<Delivery>,
+    /// The newest process that has given it anything.
+    sender: ProcessId,
+}
+
+impl Courier {
+    /// Returns once MPI has started. `files` is the launch's directory.
+    pub fn start(number: ProcessId, introduction: &Introduction, files: &Path) -> io::Result<Self> {
+        let agents = introduction.agents;
+        let doorbells = Arc::new(DoorbellTable::open(files, agents)?);
+        let mail = Mail::open(files, doorbells.clone(), Address::Courier(number))?;
+        let world = mpi::start(false, None).map_err(io::Error::other)?;
+        if (world.rank, world.size) != (number, agents) {
+            return Err(io::Error::other("it was built with another MPI than the launcher's"));
+        }
+        super::signals::ignore_news_of_deaths();
+        let (pool, (orders, received)) = (Pool::default(), mpsc::channel());
+        let links = Links::new(world, pool.clone(), |_| {});
+        let carrier = Carrier { number, agents, links, pool, mail, delivery: None, sender: number };
+        let has_come_round = Arc::new(AtomicBool::new(true));
+        let (flag, spin) = (
+            has_come_round.clone(),
+            if introduction.is_crowded { CROWDED_SPIN } else { LONGEST_SPIN },
+        );
+        thread::Builder::new().name("ftcore-courier".into()).spawn(move || {
+            // The heartbeats end with this thread, and the supervisor then gives the agent up.
+            let Err(error) = carrier.run(doorbells.of(number), spin, &received, &flag);
+            crate::say(format_args!("the courier of agent {} has failed: {error}", number.0));
+        })?;
+        Ok(Self { orders, has_come_round })
+    }
+
+    /// Whether it has done so since the last call.
+    pub fn has_come_round(&self) -> bool {
+        self.has_come_round.swap(false, Relaxed)
+    }
+
+    /// It then polls while its rank waits, on the core that the rank has left.
+    pub fn move_to(&self, cores: CpuSet) {
+        // A courier that has failed has said so.
+        let _ = self.orders.send(Order::MoveTo(cores.into()));
+    }
+
+    pub fn forget(&self, agent: ProcessId) {
+        // As above.
+        let _ = self.orders.send(Order::Forget(agent));
+    }
+}
+
+impl Carrier {
+    fn run(
+        mut self,
+        doorbells: &Doorbells,
+        spin: Duration,
+        orders: &mpsc::Receiver<Order>,
+        has_come_round: &AtomicBool,
+    ) -> io::Result<std::convert::Infallible> {
+        let (mut idle_since, mut has_carried) = (Instant::now(), false);
+        loop {
+            has_come_round.store(true, Relaxed);
+            for order in orders.try_iter() {
+                match order {
+                    Order::Forget(agent) => self.links.forget(agent),
+                    Order::MoveTo(cores) => rustix::thread::sched_setaffinity(None, &cores)?,
+                }
+            }
+            let has_moved = self.collect()? | self.deliver()?;
+            let now = Instant::now();
+            if has_moved {
+                (idle_since, has_carried) = (now, true);
+            }
+            let waited = now - idle_since;
+            // A process that has been woken has what it waited for, and wants its core back.
+            if doorbells.program.is_asleep() && (waited < spin || has_moved) {
+                continue;
+            }
+            let is_unread = self.delivery.as_ref().is_some_and(|it| !it.ring.is_all_read());
+            if is_unread && waited >= NUDGE_AFTER {
+                doorbells.progress_thread.ring();
+            }
+            let limit = if has_carried { (waited / 4).clamp(SHORT_NAP, NAP) } else { REST };
+            let mut outcome = Ok(false);
+            let is_rung = doorbells.courier.sleep(
+                if self.links.is_busy() { SHORT_NAP } else { limit },
+                || {
+                    outcome = self.collect().and_then(|has_moved| Ok(has_moved | self.deliver()?));
+                    !matches!(outcome, Ok(false))
+                },
+            );
+            if outcome? || is_rung {
+                (idle_since, has_carried) = (Instant::now(), true);
+            }
+        }
+    }
+
+    /// Sends what the process has written. False if that was nothing.
+    fn collect(&mut self) -> io::Result<bool> {
+        let mut has_moved = false;
+        while self.links.backlog() < BACKLOG
+            && let Some(fragment) = self.mail.receive(|bytes| {
+                let mut fragment = Fragment::with_len(&self.pool, bytes.len());
+                fragment.bytes_mut().copy_from_slice(bytes);
+                fragment
+            })?
+        {
+            has_moved = true;
+            let Some((Label { from, to, .. }, _)) = Label::split(fragment.bytes()) else {
+                continue;
+            };
+            if from > self.sender {
+                self.sender = from;
+                self.mail.forget(|process| process < from);
+            }
+            self.links.send(ProcessId(to.agent(self.agents) as u32), fragment);
+        }
+        Ok(has_moved)
+    }
+
+    /// Passes on what MPI has brought. False if that was nothing.
+    fn deliver(&mut self) -> io::Result<bool> {
+        let arrival = self.links.receive();
+        let mut has_moved = arrival.is_some();
+        match arrival {
+            Some((_, Ok(fragment))) => self.enqueue(fragment)?,
+            // If both ends live, their processes stall, and the job is relaunched.
+            Some((agent, Err(_))) => self.links.forget(agent),
+            None => {}
+        }
+        let Some(Delivery { to, ring, queue }) = &mut self.delivery else { return Ok(has_moved) };
+        let mut ends_packet = false;
+        while let Some(fragment) = queue.front().filter(|it| ring.write([it.bytes(), &[]])) {
+            (ends_packet, has_moved) = (ends_packet || Label::ends_packet(fragment.bytes()), true);
+            queue.pop_front();
+        }
+        if ends_packet || !queue.is_empty() {
+            self.mail.doorbell(Address::Process(*to)).ring_if_asleep();
+        }
+        Ok(has_moved)
+    }
+
+    /// A fragment may come before its process has started, and after it has died.
+    fn enqueue(&mut self, fragment: Fragment) -> io::Result<()> {
+        let label = Label::split(fragment.bytes()).map(|(label, _)| label.to);
+        let Some(to) = label.filter(|to| to.agent(self.agents) == self.number.index()) else {
+            return Ok(());
+        };
+        if self.delivery.as_ref().is_none_or(|delivery| delivery.to < to) {
+            let ring = self.mail.offer(Address::Process(to), COURIER_RING)?;
+            self.delivery = Some(Delivery { to, ring, queue: VecDeque::new() });
+        }
+        if let Some(delivery) = self.delivery.as_mut().filter(|delivery| delivery.to == to) {
+            delivery.queue.push_back(fragment);
+        }
+        Ok(())
+    }
+}
