@@ -18,6 +18,11 @@ printf '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec taskset -c $
     "$OMPI_MCA_plm_rsh_agent" >pinning
 chmod +x pinning
 export OMPI_MCA_plm_rsh_agent=$work/pinning
+# Hosts with one boot id count as one machine, whose cores they share.
+for host in n1 n2; do
+    cat /proc/sys/kernel/random/uuid >$host.boot
+    ./pinning $host mount --bind "$work/$host.boot" /proc/sys/kernel/random/boot_id
+done
 
 # Each timed run follows an untimed one of its own kind.
 second() {
