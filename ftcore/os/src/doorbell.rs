@@ -77,6 +77,15 @@ impl Doorbell {
         }
     }
 
+    /// Counts as asleep while other threads have their turn on this core. That takes no timer, which
+    /// costs more than the turn itself on a virtual machine.
+    pub fn give_way(&self, last_look: impl FnOnce() -> bool) {
+        if self.0.swap(ASLEEP, SeqCst) != RUNG && !last_look() {
+            std::thread::yield_now();
+        }
+        self.0.store(AWAKE, SeqCst);
+    }
+
     /// Sleeps unless the doorbell has been rung or `last_look` finds work. True if it was rung.
     pub fn sleep(&self, limit: Duration, last_look: impl FnOnce() -> bool) -> bool {
         if self.0.swap(ASLEEP, SeqCst) == RUNG {

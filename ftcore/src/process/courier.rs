@@ -20,7 +20,7 @@ use rustix::thread::CpuSet;
 
 use super::links::Links;
 use super::mpi::{self, Cargo, Room};
-use super::pacing::{CROWDED_SPIN, LONGEST_SPIN, NAP, NUDGE_AFTER, SHORT_NAP};
+use super::pacing::{CROWDED_SPIN, HANDOVER, LONGEST_SPIN, NAP, NUDGE_AFTER, SHORT_NAP};
 use super::rings::{COURIER_RING, Label};
 
 /// No more is taken from the process while so many fragments have yet to leave.
@@ -143,6 +143,9 @@ impl Carrier {
             let waited = now - idle_since;
             // A process that has been woken has what it waited for, and wants its core back.
             if doorbells.program.is_asleep() && (waited < spin || has_moved) {
+                continue;
+            } else if waited < spin.min(HANDOVER) {
+                thread::yield_now();
                 continue;
             }
             let is_unread = self.delivery.as_ref().is_some_and(|it| !it.ring.is_all_read());

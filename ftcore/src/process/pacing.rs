@@ -25,6 +25,8 @@ const SHORTEST_SPIN: Duration = Duration::from_micros(50);
 const POLLS_PER_READING: u32 = 16;
 /// With more busy processes than cores.
 pub(super) const CROWDED_SPIN: Duration = Duration::from_micros(5);
+/// How long after their last work a process and its courier pass their core to and fro, without sleeping.
+pub(super) const HANDOVER: Duration = Duration::from_micros(100);
 /// A try at a direct flush takes about a microsecond.
 const DIRECT_TRIES: u32 = 150;
 const CROWDED_DIRECT_TRIES: u32 = 8;
@@ -106,6 +108,13 @@ impl Scheduler for Pacer {
         if waited < spin {
             return std::hint::spin_loop();
         }
+        let doorbells = supervisor.own_doorbells();
+        if is_far && !supervisor.welcome.plan.crowded && waited < HANDOVER {
+            return doorbells.program.give_way(|| {
+                doorbells.courier.ring_if_asleep();
+                driver.progress()
+            });
+        }
         self.has_slept.set(true);
         supervisor.activity.sleeps_in(match awaited {
             Awaited::Peers(call) => Some(call),
@@ -113,7 +122,6 @@ impl Scheduler for Pacer {
         });
         let must_poll = driver.is_busy() || !doorbells_suffice(supervisor);
         let limit = if must_poll { (waited / 4).clamp(SHORT_NAP, NAP) } else { SLEEP };
-        let doorbells = supervisor.own_doorbells();
         doorbells.program.sleep(limit, || {
             let has_work = finds_work(driver) || driver.is_busy() && !must_poll;
             if !has_work && waited < LONGEST_SPIN {

@@ -145,8 +145,13 @@ impl RingWire {
                 queue.pop_front();
             }
         }
+        let doorbell = self.mail.doorbell(*address);
+        if has_written && key.is_none() && !doorbell.is_asleep() {
+            // The courier may be waiting for this core.
+            std::thread::yield_now();
+        }
         if has_written {
-            self.mail.doorbell(*address).ring_if_asleep();
+            doorbell.ring_if_asleep();
         }
         queue.is_empty()
     }
