@@ -17,7 +17,8 @@ const DIFFERING: &str = "FTCORE_|LD_PRELOAD|PYTHONHASHSEED|PYTHONUNBUFFERED|HWLO
 const SCRIPTS: [&str; 10] = [
     "exec $0 describe",
     "env | grep -Ev \"^($DIFFERING)\" | sort >environment.$RANK; exec $0 nothing",
-    "grep -E 'Sig(Blk|Ign)|Cpus_allowed:' /proc/self/status >status.$RANK; exec $0 nothing",
+    // The masks' upper halves have the C library's own signals.
+    "sed -nE 's/(Sig(Blk|Ign):).{9}/\\1/p; /^Cpus/p' /proc/self/status >status.$RANK; exec $0 nothing",
     "echo start >>starts; $0 work $RANK | sort >out.$RANK && echo end >>ends",
     "module load mpi && exec $0 ring 20",
     "echo rank $RANK runs no MPI",

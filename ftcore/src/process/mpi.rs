@@ -49,7 +49,7 @@ const LAUNCHER_VARIABLES: [&str; 12] = [
 const LOCAL_VARIABLES: [&str; 4] =
     ["OMPI_MCA_op", "OMPI_MCA_mca_", "PMIX_MCA_mca_", "PMIX_INSTALL"];
 /// They keep an MPI of one process from starting a daemon, or opening a network.
-const SETTINGS_ALONE: [&str; 10] = [
+const SETTINGS_ALONE: [&str; 9] = [
     "OMPI_MCA_ess_singleton_isolated=1",
     "OMPI_MCA_plm=isolated",
     "OMPI_MCA_pml=ob1",
@@ -58,7 +58,6 @@ const SETTINGS_ALONE: [&str; 10] = [
     "OMPI_MCA_shmem=mmap",
     "OMPI_MCA_coll=basic,self,libnbc",
     "UCX_TLS=self",
-    "UCX_MEM_EVENTS=no",
     "UCX_LOG_FILE=stderr",
 ];
 
