@@ -49,6 +49,6 @@ mod watch;
 pub mod wire;
 
 pub use command::{EXIT_MARK, HOLDER_ARGUMENT};
-pub use run::{ARGUMENT, main};
+pub use run::{ARGUMENT, BLAS_VARIABLES, main};
 pub use seccomp::probe;
 pub use service::Site;

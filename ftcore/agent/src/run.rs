@@ -1,5 +1,6 @@
 //! The agent's process, from its start to its end.
 
+use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -11,22 +12,38 @@ use rustix::process::WaitOptions;
 
 use crate::command::{self, Given, KILLED, Progress, report_end, say};
 use crate::family;
+use crate::invocation::Environment;
 use crate::service::{self, Join};
 
 /// A program that has this crate in it is an agent if this is its first argument. The command follows.
 pub const ARGUMENT: &str = "--ftcore-agent";
 
+/// OpenBLAS starts a thread for each core as it is loaded, and an agent may be linked with it. So an agent
+/// gets 1 in the first of these, and in the second its command's value, which is empty for none.
+pub const BLAS_VARIABLES: [&str; 2] = ["OPENBLAS_NUM_THREADS", "FTCORE_BLAS_THREADS"];
+
 /// Is the agent of the command that follows [`ARGUMENT`]. The process must have no other thread yet.
 pub fn main(join: Join) -> ! {
     let number = connection::launcher_number().unwrap_or_default();
     let words = std::env::args_os().skip(2).collect();
-    let given = Given { words, environment: std::env::vars_os().collect() };
+    let given = Given { words, environment: commands_environment() };
     if let Err(error) = run(number, given, join) {
         say(format_args!("the agent has failed: {error}"));
         family::kill();
         report_end(number, KILLED);
     }
     leave()
+}
+
+fn commands_environment() -> Vec<(OsString, OsString)> {
+    let mut all: Environment = std::env::vars_os().collect();
+    let [name, saved] = BLAS_VARIABLES.map(OsString::from);
+    // Any other value than ours has been put there by the launcher's options.
+    if let Some(value) = all.remove(&saved).filter(|_| all.get(&name).is_some_and(|it| it == "1")) {
+        all.remove(&name);
+        all.extend((!value.is_empty()).then_some((name, value)));
+    }
+    all.into_iter().collect()
 }
 
 fn leave() -> ! {

@@ -80,7 +80,9 @@ impl Courier {
         let agents = introduction.agents;
         let doorbells = Arc::new(DoorbellTable::open(files, agents)?);
         let mail = Mail::open(files, doorbells.clone(), Address::Courier(number))?;
-        let world = mpi::start(false, None).map_err(io::Error::other)?;
+        // The agent may be a layer, which must not take this for a program's call.
+        let world =
+            crate::messaging::inside(|| mpi::start(false, None)).map_err(io::Error::other)?;
         if (world.rank, world.size) != (number, agents) {
             return Err(io::Error::other("it was built with another MPI than the launcher's"));
         }

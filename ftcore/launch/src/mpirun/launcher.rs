@@ -250,6 +250,8 @@ impl Launcher {
             )
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        let [blas, saved] = ftcore_agent::BLAS_VARIABLES;
+        command.env(saved, threads.or(self.setting(blas)).unwrap_or_default()).env(blas, "1");
         self.use_every_link(&mut command);
         let description = self.describe(plan, &command, directory, !has_agents)?;
         command.env(invocation::VARIABLE, description.encode()?);
