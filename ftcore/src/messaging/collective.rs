@@ -206,9 +206,9 @@ impl Collective {
     pub async fn all_gather(&self, bytes: Vec<u8>) -> Vec<Vec<u8>> {
         let ((own, size), mut parts) = (self.place(), vec![bytes]);
         if size <= FEW {
-            for to in (1..size).map(|distance| self.member((own + distance) % size)) {
-                self.start(to, &parts[0], Mode::Buffered).finish(&self.comm.endpoint).await;
-            }
+            let others = (1..size).map(|distance| self.member((own + distance) % size));
+            let key = (self.comm.context, self.tag);
+            self.comm.endpoint.send_to_each(&Vec::from_iter(others), key, &parts[0]);
             for distance in 1..size {
                 parts.push(self.receive(self.member((own + distance) % size)).await);
             }

@@ -88,6 +88,13 @@ impl Endpoint {
         Sent((envelope.ticket != 0).then(|| confirmation(envelope.ticket)))
     }
 
+    /// Sends the same bytes to each of these ranks, as [`Mode::Buffered`] does.
+    pub fn send_to_each(&self, ranks: &[Rank], key: (u64, Tag), bytes: &[u8]) {
+        for &to in ranks {
+            let _ = self.send(to, key, [bytes, &[]], Mode::Buffered);
+        }
+    }
+
     fn is_ahead(&self, to: Rank, len: usize) -> bool {
         let mut unconfirmed = self.unconfirmed.borrow_mut();
         let bytes = unconfirmed.entry(to).or_default();
