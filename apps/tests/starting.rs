@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ftcore::{Job, Result};
-use harness::{Outcome, Running, await_some, be_program, is_running, signal};
+use harness::{Outcome, Program, Running, await_some, be_program, is_running, signal};
 use tempfile::tempdir;
 
 const FTRMA: &str = env!("CARGO_BIN_EXE_ftrma");
@@ -255,4 +255,15 @@ fn mpichs_files_are_removed_unless_a_process_holds_them() {
     job.touch("go");
     job.finish().ok();
     assert_eq!((in_use.path().exists(), left.exists()), (true, false));
+}
+
+#[test]
+fn a_program_is_known_by_its_symbols_and_not_by_its_constants() {
+    for (flags, is_marked) in [(&[][..], false), (&["-DMARKED", "-no-pie"], true)] {
+        let program = Program::compile_with("apps/tests/c/lookalike.c", flags);
+        let outcome = program.run("-n 2 --interval 1", &[]).ok();
+        assert_eq!(outcome.stderr.matches("first line").count(), 2, "{}", outcome.stderr);
+        assert_eq!(outcome.report["own_mpi"], false);
+        assert_eq!(outcome.report["checkpoints"]["coordinated"] != 0, is_marked, "{}", outcome.stdout);
+    }
 }

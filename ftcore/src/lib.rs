@@ -68,6 +68,8 @@ pub use api::{
     Array, Buffer, Explicit, Fetch, Group, Inheritance, Job, Local, LocalMut, Lock, Object, Phase,
     Protected, Resizable, Standing, Step, UntypedWindow, Value, Vector, Window,
 };
+#[doc(hidden)]
+pub use api::{Boundary, Loop};
 #[cfg(feature = "ndarray")]
 pub use api::{NdArray, View, ViewMut};
 pub use bytemuck;

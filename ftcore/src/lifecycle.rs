@@ -35,12 +35,19 @@ pub(crate) fn run(
         state.plan().is_app_rank(state.rank())
     };
     let outcome = if is_app_rank {
-        let mut job = Job::new(runtime, data_path);
-        catch_panic(|| program(&mut job).and_then(|()| job.leave()))
+        run_program(Job::new(runtime, data_path), program)
     } else {
         runtime.serve_until(Awaited::Supervisor, |state| Ok(state.has_ended().then_some(())))
     };
     outcome.inspect_err(|error| report(&driver, error))
+}
+
+/// It is an error too if the program panics, or returns before its loop has ended.
+pub(crate) fn run_program(
+    mut job: Job,
+    program: impl FnOnce(&mut Job) -> Result<()>,
+) -> Result<()> {
+    catch_panic(|| program(&mut job).and_then(|()| job.leave()))
 }
 
 /// Ends the job with a rank's error.

@@ -83,7 +83,7 @@ impl OverheadMeter {
         self.memory = (peak.max(priced), time + cost_of(peak.saturating_sub(priced), costs.fresh));
         let spent = self.memory.1 + cost_of(handled, costs.handled) + self.checkpoints;
         // Demands begin at half of the budget, and one that is not affordable must not be made.
-        let stored = (state.regions().state_bytes() * (1 + state.plan().settings.parity)) as u64;
+        let stored = (state.state_bytes() * (1 + state.plan().settings.parity)) as u64;
         let next = self.last_checkpoint.unwrap_or(cost_of(CHECKPOINT_COPIES * stored, costs.fresh));
         let ahead = if held >= budget / 16 * 7 { next } else { Duration::ZERO };
         // The share is of the time that is not spent on logging.

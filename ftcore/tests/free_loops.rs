@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use ftcore::messaging::{
-    AccessHead, Block, Comm, Marks, Members, Mode, ProgramKind, Refusal, Segment, StepId,
-    Surroundings, Tag, Verb, Window,
+    AccessHead, Block, Comm, Marks, Members, Mode, ProcessState, ProgramKind, Refusal, Segment,
+    StepId, Tag, Verb, Window,
 };
 use ftcore::sim::Sim;
 use ftcore::{Buffer, Group, Job, Lock, Op, Options, Phase, Rank, Report, Result, Rung, Status};
@@ -160,7 +160,7 @@ fn a_checkpoint_that_cannot_gather_every_rank_is_put_off() {
 
 struct Nothing;
 
-impl Surroundings for Nothing {
+impl ProcessState for Nothing {
     fn begin(&mut self, _: Rank, _: Option<&[u8]>, _: bool) -> Result<(), Refusal> {
         Ok(())
     }

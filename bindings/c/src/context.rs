@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ftcore::{Error, Explicit, Job, OwnMpi, Rank, Result, Session, Step};
+use ftcore::{Error, Explicit, Job, Loop, OwnMpi, Rank, Result, Session, Step};
 
 use crate::buffers::Buffers;
 use crate::carrier::Carrier;
@@ -34,10 +34,13 @@ const CALL_NAMES: &[(&str, &str)] = &[
     ("all_to_all", "ftcore_alltoall"),
 ];
 
+const AFTER_LOOP: &str = "this cannot come after the loop, where no failure is recovered from: move \
+                          it into the step FTCORE_FINISH of ftcore_phases";
+
 /// How far the program has got, and in which style.
 pub(crate) enum LoopState {
     Setup(&'static mut Job),
-    Loop(Box<Step<'static>>),
+    Loop(Loop<'static>),
     Explicit(Explicit<'static>),
     OwnMpi(OwnMpi),
     /// `owns_mpi` if `ftcore_init_mpi` took the place of `MPI_Init`.
@@ -52,17 +55,17 @@ impl LoopState {
     /// The step, for communication.
     pub fn step(&mut self) -> Result<&mut Step<'static>> {
         Err(Error::program(match self {
-            Self::Loop(step) => return Ok(step),
+            Self::Loop(steps) => match steps.step_mut() {
+                Some(step) => return Ok(step),
+                None => AFTER_LOOP,
+            },
             Self::Explicit(run) => return run.step(),
             Self::OwnMpi(_) | Self::Carried { .. } => "the program makes its own MPI calls",
             Self::Setup(_) => {
                 "this cannot come before the loop, since a replacement runs that code alone: move it \
                  into the step FTCORE_SETUP of ftcore_phases"
             }
-            Self::Over => {
-                "this cannot come after the loop, where no failure is recovered from: move it into \
-                 the step FTCORE_FINISH of ftcore_phases"
-            }
+            Self::Over => AFTER_LOOP,
         }))
     }
 

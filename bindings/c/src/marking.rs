@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use ftcore::{Error, Phase, Protocol, Result};
+use ftcore::{Boundary, Error, Loop, Phase, Protocol, Result};
 
 use crate::arguments::{non_negative, write_out};
 use crate::boundary::{call, code, loop_call};
@@ -13,51 +13,54 @@ use crate::job::join_after_mpi_init;
 #[derive(Clone, Copy)]
 struct Style {
     has_phases: bool,
-    is_free: bool,
+    boundary: Boundary,
 }
 
 impl Context {
+    fn start_loop(&mut self, count: i64, boundary: Boundary) -> Result<()> {
+        let LoopState::Setup(job) = &mut self.state else {
+            return Err(Error::program("a job has one loop, which follows ftcore_init"));
+        };
+        if job.protocol() == Protocol::Abft {
+            return Err(Error::input("--protocol abft needs a program that repairs itself"));
+        }
+        job.protect(&self.buffers.lend()?)?;
+        let count = match count {
+            FTCORE_FOREVER => u64::MAX,
+            _ => non_negative("the count of steps", count)? as u64,
+        };
+        job.end_setup(count, boundary)?;
+        if let LoopState::Setup(job) = self.state.take() {
+            self.state = LoopState::Loop(Loop::new(job));
+        }
+        Ok(())
+    }
+
     /// Ends the step, if there is one, and begins the next that the program is to run.
     fn advance(&mut self, mut so_far: Result<()>, count: i64, style: Style) -> Result<Option<i64>> {
+        if let LoopState::Loop(_) = self.state {
+            so_far = self.close_step(so_far);
+        } else {
+            so_far.clone()?;
+            self.start_loop(count, style.boundary)?;
+        }
         loop {
-            if let LoopState::Loop(_) = self.state {
-                so_far = self.close_step(so_far);
-            }
-            let job = match self.state.take() {
-                LoopState::Loop(step) => step.end(so_far)?,
-                LoopState::Setup(job) if job.protocol() == Protocol::Abft => {
-                    return Err(Error::input(
-                        "--protocol abft needs a program that repairs itself",
-                    ));
-                }
-                LoopState::Setup(job) => {
-                    so_far?;
-                    job.protect(&self.buffers.lend()?)?;
-                    let count = match count {
-                        FTCORE_FOREVER => u64::MAX,
-                        _ => non_negative("the count of steps", count)? as u64,
-                    };
-                    if style.is_free { job.start_free_loop(count) } else { job.start_loop(count) }?;
-                    job
-                }
-                state => {
-                    self.state = state;
-                    so_far?;
-                    return Err(Error::program("a job has one loop, which follows ftcore_init"));
-                }
+            let LoopState::Loop(steps) = &mut self.state else { unreachable!("it has started") };
+            let Some(step) = steps.pass(so_far)? else {
+                self.state = LoopState::Over;
+                return Ok(None);
             };
-            let Some(step) = job.begin_step()? else { return Ok(None) };
             let number = match step.phase() {
                 Phase::Step(index) => index as i64,
                 Phase::Setup => FTCORE_SETUP,
                 _ => FTCORE_FINISH,
             };
-            self.state = LoopState::Loop(Box::new(step));
             // Without its borrows the program must not run: a restore would miss what it wrote.
             so_far = self.open_step();
             if so_far.is_ok() && (style.has_phases || number >= 0) {
                 return Ok(Some(number));
             }
+            so_far = self.close_step(so_far);
         }
     }
 }
@@ -79,7 +82,7 @@ unsafe fn next(count: i64, step: *mut i64, style: Style) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_loop(count: i64, step: *mut i64) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { next(count, step, Style { has_phases: false, is_free: false }) }
+    unsafe { next(count, step, Style { has_phases: false, boundary: Boundary::Fenced }) }
 }
 
 /// As `ftcore_loop`, with the steps `FTCORE_SETUP` and `FTCORE_FINISH` around the numbered ones,
@@ -87,7 +90,7 @@ pub unsafe extern "C" fn ftcore_loop(count: i64, step: *mut i64) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_phases(count: i64, step: *mut i64) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { next(count, step, Style { has_phases: true, is_free: false }) }
+    unsafe { next(count, step, Style { has_phases: true, boundary: Boundary::Fenced }) }
 }
 
 /// As `ftcore_loop`, with no fence between iterations, and a `count` that may differ from rank to
@@ -95,7 +98,7 @@ pub unsafe extern "C" fn ftcore_phases(count: i64, step: *mut i64) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_free_loop(count: i64, step: *mut i64) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { next(count, step, Style { has_phases: false, is_free: true }) }
+    unsafe { next(count, step, Style { has_phases: false, boundary: Boundary::Free }) }
 }
 
 /// As `ftcore_free_loop`, with the steps `FTCORE_SETUP` before it and `FTCORE_FINISH` once every
@@ -103,7 +106,7 @@ pub unsafe extern "C" fn ftcore_free_loop(count: i64, step: *mut i64) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_free_phases(count: i64, step: *mut i64) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { next(count, step, Style { has_phases: true, is_free: true }) }
+    unsafe { next(count, step, Style { has_phases: true, boundary: Boundary::Free }) }
 }
 
 /// Makes this the last numbered step. All ranks call it, in the same step; in a free loop, each when

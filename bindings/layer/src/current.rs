@@ -69,10 +69,11 @@ pub(crate) fn caller() -> Caller {
 /// Runs `work` for a [`Caller::Program`], which finds its `errno` as it was.
 #[inline]
 pub(crate) fn for_program<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the pointer is to this thread's `errno`.
-    let errno = unsafe { &mut *libc::__errno_location() };
-    let (before, value) = (*errno, in_turn(|| inside(work)));
-    *errno = before;
+    // SAFETY: the pointer is to this thread's `errno`. No reference is made, since `work` writes there.
+    let before = unsafe { libc::__errno_location().read() };
+    let value = in_turn(|| inside(work));
+    // SAFETY: the same thread has the same `errno`.
+    unsafe { libc::__errno_location().write(before) };
     value
 }
 
@@ -117,7 +118,7 @@ macro_rules! jumps {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $function(place: *mut c_void, value: c_int) -> ! {
             set_in_handler(false);
-            // SAFETY: the caller's promise.
+            // SAFETY: the program gives a `jmp_buf` whose frame is live, as the C library's function needs.
             unsafe { forward!(stringify!($function), (place: *mut c_void, value: c_int) -> !) }
         }
     )*};

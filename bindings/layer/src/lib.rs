@@ -19,13 +19,15 @@ mod next;
 mod program;
 mod restarts;
 mod sockets;
+mod symbols;
 
 pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};
 pub use files::Files;
 pub use heap::has_made_room;
+pub use loaded::imports;
 pub use next::{Next, Wrapper};
-pub use program::{Program, before_main, imports, stand_aside};
+pub use program::{Program, before_main, stand_aside};
 
 /// AddressSanitizer insists on being the first library. It need not be, since this one passes every
 /// allocation on.

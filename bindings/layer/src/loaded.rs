@@ -1,131 +1,120 @@
-//! What the program and its libraries import.
+//! What the program and its libraries are linked with.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 
 use memchr::memmem;
 
-const STRING_TABLE: i64 = 5;
-const STRING_TABLE_SIZE: i64 = 10;
-/// Libraries that are MPI's own or ftcore's, and so say nothing of the program.
-const RUNTIMES: [&str; 4] = ["/libmpi", "/libopen-", "/libftcore", "/libmca_"];
+use crate::symbols::LoadedFile;
 
-/// Whether any of them has this among the names of its symbols and libraries.
-pub(crate) fn mentions(name: &[u8]) -> bool {
-    any_mentions(&|path| !RUNTIMES.iter().any(|own| path.contains(own)), name)
+/// How the names begin of the libraries that are MPI's own or ftcore's, and so say nothing of the
+/// program.
+const RUNTIMES: [&str; 4] = ["libmpi", "libopen-", "libftcore", "libmca_"];
+
+/// Shows `visit` the program and then each library, until it returns true.
+fn any_file(mut visit: impl FnMut(&LoadedFile) -> bool) -> bool {
+    type Visitor<'a> = &'a mut dyn FnMut(&LoadedFile) -> bool;
+    unsafe extern "C" fn call(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: this is the loader's callback, and `visit` is the one below.
+        unsafe { (*visit.cast::<Visitor>())(&LoadedFile::new(&*info)).into() }
+    }
+    let mut visit: Visitor = &mut visit;
+    // SAFETY: the callback is given a pointer to `visit`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) != 0 }
 }
 
-/// The same for the one library at this path.
-pub(crate) fn library_mentions(library: &str, name: &[u8]) -> bool {
-    any_mentions(&|path| path == library, name)
+/// The same for the program and its own libraries.
+fn any_of_program(mut visit: impl FnMut(&LoadedFile) -> bool) -> bool {
+    any_file(|file| {
+        let name = file.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        !RUNTIMES.iter().any(|runtime| name.starts_with(runtime.as_bytes())) && visit(file)
+    })
+}
+
+fn begins_with_any(name: &[u8], prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+/// Whether the program, or a library of its own, uses one of these functions of another library.
+pub fn imports(names: &[&str]) -> bool {
+    let is_wanted = |import: &[u8]| names.iter().any(|name| import == name.as_bytes());
+    any_of_program(|file| file.imports().any(is_wanted))
+}
+
+/// Whether one of them imports or defines a symbol whose name begins in one of these ways.
+pub(crate) fn has_symbol_in(families: &[&str]) -> bool {
+    any_of_program(|file| file.names().any(|name| begins_with_any(name, families)))
+}
+
+/// Whether one of them is linked with a library whose name begins in one of these ways.
+pub(crate) fn needs_library_in(families: &[&str]) -> bool {
+    any_of_program(|file| file.needed().any(|name| begins_with_any(name, families)))
+}
+
+/// Whether the library at this path imports or defines such a symbol.
+pub(crate) fn library_has_symbol_in(library: &CStr, families: &[&str]) -> bool {
+    any_file(|file| file.path == library && file.names().any(|it| begins_with_any(it, families)))
+}
+
+/// Whether the process has a Python interpreter, in the program or in a library that it is linked with.
+pub(crate) fn has_python() -> bool {
+    // SAFETY: the name ends in a NUL.
+    unsafe {
+        let is_found = !libc::dlsym(libc::RTLD_DEFAULT, c"Py_BytesMain".as_ptr()).is_null();
+        if !is_found {
+            // The program must not find this failure in its own `dlerror`.
+            libc::dlerror();
+        }
+        is_found
+    }
 }
 
 /// The path of the library that has this address.
-pub(crate) fn library_of(address: *mut c_void) -> Option<String> {
+pub(crate) fn library_of(address: *mut c_void) -> Option<CString> {
     // SAFETY: `Dl_info` is plain data, and the loader gives a path that ends in a NUL.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut found) != 0)
-            .then(|| CStr::from_ptr(found.dli_fname).to_string_lossy().into_owned())
+        (libc::dladdr(address, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname).into())
     }
 }
 
-/// Which paths to look at, and the name to look for.
-type Search<'a> = (&'a dyn Fn(&str) -> bool, &'a [u8]);
-
-fn any_mentions(is_wanted: &dyn Fn(&str) -> bool, name: &[u8]) -> bool {
-    let mut wanted: Search = (is_wanted, name);
-    // SAFETY: the callback is given a pointer to `wanted`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(search), (&raw mut wanted).cast()) != 0 }
-}
-
-unsafe extern "C" fn search(
-    object: *mut libc::dl_phdr_info,
-    _: usize,
-    wanted: *mut c_void,
-) -> c_int {
-    // SAFETY: the loader describes an object that is mapped, and whose dynamic section ends in a
-    // tag of 0.
-    unsafe {
-        let (object, (is_wanted, name)) = (&*object, *wanted.cast::<Search>());
-        let path = CStr::from_ptr(object.dlpi_name).to_string_lossy();
-        let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
-        let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC);
-        let Some(dynamic) = dynamic.filter(|_| is_wanted(&path)) else {
-            return 0;
-        };
-        let entries = (object.dlpi_addr + dynamic.p_vaddr) as *const [i64; 2];
-        let value = |wanted| {
-            let mut entries =
-                (0..).map(|index| *entries.add(index)).take_while(|[tag, _]| *tag != 0);
-            entries.find(|[tag, _]| *tag == wanted).map(|[_, value]| value as u64)
-        };
-        let Some((start, len)) = value(STRING_TABLE).zip(value(STRING_TABLE_SIZE)) else {
-            return 0;
-        };
-        // The loader leaves a read-only section as it is, with offsets for addresses.
-        let start = if start < object.dlpi_addr { start + object.dlpi_addr } else { start };
-        memmem::find(std::slice::from_raw_parts(start as *const u8, len as usize), name)
-            .is_some()
-            .into()
-    }
-}
-
-/// Whether the program's own file has this among its constants, as from a library that is linked in.
+/// Whether the program's own file has this among its constants. A runtime that is linked in statically
+/// leaves no other trace in a stripped program than its messages.
 pub(crate) fn program_contains(text: &[u8]) -> bool {
-    unsafe extern "C" fn search(
-        program: *mut libc::dl_phdr_info,
-        _: usize,
-        text: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader describes an object that is mapped.
-        unsafe {
-            let (program, text) = (&*program, *text.cast::<&[u8]>());
-            let headers = std::slice::from_raw_parts(program.dlpi_phdr, program.dlpi_phnum.into());
-            let has_it = |header: &libc::Elf64_Phdr| {
-                let start = (program.dlpi_addr + header.p_vaddr) as *const u8;
-                header.p_type == libc::PT_LOAD
-                    && header.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R
-                    && memmem::find(
-                        std::slice::from_raw_parts(start, header.p_filesz as usize),
-                        text,
-                    )
-                    .is_some()
-            };
-            // The program comes first, and either answer ends the search.
-            if headers.iter().any(has_it) { 1 } else { -1 }
-        }
-    }
-    let mut text = text;
-    // SAFETY: the callback is given a pointer to `text`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(search), (&raw mut text).cast()) > 0 }
+    let mut is_found = false;
+    any_file(|program| {
+        is_found = program.constants().any(|bytes| memmem::find(bytes, text).is_some());
+        true
+    });
+    is_found
 }
 
 /// A symbol of a library that was loaded for one module alone, as Python loads them, or null. `name`
 /// ends in a NUL.
 pub(crate) fn private_symbol(name: &str) -> *mut c_void {
-    unsafe extern "C" fn list(
-        object: *mut libc::dl_phdr_info,
-        _: usize,
-        paths: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader describes an object, and `paths` is the vector below.
-        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*object).dlpi_name).into()) };
-        0
-    }
     let mut paths = Vec::<CString>::new();
+    any_file(|file| {
+        paths.push(file.path.into());
+        false
+    });
     // SAFETY: the names end in a NUL. Only loaded libraries are opened, and the one that has the symbol
     // stays so.
     unsafe {
-        libc::dl_iterate_phdr(Some(list), (&raw mut paths).cast());
         let own = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast());
-        let find = |path: &CString| {
-            let library =
-                libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
+        for path in paths {
+            let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            if library.is_null() {
+                continue;
+            }
             let address = libc::dlsym(library, name.as_ptr().cast());
-            let is_found = !address.is_null() && address != own;
-            (!is_found).then(|| libc::dlclose(library));
-            is_found.then_some(address)
-        };
-        paths.iter().find_map(find).unwrap_or(std::ptr::null_mut())
+            if !address.is_null() && address != own {
+                return address;
+            }
+            libc::dlclose(library);
+        }
     }
+    std::ptr::null_mut()
 }

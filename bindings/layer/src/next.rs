@@ -88,7 +88,7 @@ impl Wrapper {
             ["PMPI", "pmpi", "pmpir"].map(|prefix| home(&format!("{prefix}{}", &self.name[3..])));
         let is_tool = home(self.name).is_some_and(|library| {
             !twins.iter().flatten().any(|twin| *twin == library)
-                && [b"PMPI_", b"pmpi_"].iter().any(|name| loaded::library_mentions(&library, *name))
+                && loaded::library_has_symbol_in(&library, &["PMPI_", "pmpi_"])
         });
         let address =
             if is_tool { next_symbol(&format!("{}\0", self.name)) } else { ptr::null_mut() };

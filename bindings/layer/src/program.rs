@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore::messaging::printed::Place;
 use ftcore::messaging::{
-    Endpoint, Layer, Marks, Outlet, OwnFiles, ProgramKind, Refusal, StepId, Surroundings,
-    ToSupervisor, apart, inside,
+    Capabilities, Endpoint, Marks, Outlet, OwnFiles, ProcessState, ProgramKind, Refusal, StepId,
+    ToSupervisor, call_before_abort, inside, with_hidden_threads,
 };
 use ftcore::{Buffer, Error, Rank, Result, Session, Step};
 use ftcore_os::connection::{QUIET_VARIABLE, process_number};
@@ -19,18 +19,12 @@ use crate::{buffers, clocks, current, loaded};
 /// For a library's constructor. A spare runs the program's first lines too, and so does a relaunch.
 pub fn before_main() {
     let first = std::env::var(QUIET_VARIABLE).ok().and_then(|first| first.parse::<usize>().ok());
-    let is_python = || loaded::mentions(b"\0Py_BytesMain\0");
     let is_quiet = process_number().zip(first).is_some_and(|(own, first)| own.index() >= first);
-    let has_mpi = loaded::mentions(b"\0libmpi") || loaded::mentions(b"\0libftcore-shmem");
-    if is_quiet && (has_mpi || is_python()) {
+    let has_mpi = || loaded::needs_library_in(&["libmpi", "libftcore-shmem"]);
+    if is_quiet && (has_mpi() || loaded::has_python()) {
         // The lines would only be printed once too often.
         let _ = console::mute();
     }
-}
-
-/// Whether the program, or a library of its own, uses this function.
-pub fn imports(name: &str) -> bool {
-    loaded::mentions(format!("\0{name}\0").as_bytes())
 }
 
 /// The process joins its job in another way.
@@ -50,7 +44,7 @@ extern "C" fn in_forked_child() {
     current::set(None);
 }
 
-struct Process {
+struct FilesAndOutput {
     outlet: Outlet,
     files: Files,
     /// What the checkpoint has that the first mark restores.
@@ -58,7 +52,7 @@ struct Process {
     is_setup: bool,
 }
 
-impl Surroundings for Process {
+impl ProcessState for FilesAndOutput {
     fn begin(&mut self, rank: Rank, saved: Option<&[u8]>, is_alone: bool) -> Result<(), Refusal> {
         let saved = saved.map(postcard::from_bytes).transpose();
         self.restored = saved.map_err(|error| Refusal::StartOver(error.to_string()))?;
@@ -109,30 +103,25 @@ pub struct Program {
     pub endpoint: Rc<Endpoint>,
     pub outlet: Outlet,
     marks: RefCell<Marks<'static>>,
-    process: RefCell<Process>,
+    process: RefCell<FilesAndOutput>,
     session: RefCell<Option<Session>>,
 }
 
 impl Program {
-    /// Returns once this process has a rank that runs the program, and all ranks have begun. It is
-    /// marked if it imports `mark`. `thread_level` is what it needs if its calls go to the host's MPI.
-    pub fn join(mark: &str, thread_level: i32) -> &'static Self {
-        let program = if imports(mark) { ProgramKind::Marked } else { ProgramKind::Unmarked };
-        Self::join_as(program, Some(thread_level))
-    }
-
-    /// The same for a program of this kind. One in OpenSHMEM has no `thread_level`.
-    pub fn join_as(program: ProgramKind, thread_level: Option<i32>) -> &'static Self {
+    /// Returns once this process has a rank that runs the program, and all ranks have begun.
+    pub fn join(capabilities: Capabilities) -> &'static Self {
+        assert!(capabilities.program.is_carried(), "a program on a layer has no loop of ftcore's");
         let mut files = Files::default();
         files.begin_joining().unwrap_or_else(|why| {
             ftcore::say(why);
             std::process::exit(ftcore::Status::Lost.code().into())
         });
         let join = || {
-            let (mut session, job, outlet) =
-                Layer { program, thread_level, before_abort: console::close }.join();
+            call_before_abort(console::close);
+            let (mut session, job) = Session::join_or_exit(capabilities);
+            let outlet = session.supervisor().clone();
             let mut process =
-                Process { outlet: outlet.clone(), files, restored: None, is_setup: true };
+                FilesAndOutput { outlet: outlet.clone(), files, restored: None, is_setup: true };
             let marks = Marks::begin(job, &mut process).unwrap_or_else(|error| {
                 // The supervisor says why.
                 let _ = session.leave(Err(error));
@@ -142,7 +131,7 @@ impl Program {
             let (marks, process, session) = (marks.into(), process.into(), Some(session).into());
             &*Box::leak(Box::new(Self { endpoint, outlet, marks, process, session }))
         };
-        let program = inside(|| apart(join));
+        let program = inside(|| with_hidden_threads(join));
         clocks::IS_LOGGING.store(program.outlet.plan().protocol().logs(), Relaxed);
         // SAFETY: the handler is a function that stays loaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
@@ -183,8 +172,7 @@ impl Program {
             let _ = session.leave(Ok(()));
         });
         // The thread that passes its output on would not outlive such a call.
-        if ["l", "lp", "le", "v", "ve", "vp", "vpe"].iter().any(|it| imports(&format!("exec{it}")))
-        {
+        if loaded::imports(&["execl", "execlp", "execle", "execv", "execve", "execvp", "execvpe"]) {
             console::close();
         }
     }

@@ -25,6 +25,7 @@ mod topology;
 pub use hosts::capacity::Footprint;
 pub use hosts::workspace::HostLock;
 pub use mpirun::implementation::{library_version, mpi_survives_death};
+pub use mpirun::linkage::{NOTE, Note};
 pub use mpirun::multipath::Multipath;
 pub use options::{FLAGS, Flag, Needs, Options, mpirun_help, refusal, split_job_flags};
 pub use supervisor::{

@@ -25,15 +25,8 @@ pub fn without_devices() -> impl Iterator<Item = Variable> {
 }
 
 /// Lets the program's own use of hwloc see everything, once MPI has started.
-///
-/// # Safety
-///
-/// No other thread may use the environment meanwhile.
-pub unsafe fn restore() {
-    for (name, value) in NO_DEVICES.into_iter().chain([NO_DISPLAYS]) {
-        if env::var_os(name).is_some_and(|found| found == value) {
-            // SAFETY: the caller's promise.
-            unsafe { env::remove_var(name) };
-        }
-    }
+pub fn restore() {
+    let is_ours = |&(name, value): &Variable| env::var_os(name).is_some_and(|found| found == value);
+    let ours = NO_DEVICES.into_iter().chain([NO_DISPLAYS]).filter(is_ours);
+    crate::environment::remove(&Vec::from_iter(ours.map(|(name, _)| name)));
 }

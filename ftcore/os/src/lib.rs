@@ -10,6 +10,7 @@ pub mod cpu_time;
 pub mod dial;
 pub mod disk;
 pub mod doorbell;
+pub mod environment;
 pub mod headroom;
 pub mod host_command;
 pub mod huge_pages;

@@ -8,7 +8,6 @@ use std::fmt;
 use bytemuck::Pod;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::rma::{Region, Regions};
 
 use super::job::Job;
 use super::step::Step;
@@ -91,12 +90,6 @@ impl<'a> Buffer<'a> {
     pub fn value<T: Pod>(name: &'a str, value: &'a mut T) -> Self {
         Self::new(name, std::slice::from_mut(value))
     }
-
-    fn region<'r>(&self, regions: &'r mut Regions) -> Result<&'r mut Region> {
-        regions.iter_mut().find(|region| region.name == self.name).ok_or_else(|| {
-            Error::program(format!("{:?} was not protected before the loop", self.name))
-        })
-    }
 }
 
 impl Job {
@@ -118,8 +111,8 @@ impl Job {
         for buffer in buffers {
             match &buffer.memory {
                 Memory::Fixed(bytes) if has_checkpoint => {
-                    self.array::<u8>(buffer.name, 0)?;
-                    buffer.region(self.runtime.lock().state.regions())?.defer(bytes.len());
+                    let array = self.array::<u8>(buffer.name, 0)?;
+                    self.runtime.lock().state.defer_region(array.id, bytes.len())?;
                 }
                 _ => self.protect(std::slice::from_ref(buffer))?,
             }
@@ -159,7 +152,8 @@ impl Step<'_> {
     fn fill_deferred(&self, buffers: &mut [Buffer]) -> Result<bool> {
         let mut driver = self.job.runtime.lock();
         for buffer in buffers {
-            if buffer.region(driver.state.regions())?.deferred_len().is_some()
+            let id = driver.state.region_named(buffer.name)?;
+            if driver.state.region(id)?.deferred_len().is_some()
                 && let Memory::Fixed(bytes) = &mut buffer.memory
                 && !driver.state.restore_into(buffer.name, bytes)
             {
@@ -172,10 +166,9 @@ impl Step<'_> {
 
     /// Says why not, if the program has changed the size of a buffer that a restore cannot resize.
     fn overwrite(&self, buffers: &mut [Buffer]) -> Result<Option<String>> {
-        let mut driver = self.job.runtime.lock();
-        let regions = driver.state.regions();
+        let state = &self.job.runtime.lock().state;
         for buffer in buffers {
-            let region = buffer.region(regions)?;
+            let region = state.region(state.region_named(buffer.name)?)?;
             if region.deferred_len().is_some() || buffer.overwrite(region.bytes())? {
                 continue;
             }
@@ -203,14 +196,14 @@ impl Step<'_> {
             || self.leaves_free_loop();
         let state = &mut self.job.runtime.lock().state;
         for buffer in buffers {
-            let region = buffer.region(state.regions())?;
+            let id = state.region_named(buffer.name)?;
             if !is_due {
                 continue;
             }
-            let had_first_size = region.resized_from().is_none();
-            region.assign(buffer.bytes())?;
+            let had_first_size = state.region(id)?.resized_from().is_none();
+            state.assign_region(id, buffer.bytes())?;
             let is_fixed = matches!(buffer.memory, Memory::Fixed(_));
-            if is_fixed && had_first_size && region.resized_from().is_some() {
+            if is_fixed && had_first_size && state.region(id)?.resized_from().is_some() {
                 state.notify(ToSupervisor::Warning(format!(
                     "{:?} has changed its size, so a failure means starting again; protect it with \
                      ftcore_protect_resizable or Buffer::resizable to go on from a checkpoint",

@@ -1,17 +1,16 @@
 //! The style of fault-tolerant OpenSHMEM, in which the program owns its loop.
 
-use std::mem;
 use std::time::Duration;
 
-use ftcore_proto::checkpoint::CheckpointDecision;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::{Rank, StepId};
 use ftcore_proto::rank::Resume;
 use ftcore_proto::settings::Protocol;
 
+use super::boundary::{Boundary, Loop};
 use super::job::Job;
-use super::step::{Phase, Step};
+use super::step::Step;
 use crate::runtime::Awaited;
 
 /// What [`Explicit::checkpoint_all`] found.
@@ -62,16 +61,10 @@ pub enum Standing {
 /// # Ok::<(), ftcore::Error>(())
 /// ```
 pub struct Explicit<'job> {
-    place: ExplicitState<'job>,
+    steps: Loop<'job>,
     /// The calls that are due after a failure.
     due: Option<PendingCall>,
     lost: Vec<Rank>,
-}
-
-enum ExplicitState<'job> {
-    Between(&'job mut Job),
-    In(Box<Step<'job>>),
-    Over,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,22 +80,8 @@ impl Job {
             return Err(Error::input("--protocol abft does not go with checkpoint_all"));
         }
         self.runtime.notify(ToSupervisor::Explicit);
-        self.start_loop(u64::MAX)?;
-        Ok(Explicit { place: ExplicitState::Between(self), due: None, lost: Vec::new() })
-    }
-
-    /// Passes through the phases that have no number.
-    pub(crate) fn begin_numbered_step(&mut self) -> Result<Option<Step<'_>>> {
-        let (mut job, mut restores) = (self, 0);
-        while let Some(mut step) = job.begin_step()? {
-            restores += step.restores;
-            if let Phase::Step(_) = step.phase() {
-                step.restores = restores;
-                return Ok(Some(step));
-            }
-            job = step.end_and_commit(Ok(()))?;
-        }
-        Ok(None)
+        self.end_setup(u64::MAX, Boundary::Committed)?;
+        Ok(Explicit { steps: Loop::new(self), due: None, lost: Vec::new() })
     }
 
     /// Whether a loop with no end of its own is going to begin from a checkpoint.
@@ -122,24 +101,6 @@ impl Job {
     }
 }
 
-impl<'job> Step<'job> {
-    /// [`end`](Self::end), and waits until any checkpoint has committed or been abandoned. None
-    /// follows the last step, since a program that owns its loop could not go on from there.
-    pub(crate) fn end_and_commit(mut self, outcome: Result<()>) -> Result<&'job mut Job> {
-        let outcome = outcome.and_then(|()| self.save(&[]));
-        if outcome.is_ok() && self.next == Some(StepId::FINISH) {
-            self.closed = Some(CheckpointDecision::default());
-        }
-        let job = self.end(outcome)?;
-        // With no progress thread, a lone rank would never hear from the supervisor.
-        job.runtime.lock().progress();
-        match job.await_commit() {
-            Err(error) if !error.is_interruption() => Err(error),
-            _ => Ok(job),
-        }
-    }
-}
-
 impl<'job> Explicit<'job> {
     /// Completes all accesses, and saves every window and protected value of every rank. It comes
     /// before the first work too, because a replacement begins there.
@@ -150,43 +111,36 @@ impl<'job> Explicit<'job> {
         if self.due.is_some() {
             return work.and(Err(Error::program("checkpoint_all is called before restore_all")));
         }
-        let (job, is_first) = match mem::replace(&mut self.place, ExplicitState::Over) {
-            ExplicitState::Between(job) => (work.map(|()| job)?, true),
-            ExplicitState::In(step) => (step.end_and_commit(work)?, false),
-            ExplicitState::Over => {
-                return Err(Error::program("checkpoint_all is called after the end"));
-            }
-        };
+        if self.steps.is_over() {
+            return Err(Error::program("checkpoint_all is called after the end"));
+        }
+        let is_first = self.steps.step().is_none();
+        let job = self.steps.end_step(work)?;
         let rollback_step = job.rollback_step()?;
         self.lost = job.runtime.lock().state.failed_ranks().to_vec();
         let is_fresh = is_first && rollback_step == Some(StepId::SETUP) && self.lost.is_empty();
         if rollback_step.is_some() && !is_fresh {
-            (self.place, self.due) = (ExplicitState::Between(job), Some(PendingCall::Restart));
+            self.due = Some(PendingCall::Restart);
             return Ok(Standing::Failed);
         }
-        self.begin(job)?;
-        match &self.place {
+        self.begin()?;
+        match self.steps.step() {
             // A failure has struck in this very moment.
-            ExplicitState::In(step) if step.restores > u32::from(is_fresh) => {
+            Some(step) if step.restores > u32::from(is_fresh) => {
                 self.lost = step.job.runtime.lock().state.failed_ranks().to_vec();
                 self.due = Some(PendingCall::Restart);
                 Ok(Standing::Failed)
             }
-            place => {
+            step => {
                 self.lost.clear();
-                Ok(if let ExplicitState::Over = place {
-                    Standing::Finished
-                } else {
-                    Standing::Saved
-                })
+                Ok(if step.is_some() { Standing::Saved } else { Standing::Finished })
             }
         }
     }
 
-    fn begin(&mut self, job: &'job mut Job) -> Result<()> {
-        if let Some(mut step) = job.begin_numbered_step()? {
+    fn begin(&mut self) -> Result<()> {
+        if let Some(step) = self.steps.pass_to_numbered(Ok(()))? {
             step.checkpoint();
-            self.place = ExplicitState::In(Box::new(step));
         }
         Ok(())
     }
@@ -209,7 +163,7 @@ impl<'job> Explicit<'job> {
         } else if let Some(rank) = differs(ranks, &self.lost) {
             return Err(Error::program(format!("restart_ranks names the living rank {rank}")));
         }
-        if let ExplicitState::Between(job) = &self.place {
+        if let Some(job) = self.steps.job() {
             job.runtime.serve_until(Awaited::Supervisor, |state| {
                 Ok((!state.is_rebuilding()).then_some(()))
             })?;
@@ -223,13 +177,10 @@ impl<'job> Explicit<'job> {
         if self.due.take_if(|due| *due == PendingCall::Restore).is_none() {
             return Err(Error::program("restore_all must follow restart_ranks"));
         }
-        match mem::replace(&mut self.place, ExplicitState::Over) {
-            ExplicitState::Between(job) => {
-                // A binding's program may have written its windows with no borrow.
-                job.runtime.lock().state.regions().touch_windows();
-                self.begin(job)?
-            }
-            restored => self.place = restored,
+        if let Some(job) = self.steps.job() {
+            // A binding's program may have written its windows with no borrow.
+            job.runtime.lock().state.touch_windows();
+            self.begin()?;
         }
         Ok(())
     }
@@ -237,16 +188,13 @@ impl<'job> Explicit<'job> {
     /// The next step, if the failure that was reported struck so late that the state is restored
     /// already. A binding whose program can write windows with no borrow must then undo that.
     pub fn restored_step(&self) -> Option<&Step<'job>> {
-        match (&self.place, self.due) {
-            (ExplicitState::In(step), Some(_)) => Some(step),
-            _ => None,
-        }
+        self.steps.step().filter(|_| self.due.is_some())
     }
 
     /// The means to work and communicate, until the next checkpoint.
     pub fn step(&mut self) -> Result<&mut Step<'job>> {
-        match (&mut self.place, self.due) {
-            (ExplicitState::In(step), None) => Ok(step),
+        match (self.steps.step_mut(), self.due) {
+            (Some(step), None) => Ok(step),
             _ => Err(Error::program(
                 "work must follow restore_all, or a checkpoint_all that has saved the state",
             )),

@@ -10,16 +10,13 @@ use ftcore_proto::ids::StepId;
 use ftcore_proto::printed::{Printed, Text};
 use ftcore_proto::rank::Passage;
 use ftcore_proto::rma::{Op, RegionId};
-use ftcore_proto::settings::Protocol;
 
+use super::boundary::Boundary;
 use super::handle::Window;
 use super::job::Job;
 use super::loop_state::{FreeLoop, FreePosition, LoopState, OpenStep};
 use super::step::{Phase, Step};
 use crate::runtime::Awaited;
-
-/// The name of the state that has a rank's place in its loop.
-pub(crate) const POSITION: &str = "free loop";
 
 /// # Free loops
 impl Job {
@@ -68,21 +65,12 @@ impl Job {
         count: u64,
         step: impl FnMut(&mut Step) -> Result<()>,
     ) -> Result<()> {
-        self.start_free_loop(count)?;
-        self.run_loop(step)
+        self.run_loop(count, Boundary::Free, step)
     }
 
     /// As [`start_loop`](Self::start_loop), for a free loop.
     pub fn start_free_loop(&mut self, count: u64) -> Result<()> {
-        if self.protocol() == Protocol::Abft || self.can_inherit {
-            return Err(Error::input(
-                "a free loop can neither repair itself nor go on with another number of ranks",
-            ));
-        }
-        let region = self.own_bytes(POSITION)?;
-        let free = Some(FreeLoop { region, position: FreePosition::default(), open: None });
-        self.runtime.notify(ToSupervisor::FreeLoop);
-        self.enter_loop(LoopState { count, free, ..LoopState::default() })
+        self.end_setup(count, Boundary::Free)
     }
 
     fn free(&mut self) -> &mut FreeLoop {
@@ -95,10 +83,10 @@ impl Job {
             return Ok(None);
         };
         if is_restored {
-            let mut driver = self.runtime.lock();
+            let driver = self.runtime.lock();
             // Only a program on a layer has checkpoints without one, from runs on the host's MPI.
             let unsaved = FreePosition { iteration: id.index().unwrap_or(0), ..Default::default() };
-            let saved = driver.state.regions().get_mut(free.region)?.bytes();
+            let saved = driver.state.region(free.region)?.bytes();
             free.position = postcard::from_bytes(saved).unwrap_or(unsaved);
         }
         Ok(id.index().map(|_| free.position.iteration))
@@ -225,7 +213,7 @@ impl Step<'_> {
         if self.next.is_some() {
             let (region, position) = (self.job.free().region, &self.job.free().position);
             let bytes = postcard::to_allocvec(position).map_err(Error::program)?;
-            self.job.runtime.lock().state.regions().get_mut(region)?.assign(&bytes)?;
+            self.job.runtime.lock().state.assign_region(region, &bytes)?;
             return Ok(false);
         }
         let (mut outputs, locks) = (self.outputs.take(), std::mem::take(&mut self.locks));

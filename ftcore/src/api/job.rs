@@ -143,7 +143,7 @@ impl Job {
             Exposure::Window | Exposure::Scratch if size > LARGEST_ELEMENT || align > 16 => {
                 "a window's elements must have 16 KiB at most, and an alignment of 16 at most"
             }
-            _ => return self.runtime.lock().state.regions().declare(name, exposure, size, len),
+            _ => return self.runtime.lock().state.declare_region(name, exposure, size, len),
         };
         Err(Error::program(format!("cannot declare {name:?}: {why}")))
     }
@@ -157,7 +157,7 @@ impl Job {
         if self.loop_state.is_some() {
             return Err(Error::program(format!("cannot declare {name:?}: {TOO_LATE}")));
         }
-        self.runtime.lock().state.regions().adopt(name, element, owned)
+        self.runtime.lock().state.adopt_region(name, element, owned)
     }
 
     /// Borrows this rank's data, before or after the loop.

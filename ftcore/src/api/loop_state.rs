@@ -8,6 +8,9 @@ use ftcore_proto::printed::Place;
 use ftcore_proto::rma::RegionId;
 use serde::{Deserialize, Serialize};
 
+/// The name of the state that has a rank's place in a free loop.
+pub(crate) const POSITION: &str = "free loop";
+
 #[derive(Default)]
 pub(super) struct LoopState {
     pub count: u64,
@@ -24,6 +27,8 @@ pub(super) struct LoopState {
     pub own_checkpoint_due: bool,
     pub last_waits: u64,
     pub reported: Duration,
+    /// Whether a step ends only once its checkpoint has committed.
+    pub awaits_commit: bool,
     /// `None` in a loop of steps.
     pub free: Option<FreeLoop>,
 }

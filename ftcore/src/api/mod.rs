@@ -1,6 +1,7 @@
 //! What a program calls: a [`Job`] to set up, and a [`Step`] to communicate.
 
 mod access;
+mod boundary;
 mod buffer;
 mod collective;
 mod explicit;
@@ -27,15 +28,16 @@ mod untyped;
 mod vector;
 
 pub use access::Fetch;
+pub use boundary::{Boundary, Loop};
 pub use buffer::{Buffer, Resizable};
 pub use explicit::{Explicit, Standing};
-pub(crate) use free_loop::POSITION;
 pub use group::Group;
 pub use handle::{Array, Object, Protected, Value, Vector, Window};
 pub use inheritance::Inheritance;
 pub use job::Job;
 pub(crate) use job::Trace;
 pub use local::{Local, LocalMut};
+pub(crate) use loop_state::POSITION;
 #[cfg(feature = "ndarray")]
 pub use nd_array::{NdArray, View, ViewMut};
 pub use step::{Phase, Step};

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use ftcore_proto::error::Result;
-use ftcore_proto::hash;
 use ftcore_proto::ids::StepId;
 use ftcore_proto::settings::Protocol;
 
@@ -27,12 +26,8 @@ impl Job {
         let Some(trace) = self.probe.as_ref().filter(|_| step != StepId::REPAIR) else {
             return Ok(());
         };
-        let mut driver = self.runtime.lock();
-        let regions = driver.state.regions();
-        regions.encode()?;
-        let saved = regions.iter().filter(|region| region.is_saved());
-        let hashes = saved.map(|region| (region.name.clone(), hash::of_bytes(region.bytes())));
-        trace.borrow_mut().insert((step, self.rank), hashes.collect());
+        let hashes = self.runtime.lock().state.hash_state()?;
+        trace.borrow_mut().insert((step, self.rank), hashes);
         Ok(())
     }
 }

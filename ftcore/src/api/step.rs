@@ -148,7 +148,7 @@ impl<'job> Step<'job> {
     /// Gives an array `len` elements. Those that fit are kept, and new ones are zero.
     pub fn resize_array<T: Pod>(&mut self, array: &Array<T>, len: usize) -> Result<()> {
         let bytes = len.saturating_mul(size_of::<T>());
-        self.job.runtime.call(|state| state.regions().get_mut(array.id)?.resize(bytes))?
+        self.job.runtime.call(|state| state.resize_region(array.id, bytes))?
     }
 
     /// Makes this the last numbered step. All ranks call it, in the same step. In a free loop each

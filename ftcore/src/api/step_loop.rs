@@ -1,4 +1,4 @@
-//! The loop over steps, and the begin-step and end-step pair under every kind of loop.
+//! Loops with a gsync after each step, and how any step begins and ends.
 
 use std::time::Duration;
 
@@ -9,10 +9,9 @@ use ftcore_proto::ids::StepId;
 use ftcore_proto::rank::Resume;
 use ftcore_proto::settings::Protocol;
 
+use super::boundary::Boundary;
 use super::job::Job;
-use super::loop_state::LoopState;
 use super::step::{Phase, Step};
-use crate::panics::catch_panic;
 use crate::runtime::Awaited;
 
 /// How often rank 0 says where it is.
@@ -52,39 +51,13 @@ impl Job {
 
     /// As [`steps`](Self::steps), but also calls `step` for each other [`Phase`].
     pub fn phases(&mut self, count: u64, step: impl FnMut(&mut Step) -> Result<()>) -> Result<()> {
-        self.start_loop(count)?;
-        self.run_loop(step)
-    }
-
-    pub(super) fn run_loop(&mut self, mut step: impl FnMut(&mut Step) -> Result<()>) -> Result<()> {
-        while let Some(mut current) = self.begin_step()? {
-            // A panic, like an error, may only mean that a recovery has shown the step nonsense.
-            let outcome = catch_panic(|| step(&mut current));
-            current.end(outcome)?;
-        }
-        Ok(())
+        self.run_loop(count, Boundary::Fenced, step)
     }
 
     /// Ends the set-up, for a caller that cannot hand its loop to [`phases`](Self::phases). It
     /// then alternates [`begin_step`](Self::begin_step) and [`Step::end`].
     pub fn start_loop(&mut self, count: u64) -> Result<()> {
-        self.enter_loop(LoopState { count, ..LoopState::default() })
-    }
-
-    pub(super) fn enter_loop(&mut self, loop_state: LoopState) -> Result<()> {
-        // The ranks of a free loop may each have a count of their own.
-        let count = if loop_state.free.is_some() { u64::MAX } else { loop_state.count };
-        if self.loop_state.replace(loop_state).is_some() {
-            return Err(Error::program("a job can run only one loop"));
-        }
-        self.check_faults_can_fire(count)?;
-        self.loop_state().first = self.inherited_step(count)?;
-        let mut driver = self.runtime.lock();
-        let start = driver.now();
-        driver.state.save_initial_state()?;
-        let scan = driver.now().saturating_sub(start);
-        driver.notify(ToSupervisor::Ready { steps: count, scan });
-        Ok(())
+        self.end_setup(count, Boundary::Fenced)
     }
 
     /// The next step to run, after any recovery. `None` once the whole job has finished.
@@ -214,7 +187,7 @@ impl Job {
         if self.protocol() == Protocol::Abft { self.await_commit() } else { Ok(()) }
     }
 
-    pub(crate) fn await_commit(&self) -> Result<()> {
+    pub(super) fn await_commit(&self) -> Result<()> {
         self.runtime.wait(Awaited::Supervisor, |state| Ok(state.is_committed().then_some(())))
     }
 }
@@ -222,9 +195,26 @@ impl Job {
 impl<'job> Step<'job> {
     /// Ends a step from [`Job::begin_step`], given what the program made of it, and gives the job
     /// back. An error from here must end the job.
-    pub fn end(mut self, outcome: Result<()>) -> Result<&'job mut Job> {
+    pub fn end(mut self, mut outcome: Result<()>) -> Result<&'job mut Job> {
+        let awaits_commit = self.job.loop_state().awaits_commit;
+        if awaits_commit {
+            outcome = outcome.and_then(|()| self.save(&[]));
+            // A program that owns its loop could not go on from a checkpoint after the last step.
+            if outcome.is_ok() && self.next == Some(StepId::FINISH) {
+                self.closed = Some(CheckpointDecision::default());
+            }
+        }
         self.job.loop_state().is_in_step = false;
-        self.conclude(outcome).map(|()| self.job)
+        self.conclude(outcome)?;
+        if awaits_commit {
+            // With no progress thread, a lone rank would never hear from the supervisor.
+            self.job.runtime.lock().progress();
+            match self.job.await_commit() {
+                Err(error) if !error.is_interruption() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(self.job)
     }
 
     fn conclude(&mut self, outcome: Result<()>) -> Result<()> {

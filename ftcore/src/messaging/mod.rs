@@ -6,11 +6,13 @@
 
 #![allow(missing_docs, reason = "the names are MPI's")]
 
+mod busy_marks;
 mod collective;
 mod comm;
 mod endpoint;
 mod marks;
 mod memory;
+mod process_state;
 mod saved;
 mod transfer;
 mod window;
@@ -24,10 +26,14 @@ pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag, Update
 pub use ftcore_proto::plan::{Plan, ProgramKind};
 pub use ftcore_proto::rma::Verb;
 pub use ftcore_proto::{hash, printed};
-pub use marks::{Marks, Surroundings};
+pub use marks::Marks;
 pub use memory::Memory;
+pub use process_state::ProcessState;
 pub use transfer::{Mode, Receive, Sent, Status};
 pub use window::{Completion, Window};
 
 #[cfg(feature = "mpi")]
-pub use crate::process::{Layer, Outlet, OwnFiles, apart, make_room, out_of_memory};
+pub use crate::process::{
+    Capabilities, Communication, Outlet, OwnFiles, call_before_abort, make_room, out_of_memory,
+    with_hidden_threads,
+};

@@ -4,7 +4,6 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Arc, OnceLock};
 
 use ftcore_os::connection::{ADDRESS_VARIABLE, UNSEEN_VARIABLE};
-use ftcore_os::pid;
 use ftcore_proto::control::Termination;
 use mpi::ffi::MPI_Comm;
 
@@ -13,8 +12,6 @@ use super::supervisor::SupervisorConnection;
 /// With the id of its process: a forked child has the connection too, but no place in the job.
 static SUPERVISOR: OnceLock<(u32, Arc<SupervisorConnection>)> = OnceLock::new();
 
-/// Those that joining has started, MPI's among them.
-static OWN_THREADS: OnceLock<Vec<u32>> = OnceLock::new();
 static BEFORE_ABORT: OnceLock<fn()> = OnceLock::new();
 
 unsafe extern "C" {
@@ -26,26 +23,6 @@ pub(super) fn report_through(supervisor: Arc<SupervisorConnection>) {
     if SUPERVISOR.set((std::process::id(), supervisor)).is_ok() {
         // SAFETY: the handler is a function that stays loaded, and ignores its argument.
         unsafe { on_exit(exiting, std::ptr::null_mut()) };
-    }
-}
-
-/// Runs `join`. The threads that it starts take none of the program's signals, and do not keep the
-/// process from ending.
-pub fn apart<T>(join: impl FnOnce() -> T) -> T {
-    let before = pid::threads_of(std::process::id());
-    let value = ftcore_os::signals::without_signals(join);
-    let mut started = pid::threads_of(std::process::id());
-    started.retain(|thread| !before.contains(thread));
-    OWN_THREADS.get_or_init(|| started);
-    value
-}
-
-/// Ends the process if the program's threads have all left by `pthread_exit`, as the C library would.
-pub(super) fn follow_last_thread() {
-    let (Some(own), process) = (OWN_THREADS.get(), std::process::id()) else { return };
-    let is_ours = |thread: &u32| *thread == process || own.contains(thread);
-    if pid::is_zombie(process) && pid::threads_of(process).iter().all(is_ours) {
-        std::process::exit(0);
     }
 }
 
@@ -72,7 +49,8 @@ extern "C" fn fail_unless_failed(status: c_int, _: *mut c_void) {
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = after_main;
 
-pub(super) fn call_before_abort(function: fn()) {
+/// Has `function` called before the process ends in `MPI_Abort`.
+pub fn call_before_abort(function: fn()) {
     BEFORE_ABORT.get_or_init(|| function);
 }
 
@@ -106,7 +84,9 @@ unsafe extern "C" fn PMPI_Abort(comm: MPI_Comm, code: c_int) -> c_int {
             return abort(comm, code);
         }
         libc::fflush(std::ptr::null_mut());
-        BEFORE_ABORT.get().inspect(|function| function());
+        if let Some(function) = BEFORE_ABORT.get() {
+            function();
+        }
         report(Termination::Aborted(code));
         let is_unseen = std::env::var_os(UNSEEN_VARIABLE).is_some();
         libc::_exit(if is_unseen && code & 0xff == 0 { 1 } else { code })
@@ -115,6 +95,6 @@ unsafe extern "C" fn PMPI_Abort(comm: MPI_Comm, code: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPI_Abort(comm: MPI_Comm, code: c_int) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: both names are one function of MPI's, with the same conditions.
     unsafe { PMPI_Abort(comm, code) }
 }

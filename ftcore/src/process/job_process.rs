@@ -1,7 +1,6 @@
-//! How a process joins its job, takes a rank and leaves.
+//! How a process meets its supervisor, starts MPI, takes a rank and leaves.
 
 use std::io::Write;
-use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use ftcore_launch::{Options, Signals};
@@ -13,10 +12,11 @@ use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, Rank};
 use ftcore_proto::memory::Pool;
-use ftcore_proto::plan::{Joining, ProgramKind};
+use ftcore_proto::plan::Joining;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::settings::Engine;
 
+use super::capabilities::Capabilities;
 use super::clock::SystemClock;
 use super::disk_writer::WriterThreads;
 use super::pacing::{Pacer, ProgressThread};
@@ -26,70 +26,24 @@ use super::supervisor::SupervisorConnection;
 use super::transport::{Checked, MpiWire};
 use super::windows::MpiWindows;
 use super::{activity, exit, mpi, unsupervised};
-use crate::api::Job;
 use crate::driver::{Driver, RankIo, Transport};
 use crate::engine::{self, DataPath};
 use crate::lifecycle;
 use crate::runtime::Runtime;
 
-/// Runs `program` as one rank of a job. Return its result from your own `main`.
-///
-/// Under `ftrma run`, a process that the job keeps as a spare, a parity holder or a logger may never
-/// call `program`. Started in any other way, the job takes its options from `FTCORE_*` variables,
-/// and has only checkpoints on disk.
-pub fn main(program: impl FnOnce(&mut Job) -> Result<()>) -> ExitCode {
-    main_with(Options::from_env, program)
-}
-
-/// As [`main`], for a program with flags of its own. `options` is called only where there is no
-/// supervisor to give them.
-pub fn main_with(
-    options: impl FnOnce() -> Result<Options>,
-    program: impl FnOnce(&mut Job) -> Result<()>,
-) -> ExitCode {
-    run(options, Entry::Native, program).into()
-}
-
-/// Is a parity holder or a logger for a program that knows nothing of those.
-pub(crate) fn hold_or_log() -> ! {
-    std::process::exit(run(Options::from_env, Entry::Holder, |_| Ok(())).code().into())
-}
-
-fn run(
-    options: impl FnOnce() -> Result<Options>,
-    entry: Entry,
-    program: impl FnOnce(&mut Job) -> Result<()>,
-) -> Status {
-    let status = JobProcess::begin(options, entry).map(|(process, (runtime, data_path))| {
-        // An error has gone to the supervisor.
-        let _ = lifecycle::run(runtime, data_path, program);
-        process.end(Ok(()))
-    });
-    status.unwrap_or_else(|status| status)
-}
-
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
-}
-
-/// How a program comes to join.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Entry {
-    Native,
-    OwnMpi,
-    Holder,
-    /// With the thread level that it wants of MPI.
-    Layer(ProgramKind, i32),
-    OpenShmem(ProgramKind),
 }
 
 /// Keeps a preloaded layer from taking this library's MPI calls for the program's.
 fn dismiss_layer() {
     // SAFETY: where the symbol exists it has this signature, and null becomes `None`.
-    unsafe {
+    let stand_aside = unsafe {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ftcore_layer_stand_aside".as_ptr());
         std::mem::transmute::<*mut std::ffi::c_void, Option<extern "C" fn()>>(symbol)
-            .inspect(|f| f());
+    };
+    if let Some(stand_aside) = stand_aside {
+        stand_aside();
     }
 }
 
@@ -110,14 +64,13 @@ type RankParts = (Runtime, Box<dyn DataPath>);
 impl JobProcess {
     /// Joins the job and waits for a rank. `Err` is how to exit if none comes.
     pub fn begin(
+        capabilities: Capabilities,
         options: impl FnOnce() -> Result<Options>,
-        entry: Entry,
     ) -> Result<(Self, RankParts), Status> {
         dismiss_layer();
-        let own_mpi = entry == Entry::OwnMpi;
         let joined = match variable(ADDRESS_VARIABLE).zip(variable(TOKEN_VARIABLE)) {
-            Some((address, token)) => supervised(&address, token, entry).map(Ok),
-            None => unsupervised::join(options(), entry).map(|joined| {
+            Some((address, token)) => supervised(&address, token, capabilities).map(Ok),
+            None => unsupervised::join(options(), capabilities).map(|joined| {
                 let (supervisor, signals, world) = joined?;
                 Ok((
                     Self { supervisor, progress_thread: None, signals: Some(signals) },
@@ -131,10 +84,10 @@ impl JobProcess {
         })?;
         let with_rank =
             world.and_then(|world| take_rank(world, &process.supervisor)).and_then(|parts| {
-                // A second thread would call MPI while the program does.
-                let own_mpi = own_mpi
-                    || entry != Entry::Native && process.supervisor.welcome.plan.settings.own_mpi;
-                if let Some((runtime, _)) = parts.as_ref().filter(|_| !own_mpi) {
+                let is_on_host_mpi = process.supervisor.welcome.plan.settings.own_mpi;
+                if let Some((runtime, _)) = &parts
+                    && capabilities.allows_progress_thread(is_on_host_mpi)
+                {
                     let supervisor = process.supervisor.clone();
                     process.progress_thread =
                         Some(ProgressThread::start(runtime.driver.clone(), supervisor)?);
@@ -161,12 +114,8 @@ impl JobProcess {
     }
 }
 
-fn supervised(address: &str, token: String, entry: Entry) -> Result<Joined> {
-    let (own_mpi, layer) = match entry {
-        Entry::Layer(program, thread_level) => (false, Some((program, thread_level))),
-        _ => (entry == Entry::OwnMpi, None),
-    };
-    let has_own_signals = matches!(entry, Entry::Layer(..) | Entry::OpenShmem(_));
+fn supervised(address: &str, token: String, capabilities: Capabilities) -> Result<Joined> {
+    let has_own_signals = capabilities.has_own_signals();
     if !has_own_signals {
         ignore_news_of_deaths();
         // Some launchers hand their own mask down.
@@ -176,22 +125,21 @@ fn supervised(address: &str, token: String, entry: Entry) -> Result<Joined> {
     let process =
         process_number().ok_or_else(|| Error::input("the launcher gave this process no rank"))?;
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
-    let supervisor = SupervisorConnection::connect(address, token, process, entry, true)?;
+    let supervisor = SupervisorConnection::connect(address, token, process, capabilities, true)?;
     exit::report_through(supervisor.clone());
-    let world = match (supervisor.welcome.plan.joining, entry) {
-        (Joining::ByAgents, Entry::Holder | Entry::OpenShmem(_)) => Ok(None),
-        (Joining::ByAgents, _) => {
+    let world = match supervisor.welcome.plan.joining {
+        Joining::ByAgents if !capabilities.needs_local_mpi() => Ok(None),
+        Joining::ByAgents => {
             let files = supervisor.files().join(format!("alone-{}", process.0));
             std::fs::create_dir(&files)?;
             mpi::start_alone(&files).map(|()| None)
         }
-        _ => mpi::start(own_mpi || layer.is_some(), layer.map(|(_, level)| level)).map(Some),
+        _ => mpi::start(capabilities.calls_mpi(), capabilities.thread_level()).map(Some),
     };
     if !has_own_signals {
         ignore_news_of_deaths();
     }
-    // SAFETY: MPI's start has just changed the environment too, so no thread can be relying on it.
-    unsafe { ftcore_os::hwloc::restore() };
+    ftcore_os::hwloc::restore();
     match world {
         // A peer may have died meanwhile. To the supervisor this is one more death.
         Err(error) if error.status() == Status::Lost => Err(error),

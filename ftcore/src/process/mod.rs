@@ -1,12 +1,13 @@
 //! A real process of a job: MPI, the control connection and the threads around the program.
 
 mod activity;
+mod capabilities;
 mod clock;
 mod courier;
 mod disk_writer;
+mod entry_points;
 mod exit;
 mod job_process;
-mod layer;
 mod links;
 mod memory;
 mod mpi;
@@ -16,15 +17,19 @@ mod rings;
 mod session;
 mod signals;
 mod supervisor;
+mod supervisor_channel;
+mod threads;
 mod transport;
 mod unsupervised;
 mod windows;
 
+pub use capabilities::{Capabilities, Communication};
 pub(crate) use courier::Courier;
-pub use exit::apart;
-pub(crate) use job_process::hold_or_log;
-pub use job_process::{main, main_with};
-pub use layer::{Layer, Outlet};
+pub(crate) use entry_points::hold_or_log;
+pub use entry_points::{main, main_with};
+pub use exit::call_before_abort;
 pub use memory::{make_room, out_of_memory};
 pub use own_mpi::{OwnFiles, OwnMpi};
 pub use session::Session;
+pub use supervisor_channel::Outlet;
+pub use threads::with_hidden_threads;

@@ -1,6 +1,6 @@
 //! The few MPI calls that the `messages` engine makes. None of them blocks after start-up.
 
-use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::ffi::{CString, OsStr, c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ftcore_os::environment;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::ProcessId;
 use ftcore_proto::memory::Pool;
@@ -61,10 +62,6 @@ const SETTINGS_ALONE: [&str; 9] = [
     "UCX_LOG_FILE=stderr",
 ];
 
-unsafe extern "C" {
-    static mut environ: *const *const c_char;
-}
-
 /// Starts an MPI that has this process alone, for datatypes, operators and other local work. The
 /// progress thread uses it too. Its files go in `directory`.
 pub(super) fn start_alone(directory: &Path) -> Result<()> {
@@ -80,24 +77,15 @@ pub(super) fn start_alone(directory: &Path) -> Result<()> {
         places.into_iter().chain(kept).map(|(name, value)| [name, value].join(OsStr::new("=")));
     let entries = entries.chain(SETTINGS_ALONE.map(Into::into));
     let entries = entries.filter_map(|entry| CString::new(entry.into_vec()).ok());
-    // MPI may keep pointers into them.
-    let entries = entries.map(|entry| entry.into_raw().cast_const()).chain([ptr::null()]);
-    let hidden = entries.collect::<Vec<_>>().leak();
-    // SAFETY: both arrays end in a null. MPI's start changes the environment anyway, so no other thread
-    // can be relying on it. The program's array is copied, since `setenv` may free the one that it made.
-    unsafe {
-        let len = (0..).take_while(|&index| !(*environ.add(index)).is_null()).count();
-        let own = std::slice::from_raw_parts(environ, len + 1).to_vec().leak();
-        environ = hidden.as_ptr();
-        let world = start(true, Some(ffi::RSMPI_THREAD_MULTIPLE));
-        environ = own.as_ptr();
-        match world?.size {
-            1 => Ok(()),
-            _ => Err(Error::input(
-                "this MPI has found its launcher in a way that ftcore does not know",
-            )),
-        }
+    // SAFETY: the constant is never written.
+    let level = unsafe { ffi::RSMPI_THREAD_MULTIPLE };
+    let world = environment::with_only(entries, || start(true, Some(level)))?;
+    if world.size != 1 {
+        return Err(Error::input(
+            "this MPI has found its launcher in a way that ftcore does not know",
+        ));
     }
+    Ok(())
 }
 
 /// With `own_mpi`, the world and its error handler are left to the program.

@@ -4,17 +4,15 @@
 //! only when no peer needs this rank any more: a checkpoint has committed, and after a relaunch
 //! every rank has its state.
 
-use std::mem;
-
 use ftcore_proto::checkpoint::CheckpointDecision;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result};
-use ftcore_proto::ids::{Generation, Rank, StepId};
+use ftcore_proto::ids::{Rank, StepId};
 use ftcore_proto::plan::Plan;
 
-use super::job_process::Entry;
+use super::capabilities::{Capabilities, Communication};
 use super::session::Session;
-use crate::api::{Buffer, Group, Job, Step};
+use crate::api::{Boundary, Buffer, Group, Loop, Step};
 use crate::messaging::inside;
 
 /// Keeps the agent informed, and the program's place in each file. An error is a text for the user.
@@ -55,19 +53,13 @@ pub trait OwnFiles {
 /// ```
 pub struct OwnMpi {
     session: Session,
-    place: MarkState,
+    steps: Loop<'static>,
     rank: Rank,
     ranks: usize,
     /// How many buffers every mark has.
     buffers: usize,
     is_restarted: bool,
     files: Option<Box<dyn OwnFiles>>,
-}
-
-enum MarkState {
-    Before(&'static mut Job),
-    In(Box<Step<'static>>),
-    Over,
 }
 
 impl OwnMpi {
@@ -82,11 +74,12 @@ impl OwnMpi {
     #[doc(hidden)]
     pub fn init_with(mut files: Option<Box<dyn OwnFiles>>) -> Self {
         let begun = files.as_mut().map_or(Ok(()), |files| files.begin_joining());
-        let (mut session, job) = inside(|| Session::join_as(Entry::OwnMpi));
+        let capabilities = Capabilities::native(Communication::HostMpi);
+        let (mut session, job) = inside(|| Session::join_or_exit(capabilities));
         let (rank, ranks) = (job.rank(), job.ranks());
-        if let Some((files, supervisor)) = files.as_mut().zip(session.supervisor().cloned()) {
-            let warn =
-                move |text| supervisor.notify(Generation::default(), ToSupervisor::Warning(text));
+        if let Some(files) = &mut files {
+            let supervisor = session.supervisor().clone();
+            let warn = move |text| supervisor.send(ToSupervisor::Warning(text));
             if let Err(why) =
                 begun.and_then(|()| files.finish_joining(rank, &job.plan, Box::new(warn)))
             {
@@ -95,15 +88,7 @@ impl OwnMpi {
                 std::process::exit(0);
             }
         }
-        Self {
-            session,
-            place: MarkState::Before(job),
-            rank,
-            ranks,
-            buffers: 0,
-            is_restarted: false,
-            files,
-        }
+        Self { session, steps: Loop::new(job), rank, ranks, buffers: 0, is_restarted: false, files }
     }
 
     /// This process's rank in `MPI_COMM_WORLD`.
@@ -119,10 +104,7 @@ impl OwnMpi {
     /// Whether the first mark overwrites the buffers from a checkpoint, so that the program need not
     /// compute their first values.
     pub fn is_restarted(&self) -> Result<bool> {
-        match &self.place {
-            MarkState::Before(job) => job.begins_restored(),
-            _ => Ok(self.is_restarted),
-        }
+        self.steps.job().map_or(Ok(self.is_restarted), |job| job.begins_restored())
     }
 
     /// Marks the top of the loop, on all ranks, with no message on its way and no epoch open.
@@ -131,36 +113,37 @@ impl OwnMpi {
     /// are saved when a checkpoint is due. After a relaunch, the first mark overwrites them.
     /// An error has ended the job.
     pub fn mark(&mut self, buffers: &mut [Buffer]) -> Result<()> {
-        self.pass(buffers).or_else(|error| self.session.leave(Err(error)))
+        let outcome = self.pass(buffers);
+        if let Err(error) = &outcome {
+            self.abort(error.clone());
+        }
+        outcome
     }
 
     fn pass(&mut self, buffers: &mut [Buffer]) -> Result<()> {
-        let mut is_boundary = true;
-        let job = match mem::replace(&mut self.place, MarkState::Over) {
-            MarkState::Before(job) => {
-                self.buffers = buffers.len();
-                self.is_restarted = job.begins_restored()?;
-                if let Some(files) = self.files.as_mut().filter(|_| !self.is_restarted) {
-                    files.save();
-                }
-                job.protect_for_restore(buffers)?;
-                job.start_loop(u64::MAX).map(|()| job)?
+        let (mut is_boundary, mut saved) = (true, Ok(()));
+        if let Some(job) = self.steps.job_mut() {
+            self.buffers = buffers.len();
+            self.is_restarted = job.begins_restored()?;
+            if let Some(files) = self.files.as_mut().filter(|_| !self.is_restarted) {
+                files.save();
             }
-            MarkState::In(_) if buffers.len() != self.buffers => {
+            job.protect_for_restore(buffers)?;
+            job.end_setup(u64::MAX, Boundary::Committed)?;
+        } else if let Some(step) = self.steps.step_mut() {
+            if buffers.len() != self.buffers {
                 return Err(Error::program("every mark must have the buffers of the first"));
             }
-            MarkState::In(mut step) => {
-                let saved = step.save(buffers);
-                is_boundary = step.closed.as_ref().is_some_and(CheckpointDecision::starts_round);
-                if let Some(files) = self.files.as_mut().filter(|_| is_boundary) {
-                    files.save();
-                }
-                step.end_and_commit(saved)?
+            saved = step.save(buffers);
+            is_boundary = step.closed.as_ref().is_some_and(CheckpointDecision::starts_round);
+            if let Some(files) = self.files.as_mut().filter(|_| is_boundary) {
+                files.save();
             }
-            MarkState::Over => return Err(Error::program("the loop is marked after its end")),
-        };
-        let step = job.begin_numbered_step()?;
-        let mut step = step.ok_or_else(|| Error::program("the loop is marked after a stop"))?;
+        } else {
+            return Err(Error::program("the loop is marked after its end"));
+        }
+        let step = self.steps.pass_to_numbered(saved)?;
+        let step = step.ok_or_else(|| Error::program("the loop is marked after a stop"))?;
         if step.restores > 0 {
             step.restore(buffers)?;
         }
@@ -177,37 +160,34 @@ impl OwnMpi {
             // No rank goes on before all have their state, and have left the last step.
             step.barrier(&Group::all())?;
         }
-        self.place = MarkState::In(Box::new(step));
         Ok(())
     }
 
     /// The present pass, for output that counts once: [`Step::print`], [`Step::digest`] and
     /// [`Step::verify`]. What follows the loop belongs to the last pass.
     pub fn output(&self) -> Result<&Step<'static>> {
-        match &self.place {
-            MarkState::In(step) => Ok(step),
-            _ => Err(Error::program("output must come between the first mark and the finish")),
-        }
+        let why = || Error::program("output must come between the first mark and the finish");
+        self.steps.step().ok_or_else(why)
     }
 
     /// Ends the job with the program's own error.
     pub fn abort(&mut self, error: Error) {
-        self.place = MarkState::Over;
+        self.steps.abandon();
         // It is the caller's own error.
         let _ = self.session.leave(Err(error));
     }
 
     /// Takes the place of `MPI_Finalize`. Until it returns, a failure repeats the last passes.
     pub fn finish(mut self) -> Result<()> {
-        if let MarkState::Before(_) = self.place {
+        if self.steps.job().is_some() {
             self.mark(&mut [])?;
         }
-        let outcome = match mem::replace(&mut self.place, MarkState::Over) {
-            MarkState::In(mut step) => {
+        let outcome = match self.steps.step_mut() {
+            Some(step) => {
                 step.stop();
-                step.end_and_commit(Ok(())).and_then(Job::begin_numbered_step).map(drop)
+                self.steps.pass_to_numbered(Ok(())).map(drop)
             }
-            _ => Ok(()),
+            None => Ok(()),
         };
         self.session.leave(outcome)
     }

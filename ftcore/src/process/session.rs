@@ -1,48 +1,67 @@
-//! A job as a pair of calls, for programs that cannot be a closure.
+//! The one way to join a job, and a process's place in it.
 
-use std::sync::Arc;
-
-use ftcore_launch::Options;
+use ftcore_launch::{NOTE, Note, Options};
 use ftcore_proto::error::{Error, Result, Status};
 
-use super::job_process::{Entry, JobProcess};
-use super::supervisor::SupervisorConnection;
+use super::capabilities::Capabilities;
+use super::job_process::JobProcess;
+use super::supervisor_channel::Outlet;
 use crate::api::Job;
 use crate::driver::SharedDriver;
 use crate::lifecycle;
+
+/// Tells a launcher, which reads the program's file, that the program joins by itself.
+#[used]
+#[unsafe(link_section = ".note.ftcore")]
+static DECLARATION: Note = NOTE;
 
 /// [`main`](crate::main) taken apart: a process's place in a job. Dropping it before the loop has
 /// ended ends the job with an error.
 pub struct Session {
     process: Option<JobProcess>,
     driver: SharedDriver,
+    supervisor: Outlet,
+}
+
+/// Joins the job, and returns once this process has a rank that runs the program. A parity holder, a
+/// logger or an unused spare stays in here until the job ends. `Err` is how such a process is to exit,
+/// or one whose job cannot start.
+///
+/// `options` is called only where there is no supervisor to give them.
+pub(super) fn join(
+    capabilities: Capabilities,
+    options: impl FnOnce() -> Result<Options>,
+) -> Result<(Session, Job), Status> {
+    // A linker takes from a static library only what is referred to.
+    std::hint::black_box(&DECLARATION);
+    let (process, (runtime, data_path)) = JobProcess::begin(capabilities, options)?;
+    let is_app_rank = {
+        let state = &runtime.lock().state;
+        state.plan().is_app_rank(state.rank())
+    };
+    if !is_app_rank {
+        // An error has gone to the supervisor.
+        let _ = lifecycle::run(runtime, data_path, |_| Ok(()));
+        return Err(process.end(Ok(())));
+    }
+    let supervisor = Outlet(process.supervisor.clone());
+    let session = Session { process: Some(process), driver: runtime.driver.clone(), supervisor };
+    Ok((session, Job::new(runtime, data_path)))
 }
 
 impl Session {
-    /// Starts MPI, and returns once this process has a rank that runs the program. Every other
-    /// process exits in here, as does one whose job cannot start, after saying why.
-    pub fn join() -> (Self, &'static mut Job) {
-        Self::join_as(Entry::Native)
-    }
-
-    pub(super) fn join_as(entry: Entry) -> (Self, &'static mut Job) {
-        let (process, (runtime, data_path)) =
-            JobProcess::begin(Options::from_env, entry).unwrap_or_else(|status| exit(status));
-        let is_app_rank = {
-            let state = &runtime.lock().state;
-            state.plan().is_app_rank(state.rank())
-        };
-        if !is_app_rank {
-            // An error has gone to the supervisor.
-            let _ = lifecycle::run(runtime, data_path, |_| Ok(()));
-            exit(process.end(Ok(())));
+    /// As [`Session::join`], for any kind of program.
+    #[doc(hidden)]
+    pub fn join_or_exit(capabilities: Capabilities) -> (Self, &'static mut Job) {
+        match join(capabilities, Options::from_env) {
+            Ok((session, job)) => (session, Box::leak(Box::new(job))),
+            Err(status) => std::process::exit(status.code().into()),
         }
-        let session = Self { process: Some(process), driver: runtime.driver.clone() };
-        (session, Box::leak(Box::new(Job::new(runtime, data_path))))
     }
 
-    pub(super) fn supervisor(&self) -> Option<&Arc<SupervisorConnection>> {
-        self.process.as_ref().map(|process| &process.supervisor)
+    #[doc(hidden)]
+    pub fn supervisor(&self) -> &Outlet {
+        &self.supervisor
     }
 
     /// Leaves the job, and ends it if `outcome` is an error or the loop has not ended. Once the
@@ -55,7 +74,9 @@ impl Session {
             false => Err(Error::program("the program returned before its loop had ended")),
         });
         if let Some(process) = self.process.take() {
-            outcome.as_ref().err().inspect(|error| lifecycle::report(&self.driver, error));
+            if let Err(error) = &outcome {
+                lifecycle::report(&self.driver, error);
+            }
             process.end(Ok(()));
         }
         outcome
@@ -67,8 +88,4 @@ impl Drop for Session {
         // An error has gone to the supervisor.
         let _ = self.leave(Ok(()));
     }
-}
-
-fn exit(status: Status) -> ! {
-    std::process::exit(status.code().into())
 }

@@ -1,4 +1,8 @@
-//! A process's end of the control connection, and the two threads that tend it.
+//! A process's end of the control connection.
+
+mod heartbeat;
+mod hello;
+mod orders;
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader};
@@ -10,23 +14,19 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{fs, thread};
 
-use ftcore_launch::{EXIT_LIMIT, HostLock, library_version};
-use ftcore_os::connection::{
-    self, FromProcess, HEARTBEAT_PERIOD, Hello, LONGEST_LINE, LinkFault, PARENT_VARIABLE, Purpose,
-    Welcome,
-};
-use ftcore_os::dial::{ControlReader, Reachability, SupervisorAddresses};
+use ftcore_launch::{EXIT_LIMIT, HostLock};
+use ftcore_os::connection::{self, FromProcess, Hello, LONGEST_LINE, LinkFault, Welcome};
+use ftcore_os::dial::{ControlReader, SupervisorAddresses};
 use ftcore_os::doorbell::{DoorbellTable, Doorbells};
-use ftcore_os::interfaces::Interface;
 use ftcore_os::store::heap_path;
-use ftcore_os::{host_command, locked, remote_store, transfer};
+use ftcore_os::{host_command, locked, transfer};
 use ftcore_proto::control::{Termination, ToRank, ToSupervisor, ViewChange};
-use ftcore_proto::error::{Error, Result, Status};
+use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::{Generation, ProcessId, StoreId};
-use ftcore_proto::plan::ProgramKind;
 
-use super::activity::{Activity, ActivitySample};
-use super::job_process::Entry;
+use self::hello::hello;
+use super::activity::Activity;
+use super::capabilities::Capabilities;
 use super::signals::Deferred;
 use crate::driver::Control;
 
@@ -60,28 +60,10 @@ impl SupervisorConnection {
         address: &str,
         token: String,
         process: ProcessId,
-        entry: Entry,
+        capabilities: Capabilities,
         is_supervised: bool,
     ) -> Result<Arc<Self>> {
-        let parent = std::os::unix::process::parent_id().to_string();
-        let hello = Hello {
-            token,
-            version: env!("CARGO_PKG_VERSION").into(),
-            library: library_version().unwrap_or_default(),
-            process,
-            pid: std::process::id(),
-            start_time: host_command::start_time_of(std::process::id()).unwrap_or_default(),
-            host: connection::host_name(),
-            own_mpi: entry == Entry::OwnMpi,
-            program: match entry {
-                Entry::Layer(program, _) | Entry::OpenShmem(program) => program,
-                Entry::Native | Entry::OwnMpi | Entry::Holder => ProgramKind::Native,
-            },
-            is_openshmem: matches!(entry, Entry::OpenShmem(_)),
-            is_wrapped: std::env::var(PARENT_VARIABLE).ok() != Some(parent),
-            is_followed: ftcore_os::agent::has_asked(),
-            purpose: Purpose::Control,
-        };
+        let hello = hello(token, process, capabilities, is_supervised);
         Self::try_connect(address, hello, is_supervised).map_err(|error| {
             Error::lost(format!("cannot join the supervisor at {address}: {error}"))
         })
@@ -125,9 +107,9 @@ impl SupervisorConnection {
             .name("ftcore-control".into())
             .spawn(move || listener.listen(reader))?;
         thread::Builder::new().name("ftcore-beat".into()).spawn(move || beater.beat())?;
-        supervisor.welcome.host_commands.iter().for_each(|&command| {
-            host_command::run(command, &supervisor.welcome.directory, EXIT_LIMIT)
-        });
+        for &command in &supervisor.welcome.host_commands {
+            host_command::run(command, &supervisor.welcome.directory, EXIT_LIMIT);
+        }
         Ok(supervisor)
     }
 
@@ -211,98 +193,6 @@ impl SupervisorConnection {
             _ => None,
         }
     }
-
-    fn beat(&self) {
-        let (mut sample, mut links) = (ActivitySample::default(), Vec::new());
-        loop {
-            if let Some(host_lock) = &self.host_lock {
-                host_lock.renew();
-                let up: Vec<String> = Interface::all_up().into_iter().map(|up| up.name).collect();
-                if up != links {
-                    links.clone_from(&up);
-                    self.write(&FromProcess::Links(up));
-                }
-            }
-            thread::sleep(HEARTBEAT_PERIOD);
-            if self.has_ended() {
-                super::exit::follow_last_thread();
-            }
-            if let Some(number) = self.signals.as_ref().and_then(Deferred::take) {
-                self.write(&FromProcess::Signalled(number));
-            }
-            if self.store.get().is_some_and(|heap| !heap.exists()) && !self.has_ended() {
-                self.notify(Generation::default(), ToSupervisor::StoreDeleted);
-            }
-            self.write(&FromProcess::Heartbeat(self.activity.heartbeat(&mut sample)));
-        }
-    }
-
-    fn listen(&self, mut reader: BufReader<ControlReader>) {
-        while let Ok(message) = connection::read_line(&mut reader, LONGEST_LINE) {
-            match message {
-                ToRank::Die(store) => self.die(store),
-                ToRank::Dismiss(Status::Done) => self.clear(),
-                ToRank::Dismiss(status) => self.exit(status),
-                ToRank::End => self.has_ended.store(true, SeqCst),
-                ToRank::Expel => quit(Status::Done),
-                ToRank::OnHost(command) => {
-                    host_command::run(command, &self.welcome.directory, Duration::ZERO);
-                    continue;
-                }
-                ToRank::AcknowledgeStop => {
-                    self.notify(Generation::default(), ToSupervisor::StopAcknowledged);
-                    continue;
-                }
-                ToRank::SendStore(store, request) => {
-                    let directory = self.welcome.directory.clone();
-                    let send = move || remote_store::send(&directory, store, request);
-                    // Whoever wants the store asks again if this fails.
-                    let _ = thread::Builder::new().name("ftcore-store".into()).spawn(send);
-                    continue;
-                }
-                _ => {}
-            }
-            let is_last = matches!(message, ToRank::Dismiss(_));
-            let mut messages = locked(&self.messages);
-            messages.push_back(message);
-            self.has_messages.store(true, SeqCst);
-            drop(messages);
-            self.own_doorbells().program.ring();
-            self.own_doorbells().progress_thread.ring();
-            if is_last {
-                return;
-            }
-        }
-        self.abandon(reader.get_ref().supervisor.probe());
-    }
-
-    /// An injected failure, as if the node had gone.
-    fn die(&self, store: StoreId) {
-        let _silence = locked(&self.stream);
-        // The supervisor removes whatever this leaves.
-        let _ = fs::remove_dir_all(self.welcome.directory.join(store.to_string()));
-        // SAFETY: no memory is involved.
-        unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
-    }
-
-    /// Without a supervisor nobody else will clear the stores away.
-    fn abandon(&self, supervisor: Reachability) -> ! {
-        let lock = self.host_lock.as_ref();
-        if lock.map_or(supervisor != Reachability::There, |lock| lock.leaves_nobody(supervisor)) {
-            self.clear();
-        }
-        crate::say(format_args!("process {} has lost its supervisor, and leaves", self.process.0));
-        quit(Status::Lost)
-    }
-
-    fn clear(&self) {
-        host_command::clear(&self.welcome.directory);
-    }
-
-    fn exit(&self, status: Status) -> ! {
-        self.clear();
-        quit(status)
-    }
 }
 
 impl Control for Arc<SupervisorConnection> {
@@ -321,12 +211,9 @@ impl Control for Arc<SupervisorConnection> {
     fn release(&self, count: usize) {
         let mut held = locked(&self.held.0);
         let count = count.min(held.len());
-        held.drain(..count).for_each(|message| self.notify(Generation::default(), message));
+        for message in held.drain(..count) {
+            self.notify(Generation::default(), message);
+        }
         self.held.1.store(held.len(), SeqCst);
     }
-}
-
-fn quit(status: Status) -> ! {
-    // SAFETY: `_exit` is safe at any point, and runs none of MPI's handlers.
-    unsafe { libc::_exit(status.code().into()) }
 }

@@ -6,16 +6,19 @@ use ftcore_launch::{Invitation, Options, Signals, start_embedded};
 use ftcore_proto::control::ToRank;
 use ftcore_proto::error::{Result, Status};
 
-use super::job_process::Entry;
+use super::capabilities::Capabilities;
 use super::mpi::{self, World};
 use super::supervisor::SupervisorConnection;
 
 type Connected = (Arc<SupervisorConnection>, Signals, World);
 
 /// The inner `Err` is how to exit if the job has nothing to do, or cannot start.
-pub(super) fn join(options: Result<Options>, entry: Entry) -> Result<Result<Connected, Status>> {
+pub(super) fn join(
+    options: Result<Options>,
+    capabilities: Capabilities,
+) -> Result<Result<Connected, Status>> {
     super::signals::ignore_failed_writes(false);
-    let mut world = mpi::start(entry == Entry::OwnMpi, None)?;
+    let mut world = mpi::start(capabilities.calls_mpi(), None)?;
     // Launchers pass a request to stop on to every process, but it is for process 0 to act on.
     let signals = Signals::catch()?;
     let many_hosts = world.spans_hosts();
@@ -34,10 +37,8 @@ pub(super) fn join(options: Result<Options>, entry: Entry) -> Result<Result<Conn
             Ok(Err(status))
         }
         Ok((address, token)) => {
-            // This supervisor has started no extra process, so it has nothing to change.
-            let entry = if entry == Entry::OwnMpi { Entry::Native } else { entry };
             let supervisor =
-                SupervisorConnection::connect(&address, token, world.rank, entry, false)?;
+                SupervisorConnection::connect(&address, token, world.rank, capabilities, false)?;
             Ok(Ok((supervisor, signals, world)))
         }
     }

@@ -1,58 +1,87 @@
 //! The C library's streams.
 
 use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
 
 use ftcore::messaging::hash;
 use libc::FILE;
 
 unsafe extern "C" {
-    static stdin: *mut FILE;
+    static mut stdin: *mut FILE;
     fn _IO_list_lock();
     fn _IO_list_unlock();
     fn _IO_iter_begin() -> *mut c_void;
     fn _IO_iter_next(place: *mut c_void) -> *mut c_void;
     fn _IO_iter_file(place: *mut c_void) -> *mut FILE;
     fn __fbufsize(stream: *mut FILE) -> usize;
+    fn flockfile(stream: *mut FILE);
+    fn funlockfile(stream: *mut FILE);
 }
 
 /// The beginning of a `FILE`, which is fixed since `getc` is compiled into programs.
 #[repr(C)]
-struct Head {
+struct FileHead {
     flags: c_int,
     next: *const u8,
     end: *const u8,
 }
 
-/// Its methods are only for one that [`all`] has just given, and for standard input.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stream(pub(super) *mut FILE);
+/// All open streams. Their list stays locked until this is dropped, and `fclose` needs that lock
+/// before it frees a stream. The holder must not call the loader, whose lock a constructor may have.
+pub(crate) struct OpenStreams(Vec<*mut FILE>);
+
+/// One of them, which so stays open.
+#[derive(Clone, Copy)]
+pub(crate) struct CStream<'a>(*mut FILE, PhantomData<&'a OpenStreams>);
 
 pub(super) fn flush() {
     // SAFETY: null stands for all streams.
     unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
-pub(super) fn all() -> Vec<Stream> {
-    // SAFETY: the list is locked, and ends in null.
-    unsafe {
-        _IO_list_lock();
-        let unless_end = |place: *mut c_void| (!place.is_null()).then_some(place);
-        let places = std::iter::successors(unless_end(_IO_iter_begin()), |&at| {
-            unless_end(_IO_iter_next(at))
-        });
-        let streams = places.map(|place| Stream(_IO_iter_file(place))).collect();
-        _IO_list_unlock();
-        streams
+impl OpenStreams {
+    pub fn lock() -> Self {
+        let mut streams = Vec::new();
+        // SAFETY: the list is locked, and ends in null.
+        unsafe {
+            _IO_list_lock();
+            let mut place = _IO_iter_begin();
+            while !place.is_null() {
+                streams.push(_IO_iter_file(place));
+                place = _IO_iter_next(place);
+            }
+        }
+        Self(streams)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = CStream<'_>> {
+        self.0.iter().map(|&stream| CStream(stream, PhantomData))
+    }
+
+    pub(super) fn on(&self, descriptor: c_int) -> impl Iterator<Item = CStream<'_>> {
+        self.iter().filter(move |stream| stream.descriptor() == descriptor)
+    }
+
+    /// `None` if the program has closed it.
+    pub fn stdin(&self) -> Option<CStream<'_>> {
+        // SAFETY: the pointer is only compared.
+        self.iter().find(|stream| stream.address() == unsafe { stdin })
     }
 }
 
-impl Stream {
-    pub fn stdin() -> Self {
-        // SAFETY: it is the C library's own, and is never freed.
-        Self(unsafe { stdin })
+impl Drop for OpenStreams {
+    fn drop(&mut self) {
+        // SAFETY: this thread has taken the lock, since raw pointers keep `self` from being sent.
+        unsafe { _IO_list_unlock() };
+    }
+}
+
+impl CStream<'_> {
+    pub fn address(self) -> *mut FILE {
+        self.0
     }
 
-    pub(super) fn descriptor(self) -> c_int {
+    fn descriptor(self) -> c_int {
         // SAFETY: the stream is open.
         unsafe { libc::fileno(self.0) }
     }
@@ -65,12 +94,15 @@ impl Stream {
 
     /// A hash of what it has read ahead, and of where that is.
     pub fn progress(self) -> u64 {
-        // SAFETY: the stream is open, and the pointers are null or into its buffer.
+        // SAFETY: the stream is open and locked, and the pointers are null or into its buffer.
         unsafe {
-            let Head { next, end, .. } = *self.0.cast();
+            flockfile(self.0);
+            let FileHead { next, end, .. } = *self.0.cast();
             let len = end.addr().saturating_sub(next.addr());
             let unread = if len == 0 { &[] } else { std::slice::from_raw_parts(next, len) };
-            hash::of_bytes(unread) ^ next.addr() as u64
+            let progress = hash::of_bytes(unread) ^ next.addr() as u64;
+            funlockfile(self.0);
+            progress
         }
     }
 

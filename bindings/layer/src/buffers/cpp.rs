@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::c::Stream;
+use super::c::CStream;
 use crate::Next;
 
 /// A `basic_filebuf` up to its `__basic_file`.
 #[repr(C)]
-struct Layout {
+struct RawFilebuf {
     methods: *const Methods,
     /// The beginning, the next byte and the end of each area.
     get: [usize; 3],
@@ -24,21 +24,21 @@ struct Layout {
 
 /// A `streampos`.
 #[repr(C)]
-struct Position(i64, u64);
+struct Streampos(i64, u64);
 
 #[repr(C)]
 struct Methods {
     /// The two destructors, `imbue` and `setbuf`.
     others: [usize; 4],
-    seekoff: unsafe extern "C-unwind" fn(*mut Layout, i64, c_int, c_int) -> Position,
-    seekpos: unsafe extern "C-unwind" fn(*mut Layout, Position, c_int) -> Position,
-    sync: unsafe extern "C-unwind" fn(*mut Layout) -> c_int,
+    seekoff: unsafe extern "C-unwind" fn(*mut RawFilebuf, i64, c_int, c_int) -> Streampos,
+    seekpos: unsafe extern "C-unwind" fn(*mut RawFilebuf, Streampos, c_int) -> Streampos,
+    sync: unsafe extern "C-unwind" fn(*mut RawFilebuf) -> c_int,
 }
 
 const FROM_HERE: c_int = 1;
 const IN_AND_OUT: c_int = 8 | 16;
-const LOCK: usize = std::mem::offset_of!(Layout, lock);
-const FILE: usize = std::mem::offset_of!(Layout, file);
+const LOCK: usize = std::mem::offset_of!(RawFilebuf, lock);
+const FILE: usize = std::mem::offset_of!(RawFilebuf, file);
 
 /// The address of each, and the thread that made it.
 static FILEBUFS: Mutex<BTreeMap<usize, libc::pthread_t>> = Mutex::new(BTreeMap::new());
@@ -55,18 +55,19 @@ fn this_thread() -> libc::pthread_t {
 /// Its methods are only for one that [`all`] has just given.
 #[derive(Clone, Copy)]
 pub(crate) struct Filebuf {
-    object: *mut Layout,
-    stream: Stream,
+    object: *mut RawFilebuf,
+    /// It is only compared, since another thread may close its own at any time.
+    stream: *mut libc::FILE,
     is_own: bool,
 }
 
 /// Those that are open.
 pub(crate) fn all() -> Vec<Filebuf> {
     let filebuf = |(&address, &thread): (&usize, _)| {
-        let object = address as *mut Layout;
+        let object = address as *mut RawFilebuf;
         // SAFETY: the object's destructor waits for the lock.
-        let stream = Stream(unsafe { (*object).file });
-        (!stream.0.is_null()).then_some(Filebuf { object, stream, is_own: thread == this_thread() })
+        let stream = unsafe { (*object).file };
+        (!stream.is_null()).then_some(Filebuf { object, stream, is_own: thread == this_thread() })
     };
     filebufs().iter().filter_map(filebuf).collect()
 }
@@ -79,8 +80,8 @@ pub(super) fn flush() {
 }
 
 impl Filebuf {
-    pub fn stream(self) -> Stream {
-        self.stream
+    pub fn is_on(self, stream: CStream) -> bool {
+        self.stream == stream.address()
     }
 
     /// Another thread may be using its own at any time.
@@ -109,7 +110,7 @@ impl Filebuf {
     }
 
     pub(super) fn seek(self, position: u64) -> bool {
-        let position = Position(position as i64, 0);
+        let position = Streampos(position as i64, 0);
         // SAFETY: the object is alive, and this thread's.
         unsafe { ((*(*self.object).methods).seekpos)(self.object, position, IN_AND_OUT).0 >= 0 }
     }
@@ -136,7 +137,7 @@ macro_rules! constructors {
         unsafe extern "C-unwind" fn construct(object: usize, argument: usize) {
             static NEXT: Next = Next::new(concat!($name, "\0"));
             type Function = unsafe extern "C-unwind" fn(usize, usize);
-            // SAFETY: the caller's promise.
+            // SAFETY: libstdc++'s constructor of this name takes the object and one pointer.
             unsafe { std::mem::transmute::<*mut c_void, Function>(NEXT.address())(object, argument) };
             $note(object, argument);
         }
@@ -157,7 +158,7 @@ macro_rules! destructors {
         #[unsafe(export_name = $name)]
         unsafe extern "C-unwind" fn destruct(file: usize) {
             filebufs().remove(&file.wrapping_sub(FILE));
-            // SAFETY: the caller's promise.
+            // SAFETY: libstdc++'s destructor of this name takes the object alone.
             unsafe { crate::next!($name, (file: usize) -> ()) }
         }
     };)*};

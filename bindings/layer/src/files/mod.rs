@@ -21,7 +21,7 @@ use ftcore_os::connection::{RUN_VARIABLE, STDIN_FILE_VARIABLE};
 use serde::{Deserialize, Serialize};
 
 use self::streams::{Inode, Key, Stamp, Stream, Survey, TEMPORARY};
-use crate::buffers::{self, Buffers};
+use crate::buffers::{self, StreamBuffers};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct SavedStream {
@@ -112,7 +112,7 @@ impl Files {
 
     /// The program's buffers have been flushed. With `is_in_journal`, the agent records the result.
     pub(crate) fn mark(&mut self, is_in_journal: bool) -> SavedFiles {
-        let (mut saved, mut buffers) = (SavedFiles::default(), Buffers::default());
+        let (mut saved, mut buffers) = (SavedFiles::default(), StreamBuffers::default());
         if self
             .first
             .as_ref()
@@ -183,7 +183,7 @@ impl Files {
         for (descriptor, name) in reopened {
             self.survey.name(descriptor as c_int, name.into_vec());
         }
-        let (streams, mut buffers) = (self.survey.streams(), Buffers::default());
+        let (streams, mut buffers) = (self.survey.streams(), StreamBuffers::default());
         let is_pair = |saved: &SavedStream, stream: &Stream| {
             (self.loaded(&saved.key.0), saved.key.1) == stream.key
         };

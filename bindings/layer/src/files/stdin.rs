@@ -14,7 +14,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::buffers::{c, cpp, fortran};
+use crate::buffers::c::{CStream, OpenStreams};
+use crate::buffers::{cpp, fortran};
 use crate::forward;
 
 /// What gfortran asks for when it needs one more character.
@@ -28,7 +29,7 @@ unsafe extern "C-unwind" fn read(fd: c_int, data: *mut c_void, mut len: usize) -
     if fd == 0 && len == FORTRAN_READ_AHEAD && HAS_NO_READ_AHEAD.load(Relaxed) {
         len = 1;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the program gives room for at least `len` bytes at `data`.
     let count = unsafe { forward!("read", (fd: c_int, data: *mut c_void, len: usize) -> isize) };
     if fd == 0 && count > 0 {
         BYTES_READ.fetch_add(count as u64, Relaxed);
@@ -38,7 +39,8 @@ unsafe extern "C-unwind" fn read(fd: c_int, data: *mut c_void, mut len: usize) -
 
 /// Replaces standard input by a file with all of it, unless some has been read.
 pub(super) fn spool(scratch: &Path, patience: Duration) -> io::Result<bool> {
-    if BYTES_READ.load(Relaxed) > 0 || c::Stream::stdin().has_buffer() {
+    if BYTES_READ.load(Relaxed) > 0 || OpenStreams::lock().stdin().is_some_and(CStream::has_buffer)
+    {
         return Ok(false);
     }
     let path = scratch.join(format!("stdin-{}", std::process::id()));
@@ -71,7 +73,8 @@ pub(super) fn follow() {
 
 /// Changes whenever the program takes something from it.
 pub(super) fn progress() -> [u64; 3] {
-    let stdin = c::Stream::stdin();
-    let buffers = cpp::all().into_iter().filter(|buffer| buffer.stream() == stdin);
+    let streams = OpenStreams::lock();
+    let Some(stdin) = streams.stdin() else { return [BYTES_READ.load(Relaxed), 0, 0] };
+    let buffers = cpp::all().into_iter().filter(|buffer| buffer.is_on(stdin));
     [BYTES_READ.load(Relaxed), stdin.progress(), buffers.map(|it| it.unread() as u64).sum()]
 }

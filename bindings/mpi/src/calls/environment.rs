@@ -4,10 +4,12 @@ use std::ffi::{c_char, c_int};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ftcore::messaging::{OwnFiles, ProgramKind, Replan, inside, is_inside};
+use ftcore::messaging::{
+    Capabilities, Communication, OwnFiles, ProgramKind, Replan, inside, is_inside,
+};
 use ftcore::{Buffer, Error, Step};
 use ftcore_c::carrier::{CARRIER, Carrier};
-use ftcore_layer::{Files, Program, monotonic_seconds, next, unlogged};
+use ftcore_layer::{Files, Program, imports, monotonic_seconds, next, unlogged};
 use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
 use super::attributes::{describe_job, is_set};
@@ -53,12 +55,19 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
     if is_inside() || MODE.load(Relaxed) != IDLE || std::env::var_os(LAYER_VARIABLE).is_none() {
         return None;
     }
-    // SAFETY: MPI's own start changes the environment too. The program's children are no ranks.
-    unsafe { std::env::remove_var(LAYER_VARIABLE) };
+    // The program's children are no ranks.
+    ftcore_os::environment::remove(&[LAYER_VARIABLE]);
     // The host's start may set these to what it knows.
     let [universe, command] = ["OMPI_UNIVERSE_SIZE", "FTCORE_APPNUM"]
         .map(|name| std::env::var(name).ok().and_then(|text| text.parse().ok()));
-    let program = Program::join("ftcore_mark", thread_level);
+    let program = Program::join(Capabilities {
+        program: if imports(&["ftcore_mark"]) {
+            ProgramKind::Marked
+        } else {
+            ProgramKind::Unmarked
+        },
+        communication: Communication::InterceptedMpi { thread_level },
+    });
     let (endpoint, plan) = (program.endpoint.clone(), program.outlet.plan());
     let layer = inside(|| {
         let layer = Layer {

@@ -3,7 +3,9 @@
 use std::ffi::{c_char, c_int, c_long, c_void};
 use std::ptr;
 
-use ftcore::messaging::{ProgramKind, ToSupervisor, inside, is_inside};
+use ftcore::messaging::{
+    Capabilities, Communication, ProgramKind, ToSupervisor, inside, is_inside,
+};
 use ftcore_layer::{Program, imports};
 
 use crate::entry::{
@@ -35,14 +37,15 @@ fn start(call: &str, thread_level: c_int) -> c_int {
         Some(_) => quit(&format!("{call} is called after shmem_finalize")),
         None => {}
     }
-    if let Some(name) = ["MPI_Init", "MPI_Init_thread"].into_iter().find(|name| imports(name)) {
+    if let Some(name) = ["MPI_Init", "MPI_Init_thread"].into_iter().find(|name| imports(&[name])) {
         quit(&format!("the program calls {name} beside OpenSHMEM, which ftrma does not carry"));
     }
     let executable = Executable::find()
         .unwrap_or_else(|| quit("an OpenSHMEM program must be linked by ftshcc, or with -no-pie"));
-    let is_explicit = imports("shmem_checkpoint_all");
+    let is_explicit = imports(&["shmem_checkpoint_all"]);
     let kind = if is_explicit { ProgramKind::Explicit } else { ProgramKind::Unmarked };
-    let program = Program::join_as(kind, None);
+    let program =
+        Program::join(Capabilities { program: kind, communication: Communication::OpenShmem });
     let thread_level = thread_level.clamp(THREAD_FUNNELED, THREAD_MULTIPLE);
     if thread_level > THREAD_FUNNELED {
         ftcore_layer::take_turns();

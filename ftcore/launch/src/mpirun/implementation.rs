@@ -124,6 +124,11 @@ pub(crate) struct Installed {
 }
 
 impl Installed {
+    /// Only Open MPI's launcher binds by default.
+    pub fn binds_unasked(&self) -> bool {
+        self.implementation.is_open_mpi() && !self.is_srun
+    }
+
     /// The `chosen` launcher, or the first on the `PATH` that suits `program`. If none does, it is
     /// the first of any kind, and the program's processes have the last word.
     pub fn find(chosen: Option<&Path>, program: &Path) -> Result<Self> {

@@ -15,11 +15,11 @@ use ftcore_proto::plan::{Joining, Plan};
 use super::executable::Executable;
 use super::implementation::{self, Installed, MpiImplementation};
 use super::labels::{Labels, Relabel, Stream, Tags};
-use super::layer::Linkage;
+use super::linkage::Linkage;
 use super::output::{Listeners, Output, Streams};
 use super::process::{Complaint, Mpirun};
 use super::route::Route;
-use super::{complaint, requests};
+use super::{checks, complaint};
 use crate::hosts::capacity::MpiMemory;
 use crate::hosts::janitor::{self, JOB_VARIABLE, LAUNCH_VARIABLE};
 use crate::options::Options;
@@ -66,15 +66,15 @@ impl Launcher {
         signals::keep_children();
         let (program, arguments) =
             command.split_first().ok_or_else(|| Error::input("there is no program to run"))?;
-        let (program, others) = requests::find_programs(&options.mpirun, program)?;
+        let (program, others) = checks::find_programs(&options.mpirun, program)?;
         let mpirun = Installed::find(options.launcher.as_deref(), &program)?;
-        requests::check(&options.mpirun, &mpirun)?;
+        checks::check(&options.mpirun, &mpirun)?;
         let ports = options.hosts.iter().filter_map(|host| Some((host.name.clone(), host.port?)));
         Ok(Self {
-            binds_unasked: requests::binds_unasked(&mpirun),
+            binds_unasked: mpirun.binds_unasked(),
             mpirun,
             asked: options.mpirun.clone(),
-            linkage: requests::linkage(&program, &others)?,
+            linkage: checks::linkage(&program, &others)?,
             others: others.into_iter().map(Executable::open).collect(),
             labels: None,
             options: options.launcher_args.clone(),

@@ -1,4 +1,4 @@
-//! Decides whether a program gets the layer that takes its MPI calls, and finds that.
+//! Finds the layer that takes a program's MPI calls, and has it preloaded.
 
 use std::ffi::OsString;
 use std::fs;
@@ -6,70 +6,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use ftcore_os::connection::{
-    ADDRESS_VARIABLE, ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE,
-    STDIN_FILE_VARIABLE, UNSEEN_VARIABLE,
+    ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE, QUIET_VARIABLE, STDIN_FILE_VARIABLE,
+    UNSEEN_VARIABLE,
 };
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::hash;
-use ftcore_proto::plan::{Joining, Plan, ProgramKind};
-use memchr::memmem;
-use memmap2::Mmap;
+use ftcore_proto::plan::{Joining, Plan};
 use tempfile::NamedTempFile;
 
 use super::implementation::MpiImplementation;
-
-const STARTS: [&str; 6] = [
-    "MPI_Init",
-    "MPI_Init_thread",
-    "mpi_init_",
-    "mpi_init_thread_",
-    "mpi_init_f08_",
-    "mpi_init_thread_f08_",
-];
-
-/// What a program's file shows of how it joins a job. Its first process has the last word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Linkage {
-    /// It has ftcore in it, or calls `ftcore_init`.
-    Native,
-    /// It calls `ftcore_init_mpi`.
-    OwnMpi,
-    /// It starts MPI and no more.
-    Mpi,
-    /// It is linked with the OpenSHMEM library.
-    OpenShmem(ProgramKind),
-    /// Such as a script.
-    Unknown,
-}
-
-impl Linkage {
-    pub fn of(program: &Path) -> Self {
-        // SAFETY: the map is only searched, and a program is not truncated while it is being run.
-        let map = fs::File::open(program).and_then(|file| unsafe { Mmap::map(&file) });
-        let Some(bytes) = map.ok().filter(|bytes| bytes.starts_with(b"\x7fELF")) else {
-            return Self::Unknown;
-        };
-        let has = |name: &str| memmem::find(&bytes, format!("\0{name}\0").as_bytes()).is_some();
-        let (is_linked, starts_mpi) = (has("libftcore.so.0"), STARTS.into_iter().any(has));
-        let is_native = memmem::find(&bytes, ADDRESS_VARIABLE.as_bytes()).is_some();
-        if has("libftcore-shmem.so.0") && !is_native {
-            return Self::OpenShmem(match has("shmem_checkpoint_all") {
-                true => ProgramKind::Explicit,
-                false => ProgramKind::Unmarked,
-            });
-        }
-        // The Fortran module imports every call, so there only MPI's names tell anything.
-        if is_linked && has("ftcore_init_mpi") && !has("ftcore_init") {
-            Self::OwnMpi
-        } else if is_linked && has("ftcore_init") && !starts_mpi || is_native {
-            Self::Native
-        } else if starts_mpi {
-            Self::Mpi
-        } else {
-            Self::Unknown
-        }
-    }
-}
 
 /// The layer for this MPI: where `make install` puts it, beside a command that has just been built, or
 /// else the one that is `embedded` in the command.

@@ -1,5 +1,6 @@
 //! Starts processes through `mpirun` or `srun`, with the settings under which they survive a death.
 
+pub(crate) mod checks;
 pub(crate) mod command_line;
 pub(crate) mod complaint;
 pub(crate) mod default_hosts;
@@ -9,6 +10,7 @@ pub(crate) mod implementation;
 pub(crate) mod labels;
 pub(crate) mod launcher;
 pub(crate) mod layer;
+pub(crate) mod linkage;
 pub(crate) mod multipath;
 pub(crate) mod noise;
 pub(crate) mod output;

@@ -27,7 +27,8 @@ use crate::hosts::limits::Limits;
 use crate::hosts::workspace::Workspace;
 use crate::mpirun::implementation;
 use crate::mpirun::launcher::Launcher;
-use crate::mpirun::layer::{self, Linkage};
+use crate::mpirun::layer;
+use crate::mpirun::linkage::Linkage;
 use crate::mpirun::route::Route;
 use crate::options::{Options, refusal};
 

@@ -23,6 +23,7 @@ mod faults;
 mod free_loop;
 mod inbound;
 mod messaging;
+mod regions;
 mod rounds;
 mod serving;
 mod view_change;

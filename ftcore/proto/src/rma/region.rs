@@ -411,6 +411,11 @@ impl Regions {
         region.ok_or_else(|| Error::program("an access names a window that this rank lacks"))
     }
 
+    pub fn get(&self, id: RegionId) -> Result<&Region> {
+        let region = self.all.get(id.0 as usize);
+        region.ok_or_else(|| Error::program("an access names a window that this rank lacks"))
+    }
+
     pub fn iter(&self) -> std::slice::Iter<'_, Region> {
         self.all.iter()
     }
