@@ -6,7 +6,8 @@ use std::process::Command;
 
 use harness::{Outcome, Running, ftrma};
 
-const FFT: &str = "fft3d --size 64x64x64 --iterations 16 -n 2 --interval 2";
+/// Without that network, the packets of one host would not go through MPI.
+const FFT: &str = "fft3d --size 64x64x64 --iterations 16 -n 2 --interval 2 --network site";
 
 fn run_with(fault: &str, flags: &str) -> Outcome {
     let directory = tempfile::tempdir().unwrap();

@@ -264,6 +264,11 @@ fn a_program_is_known_by_its_symbols_and_not_by_its_constants() {
         let outcome = program.run("-n 2 --interval 1", &[]).ok();
         assert_eq!(outcome.stderr.matches("first line").count(), 2, "{}", outcome.stderr);
         assert_eq!(outcome.report["own_mpi"], false);
-        assert_eq!(outcome.report["checkpoints"]["coordinated"] != 0, is_marked, "{}", outcome.stdout);
+        assert_eq!(
+            outcome.report["checkpoints"]["coordinated"] != 0,
+            is_marked,
+            "{}",
+            outcome.stdout
+        );
     }
 }

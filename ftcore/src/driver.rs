@@ -1,14 +1,15 @@
 //! Joins a rank's state machine to its peers, its supervisor, the disk and the clock.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use ftcore_os::biased_lock::BiasedLock;
 use ftcore_os::disk::read_rank_file;
 use ftcore_proto::checkpoint::{DiskRequest, DiskWrite};
 use ftcore_proto::control::{ToRank, ToSupervisor};
-use ftcore_proto::ids::{Generation, ProcessId};
-use ftcore_proto::packet::Packet;
-use ftcore_proto::rank::RankState;
+use ftcore_proto::ids::{Generation, ProcessId, Rank};
+use ftcore_proto::packet::{NewPiece, PacketView};
+use ftcore_proto::rank::{RankState, Want};
 
 use crate::meters::{ByteCosts, MemoryMeter, OverheadMeter, WasteMeter};
 
@@ -17,12 +18,19 @@ use crate::meters::{ByteCosts, MemoryMeter, OverheadMeter, WasteMeter};
 const BACKGROUND_BACKLOG: usize = 4;
 /// Packets taken in one go, so that a flood cannot keep the caller for ever.
 const BURST: usize = 16;
+/// A rank that waits for one peer looks at its ring so many times for each look at everything else.
+const QUICK_LOOKS: u32 = 32;
+/// The same for one whose packets are always there when it looks.
+const QUICK_TAKES: u32 = 128;
 
-/// Carries packets between processes: MPI, or the simulator. No call blocks.
+/// Carries packets between processes: real ones, or the simulator's. No call blocks.
 pub(crate) trait Transport: Send {
     /// Packets to one process arrive whole and in order, unless either end dies.
-    fn send(&mut self, to: ProcessId, packet: Packet);
-    fn receive(&mut self) -> Option<Packet>;
+    fn send(&mut self, to: ProcessId, packet: PacketView);
+    /// Shows `take` a packet that has arrived. False if none has. With `only` a sender that it
+    /// [`has_ring_from`](Self::has_ring_from), it looks nowhere else.
+    fn receive(&mut self, only: Option<ProcessId>, take: &mut dyn FnMut(PacketView)) -> bool;
+    fn has_ring_from(&self, sender: ProcessId) -> bool;
     /// Gives up on all traffic with a dead process.
     fn forget(&mut self, dead: ProcessId);
     /// How many packets have yet to leave.
@@ -79,10 +87,21 @@ pub(crate) struct Driver {
     waste: WasteMeter,
     /// A view change that waits for an origin to leave this rank's windows.
     deferred: Option<ToRank>,
+    /// The packets that have come by a quick look since the last look at everything.
+    quick_takes: u32,
+}
+
+/// What has come of a look for something to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Found {
+    Nothing,
+    Work,
+    /// What the program waits for, which has been taken.
+    Piece,
 }
 
 /// The driver, shared between the program and whatever serves while the program computes.
-pub(crate) type SharedDriver = Arc<Mutex<Driver>>;
+pub(crate) type SharedDriver = Arc<BiasedLock<Driver>>;
 
 impl Driver {
     pub fn new(state: RankState, mut io: RankIo) -> Self {
@@ -90,7 +109,8 @@ impl Driver {
         let overhead =
             state.plan().max_overhead().map(|share| OverheadMeter::new(share, io.clock.now()));
         let (memory, waste) = (io.clock.memory_meter(&state), WasteMeter::default());
-        let mut driver = Self { state, io, overhead, memory, waste, deferred: None };
+        let mut driver =
+            Self { state, io, overhead, memory, waste, deferred: None, quick_takes: 0 };
         driver.measure_waste();
         driver
     }
@@ -137,20 +157,70 @@ impl Driver {
     #[inline]
     pub fn flush(&mut self) -> bool {
         self.review_memory();
+        self.state.has_output() && self.send_output()
+    }
+
+    fn send_output(&mut self) -> bool {
         let mut has_told = false;
         while let Some((generation, message)) = self.state.poll_control() {
             self.io.control.send(generation, message);
             has_told = true;
         }
         while let Some((to, packet)) = self.state.poll_transmit() {
-            self.io.transport.send(to, packet);
+            self.io.transport.send(to, packet.view());
         }
         has_told
     }
 
+    #[inline]
+    pub fn send_piece(&mut self, to: Rank, piece: &NewPiece) {
+        self.state.send_piece(to, piece, |to, packet| {
+            self.io.transport.send(to, packet);
+            true
+        });
+        self.flush();
+    }
+
+    /// Handles one packet.
+    #[inline]
+    fn receive(&mut self, only: Option<ProcessId>, want: Option<Want>) -> Found {
+        let mut is_taken = false;
+        let mut handle = |packet: PacketView| is_taken = self.state.handle_packet(packet, want);
+        if !self.io.transport.receive(only, &mut handle) {
+            return Found::Nothing;
+        }
+        self.flush();
+        if is_taken { Found::Piece } else { Found::Work }
+    }
+
+    /// As [`progress`](Self::progress), for a program that waits, and has found nothing in the inbox.
+    #[inline]
+    pub fn look_for(&mut self, want: Want) -> Found {
+        if let Want::From(rank) = want
+            && self.quick_takes < QUICK_TAKES
+            && !self.state.has_blocks_to_send()
+            && let sender = self.state.membership().process_of(rank)
+            && self.io.transport.has_ring_from(sender)
+        {
+            for _ in 0..QUICK_LOOKS {
+                let found = self.receive(Some(sender), Some(want));
+                if found != Found::Nothing {
+                    self.quick_takes += 1;
+                    return found;
+                }
+            }
+        }
+        self.look_everywhere(Some(want))
+    }
+
     /// Does whatever can be done without the program. False if that was nothing.
     pub fn progress(&mut self) -> bool {
-        let mut moved = false;
+        self.look_everywhere(None) != Found::Nothing
+    }
+
+    fn look_everywhere(&mut self, mut want: Option<Want>) -> Found {
+        let (mut moved, mut is_taken) = (false, false);
+        self.quick_takes = 0;
         if let Some(meter) = self.overhead.as_mut().filter(|meter| meter.is_due(&self.state)) {
             meter.review(&mut self.state, self.io.clock.now(), self.io.clock.byte_costs());
         }
@@ -171,16 +241,26 @@ impl Driver {
             moved = true;
         }
         for _ in 0..BURST {
-            let Some(packet) = self.io.transport.receive() else { break };
-            self.state.handle_packet(packet);
-            self.flush();
-            moved = true;
+            // What has just been handled may be something to take first.
+            want = want.filter(|_| !moved);
+            match self.receive(None, want) {
+                Found::Nothing => break,
+                Found::Work => moved = true,
+                Found::Piece => {
+                    is_taken = true;
+                    break;
+                }
+            }
         }
         if self.io.transport.backlog() < BACKGROUND_BACKLOG && self.state.work_in_background() {
             self.flush();
             moved = true;
         }
-        moved
+        match (is_taken, moved) {
+            (true, _) => Found::Piece,
+            (_, true) => Found::Work,
+            _ => Found::Nothing,
+        }
     }
 
     #[inline]

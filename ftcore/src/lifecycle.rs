@@ -29,7 +29,7 @@ pub(crate) fn run(
     data_path: Box<dyn DataPath>,
     program: impl FnOnce(&mut Job) -> Result<()>,
 ) -> Result<()> {
-    let driver = runtime.driver.clone();
+    let driver = runtime.driver.for_visitors();
     let is_app_rank = {
         let state = &runtime.lock().state;
         state.plan().is_app_rank(state.rank())
@@ -52,7 +52,7 @@ pub(crate) fn run_program(
 
 /// Ends the job with a rank's error.
 pub(crate) fn report(driver: &SharedDriver, error: &Error) {
-    let mut driver = driver.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let mut driver = driver.lock();
     let failure = failure(&driver.state, error);
     driver.notify(failure);
 }

@@ -1,12 +1,11 @@
 //! Lets the program wait for its rank's state machine, which it drives meanwhile.
 
-use std::sync::{MutexGuard, PoisonError};
-
+use ftcore_os::biased_lock::{Owner, OwnerGuard};
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::Result;
 use ftcore_proto::rank::RankState;
 
-use crate::driver::{Driver, SharedDriver};
+use crate::driver::Driver;
 
 /// What the program is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,15 +33,14 @@ pub(crate) trait Scheduler {
 }
 
 pub(crate) struct Runtime {
-    pub driver: SharedDriver,
+    pub driver: Owner<Driver>,
     pub scheduler: Box<dyn Scheduler>,
 }
 
 impl Runtime {
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, Driver> {
-        // A panic ends the job, but its guards still have to be dropped.
-        self.driver.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn lock(&self) -> OwnerGuard<'_, Driver> {
+        self.driver.lock()
     }
 
     /// Serves until `ready` gives a value. Every such wait ends: with that, with a recovery, or
@@ -71,22 +69,26 @@ impl Runtime {
             match driver.state.error().and_then(|()| ready(&mut driver.state)).transpose() {
                 Some(outcome) => break outcome,
                 None if driver.progress() => polls = 0,
-                None => {
-                    if awaited != Awaited::Supervisor && driver.state.check().is_ok() {
-                        driver.state.handle_blocked();
-                    }
-                    if !driver.flush() && driver.state.error().is_ok() {
-                        self.scheduler.idle(driver, awaited, polls);
-                    }
-                    polls = polls.saturating_add(1);
-                }
+                None => self.idle(driver, awaited, &mut polls),
             }
         }
     }
 
+    /// A look at everything has found nothing, as `polls` others in a row have.
+    #[inline]
+    pub fn idle(&self, driver: &mut Driver, awaited: Awaited, polls: &mut u32) {
+        if awaited != Awaited::Supervisor && driver.state.check().is_ok() {
+            driver.state.handle_blocked();
+        }
+        if !driver.flush() && driver.state.error().is_ok() {
+            self.scheduler.idle(driver, awaited, *polls);
+        }
+        *polls = polls.saturating_add(1);
+    }
+
     /// Gives the driver back, as the program goes on to compute.
     #[inline]
-    pub fn leave(&self, mut driver: MutexGuard<Driver>) {
+    pub fn leave(&self, mut driver: OwnerGuard<Driver>) {
         driver.flush();
         let has_background_work = driver.state.has_blocks_to_send();
         drop(driver);

@@ -6,8 +6,8 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, compiler_fence, fence};
 use std::time::Duration;
 
 use ftcore_proto::ids::ProcessId;
@@ -15,6 +15,9 @@ use memmap2::MmapRaw;
 use rustix::thread::futex;
 
 use crate::connection::host_name;
+
+/// Longer than a processor keeps a store to itself.
+pub const GRACE: Duration = Duration::from_micros(2);
 
 const AWAKE: u32 = 0;
 const ASLEEP: u32 = 1;
@@ -31,6 +34,18 @@ pub struct Doorbells {
     pub courier: Doorbell,
     /// How many rings have been made for the process, and for its courier.
     pub offers: [AtomicU32; 2],
+    is_here: AtomicU32,
+}
+
+impl Doorbells {
+    /// Tells the others that their process is on this host.
+    pub fn announce(&self) {
+        self.is_here.store(1, SeqCst);
+    }
+
+    pub fn is_here(&self) -> bool {
+        self.is_here.load(SeqCst) != 0
+    }
 }
 
 pub struct DoorbellTable(MmapRaw);
@@ -51,7 +66,7 @@ impl DoorbellTable {
         // SAFETY: the map is page-aligned and holds `count` doorbells, which are only ever used as atomics.
         let doorbells =
             unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast::<Doorbells>(), count) };
-        &doorbells[process.agent(count)]
+        doorbells.get(process.index()).unwrap_or_else(|| &doorbells[process.agent(count)])
     }
 }
 
@@ -73,6 +88,16 @@ impl Doorbell {
     pub fn ring_if_asleep(&self) {
         fence(SeqCst);
         if self.is_asleep() {
+            self.ring();
+        }
+    }
+
+    /// The same with no fence, for an owner that takes its last look only after [`GRACE`]. By then it
+    /// can see whatever the caller stored before.
+    #[inline]
+    pub fn ring_if_long_asleep(&self) {
+        compiler_fence(SeqCst);
+        if self.0.load(Relaxed) == ASLEEP {
             self.ring();
         }
     }

@@ -5,6 +5,7 @@
 #![allow(missing_docs, reason = "what users see is documented, and the rest where it needs it")]
 
 pub mod agent;
+pub mod biased_lock;
 pub mod connection;
 pub mod cpu_time;
 pub mod dial;
@@ -17,6 +18,7 @@ pub mod huge_pages;
 pub mod hwloc;
 pub mod interfaces;
 pub mod mail;
+mod peer_pool;
 pub mod pid;
 pub mod remote_store;
 pub mod restart_source;

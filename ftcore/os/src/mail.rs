@@ -11,11 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ftcore_proto::ids::ProcessId;
+use ftcore_proto::memory::Identity;
 
 use crate::doorbell::{Doorbell, DoorbellTable};
 use crate::rings::{RingReader, RingWriter};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Address {
     Process(ProcessId),
     /// By the number of its agent.
@@ -46,17 +47,36 @@ pub struct Mail {
     own: Address,
     /// The offers that it has looked for.
     offers: Option<u32>,
+    /// Where the readers of its rings find its pool.
+    pool: Option<Identity>,
+    /// In the order of their senders.
     inbound: Vec<(Address, RingReader)>,
+    /// The senders whose rings are never read again.
+    dead: Vec<ProcessId>,
     /// The ring that was read last, so that none starves.
     turn: usize,
 }
 
 impl Mail {
     /// `directory` is the launch's own.
-    pub fn open(directory: &Path, doorbells: Arc<DoorbellTable>, own: Address) -> io::Result<Self> {
+    pub fn open(
+        directory: &Path,
+        doorbells: Arc<DoorbellTable>,
+        own: Address,
+        pool: Option<Identity>,
+    ) -> io::Result<Self> {
         let directory = directory.join("rings");
         fs::create_dir_all(directory.join(own.name()))?;
-        Ok(Self { directory, doorbells, own, offers: None, inbound: Vec::new(), turn: 0 })
+        Ok(Self {
+            directory,
+            doorbells,
+            own,
+            offers: None,
+            pool,
+            inbound: Vec::new(),
+            dead: Vec::new(),
+            turn: 0,
+        })
     }
 
     #[inline]
@@ -79,7 +99,7 @@ impl Mail {
         let (inbox, name) = (self.directory.join(to.name()), self.own.name());
         let unfinished = inbox.join(format!("new-{name}"));
         fs::create_dir_all(&inbox)?;
-        let ring = RingWriter::create(&File::create_new(&unfinished)?, capacity)?;
+        let ring = RingWriter::create(&File::create_new(&unfinished)?, capacity, self.pool)?;
         fs::rename(unfinished, inbox.join(name))?;
         self.offers_to(to).fetch_add(1, Release);
         Ok(ring)
@@ -90,32 +110,61 @@ impl Mail {
         for entry in fs::read_dir(self.directory.join(self.own.name()))? {
             let entry = entry?;
             if let Some(from) = entry.file_name().to_str().and_then(Address::parse) {
-                let file = File::options().read(true).write(true).open(entry.path())?;
-                self.inbound.push((from, RingReader::open(&file)?));
+                if !matches!(from, Address::Process(it) if self.dead.contains(&it)) {
+                    let file = File::options().read(true).write(true).open(entry.path())?;
+                    let place = self.inbound.partition_point(|(other, _)| *other < from);
+                    self.inbound.insert(place, (from, RingReader::open(&file)?));
+                }
                 fs::remove_file(entry.path())?;
             }
         }
         Ok(())
     }
 
-    /// Shows `take` the oldest record of some ring, if any has one.
     #[inline]
-    pub fn receive<T>(&mut self, mut take: impl FnMut(&[u8]) -> T) -> io::Result<Option<T>> {
+    fn find(&self, sender: Address) -> Option<usize> {
+        match self.inbound.get(self.turn) {
+            Some((last, _)) if *last == sender => Some(self.turn),
+            _ => self.inbound.binary_search_by_key(&sender, |(from, _)| *from).ok(),
+        }
+    }
+
+    #[inline]
+    pub fn has_ring_from(&self, sender: Address) -> bool {
+        self.find(sender).is_some()
+    }
+
+    /// Shows `take` the sender, the head and the body of the oldest record of some ring, or of that from
+    /// `only` one sender.
+    #[inline]
+    pub fn receive<T>(
+        &mut self,
+        only: Option<Address>,
+        take: impl FnOnce(Address, &[u8], &[u8]) -> T,
+    ) -> io::Result<Option<T>> {
+        let found = match only {
+            Some(sender) => self.find(sender),
+            None => self.next_turn()?,
+        };
+        let Some(turn) = found else { return Ok(None) };
+        self.turn = turn;
+        let (from, ring) = &mut self.inbound[turn];
+        let (from, taken) = (*from, ring.read(|head, body| take(*from, head, body))?);
+        if taken.is_some() && ring.is_room_wanted() {
+            let is_empty = ring.is_empty();
+            self.announce_room(from, is_empty);
+        }
+        Ok(taken)
+    }
+
+    #[inline]
+    fn next_turn(&mut self) -> io::Result<Option<usize>> {
         let offers = Some(self.offers_to(self.own).load(Acquire));
         if std::mem::replace(&mut self.offers, offers) != offers {
             self.accept_offers()?;
         }
-        for _ in 0..self.inbound.len() {
-            self.turn = if self.turn + 1 < self.inbound.len() { self.turn + 1 } else { 0 };
-            if let Some(taken) = self.inbound[self.turn].1.read(&mut take) {
-                let (from, ring) = &self.inbound[self.turn];
-                if ring.is_room_wanted() {
-                    self.announce_room(*from, ring.is_empty());
-                }
-                return Ok(Some(taken));
-            }
-        }
-        Ok(None)
+        let (first, count) = ((self.turn + 1).min(self.inbound.len()), self.inbound.len());
+        Ok((first..count).chain(0..first).find(|&turn| !self.inbound[turn].1.is_empty()))
     }
 
     /// A writer that has left its ring to run empty is computing, and its progress thread has to go on.
@@ -126,8 +175,11 @@ impl Mail {
         }
     }
 
-    /// Drops the rings from these senders, with what is in them.
-    pub fn forget(&mut self, is_dead: impl Fn(ProcessId) -> bool) {
-        self.inbound.retain(|(from, _)| !matches!(*from, Address::Process(it) if is_dead(it)));
+    /// Drops the ring from this sender with what is in it, and any that it has yet to offer.
+    pub fn forget(&mut self, dead: ProcessId) {
+        self.inbound.retain(|(from, _)| *from != Address::Process(dead));
+        if !self.dead.contains(&dead) {
+            self.dead.push(dead);
+        }
     }
 }

@@ -1,23 +1,54 @@
 //! A ring in shared memory, which takes records from one process to one other.
 //!
+//! A record is a short head and a body. A long body that lies in the writer's shared pool stays there,
+//! and the record says where. The writer keeps it unchanged until the record has been read.
+//!
 //! Nobody ever waits for room or holds a lock, so a peer that dies or freezes at any point leaves only
 //! whole records.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
+use ftcore_proto::memory::{Identity, Span, SpanRef, prefetch_at};
 use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
 
-/// Processors fetch cache lines in such pairs. A record starts at one, with a head of 8 bytes.
-const LINE: usize = 128;
-const HEAD: usize = size_of::<u64>();
-/// A line for how far the ring has been read, and one for whether its writer wants room.
-const FRONT: usize = 2 * LINE;
-/// Stands in a head for "go on at the ring's start". A head of 0 has yet to be written.
+use crate::peer_pool::PeerPool;
+use crate::pid::Pid;
+
+/// A record starts at a cache line, with a word that gives its layout.
+const LINE: usize = 64;
+const WORD: usize = size_of::<u64>();
+/// Processors fetch cache lines in pairs. The ring begins with a pair for how far it has been read,
+/// and one for what seldom changes.
+const READ_SO_FAR: usize = 0;
+const WANTS_ROOM: usize = 128;
+/// The reader's process id, once it has mapped the writer's pool.
+const READER: usize = 136;
+const WRITER: usize = 144;
+const FRONT: usize = 256;
+
+/// A layout has the body's length, then the head's from this bit on, and these flags. One of 0 has
+/// yet to be written.
+const HEAD_SHIFT: u32 = 32;
+const IS_RECORD: u64 = 1 << 62;
+const IS_REFERENCE: u64 = 1 << 61;
+/// Stands for "go on at the ring's start".
 const WRAP: u64 = u64::MAX;
+
+/// A shorter body is quicker to copy than to fetch from a second place.
+const SHORTEST_REFERENCE: usize = 256;
+/// The most bytes of unread references. It bounds what a reader that has stopped can pin.
+const MOST_LENT: usize = 64 << 20;
+/// The writer looks how far the ring has been read whenever it has lent this much more.
+const RECLAIM_PERIOD: usize = 64 << 10;
+/// The layouts of so many bytes ahead are cleared, outside the time that a record takes to arrive.
+const CLEARED_AHEAD: u64 = 8 * LINE as u64;
+/// A reader asks for this much of a body at once.
+const PREFETCHED: usize = 2 << 10;
 
 struct Memory {
     map: MmapRaw,
@@ -34,19 +65,13 @@ impl Memory {
 
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset + HEAD <= self.map.len());
+        assert!(offset < FRONT + self.capacity);
         // SAFETY: it is in the mapping, aligned, and not written as bytes while anyone may load it.
         unsafe { &*self.map.as_ptr().add(offset).cast() }
     }
 
-    #[inline]
-    fn read_so_far(&self) -> &AtomicU64 {
-        self.word(0)
-    }
-
-    #[inline]
-    fn wants_room(&self) -> &AtomicU64 {
-        self.word(LINE)
+    fn writer(&self) -> [&AtomicU64; 3] {
+        [0, 1, 2].map(|word| self.word(WRITER + word * WORD))
     }
 
     /// Where in the ring a record is, by the bytes that have gone before it.
@@ -56,160 +81,280 @@ impl Memory {
     }
 
     #[inline]
-    fn head(&self, position: u64) -> &AtomicU64 {
+    fn layout(&self, position: u64) -> &AtomicU64 {
         self.word(FRONT + self.offset(position))
     }
 
     #[inline]
-    fn body(&self, position: u64) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(FRONT + self.offset(position) + HEAD)
+    fn contents(&self, position: u64) -> *mut u8 {
+        self.map.as_mut_ptr().wrapping_add(FRONT + self.offset(position) + WORD)
     }
 }
 
 #[inline]
 fn footprint(len: usize) -> u64 {
-    (HEAD + len).next_multiple_of(LINE) as u64
+    (WORD + len).next_multiple_of(LINE) as u64
 }
 
 pub struct RingReader {
     memory: Memory,
     position: u64,
+    pool: Option<PeerPool>,
 }
 
 impl RingReader {
     pub fn open(file: &File) -> io::Result<Self> {
-        Ok(Self { memory: Memory::map(file)?, position: 0 })
+        let memory = Memory::map(file)?;
+        let writer: Identity = bytemuck::cast(memory.writer().map(|word| word.load(Relaxed)));
+        // Without the writer's pool, every body comes through the ring.
+        let pool = Some(writer).filter(|it| it.pid != 0).and_then(|it| PeerPool::open(&it).ok());
+        if pool.is_some() {
+            memory.word(READER).store(std::process::id().into(), Release);
+        }
+        Ok(Self { memory, position: 0, pool })
     }
 
-    /// Shows `take` the oldest record, if there is one.
     #[inline]
-    pub fn read<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    pub fn is_empty(&self) -> bool {
+        self.memory.layout(self.position).load(Relaxed) == 0
+    }
+
+    /// Shows `take` the head and the body of the oldest record, if there is one.
+    #[inline]
+    pub fn read<T>(&mut self, take: impl FnOnce(&[u8], &[u8]) -> T) -> io::Result<Option<T>> {
         let (memory, mut position) = (&self.memory, self.position);
-        let mut len = memory.head(position).load(Acquire);
-        if len == WRAP {
+        let mut layout = memory.layout(position).load(Acquire);
+        if layout == WRAP {
             position = position.next_multiple_of(memory.capacity as u64);
-            len = memory.head(position).load(Acquire);
+            layout = memory.layout(position).load(Acquire);
         }
+        if layout == 0 {
+            return Ok(None);
+        }
+        let (head, body) = (usize::from((layout >> HEAD_SHIFT) as u8), layout as u32 as usize);
+        let len = head + if layout & IS_REFERENCE == 0 { body } else { WORD };
         // A stray store of the program's must not lead the copy out of the ring.
-        if len == 0 || len > (memory.capacity - memory.offset(position) - HEAD) as u64 {
-            return None;
+        if len > memory.capacity - memory.offset(position) - WORD {
+            return Err(io::ErrorKind::InvalidData.into());
         }
         // SAFETY: the bytes are in the ring, and their writer leaves them alone until they are read.
-        let taken =
-            take(unsafe { std::slice::from_raw_parts(memory.body(position), len as usize) });
-        self.position = position + footprint(len as usize);
-        memory.read_so_far().store(self.position, Release);
-        Some(taken)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.memory.head(self.position).load(Relaxed) == 0
+        let contents = unsafe { std::slice::from_raw_parts(memory.contents(position), len) };
+        let (head, mut bytes) = contents.split_at(head);
+        if layout & IS_REFERENCE != 0 {
+            let pool = self.pool.as_mut().ok_or(io::ErrorKind::InvalidData)?;
+            // SAFETY: the writer leaves the body alone too, until the record is read or its reader gone.
+            bytes = unsafe { pool.bytes(bytemuck::pod_read_unaligned(bytes), body) }?;
+        }
+        for offset in (LINE..bytes.len().min(PREFETCHED)).step_by(LINE) {
+            prefetch_at(bytes.as_ptr().wrapping_add(offset));
+        }
+        let taken = take(head, bytes);
+        self.position = position + footprint(len);
+        memory.word(READ_SO_FAR).store(self.position, Release);
+        Ok(Some(taken))
     }
 
     /// Whether the writer's last record has not fitted.
     #[inline]
     pub fn is_room_wanted(&self) -> bool {
-        self.memory.wants_room().load(Relaxed) != 0
+        self.memory.word(WANTS_ROOM).load(Relaxed) != 0
     }
 }
 
+/// Keeps a buffer of the pool until the ring has been read up to `until`.
+struct Loan {
+    until: u64,
+    span: Span,
+    bytes: usize,
+}
+
+/// Drop it only once it [`has_no_loans`](Self::has_no_loans).
 pub struct RingWriter {
     memory: Memory,
     position: u64,
     /// How far the peer is known to have read.
     read: u64,
+    /// From `position` up to here, each line begins with a layout of 0.
+    cleared: u64,
     wants_room: bool,
+    loans: VecDeque<Loan>,
+    /// The bytes of those, and how many they were at the last look.
+    lent: (usize, usize),
 }
 
 impl RingWriter {
-    /// Makes a ring of an empty file. `capacity` is a power of two.
-    pub fn create(file: &File, capacity: usize) -> io::Result<Self> {
+    /// Makes a ring of an empty file. `capacity` is a power of two. `pool` is the writer's, if shared.
+    pub fn create(file: &File, capacity: usize, pool: Option<Identity>) -> io::Result<Self> {
         // A full file system would otherwise show as a SIGBUS.
         match rustix::fs::fallocate(file, FallocateFlags::empty(), 0, (FRONT + capacity) as u64) {
             Err(rustix::io::Errno::OPNOTSUPP) => file.set_len((FRONT + capacity) as u64)?,
             outcome => outcome?,
         }
-        Ok(Self { memory: Memory::map(file)?, position: 0, read: 0, wants_room: false })
+        let memory = Memory::map(file)?;
+        let identity: [u64; 3] = bytemuck::cast(pool.unwrap_or_default());
+        for (word, value) in memory.writer().into_iter().zip(identity) {
+            word.store(value, Relaxed);
+        }
+        let (position, read, wants_room, loans, lent) = Default::default();
+        Ok(Self { memory, position, read, cleared: capacity as u64, wants_room, loans, lent })
+    }
+
+    /// The bytes that have gone through the ring.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Looks how many of those have been read, and takes back what that frees.
+    pub fn reclaim(&mut self) -> u64 {
+        self.read = self.memory.word(READ_SO_FAR).load(Acquire);
+        while let Some(loan) = self.loans.front().filter(|loan| loan.until <= self.read) {
+            self.lent.0 -= loan.bytes;
+            self.loans.pop_front();
+        }
+        self.lent.1 = self.lent.0;
+        self.read
     }
 
     pub fn is_all_read(&self) -> bool {
-        self.memory.read_so_far().load(Relaxed) == self.position
+        self.memory.word(READ_SO_FAR).load(Relaxed) == self.position
     }
 
-    /// Writes the parts as one record, which has at least a byte and at most a third of the capacity.
-    /// False, with nothing written, if there is no room now.
+    /// Whether the reader is done with the pool's memory, or has exited.
+    pub fn has_no_loans(&mut self) -> bool {
+        self.reclaim();
+        self.loans.is_empty() || Pid::is_gone(self.memory.word(READER).load(Relaxed) as u32)
+    }
+
+    /// Whether the reader would fetch this body from the pool.
     #[inline]
-    pub fn write(&mut self, parts: [&[u8]; 2]) -> bool {
-        let (memory, len) = (&self.memory, parts[0].len() + parts[1].len());
-        assert!((1..=memory.capacity / 3).contains(&len), "a record fits its ring");
-        let (size, capacity) = (footprint(len), memory.capacity as u64);
-        let wraps = memory.offset(self.position) as u64 + size > capacity;
+    pub fn lends(&self, body: SpanRef) -> bool {
+        body.bytes().len() >= SHORTEST_REFERENCE
+            && body.shared_offset().is_some()
+            && self.memory.word(READER).load(Relaxed) != 0
+    }
+
+    /// Writes a record. Its head has less than 256 bytes, and a body that it does not lend has at most a
+    /// third of the capacity. False, with nothing written, if there is no room now.
+    #[inline]
+    pub fn write(&mut self, head: &[u8], body: SpanRef) -> bool {
+        let offset = if self.lends(body) { body.shared_offset() } else { None };
+        let reference = offset.map(u64::to_ne_bytes);
+        let bytes = reference.as_ref().map_or(body.bytes(), |reference| reference);
+        let (len, capacity) = (head.len() + bytes.len(), self.memory.capacity as u64);
+        assert!(
+            head.len() < 256 && 3 * bytes.len() <= self.memory.capacity,
+            "a record fits its ring"
+        );
+        let size = footprint(len);
+        let wraps = self.memory.offset(self.position) as u64 + size > capacity;
         let start = if wraps { self.position.next_multiple_of(capacity) } else { self.position };
-        // The head that follows is cleared too, since old bytes there could pass for one.
-        let fits = |read| start + size + LINE as u64 <= read + capacity;
-        if !fits(self.read) {
-            self.read = memory.read_so_far().load(Acquire);
+        let end = start + size;
+        let fits = |it: &Self| end + CLEARED_AHEAD <= it.read + capacity && it.lent.0 < MOST_LENT;
+        if !fits(self) || self.wants_room {
+            self.reclaim();
+            if self.wants_room == fits(self) {
+                self.wants_room = !self.wants_room;
+                self.memory.word(WANTS_ROOM).store(self.wants_room.into(), Relaxed);
+                fence(SeqCst);
+            }
+            if self.wants_room {
+                return false;
+            }
         }
-        if self.wants_room == fits(self.read) {
-            self.wants_room = !self.wants_room;
-            memory.wants_room().store(self.wants_room.into(), Relaxed);
-            fence(SeqCst);
+
+        // Old bytes where the next record starts could pass for a layout.
+        let memory = &self.memory;
+        if self.cleared <= end {
+            memory.layout(end).store(0, Relaxed);
+            self.cleared = end + LINE as u64;
         }
-        if self.wants_room {
-            return false;
-        }
-        memory.head(start + size).store(0, Relaxed);
-        let [first, second] = parts;
         // SAFETY: the room is in the ring, and the reader is done with it.
-        unsafe {
-            memory.body(start).copy_from_nonoverlapping(first.as_ptr(), first.len());
-            memory
-                .body(start)
-                .add(first.len())
-                .copy_from_nonoverlapping(second.as_ptr(), second.len());
+        let room = unsafe { std::slice::from_raw_parts_mut(memory.contents(start), len) };
+        if !head.is_empty() {
+            room[..head.len()].copy_from_slice(head);
         }
-        memory.head(start).store(len as u64, Release);
+        room[head.len()..].copy_from_slice(bytes);
+        let lengths = (head.len() as u64) << HEAD_SHIFT | body.bytes().len() as u64;
+        let flags = if offset.is_some() { IS_RECORD | IS_REFERENCE } else { IS_RECORD };
+        memory.layout(start).store(flags | lengths, Release);
         if wraps {
-            memory.head(self.position).store(WRAP, Release);
+            memory.layout(self.position).store(WRAP, Release);
         }
-        self.position = start + size;
+        self.position = end;
+        while self.cleared < end + CLEARED_AHEAD {
+            memory.layout(self.cleared).store(0, Relaxed);
+            self.cleared += LINE as u64;
+        }
+        if offset.is_some() {
+            self.lend(body);
+        }
         true
+    }
+
+    #[inline]
+    fn lend(&mut self, body: SpanRef) {
+        let (until, bytes) = (self.position, body.bytes().len());
+        match self.loans.back_mut() {
+            Some(last) if body.is_kept_by(&last.span) => {
+                (last.until, last.bytes) = (until, last.bytes + bytes);
+            }
+            _ => {
+                let span = body.share().expect("what is in the pool has a buffer");
+                self.loans.push_back(Loan { until, span, bytes });
+            }
+        }
+        self.lent.0 += bytes;
+        if self.lent.0 >= self.lent.1 + RECLAIM_PERIOD {
+            self.reclaim();
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use ftcore_proto::memory::{HostMemory, Pool};
     use rustix::fs::{MemfdFlags, memfd_create};
 
     use super::*;
+    use crate::shared_memory::SharedMemory;
 
     #[test]
-    fn records_of_any_length_arrive_whole_and_in_order_while_the_ring_fills_and_wraps() {
+    fn records_of_any_length_arrive_whole_and_in_order_while_the_ring_wraps_and_the_pool_is_reused()
+    {
         const RECORDS: u32 = 20_000;
         const CAPACITY: usize = 64 << 10;
         let body = |number: u32| {
-            vec![number as u8 | 0x80; number as usize * 7919 % ((CAPACITY / 3 - 4) >> (number % 8))]
+            vec![number as u8 | 0x80; number as usize * 7919 % ((CAPACITY / 3) >> (number % 8))]
         };
+        let shared = SharedMemory::new().unwrap();
         let file = File::from(memfd_create("ring", MemfdFlags::CLOEXEC).unwrap());
-        let mut writer = RingWriter::create(&file, CAPACITY).unwrap();
-        let mut reader = RingReader::open(&file).unwrap();
+        let mut writer = RingWriter::create(&file, CAPACITY, Some(shared.identity())).unwrap();
+        let pool = Pool::default().shared(Box::new(move |len| shared.allocate(len).ok()));
+        let (mut reader, own_pool) = (RingReader::open(&file).unwrap(), pool.clone());
         let sender = std::thread::spawn(move || {
+            let mut lent = 0;
             for number in 0..RECORDS {
-                while !writer.write([&number.to_le_bytes(), &body(number)]) {
+                let bytes = body(number);
+                let span = SpanRef::from(&bytes[..]).to_span(&own_pool);
+                let body = if number % 3 == 0 { bytes[..].into() } else { span.borrow() };
+                lent += usize::from(writer.lends(body));
+                while !writer.write(&number.to_le_bytes(), body) {
                     std::thread::yield_now();
                 }
             }
-            writer
+            (writer, lent)
         });
         for number in 0..RECORDS {
             let record = loop {
-                match reader.read(<[u8]>::to_vec) {
+                match reader.read(|head, body| (head.to_vec(), body.to_vec())).unwrap() {
                     Some(record) => break record,
                     None => std::thread::yield_now(),
                 }
             };
-            assert_eq!(record, [&number.to_le_bytes()[..], &body(number)].concat());
+            assert_eq!(record, (number.to_le_bytes().to_vec(), body(number)));
         }
-        assert!(sender.join().unwrap().is_all_read() && reader.is_empty());
+        let (mut writer, lent) = sender.join().unwrap();
+        assert!(writer.is_all_read() && writer.has_no_loans() && reader.is_empty());
+        assert!(lent > 5000 && pool.size() <= 8 << 20, "{lent} lent, of {}", pool.size());
     }
 }

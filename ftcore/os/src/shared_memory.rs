@@ -10,14 +10,14 @@ use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ftcore_proto::hash;
-use ftcore_proto::memory::{HostMemory, Identity, Pages};
+use ftcore_proto::memory::{HostMemory, Identity, Pages, Pool};
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
 use crate::connection::host_name;
 use crate::host_command::start_time_of;
-use crate::huge_pages::{self, HUGE_PAGE};
+use crate::huge_pages::{self, HUGE_PAGE, HUGE_PAGES};
 use crate::pid::Pid;
 
 /// Linux has it from 6.1 on. It gives huge pages even where shared memory gets none by default.
@@ -35,17 +35,67 @@ fn name_of(pid: u32, start_time: u64) -> String {
     format!("ftcore-{pid}-{start_time}")
 }
 
+/// A process id means the same only under one kernel, and in one namespace.
+pub(crate) fn this_host() -> io::Result<u64> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
+    Ok(hash::of_bytes(format!("{boot} {namespace} {}", host_name()).as_bytes()))
+}
+
+pub(crate) fn open_file_of(owner: &Identity) -> io::Result<File> {
+    let path = format!("/proc/{}/fd/{}", owner.pid, owner.file);
+    let name = format!("/memfd:{} (deleted)", name_of(owner.pid, owner.start_time));
+    let is_it = |path: &str| fs::read_link(path).is_ok_and(|link| link.as_os_str() == &*name);
+    // Before, so that nothing else is opened, and after, so that nothing else is mapped.
+    let file = is_it(&path).then(|| File::options().read(true).write(true).open(&path));
+    let file = file.transpose()?.filter(|it| is_it(&format!("/proc/self/fd/{}", it.as_raw_fd())));
+    file.ok_or(io::ErrorKind::NotFound.into())
+}
+
+/// A pool that the peers on this host can read, and where they find it.
+///
+/// Fresh shared memory in small pages costs ten times what private huge pages do, which is more than
+/// the copy that it saves. So the pool is private for as long as the kernel gives it no huge ones.
+pub fn shared_pool() -> (Pool, Option<Identity>) {
+    let pool = Pool::new(HUGE_PAGES);
+    let Ok(memory) = SharedMemory::new() else { return (pool, None) };
+    let (identity, mut refusals) = (memory.identity, 0_u32);
+    let arenas = move |len| {
+        let is_worth_a_try = refusals == 0 || refusals.is_power_of_two();
+        let arena = is_worth_a_try.then(|| memory.allocate_huge(len).ok()).flatten();
+        refusals = if arena.is_some() { 0 } else { refusals.saturating_add(1) };
+        arena
+    };
+    (pool.shared(Box::new(arenas)), Some(identity))
+}
+
 impl SharedMemory {
     pub fn new() -> io::Result<Self> {
         let pid = std::process::id();
         let start_time = start_time_of(pid).ok_or(io::ErrorKind::Unsupported)?;
         let file = File::from(memfd_create(name_of(pid, start_time), MemfdFlags::CLOEXEC)?);
-        // A process id means the same only under one kernel, and in one namespace.
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
-        let host = hash::of_bytes(format!("{boot} {namespace} {}", host_name()).as_bytes());
+        let host = this_host()?;
         let identity = Identity { host, pid, file: file.as_raw_fd() as u32, start_time };
         Ok(Self { file: Arc::new(file), end: Mutex::new(0), identity })
+    }
+
+    fn new_mapping(&self, len: usize) -> io::Result<(Mapping, u64)> {
+        // The reservation comes first, since only private memory is refused for its size.
+        let mut mapping = Mapping::reserve(len, libc::PROT_READ | libc::PROT_WRITE)?;
+        let offset = self.extend(mapping.len)?;
+        mapping.map(&self.file, offset)?;
+        mapping.extent = Some((self.file.clone(), offset));
+        Ok((mapping, offset))
+    }
+
+    /// As `allocate`, in huge pages or not at all. A forked child does not get them.
+    fn allocate_huge(&self, len: usize) -> io::Result<Pages> {
+        let (mapping, offset) = self.new_mapping(len)?;
+        let mut outcome = Ok(());
+        huge_pages::note_touching(len, || outcome = mapping.collapse());
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(mapping.start.as_ptr().cast(), mapping.len, libc::MADV_DONTFORK) };
+        outcome.map(|()| mapping.into_pages().shared_at(offset))
     }
 
     /// Lengthens the file, and returns where the new part starts.
@@ -68,11 +118,7 @@ impl HostMemory for SharedMemory {
     }
 
     fn allocate(&self, len: usize) -> io::Result<Pages> {
-        // The reservation comes first, since only private memory is refused for its size.
-        let mut mapping = Mapping::reserve(len, libc::PROT_READ | libc::PROT_WRITE)?;
-        let offset = self.extend(mapping.len)?;
-        mapping.map(&self.file, offset)?;
-        mapping.extent = Some((self.file.clone(), offset));
+        let (mapping, offset) = self.new_mapping(len)?;
         if len >= HUGE_PAGE {
             huge_pages::note_touching(len, || mapping.touch());
         }
@@ -80,15 +126,8 @@ impl HostMemory for SharedMemory {
     }
 
     fn map(&self, owner: &Identity, offset: u64, len: usize) -> io::Result<Pages> {
-        let path = format!("/proc/{}/fd/{}", owner.pid, owner.file);
-        let name = format!("/memfd:{} (deleted)", name_of(owner.pid, owner.start_time));
-        let is_it = |path: &str| fs::read_link(path).is_ok_and(|link| link.as_os_str() == &*name);
-        // Before, so that nothing else is opened, and after, so that nothing else is mapped.
-        let file = is_it(&path).then(|| File::options().read(true).write(true).open(&path));
-        let file =
-            file.transpose()?.filter(|file| is_it(&format!("/proc/self/fd/{}", file.as_raw_fd())));
         let mapping = Mapping::reserve(len, libc::PROT_NONE)?;
-        mapping.map(&file.ok_or(io::ErrorKind::NotFound)?, offset)?;
+        mapping.map(&open_file_of(owner)?, offset)?;
         Ok(mapping.into_pages())
     }
 
@@ -144,17 +183,27 @@ impl Mapping {
 
     /// Takes the page faults now, in huge pages if the kernel has them.
     fn touch(&self) {
-        let touch = |stride| {
-            for offset in (0..self.len).step_by(stride) {
-                // SAFETY: the offset is in the mapping, which is new and so all zeros.
-                unsafe { self.start.add(offset).write_volatile(0) };
-            }
-        };
+        if self.collapse().is_err() || !self.len.is_multiple_of(HUGE_PAGE) {
+            self.touch_every(page_size());
+        }
+    }
+
+    fn collapse(&self) -> io::Result<()> {
         // A range with no page in it is not collapsed.
-        touch(HUGE_PAGE);
-        // SAFETY: the advice changes no contents. A kernel may refuse it.
-        unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, MADV_COLLAPSE) };
-        touch(page_size());
+        self.touch_every(HUGE_PAGE);
+        // SAFETY: the advice changes no contents.
+        if unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, MADV_COLLAPSE) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        self.touch_every(HUGE_PAGE);
+        Ok(())
+    }
+
+    fn touch_every(&self, stride: usize) {
+        for offset in (0..self.len).step_by(stride) {
+            // SAFETY: the offset is in the mapping, which is new and so all zeros.
+            unsafe { self.start.add(offset).write_volatile(0) };
+        }
     }
 
     fn into_pages(self) -> Pages {

@@ -17,6 +17,7 @@
 
 #![allow(missing_docs, reason = "what users see is documented, and the rest where it needs it")]
 
+mod by_rank;
 pub mod checkpoint;
 pub mod control;
 pub mod coordinator;

@@ -185,6 +185,11 @@ impl Plan {
         self.chunk == LARGE_CHUNK && !self.on_site_network && !self.spans_hosts
     }
 
+    /// Whether the program, or the engine of its windows, makes calls to the launcher's MPI.
+    pub fn uses_mpi_itself(&self) -> bool {
+        self.settings.own_mpi || self.settings.engine == Engine::Windows
+    }
+
     /// Whether the processes end with `MPI_Finalize`. Then none of them has died in this launch.
     pub fn must_finalize(&self) -> bool {
         let is_needed = self.launcher_needs_finalize

@@ -1,8 +1,7 @@
 //! Where injected faults strike. A victim waits at the moment named, still serving, until the
 //! supervisor has it killed together with the others.
 
-use std::sync::MutexGuard;
-
+use ftcore_os::biased_lock::OwnerGuard;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::StepId;
 use ftcore_proto::settings::{Corruption, Kill, Moment};
@@ -40,7 +39,7 @@ impl Job {
     /// If a kill is due in the checkpoint just begun, sends one packet of it and waits.
     pub(super) fn await_kill_in_checkpoint(
         &self,
-        mut driver: MutexGuard<Driver>,
+        mut driver: OwnerGuard<Driver>,
         boundary: StepId,
     ) -> Result<()> {
         let is_now = |moment| matches!(moment, Moment::Checkpoint(from) if StepId::numbered(from) <= boundary);

@@ -36,7 +36,7 @@ impl Endpoint {
                 Some(replay) if !packet.header().kind.is_numbered() => {
                     replay.handle_packet(&packet)
                 }
-                _ => assert!(self.logs.receive(&packet, STEP, &mut self.out)),
+                _ => assert!(self.logs.receive(packet.view(), STEP, &mut self.out)),
             }
         }
     }

@@ -1,19 +1,19 @@
 //! A rank's calls: what brackets them, and how they wait.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::pin::{Pin, pin};
 use std::rc::{Rc, Weak};
-use std::sync::MutexGuard;
 use std::task::{Context, Poll, Waker};
 
+use ftcore_os::biased_lock::OwnerGuard;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::{RankState, Take, Want};
 
 use crate::api::Job;
-use crate::driver::Driver;
+use crate::driver::{Driver, Found};
 use crate::lifecycle;
 use crate::runtime::{Awaited, Runtime};
 
@@ -77,8 +77,6 @@ pub(super) struct Handle {
 }
 
 pub struct Endpoint {
-    /// Borrows from `runtime`, and so is dropped first.
-    held: RefCell<Option<MutexGuard<'static, Driver>>>,
     runtime: Rc<Runtime>,
     rank: Rank,
     ranks: usize,
@@ -124,7 +122,6 @@ fn poll<T>(future: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Option<T> {
 impl Endpoint {
     pub(super) fn new(job: &Job) -> Self {
         Self {
-            held: RefCell::default(),
             runtime: job.runtime.clone(),
             rank: job.rank(),
             ranks: job.ranks(),
@@ -150,19 +147,8 @@ impl Endpoint {
     }
 
     #[inline]
-    fn hold(&self) {
-        // SAFETY: the guard is dropped before the runtime that it borrows from.
-        let guard = unsafe {
-            std::mem::transmute::<MutexGuard<'_, Driver>, MutexGuard<'static, Driver>>(
-                self.runtime.lock(),
-            )
-        };
-        *self.held.borrow_mut() = Some(guard);
-    }
-
-    #[inline]
-    pub(super) fn driver(&self) -> RefMut<'_, Driver> {
-        RefMut::map(self.held.borrow_mut(), |held| &mut **held.as_mut().expect("inside a call"))
+    pub(super) fn driver(&self) -> OwnerGuard<'_, Driver> {
+        self.runtime.lock()
     }
 
     /// Every other method must be used inside such a call.
@@ -173,17 +159,19 @@ impl Endpoint {
         }
         self.call.set(Some(name));
         self.streak.set(None);
-        self.hold();
-        self.serve(Awaited::Peers(name), RankState::enter_call);
-        self.serve(Awaited::Peers(name), RankState::serve_in_call);
+        self.runtime.driver.hold();
+        if !self.driver().state.enter_idle_call() {
+            self.serve(Awaited::Peers(name), RankState::enter_call);
+            self.serve(Awaited::Peers(name), RankState::serve_in_call);
+        }
         Call(Some(self))
     }
 
-    /// Lets `work` lock the driver by itself, inside a call.
+    /// Lets the progress thread in while `work` runs, inside a call.
     pub(super) fn released<T>(&self, work: impl FnOnce() -> Result<T>) -> T {
-        drop(self.held.take());
+        self.runtime.driver.release();
         let outcome = work();
-        self.hold();
+        self.runtime.driver.hold();
         outcome.unwrap_or_else(|error| self.fail(&error))
     }
 
@@ -234,9 +222,6 @@ impl Endpoint {
     }
 
     fn halt(&self, last_word: impl FnOnce(&mut RankState)) -> ! {
-        if self.held.borrow().is_none() {
-            self.hold();
-        }
         let mut driver = self.driver();
         last_word(&mut driver.state);
         let mut polls = 0_u32;
@@ -250,37 +235,30 @@ impl Endpoint {
 
     /// Tells the supervisor something that a replay must not undo. It needs no call around it.
     pub fn announce(&self, message: ToSupervisor) {
-        self.with_driver(|driver| {
-            driver.state.secure_determinants();
-            driver.notify(message);
-        });
+        let mut driver = self.driver();
+        driver.state.secure_determinants();
+        driver.notify(message);
     }
 
     /// Whether the process is repeating what a lost one did. It needs no call around it.
     pub fn is_replaying(&self) -> bool {
-        self.with_driver(|driver| driver.state.is_catching_up())
+        self.driver().state.is_catching_up()
     }
 
     /// The ranks whose loss this launch, or this recovery, makes up for. It needs no call around it.
     pub fn failed_ranks(&self) -> Vec<Rank> {
-        self.with_driver(|driver| driver.state.failed_ranks().to_vec())
+        self.driver().state.failed_ranks().to_vec()
     }
 
     /// Answers this thread's want of memory, if it is in a call and the driver is not at work.
     pub fn review_memory(&self) {
-        if let Ok(Some(driver)) = self.held.try_borrow_mut().as_deref_mut() {
+        if self.runtime.driver.is_held_idle() {
+            let mut driver = self.driver();
             driver.review_memory();
             // The thread may be speaking to the supervisor, so only news that ends it goes out now.
             if driver.state.pending_resume().is_some() {
                 driver.flush();
             }
-        }
-    }
-
-    fn with_driver<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> T {
-        match &mut *self.held.borrow_mut() {
-            Some(driver) => work(driver),
-            None => work(&mut self.runtime.lock()),
         }
     }
 
@@ -317,9 +295,23 @@ impl Endpoint {
         loop {
             match self.advance(&mut ready) {
                 Ok(value) => return value,
-                Err(want) => self.serve(self.awaited(), |state| {
-                    Ok((state.take_packet(want)? == Take::Taken).then_some(()))
-                }),
+                Err(want) => self.take(want).unwrap_or_else(|error| self.fail(&error)),
+            }
+        }
+    }
+
+    /// Waits for one piece, and takes it.
+    fn take(&self, want: Want) -> Result<()> {
+        let (driver, mut polls) = (&mut *self.driver(), 0);
+        loop {
+            driver.state.check()?;
+            if driver.state.take_packet(want)? == Take::Taken {
+                return Ok(());
+            }
+            match driver.look_for(want) {
+                Found::Piece => return driver.state.error(),
+                Found::Work => polls = 0,
+                Found::Nothing => self.runtime.idle(driver, self.awaited(), &mut polls),
             }
         }
     }
@@ -376,7 +368,7 @@ impl Endpoint {
     pub(super) fn has_unfinished_work(&self) -> bool {
         self.unfinished.get() > 0
             || self.has_background_work()
-            || !self.driver().state.matcher().has_no_receives()
+            || self.driver().state.has_receives()
     }
 
     /// Logs something that the program has read from outside, or puts what was logged in its place.
@@ -409,7 +401,11 @@ impl Drop for Call<'_> {
         let Some(endpoint) = self.0 else { return };
         endpoint.call.set(None);
         // The simulator unwinds a process that it kills.
-        if let Some(mut driver) = endpoint.held.take().filter(|_| !std::thread::panicking()) {
+        if std::thread::panicking() {
+            endpoint.runtime.driver.release();
+        } else {
+            let mut driver = endpoint.driver();
+            endpoint.runtime.driver.release();
             driver.state.leave_call();
             endpoint.runtime.leave(driver);
         }

@@ -193,7 +193,7 @@ impl MarkedState {
             has_late_handles: handles.keys().any(|c| !self.contexts.contains(c)),
             contexts: endpoint.contexts.get(),
             collectives: handles.iter().filter_map(count).collect(),
-            messages: state.matcher().unmatched(),
+            messages: state.unmatched_messages(),
             parts: write_parts(&all, &self.first_lens, state, self.buffers)?,
             windows: windows.len(),
             process,

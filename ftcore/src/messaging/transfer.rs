@@ -1,13 +1,14 @@
 //! Sends and receives between two ranks.
 //!
-//! A message is copied into its packets at once, since the log needs that copy anyway. So a send is
+//! A message is copied into the log at once, and its receiver reads it from there. So a send is
 //! complete as soon as it is made, unless its sender is to hear of the match.
 
 use std::future::poll_fn;
 use std::task::Poll;
 
 use ftcore_proto::ids::Rank;
-use ftcore_proto::message::{Envelope, MessageWriter, Pattern, Slot, Tag};
+use ftcore_proto::message::{Destination, Envelope, Pattern, Progress, Slot, Tag};
+use ftcore_proto::packet::Cutter;
 
 use super::endpoint::Endpoint;
 use super::memory::Memory;
@@ -18,6 +19,8 @@ const LONG: usize = 256 << 10;
 const UNCONFIRMED: usize = 64 << 20;
 /// The packets that a send may leave to other calls and to the progress thread.
 const BACKLOG: usize = 32;
+/// From this length on, one copy for several ranks costs less than a copy for each.
+const SHARED: usize = 1 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -46,7 +49,20 @@ impl Status {
 pub struct Receive {
     slot: Slot,
     from: Option<Rank>,
-    received: usize,
+    /// Whether its pieces go straight to its memory.
+    is_directed: bool,
+}
+
+/// Takes a receive's memory back.
+struct Unfinished<'e>(&'e Endpoint, Slot);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        // The simulator unwinds a process that it kills, in the middle of a wait.
+        if !std::thread::panicking() {
+            self.0.driver().state.direct_receive(self.1, Destination::nowhere());
+        }
+    }
 }
 
 /// A send, which must be polled to its end.
@@ -76,22 +92,37 @@ impl Endpoint {
             envelope.ticket = self.tickets.get() + 1;
             self.tickets.set(envelope.ticket);
         }
-        let (mut message, mut packets) = (MessageWriter::new(envelope, parts), 0);
-        while self.driver().state.send_part(to, &mut message) {
-            self.driver().flush();
-            packets += 1;
-            if packets > 1 || self.driver().backlog() > BACKLOG {
-                self.await_backlog(BACKLOG);
-            }
+        let longest = self.driver().state.longest_piece();
+        for piece in Cutter::new(&envelope, parts, longest) {
+            self.driver().send_piece(to, &piece);
+            self.keep_up();
         }
         let confirmation = |ticket| self.post(context, Some(to), Some(Tag::of_ticket(ticket)));
         Sent((envelope.ticket != 0).then(|| confirmation(envelope.ticket)))
     }
 
-    /// Sends the same bytes to each of these ranks, as [`Mode::Buffered`] does.
-    pub fn send_to_each(&self, ranks: &[Rank], key: (u64, Tag), bytes: &[u8]) {
-        for &to in ranks {
-            let _ = self.send(to, key, [bytes, &[]], Mode::Buffered);
+    /// Sends the same bytes to each of these ranks, as [`Mode::Buffered`] does. They are logged once.
+    #[inline]
+    pub fn send_to_each(&self, ranks: &[Rank], (context, tag): (u64, Tag), bytes: &[u8]) {
+        if ranks.len() < 2 || bytes.len() < SHARED || ranks.contains(&self.rank()) {
+            for &to in ranks {
+                let _ = self.send(to, (context, tag), [bytes, &[]], Mode::Buffered);
+            }
+            return;
+        }
+        let envelope = Envelope::new(context, tag, bytes.len());
+        let longest = self.driver().state.longest_piece();
+        for piece in Cutter::new(&envelope, [bytes, &[]], longest) {
+            self.driver().state.send_shared_piece(ranks, &piece);
+            self.driver().flush();
+            self.keep_up();
+        }
+    }
+
+    #[inline]
+    fn keep_up(&self) {
+        if self.driver().backlog() > BACKLOG {
+            self.await_backlog(BACKLOG);
         }
     }
 
@@ -106,13 +137,13 @@ impl Endpoint {
     #[inline]
     pub fn post(&self, context: u64, from: Option<Rank>, tag: Option<Tag>) -> Receive {
         let slot = self.driver().state.post_receive(Pattern { context, from, tag });
-        Receive { slot, from, received: 0 }
+        Receive { slot, from, is_directed: false }
     }
 
     /// The message that a receive would get now. Poll it in a wait or a test.
     pub fn probe(&self, context: u64, from: Option<Rank>, tag: Option<Tag>) -> Option<Status> {
         self.need(from);
-        self.driver().state.matcher().probe(&Pattern { context, from, tag }).map(Status::of)
+        self.driver().state.probe(&Pattern { context, from, tag }).map(Status::of)
     }
 }
 
@@ -129,14 +160,31 @@ impl Sent {
 }
 
 impl Receive {
-    /// Copies what has come into `memory`, and drops what does not fit. Once it has given a status,
-    /// it must not be called again.
+    /// Has the message copied straight to `memory` as it is taken, if that is laid out as it travels.
+    ///
+    /// # Safety
+    /// The memory stays valid, and nothing else uses it, until this has been polled to its end or
+    /// cancelled, or the rank makes no more calls. It is the one that [`poll`](Self::poll) is given.
+    #[inline]
+    pub unsafe fn direct_to(&mut self, endpoint: &Endpoint, memory: &mut (impl Memory + ?Sized)) {
+        if let Some(bytes) = memory.in_place() {
+            // SAFETY: the same conditions.
+            endpoint.driver().state.direct_receive(self.slot, unsafe { Destination::new(bytes) });
+            self.is_directed = true;
+        }
+    }
+
+    /// Ends it once its message is whole, and then drops what does not fit in `memory`. Once it has
+    /// given a status, it must not be called again.
     #[inline]
     pub fn poll(
         &mut self,
         endpoint: &Endpoint,
         memory: &mut (impl Memory + ?Sized),
     ) -> Option<Status> {
+        if self.is_directed {
+            return self.poll_with(endpoint, |_, _| {});
+        }
         match memory.in_place() {
             Some(bytes) => self.poll_with(endpoint, |at, piece| {
                 let room = bytes.get_mut(at..).unwrap_or_default();
@@ -153,48 +201,35 @@ impl Receive {
 
     /// The same for a message of any length.
     pub fn poll_whole(&mut self, endpoint: &Endpoint) -> Option<(Status, Vec<u8>)> {
-        let status = self.status(endpoint)?;
-        if !endpoint.driver().state.matcher().is_whole(self.slot) {
-            endpoint.need(self.from);
-            return None;
-        }
-        let mut bytes = Vec::with_capacity(status.len);
-        self.poll_with(endpoint, |_, piece| bytes.extend_from_slice(piece))?;
+        let mut bytes = Vec::new();
+        let status = self.poll_with(endpoint, |_, piece| bytes.extend_from_slice(piece))?;
         Some((status, bytes))
     }
 
     #[inline]
-    fn status(&mut self, endpoint: &Endpoint) -> Option<Status> {
-        let status = endpoint.driver().state.matcher().envelope(self.slot).map(Status::of);
-        match status {
-            Some(status) => self.from = Some(status.from),
-            None => endpoint.need(self.from),
+    fn poll_with(&mut self, endpoint: &Endpoint, see: impl FnMut(usize, &[u8])) -> Option<Status> {
+        match endpoint.driver().state.finish_receive(self.slot, see) {
+            Progress::Whole(from, envelope) => return Some(Status::of((from, envelope))),
+            Progress::Partial(from) => self.from = Some(from),
+            Progress::Unmatched => {}
         }
-        status
+        endpoint.need(self.from);
+        None
     }
 
+    /// The future must not be forgotten once it has been polled.
     #[inline]
-    fn poll_with(
-        &mut self,
-        endpoint: &Endpoint,
-        mut see: impl FnMut(usize, &[u8]),
-    ) -> Option<Status> {
-        let (status, before) = (self.status(endpoint)?, self.received);
-        let is_over = endpoint.driver().state.matcher().read(self.slot, |payload| {
-            self.received += payload.consume(usize::MAX, |at, piece| see(before + at, piece));
-        });
-        if !is_over {
-            endpoint.need(self.from);
-        }
-        is_over.then_some(status)
-    }
-
     pub async fn finish(
         mut self,
         endpoint: &Endpoint,
         memory: &mut (impl Memory + ?Sized),
     ) -> Status {
-        until(|| self.poll(endpoint, memory)).await
+        let unfinished = Unfinished(endpoint, self.slot);
+        // SAFETY: this future has the memory until it ends, or takes it back as it is dropped.
+        unsafe { self.direct_to(endpoint, memory) };
+        let status = until(|| self.poll(endpoint, memory)).await;
+        std::mem::forget(unfinished);
+        status
     }
 
     pub async fn finish_whole(mut self, endpoint: &Endpoint) -> Vec<u8> {
@@ -203,6 +238,6 @@ impl Receive {
 
     /// True if it had not been matched, and so is over.
     pub fn cancel(&self, endpoint: &Endpoint) -> bool {
-        endpoint.driver().state.matcher().cancel(self.slot)
+        endpoint.driver().state.cancel_receive(self.slot)
     }
 }

@@ -1,6 +1,6 @@
-//! The agent's thread that has the launcher's MPI, and carries the fragments that leave its host.
+//! The agent's thread that has the launcher's MPI, and carries the frames that leave its host.
 //!
-//! It knows nothing of packets. Their receivers check them, and the order of their fragments.
+//! It knows nothing of packets. Their receivers check them, and the order of their frames.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -15,36 +15,18 @@ use ftcore_os::doorbell::{DoorbellTable, Doorbells};
 use ftcore_os::mail::{Address, Mail};
 use ftcore_os::rings::RingWriter;
 use ftcore_proto::ids::ProcessId;
-use ftcore_proto::memory::{Pool, PooledBuffer};
+use ftcore_proto::memory::{Pool, Span};
 use rustix::thread::CpuSet;
 
-use super::links::Links;
-use super::mpi::{self, Cargo, Room};
+use super::links::{Links, joined};
+use super::mpi;
 use super::pacing::{CROWDED_SPIN, HANDOVER, LONGEST_SPIN, NAP, NUDGE_AFTER, SHORT_NAP};
-use super::rings::{COURIER_RING, Label};
+use super::routes::{COURIER_RING, Label};
 
-/// No more is taken from the process while so many fragments have yet to leave.
+/// No more is taken from the process while so many frames have yet to leave.
 const BACKLOG: usize = 128;
 /// The sleep of a courier that has never had anything to carry, as a spare's.
 const REST: Duration = Duration::from_millis(10);
-
-struct Fragment(PooledBuffer, usize);
-
-impl Room for Fragment {
-    fn with_len(pool: &Pool, len: usize) -> Self {
-        Self(pool.take(len), len)
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.0[..self.1]
-    }
-}
-
-impl Cargo for Fragment {
-    fn bytes(&self) -> &[u8] {
-        &self.0[..self.1]
-    }
-}
 
 enum Order {
     Forget(ProcessId),
@@ -60,13 +42,13 @@ pub(crate) struct Courier {
 struct Delivery {
     to: ProcessId,
     ring: RingWriter,
-    queue: VecDeque<Fragment>,
+    queue: VecDeque<Span>,
 }
 
 struct Carrier {
     number: ProcessId,
     agents: usize,
-    links: Links<Fragment, Fragment>,
+    links: Links,
     pool: Pool,
     mail: Mail,
     delivery: Option<Delivery>,
@@ -79,7 +61,7 @@ impl Courier {
     pub fn start(number: ProcessId, introduction: &Introduction, files: &Path) -> io::Result<Self> {
         let agents = introduction.agents;
         let doorbells = Arc::new(DoorbellTable::open(files, agents)?);
-        let mail = Mail::open(files, doorbells.clone(), Address::Courier(number))?;
+        let mail = Mail::open(files, doorbells.clone(), Address::Courier(number), None)?;
         // The agent may be a layer, which must not take this for a program's call.
         let world =
             crate::messaging::inside(|| mpi::start(false, None)).map_err(io::Error::other)?;
@@ -173,21 +155,18 @@ impl Carrier {
     fn collect(&mut self) -> io::Result<bool> {
         let mut has_moved = false;
         while self.links.backlog() < BACKLOG
-            && let Some(fragment) = self.mail.receive(|bytes| {
-                let mut fragment = Fragment::with_len(&self.pool, bytes.len());
-                fragment.bytes_mut().copy_from_slice(bytes);
-                fragment
-            })?
+            && let Some(frame) =
+                self.mail.receive(None, |_, head, bytes| joined(&self.pool, [head, bytes]))?
         {
             has_moved = true;
-            let Some((Label { from, to, .. }, _)) = Label::split(fragment.bytes()) else {
+            let Some((Label { from, to, .. }, _)) = Label::split(&frame) else {
                 continue;
             };
-            if from > self.sender {
-                self.sender = from;
-                self.mail.forget(|process| process < from);
+            while self.sender < from {
+                self.mail.forget(self.sender);
+                self.sender = self.sender.successor(self.agents);
             }
-            self.links.send(ProcessId(to.agent(self.agents) as u32), fragment);
+            self.links.send(ProcessId(to.agent(self.agents) as u32), frame);
         }
         Ok(has_moved)
     }
@@ -197,15 +176,16 @@ impl Carrier {
         let arrival = self.links.receive();
         let mut has_moved = arrival.is_some();
         match arrival {
-            Some((_, Ok(fragment))) => self.enqueue(fragment)?,
+            Some((_, Ok(frame))) => self.enqueue(frame)?,
             // If both ends live, their processes stall, and the job is relaunched.
             Some((agent, Err(_))) => self.links.forget(agent),
             None => {}
         }
         let Some(Delivery { to, ring, queue }) = &mut self.delivery else { return Ok(has_moved) };
         let mut ends_packet = false;
-        while let Some(fragment) = queue.front().filter(|it| ring.write([it.bytes(), &[]])) {
-            (ends_packet, has_moved) = (ends_packet || Label::ends_packet(fragment.bytes()), true);
+        while let Some(frame) = queue.front().filter(|it| ring.write(&[], it.borrow())) {
+            ends_packet |= Label::split(frame).is_none_or(|(label, _)| label.is_last != 0);
+            has_moved = true;
             queue.pop_front();
         }
         if ends_packet || !queue.is_empty() {
@@ -214,9 +194,9 @@ impl Carrier {
         Ok(has_moved)
     }
 
-    /// A fragment may come before its process has started, and after it has died.
-    fn enqueue(&mut self, fragment: Fragment) -> io::Result<()> {
-        let label = Label::split(fragment.bytes()).map(|(label, _)| label.to);
+    /// A frame may come before its process has started, and after it has died.
+    fn enqueue(&mut self, frame: Span) -> io::Result<()> {
+        let label = Label::split(&frame).map(|(label, _)| label.to);
         let Some(to) = label.filter(|to| to.agent(self.agents) == self.number.index()) else {
             return Ok(());
         };
@@ -225,7 +205,7 @@ impl Carrier {
             self.delivery = Some(Delivery { to, ring, queue: VecDeque::new() });
         }
         if let Some(delivery) = self.delivery.as_mut().filter(|delivery| delivery.to == to) {
-            delivery.queue.push_back(fragment);
+            delivery.queue.push_back(frame);
         }
         Ok(())
     }

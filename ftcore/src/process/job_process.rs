@@ -1,17 +1,16 @@
 //! How a process meets its supervisor, starts MPI, takes a rank and leaves.
 
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ftcore_launch::{Options, Signals};
+use ftcore_os::biased_lock::Owner;
 use ftcore_os::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE, process_number};
-use ftcore_os::huge_pages::HUGE_PAGES;
-use ftcore_os::shared_memory::SharedMemory;
+use ftcore_os::shared_memory::{SharedMemory, shared_pool};
 use ftcore_os::store::StoreDirectory;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, Rank};
-use ftcore_proto::memory::Pool;
 use ftcore_proto::plan::Joining;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::settings::Engine;
@@ -20,13 +19,12 @@ use super::capabilities::Capabilities;
 use super::clock::SystemClock;
 use super::disk_writer::WriterThreads;
 use super::pacing::{Pacer, ProgressThread};
-use super::rings::RingWire;
 use super::signals::{ignore_failed_writes, ignore_news_of_deaths};
 use super::supervisor::SupervisorConnection;
-use super::transport::{Checked, MpiWire};
+use super::transport::HostTransport;
 use super::windows::MpiWindows;
 use super::{activity, exit, mpi, unsupervised};
-use crate::driver::{Driver, RankIo, Transport};
+use crate::driver::{Driver, RankIo};
 use crate::engine::{self, DataPath};
 use crate::lifecycle;
 use crate::runtime::Runtime;
@@ -90,7 +88,7 @@ impl JobProcess {
                 {
                     let supervisor = process.supervisor.clone();
                     process.progress_thread =
-                        Some(ProgressThread::start(runtime.driver.clone(), supervisor)?);
+                        Some(ProgressThread::start(runtime.driver.for_visitors(), supervisor)?);
                 }
                 Ok(parts)
             });
@@ -189,23 +187,19 @@ fn take_rank(
     }
     let is_native = plan.settings.engine == Engine::Windows;
     let native = is_native.then(|| MpiWindows::new(supervisor.clone())).transpose()?;
-    let pool = Pool::new(HUGE_PAGES);
+    let (pool, shared) = shared_pool();
     let state = RankState::new(plan, pool.clone(), store, *view)
         .on_host(|| Some(Arc::new(SharedMemory::new().ok()?)));
     let data_path = engine::choose(&state, native.map(|native| Box::new(native) as _));
-    let own = supervisor.clone();
-    let transport: Box<dyn Transport> = match world {
-        Some(world) => Box::new(Checked::new(MpiWire::new(world, own.clone(), pool), own)),
-        None => Box::new(Checked::new(RingWire::new(own.clone(), pool)?, own)),
-    };
+    let transport = Box::new(HostTransport::new(supervisor.clone(), world, (pool, shared))?);
     let io = RankIo {
         transport,
         control: Box::new(supervisor.clone()),
         disk: Box::new(WriterThreads(supervisor.clone())),
         clock: Box::new(SystemClock(supervisor.clone())),
     };
-    let driver = Arc::new(Mutex::new(Driver::new(state, io)));
-    // MPI may still own some of the driver's buffers, so it is never dropped.
-    std::mem::forget(driver.clone());
+    let driver = Owner::new(Driver::new(state, io));
+    // MPI and the peers may still read some of the driver's buffers, so it is never dropped.
+    std::mem::forget(driver.for_visitors());
     Ok(Some((Runtime { driver, scheduler: Box::new(Pacer::new(supervisor.clone())) }, data_path)))
 }

@@ -6,16 +6,27 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ftcore_os::connection::LinkFault;
 use ftcore_proto::ids::ProcessId;
-use ftcore_proto::memory::Pool;
+use ftcore_proto::memory::{Pool, PooledBuffer, Span};
 
-use super::mpi::{Cargo, MpiRequest, RequestState, Room, Sequence, World};
+use super::mpi::{MpiRequest, RequestState, Sequence, World};
 
 /// The most messages that MPI has for one peer. It bounds what that peer's death can strand.
 const IN_FLIGHT: usize = 32;
 
-struct Outgoing<C> {
-    flying: VecDeque<MpiRequest<C>>,
-    queued: VecDeque<C>,
+type Arrival = MpiRequest<(PooledBuffer, usize)>;
+
+/// A copy of both parts in a row.
+pub(super) fn joined(pool: &Pool, [first, second]: [&[u8]; 2]) -> Span {
+    let len = first.len() + second.len();
+    let mut buffer = pool.take(len);
+    buffer[..first.len()].copy_from_slice(first);
+    buffer[first.len()..len].copy_from_slice(second);
+    Span::new(buffer, len)
+}
+
+struct Outgoing {
+    flying: VecDeque<MpiRequest<Span>>,
+    queued: VecDeque<Span>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -27,12 +38,12 @@ struct Link {
     is_cut_off: bool,
 }
 
-pub(super) struct Links<C, R> {
+pub(super) struct Links {
     world: World,
     pool: Pool,
     /// Only peers with something in progress have an entry.
-    outgoing: BTreeMap<ProcessId, Outgoing<C>>,
-    incoming: BTreeMap<ProcessId, VecDeque<(Sequence, MpiRequest<R>)>>,
+    outgoing: BTreeMap<ProcessId, Outgoing>,
+    incoming: BTreeMap<ProcessId, VecDeque<(Sequence, Arrival)>>,
     /// By process.
     links: Vec<Link>,
     /// Those to which a send has failed, until the caller hears of it.
@@ -41,7 +52,7 @@ pub(super) struct Links<C, R> {
     on_send: Box<dyn Fn(ProcessId) + Send>,
 }
 
-impl<C: Cargo, R: Room> Links<C, R> {
+impl Links {
     pub fn new(world: World, pool: Pool, on_send: impl Fn(ProcessId) + Send + 'static) -> Self {
         let (links, on_send) = (vec![Link::default(); world.size], Box::new(on_send));
         let (outgoing, incoming, failed) = Default::default();
@@ -52,14 +63,14 @@ impl<C: Cargo, R: Room> Links<C, R> {
         self.links[peer.index()].is_cut_off
     }
 
-    pub fn send(&mut self, to: ProcessId, cargo: C) {
+    pub fn send(&mut self, to: ProcessId, frame: Span) {
         if self.is_cut_off(to) {
             return;
         } else if let Some(peer) = self.outgoing.get_mut(&to) {
-            peer.queued.push_back(cargo);
+            peer.queued.push_back(frame);
             return self.advance_sends();
         }
-        let mut transfer = self.world.send(to, self.links[to.index()].sent.advance(), cargo);
+        let mut transfer = self.world.send(to, self.links[to.index()].sent.advance(), frame);
         (self.on_send)(to);
         match self.world.test(&mut transfer) {
             RequestState::Complete => drop(transfer.finish()),
@@ -74,9 +85,9 @@ impl<C: Cargo, R: Room> Links<C, R> {
         outgoing.retain(|&to, peer| {
             loop {
                 while peer.flying.len() < IN_FLIGHT
-                    && let Some(cargo) = peer.queued.pop_front()
+                    && let Some(frame) = peer.queued.pop_front()
                 {
-                    peer.flying.push_back(world.send(to, links[to.index()].sent.advance(), cargo));
+                    peer.flying.push_back(world.send(to, links[to.index()].sent.advance(), frame));
                     on_send(to);
                 }
                 match peer.flying.front_mut().map(|oldest| world.test(oldest)) {
@@ -95,7 +106,7 @@ impl<C: Cargo, R: Room> Links<C, R> {
         });
     }
 
-    fn next_complete(&mut self) -> Option<(ProcessId, Sequence, MpiRequest<R>)> {
+    fn next_complete(&mut self) -> Option<(ProcessId, Sequence, Arrival)> {
         let is_wanted = |from: ProcessId| !self.links[from.index()].is_cut_off;
         if let Some((from, number, mut arrival)) = self.world.receive(&self.pool, is_wanted) {
             // Most messages are complete at once, and never need a queue.
@@ -119,14 +130,20 @@ impl<C: Cargo, R: Room> Links<C, R> {
 
     /// A link's next message, or what is wrong with it. The caller then has to forget that peer.
     #[inline]
-    pub fn receive(&mut self) -> Option<(ProcessId, Result<R, LinkFault>)> {
+    pub fn receive(&mut self) -> Option<(ProcessId, Result<Span, LinkFault>)> {
         self.advance_sends();
         if let Some(peer) = self.failed.pop() {
             return Some((peer, Err(LinkFault::Failed)));
         }
         let (from, number, arrival) = self.next_complete()?;
         Some(match self.links[from.index()].received.advance().tag() == number.tag() {
-            true => (from, arrival.finish().ok_or(LinkFault::Failed)),
+            true => (
+                from,
+                arrival
+                    .finish()
+                    .map(|(buffer, len)| Span::new(buffer, len))
+                    .ok_or(LinkFault::Failed),
+            ),
             false => (from, Err(LinkFault::Misordered)),
         })
     }

@@ -13,7 +13,7 @@ mod memory;
 mod mpi;
 mod own_mpi;
 mod pacing;
-mod rings;
+mod routes;
 mod session;
 mod signals;
 mod supervisor;

@@ -11,8 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ftcore_os::environment;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::ProcessId;
-use ftcore_proto::memory::Pool;
-use ftcore_proto::packet::{Arrival, Packet};
+use ftcore_proto::memory::{Pool, PooledBuffer, Span};
 use mpi::ffi;
 
 const SUCCESS: c_int = 0;
@@ -239,38 +238,11 @@ impl Sequence {
     }
 }
 
-/// What a message is received into.
-pub(super) trait Room {
-    fn with_len(pool: &Pool, len: usize) -> Self;
-    fn bytes_mut(&mut self) -> &mut [u8];
-}
-
-impl Room for Arrival {
-    fn with_len(pool: &Pool, len: usize) -> Self {
-        Self::new(pool, len)
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        self.bytes_mut()
-    }
-}
-
-/// What a message is sent from. The bytes stay where they are when it moves.
-pub(super) trait Cargo {
-    fn bytes(&self) -> &[u8];
-}
-
-impl Cargo for Packet {
-    fn bytes(&self) -> &[u8] {
-        self.bytes()
-    }
-}
-
 impl World {
-    pub fn send<C: Cargo>(&mut self, to: ProcessId, number: Sequence, packet: C) -> MpiRequest<C> {
-        let (start, len) = (packet.bytes().as_ptr().cast(), packet.bytes().len() as c_int);
+    pub fn send(&mut self, to: ProcessId, number: Sequence, frame: Span) -> MpiRequest<Span> {
+        let (start, len) = (frame.as_ptr().cast(), frame.len() as c_int);
         // SAFETY: the transfer keeps the bytes alive and unchanged until MPI has completed it.
-        MpiRequest::new(packet, |request| unsafe {
+        MpiRequest::new(frame, |request| unsafe {
             ffi::MPI_Isend(
                 start,
                 len,
@@ -285,11 +257,11 @@ impl World {
 
     /// Starts to receive the next message, if there is one. One from a process that is not
     /// `wanted` is left where it is, since its data may have gone with its sender.
-    pub fn receive<R: Room>(
+    pub fn receive(
         &mut self,
         pool: &Pool,
         wanted: impl FnOnce(ProcessId) -> bool,
-    ) -> Option<(ProcessId, Sequence, MpiRequest<R>)> {
+    ) -> Option<(ProcessId, Sequence, MpiRequest<(PooledBuffer, usize)>)> {
         let (mut found, mut len) = (0, 0);
         let mut status = MaybeUninit::zeroed();
         // SAFETY: all pointers are to live locals, a zeroed status is a valid one, and the transfer
@@ -314,8 +286,10 @@ impl World {
                 return None;
             }
             ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len);
-            let mut arrival = R::with_len(pool, len as usize);
-            let start = arrival.bytes_mut().as_mut_ptr().cast();
+            let mut arrival = (pool.take(len as usize), len as usize);
+            // The buffer's last frame would pass its check again if MPI wrote nothing.
+            arrival.0[..16].fill(0);
+            let start = arrival.0.as_mut_ptr().cast();
             let begin =
                 |request| ffi::MPI_Imrecv(start, len, ffi::RSMPI_UINT8_T, &mut message, request);
             Some((from, Sequence(status.MPI_TAG as u32), MpiRequest::new(arrival, begin)))

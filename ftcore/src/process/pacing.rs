@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ftcore_os::doorbell::GRACE;
 use ftcore_os::locked;
 use ftcore_proto::error::Result;
 use ftcore_proto::plan::Joining;
@@ -27,6 +28,8 @@ const POLLS_PER_READING: u32 = 16;
 pub(super) const CROWDED_SPIN: Duration = Duration::from_micros(5);
 /// How long after their last work a process and its courier pass their core to and fro, without sleeping.
 pub(super) const HANDOVER: Duration = Duration::from_micros(100);
+/// A wait that has lasted this long is likely to go on, so the log's next memory is made meanwhile.
+const GROW_AFTER: Duration = Duration::from_micros(20);
 /// A try at a direct flush takes about a microsecond.
 const DIRECT_TRIES: u32 = 150;
 const CROWDED_DIRECT_TRIES: u32 = 8;
@@ -105,7 +108,9 @@ impl Scheduler for Pacer {
         if waited >= spin.min(NUDGE_AFTER) {
             self.nudge();
         }
-        if waited < spin {
+        if waited >= spin.min(GROW_AFTER) && driver.state.pool().grow_ahead() {
+            return;
+        } else if waited < spin {
             return std::hint::spin_loop();
         }
         let doorbells = supervisor.own_doorbells();
@@ -123,6 +128,10 @@ impl Scheduler for Pacer {
         let must_poll = driver.is_busy() || !doorbells_suffice(supervisor);
         let limit = if must_poll { (waited / 4).clamp(SHORT_NAP, NAP) } else { SLEEP };
         doorbells.program.sleep(limit, || {
+            let asleep_since = Instant::now();
+            while !supervisor.welcome.plan.crowded && asleep_since.elapsed() < GRACE {
+                std::hint::spin_loop();
+            }
             let has_work = finds_work(driver) || driver.is_busy() && !must_poll;
             if !has_work && waited < LONGEST_SPIN {
                 doorbells.courier.ring_if_asleep();
@@ -187,12 +196,13 @@ impl ProgressThread {
 fn make_progress(driver: &SharedDriver, supervisor: &SupervisorConnection, stop: &AtomicBool) {
     let rest = if doorbells_suffice(supervisor) { SLEEP } else { NAP };
     let mut rung = false;
+    driver.bias();
     while !stop.load(SeqCst) {
         let limit = match driver.try_lock() {
             // The program is in a call, and serves by itself unless that call is a short one.
-            Err(_) if rung => 2 * SHORT_NAP,
-            Err(_) => rest,
-            Ok(mut driver) => {
+            None if rung => 2 * SHORT_NAP,
+            None => rest,
+            Some(mut driver) => {
                 let (has_moved, take) =
                     (finds_work(&mut driver), driver.state.take_between_calls());
                 driver.flush();

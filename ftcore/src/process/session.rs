@@ -45,7 +45,8 @@ pub(super) fn join(
         return Err(process.end(Ok(())));
     }
     let supervisor = Outlet(process.supervisor.clone());
-    let session = Session { process: Some(process), driver: runtime.driver.clone(), supervisor };
+    let session =
+        Session { process: Some(process), driver: runtime.driver.for_visitors(), supervisor };
     Ok((session, Job::new(runtime, data_path)))
 }
 
@@ -67,7 +68,7 @@ impl Session {
     /// Leaves the job, and ends it if `outcome` is an error or the loop has not ended. Once the
     /// process has left, this does nothing more.
     pub fn leave(&mut self, outcome: Result<()>) -> Result<()> {
-        let has_ended = self.driver.lock().is_ok_and(|driver| driver.state.has_ended());
+        let has_ended = self.driver.lock().state.has_ended();
         let outcome = outcome.and_then(|()| match has_ended {
             true => Ok(()),
             false if std::thread::panicking() => Err(Error::program("panicked")),

@@ -102,6 +102,7 @@ impl SupervisorConnection {
             has_messages: AtomicBool::new(false),
             held: Default::default(),
         });
+        supervisor.own_doorbells().announce();
         let (listener, beater) = (supervisor.clone(), supervisor.clone());
         thread::Builder::new()
             .name("ftcore-control".into())

@@ -7,7 +7,8 @@ use std::time::Duration;
 use ftcore_proto::checkpoint::DiskWrite;
 use ftcore_proto::control::{ToRank, ToSupervisor};
 use ftcore_proto::ids::{Generation, ProcessId};
-use ftcore_proto::packet::Packet;
+use ftcore_proto::memory::Pool;
+use ftcore_proto::packet::{Packet, PacketView};
 
 use crate::driver::{Clock, Control, DiskWriter, RankIo, Transport};
 use crate::meters::ByteCosts;
@@ -40,6 +41,7 @@ pub(super) struct Network {
     pub busy: Vec<(End, End)>,
     pub inboxes: Vec<Inbox>,
     pub now: Duration,
+    pool: Pool,
     /// The bytes that each process's control connection would have carried.
     #[cfg(test)]
     pub control_bytes: BTreeMap<ProcessId, usize>,
@@ -133,12 +135,20 @@ impl From<SimIo> for RankIo {
 }
 
 impl Transport for SimIo {
-    fn send(&mut self, to: ProcessId, packet: Packet) {
-        self.network.lock().push(Some(self.own), Some(to), SimMessage::Packet(packet));
+    fn send(&mut self, to: ProcessId, packet: PacketView) {
+        let network = &mut *self.network.lock();
+        let packet = packet.to_packet(&network.pool);
+        network.push(Some(self.own), Some(to), SimMessage::Packet(packet));
     }
 
-    fn receive(&mut self) -> Option<Packet> {
-        self.network.lock().inboxes[self.own.index()].packets.pop_front()
+    fn receive(&mut self, _: Option<ProcessId>, take: &mut dyn FnMut(PacketView)) -> bool {
+        let packet = self.network.lock().inboxes[self.own.index()].packets.pop_front();
+        packet.map(|packet| take(packet.view())).is_some()
+    }
+
+    /// Half of the senders count as near, so that both ways of waiting are tried.
+    fn has_ring_from(&self, sender: ProcessId) -> bool {
+        sender.0.is_multiple_of(2)
     }
 
     /// A dead process's packets still arrive, so that the protocol has to drop them itself.

@@ -3,12 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Arc, Mutex};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
+use ftcore_os::biased_lock::Owner;
 use ftcore_proto::error::Result;
 use ftcore_proto::ids::StepId;
 
@@ -142,27 +143,23 @@ impl<'p> SimProcess<'p> {
         let stack =
             STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK), Ok)?;
         let data_path = engine::choose(&driver.state, None);
-        let (driver, occupation) =
-            (Arc::new(Mutex::new(driver)), Rc::new(Cell::new(Occupation::default())));
-        let (shared, seen) = (driver.clone(), occupation.clone());
+        let (driver, occupation) = (Owner::new(driver), Rc::new(Cell::new(Occupation::default())));
+        let (shared, seen) = (driver.for_visitors(), occupation.clone());
         let body = move |yielder: &Yielder<(), Pause>, ()| {
             preemptor.yielder.store(std::ptr::from_ref(yielder).cast_mut(), Relaxed);
             preemptor.random.store(!seed, Relaxed);
             let turns =
                 Turns { yielder, occupation: seen, random: fastrand::Rng::with_seed(seed).into() };
             // An error has gone to the coordinator.
-            let _ = lifecycle::run(
-                Runtime { driver: shared, scheduler: Box::new(turns) },
-                data_path,
-                program,
-            );
+            let _ =
+                lifecycle::run(Runtime { driver, scheduler: Box::new(turns) }, data_path, program);
         };
         // SAFETY: `body` borrows only `program`. `Self` cannot outlive that, is never leaked, and
         // unwinds the coroutine when it is dropped.
         let coroutine = Some(unsafe { Coroutine::with_stack_unchecked(stack, body) });
         Ok(Self {
             coroutine,
-            driver,
+            driver: shared,
             occupation,
             pause: Pause::Computing,
             program: std::marker::PhantomData,
@@ -180,7 +177,7 @@ impl<'p> SimProcess<'p> {
 
     /// Does what the progress thread does while the program computes.
     pub fn make_progress(&self) {
-        if let Ok(mut driver) = self.driver.try_lock() {
+        if let Some(mut driver) = self.driver.try_lock() {
             driver.progress();
             driver.state.take_between_calls();
             driver.flush();

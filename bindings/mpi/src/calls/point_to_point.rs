@@ -21,9 +21,12 @@ fn send(on: &Communicator, data: &Data, (to, tag): (Option<Rank>, Tag), mode: Mo
 }
 
 #[inline]
-fn receive(on: Rc<Communicator>, data: Data, pattern: Pattern) -> Operation {
+fn receive(on: Rc<Communicator>, mut data: Data, pattern: Pattern) -> Operation {
     let Some((from, tag)) = pattern else { return Operation::Done(Done::of_nobody()) };
-    Operation::Receive(on.comm.endpoint.post(on.comm.context, from, tag), data, on)
+    let mut receive = on.comm.endpoint.post(on.comm.context, from, tag);
+    // SAFETY: MPI has the buffer until the receive is complete or cancelled.
+    unsafe { receive.direct_to(&on.comm.endpoint, &mut data) };
+    Operation::Receive(receive, data, on)
 }
 
 impl Layer {

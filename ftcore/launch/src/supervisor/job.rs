@@ -168,10 +168,12 @@ impl Supervisor {
             }
         };
         plan.spans_hosts = spans_hosts;
+        plan.shares_memory = match &start {
+            Start::Launcher(launcher) => !matches!(launcher.route, Route::Tcp),
+            Start::Embedded { .. } => options.network != Network::Tcp,
+        };
         if by_agents {
             plan.joining = Joining::ByAgents;
-            plan.shares_memory =
-                !matches!(&start, Start::Launcher(it) if matches!(it.route, Route::Tcp));
             plan.has_couriers = spans_hosts || !plan.shares_memory;
         }
         if uses_tcp {

@@ -5,16 +5,19 @@ use std::collections::VecDeque;
 use bytemuck::{Pod, Zeroable};
 
 use super::determinant::{Determinant, Key, records};
+use super::open_run::OpenRun;
 use super::run::{RunReader, RunWriter};
+use crate::hash;
 use crate::ids::{Rank, StepId};
-use crate::packet::{Header, Outbox, Packet, PacketKind};
+use crate::packet::{Header, Outbox, Packet, PacketKind, PacketView, Record, piece_fingerprint};
 
 pub(super) const BATCHES: usize = 0;
 pub(super) const REPLIES: usize = 1;
-const OTHERS: usize = 2;
+pub(super) const OTHERS: usize = 2;
 
 /// Calls follow the program's order and replies the peer's, and a direct flush can overtake any call
 /// but a batch. So each of the three has numbers of its own.
+#[inline]
 pub(super) fn lane(header: &Header) -> usize {
     match header.kind {
         PacketKind::BATCH | PacketKind::BATCH_RUN => BATCHES,
@@ -72,6 +75,8 @@ pub(super) struct Channel {
     log_bytes: usize,
     /// The direct flushes to the peer that are newer than all in the log.
     pub run: Option<Box<RunWriter>>,
+    /// The pieces of messages that are newer than all in the log.
+    pub messages: OpenRun,
     /// The peer's determinants, in order.
     held: VecDeque<Determinant>,
     /// The newest of them ever, which is what the peer is told.
@@ -92,6 +97,7 @@ impl Channel {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.log_bytes
+            + self.messages.bytes()
             + self.held.len() * size_of::<Determinant>()
             + self.earlier.len() * size_of::<TrafficSummary>()
     }
@@ -102,13 +108,42 @@ impl Channel {
     }
 
     pub fn append(&mut self, packet: &Packet, wanted: bool) {
-        if self.dropped || !wanted {
-            self.lose(packet.header().step);
-        } else {
-            let last = self.log.back().map(|last| last.header().step);
-            assert!(last <= Some(packet.header().step), "a log is in the order of its steps");
-            self.log_bytes += packet.footprint();
-            self.log.push_back(packet.clone());
+        self.seal_messages(0);
+        match self.dropped || !wanted {
+            true => self.lose(packet.header().step),
+            false => self.push(packet.clone()),
+        }
+    }
+
+    fn push(&mut self, packet: Packet) {
+        let last = self.log.back().map(|last| last.header().step);
+        assert!(last <= Some(packet.header().step), "a log is in the order of its steps");
+        self.log_bytes += packet.footprint();
+        self.log.push_back(packet);
+    }
+
+    /// Moves the open run of messages to the log. The next one needs `room` bytes.
+    pub fn seal_messages(&mut self, room: usize) {
+        if let Some(run) = self.messages.seal(room) {
+            self.push(run);
+        }
+    }
+
+    /// Begins a run of messages whose first piece has this header, and needs this room.
+    #[cold]
+    pub fn open_run(
+        &mut self,
+        (first, room): (Header, usize),
+        is_kept: bool,
+        largest: usize,
+        out: &Outbox,
+    ) {
+        // Direct flushes of an earlier step come before it in the log.
+        self.seal_run(out);
+        self.seal_messages(room);
+        self.messages.open(first, room, is_kept, &out.pool, largest);
+        if !is_kept {
+            self.lose(first.step);
         }
     }
 
@@ -125,17 +160,42 @@ impl Channel {
         [self.sent.peek(step, BATCHES), self.received.peek(step, REPLIES)]
     }
 
-    /// Counts a packet or a run from the peer. False if it is not the next one.
-    pub fn count(&mut self, packet: &Packet, keep: bool) -> bool {
-        let (header, lane) = (packet.header(), lane(packet.header()));
+    /// Counts a packet or a run from the peer, and holds its determinants. Returns how many packets or
+    /// pieces it stands for, or `None` if it is not the next one.
+    #[inline]
+    pub fn count(&mut self, packet: PacketView, keep: bool) -> Option<u32> {
+        let (header, lane) = (packet.header, lane(packet.header));
         if header.step < self.received.step {
-            return false;
+            return None;
         }
-        let (count, hash) = match header.kind.of_run() {
-            Some(_) => (header.window, header.tag),
-            None => (1, if keep { packet.fingerprint() } else { 0 }),
+        self.hold(packet.determinants());
+        let (count, hash) = match header.kind {
+            PacketKind::MESSAGE => self.read_records(packet, keep),
+            kind if kind.of_run().is_some() => (header.window, header.tag),
+            _ => (1, if keep { packet.fingerprint() } else { 0 }),
         };
-        self.count_many((header.step, lane), count, hash, keep) == header.number
+        (self.count_many((header.step, lane), count, hash, keep) == header.number).then_some(count)
+    }
+
+    /// Holds the determinants among a packet's records. Returns how many pieces it has, and if they
+    /// `are_hashed` the sum of their fingerprints.
+    #[inline]
+    fn read_records(&mut self, packet: PacketView, are_hashed: bool) -> (u32, u64) {
+        let (header, mut count, mut sum) = (packet.header, 0, 0_u64);
+        for record in Record::all(packet.bytes) {
+            if !record.is_piece() {
+                self.hold(record.contents().bytes());
+                continue;
+            } else if are_hashed {
+                let is_all = record.bytes().len() == packet.bytes.bytes().len();
+                let given = packet.body_hash.filter(|_| is_all);
+                let hash = given.unwrap_or_else(|| hash::of_bytes(record.bytes()));
+                let number = header.number.wrapping_add(count);
+                sum = sum.wrapping_add(piece_fingerprint(header.epoch, number, hash));
+            }
+            count += 1;
+        }
+        (count, sum)
     }
 
     /// Counts packets whose fingerprints add up to `hash`, and returns the number of the first.
@@ -179,6 +239,8 @@ impl Channel {
 
     /// The peer has checkpointed at `boundary`.
     pub fn trim(&mut self, boundary: StepId) {
+        self.seal_messages(usize::MAX);
+        self.messages = OpenRun::default();
         let old = self.log.partition_point(|packet| packet.header().step < boundary);
         self.log_bytes -= self.log.drain(..old).map(|packet| packet.footprint()).sum::<usize>();
         self.held.drain(..self.held.partition_point(|held| held.step < boundary));

@@ -6,18 +6,20 @@
 //! has acknowledged the determinants before it.
 
 mod direct;
+mod sending;
 
 use std::collections::{BTreeMap, VecDeque};
 
 pub use self::direct::{DirectFlush, DirectReplies};
-use super::channel::{Channel, lane};
+use super::channel::Channel;
 use super::determinant::{Choice, Determinant, Key};
-use super::replay::Replay;
 use super::stream::LogStream;
+use crate::by_rank::ByRank;
 use crate::checkpoint::CheckpointDecision;
 use crate::control::{LogUsage, ToSupervisor};
 use crate::ids::{Rank, StepId};
-use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
+use crate::memory::Holders;
+use crate::packet::{Outbox, Packet, PacketKind, PacketView};
 use crate::settings::Protocol;
 
 const SECURED_AT_ONCE: usize = 1 << 16;
@@ -33,6 +35,13 @@ pub struct LogWork {
     pub budget: u64,
 }
 
+/// Bytes that the logs of several peers share. Each log counts `share` of them.
+struct SharedPayload {
+    holders: Holders,
+    size: usize,
+    share: usize,
+}
+
 pub struct Logs {
     protocol: Protocol,
     /// Whether logging has been given up for its cost.
@@ -45,7 +54,10 @@ pub struct Logs {
     streams: BTreeMap<Rank, LogStream>,
     handled: u64,
     logger: Option<Rank>,
-    channels: BTreeMap<Rank, Channel>,
+    channels: ByRank<Channel>,
+    shared: Vec<SharedPayload>,
+    /// The shares of those that logs have let go of, while others keep the memory. `bytes` has them.
+    unshared: usize,
     /// This rank's determinants that no other process is known to hold.
     unstable: VecDeque<Determinant>,
     newest: Key,
@@ -72,7 +84,9 @@ impl Logs {
             streams: BTreeMap::new(),
             handled: 0,
             logger,
-            channels: BTreeMap::new(),
+            channels: ByRank::default(),
+            shared: Vec::new(),
+            unshared: 0,
             unstable: VecDeque::new(),
             newest: Key::default(),
             held_back: VecDeque::new(),
@@ -122,7 +136,7 @@ impl Logs {
 
     fn drop_all(&mut self, now: StepId, out: &Outbox) {
         self.channels.values_mut().for_each(|channel| channel.drop_all(now));
-        self.bytes = 0;
+        (self.bytes, self.shared, self.unshared) = Default::default();
         out.pool.release();
     }
 
@@ -153,85 +167,21 @@ impl Logs {
     }
 
     /// Changes a channel, keeping count of the memory.
+    #[inline]
     fn with_channel<T>(&mut self, peer: Rank, change: impl FnOnce(&mut Channel) -> T) -> T {
-        let channel = self.channels.entry(peer).or_default();
+        let channel = self.channels.or_default(peer);
         self.bytes -= channel.bytes();
         let result = change(channel);
         self.bytes += channel.bytes();
         result
     }
 
-    /// Numbers a packet, logs it and sends it, unless the peer had it before this rank was lost.
-    pub fn send(
-        &mut self,
-        to: Rank,
-        mut builder: PacketBuilder,
-        replay: Option<&mut Replay>,
-        out: &mut Outbox,
-    ) {
-        let channel = self.channels.entry(to).or_default();
-        let header = builder.header_mut();
-        header.number = channel.sent.next(header.step, lane(header));
-        (header.held_step, header.held_index) = channel.newest_held;
-        let header = *header;
-        let mut repeated = replay.filter(|replay| replay.was_delivered(to, &header));
-        if let Some(replay) = repeated.take_if(|_| !self.is_rebuilt) {
-            return replay.compare(to, &out.seal(builder));
-        }
-        let logs = self.protocol.logs() && !self.is_stopped;
-        if logs {
-            builder.shrink(&out.pool);
-        }
-        let mut ahead = Vec::new();
-        if self.logger.is_none() && self.newest > channel.told && !self.unstable.is_empty() {
-            let unstable = self.unstable.make_contiguous();
-            let untold = &unstable[unstable.partition_point(|d| d.key() <= channel.told)..];
-            if !builder.try_add_determinants(bytemuck::cast_slice(untold)) {
-                ahead = out.pack_records((PacketKind::DETERMINANTS, header.step), untold);
-            }
-            channel.told = self.newest;
-        }
-        assert!(
-            self.logger.is_some() || self.unstable.back().is_none_or(|d| d.key() <= channel.told),
-            "no packet leaves ahead of a determinant that it may depend on"
-        );
-        for determinants in ahead {
-            // With them in the log, the peer's replacement holds them again.
-            if self.is_rebuilt {
-                self.with_channel(to, |channel| channel.append(&determinants, true));
-            }
-            if repeated.is_none() {
-                self.transmit(to, determinants, out);
-            }
-        }
-        let packet = out.seal(builder);
-        if logs {
-            self.handled += packet.bytes().len() as u64;
-            let wanted = match (self.protocol, header.kind) {
-                (Protocol::LogPuts, PacketKind::REPLY) => packet.body().is_empty(),
-                (Protocol::LogGets, PacketKind::BATCH) => header.writes == 0,
-                _ => true,
-            };
-            self.with_channel(to, |channel| {
-                channel.seal_run(out);
-                channel.append(&packet, wanted);
-            });
-            self.keep_to_budget(header.step, out);
-        }
-        match repeated {
-            Some(replay) => replay.compare(to, &packet),
-            None => self.transmit(to, packet, out),
-        }
-    }
-
-    fn transmit(&mut self, to: Rank, packet: Packet, out: &mut Outbox) {
-        if let Some(stream) = self.streams.get_mut(&to) {
-            stream.push(packet);
-        } else if let Some(awaited) = self.unstable.back().filter(|_| self.logger.is_some()) {
-            self.held_back.push_back((awaited.key(), to, packet));
-        } else {
-            out.push(to, packet);
-        }
+    /// Follows whatever has taken packets out of the logs.
+    fn recount_shared(&mut self) {
+        self.shared.retain(|payload| payload.holders.count() > 0);
+        let rest = |it: &SharedPayload| it.size.saturating_sub(it.share * it.holders.count());
+        self.bytes -= std::mem::replace(&mut self.unshared, self.shared.iter().map(rest).sum());
+        self.bytes += self.unshared;
     }
 
     pub fn awaits_logger(&self) -> bool {
@@ -239,19 +189,26 @@ impl Logs {
     }
 
     /// Notes a numbered packet, in step `now`. False if one before it is missing.
-    pub fn receive(&mut self, packet: &Packet, now: StepId, out: &mut Outbox) -> bool {
-        let (header, logs) = (packet.header(), self.is_logging());
-        self.handled += packet.bytes().len() as u64;
-        self.usage.events += 1;
-        let in_order = self.with_channel(header.from, |channel| {
-            channel.hold(packet.determinants());
-            channel.count(packet, logs)
-        });
-        if self.logger.is_none() {
-            self.acknowledge((header.held_step, header.held_index), out);
+    #[inline]
+    pub fn receive(&mut self, packet: PacketView, now: StepId, out: &mut Outbox) -> bool {
+        let (header, logs) = (packet.header, self.is_logging());
+        self.handled += packet.bytes.bytes().len() as u64;
+        let (before, count) =
+            (self.bytes, self.with_channel(header.from, |it| it.count(packet, logs)));
+        self.usage.events += u64::from(count.unwrap_or(0));
+        if self.logger.is_none() && !self.unstable.is_empty() {
+            // A replay's determinants have to go into its log again, whoever has held them before.
+            let told = if self.is_rebuilt {
+                self.channels.or_default(header.from).told
+            } else {
+                self.newest
+            };
+            self.acknowledge((header.held_step, header.held_index).min(told), out);
         }
-        self.keep_to_budget(now, out);
-        in_order
+        if self.bytes != before {
+            self.keep_to_budget(now, out);
+        }
+        count.is_some()
     }
 
     /// Keeps determinants that came on their own. An event logger answers at once.
@@ -334,10 +291,10 @@ impl Logs {
     /// Nobody waits for log space: at the budget, the peer that pins most loses its entries.
     fn keep_to_budget(&mut self, now: StepId, out: &mut Outbox) {
         while self.bytes as u64 > self.usage.log_budget {
-            let Some((&peer, _)) = self.channels.iter().max_by_key(|(_, c)| c.bytes()) else {
-                break;
-            };
+            let largest = self.channels.iter().map(|(peer, c)| (c.bytes(), peer)).max();
+            let Some((1.., peer)) = largest else { break };
             self.with_channel(peer, |channel| channel.drop_all(now));
+            self.recount_shared();
             self.has_dropped = true;
             if !std::mem::replace(&mut self.warned, true) {
                 out.notify(ToSupervisor::Warning(format!(
@@ -358,15 +315,16 @@ impl Logs {
         }
         let pinned = |channel: &Channel| channel.bytes().saturating_sub(channel.trimming) as u64;
         let mut peers: Vec<_> =
-            self.channels.iter().filter(|(_, c)| c.dropped).map(|(&p, _)| p).collect();
+            self.channels.iter().filter(|(_, c)| c.dropped).map(|(peer, _)| peer).collect();
         // With no peer to hold them, or a logger that cannot ask, determinants wait for their maker.
         if self.recorded * size_of::<Determinant>() as u64 >= self.usage.log_budget / 2 {
             peers.push(own);
         }
-        let mut total: u64 = self.channels.values().map(pinned).sum();
+        let mut total: u64 = self.channels.iter().map(|(_, c)| pinned(c)).sum();
+        total += self.unshared as u64;
         if total >= self.usage.log_budget / 2 {
             let mut largest: Vec<_> =
-                self.channels.iter().map(|(&peer, c)| (pinned(c), peer)).collect();
+                self.channels.iter().map(|(peer, c)| (pinned(c), peer)).collect();
             largest.sort_unstable();
             while let Some((bytes, peer)) =
                 largest.pop().filter(|_| total > self.usage.log_budget / 4)
@@ -380,10 +338,10 @@ impl Logs {
 
     /// The decision's ranks are checkpointing, so what is logged for them from here on is useful.
     pub fn round_began(&mut self, decision: &CheckpointDecision, boundary: StepId) {
-        for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| decision.includes(**peer)) {
+        for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| decision.includes(*peer)) {
             channel.expect_trim(boundary);
         }
-        self.has_dropped = self.channels.values().any(|channel| channel.dropped);
+        self.has_dropped = self.channels.iter().any(|(_, channel)| channel.dropped);
     }
 
     pub fn round_abandoned(&mut self) {
@@ -393,11 +351,12 @@ impl Logs {
     /// These ranks, or (`None`) all, have checkpointed at `boundary`.
     pub fn trim(&mut self, boundary: StepId, ranks: Option<&[Rank]>, own: Rank) {
         let includes = |rank| ranks.is_none_or(|ranks| ranks.contains(&rank));
-        for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| includes(**peer)) {
+        for (_, channel) in self.channels.iter_mut().filter(|(peer, _)| includes(*peer)) {
             self.bytes -= channel.bytes();
             channel.trim(boundary);
             self.bytes += channel.bytes();
         }
+        self.recount_shared();
         if includes(own) {
             self.recorded = 0;
         }
@@ -419,6 +378,7 @@ impl Logs {
         let Some(channel) = self.channels.get_mut(&lost) else { return Ok(false) };
         self.bytes -= channel.bytes();
         channel.seal_run(out);
+        channel.seal_messages(0);
         self.bytes += channel.bytes();
         if !channel.is_complete_from(from) {
             let cause = match self.protocol {
@@ -450,6 +410,7 @@ impl Logs {
 mod tests {
     use super::*;
     use crate::memory::Pool;
+    use crate::packet::PacketBuilder;
 
     #[test]
     fn a_log_that_has_given_way_serves_no_replay_though_logging_goes_on() {
@@ -457,7 +418,7 @@ mod tests {
         let mut logs = Logs::new(Protocol::Log, None, true);
         let mut out = Outbox::new(Pool::default(), 1024, Rank::ROOT);
         let send = |logs: &mut Logs, out: &mut Outbox| {
-            let mut packet = PacketBuilder::with_body(&out.pool, PacketKind::MESSAGE, &[1; 500]);
+            let mut packet = PacketBuilder::with_body(&out.pool, PacketKind::BATCH, &[1; 500]);
             packet.header_mut().step = step;
             logs.send(peer, packet, None, out);
             while out.pop_packet().is_some() {}

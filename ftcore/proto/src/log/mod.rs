@@ -8,6 +8,7 @@ mod backlog;
 mod channel;
 mod determinant;
 mod logs;
+mod open_run;
 mod replay;
 mod run;
 mod stream;

@@ -131,12 +131,12 @@ impl Replay {
         summary.step != header.step || header.number < summary.count[lane(header)]
     }
 
-    /// Takes a packet that `was_delivered` off what is owed.
-    pub fn compare(&mut self, to: Rank, packet: &Packet) {
-        let (header, lane) = (packet.header(), lane(packet.header()));
+    /// Takes a packet or a piece that `was_delivered` off what is owed.
+    pub fn compare(&mut self, to: Rank, header: &Header, fingerprint: u64) {
+        let lane = lane(header);
         let Some(summaries) = self.owed.get_mut(&to) else { return };
         let summary = &mut summaries[0];
-        summary.hash[lane] = summary.hash[lane].wrapping_sub(packet.fingerprint());
+        summary.hash[lane] = summary.hash[lane].wrapping_sub(fingerprint);
         let is_last = header.number + 1 == summary.count[lane];
         if summary.step != header.step || is_last && summary.hash[lane] != 0 {
             return self.depart(header.step, &format!("it sent rank {to} something else"));

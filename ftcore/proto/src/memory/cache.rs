@@ -21,6 +21,21 @@ pub fn prefetch_at(address: *const u8) {
 
 const LINE: usize = 64;
 
+/// Asks for sole use of the cache lines of so many bytes, so that stores to them need not wait.
+#[inline(always)]
+pub fn prefetch_for_writing(start: *const u8, len: usize) {
+    for offset in (0..len).step_by(LINE) {
+        let address = start.wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and a processor that lacks this one ignores it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        prefetch_at(address);
+    }
+}
+
 /// `out = a ⊕ b`, while fetching as much of each of `next`. The processor's own prefetching stops
 /// at the end of a page.
 pub fn xor_fetching(out: &mut [u8], [a, b]: [&[u8]; 2], next: [&[u8]; 2]) {

@@ -5,9 +5,13 @@ mod host;
 mod limit;
 mod pages;
 mod pool;
+mod span;
 
-pub use cache::{copy_past_cache, finish_copies, prefetch, prefetch_at, xor_fetching};
+pub use cache::{
+    copy_past_cache, finish_copies, prefetch, prefetch_at, prefetch_for_writing, xor_fetching,
+};
 pub use host::{HostMemory, Identity, Preemption};
 pub use limit::Limit;
 pub use pages::{Allocator, Pages};
-pub use pool::{Pool, PooledBuffer};
+pub use pool::{Pool, PooledBuffer, SharedArenas};
+pub use span::{Appender, Holders, Span, SpanRef};

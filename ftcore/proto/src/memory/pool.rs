@@ -1,4 +1,4 @@
-//! The buffers that messages and log entries live in.
+//! The buffers that packets and logs live in. They are cut from arenas, and used again after a trim.
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::ops::{Deref, DerefMut};
@@ -9,12 +9,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::pages::{Allocator, Pages};
 
+/// Gives an arena that the peers on this host can read, if it is as cheap as a private one.
+pub type SharedArenas = Box<dyn FnMut(usize) -> Option<Pages> + Send>;
+
 const SMALLEST: usize = 128;
 /// Sizes are multiples of the alignment, and this many lie between one power of two and the next.
 const STEPS: usize = 4;
 const ALIGN: usize = 64;
 const FIRST_ARENA: usize = 16 << 10;
 const LARGEST_ARENA: usize = 2 << 20;
+const MOST_SPARE: usize = 4;
 
 /// Hands out buffers in a few sizes, the most recently returned first: it is still cached.
 #[derive(Clone, Default)]
@@ -30,10 +34,15 @@ struct Shared {
 #[derive(Default)]
 struct Stock {
     allocator: Allocator,
+    shared: Option<SharedArenas>,
     relief: Option<fn(usize)>,
     classes: Vec<Class>,
     /// The last is being cut up.
     arenas: Vec<Arena>,
+    /// Arenas that have been made ahead of need.
+    spare: Vec<Pages>,
+    /// How many have been begun since spare ones were last made.
+    begun: usize,
 }
 
 /// The buffers of one size.
@@ -53,7 +62,8 @@ struct Arena {
     lent: usize,
 }
 
-struct Address(NonNull<u8>);
+#[derive(Clone, Copy)]
+struct Address(NonNull<u8>, Option<u64>);
 
 // SAFETY: an address stands for sole ownership of a part of an arena, like a `Box<[u8]>`.
 unsafe impl Send for Address {}
@@ -65,6 +75,27 @@ impl Pool {
         let pool = Self::default();
         pool.stock().allocator = allocator;
         pool
+    }
+
+    /// Takes its arenas from there, for as long as that has any.
+    #[must_use]
+    pub fn shared(self, arenas: SharedArenas) -> Self {
+        self.stock().shared = Some(arenas);
+        self
+    }
+
+    /// Makes an arena now, if the pool is growing. Fresh memory is most of what a log costs, so a rank
+    /// that has to wait anyway spends its time on that. False if it has done nothing.
+    pub fn grow_ahead(&self) -> bool {
+        let mut stock = self.stock();
+        if stock.begun == 0 || stock.spare.len() >= MOST_SPARE || self.size() < 4 * LARGEST_ARENA {
+            return false;
+        }
+        stock.begun -= 1;
+        let Ok(pages) = stock.try_allocate(LARGEST_ARENA) else { return false };
+        stock.spare.push(pages);
+        self.0.size.fetch_add(LARGEST_ARENA, Relaxed);
+        true
     }
 
     /// `relief` is called when an arena of this size is refused. Once it returns, the pool tries again.
@@ -100,7 +131,9 @@ impl Pool {
 
     /// Frees the arenas that have no buffer on loan. It allocates nothing.
     pub fn release(&self) {
-        let Stock { classes, arenas, .. } = &mut *self.stock();
+        let Stock { classes, arenas, spare, begun, .. } = &mut *self.stock();
+        spare.clear();
+        *begun = 0;
         let last = arenas.last().map(|arena| arena.pages.start());
         arenas.sort_unstable_by_key(|arena| arena.pages.start());
         arenas.iter_mut().for_each(|arena| arena.lent = arena.used);
@@ -131,9 +164,14 @@ fn class(size: usize) -> usize {
 }
 
 impl Stock {
-    fn allocate(&self, len: usize) -> Pages {
+    fn try_allocate(&mut self, len: usize) -> std::io::Result<Pages> {
+        let shared = self.shared.as_mut().and_then(|shared| shared(len));
+        shared.map_or_else(|| self.allocator.zeroed(len), Ok)
+    }
+
+    fn allocate(&mut self, len: usize) -> Pages {
         loop {
-            match (self.allocator.zeroed(len), self.relief) {
+            match (self.try_allocate(len), self.relief) {
                 (Ok(pages), _) => return pages,
                 (Err(_), Some(relief)) => relief(len),
                 (Err(_), None) => {
@@ -154,12 +192,19 @@ impl Stock {
             if let Some(arena) = self.arenas.last_mut().filter(|it| it.len - it.used >= size) {
                 // SAFETY: `used + size` is within the arena.
                 let address = unsafe { arena.pages.start().add(arena.used) };
+                let offset = arena.pages.shared_offset().map(|start| start + arena.used as u64);
                 arena.used += size;
-                return Address(address);
+                return Address(address, offset);
             }
-            let len = total.load(Relaxed).clamp(FIRST_ARENA, LARGEST_ARENA).max(size);
-            self.arenas.push(Arena { pages: self.allocate(len), len, used: 0, lent: 0 });
-            total.fetch_add(len, Relaxed);
+            let smallest = if self.shared.is_some() { LARGEST_ARENA } else { FIRST_ARENA };
+            let len = total.load(Relaxed).clamp(smallest, LARGEST_ARENA).max(size);
+            let spare = if len == LARGEST_ARENA { self.spare.pop() } else { None };
+            let pages = spare.unwrap_or_else(|| {
+                total.fetch_add(len, Relaxed);
+                self.allocate(len)
+            });
+            self.arenas.push(Arena { pages, len, used: 0, lent: 0 });
+            self.begun = (self.begun + 2).min(MOST_SPARE);
         }
     }
 }
@@ -169,6 +214,24 @@ pub struct PooledBuffer {
     address: Address,
     size: usize,
     pool: Pool,
+}
+
+impl PooledBuffer {
+    /// Unlike `len`, this and the next make no reference to the bytes.
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    pub(super) fn start(&self) -> *mut u8 {
+        self.address.0.as_ptr()
+    }
+
+    #[inline]
+    pub(super) fn shared_offset(&self) -> Option<u64> {
+        self.address.1
+    }
 }
 
 impl Deref for PooledBuffer {
@@ -192,7 +255,7 @@ impl DerefMut for PooledBuffer {
 impl Drop for PooledBuffer {
     fn drop(&mut self) {
         let class = &mut self.pool.stock().classes[class(self.size)];
-        class.free.push((Address(self.address.0), self.size));
+        class.free.push((self.address, self.size));
     }
 }
 

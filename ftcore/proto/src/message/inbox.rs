@@ -1,9 +1,10 @@
-//! The packets of messages that have arrived and have yet to be taken.
+//! The pieces of messages that have arrived and have yet to be taken.
 
 use std::collections::VecDeque;
 
 use crate::ids::{Epoch, Rank, StepId};
-use crate::packet::Packet;
+use crate::memory::Span;
+use crate::packet::{Packet, Record};
 
 type Time = (StepId, Epoch);
 
@@ -14,24 +15,27 @@ fn time_of(packet: &Packet) -> Time {
 #[derive(Default)]
 struct Peer {
     queue: VecDeque<Packet>,
+    /// Where the first packet's next record starts. It has a piece from there on.
+    at: usize,
     urgent: usize,
     is_listed: bool,
-    /// The packets sent to it in this epoch.
+    /// The pieces sent to it in this epoch.
     sent: Option<u32>,
 }
 
-/// A packet can be taken only in the epoch that it was sent in. Counts wrap around.
+/// A piece can be taken only in the epoch that it was sent in. Counts wrap around.
 #[derive(Default)]
 pub struct Inbox {
     peers: Vec<Peer>,
     /// Every peer that has packets here and some that have none, in the order of their turns.
     listed: VecDeque<Rank>,
     urgent: usize,
-    /// How many packets of each epoch have arrived.
+    /// How many pieces of each epoch have arrived.
     arrived: Vec<(Time, u32)>,
 }
 
 impl Inbox {
+    #[inline]
     fn peer(&mut self, rank: Rank) -> &mut Peer {
         if self.peers.len() <= rank.index() {
             self.peers.resize_with(rank.index() + 1, Peer::default);
@@ -39,13 +43,22 @@ impl Inbox {
         &mut self.peers[rank.index()]
     }
 
-    pub fn deliver(&mut self, packet: Packet) {
-        let (from, time) = (packet.header().from, time_of(&packet));
+    /// Counts pieces that have arrived, whether they wait here or are taken at once.
+    #[inline]
+    pub fn note_arrived(&mut self, time: Time, pieces: u32) {
         match self.arrived.iter_mut().rfind(|(known, _)| *known == time) {
-            Some((_, count)) => *count = count.wrapping_add(1),
-            None => self.arrived.push((time, 1)),
+            Some((_, count)) => *count = count.wrapping_add(pieces),
+            None => self.arrived.push((time, pieces)),
         }
-        let urgent = usize::from(packet.header().writes);
+    }
+
+    pub fn deliver(&mut self, packet: Packet) {
+        let (from, mut pieces, mut urgent) = (packet.header().from, 0, 0);
+        for piece in Record::all(packet.view().bytes).filter(Record::is_piece) {
+            (pieces, urgent) = (pieces + 1, urgent + usize::from(piece.is_urgent()));
+        }
+        assert!(pieces > 0, "a packet of messages has a piece");
+        self.note_arrived(time_of(&packet), pieces);
         self.urgent += urgent;
         let peer = self.peer(from);
         peer.urgent += urgent;
@@ -86,20 +99,39 @@ impl Inbox {
         (from.index()..self.peers.len()).map(Rank::new).find(|&rank| self.has(rank, now))
     }
 
-    pub fn take(&mut self, from: Rank) -> Option<Packet> {
-        let peer = self.peers.get_mut(from.index())?;
-        let packet = peer.queue.pop_front()?;
-        peer.urgent -= usize::from(packet.header().writes);
-        self.urgent -= usize::from(packet.header().writes);
-        Some(packet)
+    /// Whether none of this peer's pieces wait, of whatever epoch.
+    #[inline]
+    pub fn is_clear_of(&self, from: Rank) -> bool {
+        self.peers.get(from.index()).is_none_or(|peer| peer.queue.is_empty())
     }
 
+    /// The record of the peer's next piece.
+    pub fn take(&mut self, from: Rank) -> Option<Span> {
+        let peer = self.peers.get_mut(from.index())?;
+        let body = peer.queue.front()?.view().bytes;
+        let (start, piece) = loop {
+            let (start, record) = (peer.at, Record::read(body, &mut peer.at)?);
+            if record.is_piece() {
+                break (start, record);
+            }
+        };
+        peer.urgent -= usize::from(piece.is_urgent());
+        self.urgent -= usize::from(piece.is_urgent());
+        let record = body.slice(start..start + piece.bytes().len()).share();
+        if peer.at >= body.bytes().len() {
+            peer.queue.pop_front();
+            peer.at = 0;
+        }
+        record
+    }
+
+    #[inline]
     pub fn note_sent(&mut self, to: Rank) {
         let sent = &mut self.peer(to).sent;
         *sent = Some(sent.unwrap_or(0).wrapping_add(1));
     }
 
-    /// How many packets each peer has been sent since this was last asked.
+    /// How many pieces each peer has been sent since this was last asked.
     pub fn take_counts(&mut self) -> Vec<(Rank, u32)> {
         let peers = self.peers.iter_mut().enumerate();
         peers.filter_map(|(rank, peer)| Some((Rank::new(rank), peer.sent.take()?))).collect()

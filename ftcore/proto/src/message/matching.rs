@@ -1,12 +1,15 @@
 //! Matches messages with receives by MPI's rules: each goes to the oldest that fits it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ptr::NonNull;
 
+use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
-use super::payload::{Envelope, Payload, Tag};
+use super::payload::Payload;
 use crate::ids::Rank;
-use crate::packet::Packet;
+use crate::memory::Pool;
+use crate::packet::{Envelope, Record, Tag};
 
 /// A receive, or a message that has none yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +24,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    #[inline]
     fn fits(&self, from: Rank, envelope: &Envelope) -> bool {
         self.context == envelope.context
             && self.from.is_none_or(|wanted| wanted == from)
@@ -36,86 +40,173 @@ pub struct SavedMessage {
     pub bytes: Vec<u8>,
 }
 
-struct Arrival {
-    from: Rank,
+/// Memory of the program's that a receive's pieces are copied to as they are taken.
+pub struct Destination(NonNull<[u8]>);
+
+// SAFETY: by the conditions of `new`, whichever thread has the receive has the memory.
+unsafe impl Send for Destination {}
+
+impl Destination {
+    /// # Safety
+    /// The memory stays valid, and nothing else uses it, until its receive has ended or has been
+    /// cancelled, or the rank makes no more calls.
+    #[inline]
+    pub unsafe fn new(memory: &mut [u8]) -> Self {
+        Self(memory.into())
+    }
+
+    pub fn nowhere() -> Self {
+        Self(NonNull::slice_from_raw_parts(NonNull::dangling(), 0))
+    }
+
+    /// Fills its beginning, and keeps the rest. What does not fit is dropped.
+    #[inline]
+    fn fill(&mut self, bytes: &[u8]) {
+        // SAFETY: the conditions of `new`.
+        let memory = unsafe { self.0.as_mut() };
+        let (now, later) = memory.split_at_mut(bytes.len().min(memory.len()));
+        now.copy_from_slice(&bytes[..now.len()]);
+        self.0 = later.into();
+    }
+}
+
+/// How far a receive has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Unmatched,
+    /// More pieces are to come from this rank.
+    Partial(Rank),
+    Whole(Rank, Envelope),
+}
+
+struct Entry {
+    /// `None` until it is matched.
+    from: Option<Rank>,
     envelope: Envelope,
-    payload: Payload,
     is_whole: bool,
+    destination: Option<Destination>,
+    /// What has been taken while it had no destination.
+    payload: Payload,
 }
 
 #[derive(Default)]
 pub struct Matcher {
-    slots: Vec<Option<Arrival>>,
+    slots: Vec<Entry>,
     free: Vec<Slot>,
     posted: VecDeque<(Pattern, Slot)>,
     unexpected: VecDeque<(Rank, Envelope, Slot)>,
-    /// The message of each peer that has more packets to come.
+    /// The message of each peer that has more pieces to come.
     open: BTreeMap<Rank, Slot>,
     /// The tickets of messages that have been matched, whose senders have yet to be told.
     matched: Vec<(Rank, Envelope)>,
 }
 
 impl Matcher {
+    #[inline]
     fn allocate(&mut self) -> Slot {
         self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
+            let (envelope, payload) = (Envelope::zeroed(), Payload::default());
+            self.slots.push(Entry {
+                from: None,
+                envelope,
+                is_whole: false,
+                destination: None,
+                payload,
+            });
             Slot(self.slots.len() - 1)
         })
     }
 
-    fn note_match(&mut self, from: Rank, envelope: Envelope) {
-        self.matched.extend((envelope.ticket != 0).then_some((from, envelope)));
-    }
-
-    /// Adds the next packet from a rank. If that completes a batch of accesses, it is returned.
-    pub fn absorb(&mut self, from: Rank, packet: Packet) -> Option<(Envelope, Payload)> {
-        let is_whole = packet.header().last != 0;
-        let slot = match self.open.remove(&from) {
-            Some(slot) => {
-                let arrival = self.slots[slot.0].as_mut().expect("an open message keeps its slot");
-                arrival.payload.push(packet);
-                arrival.is_whole = is_whole;
-                slot
-            }
-            None => self.begin(from, packet),
-        };
-        if !is_whole {
-            self.open.insert(from, slot);
-        }
-        let batch = self.slots[slot.0].take_if(|a| is_whole && a.envelope.tag == Tag::ACCESS)?;
+    #[inline]
+    fn release(&mut self, slot: Slot) {
+        let entry = &mut self.slots[slot.0];
+        assert!(entry.payload.is_empty(), "a message is read to its end");
+        (entry.from, entry.is_whole, entry.destination) = (None, false, None);
         self.free.push(slot);
-        Some((batch.envelope, batch.payload))
     }
 
-    fn begin(&mut self, from: Rank, packet: Packet) -> Slot {
-        let is_whole = packet.header().last != 0;
-        let (envelope, payload) = Payload::open(packet);
-        let receive = self.posted.iter().position(|(pattern, _)| pattern.fits(from, &envelope));
-        let slot = match receive.and_then(|index| self.posted.remove(index)) {
+    #[inline]
+    fn note_match(&mut self, from: Rank, envelope: Envelope) {
+        if envelope.ticket != 0 {
+            self.matched.push((from, envelope));
+        }
+    }
+
+    /// Adds the next piece from a rank. If that completes a batch of accesses, it is returned.
+    #[inline]
+    pub fn absorb(
+        &mut self,
+        from: Rank,
+        piece: Record,
+        pool: &Pool,
+    ) -> Option<(Envelope, Payload)> {
+        let slot = match piece.envelope() {
+            Some(envelope) => self.begin(from, envelope),
+            None => *self.open.get(&from).expect("a message begins with its first piece"),
+        };
+        match (piece.envelope().is_some(), piece.is_last()) {
+            (true, false) => {
+                assert!(self.open.insert(from, slot).is_none(), "messages do not overlap")
+            }
+            (false, true) => drop(self.open.remove(&from)),
+            _ => {}
+        }
+        let (entry, contents) = (&mut self.slots[slot.0], piece.contents());
+        match &mut entry.destination {
+            _ if contents.bytes().is_empty() => {}
+            Some(destination) => destination.fill(contents.bytes()),
+            None => entry.payload.push(contents.to_span(pool)),
+        }
+        entry.is_whole = piece.is_last();
+        if !entry.is_whole || entry.envelope.tag != Tag::ACCESS {
+            return None;
+        }
+        let batch = (entry.envelope, std::mem::take(&mut entry.payload));
+        self.release(slot);
+        Some(batch)
+    }
+
+    #[inline]
+    fn begin(&mut self, from: Rank, envelope: Envelope) -> Slot {
+        let receive = match self.posted.front() {
+            Some((oldest, _)) if oldest.fits(from, &envelope) => self.posted.pop_front(),
+            _ => {
+                let index = self.posted.iter().position(|(it, _)| it.fits(from, &envelope));
+                index.and_then(|index| self.posted.remove(index))
+            }
+        };
+        let slot = match receive {
             Some((_, slot)) => {
                 self.note_match(from, envelope);
                 slot
             }
             None => {
                 let slot = self.allocate();
-                self.unexpected
-                    .extend((envelope.tag != Tag::ACCESS).then_some((from, envelope, slot)));
+                if envelope.tag != Tag::ACCESS {
+                    self.unexpected.push_back((from, envelope, slot));
+                }
                 slot
             }
         };
-        self.slots[slot.0] = Some(Arrival { from, envelope, payload, is_whole });
+        (self.slots[slot.0].from, self.slots[slot.0].envelope) = (Some(from), envelope);
         slot
     }
 
+    #[inline]
     fn find(&self, pattern: &Pattern) -> Option<usize> {
+        if self.unexpected.is_empty() {
+            return None;
+        }
         self.unexpected.iter().position(|(from, envelope, _)| pattern.fits(*from, envelope))
     }
 
     /// The message that a receive would get now.
+    #[inline]
     pub fn probe(&self, pattern: &Pattern) -> Option<(Rank, Envelope)> {
         self.find(pattern).map(|index| (self.unexpected[index].0, self.unexpected[index].1))
     }
 
+    #[inline]
     pub fn post(&mut self, pattern: Pattern) -> Slot {
         match self.find(&pattern).and_then(|index| self.unexpected.remove(index)) {
             Some((from, envelope, slot)) => {
@@ -130,31 +221,36 @@ impl Matcher {
         }
     }
 
+    /// Says where a receive's message goes, with all that has been taken of it.
+    #[inline]
+    pub fn direct(&mut self, slot: Slot, mut destination: Destination) {
+        let entry = &mut self.slots[slot.0];
+        entry.payload.consume(usize::MAX, |_, bytes| destination.fill(bytes));
+        entry.destination = Some(destination);
+    }
+
     /// Withdraws a receive, unless it has been matched.
     pub fn cancel(&mut self, slot: Slot) -> bool {
-        let index = self.posted.iter().position(|&(_, posted)| posted == slot);
-        index.and_then(|index| self.posted.remove(index)).map(|_| self.free.push(slot)).is_some()
+        let Some(index) = self.posted.iter().position(|&(_, posted)| posted == slot) else {
+            return false;
+        };
+        self.posted.remove(index);
+        self.release(slot);
+        true
     }
 
-    /// The message of a receive that has been matched.
+    /// Ends a receive if its message is whole. `see` gets the bytes that have no destination.
     #[inline]
-    pub fn envelope(&self, slot: Slot) -> Option<(Rank, Envelope)> {
-        self.slots[slot.0].as_ref().map(|arrival| (arrival.from, arrival.envelope))
-    }
-
-    #[inline]
-    pub fn is_whole(&self, slot: Slot) -> bool {
-        self.slots[slot.0].as_ref().is_some_and(|arrival| arrival.is_whole)
-    }
-
-    /// Lets `read` have what there is of a matched message. True if that was all, and the slot is free.
-    #[inline]
-    pub fn read(&mut self, slot: Slot, read: impl FnOnce(&mut Payload)) -> bool {
-        let Some(arrival) = &mut self.slots[slot.0] else { return false };
-        read(&mut arrival.payload);
-        let is_over = self.slots[slot.0].take_if(|arrival| arrival.is_whole).is_some();
-        self.free.extend(is_over.then_some(slot));
-        is_over
+    pub fn finish(&mut self, slot: Slot, see: impl FnMut(usize, &[u8])) -> Progress {
+        let entry = &mut self.slots[slot.0];
+        let Some(from) = entry.from else { return Progress::Unmatched };
+        if !entry.is_whole {
+            return Progress::Partial(from);
+        }
+        entry.payload.consume(usize::MAX, see);
+        let envelope = entry.envelope;
+        self.release(slot);
+        Progress::Whole(from, envelope)
     }
 
     /// A sender that is to be told of a match.
@@ -163,17 +259,19 @@ impl Matcher {
         self.matched.pop()
     }
 
-    /// Whether every receive has been read to its end.
-    pub fn has_no_receives(&self) -> bool {
-        let batches = self.open.values().filter_map(|slot| self.slots[slot.0].as_ref());
-        let batches = batches.filter(|arrival| arrival.envelope.tag == Tag::ACCESS).count();
-        self.slots.len() == self.free.len() + self.unexpected.len() + batches
+    /// Whether some receive has not been read to its end.
+    pub fn has_receives(&self) -> bool {
+        let open = self.open.values().map(|slot| &self.slots[slot.0]);
+        let batches = open.filter(|entry| entry.envelope.tag == Tag::ACCESS).count();
+        self.slots.len() > self.free.len() + self.unexpected.len() + batches
     }
 
     pub fn unmatched(&self) -> Vec<SavedMessage> {
-        let arrivals = self.unexpected.iter().filter_map(|(.., slot)| self.slots[slot.0].as_ref());
-        arrivals
-            .map(|a| SavedMessage { from: a.from, envelope: a.envelope, bytes: a.payload.to_vec() })
-            .collect()
+        let saved = |&(from, envelope, slot): &(Rank, Envelope, Slot)| SavedMessage {
+            from,
+            envelope,
+            bytes: self.slots[slot.0].payload.to_vec(),
+        };
+        self.unexpected.iter().map(saved).collect()
     }
 }

@@ -1,20 +1,19 @@
 //! All that a program took and read in its set-up, so that a replacement can run that alone.
 //!
-//! A record is a run of entries, each a head and then the body of any packet. The last has a hash
+//! A record is a run of entries, each a head and then the record of any piece. The last has a hash
 //! of what the program sent.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::hash;
 use crate::ids::Rank;
-use crate::memory::Pool;
-use crate::packet::{Packet, PacketBuilder, PacketKind};
+use crate::memory::{Pool, Span, SpanRef};
 
 const HEAD: usize = size_of::<Entry>();
-const PACKET: u32 = 0;
-const LAST_PACKET: u32 = 1;
+// An entry of any other kind is never due, so its playback departs and the job is relaunched.
 const READING: u32 = 2;
 const END: u32 = 3;
+const PIECE: u32 = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -23,7 +22,7 @@ struct Entry {
     position: u64,
     kind: u32,
     from: Rank,
-    /// A packet's length, or what was read.
+    /// A piece's length, or what was read.
     value: u64,
 }
 
@@ -56,9 +55,8 @@ impl Recorder {
         self.position += 1;
     }
 
-    pub fn took(&mut self, from: Rank, packet: &Packet) {
-        let kind = if packet.header().last == 0 { PACKET } else { LAST_PACKET };
-        self.push((kind, from, packet.body().len() as u64), packet.body());
+    pub fn took(&mut self, from: Rank, piece: &[u8]) {
+        self.push((PIECE, from, piece.len() as u64), piece);
     }
 
     pub fn read(&mut self, value: u64) {
@@ -105,14 +103,12 @@ impl Playback {
         self.next().is_none_or(|entry| entry.position < self.position)
     }
 
-    /// The packet that was taken here, if any.
-    pub fn packet(&mut self, pool: &Pool) -> Option<(Rank, Packet)> {
-        let entry = self.due().filter(|entry| entry.kind <= LAST_PACKET)?;
-        let body = &self.bytes[self.offset + HEAD..][..entry.value as usize];
-        self.offset += HEAD + body.len();
-        let mut packet = PacketBuilder::with_body(pool, PacketKind::MESSAGE, body);
-        packet.header_mut().last = entry.kind as u8;
-        Some((entry.from, packet.seal()))
+    /// The piece that was taken here, if any.
+    pub fn piece(&mut self, pool: &Pool) -> Option<(Rank, Span)> {
+        let entry = self.due().filter(|entry| entry.kind == PIECE)?;
+        let piece = &self.bytes[self.offset + HEAD..][..entry.value as usize];
+        self.offset += HEAD + piece.len();
+        Some((entry.from, SpanRef::from(piece).to_span(pool)))
     }
 
     /// What was read here, if anything.

@@ -1,22 +1,22 @@
-//! A packet is a header, a body and a trailer in one pooled buffer.
+//! A packet is a header, and a span with a body and a trailer.
 //!
 //! The body is what a replay must reproduce. The trailer holds what it need not: a checkpoint
-//! decision, then determinants, and last a check on every byte before it.
-
-use std::sync::Arc;
+//! decision, and then determinants.
 
 use bytemuck::{Pod, Zeroable};
 
+use super::piece::NewPiece;
 use crate::hash;
 use crate::ids::{Epoch, Generation, Rank, StepId};
-use crate::memory::{Pool, PooledBuffer};
+use crate::memory::{Pool, PooledBuffer, Span, SpanRef};
 
-const HEADER: usize = size_of::<Header>();
-const CHECK: usize = size_of::<u64>();
-/// Room that every packet keeps for a determinant and its check.
+/// Room that every packet keeps for two determinants.
 const SMALL_TRAILER: usize = 64;
-/// The most that a packet's header and trailer need beyond its body.
+/// The most that a packet's frame and trailer need beyond its body.
 pub const OVERHEAD: usize = 512;
+/// What a log spends on a packet besides its bytes: its place in a queue that doubles, and the count
+/// of its buffer's holders.
+const BOOKKEEPING: usize = 2 * size_of::<Packet>() + 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
@@ -31,7 +31,7 @@ impl PacketKind {
     pub const COLLECTIVE: Self = Self(2);
     pub const POSTED: Self = Self(3);
     pub const COMPLETED: Self = Self(4);
-    /// Part of a message with a tag.
+    /// Pieces of messages with tags: one as it is sent, and a run of them in a log.
     pub const MESSAGE: Self = Self(5);
 
     /// The sender's determinants, for safe keeping.
@@ -83,11 +83,11 @@ impl PacketKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
     pub kind: PacketKind,
-    /// Non-zero on the packet that completes a flush, a message or a stream of blocks.
+    /// Non-zero on the packet that completes a flush, a collective's message or a stream of blocks.
     pub last: u8,
     /// What a flushing batch does to the lock of `window`.
     pub lock: u8,
@@ -105,11 +105,25 @@ pub struct Header {
     /// The newest of the receiver's determinants that the sender holds.
     pub held_step: StepId,
     pub held_index: u64,
-    body: u32,
+    /// The lengths of the trailer's parts.
     decision: u32,
+    determinants: u32,
+}
+
+impl PartialEq for Header {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let [own, other]: [[u64; 8]; 2] = [*self, *other].map(bytemuck::cast);
+        own.iter().zip(other).fold(0, |difference, (own, other)| difference | (own ^ other)) == 0
+    }
 }
 
 impl Header {
+    #[inline]
+    pub(super) fn trailer_len(&self) -> usize {
+        self.decision as usize + self.determinants as usize
+    }
+
     #[inline]
     pub fn numbered(kind: PacketKind, (step, epoch): (StepId, Epoch), number: u32) -> Self {
         Self { kind, step, epoch, number, ..Self::zeroed() }
@@ -150,6 +164,7 @@ impl Header {
 
 /// A packet being written.
 pub struct PacketBuilder {
+    header: Header,
     buffer: PooledBuffer,
     len: usize,
 }
@@ -157,9 +172,8 @@ pub struct PacketBuilder {
 impl PacketBuilder {
     /// An empty packet with room for `body` bytes.
     pub fn new(pool: &Pool, kind: PacketKind, body: usize) -> Self {
-        let mut builder = Self { buffer: pool.take(HEADER + body + SMALL_TRAILER), len: HEADER };
-        *builder.header_mut() = Header { kind, ..Header::zeroed() };
-        builder
+        let header = Header { kind, ..Header::zeroed() };
+        Self { header, buffer: pool.take(body + SMALL_TRAILER), len: 0 }
     }
 
     pub fn with_body(pool: &Pool, kind: PacketKind, body: &[u8]) -> Self {
@@ -169,37 +183,42 @@ impl PacketBuilder {
     }
 
     pub fn with_header(pool: &Pool, header: Header, body: &[u8]) -> Self {
-        let mut builder = Self::with_body(pool, header.kind, body);
-        *builder.header_mut() = Header { body: body.len() as u32, ..header };
-        builder
+        let header = Header { decision: 0, determinants: 0, ..header };
+        Self { header, ..Self::with_body(pool, header.kind, body) }
+    }
+
+    pub fn of_piece(pool: &Pool, piece: &NewPiece) -> Self {
+        let (kind, len) = (PacketKind::MESSAGE, piece.record_len());
+        let mut buffer = pool.take(len);
+        piece.write(&mut buffer[..len]);
+        Self { header: Header { kind, ..Header::zeroed() }, buffer, len }
     }
 
     /// Makes it an empty packet of the same kind.
     #[inline]
     pub fn clear(&mut self) {
-        let header = self.header_mut();
-        *header = Header { kind: header.kind, ..Header::zeroed() };
-        self.len = HEADER;
+        (self.header, self.len) = (Header { kind: self.header.kind, ..Header::zeroed() }, 0);
     }
 
     /// It has no trailer yet.
     #[inline]
     pub fn body(&self) -> &[u8] {
-        &self.buffer[HEADER..self.len]
+        &self.buffer[..self.len]
     }
 
     #[inline]
     pub fn header_mut(&mut self) -> &mut Header {
-        bytemuck::from_bytes_mut(&mut self.buffer[..HEADER])
+        &mut self.header
     }
 
     #[inline]
     pub fn body_len(&self) -> usize {
-        self.len - HEADER
+        self.len
     }
 
+    /// Lengthens the body, and returns the new bytes for the caller to fill.
     #[inline]
-    fn append(&mut self, pool: &Pool, bytes: usize) -> &mut [u8] {
+    pub fn extend(&mut self, pool: &Pool, bytes: usize) -> &mut [u8] {
         let (start, end) = (self.len, self.len + bytes);
         if end + SMALL_TRAILER > self.buffer.len() {
             self.move_to(pool.take((end + SMALL_TRAILER).next_power_of_two()));
@@ -208,22 +227,15 @@ impl PacketBuilder {
         &mut self.buffer[start..end]
     }
 
-    /// Lengthens the body, and returns the new bytes for the caller to fill.
-    #[inline]
-    pub fn extend(&mut self, pool: &Pool, bytes: usize) -> &mut [u8] {
-        self.header_mut().body += bytes as u32;
-        self.append(pool, bytes)
-    }
-
     /// Ends the body, and starts the trailer with a decision.
     pub fn set_decision(&mut self, pool: &Pool, decision: &[u8]) {
-        self.header_mut().decision = decision.len() as u32;
-        self.append(pool, decision.len()).copy_from_slice(decision);
+        self.header.decision = decision.len() as u32;
+        self.extend(pool, decision.len()).copy_from_slice(decision);
     }
 
     /// Moves to a smaller buffer if this one is mostly empty, for a packet that will be kept.
     pub fn shrink(&mut self, pool: &Pool) {
-        if 2 * (self.len + SMALL_TRAILER) <= self.buffer.len() {
+        if 2 * (self.len + SMALL_TRAILER) < self.buffer.len() {
             self.move_to(pool.take(self.len + SMALL_TRAILER));
         }
     }
@@ -235,168 +247,135 @@ impl PacketBuilder {
 
     /// Ends the trailer with determinants, if they fit.
     pub fn try_add_determinants(&mut self, bytes: &[u8]) -> bool {
-        let Some(room) = self.buffer.get_mut(self.len..self.len + bytes.len() + CHECK) else {
+        let Some(room) = self.buffer.get_mut(self.len..self.len + bytes.len()) else {
             return false;
         };
-        room[..bytes.len()].copy_from_slice(bytes);
-        self.len += bytes.len();
+        room.copy_from_slice(bytes);
+        (self.header.determinants, self.len) = (bytes.len() as u32, self.len + bytes.len());
         true
     }
 
-    pub fn seal(mut self) -> Packet {
-        let (bytes, rest) = self.buffer.split_at_mut(self.len);
-        let (body_hash, check) = hashes(bytes);
-        rest[..CHECK].copy_from_slice(&check.to_le_bytes());
-        Packet { buffer: Arc::new(self.buffer), len: self.len + CHECK, body_hash }
+    pub fn seal(self) -> Packet {
+        let (memory, span) = (self.buffer.len(), Span::new(self.buffer, self.len));
+        Packet { header: self.header, span, body_hash: None, memory }
     }
 }
 
-/// The hash of a packet's body, and its check. `bytes` is all of the packet but the check.
-fn hashes(bytes: &[u8]) -> (u64, u64) {
-    let (header, rest) = bytes.split_at(HEADER);
-    let (body, trailer) = rest.split_at(bytemuck::from_bytes::<Header>(header).body as usize);
-    let body_hash = if body.is_empty() { 0 } else { hash::of_bytes(body) };
-    let check = hash::after(body_hash, header);
-    (body_hash, if trailer.is_empty() { check } else { hash::after(check, trailer) })
+/// A finished packet that is borrowed, from a log, from a ring, or from the log of a peer.
+#[derive(Clone, Copy)]
+pub struct PacketView<'a> {
+    pub header: &'a Header,
+    /// The body and the trailer.
+    pub bytes: SpanRef<'a>,
+    /// `None` if nobody has needed it yet.
+    pub body_hash: Option<u64>,
 }
 
-/// The memory that a packet is being received into.
-pub struct Arrival {
-    buffer: PooledBuffer,
-    len: usize,
-}
-
-impl Arrival {
-    /// Room for a message of this length.
-    pub fn new(pool: &Pool, len: usize) -> Self {
-        let mut buffer = pool.take(len);
-        // The buffer's last packet would pass its check again if the transport wrote nothing.
-        buffer[len.saturating_sub(CHECK)..len].fill(0);
-        Self { buffer, len }
+impl<'a> PacketView<'a> {
+    #[inline]
+    pub fn body(self) -> &'a [u8] {
+        let bytes = self.bytes.bytes();
+        &bytes[..bytes.len() - self.header.trailer_len()]
     }
 
     #[inline]
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer[..self.len]
+    pub fn determinants(self) -> &'a [u8] {
+        let bytes = self.bytes.bytes();
+        &bytes[bytes.len() - self.header.determinants as usize..]
     }
 
-    /// The packet, if every byte is as its sender sealed it.
-    pub fn check(self) -> Option<Packet> {
-        let (bytes, check) = self.buffer[..self.len].split_last_chunk::<CHECK>()?;
-        let header: &Header = bytemuck::from_bytes(bytes.get(..HEADER)?);
-        if HEADER + header.body as usize + header.decision as usize > bytes.len() {
-            return None;
-        }
-        let (body_hash, expected) = hashes(bytes);
-        (u64::from_le_bytes(*check) == expected).then(|| Packet {
-            buffer: Arc::new(self.buffer),
-            len: self.len,
-            body_hash,
+    #[inline]
+    pub fn hash_of_body(self) -> u64 {
+        self.body_hash.unwrap_or_else(|| match self.body() {
+            [] => 0,
+            body => hash::of_bytes(body),
         })
+    }
+
+    /// A hash of everything that a replay must reproduce. Pieces of messages each have their own.
+    pub fn fingerprint(self) -> u64 {
+        self.header.with_body_hash(self.hash_of_body())
+    }
+
+    /// A hash of every byte, for finding damage.
+    pub fn check(self) -> u64 {
+        let check = hash::after(self.hash_of_body(), bytemuck::bytes_of(self.header));
+        match &self.bytes.bytes()[self.body().len()..] {
+            [] => check,
+            trailer => hash::after(check, trailer),
+        }
+    }
+
+    /// Copies the bytes, unless they are in this process's pool.
+    pub fn to_packet(self, pool: &Pool) -> Packet {
+        let span = self.bytes.to_span(pool);
+        Packet { header: *self.header, memory: span.capacity(), span, body_hash: self.body_hash }
     }
 }
 
-/// A finished packet. The transport and the log share one copy.
+/// A finished packet. The transport and the log share one copy of its bytes.
 #[derive(Clone)]
 pub struct Packet {
-    buffer: Arc<PooledBuffer>,
-    len: usize,
-    /// Worked out once at each end, for the check and the fingerprint alike.
-    body_hash: u64,
+    header: Header,
+    span: Span,
+    body_hash: Option<u64>,
+    /// Its share of its buffer.
+    memory: usize,
 }
 
 impl Packet {
+    /// A run of records, which stands for so much of its buffer.
+    pub(crate) fn of_records(header: Header, span: Span, memory: usize) -> Self {
+        Self { header, span, body_hash: None, memory }
+    }
+
+    /// The same bytes for another receiver, whose log is to count so much of them.
+    pub(crate) fn with_header(&self, header: Header, memory: usize) -> Self {
+        Self { header, span: self.span.clone(), body_hash: self.body_hash, memory }
+    }
+
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &self.buffer[..self.len]
+    pub fn view(&self) -> PacketView<'_> {
+        PacketView { header: &self.header, bytes: self.span.borrow(), body_hash: self.body_hash }
+    }
+
+    /// Saves its receivers from hashing it.
+    pub fn hash_body(&mut self) {
+        self.body_hash = Some(self.view().hash_of_body());
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> &Span {
+        &self.span
+    }
+
+    /// The bytes of its body and its trailer.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.span.len()
     }
 
     /// The memory that keeping this packet costs.
     #[inline]
     pub fn footprint(&self) -> usize {
-        self.buffer.len()
+        self.memory + BOOKKEEPING
     }
 
     #[inline]
     pub fn header(&self) -> &Header {
-        bytemuck::from_bytes(&self.buffer[..HEADER])
+        &self.header
     }
 
     #[inline]
-    fn body_end(&self) -> usize {
-        HEADER + self.header().body as usize
-    }
-
-    #[inline]
-    fn decision_end(&self) -> usize {
-        self.body_end() + self.header().decision as usize
-    }
-
     pub fn body(&self) -> &[u8] {
-        &self.buffer[HEADER..self.body_end()]
+        self.view().body()
     }
 
     pub fn decision(&self) -> &[u8] {
-        &self.buffer[self.body_end()..self.decision_end()]
+        &self.span[self.body().len()..][..self.header.decision as usize]
     }
 
-    #[inline]
-    pub fn determinants(&self) -> &[u8] {
-        &self.buffer[self.decision_end()..self.len - CHECK]
-    }
-
-    /// A hash of everything that a replay must reproduce.
     pub fn fingerprint(&self) -> u64 {
-        self.header().with_body_hash(self.body_hash)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn packet(pool: &Pool, kind: PacketKind, body: usize) -> Packet {
-        let body: Vec<u8> = (0..body).map(|index| (index * 7) as u8).collect();
-        let mut builder = PacketBuilder::with_body(pool, kind, &body);
-        builder.set_decision(pool, b"decision");
-        assert!(builder.try_add_determinants(&[5; 32]));
-        builder.seal()
-    }
-
-    fn receive(pool: &Pool, bytes: &[u8]) -> Option<Packet> {
-        let mut arrival = Arrival::new(pool, bytes.len());
-        arrival.bytes_mut().copy_from_slice(bytes);
-        arrival.check()
-    }
-
-    #[test]
-    fn a_packet_with_any_bit_flipped_or_any_end_cut_off_is_refused() {
-        let pool = Pool::default();
-        for (kind, body) in
-            [(PacketKind::REPLY, 0), (PacketKind::BATCH, 1100), (PacketKind::DELTA, 300)]
-        {
-            let sent = packet(&pool, kind, body);
-            let whole = receive(&pool, sent.bytes()).unwrap();
-            assert_eq!(
-                (whole.fingerprint(), whole.determinants()),
-                (sent.fingerprint(), &[5; 32][..])
-            );
-            let mut bytes = sent.bytes().to_vec();
-            for bit in 0..8 * bytes.len() {
-                bytes[bit / 8] ^= 1 << (bit % 8);
-                assert!(receive(&pool, &bytes).is_none(), "bit {bit} of {kind:?}");
-                bytes[bit / 8] ^= 1 << (bit % 8);
-            }
-            assert!((0..bytes.len()).all(|len| receive(&pool, &bytes[..len]).is_none()));
-        }
-    }
-
-    #[test]
-    fn a_buffer_that_was_never_written_does_not_pass_for_its_last_packet() {
-        let pool = Pool::default();
-        let old = packet(&pool, PacketKind::DELTA, 300).bytes().to_vec();
-        let mut arrival = Arrival::new(&pool, old.len());
-        assert_eq!(arrival.bytes_mut()[..HEADER], old[..HEADER], "the buffer is used again");
-        assert!(arrival.check().is_none());
+        self.view().fingerprint()
     }
 }

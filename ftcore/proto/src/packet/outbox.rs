@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::layout::{Packet, PacketBuilder, PacketKind};
+use super::layout::{Header, Packet, PacketBuilder, PacketKind};
 use crate::control::ToSupervisor;
-use crate::ids::{Generation, Rank, StepId};
+use crate::ids::{Epoch, Generation, Rank, StepId};
 use crate::memory::Pool;
 
 pub struct Outbox {
@@ -28,6 +28,14 @@ impl Outbox {
         let header = packet.header_mut();
         (header.from, header.generation) = (self.rank, self.generation);
         packet.seal()
+    }
+
+    /// The header of a piece of this rank's, but for its number.
+    #[inline]
+    pub fn message_header(&self, now: (StepId, Epoch)) -> Header {
+        let mut header = Header::numbered(PacketKind::MESSAGE, now, 0);
+        (header.from, header.generation) = (self.rank, self.generation);
+        header
     }
 
     #[inline]

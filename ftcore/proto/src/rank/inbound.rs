@@ -2,15 +2,37 @@
 
 use std::io;
 
-use super::RankState;
+use super::{RankState, Want};
 use crate::checkpoint::{DiskRead, DiskRequest};
 use crate::control::{ToRank, ToSupervisor};
 use crate::ids::{Rank, Round};
-use crate::packet::{Packet, PacketKind};
+use crate::packet::{Header, Packet, PacketKind, PacketView, Record};
 
 impl RankState {
     /// A packet has arrived. Those of one process must come in the order sent.
-    pub fn handle_packet(&mut self, packet: Packet) {
+    ///
+    /// If the program waits with this `want`, and [`take_packet`](Self::take_packet) has found nothing,
+    /// the packet's piece may be taken at once, with no copy between. True if it was.
+    #[inline]
+    pub fn handle_packet(&mut self, packet: PacketView, want: Option<Want>) -> bool {
+        let is_current = packet.header.generation == self.out.generation;
+        if let Some(want) = want
+            && is_current
+            && self.premature.is_empty()
+            && self.is_awaited(packet, want)
+            && let Some(piece) = only_piece(packet)
+        {
+            let is_next = self.count(packet);
+            if is_next {
+                self.take_at_once(packet.header.from, piece, want);
+            }
+            return is_next;
+        }
+        self.keep_packet(packet.to_packet(&self.out.pool));
+        false
+    }
+
+    fn keep_packet(&mut self, packet: Packet) {
         let header = *packet.header();
         if header.generation > self.out.generation || !self.premature.is_empty() {
             return self.premature.push(packet);
@@ -24,7 +46,7 @@ impl RankState {
             PacketKind::APPLICATION if is_current => self.handle_application(&packet),
             PacketKind::ADMISSION if is_current => self.handle_admission(&packet),
             PacketKind::DETERMINANTS => self.logs.hold(&packet, &mut self.out),
-            PacketKind::RECEIPT if self.is_since_restart(&packet) => {
+            PacketKind::RECEIPT if self.is_since_restart(&header) => {
                 self.logs.acknowledge((header.held_step, header.held_index), &mut self.out);
             }
             PacketKind::DELTA | PacketKind::SHARE if is_current => {
@@ -44,22 +66,32 @@ impl RankState {
 
     /// False for a packet that was on its way to this process before the rank last went back. A
     /// log is made of old packets too, but follows its holder's word that it starts.
-    fn is_since_restart(&self, packet: &Packet) -> bool {
-        let header = packet.header();
+    fn is_since_restart(&self, header: &Header) -> bool {
         header.generation >= self.membership.restart_of(self.rank())
             || self.replay.as_ref().is_some_and(|replay| replay.has_log_started(header.from))
     }
 
+    /// Notes a numbered packet in the logs. False if it is not the next one.
+    #[inline]
+    fn count(&mut self, packet: PacketView) -> bool {
+        self.drain_before(packet.header);
+        let is_next = self.logs.receive(packet, self.step(), &mut self.out);
+        match is_next {
+            true => self.boundaries.note_packet(),
+            false => self.abandon_for_gap(packet.header.from),
+        }
+        is_next
+    }
+
+    #[cold]
+    fn abandon_for_gap(&mut self, from: Rank) {
+        self.abandon_rung(format!("a message from rank {from} is missing or repeated"));
+    }
+
     fn handle_numbered(&mut self, packet: Packet) {
-        if !self.is_since_restart(&packet) {
+        if !self.is_since_restart(packet.header()) || !self.count(packet.view()) {
             return;
         }
-        self.drain_before(packet.header());
-        if !self.logs.receive(&packet, self.step(), &mut self.out) {
-            let from = packet.header().from;
-            return self.abandon_rung(format!("a message from rank {from} is missing or repeated"));
-        }
-        self.boundaries.note_packet();
         let flushes = packet.header().kind == PacketKind::BATCH && packet.header().last != 0;
         self.deliver(packet);
         if flushes {
@@ -73,7 +105,7 @@ impl RankState {
             ToRank::ViewChange(view) => {
                 self.change_view(*view);
                 for packet in std::mem::take(&mut self.premature) {
-                    self.handle_packet(packet);
+                    self.keep_packet(packet);
                 }
             }
             ToRank::LogHolders(holders) => {
@@ -144,4 +176,15 @@ impl RankState {
         let outcome = checkpointer.map(|c| c.commit(round, ranks.is_none(), &mut self.out));
         self.keep_error(outcome.unwrap_or(Ok(())));
     }
+}
+
+/// The piece of a packet of messages that has just one.
+#[inline]
+fn only_piece(packet: PacketView) -> Option<Record> {
+    let mut at = 0;
+    let mut record = Record::read(packet.bytes, &mut at)?;
+    if !record.is_piece() {
+        record = Record::read(packet.bytes, &mut at)?;
+    }
+    (at >= packet.bytes.bytes().len()).then_some(record)
 }

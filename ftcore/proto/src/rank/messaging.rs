@@ -1,17 +1,24 @@
-//! When the packets of messages are taken, relative to the program's calls.
+//! When the pieces of messages are taken, relative to the program's calls.
 //!
 //! The start and the end of a call are each a local access. So is a take from the one peer that the
 //! program waits for, which therefore needs no determinant. Every other take has one.
 
 use super::RankState;
 use crate::error::Result;
-use crate::ids::Rank;
+use crate::ids::{ProcessId, Rank};
 use crate::log::Choice;
+use crate::memory::Span;
 use crate::message::{
-    Envelope, ExposedWindows, Inbox, Matcher, MessageWriter, Pattern, Playback, Recorder,
-    SavedMessage, Slot, Tag,
+    Destination, ExposedWindows, Inbox, Matcher, Pattern, Playback, Progress, Recorder,
+    SavedMessage, Slot,
 };
-use crate::packet::Packet;
+use crate::packet::{
+    Cutter, Envelope, NewPiece, PIECE_OVERHEAD, PacketBuilder, PacketKind, PacketView, Record, Tag,
+};
+use crate::plan::SMALL_CHUNK;
+
+/// Within a host, a receiver copies one piece of this size while its sender writes the next.
+const SHORT_PIECE: usize = 16 << 10;
 
 /// One in so many polls that find nothing is a determinant, so that a replay which has departed
 /// cannot poll for ever.
@@ -93,6 +100,24 @@ impl RankState {
     fn depart_from_record(&mut self) {
         let why = "the set-up departed from the first run, so the program is not deterministic";
         self.abandon_rung(why.into());
+    }
+
+    /// Does what the next two do, if the rank has nothing to take or to wait for. False otherwise.
+    #[inline]
+    pub fn enter_idle_call(&mut self) -> bool {
+        let is_idle =
+            self.may_go_on() && !self.messaging.inbox.has_urgent() && !self.is_replaying();
+        if is_idle {
+            self.messaging.is_between_calls = false;
+            self.tick();
+            self.tick();
+        }
+        is_idle
+    }
+
+    #[inline]
+    fn is_replaying(&self) -> bool {
+        self.messaging.is_playing_back() || self.replay.as_ref().is_some_and(|it| !it.is_over())
     }
 
     /// Begins a call, once a replay has taken what was taken before it.
@@ -180,10 +205,10 @@ impl RankState {
     /// Takes the packet that the first run took here, if it took any.
     fn take_due(&mut self) -> Result<Take> {
         if let Some(playback) = &mut self.messaging.playback {
-            let Some((from, packet)) = playback.packet(&self.out.pool) else {
+            let Some((from, piece)) = playback.piece(&self.out.pool) else {
                 return Ok(Take::Nothing);
             };
-            return self.absorb(from, packet);
+            return self.absorb_kept(from, &piece);
         }
         self.pass_markers();
         match self.due() {
@@ -222,6 +247,31 @@ impl RankState {
         }
     }
 
+    /// Whether `take_packet` would take this packet's one piece next, if it were in the inbox.
+    #[inline]
+    pub(super) fn is_awaited(&self, packet: PacketView, want: Want) -> bool {
+        let header = packet.header;
+        header.kind == PacketKind::MESSAGE
+            && (want == Want::From(header.from) || want == Want::Any)
+            && (header.step, header.epoch) == self.now()
+            && self.messaging.inbox.is_clear_of(header.from)
+            && self.may_go_on()
+            && !self.is_replaying()
+    }
+
+    /// Takes a piece that [`is_awaited`](Self::is_awaited) from where its sender has it.
+    #[inline]
+    pub(super) fn take_at_once(&mut self, from: Rank, piece: Record, want: Want) {
+        self.messaging.inbox.note_arrived(self.now(), 1);
+        match want {
+            Want::Any => self.choose(Choice::Took(from)),
+            _ => self.position.local_accesses += 1,
+        }
+        if let Err(error) = self.absorb(from, piece) {
+            self.keep_error(Err(error));
+        }
+    }
+
     /// For a thread that serves while the program computes. It waits for a second look that finds the
     /// program in the same place: one that polls its window must see it change only inside calls.
     pub fn take_between_calls(&mut self) -> Take {
@@ -254,14 +304,22 @@ impl RankState {
     }
 
     fn take_from(&mut self, from: Rank) -> Result<Take> {
-        let Some(packet) = self.messaging.inbox.take(from) else { return Ok(Take::Nothing) };
-        self.messaging.recorder.iter_mut().for_each(|recorder| recorder.took(from, &packet));
-        self.absorb(from, packet)
+        let Some(piece) = self.messaging.inbox.take(from) else { return Ok(Take::Nothing) };
+        self.absorb_kept(from, &piece)
     }
 
-    fn absorb(&mut self, from: Rank, packet: Packet) -> Result<Take> {
-        if let Some((Envelope { context, .. }, batch)) = self.messaging.matcher.absorb(from, packet)
-        {
+    fn absorb_kept(&mut self, from: Rank, piece: &Span) -> Result<Take> {
+        let piece = Record::read(piece.borrow(), &mut 0).expect("it is a whole record");
+        self.absorb(from, piece).map(|()| Take::Taken)
+    }
+
+    #[inline]
+    fn absorb(&mut self, from: Rank, piece: Record) -> Result<()> {
+        if let Some(recorder) = &mut self.messaging.recorder {
+            recorder.took(from, piece.bytes());
+        }
+        let batch = self.messaging.matcher.absorb(from, piece, &self.out.pool);
+        if let Some((Envelope { context, .. }, batch)) = batch {
             let mut replies = Vec::new();
             let reply = |origin, fetched| replies.push((origin, fetched));
             self.messaging.windows.serve((from, context), batch, reply)?;
@@ -274,7 +332,7 @@ impl RankState {
             }
         }
         self.tell_of_matches();
-        Ok(Take::Taken)
+        Ok(())
     }
 
     #[inline]
@@ -286,24 +344,62 @@ impl RankState {
         }
     }
 
+    #[inline(never)]
     fn send_whole(&mut self, to: Rank, envelope: Envelope, bytes: &[u8]) {
-        let mut message = MessageWriter::new(envelope, [bytes, &[]]);
-        while self.send_part(to, &mut message) {}
+        for piece in Cutter::new(&envelope, [bytes, &[]], self.longest_piece()) {
+            self.send_piece(to, &piece, |_, _| false);
+        }
     }
 
-    /// Sends a message's next packet. False if it has no more. None may be taken until then.
+    /// The most bytes of a message in one piece.
     #[inline]
-    pub fn send_part(&mut self, to: Rank, message: &mut MessageWriter) -> bool {
-        let Some(packet) = message.next(&self.out.pool, self.out.chunk) else { return false };
+    pub fn longest_piece(&self) -> usize {
+        let record = if self.out.chunk > SMALL_CHUNK { SHORT_PIECE } else { self.out.chunk };
+        record - PIECE_OVERHEAD
+    }
+
+    /// Sends a message's next piece. None may be taken until its last has been sent. A piece that
+    /// nothing has to go before is offered to `wire`, and is polled as any packet if that refuses it.
+    #[inline]
+    pub fn send_piece(
+        &mut self,
+        to: Rank,
+        piece: &NewPiece,
+        wire: impl FnOnce(ProcessId, PacketView) -> bool,
+    ) {
+        if !self.note_piece(to, piece) {
+            return;
+        } else if to == self.rank() {
+            return self.send(to, PacketBuilder::of_piece(&self.out.pool, piece));
+        }
+        let (now, membership) = (self.now(), &self.membership);
+        let wire = |packet: PacketView| wire(membership.process_of(to), packet);
+        self.logs.send_piece((to, now), piece, self.replay.as_mut(), &mut self.out, wire);
+        self.check_replay();
+    }
+
+    /// The same for a piece that goes to several other ranks, and is logged once.
+    pub fn send_shared_piece(&mut self, ranks: &[Rank], piece: &NewPiece) {
+        assert!(!ranks.contains(&self.rank()), "a rank shares no piece with itself");
+        if ranks.iter().filter(|&&to| self.note_piece(to, piece)).count() > 0 {
+            let to = (ranks, self.now());
+            self.logs.send_shared_piece(to, piece, self.replay.as_mut(), &mut self.out);
+            self.check_replay();
+        }
+    }
+
+    /// False if the piece goes nowhere.
+    #[inline]
+    fn note_piece(&mut self, to: Rank, piece: &NewPiece) -> bool {
         let Messaging { recorder, playback, inbox, .. } = &mut self.messaging;
         if let Some(playback) = playback {
-            playback.sent(to, packet.body());
-            return true;
+            playback.sent(to, &piece.to_vec());
+            return false;
+        } else if let Some(recorder) = recorder {
+            recorder.sent(to, &piece.to_vec());
         }
-        recorder.iter_mut().for_each(|recorder| recorder.sent(to, packet.body()));
         inbox.note_sent(to);
-        self.send(to, packet);
-        true
+        self.resume.is_none()
     }
 
     #[inline]
@@ -313,16 +409,43 @@ impl RankState {
         slot
     }
 
+    /// Says where a receive's message goes.
     #[inline]
-    pub fn matcher(&mut self) -> &mut Matcher {
-        &mut self.messaging.matcher
+    pub fn direct_receive(&mut self, slot: Slot, destination: Destination) {
+        self.messaging.matcher.direct(slot, destination);
+    }
+
+    /// Ends a receive if its message is whole. `see` gets the bytes that have no destination.
+    #[inline]
+    pub fn finish_receive(&mut self, slot: Slot, see: impl FnMut(usize, &[u8])) -> Progress {
+        self.messaging.matcher.finish(slot, see)
+    }
+
+    /// False if it has been matched.
+    pub fn cancel_receive(&mut self, slot: Slot) -> bool {
+        self.messaging.matcher.cancel(slot)
+    }
+
+    pub fn has_receives(&self) -> bool {
+        self.messaging.matcher.has_receives()
+    }
+
+    /// The message that a receive would get now.
+    #[inline]
+    pub fn probe(&self, pattern: &Pattern) -> Option<(Rank, Envelope)> {
+        self.messaging.matcher.probe(pattern)
+    }
+
+    /// The messages that have no receive yet.
+    pub fn unmatched_messages(&self) -> Vec<SavedMessage> {
+        self.messaging.matcher.unmatched()
     }
 
     pub fn exposed_windows(&mut self) -> &mut ExposedWindows {
         &mut self.messaging.windows
     }
 
-    /// How many packets of messages each peer must take in the gsync that now begins.
+    /// How many pieces of messages each peer must take in the gsync that now begins.
     pub fn take_message_counts(&mut self) -> Vec<(Rank, u32)> {
         self.messaging.inbox.take_counts()
     }
@@ -331,9 +454,11 @@ impl RankState {
     pub fn restore_messages(&mut self, messages: Vec<SavedMessage>) {
         (self.messaging.matcher, self.messaging.empty_polls) = (Matcher::default(), 0);
         for SavedMessage { from, envelope, bytes } in messages {
-            let mut message = MessageWriter::new(envelope, [&bytes, &[]]);
-            while let Some(packet) = message.next(&self.out.pool, self.out.chunk) {
-                self.messaging.matcher.absorb(from, packet.seal());
+            for piece in Cutter::new(&envelope, [&bytes, &[]], self.longest_piece()) {
+                let packet = PacketBuilder::of_piece(&self.out.pool, &piece).seal();
+                for piece in Record::all(packet.view().bytes) {
+                    self.messaging.matcher.absorb(from, piece, &self.out.pool);
+                }
             }
         }
     }

@@ -1,0 +1,219 @@
+//! Numbers what a rank sends, logs it, and sees that no packet leaves ahead of a determinant.
+
+use super::{Logs, SharedPayload};
+use crate::hash;
+use crate::ids::{Epoch, Rank, StepId};
+use crate::log::channel::{Channel, OTHERS, lane};
+use crate::log::determinant::{DETERMINANT_BYTES, Determinant};
+use crate::log::replay::Replay;
+use crate::packet::{
+    Header, NewPiece, Outbox, Packet, PacketBuilder, PacketKind, PacketView, determinants_len,
+    piece_fingerprint,
+};
+use crate::settings::Protocol;
+
+/// More determinants than these go ahead of a piece, in packets of their own.
+const MOST_WITH_A_PIECE: usize = 64 * DETERMINANT_BYTES;
+/// A receiver hashes a shorter record itself, which is quicker than to pass its hash.
+const HASHED_FROM: usize = 256;
+/// The largest buffer of a run, and what all of a rank's may take.
+const LARGEST_BUFFER: usize = 256 << 10;
+const ALL_BUFFERS: usize = 32 << 20;
+
+impl Logs {
+    /// Numbers a packet, logs it and sends it, unless the peer had it before this rank was lost.
+    pub fn send(
+        &mut self,
+        to: Rank,
+        mut builder: PacketBuilder,
+        replay: Option<&mut Replay>,
+        out: &mut Outbox,
+    ) {
+        let header = builder.header_mut();
+        number(self.channels.or_default(to), header, lane(header));
+        let header = *header;
+        let mut repeated = replay.filter(|replay| replay.was_delivered(to, &header));
+        if let Some(replay) = repeated.take_if(|_| !self.is_rebuilt) {
+            return replay.compare(to, &header, out.seal(builder).fingerprint());
+        }
+        if self.is_logging() {
+            builder.shrink(&out.pool);
+        }
+        if builder.try_add_determinants(self.untold(to)) {
+            self.channels.or_default(to).told = self.newest;
+        }
+        self.send_ahead(to, header.step, repeated.is_some(), out);
+        let mut packet = out.seal(builder);
+        if self.is_logging() {
+            packet.hash_body();
+            self.handled += packet.len() as u64;
+        }
+        let is_wanted = match (self.protocol, header.kind) {
+            (Protocol::LogPuts, PacketKind::REPLY) => packet.body().is_empty(),
+            (Protocol::LogGets, PacketKind::BATCH) => header.writes == 0,
+            _ => true,
+        };
+        self.append(to, &packet, is_wanted, out);
+        match repeated {
+            Some(replay) => replay.compare(to, &header, packet.fingerprint()),
+            None => self.transmit(to, packet, out),
+        }
+    }
+
+    /// The same for a piece of a message, which is written to the log and sent from there. It is first
+    /// offered to `wire`, if nothing has to leave before it.
+    #[inline]
+    pub fn send_piece(
+        &mut self,
+        (to, now): (Rank, (StepId, Epoch)),
+        piece: &NewPiece,
+        replay: Option<&mut Replay>,
+        out: &mut Outbox,
+        wire: impl FnOnce(PacketView) -> bool,
+    ) {
+        let is_logging = self.is_logging();
+        let mut header = out.message_header(now);
+        header.writes = piece.is_urgent().into();
+        number(self.channels.or_default(to), &mut header, OTHERS);
+        let repeated = replay.filter(|replay| replay.was_delivered(to, &header));
+        let mut untold = self.untold(to).len();
+        if untold > MOST_WITH_A_PIECE {
+            self.send_ahead(to, header.step, repeated.is_some(), out);
+            untold = 0;
+        }
+        let determinants = match untold {
+            0 => &[][..],
+            len => {
+                let all: &[u8] = bytemuck::cast_slice(self.unstable.make_contiguous());
+                &all[all.len() - len..]
+            }
+        };
+        let is_free = out.is_empty() && self.streams.is_empty() && self.logger.is_none();
+        let (len, peers) = (piece.record_len(), self.channels.extent());
+        let (channel, room) = (self.channels.or_default(to), determinants_len(determinants) + len);
+        channel.told = self.newest;
+        let is_kept = is_logging && !channel.dropped;
+        let has_grown = !channel.messages.can_take(&header, room, is_kept);
+        if has_grown {
+            let share = (self.usage.log_budget / 32).min((ALL_BUFFERS / peers) as u64) as usize;
+            let largest = share.min(LARGEST_BUFFER).min(16 * out.chunk);
+            self.bytes -= channel.bytes();
+            channel.open_run((header, room), is_kept, largest, out);
+            self.bytes += channel.bytes();
+        }
+
+        let mut unsent = None;
+        channel.messages.append(&header, (determinants, piece), |mut packet| {
+            let record = &packet.bytes.bytes()[room - len..];
+            if let Some(replay) = repeated {
+                let made = piece_fingerprint(header.epoch, header.number, hash::of_bytes(record));
+                return replay.compare(to, &header, made);
+            } else if is_logging && len >= HASHED_FROM && room == len {
+                packet.body_hash = Some(hash::of_bytes(record));
+            }
+            if !(is_free && wire(packet)) {
+                unsent = Some(packet.to_packet(&out.pool));
+            }
+        });
+        if let Some(packet) = unsent {
+            self.transmit(to, packet, out);
+        }
+        if is_logging {
+            self.handled += room as u64;
+        }
+        if has_grown {
+            self.keep_to_budget(header.step, out);
+        }
+    }
+
+    /// The same for a piece that goes to several other ranks. Their logs share one copy.
+    pub fn send_shared_piece(
+        &mut self,
+        (ranks, now): (&[Rank], (StepId, Epoch)),
+        piece: &NewPiece,
+        mut replay: Option<&mut Replay>,
+        out: &mut Outbox,
+    ) {
+        let mut payload = PacketBuilder::of_piece(&out.pool, piece).seal();
+        let (holders, size) = (payload.span().holders(), payload.span().capacity());
+        let share = size.div_ceil(ranks.len());
+        if self.is_logging() {
+            payload.hash_body();
+            self.handled += payload.len() as u64;
+        }
+        for &to in ranks {
+            let mut header = out.message_header(now);
+            number(self.channels.or_default(to), &mut header, OTHERS);
+            let repeated = replay.as_deref_mut().filter(|replay| replay.was_delivered(to, &header));
+            self.send_ahead(to, header.step, repeated.is_some(), out);
+            let packet = payload.with_header(header, share);
+            self.append(to, &packet, true, out);
+            match repeated {
+                Some(replay) => {
+                    let hash = packet.view().hash_of_body();
+                    replay.compare(to, &header, piece_fingerprint(now.1, header.number, hash));
+                }
+                None => self.transmit(to, packet, out),
+            }
+        }
+        if self.is_logging() {
+            self.shared.push(SharedPayload { holders, size, share });
+        }
+    }
+
+    /// The determinants that `to` has to be sent before or with its next packet. They are the newest.
+    #[inline]
+    fn untold(&mut self, to: Rank) -> &[u8] {
+        if self.unstable.is_empty() || self.logger.is_some() {
+            return &[];
+        }
+        let (told, unstable) = (self.channels.or_default(to).told, self.unstable.make_contiguous());
+        bytemuck::cast_slice(&unstable[unstable.partition_point(|d| d.key() <= told)..])
+    }
+
+    /// Sends those in packets of their own. If the next packet `is_repeated`, the peer has had them.
+    fn send_ahead(&mut self, to: Rank, step: StepId, is_repeated: bool, out: &mut Outbox) {
+        let untold = self.untold(to);
+        if untold.is_empty() {
+            return;
+        }
+        let untold: &[Determinant] = bytemuck::cast_slice(untold);
+        for determinants in out.pack_records((PacketKind::DETERMINANTS, step), untold) {
+            // With them in the log, the peer's replacement holds them again.
+            if self.is_rebuilt {
+                self.append(to, &determinants, true, out);
+            }
+            if !is_repeated {
+                self.transmit(to, determinants, out);
+            }
+        }
+        self.channels.or_default(to).told = self.newest;
+    }
+
+    fn append(&mut self, to: Rank, packet: &Packet, is_wanted: bool, out: &mut Outbox) {
+        if self.is_logging() {
+            self.with_channel(to, |channel| {
+                channel.seal_run(out);
+                channel.append(packet, is_wanted);
+            });
+            self.keep_to_budget(packet.header().step, out);
+        }
+    }
+
+    pub(super) fn transmit(&mut self, to: Rank, packet: Packet, out: &mut Outbox) {
+        if let Some(stream) = self.streams.get_mut(&to) {
+            stream.push(packet);
+        } else if let Some(awaited) = self.unstable.back().filter(|_| self.logger.is_some()) {
+            self.held_back.push_back((awaited.key(), to, packet));
+        } else {
+            out.push(to, packet);
+        }
+    }
+}
+
+/// Gives a packet its number, and the news of which of the peer's determinants this rank holds.
+#[inline]
+fn number(channel: &mut Channel, header: &mut Header, lane: usize) {
+    header.number = channel.sent.next(header.step, lane);
+    (header.held_step, header.held_index) = channel.newest_held;
+}
