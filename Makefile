@@ -26,11 +26,9 @@ header: packages
 demo: build
 	$(FTRMA) fft3d --class A -n 4 --interval 2 --kill 2@3
 
-# Most tests wait for a job, so more of them run at once than a small machine has cores.
-test: export RUST_TEST_THREADS ?= 4
 test:
 	@scripts/install-packages $(if $(shell command -v gfortran),,gfortran) $(if $(shell command -v g++),,g++)
-	$(CARGO) test --workspace --features ftcore/ndarray --locked
+	CARGO='$(CARGO)' scripts/run-tests --workspace --features ftcore/ndarray --locked
 
 lint: packages
 	$(CARGO) fmt --all --check
