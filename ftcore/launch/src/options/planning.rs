@@ -15,6 +15,7 @@ use super::Options;
 use super::check::check;
 use crate::hosts::capacity::{self, Footprint};
 use crate::hosts::{allocation, workspace};
+use crate::timings::EnglishTimings;
 
 const DEFAULT_MAX_OVERHEAD: f64 = 0.1;
 
@@ -93,7 +94,8 @@ impl Options {
 /// The report of a job that was refused.
 pub fn refusal(error: &Error) -> Report {
     let smallest = Options { protocol: Protocol::None, ..Options::new(1) }.into_settings();
-    let mut coordinator = Coordinator::new(Arc::new(Plan::new(smallest)), Duration::ZERO);
+    let mut coordinator =
+        Coordinator::new(Arc::new(Plan::new(smallest)), Duration::ZERO, &EnglishTimings);
     coordinator.handle_error(error);
     coordinator.report()
 }

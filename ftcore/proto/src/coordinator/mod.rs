@@ -40,7 +40,6 @@ mod retry_limit;
 mod shrink;
 mod signals;
 mod stream;
-mod timings;
 mod view_change;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,6 +64,7 @@ use crate::error::{Error, Status};
 use crate::event::Event;
 use crate::ids::{Generation, ProcessId, Rank};
 use crate::plan::{Joining, Plan};
+use crate::printed::TimingFilter;
 use crate::report::Report;
 
 pub use self::command::{Command, DiskCommand, FilesCommand};
@@ -119,6 +119,7 @@ pub struct Coordinator {
     answered: BTreeSet<Rank>,
     program: ProgramTraits,
     forwarded: Forwarded,
+    timings: &'static dyn TimingFilter,
 }
 
 /// What running the program has shown about it, which limits the choice of a recovery.
@@ -143,7 +144,7 @@ struct ProgramTraits {
 
 impl Coordinator {
     /// Its first command launches the job.
-    pub fn new(plan: Arc<Plan>, now: Duration) -> Self {
+    pub fn new(plan: Arc<Plan>, now: Duration, timings: &'static dyn TimingFilter) -> Self {
         let mut commands = Commands::default();
         commands.push(Command::Launch(0));
         Self {
@@ -159,20 +160,21 @@ impl Coordinator {
             retry_limit: RetryLimit::default(),
             mpi_record: MpiRecord::default(),
             injector: Injector::new(&plan),
-            results: Results::new(&plan),
+            results: Results::new(&plan, timings),
             losses: Losses::default(),
             gathering: Gathering::default(),
             determinants: BTreeMap::new(),
             answered: BTreeSet::new(),
             program: ProgramTraits::default(),
             forwarded: Forwarded::default(),
+            timings,
             plan,
         }
     }
 
     /// Starts afresh with another plan for the same ranks, before any process has been welcomed.
     pub fn replan(&mut self, plan: Arc<Plan>) {
-        let old = std::mem::replace(self, Self::new(plan, self.now));
+        let old = std::mem::replace(self, Self::new(plan, self.now, self.timings));
         (self.disk, self.results, self.commands) = (old.disk, old.results, old.commands);
         self.rank_map = RankMap::new(&self.plan, old.rank_map.launch() + 1);
         self.commands.push(Command::Launch(self.rank_map.launch()));

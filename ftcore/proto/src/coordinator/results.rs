@@ -14,14 +14,13 @@ use crate::format::ResultSummary;
 use crate::hash;
 use crate::ids::{ProcessId, Rank, StepId};
 use crate::plan::Plan;
-use crate::printed::Printed;
+use crate::printed::{Printed, TimingFilter};
 use crate::report::{Rate, Recovery, Report};
 use crate::settings::Protocol;
 
 #[derive(Clone, Default)]
 struct RankResults {
     printed: PrintedLines,
-    stream: OutputStream,
     /// The outputs of each step's newest run.
     outputs: BTreeMap<StepId, Vec<StepOutput>>,
     /// The step that the rank was in when the failure came, if it said so.
@@ -47,6 +46,7 @@ pub(super) struct Results {
     /// What the steps before the coordinated checkpoint have reported.
     earlier: ResultSummary,
     ranks: Vec<RankResults>,
+    streams: Vec<OutputStream>,
     work: Option<(f64, String)>,
     timer: (Option<Duration>, Option<Duration>),
     failure: Option<(Status, String)>,
@@ -58,8 +58,12 @@ pub(super) struct Results {
 }
 
 impl Results {
-    pub fn new(plan: &Plan) -> Self {
-        Self { ranks: vec![RankResults::default(); plan.app_ranks()], ..Self::default() }
+    pub fn new(plan: &Plan, timings: &'static dyn TimingFilter) -> Self {
+        Self {
+            ranks: vec![RankResults::default(); plan.app_ranks()],
+            streams: vec![OutputStream::new(timings); plan.app_ranks()],
+            ..Self::default()
+        }
     }
 
     /// Only the first failure counts.
@@ -125,14 +129,14 @@ impl Results {
     }
 
     pub fn handle_printed(&mut self, rank: Rank, printed: &Printed, commands: &mut Commands) {
-        self.ranks[rank.index()].stream.handle(rank, printed, commands);
+        self.streams[rank.index()].handle(rank, printed, commands);
     }
 
     /// These ranks are replayed, or (`None`) all go back.
     pub fn note_going_back(&mut self, replaying: Option<&[Rank]>) {
-        for (index, results) in self.ranks.iter_mut().enumerate() {
+        for (index, stream) in self.streams.iter_mut().enumerate() {
             if replaying.is_none_or(|ranks| ranks.contains(&Rank::new(index))) {
-                results.stream.is_replayed = replaying.is_some();
+                stream.is_replayed = replaying.is_some();
             }
         }
     }
@@ -298,6 +302,7 @@ impl Results {
     /// is no more has printed since.
     pub fn renumber(&mut self, ranks: usize) -> bool {
         let gone = self.ranks.split_off(ranks);
+        self.streams.truncate(ranks);
         self.ranks.iter_mut().for_each(|results| results.outputs.clear());
         gone.iter().any(|results| results.printed.has_unsettled_lines())
     }

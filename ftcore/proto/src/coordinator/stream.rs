@@ -3,21 +3,21 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::command::Commands;
-use super::timings::Columns;
 use crate::event::Event;
 use crate::hash;
 use crate::ids::Rank;
-use crate::printed::{Place, Printed};
+use crate::printed::{Columns, Place, Printed, TimingFilter};
 
 /// The most lines of a set-up that are remembered, and the most of the latest ones.
 const SETUP_LINES: usize = 10_000;
 const RECENT_LINES: usize = 100_000;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct OutputStream {
+    timings: &'static dyn TimingFilter,
     delivered: Place,
     /// Each of the last lines that were delivered, if it came whole.
-    recent: VecDeque<Option<Line>>,
+    recent: VecDeque<Option<LineHashes>>,
     /// The hashes of the set-up's lines.
     setup: BTreeSet<u64>,
     columns: Columns,
@@ -27,23 +27,28 @@ pub(super) struct OutputStream {
 
 /// Hashes of a line: without its timings, and without any numbers.
 #[derive(Clone, Copy)]
-struct Line {
+struct LineHashes {
     columns: Columns,
     results: u64,
     wording: u64,
 }
 
-impl Line {
-    fn new(text: &str, columns: Columns) -> Self {
+impl LineHashes {
+    fn new(timings: &dyn TimingFilter, text: &str, columns: Columns) -> Self {
         let is_word = |word: &&str| !word.bytes().any(|byte| byte.is_ascii_digit());
         let words: Vec<_> = text.split_whitespace().filter(is_word).collect();
-        let [results, wording] =
-            [columns.results(text), words.join(" ")].map(|text| hash::of_bytes(text.as_bytes()));
+        let [results, wording] = [timings.results(columns, text), words.join(" ")]
+            .map(|text| hash::of_bytes(text.as_bytes()));
         Self { columns, results, wording }
     }
 }
 
 impl OutputStream {
+    pub fn new(timings: &'static dyn TimingFilter) -> Self {
+        let (delivered, recent, setup, columns) = Default::default();
+        Self { timings, delivered, recent, setup, columns, is_replayed: false }
+    }
+
     pub fn handle(&mut self, rank: Rank, printed: &Printed, commands: &mut Commands) {
         let mut place = printed.place;
         for line in printed.text.bytes().split_inclusive(|&byte| byte == b'\n') {
@@ -54,7 +59,7 @@ impl OutputStream {
                 None if is_known => {}
                 None => commands.announce(event_of(rank, line)),
             }
-            self.columns = self.columns.after(&text);
+            self.columns = self.timings.columns_after(self.columns, &text);
         }
     }
 
@@ -68,13 +73,16 @@ impl OutputStream {
         commands: &mut Commands,
     ) -> Place {
         let end = start.after(line);
-        let own = (start.column == 0 && end.column == 0).then(|| Line::new(text, self.columns));
+        let own = (start.column == 0 && end.column == 0)
+            .then(|| LineHashes::new(self.timings, text, self.columns));
         let behind = self.delivered.line.saturating_sub(start.line) as usize;
         let index = self.recent.len().checked_sub(behind);
         let earlier = index.and_then(|index| *self.recent.get(index)?);
-        let differs = |(own, earlier): (Line, Line)| match self.is_replayed {
+        let differs = |(own, earlier): (LineHashes, LineHashes)| match self.is_replayed {
             true => own.wording != earlier.wording,
-            false => Line::new(text, earlier.columns).results != earlier.results,
+            false => {
+                LineHashes::new(self.timings, text, earlier.columns).results != earlier.results
+            }
         };
         // A run that has gone back and taken another course must not lose its lines to the old ones.
         if own.zip(earlier).is_some_and(differs) {
@@ -100,7 +108,8 @@ impl OutputStream {
 
     /// True if the line was known.
     fn remember(&mut self, line: &str) -> bool {
-        self.setup.len() >= SETUP_LINES || !self.setup.insert(Line::new(line, self.columns).results)
+        self.setup.len() >= SETUP_LINES
+            || !self.setup.insert(LineHashes::new(self.timings, line, self.columns).results)
     }
 }
 

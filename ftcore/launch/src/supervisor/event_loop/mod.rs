@@ -34,6 +34,7 @@ use crate::hosts::workspace::Workspace;
 use crate::mpirun::exits::{Exits, Verdict};
 use crate::mpirun::route::Route;
 use crate::mpirun::stdin::Stdin;
+use crate::timings::EnglishTimings;
 
 mod agents;
 mod departures;
@@ -114,7 +115,7 @@ impl<'a> EventLoop<'a> {
     ) -> Result<Self> {
         pid::adopt_orphans();
         let (plan, time) = (Arc::new(plan), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let mut coordinator = Coordinator::new(plan.clone(), time);
+        let mut coordinator = Coordinator::new(plan.clone(), time, &EnglishTimings);
         warnings.into_iter().for_each(|warning| coordinator.handle_warning(warning));
         let reach = match &start {
             Start::Launcher(launcher) if matches!(launcher.route, Route::Multipath(_)) => {

@@ -1,5 +1,7 @@
 //! Tells the timings in a line of output from its results, by the words around them.
 
+use ftcore_proto::printed::{Columns, TimingFilter};
+
 /// The next number after one of these is a timing.
 const LABELS: &str = "time times timing timer walltime runtime wtime cputime elapsed wall wallclock \
                       clock cpu took duration seconds secs rate speed performance throughput \
@@ -37,19 +39,13 @@ fn cells(line: &str) -> Vec<&str> {
     if line.contains('|') { line.split('|').collect() } else { line.split_whitespace().collect() }
 }
 
-/// The columns of the table that a line is in.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Columns {
-    count: u32,
-    /// A bit for each that has timings.
-    timed: u32,
-}
+/// Knows timings by the English words and the units beside them.
+pub struct EnglishTimings;
 
-impl Columns {
-    /// Those of the line after this one, which may be a heading.
-    pub fn after(self, line: &str) -> Self {
+impl TimingFilter for EnglishTimings {
+    fn columns_after(&self, columns: Columns, line: &str) -> Columns {
         if has_digit(line) || !line.chars().any(char::is_alphabetic) {
-            return self;
+            return columns;
         }
         let cells = cells(line);
         let is_timed = |cell: &str| is_label(cell) || is_unit(cell);
@@ -58,16 +54,17 @@ impl Columns {
         let bits = cells.iter().zip(0..u32::BITS).map(|(cell, bit)| {
             u32::from(is_timed(cell) || has_shares && cell.contains('%')) << bit
         });
-        Self { count: cells.len() as u32, timed: bits.sum() }
+        Columns { count: cells.len() as u32, timed: bits.sum() }
     }
 
-    /// The line without its timings and its padding.
-    pub fn results(self, line: &str) -> String {
+    fn results(&self, columns: Columns, line: &str) -> String {
         let mut cells = cells(line);
-        if cells.len() == self.count as usize {
+        if cells.len() == columns.count as usize {
             let timed =
-                cells.iter_mut().zip(0..u32::BITS).filter(|(_, bit)| self.timed >> bit & 1 == 1);
-            timed.for_each(|(cell, _)| *cell = "");
+                cells.iter_mut().zip(0..u32::BITS).filter(|(_, bit)| columns.timed >> bit & 1 == 1);
+            for (cell, _) in timed {
+                *cell = "";
+            }
         }
         let words = cells.iter().flat_map(|cell| cell.split([' ', '\t', '\n', '=', ',']));
         let mut words = words.filter(|word| !word.is_empty()).peekable();
