@@ -28,7 +28,8 @@ impl Access<'_> {
     }
 
     fn accumulate<T: Scalar>(&self, origin: Span, op: Op) -> Result<()> {
-        let data = origin.elements::<T>();
+        // SAFETY: issuing an access writes none of the program's memory.
+        let data = unsafe { origin.elements::<T>() };
         self.step.accumulate_untyped(&self.window, self.target, self.displacement, &data, op)
     }
 
@@ -40,7 +41,8 @@ impl Access<'_> {
             return self.accumulate::<T>(origin, op);
         }
         let Self { step, window, target, displacement, .. } = *self;
-        let data = origin.elements::<T>();
+        // SAFETY: issuing an access writes none of the program's memory.
+        let data = unsafe { origin.elements::<T>() };
         let fetch = step.get_accumulate_untyped(&window, target, displacement, &data, op)?;
         self.windows.queue_fetch(target, fetch, result);
         Ok(())
@@ -88,9 +90,12 @@ pub unsafe extern "C" fn ftcore_put(
         let sent = bytes(named!(origin_count), named!(origin_datatype))?;
         let room = bytes(named!(target_count), named!(target_datatype))?;
         check_fits(("origin_count", sent), ("target_count", room))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `origin_addr` has `origin_count` elements, which are only read, and only during
+        // this call.
         let origin = unsafe { Span::new(named!(origin_addr), sent) }?;
-        access.step.put_untyped(&access.window, access.target, access.displacement, origin.bytes())
+        // SAFETY: issuing an access writes none of the program's memory.
+        let data = unsafe { origin.bytes() };
+        access.step.put_untyped(&access.window, access.target, access.displacement, data)
     })
 }
 
@@ -110,7 +115,8 @@ pub unsafe extern "C" fn ftcore_get(
         let room = bytes(named!(origin_count), named!(origin_datatype))?;
         let fetched = bytes(named!(target_count), named!(target_datatype))?;
         check_fits(("target_count", fetched), ("origin_count", room))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `origin_addr` has `origin_count` elements, which the program leaves alone until
+        // the epoch is closed.
         access.get(unsafe { Span::new(("origin_addr", origin_addr), fetched) }?)
     })
 }
@@ -134,7 +140,7 @@ pub unsafe extern "C" fn ftcore_accumulate(
         check_same(named!(origin_datatype), target_datatype)?;
         check_fits(("origin_count", sent), ("target_count", room))?;
         let op = arguments::op(op, target_datatype)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `origin_addr` has `origin_count` elements, which are read during this call.
         let origin = unsafe { Span::new(named!(origin_addr), sent) }?;
         with_datatype!(named!(target_datatype), T => access.accumulate::<T>(origin, op))
     })
@@ -167,7 +173,8 @@ pub unsafe extern "C" fn ftcore_get_accumulate(
             check_same(named!(origin_datatype), target_datatype)?;
             check_fits(("origin_count", sent), ("target_count", fetched))?;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: each buffer has as many elements as its count says. The program leaves the result
+        // alone until the epoch is closed.
         let (origin, result) = unsafe {
             (
                 Span::new(named!(origin_addr), sent)?,
@@ -195,7 +202,8 @@ pub unsafe extern "C" fn ftcore_fetch_and_op(
         if op == Op::Sum && access.target == access.step.rank() {
             access.windows.note_counter(win, (access.displacement, size), access.step.ranks())?;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: each buffer has one element. The program leaves the result alone until the epoch
+        // is closed.
         let (origin, result) = unsafe {
             (Span::new(named!(origin_addr), sent)?, Span::new(("result_addr", result_addr), size)?)
         };
@@ -217,12 +225,14 @@ pub unsafe extern "C" fn ftcore_compare_and_swap(
     issue("ftcore_compare_and_swap", (target_rank, target_disp, win), |access| {
         let Access { step, windows, window, target, displacement } = access;
         let size = bytes(("", 1), named!(datatype))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: each buffer has one element. The program leaves the result alone until the epoch
+        // is closed.
         let one = |address| unsafe { Span::new(address, size) };
         let (new, expected) = (one(named!(origin_addr))?, one(named!(compare_addr))?);
         let result = one(("result_addr", result_addr))?;
         with_datatype!(named!(datatype), T => {
-            let (expected, new) = (expected.elements::<T>(), new.elements());
+            // SAFETY: issuing an access writes none of the program's memory.
+            let (expected, new) = unsafe { (expected.elements::<T>(), new.elements()) };
             let fetch = step.compare_and_swap_untyped(&window, target, displacement, &expected, &new)?;
             windows.queue_fetch(target, fetch, result);
             Ok(())

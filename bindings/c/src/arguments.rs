@@ -92,7 +92,8 @@ pub(crate) fn bytes(count: Named<c_int>, datatype: Named<ftcore_datatype>) -> Re
     Ok(non_negative(count.0, count.1)? * with_datatype!(datatype, T => Ok(size_of::<T>()))?)
 }
 
-/// The caller's memory, of any alignment. No reference to it outlives a call.
+/// The program's memory, of any alignment. Two spans may overlap, so the safe methods only copy, and
+/// those that give a reference are unsafe.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
     start: NonNull<u8>,
@@ -100,8 +101,9 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    /// `start` must be null, or stay valid for `len` bytes while the span is used, for writing too
-    /// if it is written.
+    /// # Safety
+    /// `start` is null, or stays valid for `len` bytes while the span or a copy of it is used, for
+    /// writing too if it is written. No other thread uses that memory during a call of ftcore.
     pub unsafe fn new((name, start): Named<*const c_void>, len: usize) -> Result<Self> {
         let why = match NonNull::new(start.cast_mut().cast()) {
             _ if len == 0 => return Ok(Self { start: NonNull::dangling(), len }),
@@ -112,30 +114,51 @@ impl Span {
         Err(Error::program(format!("{name} {why}")))
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the promise of `new`.
+    /// # Safety
+    /// Nothing writes the memory while the reference lives.
+    pub unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: `new` requires the memory to be valid, and the caller keeps writers away.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the promise of `new`.
+    /// # Safety
+    /// The memory is writable, and nothing else reads or writes it while the reference lives.
+    pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: `new` requires the memory to be valid, and the caller keeps all others away.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 
     /// A copy is made only if the memory is not aligned.
-    pub fn elements<T: Pod>(&self) -> Cow<'_, [T]> {
-        let copy = |_| bytemuck::pod_collect_to_vec(self.bytes()).into();
-        bytemuck::try_cast_slice(self.bytes()).map_or_else(copy, Cow::Borrowed)
+    ///
+    /// # Safety
+    /// Nothing writes the memory while the result lives.
+    pub unsafe fn elements<T: Pod>(&self) -> Cow<'_, [T]> {
+        // SAFETY: `bytes` has the same condition.
+        bytemuck::try_cast_slice(unsafe { self.bytes() })
+            .map_or_else(|_| self.to_vec().into(), Cow::Borrowed)
+    }
+
+    pub fn to_vec<T: Pod>(self) -> Vec<T> {
+        // SAFETY: the reference ends with the copy.
+        bytemuck::pod_collect_to_vec(unsafe { self.bytes() })
+    }
+
+    pub fn address(self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.start, self.len)
     }
 
     /// Its `len` bytes from `offset` on, which it must have.
-    pub fn part(mut self, offset: usize, len: usize) -> Self {
-        Self { start: NonNull::from(&mut self.bytes_mut()[offset..][..len]).cast(), len }
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset, "a part lies outside its buffer");
+        // SAFETY: the offset is inside the memory, or at its end.
+        Self { start: unsafe { self.start.add(offset) }, len }
     }
 
     /// `values` must have its size.
-    pub fn fill<T: Pod>(mut self, values: &[T]) {
-        self.bytes_mut().copy_from_slice(bytemuck::cast_slice(values));
+    pub fn fill<T: Pod>(self, values: &[T]) {
+        assert_eq!(size_of_val(values), self.len, "a result must have the size of its buffer");
+        // SAFETY: both have this length, and `new` requires a span that is written to be writable.
+        unsafe { self.start.as_ptr().copy_from(values.as_ptr().cast(), self.len) };
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
@@ -149,29 +172,35 @@ pub(crate) fn is_in_place(buffer: *const c_void) -> bool {
     buffer.addr() == 1
 }
 
-/// Writes an output argument. `to` must be null, or valid for writing.
+/// Writes an output argument.
+///
+/// # Safety
+/// `to` is null, or valid for writing a `T`. It need not be aligned.
 pub(crate) unsafe fn write_out<T>(to: *mut T, value: T) -> Result<()> {
     let to = NonNull::new(to).ok_or_else(|| Error::program("the pointer for a result is null"))?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `to` is not null, and so is valid for writing.
     unsafe { to.write_unaligned(value) };
     Ok(())
 }
 
-/// `text` must be null, or end in a NUL.
+/// # Safety
+/// `text` is null, or ends in a NUL.
 pub(crate) unsafe fn text(text: *const c_char) -> Result<String> {
     if text.is_null() {
         return Err(Error::program("a string is null"));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `text` is not null, and so ends in a NUL.
     Ok(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
-/// A list of the job's `ranks`, without any `FTCORE_PROC_NULL`. `list` must be null, or valid for
-/// `count` numbers.
+/// A list of the job's `ranks`, without any `FTCORE_PROC_NULL`.
+///
+/// # Safety
+/// `list` is null, or valid for reading `count` numbers.
 pub(crate) unsafe fn group(list: *const c_int, count: c_int, ranks: usize) -> Result<Vec<Rank>> {
     let len = non_negative("count", count)? * size_of::<c_int>();
-    // SAFETY: the caller's promise.
+    // SAFETY: `list` has `count` numbers, and the span ends with this function.
     let span = unsafe { Span::new(("ranks", list.cast()), len) }?;
     let member = |&number| peer(("an element of ranks", number), ranks).transpose();
-    span.elements::<c_int>().iter().filter_map(member).collect()
+    span.to_vec::<c_int>().iter().filter_map(member).collect()
 }

@@ -20,12 +20,12 @@ pub(crate) struct Allocation {
 
 // SAFETY: every call comes from the thread that initialised.
 unsafe impl Send for Allocation {}
-// SAFETY: as above.
+// SAFETY: no other thread has the allocation, so none can share it.
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
     fn span(&self) -> Result<Span> {
-        // SAFETY: the promise of `ftcore_protect_resizable`'s caller.
+        // SAFETY: the program keeps its pointer and its size valid, and the pointer has that many bytes.
         unsafe { Span::new(("the resizable buffer", self.pointer.read()), self.bytes.read()) }
     }
 }
@@ -35,7 +35,7 @@ impl Resizable for Allocation {
         // SAFETY: as in `span`, which `Buffers::lend` has checked.
         match unsafe { (self.pointer.read(), self.bytes.read()) } {
             (_, 0) => &[],
-            // SAFETY: as above.
+            // SAFETY: the pointer is not null, and has this many bytes.
             (start, len) => unsafe { std::slice::from_raw_parts(start.cast(), len) },
         }
     }
@@ -88,7 +88,8 @@ impl Buffers {
             spans.push((name, span));
         }
         let buffers = self.named.iter_mut().map(|(name, memory)| match memory {
-            Memory::Fixed(span) => Buffer::new(name, span.bytes_mut()),
+            // SAFETY: no two of the spans overlap, and they are lent only inside a call, at the top of the loop.
+            Memory::Fixed(span) => Buffer::new(name, unsafe { span.bytes_mut() }),
             Memory::Resizable(allocation) => Buffer::resizable(name, allocation),
         });
         Ok(buffers.collect())

@@ -21,10 +21,11 @@ struct Blocks {
 }
 
 impl Blocks {
-    /// `recvbuf` must be valid for `recvcount` elements of each of the `ranks`.
+    /// # Safety
+    /// `recvbuf` is null, or valid for writing `recvcount` elements for each of the `ranks`.
     unsafe fn new((recvbuf, recvcount, recvtype): Message, ranks: usize) -> Result<Self> {
         let block = bytes(named!(recvcount), named!(recvtype))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `recvbuf` has a block for each rank.
         Ok(Self { span: unsafe { Span::new(named!(recvbuf), block * ranks) }?, block })
     }
 
@@ -51,8 +52,10 @@ impl Context {
         self.wait(|_| false, |step| call(step, &Group::all()))
     }
 
-    /// Reduces at `root`, or at every rank if there is none. The buffers must be valid for `count`
-    /// elements.
+    /// Reduces at `root`, or at every rank if there is none.
+    ///
+    /// # Safety
+    /// Each buffer that this rank uses is null, `FTCORE_IN_PLACE`, or valid for `count` elements.
     unsafe fn reduce(
         &mut self,
         (sendbuf, count, datatype): Message,
@@ -61,14 +64,14 @@ impl Context {
         root: Option<Rank>,
     ) -> Result<()> {
         let (len, op) = (bytes(named!(count), named!(datatype))?, arguments::op(op, datatype)?);
-        // SAFETY: the caller's promise.
+        // SAFETY: each buffer that is used has `count` elements, which make `len` bytes.
         let span = |buffer| unsafe { Span::new(buffer, len) };
         let receives = root.is_none_or(|root| root == self.rank);
         let result = receives.then(|| span(named!(recvbuf))).transpose()?;
         let own =
             result.filter(|_| is_in_place(sendbuf)).map_or_else(|| span(named!(sendbuf)), Ok)?;
         with_datatype!(named!(datatype), T => {
-            let mut values = own.elements::<T>().into_owned();
+            let mut values = own.to_vec::<T>();
             self.collective(|step, all| match root {
                 Some(root) => step.reduce(all, root, &mut values, op),
                 None => step.all_reduce(all, &mut values, op),
@@ -78,22 +81,25 @@ impl Context {
         })
     }
 
-    /// Gathers at `root`, or at every rank if there is none. The buffers must be valid for their
-    /// counts.
+    /// Gathers at `root`, or at every rank if there is none.
+    ///
+    /// # Safety
+    /// `send` has its count of elements, unless it is `FTCORE_IN_PLACE`. On a rank that receives,
+    /// `receive` has its count for each rank.
     unsafe fn gather(&mut self, send: Message, receive: Message, root: Option<Rank>) -> Result<()> {
         let (sendbuf, sendcount, sendtype) = send;
         let receives = root.is_none_or(|root| root == self.rank);
-        // SAFETY: the caller's promise.
+        // SAFETY: this rank receives, so `receive` has a block for each rank.
         let result = receives.then(|| unsafe { Blocks::new(receive, self.ranks) }).transpose()?;
         let own = match result.filter(|_| is_in_place(sendbuf)) {
             Some(result) => result.of(self.rank.index()),
             None => {
                 let len = bytes(named!(sendcount), named!(sendtype))?;
-                // SAFETY: the caller's promise.
+                // SAFETY: `sendbuf` has `sendcount` elements.
                 unsafe { Span::new(named!(sendbuf), len) }?
             }
         };
-        let data = own.bytes().to_vec();
+        let data = own.to_vec::<u8>();
         let parts = self.collective(|step, all| match root {
             Some(root) => step.gather(all, root, &data),
             None => step.all_gather(all, &data),
@@ -118,10 +124,10 @@ pub unsafe extern "C" fn ftcore_bcast(
 ) -> c_int {
     waiting_call("ftcore_bcast", |context| {
         let root = arguments::rank(named!(root), context.ranks)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `buffer` has `count` elements.
         let buffer =
             unsafe { Span::new(("buffer", buffer), bytes(named!(count), named!(datatype))?) }?;
-        let mut data = buffer.bytes().to_vec();
+        let mut data = buffer.to_vec::<u8>();
         context.collective(|step, all| step.broadcast(all, root, &mut data))?;
         if root != context.rank {
             buffer.fill(&data);
@@ -142,7 +148,7 @@ pub unsafe extern "C" fn ftcore_reduce(
 ) -> c_int {
     waiting_call("ftcore_reduce", |context| {
         let root = arguments::rank(named!(root), context.ranks)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: both buffers have `count` elements, on each rank that uses them.
         unsafe { context.reduce((sendbuf, count, datatype), recvbuf, op, Some(root)) }
     })
 }
@@ -157,7 +163,7 @@ pub unsafe extern "C" fn ftcore_allreduce(
     op: ftcore_op,
 ) -> c_int {
     waiting_call("ftcore_allreduce", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: both buffers have `count` elements, on each rank that uses them.
         unsafe { context.reduce((sendbuf, count, datatype), recvbuf, op, None) }
     })
 }
@@ -175,7 +181,8 @@ pub unsafe extern "C" fn ftcore_gather(
 ) -> c_int {
     waiting_call("ftcore_gather", |context| {
         let root = Some(arguments::rank(named!(root), context.ranks)?);
-        // SAFETY: the caller's promise.
+        // SAFETY: `sendbuf` has `sendcount` elements, and `recvbuf` has `recvcount` for each rank
+        // where it is used.
         unsafe {
             context.gather((sendbuf, sendcount, sendtype), (recvbuf, recvcount, recvtype), root)
         }
@@ -193,7 +200,8 @@ pub unsafe extern "C" fn ftcore_allgather(
     recvtype: ftcore_datatype,
 ) -> c_int {
     waiting_call("ftcore_allgather", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `sendbuf` has `sendcount` elements, and `recvbuf` has `recvcount` for each rank
+        // where it is used.
         unsafe {
             context.gather((sendbuf, sendcount, sendtype), (recvbuf, recvcount, recvtype), None)
         }
@@ -211,16 +219,16 @@ pub unsafe extern "C" fn ftcore_alltoall(
     recvtype: ftcore_datatype,
 ) -> c_int {
     waiting_call("ftcore_alltoall", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `recvbuf` has `recvcount` elements for each rank.
         let result = unsafe { Blocks::new((recvbuf, recvcount, recvtype), context.ranks) }?;
         let mut own = result;
         if !is_in_place(sendbuf) {
             let block = bytes(named!(sendcount), named!(sendtype))?;
-            // SAFETY: the caller's promise.
+            // SAFETY: `sendbuf` has `sendcount` elements for each rank.
             let span = unsafe { Span::new(named!(sendbuf), block * context.ranks) }?;
             own = Blocks { span, block };
         }
-        let parts: Vec<_> = (0..context.ranks).map(|rank| own.of(rank).bytes().to_vec()).collect();
+        let parts: Vec<_> = (0..context.ranks).map(|rank| own.of(rank).to_vec::<u8>()).collect();
         result.fill(&context.collective(|step, all| step.all_to_all(all, &parts))?)
     })
 }

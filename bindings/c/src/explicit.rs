@@ -98,7 +98,7 @@ pub unsafe extern "C" fn ftcore_query_fault(
         if len > capacity {
             return Err(Error::program(format!("{len} ranks do not fit in a list of {capacity}")));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: `ranks` has room for `capacity` numbers, which is enough, and `count` for one.
         unsafe {
             Span::new(("ranks", ranks.cast()), size_of_val(&*lost))?.fill(&lost);
             write_out(count, len)
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn ftcore_query_fault(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_restart_ranks(ranks: *const c_int, count: c_int) -> c_int {
     call("ftcore_restart_ranks", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `ranks` has `count` numbers.
         let ranks = unsafe { arguments::group(ranks, count, context.ranks) }?;
         context.explicit()?.restart_ranks(&ranks)
     })

@@ -100,7 +100,7 @@ pub extern "C" fn ftcore_finalize() -> c_int {
 /// return, as it does before `ftcore_init`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_abort(message: *const c_char) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `message` is null, or ends in a NUL.
     let error = unsafe { text(message) }.map_or_else(|error| error, Error::program);
     let outcome = enter(|slot| match slot {
         None => Err(error),
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn ftcore_abort(message: *const c_char) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_comm_rank(rank: *mut c_int) -> c_int {
     call_even_after_error("ftcore_comm_rank", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rank` is null, or valid for writing.
         unsafe { write_out(rank, context.rank.index() as c_int) }
     })
 }
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn ftcore_comm_rank(rank: *mut c_int) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_comm_size(size: *mut c_int) -> c_int {
     call_even_after_error("ftcore_comm_size", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `size` is null, or valid for writing.
         unsafe { write_out(size, context.ranks as c_int) }
     })
 }

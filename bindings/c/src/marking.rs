@@ -65,10 +65,11 @@ impl Context {
     }
 }
 
-/// `step` must be null, or valid for writing.
+/// # Safety
+/// `step` is null, or valid for writing.
 unsafe fn next(count: i64, step: *mut i64, style: Style) -> c_int {
     let has_step = loop_call(|context, so_far| match context.advance(so_far, count, style)? {
-        // SAFETY: the caller's promise.
+        // SAFETY: `step` is null, or valid for writing.
         Some(number) => unsafe { write_out(step, number) }.map(|()| true),
         None => Ok(false),
     });
@@ -81,7 +82,7 @@ unsafe fn next(count: i64, step: *mut i64, style: Style) -> c_int {
 /// `ftcore_finalize` returns. Leave the loop in no other way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_loop(count: i64, step: *mut i64) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `step` is null, or valid for writing.
     unsafe { next(count, step, Style { has_phases: false, boundary: Boundary::Fenced }) }
 }
 
@@ -89,7 +90,7 @@ pub unsafe extern "C" fn ftcore_loop(count: i64, step: *mut i64) -> c_int {
 /// for the communication that comes before and after them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_phases(count: i64, step: *mut i64) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `step` is null, or valid for writing.
     unsafe { next(count, step, Style { has_phases: true, boundary: Boundary::Fenced }) }
 }
 
@@ -97,7 +98,7 @@ pub unsafe extern "C" fn ftcore_phases(count: i64, step: *mut i64) -> c_int {
 /// rank. It completes this rank's accesses, and waits for others only when a checkpoint is due.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_free_loop(count: i64, step: *mut i64) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `step` is null, or valid for writing.
     unsafe { next(count, step, Style { has_phases: false, boundary: Boundary::Free }) }
 }
 
@@ -105,7 +106,7 @@ pub unsafe extern "C" fn ftcore_free_loop(count: i64, step: *mut i64) -> c_int {
 /// rank has left it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_free_phases(count: i64, step: *mut i64) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `step` is null, or valid for writing.
     unsafe { next(count, step, Style { has_phases: true, boundary: Boundary::Free }) }
 }
 

@@ -13,7 +13,7 @@ use crate::job::join_after_mpi_init;
 pub unsafe extern "C" fn ftcore_print(line: *const c_char) -> c_int {
     join_after_mpi_init();
     call("ftcore_print", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `line` is null, or ends in a NUL.
         let line = unsafe { text(line) }?;
         if let LoopState::Carried { carrier, .. } = context.state {
             carrier.print(&line);
@@ -28,9 +28,11 @@ pub unsafe extern "C" fn ftcore_print(line: *const c_char) -> c_int {
 pub unsafe extern "C" fn ftcore_digest(key: u64, data: *const c_void, bytes: usize) -> c_int {
     join_after_mpi_init();
     call("ftcore_digest", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `data` has `bytes` bytes.
         let data = unsafe { Span::new(named!(data), bytes) }?;
-        context.state.output(|step| step.digest(key, data.bytes()))
+        // SAFETY: a digest only reads.
+        let data = unsafe { data.bytes() };
+        context.state.output(|step| step.digest(key, data))
     })
 }
 
@@ -39,7 +41,7 @@ pub unsafe extern "C" fn ftcore_digest(key: u64, data: *const c_void, bytes: usi
 pub unsafe extern "C" fn ftcore_verify(ok: c_int, reason: *const c_char) -> c_int {
     join_after_mpi_init();
     call("ftcore_verify", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `reason` is null, or ends in a NUL.
         let reason = unsafe { text(reason) }?;
         context.state.output(|step| step.verify(ok != 0, &reason))
     })
@@ -55,7 +57,7 @@ pub unsafe extern "C" fn ftcore_wtime(seconds: *mut f64) -> c_int {
             true => context.wait(|_| false, |step| step.now())?,
             false => UNIX_EPOCH.elapsed().unwrap_or_default(),
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: `seconds` is null, or valid for writing.
         unsafe { write_out(seconds, now.as_secs_f64()) }
     })
 }
@@ -65,7 +67,7 @@ pub unsafe extern "C" fn ftcore_wtime(seconds: *mut f64) -> c_int {
 pub unsafe extern "C" fn ftcore_random(number: *mut u64) -> c_int {
     call("ftcore_random", |context| {
         let drawn = context.wait(|_| false, |step| step.random())?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `number` is null, or valid for writing.
         unsafe { write_out(number, drawn) }
     })
 }

@@ -22,7 +22,8 @@ pub unsafe extern "C" fn ftcore_protect(
 ) -> c_int {
     join_after_mpi_init();
     call_even_after_error("ftcore_protect", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `name` ends in a NUL. `buffer` has `bytes` writable bytes until the job ends or
+        // the name is given again.
         let (name, span) =
             unsafe { (arguments::text(name)?, Span::new(("buffer", buffer), bytes)?) };
         context.buffers.set(name, Memory::Fixed(span))
@@ -43,7 +44,7 @@ pub unsafe extern "C" fn ftcore_protect_resizable(
         let addresses = NonNull::new(pointer.cast()).zip(NonNull::new(bytes));
         let (pointer, bytes) =
             addresses.ok_or_else(|| Error::program("pointer or bytes is null"))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `name` is null, or ends in a NUL.
         let name = unsafe { arguments::text(name)? };
         context.buffers.set(name, Memory::Resizable(Allocation { pointer, bytes }))
     })

@@ -163,7 +163,7 @@ pub unsafe extern "C" fn ftcore_win_post(
     win: ftcore_win,
 ) -> c_int {
     waiting_call("ftcore_win_post", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `ranks` has `count` numbers.
         let origins = Group::new(unsafe { arguments::group(ranks, count, context.ranks) }?);
         let window = context.windows.get(win)?;
         if std::mem::replace(&mut window.epochs.is_posted, true) {
@@ -183,7 +183,7 @@ pub unsafe extern "C" fn ftcore_win_start(
     win: ftcore_win,
 ) -> c_int {
     waiting_call("ftcore_win_start", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `ranks` has `count` numbers.
         let targets = unsafe { arguments::group(ranks, count, context.ranks) }?;
         let window = context.windows.get(win)?;
         if window.epochs.started.replace(targets.clone()).is_some() {

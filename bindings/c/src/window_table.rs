@@ -66,16 +66,18 @@ impl WindowTable {
         self.add(job, handle)
     }
 
-    /// `memory` must stay valid until the loop has ended.
+    /// # Safety
+    /// `memory` is writable and stays valid until the loop has ended. The program uses it only
+    /// between calls of ftcore.
     pub unsafe fn create(
         &mut self,
         job: &mut Job,
-        mut memory: Span,
+        memory: Span,
         unit: usize,
     ) -> Result<ftcore_win> {
         let name = format!("window {} (unit {unit})", self.windows.len() + 1);
-        // SAFETY: the caller's promise. The program runs only while it has borrowed every window.
-        let handle = unsafe { job.untyped_window_in(&name, memory.bytes_mut().into(), unit) }?;
+        // SAFETY: the memory outlasts the loop, and the program runs only while it has borrowed every window.
+        let handle = unsafe { job.untyped_window_in(&name, memory.address(), unit) }?;
         self.add(job, handle)
     }
 
@@ -139,10 +141,9 @@ impl WindowTable {
     /// Undoes what the program has stored since any [`snapshot`](Self::snapshot).
     pub fn revert_and_release(&mut self) {
         let copies = std::mem::take(&mut self.snapshot);
-        self.borrows
-            .iter_mut()
-            .zip(copies)
-            .for_each(|(borrow, copy)| borrow.copy_from_slice(&copy));
+        for (borrow, copy) in self.borrows.iter_mut().zip(copies) {
+            borrow.copy_from_slice(&copy);
+        }
         self.release();
     }
 
@@ -170,10 +171,13 @@ impl WindowTable {
 
     /// `into` has the size of what is fetched.
     pub fn queue_fetch<T: Pod>(&mut self, target: Rank, fetch: Fetch<T>, mut into: Span) {
-        let copy_out = move |step: &Step| match bytemuck::try_cast_slice_mut(into.bytes_mut()) {
-            Ok(aligned) => step.take_into(fetch, aligned),
-            Err(_) => step.take(fetch).map(|values| into.fill(&values)),
-        };
+        // SAFETY: the program has given the buffer for this result, and results are copied out one at a
+        // time while it waits. A window that the buffer lies in is borrowed, so no access is applied to it.
+        let copy_out =
+            move |step: &Step| match bytemuck::try_cast_slice_mut(unsafe { into.bytes_mut() }) {
+                Ok(aligned) => step.take_into(fetch, aligned),
+                Err(_) => step.take(fetch).map(|values| into.fill(&values)),
+            };
         self.fetches.push((target, Box::new(copy_out)));
     }
 

@@ -31,7 +31,7 @@ pub unsafe extern "C" fn ftcore_win_allocate(
     let returned = call("ftcore_win_allocate", |context| {
         let (job, unit) = before_loop(&mut context.state, disp_unit)?;
         let made = context.windows.allocate(job, non_negative("size", size)?, unit)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `baseptr` is null or has room for a pointer, and `win` for a handle.
         unsafe {
             write_out(baseptr.cast(), context.windows.get(made)?.base)?;
             write_out(win, made)
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn ftcore_win_allocate(
     });
     if returned != FTCORE_SUCCESS {
         // A program that ignores the code fills its window next, and a crash would bury the error.
-        // SAFETY: the caller's promise. A null pointer gets nothing.
+        // SAFETY: each pointer is valid for writing, or is null and gets nothing.
         unsafe {
             let _ = write_out(baseptr.cast(), libc::calloc(size.max(1) as usize, 1));
             let _ = write_out(win, FTCORE_WIN_NULL);
@@ -57,7 +57,8 @@ pub unsafe extern "C" fn ftcore_win_create(
     disp_unit: c_int,
     win: *mut ftcore_win,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `base` has `size` writable bytes until the loop has ended, and `win` room for a
+    // handle.
     call("ftcore_win_create", |context| unsafe {
         write_out(win, FTCORE_WIN_NULL)?;
         let (job, unit) = before_loop(&mut context.state, disp_unit)?;
@@ -70,7 +71,7 @@ pub unsafe extern "C" fn ftcore_win_create(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ftcore_win_free(win: *mut ftcore_win) -> c_int {
     call_even_after_error("ftcore_win_free", |context| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `win` is null, or valid for reading and writing.
         unsafe {
             context.windows.get(win.as_ref().copied().unwrap_or(FTCORE_WIN_NULL))?;
             write_out(win, FTCORE_WIN_NULL)

@@ -70,14 +70,17 @@ fn logged(clock: clockid_t, now: u64) -> u64 {
     given
 }
 
-/// Logs memory that the C library has just filled, or replaces it. It must be valid.
+/// Logs memory that the C library has just filled, or replaces it.
+///
+/// # Safety
+/// `start` is null, or valid for reading and writing `len` bytes that no other thread uses.
 unsafe fn log_memory(start: *mut c_void, len: usize) {
     if !IS_LOGGING.load(Relaxed) || start.is_null() {
         return;
     }
     let Caller::Program(endpoint) = caller() else { return };
     for_program(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `start` is not null, and so has `len` bytes that are this thread's alone.
         let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u8>(), len) };
         let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
         endpoint.read(&mut words);
@@ -98,7 +101,7 @@ pub fn monotonic_seconds() -> f64 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `time` is valid for writing, and the C library has filled it if it succeeds.
     unsafe {
         let code = forward!("clock_gettime", (clock: clockid_t, time: *mut timespec) -> c_int);
         if code == 0 {
@@ -112,7 +115,7 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gettimeofday(time: *mut timeval, zone: *mut c_void) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: each pointer is null, or valid for writing.
     unsafe {
         let code = forward!("gettimeofday", (time: *mut timeval, zone: *mut c_void) -> c_int);
         if let Some(time) = time.as_mut().filter(|_| code == 0) {
@@ -130,8 +133,10 @@ unsafe extern "C" fn gettimeofday(time: *mut timeval, zone: *mut c_void) -> c_in
 #[unsafe(no_mangle)]
 unsafe extern "C" fn time(out: *mut time_t) -> time_t {
     let seconds = (read(libc::CLOCK_REALTIME_COARSE) / NANOSECONDS) as time_t;
-    // SAFETY: the caller's promise.
-    unsafe { out.as_mut() }.into_iter().for_each(|out| *out = seconds);
+    // SAFETY: `out` is null, or valid for writing.
+    if let Some(out) = unsafe { out.as_mut() } {
+        *out = seconds;
+    }
     seconds
 }
 
@@ -142,7 +147,7 @@ extern "C" fn clock() -> clock_t {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn times(used: *mut tms) -> clock_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: `used` is null, or valid for writing. `ticks` is a live local.
     unsafe {
         let mut ticks = forward!("times", (used: *mut tms) -> clock_t);
         log_memory(used.cast(), size_of::<tms>());
@@ -153,7 +158,7 @@ unsafe extern "C" fn times(used: *mut tms) -> clock_t {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getrusage(who: c_int, usage: *mut rusage) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `usage` is valid for writing, and is logged only if the call has filled it.
     unsafe {
         let code = forward!("getrusage", (who: c_int, usage: *mut rusage) -> c_int);
         // Its times and its peak memory, which are what programs report.
@@ -164,7 +169,7 @@ unsafe extern "C" fn getrusage(who: c_int, usage: *mut rusage) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getrandom(out: *mut c_void, len: usize, flags: c_uint) -> isize {
-    // SAFETY: the caller's promise.
+    // SAFETY: `out` has room for `len` bytes, and only those that the call has written are logged.
     unsafe {
         let count = forward!("getrandom", (out: *mut c_void, len: usize, flags: c_uint) -> isize);
         log_memory(out, count.max(0) as usize);
@@ -174,7 +179,7 @@ unsafe extern "C" fn getrandom(out: *mut c_void, len: usize, flags: c_uint) -> i
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getentropy(out: *mut c_void, len: usize) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `out` has room for `len` bytes, which are logged only if the call has written them.
     unsafe {
         let code = forward!("getentropy", (out: *mut c_void, len: usize) -> c_int);
         log_memory(out, len * usize::from(code == 0));

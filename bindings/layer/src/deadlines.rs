@@ -11,13 +11,16 @@ use crate::forward;
 
 type Object = *mut c_void;
 
-/// `None` if the moment needs no change. It must be null or valid.
+/// `None` if the moment needs no change.
 ///
 /// Where the call names no clock, the moment tells: no host has been up for as long as dates count.
+///
+/// # Safety
+/// `moment` is null, or valid for reading.
 unsafe fn on_host(clock: Option<clockid_t>, moment: *const timespec) -> Option<timespec> {
     const LONGEST_UPTIME: i64 = 1_000_000_000;
     const SECOND: i128 = NANOSECONDS as i128;
-    // SAFETY: the caller's promise.
+    // SAFETY: `moment` is null, or valid for reading.
     let timespec { tv_sec, tv_nsec } = *unsafe { moment.as_ref() }?;
     let guess = if tv_sec < LONGEST_UPTIME { CLOCK_MONOTONIC } else { CLOCK_REALTIME };
     let (lead, own) =
@@ -35,7 +38,8 @@ macro_rules! waits {
     ($(fn $function:ident($($argument:ident: $type:ty),*) -> $result:ty, $clock:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $function($($argument: $type,)* moment: *const timespec) -> $result {
-            // SAFETY: the caller's promise.
+            // SAFETY: `moment` is null or readable, and its copy outlives the call. The other
+            // arguments go unchanged to the C library's function.
             unsafe {
                 let moved = on_host($clock, moment);
                 let moment = moved.as_ref().map_or(moment, ptr::from_ref);
@@ -71,7 +75,8 @@ unsafe extern "C-unwind" fn clock_nanosleep(
     time: *const timespec,
     left: *mut timespec,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `time` is null or readable, and its copy outlives the call. The other arguments go
+    // unchanged to the C library's function.
     unsafe {
         let moved = on_host(Some(clock), time).filter(|_| flags & TIMER_ABSTIME != 0);
         let time = moved.as_ref().map_or(time, ptr::from_ref);
@@ -84,7 +89,8 @@ macro_rules! timers {
     ($(fn $function:ident($type:ty);)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $function(timer: $type, flags: c_int, new: *const itimerspec, old: *mut itimerspec) -> c_int {
-            // SAFETY: the caller's promise.
+            // SAFETY: `new` is null or readable, and its copy outlives the call. The other
+            // arguments go unchanged to the C library's function.
             unsafe {
                 let absolute = new.as_ref().filter(|_| flags & TIMER_ABSTIME != 0);
                 let moved = absolute.and_then(|new| Some(itimerspec { it_value: on_host(None, &new.it_value)?, ..*new }));
@@ -114,7 +120,8 @@ unsafe extern "C-unwind" fn syscall(
 ) -> c_long {
     let is_absolute =
         number == libc::SYS_futex && b as c_int & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET;
-    // SAFETY: the caller's promise.
+    // SAFETY: for this operation of a futex, `d` is null or a readable time, and its copy outlives
+    // the call. The other arguments go unchanged to the C library's function.
     unsafe {
         let moved = if is_absolute { on_host(None, d) } else { None };
         let d = moved.as_ref().map_or(d, ptr::from_ref);

@@ -22,13 +22,16 @@ const LONG: usize = 128 << 10;
 const FRESH: usize = 32 << 20;
 const PIECE: usize = 4096;
 
-/// Clears a block from this offset to its end. It must be null, or have just been allocated.
+/// Clears a block from this offset to its end.
+///
+/// # Safety
+/// `block` is null, or has just come from the C library's allocator, so that nobody else uses it.
 #[inline]
 unsafe fn clear(block: *mut c_void, from: usize) -> *mut c_void {
     if block.is_null() || !IS_LOGGING.load(Relaxed) {
         return block;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the block is live and not yet in use, and the allocator says how long it is.
     let bytes = unsafe {
         std::slice::from_raw_parts_mut(block.cast::<u8>(), libc::malloc_usable_size(block))
     };
@@ -98,8 +101,8 @@ unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(old: *mut c_void, len: usize) -> *mut c_void {
-    // SAFETY: the caller's promise, and what follows the old length is new. A failure leaves `old`
-    // as it was, unless the length is 0, which is not tried again.
+    // SAFETY: `old` is null or a live block, and what follows its length is new. A failure leaves
+    // `old` as it was, unless the length is 0, which is not tried again.
     unsafe {
         let kept =
             if IS_LOGGING.load(Relaxed) { libc::malloc_usable_size(old) } else { usize::MAX };
@@ -114,7 +117,7 @@ unsafe extern "C" fn posix_memalign(
     alignment: usize,
     len: usize,
 ) -> c_int {
-    // SAFETY: the caller's promise, and the block is new.
+    // SAFETY: `block` has room for a pointer, and what that points to is new.
     unsafe {
         let allocate = || next!("posix_memalign", (block: *mut *mut c_void, alignment: usize, len: usize) -> c_int);
         let code = match allocate() {
@@ -147,7 +150,8 @@ macro_rules! mapping {
         unsafe extern "C" fn $function(
             start: *mut c_void, len: usize, rights: c_int, flags: c_int, fd: c_int, offset: i64,
         ) -> *mut c_void {
-            // SAFETY: the caller's promise, and the pointer is to this thread's `errno`.
+            // SAFETY: the arguments go unchanged to the C library's function, whose conditions the
+            // program has met. The pointer is to this thread's `errno`.
             unsafe {
                 let map = || next!(stringify!($function), (
                     start: *mut c_void, len: usize, rights: c_int, flags: c_int, fd: c_int, offset: i64
@@ -178,25 +182,26 @@ fn or_end_job(block: *mut u8, len: usize) -> *mut u8 {
     block
 }
 
-// SAFETY: each method is the system's, under the caller's promise.
+// SAFETY: each method is the system allocator's, and returns its block or ends the job.
 unsafe impl GlobalAlloc for OwnHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the layout has a size.
         or_end_job(unsafe { System.alloc(layout) }, layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the layout has a size.
         or_end_job(unsafe { System.alloc_zeroed(layout) }, layout.size())
     }
 
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, len: usize) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: `old` came from the system allocator with this layout, and the new length is not
+        // 0.
         or_end_job(unsafe { System.realloc(old, layout, len) }, len)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: `block` came from the system allocator with this layout.
         unsafe { System.dealloc(block, layout) }
     }
 }

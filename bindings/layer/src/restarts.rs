@@ -36,6 +36,7 @@ struct Restart {
 
 #[cfg(target_arch = "x86_64")]
 impl Restart {
+    /// # Safety
     /// The context must be one that the kernel has given to a handler.
     unsafe fn of(context: &libc::ucontext_t) -> Option<Self> {
         let register = |index: c_int| context.uc_mcontext.gregs[index as usize] as u64;
@@ -56,6 +57,7 @@ impl Restart {
 
 #[cfg(target_arch = "aarch64")]
 impl Restart {
+    /// # Safety
     /// The context must be one that the kernel has given to a handler, and not for a fault.
     unsafe fn of(context: &libc::ucontext_t) -> Option<Self> {
         const SVC: u32 = 0xd400_0001;
@@ -178,7 +180,10 @@ unsafe extern "C" fn sigaction(
     }
 }
 
-/// Returns the handler that there was. `handler` must be one that `signal` takes.
+/// Returns the handler that there was.
+///
+/// # Safety
+/// `handler` is `SIG_DFL`, `SIG_IGN`, or a function that takes the number of a signal.
 unsafe fn install(signal: c_int, handler: sighandler_t, flags: c_int) -> sighandler_t {
     // SAFETY: `sigaction` is plain data.
     unsafe {

@@ -38,11 +38,14 @@ macro_rules! handles {
 
 handles!(MPI_Comm, MPI_Datatype, MPI_Group, MPI_Op, MPI_Request, MPI_Message, MPI_Win);
 
-/// The result that `call` writes through its pointer. That must be plain data.
+/// The result that `call` writes through its pointer.
+///
+/// # Safety
+/// All zeros are a valid `T`, and so is whatever `call` writes.
 #[inline]
 pub unsafe fn out<T>(call: impl FnOnce(*mut T) -> c_int) -> Outcome<T> {
     let mut value = MaybeUninit::zeroed();
-    // SAFETY: the caller's promise.
+    // SAFETY: the value is zeroed or has been written, and either is a valid `T`.
     checked(call(value.as_mut_ptr())).map(|()| unsafe { value.assume_init() })
 }
 
@@ -72,7 +75,7 @@ pub fn blank() -> MPI_Comm {
     struct Blank(MPI_Comm);
     // SAFETY: a handle is the same to all threads.
     unsafe impl Send for Blank {}
-    // SAFETY: as above.
+    // SAFETY: sharing a handle shares only its value.
     unsafe impl Sync for Blank {}
     // SAFETY: the pointer is to a live local.
     static BLANK: LazyLock<Blank> = LazyLock::new(|| unsafe {
@@ -110,21 +113,29 @@ pub fn count_of(count: c_int) -> Outcome<usize> {
     usize::try_from(count).map_err(|_| ERR_COUNT)
 }
 
-/// An array of the program's, which must have this many elements.
+/// An array of the program's.
+///
+/// # Safety
+/// Unless `len` is 0, `start` is aligned and has `len` elements, which nothing writes during `'a`.
 pub unsafe fn array<'a, T>(start: *const T, len: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
+    // SAFETY: `start` has `len` elements that stay as they are.
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
 }
 
+/// # Safety
+/// Unless `len` is 0, `start` is aligned and has `len` elements, which nothing else uses during `'a`.
 pub unsafe fn array_mut<'a, T>(start: *mut T, len: usize) -> &'a mut [T] {
-    // SAFETY: as above.
+    // SAFETY: `start` has `len` elements that are the caller's alone.
     if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(start, len) } }
 }
 
 /// Writes as many `values` as an array of the program's has `room` for.
+///
+/// # Safety
+/// `start` is aligned, and valid for writing `room` numbers.
 pub unsafe fn fill(start: *mut c_int, room: c_int, values: impl IntoIterator<Item = c_int>) {
     for (index, value) in (0..room.max(0) as usize).zip(values) {
-        // SAFETY: as above.
+        // SAFETY: the index is below `room`.
         unsafe { start.add(index).write(value) };
     }
 }

@@ -85,7 +85,7 @@ impl Raise for MPI_Comm {
 
     fn call_handler(self, code: c_int) {
         let comm = if self == COMM_NULL { COMM_WORLD } else { self };
-        // SAFETY: as above.
+        // SAFETY: the host's function has this signature, and the handle is the host's.
         unsafe { next!("PMPI_Comm_call_errhandler", (comm: MPI_Comm, code: c_int) -> c_int) };
     }
 }
@@ -102,7 +102,7 @@ impl Raise for MPI_Win {
         if win == WIN_NULL {
             return COMM_WORLD.call_handler(code);
         }
-        // SAFETY: as above.
+        // SAFETY: the host's function has this signature, and the handle is the host's.
         unsafe { next!("PMPI_Win_call_errhandler", (win: MPI_Win, code: c_int) -> c_int) };
     }
 }

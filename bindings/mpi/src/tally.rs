@@ -51,16 +51,22 @@ impl Tally {
         self.endpoint.add_unfinished(change);
     }
 
-    /// `call` makes the request. It must be valid.
+    /// `call` makes the request.
+    ///
+    /// # Safety
+    /// `request` is valid for reading once `call` has returned.
     pub unsafe fn begins(&self, request: *mut MPI_Request, call: impl FnOnce() -> c_int) -> c_int {
         let code = call();
-        // SAFETY: the caller's promise.
+        // SAFETY: the call has returned, so `request` is readable.
         let key = unsafe { *request }.key();
         self.set_active(self.requests.borrow_mut().entry(key).or_default(), true);
         code
     }
 
     /// The same for a persistent one, which sends a message to `peer` or (with -1) receives one.
+    ///
+    /// # Safety
+    /// `request` is valid for reading once `call` has returned.
     pub unsafe fn prepares(
         &self,
         request: *mut MPI_Request,
@@ -68,7 +74,7 @@ impl Tally {
         call: impl FnOnce() -> c_int,
     ) -> c_int {
         let (code, messages) = (call(), sign * i64::from(peer != PROC_NULL));
-        // SAFETY: the caller's promise.
+        // SAFETY: the call has returned, so `request` is readable.
         self.requests
             .borrow_mut()
             .insert(unsafe { *request }.key(), Request { messages, is_active: false });
@@ -103,15 +109,18 @@ impl Tally {
         self.add((is_cancelled != 0).into());
     }
 
-    /// `call` may complete or free any of these, which must be valid. A persistent request keeps its
+    /// `call` may complete or free any of these. A persistent request keeps its
     /// handle, so `is_done` then tells of each place whether that one was completed.
+    ///
+    /// # Safety
+    /// `requests` is valid for reading `count` handles, before and after `call`.
     pub unsafe fn ends(
         &self,
         (requests, count): (*mut MPI_Request, c_int),
         call: impl FnOnce() -> c_int,
         is_done: impl Fn(c_int) -> bool,
     ) -> c_int {
-        // SAFETY: the caller's promise.
+        // SAFETY: the array has `count` handles, and no slice of it lives during `call`.
         let now = || unsafe { array(requests, count.max(0) as usize) };
         let (before, code) = (now().to_vec(), call());
         let mut known = self.requests.borrow_mut();

@@ -144,7 +144,8 @@ impl Listener {
         install(&mut filter())
     }
 
-    /// `argument` must be what the command takes.
+    /// # Safety
+    /// `T` is the structure that the kernel reads or writes for `command`.
     unsafe fn control<T>(&self, command: libc::Ioctl, argument: &mut T) -> Result<(), Errno> {
         loop {
             // SAFETY: the caller has matched the argument to the command.

@@ -76,7 +76,10 @@ impl Thread {
         Ok(Self { id, directory, descriptors, descriptions: HashMap::default() })
     }
 
-    /// Returns how many bytes were moved. `is_write` must be set if `bytes` cannot be written.
+    /// Returns how many bytes were moved.
+    ///
+    /// # Safety
+    /// `bytes` is valid for reading, and for writing too unless `is_write` is set.
     unsafe fn transfer(
         &self,
         address: u64,

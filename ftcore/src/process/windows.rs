@@ -110,7 +110,7 @@ impl MpiWindows {
     unsafe fn copy(&self, t: &Transfer, count: c_int, shape: ffi::MPI_Datatype) -> Result<()> {
         let (window, target, offset) = (self.windows[t.slot.0], t.target.0 as c_int, t.offset as _);
         let bytes = (t.block * t.blocks) as c_int;
-        // SAFETY: by the caller's promise.
+        // SAFETY: the transfer's buffers have its length, and stay valid until it is flushed.
         unsafe {
             let byte = ffi::RSMPI_UINT8_T;
             if t.verb == Verb::PUT {
@@ -143,7 +143,7 @@ impl MpiWindows {
             number => self.numbers[usize::from(number)],
         };
         let (op, count) = (self.ops[op as usize], (t.block >> t.element.trailing_zeros()) as c_int);
-        // SAFETY: by the caller's promise.
+        // SAFETY: the transfer's buffers have its length, and stay valid until it is flushed.
         let code = unsafe {
             match t.verb {
                 Verb::COMPARE_AND_SWAP => {
@@ -222,7 +222,8 @@ impl NativeWindows for MpiWindows {
     }
 
     unsafe fn start(&mut self, t: &Transfer) -> Result<()> {
-        // SAFETY: by the caller's promise. A datatype may be freed while a transfer uses it.
+        // SAFETY: the transfer's buffers outlive it, as `NativeWindows::start` requires. A datatype
+        // may be freed while a transfer uses it.
         unsafe {
             let byte = ffi::RSMPI_UINT8_T;
             if !matches!(t.verb, Verb::PUT | Verb::GET) {

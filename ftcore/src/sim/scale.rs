@@ -31,13 +31,13 @@ fn count(change: isize) {
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(layout.size() as isize);
-        // SAFETY: the caller's promises are the same.
+        // SAFETY: the layout has a size, as `GlobalAlloc` requires of our caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
         count(-(layout.size() as isize));
-        // SAFETY: the caller's promises are the same.
+        // SAFETY: the block came from `alloc` above, with this layout.
         unsafe { System.dealloc(start, layout) }
     }
 }

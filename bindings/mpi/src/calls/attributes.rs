@@ -108,10 +108,13 @@ fn is_predefined(comm: MPI_Comm, key: c_int) -> bool {
         && MODE.load(Relaxed) == CARRYING
 }
 
-/// Every communicator has the world's. The pointers are as for `MPI_Comm_get_attr`.
+/// Every communicator has the world's.
+///
+/// # Safety
+/// `value` has room for a pointer, and `flag` for a number.
 unsafe fn get_predefined(key: c_int, value: Value, flag: *mut c_int) -> c_int {
     let (comm, own) = (COMM_WORLD, OF_JOB.get().into_iter().flatten().find(|(own, _)| *own == key));
-    // SAFETY: the caller's promise.
+    // SAFETY: `value` has room for a pointer, and `flag` for a number.
     unsafe {
         let Some((_, answer)) = own else {
             return ftcore_layer::next!("PMPI_Comm_get_attr", (comm: MPI_Comm, key: c_int, value: Value, flag: *mut c_int) -> c_int);
@@ -123,10 +126,11 @@ unsafe fn get_predefined(key: c_int, value: Value, flag: *mut c_int) -> c_int {
 
 type Copy = unsafe extern "C-unwind" fn(MPI_Comm, c_int, Value, Value, Value, *mut c_int) -> c_int;
 
+/// # Safety
 /// The function and its state must be those that the program gave for this key.
 unsafe fn copy_in_c(copy: Copy, state: Value, key: c_int, new: MPI_Comm) -> Outcome {
     let (mut old, mut copied): (Value, Value) = (ptr::null_mut(), ptr::null_mut());
-    // SAFETY: the caller's promise, and the pointers are to live locals.
+    // SAFETY: `copy` is given the key and the state that it expects, and the pointers are to live locals.
     unsafe {
         handled(ffi::PMPI_Comm_get_attr(COMM_WORLD, key, (&raw mut old).cast(), &mut 0))?;
         let is_copied =
@@ -140,7 +144,7 @@ macro_rules! attributes {
     ($(fn $create:ident / $set:ident / $get:ident;)*) => {$(
         export!($create(copy: Option<Copy>, delete: Value, key: *mut c_int, state: Value) -> c_int, |host| {
             let (code, state) = (host(), state as usize);
-            // SAFETY: the program's promise.
+            // SAFETY: the program has given this function and this state for the key.
             let copier = move |key, new| copy.map_or(Ok(()), |copy| unsafe { copy_in_c(copy, state as Value, key, new) });
             // SAFETY: the host has written it.
             (code == 0).then(|| note_key(unsafe { *key }, Arc::new(copier)));
@@ -153,7 +157,7 @@ macro_rules! attributes {
         });
 
         export!($get(comm: MPI_Comm, key: c_int, value: Value, flag: *mut c_int) -> c_int, |host| {
-            // SAFETY: the program's promise.
+            // SAFETY: `value` has room for a pointer, and `flag` for a number.
             if is_predefined(comm, key) { unsafe { get_predefined(key, value, flag) } } else { host() }
         });
     )*};

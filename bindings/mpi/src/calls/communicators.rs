@@ -112,7 +112,7 @@ macro_rules! queries {
                 Some(crate::entry::Route::Carry(layer)) => layer.communicators.get(comm).map($value),
                 Some(_) => return host(),
             };
-            // SAFETY: the program's promise.
+            // SAFETY: `answer` has room for a number.
             let write = |value| unsafe { answer.write(value) };
             value.map(write).map_or_else(|code| crate::layer::Raise::raise(comm, stringify!($name), code), |()| 0)
         });

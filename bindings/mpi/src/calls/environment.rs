@@ -124,7 +124,7 @@ type Arguments = *mut *mut *mut c_char;
 export!(MPI_Init(argc: *mut c_int, argv: Arguments) -> c_int, |host| start(THREAD_SINGLE).map_or_else(host, |_| 0));
 
 export!(MPI_Init_thread(argc: *mut c_int, argv: Arguments, required: c_int, provided: *mut c_int) -> c_int, |host| {
-    // SAFETY: the program's promise.
+    // SAFETY: `provided` has room for a number.
     start(required).map_or_else(host, |_| unsafe { MPI_Query_thread(provided) })
 });
 
@@ -132,7 +132,7 @@ export!(MPI_Finalize() -> c_int, |host| joined().map(finish).map_or_else(host, |
 
 export!(MPI_Finalized(flag: *mut c_int) -> c_int, |host| match LAYER.get() {
     Some(layer) => {
-        // SAFETY: the program's promise.
+        // SAFETY: `flag` has room for a number.
         unsafe { flag.write(layer.is_finalized.get().into()) };
         0
     }
@@ -141,7 +141,7 @@ export!(MPI_Finalized(flag: *mut c_int) -> c_int, |host| match LAYER.get() {
 
 export!(MPI_Query_thread(provided: *mut c_int) -> c_int, |host| match joined() {
     Some(layer) if MODE.load(Relaxed) == CARRYING => {
-        // SAFETY: the program's promise.
+        // SAFETY: `provided` has room for a number.
         unsafe { provided.write(layer.thread_level) };
         0
     }

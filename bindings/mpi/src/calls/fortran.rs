@@ -35,9 +35,10 @@ fn in_c(buffer: *mut c_void) -> *mut c_void {
     sentinel.map_or(buffer, |index| [std::ptr::null_mut(), IN_PLACE][index])
 }
 
-/// The array must have this many handles.
+/// # Safety
+/// `types` is valid for reading `len` Fortran handles.
 unsafe fn types_in_c(types: *const c_int, len: usize) -> Vec<MPI_Datatype> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the array has `len` handles, which the host converts without looking behind them.
     unsafe { array(types, len).iter().map(|&number| ffi::RSMPI_Type_f2c(number)).collect() }
 }
 

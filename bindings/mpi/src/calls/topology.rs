@@ -91,9 +91,12 @@ pub fn neighbors(on: &Communicator) -> Outcome<[Vec<c_int>; 2]> {
     Ok([both.clone(), both])
 }
 
-/// Ranks with their weights, which are 1 if there are none. Both arrays must have this length.
+/// Ranks with their weights, which are 1 if there are none.
+///
+/// # Safety
+/// `ranks` has `len` numbers. So has `weights`, unless it is `MPI_UNWEIGHTED`.
 unsafe fn weighted(ranks: *const c_int, weights: *const c_int, len: usize) -> Vec<(c_int, c_int)> {
-    // SAFETY: the caller's promise.
+    // SAFETY: each array that is read has `len` numbers.
     unsafe {
         let weights = if weights == ftcore_unweighted() { &[] } else { array(weights, len) };
         array(ranks, len)

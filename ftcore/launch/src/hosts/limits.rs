@@ -42,7 +42,7 @@ impl Limits {
         };
         let mut files = get(libc::RLIMIT_NOFILE);
         files.rlim_cur = files.rlim_cur.max(files.rlim_max.min(1 << 16));
-        // SAFETY: as above.
+        // SAFETY: the pointer is to a live `rlimit`.
         unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &files) };
         Self {
             open_files: get(libc::RLIMIT_NOFILE).rlim_cur,
