@@ -32,7 +32,7 @@ extern "C" fn before_main() {
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = before_main;
 
-struct Lodging {
+struct AgentHost {
     directory: PathBuf,
     /// `None` in a job on one host.
     host_lock: Option<HostLock>,
@@ -45,10 +45,10 @@ fn join(number: ProcessId, introduction: &Introduction) -> io::Result<Arc<dyn Si
     let files = host_command::mpi_files(&directory, introduction.launch);
     fs::create_dir_all(&files)?;
     let courier = introduction.has_couriers.then(|| Courier::start(number, introduction, &files));
-    Ok(Arc::new(Lodging { directory, host_lock, courier: courier.transpose()? }))
+    Ok(Arc::new(AgentHost { directory, host_lock, courier: courier.transpose()? }))
 }
 
-impl Site for Lodging {
+impl Site for AgentHost {
     fn is_alive(&self) -> bool {
         self.host_lock.iter().for_each(HostLock::renew);
         self.courier.as_ref().is_none_or(Courier::has_come_round)

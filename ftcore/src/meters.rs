@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use ftcore_os::headroom::{Headroom, Room, trim_heap};
+use ftcore_os::headroom::{Headroom, MemoryRoom, trim_heap};
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::log::LogWork;
 use ftcore_proto::memory::Limit;
@@ -169,14 +169,14 @@ impl MemoryMeter {
         self.due.0 = SMALL_LOG;
     }
 
-    fn sharers(&self, room: Room) -> u64 {
+    fn sharers(&self, room: MemoryRoom) -> u64 {
         if room.limit.is_shared() { self.ranks } else { 1 }
     }
 
     /// This rank's part of a room, if the host's other ranks are like it.
-    fn share(&self, room: Room) -> Room {
+    fn share(&self, room: MemoryRoom) -> MemoryRoom {
         let ranks = self.sharers(room);
-        Room { total: room.total / ranks, left: room.left / ranks, ..room }
+        MemoryRoom { total: room.total / ranks, left: room.left / ranks, ..room }
     }
 
     /// The limit under which `held` bytes are in the way, and the least that any leaves. They may be
@@ -192,7 +192,7 @@ impl MemoryMeter {
     /// The limit that refuses an allocation, unless one would do so without `held` bytes too. Their
     /// bookkeeping can take as much again.
     fn refusal(&self, len: u64, held: u64) -> Option<Limit> {
-        let is_full = |room: &Room| room.left < len.saturating_add(MALLOC_SLACK);
+        let is_full = |room: &MemoryRoom| room.left < len.saturating_add(MALLOC_SLACK);
         let rooms = Headroom::own().rooms().filter(|room| room.limit.refuses());
         let room = rooms.filter(is_full).min_by_key(|room| room.left)?;
         (held > 0 && len <= room.left + 2 * held * self.sharers(room)).then_some(room.limit)

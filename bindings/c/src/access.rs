@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::window_table::WindowTable;
 
 /// An access whose window, rank and displacement have been checked.
-struct Access<'a> {
+struct CheckedAccess<'a> {
     step: &'a Step<'static>,
     windows: &'a mut WindowTable,
     window: UntypedWindow,
@@ -19,7 +19,7 @@ struct Access<'a> {
     displacement: usize,
 }
 
-impl Access<'_> {
+impl CheckedAccess<'_> {
     fn get(&mut self, result: Span) -> Result<()> {
         let fetch =
             self.step.get_untyped(&self.window, self.target, self.displacement, result.len)?;
@@ -53,13 +53,13 @@ impl Access<'_> {
 fn issue(
     name: &str,
     (target_rank, target_disp, win): (c_int, isize, ftcore_win),
-    work: impl FnOnce(Access) -> Result<()>,
+    work: impl FnOnce(CheckedAccess) -> Result<()>,
 ) -> c_int {
     call(name, |Context { state, windows, ranks, .. }| {
         let window = windows.get(win)?.handle;
         let Some(target) = arguments::peer(named!(target_rank), *ranks)? else { return Ok(()) };
         let displacement = non_negative("target_disp", target_disp)?;
-        work(Access { step: state.step()?, windows, window, target, displacement })
+        work(CheckedAccess { step: state.step()?, windows, window, target, displacement })
     })
 }
 
@@ -223,7 +223,7 @@ pub unsafe extern "C" fn ftcore_compare_and_swap(
     win: ftcore_win,
 ) -> c_int {
     issue("ftcore_compare_and_swap", (target_rank, target_disp, win), |access| {
-        let Access { step, windows, window, target, displacement } = access;
+        let CheckedAccess { step, windows, window, target, displacement } = access;
         let size = bytes(("", 1), named!(datatype))?;
         // SAFETY: each buffer has one element. The program leaves the result alone until the epoch
         // is closed.

@@ -7,7 +7,7 @@ use ftcore::{Buffer, Error, Resizable, Result};
 
 use crate::arguments::Span;
 
-pub(crate) enum Memory {
+pub(crate) enum ProtectedMemory {
     Fixed(Span),
     Resizable(Allocation),
 }
@@ -57,13 +57,13 @@ impl Resizable for Allocation {
 
 #[derive(Default)]
 pub(crate) struct Buffers {
-    named: Vec<(String, Memory)>,
+    named: Vec<(String, ProtectedMemory)>,
     /// Once they have been lent, the set of names is fixed.
     is_fixed: bool,
 }
 
 impl Buffers {
-    pub fn set(&mut self, name: String, memory: Memory) -> Result<()> {
+    pub fn set(&mut self, name: String, memory: ProtectedMemory) -> Result<()> {
         match self.named.iter_mut().find(|(known, _)| *known == name) {
             Some((_, known)) => *known = memory,
             None if self.is_fixed => {
@@ -79,8 +79,8 @@ impl Buffers {
         let mut spans: Vec<(&String, Span)> = Vec::new();
         for (name, memory) in &self.named {
             let span = match memory {
-                Memory::Fixed(span) => *span,
-                Memory::Resizable(allocation) => allocation.span()?,
+                ProtectedMemory::Fixed(span) => *span,
+                ProtectedMemory::Resizable(allocation) => allocation.span()?,
             };
             if let Some((other, _)) = spans.iter().find(|(_, other)| other.overlaps(&span)) {
                 return Err(Error::program(format!("the buffers {other:?} and {name:?} overlap")));
@@ -89,8 +89,8 @@ impl Buffers {
         }
         let buffers = self.named.iter_mut().map(|(name, memory)| match memory {
             // SAFETY: no two of the spans overlap, and they are lent only inside a call, at the top of the loop.
-            Memory::Fixed(span) => Buffer::new(name, unsafe { span.bytes_mut() }),
-            Memory::Resizable(allocation) => Buffer::resizable(name, allocation),
+            ProtectedMemory::Fixed(span) => Buffer::new(name, unsafe { span.bytes_mut() }),
+            ProtectedMemory::Resizable(allocation) => Buffer::resizable(name, allocation),
         });
         Ok(buffers.collect())
     }

@@ -7,7 +7,7 @@ use ftcore::messaging::OwnFiles;
 use ftcore::{Buffer, Error, Step};
 
 /// The layer. Its methods come from the thread that initialised.
-pub trait Carrier: Sync {
+pub trait MpiLayer: Sync {
     /// Whether it has taken the program's `MPI_Init`.
     fn is_active(&self) -> bool;
     /// Whether the user has asked for logs, so that it takes `ftcore_init_mpi` too.
@@ -27,4 +27,4 @@ pub trait Carrier: Sync {
     fn fail(&self, error: &Error);
 }
 
-pub static CARRIER: OnceLock<&'static dyn Carrier> = OnceLock::new();
+pub static CARRIER: OnceLock<&'static dyn MpiLayer> = OnceLock::new();

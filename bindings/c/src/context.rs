@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ftcore::{Error, Explicit, Job, Loop, OwnMpi, Rank, Result, Session, Step};
 
 use crate::buffers::Buffers;
-use crate::carrier::Carrier;
+use crate::carrier::MpiLayer;
 use crate::window_table::WindowTable;
 
 /// After this many waits that failed in one step, over this long, the program is taken to poll for
@@ -38,20 +38,20 @@ const AFTER_LOOP: &str = "this cannot come after the loop, where no failure is r
                           it into the step FTCORE_FINISH of ftcore_phases";
 
 /// How far the program has got, and in which style.
-pub(crate) enum LoopState {
+pub(crate) enum ProgramStage {
     Setup(&'static mut Job),
     Loop(Loop<'static>),
     Explicit(Explicit<'static>),
     OwnMpi(OwnMpi),
     /// `owns_mpi` if `ftcore_init_mpi` took the place of `MPI_Init`.
     Carried {
-        carrier: &'static dyn Carrier,
+        carrier: &'static dyn MpiLayer,
         owns_mpi: bool,
     },
     Over,
 }
 
-impl LoopState {
+impl ProgramStage {
     /// The step, for communication.
     pub fn step(&mut self) -> Result<&mut Step<'static>> {
         Err(Error::program(match self {
@@ -98,7 +98,7 @@ impl LoopState {
 pub(crate) struct Context {
     /// `None` where `OwnMpi` has it.
     pub session: Option<Session>,
-    pub state: LoopState,
+    pub state: ProgramStage,
     pub rank: Rank,
     pub ranks: usize,
     pub windows: WindowTable,
@@ -113,8 +113,13 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(session: Option<Session>, mut state: LoopState, rank: Rank, ranks: usize) -> Self {
-        if let LoopState::Setup(job) = &mut state {
+    pub fn new(
+        session: Option<Session>,
+        mut state: ProgramStage,
+        rank: Rank,
+        ranks: usize,
+    ) -> Self {
+        if let ProgramStage::Setup(job) = &mut state {
             job.rename_calls(CALL_NAMES);
         }
         let (windows, buffers, pending_error, failed_waits, is_finalized) = Default::default();
@@ -188,8 +193,8 @@ impl Context {
         self.windows.discard_step();
         self.pending_error = Some(error.clone());
         match self.state.take() {
-            LoopState::OwnMpi(mut run) => run.abort(error.clone()),
-            LoopState::Carried { carrier, .. } => carrier.fail(error),
+            ProgramStage::OwnMpi(mut run) => run.abort(error.clone()),
+            ProgramStage::Carried { carrier, .. } => carrier.fail(error),
             _ => {}
         }
         // `leave` only returns the error that it is given.

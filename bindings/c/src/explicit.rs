@@ -7,21 +7,21 @@ use ftcore::{Error, Explicit, Result, Standing};
 use crate::arguments::{self, Span, write_out};
 use crate::boundary::{call, loop_call};
 use crate::constants::*;
-use crate::context::{Context, LoopState};
+use crate::context::{Context, ProgramStage};
 
 impl Context {
     fn explicit(&mut self) -> Result<&mut Explicit<'static>> {
         match &mut self.state {
-            LoopState::Explicit(run) => Ok(run),
+            ProgramStage::Explicit(run) => Ok(run),
             _ => Err(Error::program("the program's loop is not one of ftcore_checkpoint_all")),
         }
     }
 
     fn checkpoint_all(&mut self, mut work: Result<()>) -> Result<Standing> {
         self.state = match self.state.take() {
-            LoopState::Setup(job) => {
+            ProgramStage::Setup(job) => {
                 job.protect(&self.buffers.lend()?)?;
-                LoopState::Explicit(job.explicit()?)
+                ProgramStage::Explicit(job.explicit()?)
             }
             state => state,
         };
@@ -45,7 +45,7 @@ impl Context {
     /// If the windows are restored already, keeps a copy, since the program may store into them
     /// before it calls `ftcore_restore_all`.
     fn guard_restored_windows(&mut self) {
-        if let LoopState::Explicit(run) = &self.state
+        if let ProgramStage::Explicit(run) = &self.state
             && let Some(step) = run.restored_step()
         {
             // An error comes again in `open_step`, and leads to another restore.

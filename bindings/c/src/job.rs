@@ -7,7 +7,7 @@ use ftcore::{Error, Session};
 use crate::arguments::{text, write_out};
 use crate::boundary::{call_even_after_error, code, enter, has_joined, loop_call};
 use crate::carrier::CARRIER;
-use crate::context::{Context, LoopState};
+use crate::context::{Context, ProgramStage};
 use crate::mpi_init;
 
 fn initialise(join: impl FnOnce() -> Context) -> c_int {
@@ -29,7 +29,7 @@ pub extern "C" fn ftcore_init() -> c_int {
         // SAFETY: the handler is a function that stays loaded.
         unsafe { libc::atexit(leave_at_exit) };
         let (rank, ranks) = (job.rank(), job.ranks());
-        Context::new(Some(session), LoopState::Setup(job), rank, ranks)
+        Context::new(Some(session), ProgramStage::Setup(job), rank, ranks)
     })
 }
 
@@ -79,7 +79,7 @@ pub extern "C" fn ftcore_finalize() -> c_int {
         // SAFETY: null stands for all streams.
         unsafe { libc::fflush(std::ptr::null_mut()) };
         so_far.or_else(|error| if error.is_interruption() { Ok(()) } else { Err(error) })?;
-        if let LoopState::Carried { carrier, owns_mpi } = context.state {
+        if let ProgramStage::Carried { carrier, owns_mpi } = context.state {
             // A program that started MPI itself may communicate until it finalises that.
             if owns_mpi {
                 carrier.finish();
@@ -89,7 +89,7 @@ pub extern "C" fn ftcore_finalize() -> c_int {
         context.windows.discard_step();
         context.is_finalized = true;
         match (context.state.take(), &mut context.session) {
-            (LoopState::OwnMpi(run), _) => run.finish(),
+            (ProgramStage::OwnMpi(run), _) => run.finish(),
             (_, session) => session.as_mut().map_or(Ok(()), |session| session.leave(Ok(()))),
         }
     }))

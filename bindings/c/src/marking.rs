@@ -7,7 +7,7 @@ use ftcore::{Boundary, Error, Loop, Phase, Protocol, Result};
 use crate::arguments::{non_negative, write_out};
 use crate::boundary::{call, code, loop_call};
 use crate::constants::{FTCORE_FINISH, FTCORE_FOREVER, FTCORE_SETUP};
-use crate::context::{Context, LoopState};
+use crate::context::{Context, ProgramStage};
 use crate::job::join_after_mpi_init;
 
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ struct Style {
 
 impl Context {
     fn start_loop(&mut self, count: i64, boundary: Boundary) -> Result<()> {
-        let LoopState::Setup(job) = &mut self.state else {
+        let ProgramStage::Setup(job) = &mut self.state else {
             return Err(Error::program("a job has one loop, which follows ftcore_init"));
         };
         if job.protocol() == Protocol::Abft {
@@ -30,24 +30,24 @@ impl Context {
             _ => non_negative("the count of steps", count)? as u64,
         };
         job.end_setup(count, boundary)?;
-        if let LoopState::Setup(job) = self.state.take() {
-            self.state = LoopState::Loop(Loop::new(job));
+        if let ProgramStage::Setup(job) = self.state.take() {
+            self.state = ProgramStage::Loop(Loop::new(job));
         }
         Ok(())
     }
 
     /// Ends the step, if there is one, and begins the next that the program is to run.
     fn advance(&mut self, mut so_far: Result<()>, count: i64, style: Style) -> Result<Option<i64>> {
-        if let LoopState::Loop(_) = self.state {
+        if let ProgramStage::Loop(_) = self.state {
             so_far = self.close_step(so_far);
         } else {
             so_far.clone()?;
             self.start_loop(count, style.boundary)?;
         }
         loop {
-            let LoopState::Loop(steps) = &mut self.state else { unreachable!("it has started") };
+            let ProgramStage::Loop(steps) = &mut self.state else { unreachable!("it has started") };
             let Some(step) = steps.pass(so_far)? else {
-                self.state = LoopState::Over;
+                self.state = ProgramStage::Over;
                 return Ok(None);
             };
             let number = match step.phase() {
@@ -125,8 +125,8 @@ pub extern "C" fn ftcore_stop() -> c_int {
 pub extern "C" fn ftcore_mark() -> c_int {
     join_after_mpi_init();
     code(loop_call(|context, so_far| match (so_far, &mut context.state) {
-        (Ok(()), LoopState::OwnMpi(run)) => run.mark(&mut context.buffers.lend()?),
-        (Ok(()), LoopState::Carried { carrier, .. }) => {
+        (Ok(()), ProgramStage::OwnMpi(run)) => run.mark(&mut context.buffers.lend()?),
+        (Ok(()), ProgramStage::Carried { carrier, .. }) => {
             context.buffers.lend().map(|mut buffers| carrier.mark(&mut buffers))
         }
         (so_far, _) => so_far.and(Err(needs_own_mpi("ftcore_mark"))),
@@ -141,8 +141,8 @@ pub extern "C" fn ftcore_restarted() -> c_int {
     let mut is_restarted = false;
     call("ftcore_restarted", |context| {
         is_restarted = match &context.state {
-            LoopState::OwnMpi(run) => run.is_restarted()?,
-            LoopState::Carried { carrier, .. } => carrier.is_restarted(),
+            ProgramStage::OwnMpi(run) => run.is_restarted()?,
+            ProgramStage::Carried { carrier, .. } => carrier.is_restarted(),
             _ => return Err(needs_own_mpi("it")),
         };
         Ok(())

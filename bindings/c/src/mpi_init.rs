@@ -7,20 +7,20 @@ use std::sync::OnceLock;
 use ftcore::{OwnMpi, Rank};
 use mpi::ffi;
 
-use crate::carrier::{CARRIER, Carrier};
-use crate::context::{Context, LoopState};
+use crate::carrier::{CARRIER, MpiLayer};
+use crate::context::{Context, ProgramStage};
 
 static FINALIZE: OnceLock<extern "C" fn() -> c_int> = OnceLock::new();
 
-pub(crate) fn carried(carrier: &'static dyn Carrier, owns_mpi: bool) -> Context {
+pub(crate) fn carried(carrier: &'static dyn MpiLayer, owns_mpi: bool) -> Context {
     let (rank, ranks) = carrier.attach();
-    Context::new(None, LoopState::Carried { carrier, owns_mpi }, Rank::new(rank), ranks)
+    Context::new(None, ProgramStage::Carried { carrier, owns_mpi }, Rank::new(rank), ranks)
 }
 
 pub(crate) fn on_host_mpi() -> Context {
     let run = OwnMpi::init_with(CARRIER.get().map(|carrier| carrier.files()));
     let (rank, ranks) = (run.rank(), run.ranks());
-    Context::new(None, LoopState::OwnMpi(run), rank, ranks)
+    Context::new(None, ProgramStage::OwnMpi(run), rank, ranks)
 }
 
 /// `None` unless MPI has been started. `MPI_Finalize` is then made to call `finalize`.
@@ -42,14 +42,14 @@ pub(crate) fn after_mpi_init(finalize: extern "C" fn() -> c_int) -> Option<Conte
     }
 }
 
-type Value = *mut c_void;
+type AttributePointer = *mut c_void;
 
 unsafe extern "C" fn no_copy(
     _: ffi::MPI_Comm,
     _: c_int,
-    _: Value,
-    _: Value,
-    _: Value,
+    _: AttributePointer,
+    _: AttributePointer,
+    _: AttributePointer,
     is_copied: *mut c_int,
 ) -> c_int {
     // SAFETY: MPI gives a place for the answer.
@@ -57,7 +57,12 @@ unsafe extern "C" fn no_copy(
     0
 }
 
-unsafe extern "C" fn finalizing(_: ffi::MPI_Comm, _: c_int, _: Value, _: Value) -> c_int {
+unsafe extern "C" fn finalizing(
+    _: ffi::MPI_Comm,
+    _: c_int,
+    _: AttributePointer,
+    _: AttributePointer,
+) -> c_int {
     // An error has gone to the supervisor.
     FINALIZE.get().map(|finalize| finalize());
     0

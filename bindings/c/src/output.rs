@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use crate::arguments::{Span, named, text, write_out};
 use crate::boundary::call;
-use crate::context::LoopState;
+use crate::context::ProgramStage;
 use crate::job::join_after_mpi_init;
 
 /// Prints a line when the step completes, once however often the step is run.
@@ -15,7 +15,7 @@ pub unsafe extern "C" fn ftcore_print(line: *const c_char) -> c_int {
     call("ftcore_print", |context| {
         // SAFETY: `line` is null, or ends in a NUL.
         let line = unsafe { text(line) }?;
-        if let LoopState::Carried { carrier, .. } = context.state {
+        if let ProgramStage::Carried { carrier, .. } = context.state {
             carrier.print(&line);
             return Ok(());
         }
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn ftcore_verify(ok: c_int, reason: *const c_char) -> c_in
 pub unsafe extern "C" fn ftcore_wtime(seconds: *mut f64) -> c_int {
     call("ftcore_wtime", |context| {
         let is_logged = !context.state.is_outside_loop()
-            && !matches!(context.state, LoopState::OwnMpi(_) | LoopState::Carried { .. });
+            && !matches!(context.state, ProgramStage::OwnMpi(_) | ProgramStage::Carried { .. });
         let now = match is_logged {
             true => context.wait(|_| false, |step| step.now())?,
             false => UNIX_EPOCH.elapsed().unwrap_or_default(),

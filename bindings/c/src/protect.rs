@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::NonNull;
 
-use crate::buffers::{Allocation, Memory};
+use crate::buffers::{Allocation, ProtectedMemory};
 use ftcore::Error;
 
 use crate::arguments::{self, Span};
@@ -26,7 +26,7 @@ pub unsafe extern "C" fn ftcore_protect(
         // the name is given again.
         let (name, span) =
             unsafe { (arguments::text(name)?, Span::new(("buffer", buffer), bytes)?) };
-        context.buffers.set(name, Memory::Fixed(span))
+        context.buffers.set(name, ProtectedMemory::Fixed(span))
     })
 }
 
@@ -46,6 +46,6 @@ pub unsafe extern "C" fn ftcore_protect_resizable(
             addresses.ok_or_else(|| Error::program("pointer or bytes is null"))?;
         // SAFETY: `name` is null, or ends in a NUL.
         let name = unsafe { arguments::text(name)? };
-        context.buffers.set(name, Memory::Resizable(Allocation { pointer, bytes }))
+        context.buffers.set(name, ProtectedMemory::Resizable(Allocation { pointer, bytes }))
     })
 }

@@ -19,14 +19,14 @@ use crate::constants::{FTCORE_WIN_NULL, ftcore_win};
 pub(crate) struct WindowState {
     pub handle: UntypedWindow,
     pub base: *mut c_void,
-    pub epochs: Epochs,
+    pub epochs: StepEpochs,
     /// The ranks that were locked before or after the loop.
     pub outer_locks: BTreeSet<Rank>,
 }
 
 /// The epochs that this step has opened on a window, and not yet closed.
 #[derive(Default)]
-pub(crate) struct Epochs {
+pub(crate) struct StepEpochs {
     pub locks: BTreeSet<Rank>,
     /// The targets of `ftcore_win_start`.
     pub started: Option<Vec<Rank>>,
@@ -166,7 +166,7 @@ impl WindowTable {
     pub fn discard_step(&mut self) {
         self.release();
         self.fetches.clear();
-        self.windows.iter_mut().for_each(|window| window.epochs = Epochs::default());
+        self.windows.iter_mut().for_each(|window| window.epochs = StepEpochs::default());
     }
 
     /// `into` has the size of what is fetched.

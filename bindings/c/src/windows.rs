@@ -7,12 +7,12 @@ use ftcore::{Error, Job, Result};
 use crate::arguments::{Span, non_negative, write_out};
 use crate::boundary::{call, call_even_after_error};
 use crate::constants::{FTCORE_SUCCESS, FTCORE_WIN_NULL, ftcore_win};
-use crate::context::LoopState;
+use crate::context::ProgramStage;
 
-fn before_loop(state: &mut LoopState, disp_unit: c_int) -> Result<(&mut Job, usize)> {
+fn before_loop(state: &mut ProgramStage, disp_unit: c_int) -> Result<(&mut Job, usize)> {
     match state {
-        LoopState::Setup(job) if disp_unit > 0 => Ok((job, disp_unit as usize)),
-        LoopState::Setup(_) => {
+        ProgramStage::Setup(job) if disp_unit > 0 => Ok((job, disp_unit as usize)),
+        ProgramStage::Setup(_) => {
             Err(Error::program(format!("disp_unit is {disp_unit}, but must be positive")))
         }
         _ => Err(Error::program("windows are made between ftcore_init and the loop")),

@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
-use ftcore::messaging::printed::{Place, Printed, Text};
+use ftcore::messaging::printed::{OutputPosition, Printed, Text};
 use ftcore::messaging::{Outlet, ToSupervisor, inside};
 use ftcore_os::connection::PARENT_VARIABLE;
 use ftcore_os::locked;
@@ -41,17 +41,17 @@ unsafe extern "C" {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Position {
+pub(crate) enum ConsoleState {
     /// With whether the program has yet to reach a first mark.
-    At(Place, bool),
+    At(OutputPosition, bool),
     /// In a set-up that all ranks run again.
     Repeating,
     /// In one that is played back.
     Hidden,
 }
 
-struct Stream {
-    position: Position,
+struct ConsoleStream {
+    position: ConsoleState,
     unsent: Vec<u8>,
 }
 
@@ -59,7 +59,7 @@ struct Console {
     pipe: File,
     launcher: OwnedFd,
     outlet: Outlet,
-    stream: Mutex<Stream>,
+    stream: Mutex<ConsoleStream>,
     pid: u32,
 }
 
@@ -109,7 +109,7 @@ fn redirect(old: BorrowedFd, new: BorrowedFd) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn capture(outlet: Outlet, position: Position) -> io::Result<()> {
+pub(crate) fn capture(outlet: Outlet, position: ConsoleState) -> io::Result<()> {
     unmute()?;
     if !goes_to_launcher() {
         return Ok(());
@@ -121,7 +121,8 @@ pub(crate) fn capture(outlet: Outlet, position: Position) -> io::Result<()> {
     redirect(launcher.as_fd(), writer.as_fd())?;
     // SAFETY: the stream has just been flushed. Lines then appear as they do on a launcher's terminal.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, 0) };
-    let (stream, pid) = (Mutex::new(Stream { position, unsent: Vec::new() }), std::process::id());
+    let (stream, pid) =
+        (Mutex::new(ConsoleStream { position, unsent: Vec::new() }), std::process::id());
     let console =
         CONSOLE.get_or_init(|| Console { pipe: pipe.into(), launcher, outlet, stream, pid });
     thread::Builder::new().name("ftcore-output".into()).spawn(|| inside(|| console.forward()))?;
@@ -151,7 +152,7 @@ impl Console {
     }
 
     /// Sends a piece's whole lines, or with `is_all` any part of one too. False if the pipe was empty.
-    fn pump(&self, stream: &mut Stream, is_all: bool) -> bool {
+    fn pump(&self, stream: &mut ConsoleStream, is_all: bool) -> bool {
         let before = stream.unsent.len();
         // It ends with an error once the pipe is empty.
         let _ = (&self.pipe).take(PIECE as u64).read_to_end(&mut stream.unsent);
@@ -159,11 +160,11 @@ impl Console {
         let whole = last_line.map_or(if len >= PIECE { len } else { 0 }, |last| last + 1);
         let bytes: Vec<u8> = stream.unsent.drain(..if is_all { len } else { whole }).collect();
         let (place, is_setup) = match &mut stream.position {
-            Position::At(place, is_setup) => {
+            ConsoleState::At(place, is_setup) => {
                 (Some(mem::replace(place, place.after(&bytes))), *is_setup)
             }
-            Position::Repeating => (None, true),
-            Position::Hidden => return len > before,
+            ConsoleState::Repeating => (None, true),
+            ConsoleState::Hidden => return len > before,
         };
         if !bytes.is_empty() {
             let printed = Printed { place, is_setup, text: Text::new(bytes) };
@@ -173,7 +174,7 @@ impl Console {
     }
 
     /// Sends all that has been written.
-    fn drain(&self) -> MutexGuard<'_, Stream> {
+    fn drain(&self) -> MutexGuard<'_, ConsoleStream> {
         let mut stream = locked(&self.stream);
         while self.pump(&mut stream, false) {}
         self.pump(&mut stream, true);
@@ -183,14 +184,14 @@ impl Console {
 }
 
 /// Where the next byte will be, once all before it have reached the supervisor.
-pub(crate) fn place() -> Place {
+pub(crate) fn place() -> OutputPosition {
     match CONSOLE.get().map(|console| console.drain().position) {
-        Some(Position::At(place, _)) => place,
-        _ => Place::default(),
+        Some(ConsoleState::At(place, _)) => place,
+        _ => OutputPosition::default(),
     }
 }
 
-pub(crate) fn move_to(position: Position) {
+pub(crate) fn move_to(position: ConsoleState) {
     CONSOLE.get().into_iter().for_each(|console| console.drain().position = position);
 }
 

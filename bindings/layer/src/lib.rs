@@ -23,7 +23,7 @@ mod symbols;
 
 pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};
-pub use files::Files;
+pub use files::ProgramFiles;
 pub use heap::has_made_room;
 pub use loaded::imports;
 pub use next::{Next, Wrapper};

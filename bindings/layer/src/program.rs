@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ftcore::messaging::printed::Place;
+use ftcore::messaging::printed::OutputPosition;
 use ftcore::messaging::{
     Capabilities, Endpoint, Marks, Outlet, OwnFiles, ProcessState, ProgramKind, Refusal, StepId,
     ToSupervisor, call_before_abort, inside, with_hidden_threads,
@@ -12,8 +12,8 @@ use ftcore::messaging::{
 use ftcore::{Buffer, Error, Rank, Result, Session, Step};
 use ftcore_os::connection::{QUIET_VARIABLE, process_number};
 
-use crate::console::{self, Position};
-use crate::files::{Files, SavedFiles};
+use crate::console::{self, ConsoleState};
+use crate::files::{ProgramFiles, SavedFiles};
 use crate::{buffers, clocks, current, loaded};
 
 /// For a library's constructor. A spare runs the program's first lines too, and so does a relaunch.
@@ -46,9 +46,9 @@ extern "C" fn in_forked_child() {
 
 struct FilesAndOutput {
     outlet: Outlet,
-    files: Files,
+    files: ProgramFiles,
     /// What the checkpoint has that the first mark restores.
-    restored: Option<(Place, SavedFiles)>,
+    restored: Option<(OutputPosition, SavedFiles)>,
     is_setup: bool,
 }
 
@@ -59,12 +59,12 @@ impl ProcessState for FilesAndOutput {
         let (outlet, plan) = (self.outlet.clone(), self.outlet.plan());
         let is_marked = plan.program != ProgramKind::Unmarked;
         let position = match &self.restored {
-            None => Position::At(Place::default(), is_marked),
+            None => ConsoleState::At(OutputPosition::default(), is_marked),
             Some((_, SavedFiles { obstacle: Some(why), .. })) => {
                 return Err(Refusal::StartOver(why.clone()));
             }
-            Some(_) if is_alone => Position::Hidden,
-            Some(_) => Position::Repeating,
+            Some(_) if is_alone => ConsoleState::Hidden,
+            Some(_) => ConsoleState::Repeating,
         };
         console::capture(outlet.clone(), position)
             .map_err(|error| Refusal::Lost(error.to_string()))?;
@@ -92,7 +92,7 @@ impl ProcessState for FilesAndOutput {
     fn enter(&mut self, step: StepId) -> Result<()> {
         if std::mem::take(&mut self.is_setup) {
             let place = self.restored.take().map_or_else(console::place, |(place, _)| place);
-            console::move_to(Position::At(place, false));
+            console::move_to(ConsoleState::At(place, false));
         }
         self.files.enter(step).map_err(Error::lost)
     }
@@ -111,7 +111,7 @@ impl Program {
     /// Returns once this process has a rank that runs the program, and all ranks have begun.
     pub fn join(capabilities: Capabilities) -> &'static Self {
         assert!(capabilities.program.is_carried(), "a program on a layer has no loop of ftcore's");
-        let mut files = Files::default();
+        let mut files = ProgramFiles::default();
         files.begin_joining().unwrap_or_else(|why| {
             ftcore::say(why);
             std::process::exit(ftcore::Status::Lost.code().into())

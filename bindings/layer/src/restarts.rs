@@ -29,13 +29,13 @@ unsafe extern "C" {
 }
 
 /// A system call that a thread is about to make again.
-struct Restart {
+struct RestartedSyscall {
     number: c_long,
     arguments: [u64; 4],
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Restart {
+impl RestartedSyscall {
     /// # Safety
     /// The context must be one that the kernel has given to a handler.
     unsafe fn of(context: &libc::ucontext_t) -> Option<Self> {
@@ -56,7 +56,7 @@ impl Restart {
 }
 
 #[cfg(target_arch = "aarch64")]
-impl Restart {
+impl RestartedSyscall {
     /// # Safety
     /// The context must be one that the kernel has given to a handler, and not for a fault.
     unsafe fn of(context: &libc::ucontext_t) -> Option<Self> {
@@ -98,7 +98,7 @@ fn is_pipe(directory: c_int, path: u64) -> bool {
     }
 }
 
-impl Restart {
+impl RestartedSyscall {
     /// These are the calls that signal(7) lists as restarted only under `SA_RESTART`.
     #[allow(non_upper_case_globals, reason = "the names are the C library's")]
     fn would_wait(&self) -> bool {
@@ -139,8 +139,10 @@ unsafe extern "C-unwind" fn forward(signal: c_int, info: *mut siginfo_t, context
     // signal, and may ignore the arguments that it does not take.
     unsafe {
         let (errno, registers) = (*libc::__errno_location(), context.cast::<libc::ucontext_t>());
-        if interrupts && Restart::of(&*registers).is_some_and(|restart| restart.would_wait()) {
-            Restart::interrupt(&mut *registers);
+        if interrupts
+            && RestartedSyscall::of(&*registers).is_some_and(|restart| restart.would_wait())
+        {
+            RestartedSyscall::interrupt(&mut *registers);
         }
         *libc::__errno_location() = errno;
         type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);

@@ -6,7 +6,7 @@ use object::elf::{self, Dyn64, FileHeader64, Rela64, Sym64};
 use object::read::elf::{Dyn, GnuHashTable, HashTable, Sym};
 use object::{NativeEndian, StringTable, pod};
 
-type Elf = FileHeader64<NativeEndian>;
+type LoadedHeader = FileHeader64<NativeEndian>;
 
 /// One loaded file. It is only lent to a callback of the loader, which keeps it mapped meanwhile.
 pub(crate) struct LoadedFile<'a> {
@@ -84,10 +84,12 @@ impl<'a> LoadedFile<'a> {
     /// not. The file then defines nothing, and each symbol that it imports has a relocation.
     fn symbol_count(&self) -> u32 {
         let gnu = self.table(elf::DT_GNU_HASH, None).and_then(|bytes| {
-            GnuHashTable::<Elf>::parse(NativeEndian, bytes).ok()?.symbol_table_length(NativeEndian)
+            GnuHashTable::<LoadedHeader>::parse(NativeEndian, bytes)
+                .ok()?
+                .symbol_table_length(NativeEndian)
         });
         let classic =
-            || HashTable::<Elf>::parse(NativeEndian, self.table(elf::DT_HASH, None)?).ok();
+            || HashTable::<LoadedHeader>::parse(NativeEndian, self.table(elf::DT_HASH, None)?).ok();
         gnu.or_else(|| classic().map(|table| table.symbol_table_length())).unwrap_or_else(|| {
             let tables = [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ)]
                 .map(|(table, size)| self.table(table, self.values(size).next()));

@@ -15,11 +15,11 @@ pub struct Tally {
     pub is_kept: bool,
     endpoint: Rc<Endpoint>,
     /// Requests that are not complete, and persistent ones.
-    requests: RefCell<AHashMap<usize, Request>>,
+    requests: RefCell<AHashMap<usize, HostRequest>>,
 }
 
 #[derive(Default)]
-struct Request {
+struct HostRequest {
     /// What starting it sends.
     messages: i64,
     is_active: bool,
@@ -34,7 +34,7 @@ impl Tally {
         self.endpoint.on_their_way.set(self.endpoint.on_their_way.get() + messages);
     }
 
-    fn set_active(&self, request: &mut Request, is_active: bool) {
+    fn set_active(&self, request: &mut HostRequest, is_active: bool) {
         let was_active = std::mem::replace(&mut request.is_active, is_active);
         self.endpoint.add_unfinished(isize::from(is_active) - isize::from(was_active));
     }
@@ -77,7 +77,7 @@ impl Tally {
         // SAFETY: the call has returned, so `request` is readable.
         self.requests
             .borrow_mut()
-            .insert(unsafe { *request }.key(), Request { messages, is_active: false });
+            .insert(unsafe { *request }.key(), HostRequest { messages, is_active: false });
         code
     }
 

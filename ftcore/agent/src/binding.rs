@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 /// A kind of part of a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Level {
+pub enum HardwareLevel {
     Host,
     Socket,
     Numa,
@@ -23,18 +23,18 @@ pub enum Level {
 
 /// How the ranks of a host are bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Binding {
+pub struct CoreBinding {
     /// The ranks are dealt out to these parts.
-    pub by: Level,
+    pub by: HardwareLevel,
     /// So many go to each before the next, or else one.
     pub each: Option<usize>,
     /// Whether they are then numbered part by part.
     pub is_in_order: bool,
     /// There each takes the next `width` of these.
-    pub to: Level,
+    pub to: HardwareLevel,
     pub width: usize,
     /// A binding that nobody asked for is left out if there are more ranks than these parts.
-    pub limit: Option<Level>,
+    pub limit: Option<HardwareLevel>,
 }
 
 /// A processor, by a name for its part at each level. The last is its own number.
@@ -90,20 +90,25 @@ impl Processors {
     }
 
     /// The names of the parts at `level` that have a processor for which `is_meant` holds.
-    fn parts(&self, level: Level, is_meant: impl Fn(&Cpu) -> bool) -> Vec<usize> {
+    fn parts(&self, level: HardwareLevel, is_meant: impl Fn(&Cpu) -> bool) -> Vec<usize> {
         let mut seen = BTreeSet::new();
         let names = self.0.iter().filter(|cpu| is_meant(cpu)).map(|cpu| cpu[level as usize]);
         names.filter(|&name| seen.insert(name)).collect()
     }
 
-    pub fn count(&self, level: Level) -> usize {
+    pub fn count(&self, level: HardwareLevel) -> usize {
         self.parts(level, |_| true).len()
     }
 
     /// The numbers of those for one of a host's `ranks`, unless it stays unbound. Ranks share
     /// processors only when all are taken.
-    pub(crate) fn choose(&self, binding: Binding, rank: usize, ranks: usize) -> Option<Vec<usize>> {
-        let Binding { by, each, is_in_order, to, width, limit } = binding;
+    pub(crate) fn choose(
+        &self,
+        binding: CoreBinding,
+        rank: usize,
+        ranks: usize,
+    ) -> Option<Vec<usize>> {
+        let CoreBinding { by, each, is_in_order, to, width, limit } = binding;
         if limit.is_some_and(|limit| ranks > self.count(limit)) {
             return None;
         }
@@ -120,7 +125,7 @@ impl Processors {
         let taken = there.iter().cycle().skip(turn * width % there.len());
         let taken: BTreeSet<_> = taken.take(width.min(there.len())).collect();
         let cpus = self.0.iter().filter(|cpu| taken.contains(&cpu[to as usize]));
-        let mut numbers: Vec<_> = cpus.map(|cpu| cpu[Level::Thread as usize]).collect();
+        let mut numbers: Vec<_> = cpus.map(|cpu| cpu[HardwareLevel::Thread as usize]).collect();
         numbers.sort_unstable();
         Some(numbers)
     }
@@ -128,7 +133,7 @@ impl Processors {
 
 #[cfg(test)]
 mod tests {
-    use super::Level::*;
+    use super::HardwareLevel::*;
     use super::*;
 
     /// Two sockets of two NUMA nodes of two cores. Core `c` has the threads `c` and `c + 8`.
@@ -146,12 +151,12 @@ mod tests {
         Processors::read(root.path(), allowed).unwrap()
     }
 
-    fn binding(by: Level, to: Level) -> Binding {
-        Binding { by, each: None, is_in_order: false, to, width: 1, limit: None }
+    fn binding(by: HardwareLevel, to: HardwareLevel) -> CoreBinding {
+        CoreBinding { by, each: None, is_in_order: false, to, width: 1, limit: None }
     }
 
     /// The cores of each rank.
-    fn cores(machine: &Processors, binding: Binding, ranks: usize) -> String {
+    fn cores(machine: &Processors, binding: CoreBinding, ranks: usize) -> String {
         let of_rank = |rank| {
             let numbers = machine.choose(binding, rank, ranks).unwrap_or_default();
             numbers.iter().filter(|&&number| number < 8).map(usize::to_string).collect::<String>()
@@ -163,17 +168,17 @@ mod tests {
     #[test]
     fn ranks_are_dealt_out_as_by_mpirun() {
         let machine = machine(0..16);
-        let wide = |binding| Binding { width: 2, ..binding };
+        let wide = |binding| CoreBinding { width: 2, ..binding };
         for (binding, ranks, right) in [
             (binding(Host, Core), 5, "0 1 2 3 4"),
             (binding(Numa, Core), 5, "0 2 4 6 1"),
             (binding(Host, Numa), 4, "01 23 45 67"),
             (binding(Core, Socket), 5, "0123 0123 0123 0123 4567"),
             (binding(Socket, Core), 4, "0 4 1 5"),
-            (Binding { is_in_order: true, ..binding(Socket, Core) }, 4, "0 1 4 5"),
+            (CoreBinding { is_in_order: true, ..binding(Socket, Core) }, 4, "0 1 4 5"),
             (wide(binding(Host, Core)), 3, "01 23 45"),
             (wide(binding(Socket, Core)), 3, "01 45 23"),
-            (Binding { each: Some(2), ..wide(binding(Socket, Core)) }, 4, "01 23 45 67"),
+            (CoreBinding { each: Some(2), ..wide(binding(Socket, Core)) }, 4, "01 23 45 67"),
         ] {
             assert_eq!(cores(&machine, binding, ranks), right, "{binding:?}");
         }
@@ -184,7 +189,7 @@ mod tests {
     #[test]
     fn only_allowed_processors_are_used_and_counted() {
         let machine = machine([3, 6, 11].into_iter());
-        let usual = Binding { limit: Some(Core), ..binding(Numa, Numa) };
+        let usual = CoreBinding { limit: Some(Core), ..binding(Numa, Numa) };
         assert_eq!(machine.choose(usual, 0, 2), Some(vec![3, 11]));
         assert_eq!(machine.choose(usual, 0, 3), None);
         assert_eq!(cores(&machine, binding(Core, Core), 3), "3 6 3");

@@ -11,7 +11,7 @@ pub const NEWEST: u32 = 469;
 const FICLONE: u32 = libc::FICLONE as u32;
 const FICLONERANGE: u32 = libc::FICLONERANGE as u32;
 
-pub type Arguments = [u64; 6];
+pub type SyscallArguments = [u64; 6];
 
 /// A path in the caller's memory. If that is empty or null, the call may be about `directory` itself.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ pub enum Question {
 }
 
 #[derive(Clone, Copy)]
-pub enum Call {
+pub enum Syscall {
     Open {
         path: PathArgument,
         flags: i32,
@@ -127,7 +127,7 @@ pub enum When {
 
 #[derive(Clone, Copy)]
 pub enum Rule {
-    Watched(When, fn(Arguments) -> Call),
+    Watched(When, fn(SyscallArguments) -> Syscall),
     /// It fails with `ENOSYS`, so that the program uses calls which can be watched.
     Refused,
     /// It changes no name and no byte, or tells only of a file whose opening has been seen.
@@ -163,20 +163,20 @@ fn stored(address: u64) -> Offset {
     if address == 0 { Offset::Current } else { Offset::Stored(address) }
 }
 
-fn pwritev2(a: Arguments) -> Call {
+fn pwritev2(a: SyscallArguments) -> Syscall {
     let offset = match a[3] as i64 {
         _ if a[5] as i32 & libc::RWF_APPEND != 0 => Offset::End,
         -1 => Offset::Current,
         _ => Offset::At(a[3]),
     };
-    Call::Write(a[0] as i32, Length::Vectors(a[1], a[2]), offset)
+    Syscall::Write(a[0] as i32, Length::Vectors(a[1], a[2]), offset)
 }
 
-fn system_v(object: SystemV, key: u64, flags: u64) -> Call {
-    Call::SystemV { object, key: key as i32, flags: flags as i32 }
+fn system_v(object: SystemV, key: u64, flags: u64) -> Syscall {
+    Syscall::SystemV { object, key: key as i32, flags: flags as i32 }
 }
 
-const fn always(decode: fn(Arguments) -> Call) -> Rule {
+const fn always(decode: fn(SyscallArguments) -> Syscall) -> Rule {
     Rule::Watched(When::Always, decode)
 }
 
@@ -190,7 +190,7 @@ const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 }
 
 #[rustfmt::skip]
 const COMMON: &[(c_long, Rule)] = {
-    use Call::*;
+    use Syscall::*;
     use Question::*;
     use libc::*;
     &[
@@ -290,7 +290,7 @@ const COMMON: &[(c_long, Rule)] = {
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const LEGACY: &[(c_long, Rule)] = {
-    use Call::*;
+    use Syscall::*;
     use Question::*;
     use libc::*;
     &[
@@ -323,10 +323,10 @@ pub fn table() -> impl Iterator<Item = (u32, Rule)> {
     COMMON.iter().chain(LEGACY).map(|&(number, rule)| (number as u32, rule))
 }
 
-pub fn decode(number: u32, arguments: Arguments) -> Call {
+pub fn decode(number: u32, arguments: SyscallArguments) -> Syscall {
     match table().find(|&(known, _)| known == number) {
         Some((_, Rule::Watched(_, decode))) => decode(arguments),
-        _ => Call::Opaque("a system call that the watch does not know"),
+        _ => Syscall::Opaque("a system call that the watch does not know"),
     }
 }
 

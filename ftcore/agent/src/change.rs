@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use ftcore_files::record::Reach;
-use ftcore_files::status::{Kind, Status, Volume};
+use ftcore_files::record::WriteExtent;
+use ftcore_files::status::{FileKind, FileStatus, Volume};
 
 /// A name, whose directory exists.
 #[derive(Clone)]
-pub struct Place {
+pub struct DirectoryName {
     /// Absolute, with no links or dots.
     pub path: PathBuf,
-    pub status: Option<Status>,
+    pub status: Option<FileStatus>,
     pub volume: Volume,
     /// Whether a rehearsal finds something else there, or on the way there, than the kernel would.
     pub is_virtual: bool,
@@ -20,30 +20,30 @@ pub struct Place {
 #[derive(Clone)]
 pub struct Existing {
     pub path: PathBuf,
-    pub status: Status,
+    pub status: FileStatus,
 }
 
-impl Place {
+impl DirectoryName {
     pub fn existing(&self) -> Option<Existing> {
         Some(Existing { path: self.path.clone(), status: self.status.clone()? })
     }
 }
 
 impl Existing {
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> DirectoryName {
         let (path, volume) = (self.path.clone(), self.status.volume);
-        Place { path, status: Some(self.status.clone()), volume, is_virtual: false }
+        DirectoryName { path, status: Some(self.status.clone()), volume, is_virtual: false }
     }
 }
 
 pub enum Change {
     /// With the mode that the call asks for.
-    Create(Place, Kind, u32),
+    Create(DirectoryName, FileKind, u32),
     Remove(Existing),
     /// What `to` stands for is removed.
     Link {
         from: Existing,
-        to: Place,
+        to: DirectoryName,
         is_move: bool,
     },
     Truncate(Existing, u64),
@@ -57,6 +57,6 @@ pub struct Write {
     pub file: Existing,
     /// A path that opens it all the same.
     pub source: PathBuf,
-    pub reach: Reach,
+    pub reach: WriteExtent,
     pub is_mapping: bool,
 }

@@ -12,7 +12,7 @@ use ftcore_os::{locked, pid, signals, transfer};
 use ftcore_proto::ids::ProcessId;
 use rustix::process::{Signal, WaitOptions};
 
-use crate::invocation::{self, Place};
+use crate::invocation::{self, RankPlacement};
 
 /// A program that has an agent in it holds parity or logs events if this is its first argument.
 pub const HOLDER_ARGUMENT: &str = "--ftcore-holder";
@@ -38,7 +38,7 @@ pub struct Given {
 
 impl Given {
     /// The user's command, with the layer preloaded.
-    pub fn command(&self, place: Option<Place>) -> io::Result<Command> {
+    pub fn command(&self, place: Option<RankPlacement>) -> io::Result<Command> {
         let mut command = invocation::command(&self.words, &self.environment, place)?;
         command.env(PARENT_VARIABLE, std::process::id().to_string()).env_remove(LINK_VARIABLE);
         let value = |wanted| command.get_envs().find(|&(name, _)| name == wanted)?.1;
@@ -54,7 +54,7 @@ impl Given {
     pub fn command_apart(
         &self,
         (agent, process): (ProcessId, ProcessId),
-        place: Option<Place>,
+        place: Option<RankPlacement>,
         tripwire: Option<RawFd>,
     ) -> io::Result<Command> {
         let mut command = match place {

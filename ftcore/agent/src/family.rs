@@ -84,7 +84,7 @@ pub fn shared_mappings(process: u32) -> Vec<SharedMapping> {
 }
 
 /// What a thread is doing.
-pub enum Activity {
+pub enum ThreadActivity {
     Gone,
     /// It waits in the system call with this number.
     Waits(i64),
@@ -92,13 +92,13 @@ pub enum Activity {
     Runs(u64),
 }
 
-pub fn activity(thread: u32) -> Activity {
+pub fn activity(thread: u32) -> ThreadActivity {
     let call = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
     match (stat(thread), call.split(' ').next().and_then(|number| number.parse().ok())) {
-        (None, _) => Activity::Gone,
-        (Some(stat), _) if stat.state == 'Z' => Activity::Gone,
-        (_, Some(number)) => Activity::Waits(number),
-        (Some(stat), None) => Activity::Runs(stat.utime + stat.stime),
+        (None, _) => ThreadActivity::Gone,
+        (Some(stat), _) if stat.state == 'Z' => ThreadActivity::Gone,
+        (_, Some(number)) => ThreadActivity::Waits(number),
+        (Some(stat), None) => ThreadActivity::Runs(stat.utime + stat.stime),
     }
 }
 
@@ -117,7 +117,7 @@ pub fn drain(relay: u32) -> bool {
     let start = Instant::now();
     loop {
         match activity(relay) {
-            Activity::Gone | Activity::Waits(libc::SYS_read) => return true,
+            ThreadActivity::Gone | ThreadActivity::Waits(libc::SYS_read) => return true,
             _ if start.elapsed() > DRAIN_LIMIT => return false,
             _ => std::thread::sleep(Duration::from_micros(200)),
         }

@@ -10,13 +10,13 @@ use std::time::Duration;
 use ftcore_files::status::volumes;
 use ftcore_os::locked;
 
-use crate::calls::Call;
-use crate::link::{Link, Sink};
-use crate::recorder::{Keeper, Recorder};
+use crate::calls::Syscall;
+use crate::link::{Sink, SupervisorLink};
+use crate::recorder::{ContentsSaver, Recorder};
 use crate::rehearsal::Rehearsal;
-use crate::requests::{Shared, SharedNews};
+use crate::requests::{SharedNews, WatchedCommand};
 use crate::scope::Scope;
-use crate::seccomp::{Answer, Listener, Stopped};
+use crate::seccomp::{SeccompListener, Stopped, SyscallAnswer};
 use crate::watch::Watch;
 use crate::wire::{Introduction, Watching};
 
@@ -26,23 +26,23 @@ const SEAL_DELAY: Duration = Duration::from_millis(2);
 type Work = Box<dyn FnOnce() + Send>;
 
 /// It lasts as long as the agent: with no thread left under a filter, its listener would not block.
-pub struct Filter {
-    listener: Arc<Listener>,
+pub struct SeccompFilter {
+    listener: Arc<SeccompListener>,
     work: Sender<Work>,
     /// Of the newest command.
-    current: Arc<Mutex<Option<Arc<Shared>>>>,
+    current: Arc<Mutex<Option<Arc<WatchedCommand>>>>,
 }
 
-impl Filter {
+impl SeccompFilter {
     pub fn install(on_failure: impl FnOnce(io::Error) + Send + 'static) -> io::Result<Self> {
         let ((installed, listener), (work, to_do)) = (mpsc::channel(), mpsc::channel::<Work>());
         thread::Builder::new().spawn(move || {
             // The caller waits for this.
-            let _ = installed.send(Listener::install());
+            let _ = installed.send(SeccompListener::install());
             to_do.into_iter().for_each(|work| work());
         })?;
         let listener = Arc::new(listener.recv().map_err(io::Error::other)??);
-        let current = Arc::<Mutex<Option<Arc<Shared>>>>::default();
+        let current = Arc::<Mutex<Option<Arc<WatchedCommand>>>>::default();
         let (own_listener, own_current) = (listener.clone(), current.clone());
         thread::Builder::new().spawn(move || {
             let serve = || {
@@ -50,7 +50,7 @@ impl Filter {
                 let shared = locked(&own_current).clone();
                 match shared {
                     Some(shared) => answer(&shared, stopped),
-                    None => own_listener.answer(&stopped, Answer::Continue),
+                    None => own_listener.answer(&stopped, SyscallAnswer::Continue),
                 }
             };
             std::iter::repeat_with(serve).find_map(Result::err).map(on_failure)
@@ -61,24 +61,25 @@ impl Filter {
     /// Begins the watch on a command. `answers` tells that the supervisor has appended its records.
     pub fn begin(
         &self,
-        (link, answers, news): (Link, Receiver<()>, SharedNews),
+        (link, answers, news): (SupervisorLink, Receiver<()>, SharedNews),
         introduction: &Introduction,
         Watching { places, log, label, rank, view }: Watching,
-    ) -> io::Result<Arc<Shared>> {
+    ) -> io::Result<Arc<WatchedCommand>> {
         let sink = match log {
             Some(path) => Sink::Log(ftcore_files::log::open(path.as_ref(), false)?),
             None => Sink::remote(link.clone(), answers),
         };
         let mut rehearsal = None;
         if let Some(view) = view {
-            let keeper = Keeper::new(format!("placeholder-{label}"));
+            let keeper = ContentsSaver::new(format!("placeholder-{label}"));
             rehearsal.insert(Rehearsal::new(places.clone(), volumes()?, keeper)).show(view);
         }
-        let recorder = Recorder::new(places.clone(), sink, rank, Keeper::new(label));
+        let recorder = Recorder::new(places.clone(), sink, rank, ContentsSaver::new(label));
         let (listener, scope) =
             (self.listener.clone(), Scope::new(places, introduction.workspace.clone().into()));
         let watch = Watch::new(listener.clone(), link.clone(), scope, recorder, rehearsal).into();
-        let shared = Arc::new(Shared { listener, link, watch, is_busy: Default::default(), news });
+        let shared =
+            Arc::new(WatchedCommand { listener, link, watch, is_busy: Default::default(), news });
         let sealer = shared.clone();
         thread::Builder::new().spawn(move || seal(&sealer))?;
         *locked(&self.current) = Some(shared.clone());
@@ -91,23 +92,23 @@ impl Filter {
     }
 }
 
-fn answer(shared: &Arc<Shared>, stopped: Stopped) -> io::Result<()> {
+fn answer(shared: &Arc<WatchedCommand>, stopped: Stopped) -> io::Result<()> {
     let mut watch = locked(&shared.watch);
     // The filter's own thread may still make a call between two commands.
     if watch.is_stopped
         && crate::family::process_of(stopped.thread).ok() == Some(std::process::id())
     {
-        return shared.listener.answer(&stopped, Answer::Continue);
+        return shared.listener.answer(&stopped, SyscallAnswer::Continue);
     }
     let was_busy = watch.recorder.is_busy();
     let answer = watch.handle(&stopped);
     if !was_busy && watch.recorder.is_busy() {
         shared.is_busy.notify_one();
     }
-    if let (Call::Request(address), Answer::Continue) = (stopped.call, &answer) {
+    if let (Syscall::Request(address), SyscallAnswer::Continue) = (stopped.call, &answer) {
         drop(watch);
         let failed = |error| {
-            Answer::Return(Err(
+            SyscallAnswer::Return(Err(
                 rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::IO)
             ))
         };
@@ -121,7 +122,7 @@ fn answer(shared: &Arc<Shared>, stopped: Stopped) -> io::Result<()> {
 }
 
 /// Seals the changes of threads that make no further call.
-fn seal(shared: &Shared) {
+fn seal(shared: &WatchedCommand) {
     loop {
         let is_idle = |watch: &mut Watch| !watch.recorder.is_busy() && !watch.is_stopped;
         let idle = shared.is_busy.wait_while(locked(&shared.watch), is_idle);

@@ -11,16 +11,16 @@ use ftcore_os::connection::{self, RANK_VARIABLES};
 use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
-use crate::binding::{Binding, Processors};
+use crate::binding::{CoreBinding, Processors};
 
-/// Has the job's [`Description`]. Unlike an argument, other users cannot read it.
+/// Has the job's [`JobDescription`]. Unlike an argument, other users cannot read it.
 pub const VARIABLE: &str = "FTCORE_INVOCATION";
 pub const THREAD_VARIABLES: [&str; 3] =
     ["RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"];
 
 /// Where a rank is among the program's ranks: all of them, and those on its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct RankPlacement {
     pub rank: usize,
     pub ranks: usize,
     pub local_rank: usize,
@@ -29,7 +29,7 @@ pub struct Place {
 
 /// One of the programs of a job, and its ranks, which follow those of the one before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Context {
+pub struct AppContext {
     /// The last context has all that are left, whatever this says.
     pub ranks: usize,
     /// Empty for the command that the agent was given.
@@ -40,18 +40,18 @@ pub struct Context {
 
 /// What the user has asked for each rank. All agents get the same.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Description {
-    pub contexts: Vec<Context>,
-    pub binding: Option<Binding>,
+pub struct JobDescription {
+    pub contexts: Vec<AppContext>,
+    pub binding: Option<CoreBinding>,
     pub reports_binding: bool,
-    /// If a command that starts with no [`Place`] is a program of ftcore's own: its threads. Such a
+    /// If a command that starts with no [`RankPlacement`] is a program of ftcore's own: its threads. Such a
     /// one is bound only if that was asked for.
     pub native_threads: Option<usize>,
 }
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
-impl Description {
+impl JobDescription {
     /// The value for [`VARIABLE`].
     pub fn encode(&self) -> io::Result<String> {
         let bytes = postcard::to_allocvec(self).map_err(io::Error::other)?;
@@ -86,10 +86,10 @@ fn text<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
 pub fn command(
     words: &[OsString],
     environment: &[(OsString, OsString)],
-    place: Option<Place>,
+    place: Option<RankPlacement>,
 ) -> io::Result<Command> {
     let mut environment: Environment = environment.iter().cloned().collect();
-    let description = Description::decode(environment.remove(OsStr::new(VARIABLE)))?;
+    let description = JobDescription::decode(environment.remove(OsStr::new(VARIABLE)))?;
     let seat = place.unwrap_or_else(|| launchers_place(&environment));
     let number = description.context_of(seat.rank);
     let context = description.contexts.get(number).cloned().unwrap_or_default();
@@ -131,12 +131,12 @@ pub fn command(
 
 /// The processors that [`command`] binds this rank to, if any. Binding the agent's own threads to
 /// them changes no later answer.
-pub fn cores(place: Place) -> io::Result<Option<CpuSet>> {
-    let description = Description::decode(std::env::var_os(VARIABLE))?;
+pub fn cores(place: RankPlacement) -> io::Result<Option<CpuSet>> {
+    let description = JobDescription::decode(std::env::var_os(VARIABLE))?;
     Ok(cpus_of(description.binding, place)?.as_deref().map(set_of))
 }
 
-fn cpus_of(binding: Option<Binding>, place: Place) -> io::Result<Option<Vec<usize>>> {
+fn cpus_of(binding: Option<CoreBinding>, place: RankPlacement) -> io::Result<Option<Vec<usize>>> {
     let Some(binding) = binding else { return Ok(None) };
     Ok(Processors::own()?.choose(binding, place.local_rank, place.local_ranks))
 }
@@ -160,10 +160,10 @@ fn report(rank: usize, cpus: Option<&[usize]>) -> io::Result<()> {
 }
 
 /// The process's place in the launcher's world, which has the spares too.
-fn launchers_place(environment: &Environment) -> Place {
+fn launchers_place(environment: &Environment) -> RankPlacement {
     let number = |names: &[&str]| names.iter().find_map(|it| text(environment, it)?.parse().ok());
     let tasks = text(environment, "SLURM_GTIDS").map(|tasks| tasks.split(',').count());
-    Place {
+    RankPlacement {
         rank: number(&RANK_VARIABLES).unwrap_or(0),
         ranks: number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"]).unwrap_or(1),
         local_rank: number(&["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"])
@@ -181,8 +181,8 @@ fn replace(environment: &mut Environment, name: &str, value: impl Into<OsString>
     }
 }
 
-fn renumber(environment: &mut Environment, place: Place) {
-    let Place { rank, ranks, local_rank, local_ranks } = place;
+fn renumber(environment: &mut Environment, place: RankPlacement) {
+    let RankPlacement { rank, ranks, local_rank, local_ranks } = place;
     let get = |name| text(environment, name);
     let mut numbers = vec![
         ("OMPI_COMM_WORLD_RANK", rank),
@@ -237,7 +237,7 @@ fn rename(environment: &mut Environment, program: &OsStr, arguments: &[OsString]
 }
 
 /// Open MPI knows of one context, the agents'.
-fn recount(environment: &mut Environment, contexts: &[Context], number: usize) {
+fn recount(environment: &mut Environment, contexts: &[AppContext], number: usize) {
     if contexts.len() > 1 {
         replace(environment, "OMPI_NUM_APP_CTX", contexts.len().to_string());
         replace(environment, "OMPI_MCA_orte_app_num", number.to_string());
@@ -251,10 +251,10 @@ fn recount(environment: &mut Environment, contexts: &[Context], number: usize) {
 mod tests {
     use super::*;
 
-    const PLACE: Place = Place { rank: 3, ranks: 4, local_rank: 1, local_ranks: 2 };
+    const PLACE: RankPlacement = RankPlacement { rank: 3, ranks: 4, local_rank: 1, local_ranks: 2 };
 
     /// Both environments are `NAME=VALUE`, sorted and with `;` between.
-    fn environment_of(words: &str, given: &str, place: Option<Place>) -> String {
+    fn environment_of(words: &str, given: &str, place: Option<RankPlacement>) -> String {
         let words: Vec<OsString> = words.split(' ').map(Into::into).collect();
         let given = given.split(';').filter_map(|entry| entry.split_once('='));
         let given: Vec<_> = given.map(|(name, value)| (name.into(), value.into())).collect();
@@ -281,24 +281,25 @@ mod tests {
 
     #[test]
     fn the_context_follows_the_rank_and_not_the_launchers_number() {
-        let first = Context { ranks: 3, ..Context::default() };
-        let second = Context {
+        let first = AppContext { ranks: 3, ..AppContext::default() };
+        let second = AppContext {
             ranks: 1,
             words: vec!["y".into(), "b".into()],
             variables: [("A".into(), "2".into())].into(),
             directory: Some("/".into()),
         };
-        let description = Description { contexts: vec![first, second], ..Description::default() };
+        let description =
+            JobDescription { contexts: vec![first, second], ..JobDescription::default() };
         let given =
             format!("A=1;{VARIABLE}={};OMPI_COMMAND=z;PMI_RANK=4", description.encode().unwrap());
-        let of = |rank| environment_of("x", &given, Some(Place { rank, ..PLACE }));
+        let of = |rank| environment_of("x", &given, Some(RankPlacement { rank, ..PLACE }));
         assert_eq!(of(2), "A=1;OMPI_COMMAND=x;PMI_RANK=2");
         assert_eq!(of(3), "A=2;OMPI_COMMAND=y;PMI_RANK=3;PWD=/");
     }
 
     #[test]
     fn only_a_native_program_is_given_threads_and_only_where_the_user_gave_none() {
-        let description = Description { native_threads: Some(4), ..Description::default() };
+        let description = JobDescription { native_threads: Some(4), ..JobDescription::default() };
         let given = format!("{VARIABLE}={};OMP_NUM_THREADS=2", description.encode().unwrap());
         assert_eq!(environment_of("x", &given, Some(PLACE)), "OMP_NUM_THREADS=2");
         assert_eq!(

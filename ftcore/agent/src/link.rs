@@ -8,24 +8,24 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ftcore_files::log;
-use ftcore_files::record::Record;
+use ftcore_files::record::JournalRecord;
 use ftcore_os::connection::{self, ADDRESS_VARIABLE, Hello, Purpose, TOKEN_VARIABLE};
 use ftcore_os::dial::{ControlReader, Reachability, SupervisorAddresses};
 use ftcore_os::{locked, transfer};
 use ftcore_proto::ids::ProcessId;
 
-use crate::wire::{self, LEASE, Order, Report};
+use crate::wire::{self, AgentReport, LEASE, Order};
 
 /// Late records are sent at once when there are this many bytes of them.
 const LONGEST_BACKLOG: usize = 64 << 10;
 
 /// It speaks of one process.
 #[derive(Clone)]
-pub struct Link(Arc<Mutex<TcpStream>>, pub ProcessId);
+pub struct SupervisorLink(Arc<Mutex<TcpStream>>, pub ProcessId);
 
 pub struct Orders(BufReader<ControlReader>);
 
-impl Link {
+impl SupervisorLink {
     pub fn connect(process: ProcessId) -> io::Result<(Self, Orders)> {
         let variable = |name| std::env::var(name).map_err(io::Error::other);
         let token = variable(TOKEN_VARIABLE)?;
@@ -47,7 +47,7 @@ impl Link {
         Self(self.0.clone(), process)
     }
 
-    pub fn send(&self, report: &Report) -> io::Result<()> {
+    pub fn send(&self, report: &AgentReport) -> io::Result<()> {
         wire::send(&*locked(&self.0), &(self.1, report))
     }
 }
@@ -83,7 +83,7 @@ pub enum Sink {
     /// The log itself, on the supervisor's host.
     Log(File),
     Supervisor {
-        link: Link,
+        link: SupervisorLink,
         answers: Receiver<()>,
         backlog: Vec<u8>,
         lease: Instant,
@@ -91,7 +91,7 @@ pub enum Sink {
 }
 
 impl Sink {
-    pub fn remote(link: Link, answers: Receiver<()>) -> Self {
+    pub fn remote(link: SupervisorLink, answers: Receiver<()>) -> Self {
         Self::Supervisor { link, answers, backlog: Vec::new(), lease: Instant::now() }
     }
 
@@ -105,7 +105,7 @@ impl Sink {
 
     /// With no record, it sends those that wait. It fails with `NotConnected` if the supervisor has
     /// given this agent up.
-    pub fn put(&mut self, record: Option<&Record>, urgency: Urgency) -> io::Result<()> {
+    pub fn put(&mut self, record: Option<&JournalRecord>, urgency: Urgency) -> io::Result<()> {
         let frame = record.map(log::frame).transpose()?.unwrap_or_default();
         let is_synced = urgency == Urgency::Synced;
         match self {
@@ -122,7 +122,7 @@ impl Sink {
                 {
                     return Ok(());
                 }
-                let sent = link.send(&Report::Frames {
+                let sent = link.send(&AgentReport::Frames {
                     bytes: std::mem::take(backlog),
                     awaits_answer,
                     is_synced,

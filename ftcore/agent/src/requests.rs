@@ -6,25 +6,25 @@
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use ftcore_files::view::View;
-use ftcore_os::agent::{Envelope, Reply, Request};
+use ftcore_files::view::PastView;
+use ftcore_os::agent::{AgentReply, AgentRequest, RequestAddresses};
 use ftcore_os::locked;
 use ftcore_proto::ids::StepId;
 use rustix::io::Errno;
 
 use crate::family;
-use crate::link::Link;
-use crate::seccomp::{Answer, Listener, Stopped};
+use crate::link::SupervisorLink;
+use crate::seccomp::{SeccompListener, Stopped, SyscallAnswer};
 use crate::thread::Thread;
-use crate::watch::{Context, Watch};
-use crate::wire::Report;
+use crate::watch::{StoppedCall, Watch};
+use crate::wire::AgentReport;
 
 const LONGEST_REQUEST: u64 = 64 << 20;
 
 /// What the supervisor has said of one process.
 #[derive(Default)]
 pub struct News {
-    pub views: Option<[View; 2]>,
+    pub views: Option<[PastView; 2]>,
     /// The boundary that the files are at, and what the rank has recorded of its streams there.
     pub role: Option<(StepId, Option<Vec<u8>>)>,
     pub is_over: bool,
@@ -33,9 +33,9 @@ pub struct News {
 pub type SharedNews = Arc<(Mutex<News>, Condvar)>;
 
 /// What the agent's threads share of one watched command.
-pub struct Shared {
-    pub listener: Arc<Listener>,
-    pub link: Link,
+pub struct WatchedCommand {
+    pub listener: Arc<SeccompListener>,
+    pub link: SupervisorLink,
     pub watch: Mutex<Watch>,
     /// Wakes the thread that seals.
     pub is_busy: Condvar,
@@ -49,7 +49,7 @@ fn drain_relays() -> Option<String> {
     Some(format!("`{}` is still writing at a checkpoint", family::name_if_alive(stuck?)?))
 }
 
-impl Shared {
+impl WatchedCommand {
     /// The supervisor ends the process if what it waits for cannot come.
     fn await_news<T>(&self, mut take: impl FnMut(&mut News) -> Option<T>) -> io::Result<T> {
         let mut news = locked(&self.news.0);
@@ -63,16 +63,20 @@ impl Shared {
         }
     }
 
-    pub fn handle_request(self: &Arc<Self>, stopped: Stopped, address: u64) -> io::Result<Answer> {
+    pub fn handle_request(
+        self: &Arc<Self>,
+        stopped: Stopped,
+        address: u64,
+    ) -> io::Result<SyscallAnswer> {
         let mut thread = Thread::open(stopped.thread)?;
-        let [start, len, reply_address, room]: Envelope = thread.read_value(address)?;
+        let [start, len, reply_address, room]: RequestAddresses = thread.read_value(address)?;
         let mut bytes = vec![0; len.min(LONGEST_REQUEST) as usize];
         thread.read(start, &mut bytes)?;
         let request = postcard::from_bytes(&bytes).map_err(|_| Errno::INVAL)?;
-        let (shared, waits) = (self.clone(), !matches!(request, Request::Enter(_)));
+        let (shared, waits) = (self.clone(), !matches!(request, AgentRequest::Enter(_)));
         let mut serve = move |request| {
             let reply =
-                shared.serve(request, &mut Context { stopped: &stopped, thread: &mut thread });
+                shared.serve(request, &mut StoppedCall { stopped: &stopped, thread: &mut thread });
             let bytes =
                 reply.and_then(|reply| postcard::to_allocvec(&reply).map_err(io::Error::other));
             let written = bytes.and_then(|bytes| match bytes.len() as u64 {
@@ -80,8 +84,8 @@ impl Shared {
                 _ => Err(io::Error::other("the program has too many files open")),
             });
             let answer = match written {
-                Ok(len) => Answer::Return(Ok(len)),
-                Err(_) if !shared.listener.is_waiting(&stopped) => Answer::Later,
+                Ok(len) => SyscallAnswer::Return(Ok(len)),
+                Err(_) if !shared.listener.is_waiting(&stopped) => SyscallAnswer::Later,
                 Err(error) => locked(&shared.watch).depart(error.to_string()),
             };
             shared.is_busy.notify_one();
@@ -91,27 +95,29 @@ impl Shared {
             true => drop(std::thread::Builder::new().spawn(move || serve(request))?),
             false => serve(request)?,
         }
-        Ok(Answer::Later)
+        Ok(SyscallAnswer::Later)
     }
 
     /// An error means that the process cannot go on in the way that it was told to.
-    fn serve(&self, request: Request, context: &mut Context) -> io::Result<Reply> {
-        let (mut reply, watch) = (Reply::default(), || locked(&self.watch));
+    fn serve(&self, request: AgentRequest, context: &mut StoppedCall) -> io::Result<AgentReply> {
+        let (mut reply, watch) = (AgentReply::default(), || locked(&self.watch));
         let role = || self.await_news(|news| news.role.clone());
         match request {
-            Request::Joining { inside_flag } => {
+            AgentRequest::Joining { inside_flag } => {
                 drain_relays();
                 watch().begin_joining(context.thread.id, inside_flag)?
             }
-            Request::Joined { rank, is_marked } => {
+            AgentRequest::Joined { rank, is_marked } => {
                 let is_rehearsing = watch().is_rehearsing();
-                is_rehearsing.then(|| self.link.send(&Report::WantsViews(rank))).transpose()?;
+                is_rehearsing
+                    .then(|| self.link.send(&AgentReport::WantsViews(rank)))
+                    .transpose()?;
                 let views = is_rehearsing.then(|| self.await_news(|news| news.views.take()));
                 let views = views.transpose()?;
                 watch().finish_joining(rank, is_marked, views);
             }
-            Request::Streams => reply.streams = role()?.1,
-            Request::TakeOver { renamed } => {
+            AgentRequest::Streams => reply.streams = role()?.1,
+            AgentRequest::TakeOver { renamed } => {
                 let is_rehearsing = watch().is_rehearsing();
                 if is_rehearsing {
                     let (from, _) = role()?;
@@ -119,12 +125,12 @@ impl Shared {
                     reply = watch().take_over(context, from, renamed)?;
                 }
             }
-            Request::Mark { streams } => {
+            AgentRequest::Mark { streams } => {
                 let stuck = drain_relays();
                 reply.problem = watch().mark(streams).or(stuck);
             }
-            Request::Enter(step) => watch().enter(step),
-            Request::Sync => {
+            AgentRequest::Enter(step) => watch().enter(step),
+            AgentRequest::Sync => {
                 let unsynced = std::mem::take(&mut watch().recorder.unsynced);
                 reply.problem = unsynced.sync().err();
             }

@@ -9,7 +9,7 @@ use libc::{
 };
 use rustix::io::Errno;
 
-use crate::calls::{self, Call, Rule, When};
+use crate::calls::{self, Rule, Syscall, When};
 
 /// `AUDIT_ARCH_X86_64` or `AUDIT_ARCH_AARCH64`.
 const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
@@ -68,7 +68,7 @@ fn filter() -> Vec<sock_filter> {
 }
 
 /// Gives the calling thread, and all that it starts, a filter.
-fn install(code: &mut [sock_filter]) -> io::Result<Listener> {
+fn install(code: &mut [sock_filter]) -> io::Result<SeccompListener> {
     rustix::thread::set_no_new_privs(true)?;
     let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
     // Without the second flag, some kernels would slow the program down against speculation attacks.
@@ -87,7 +87,7 @@ fn install(code: &mut [sock_filter]) -> io::Result<Listener> {
         };
         if listener >= 0 {
             // SAFETY: the descriptor is new. The flag is passed by value, and is unknown before Linux 6.6.
-            return Ok(Listener(unsafe {
+            return Ok(SeccompListener(unsafe {
                 libc::ioctl(listener as i32, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP);
                 OwnedFd::from_raw_fd(listener as i32)
             }));
@@ -123,10 +123,10 @@ pub struct Stopped {
     id: u64,
     pub thread: u32,
     pub number: u32,
-    pub call: Call,
+    pub call: Syscall,
 }
 
-pub enum Answer {
+pub enum SyscallAnswer {
     /// The kernel carries the call out.
     Continue,
     Return(Result<u64, Errno>),
@@ -136,9 +136,9 @@ pub enum Answer {
     Later,
 }
 
-pub struct Listener(OwnedFd);
+pub struct SeccompListener(OwnedFd);
 
-impl Listener {
+impl SeccompListener {
     /// Watches the calling thread, and all that it starts.
     pub fn install() -> io::Result<Self> {
         install(&mut filter())
@@ -172,7 +172,7 @@ impl Listener {
                     outcome.map(|()| notification)?;
                 let call = match data.arch {
                     ARCHITECTURE => calls::decode(data.nr as u32, data.args),
-                    _ => Call::Opaque("a 32-bit program"),
+                    _ => Syscall::Opaque("a 32-bit program"),
                 };
                 return Ok(Stopped { id, thread, number: data.nr as u32, call });
             }
@@ -212,13 +212,13 @@ impl Listener {
         Ok(self.add(stopped, file, libc::SECCOMP_ADDFD_FLAG_SETFD, number, is_private)?)
     }
 
-    pub fn answer(&self, stopped: &Stopped, answer: Answer) -> io::Result<()> {
+    pub fn answer(&self, stopped: &Stopped, answer: SyscallAnswer) -> io::Result<()> {
         let (val, error, flags) = match answer {
-            Answer::Later => return Ok(()),
-            Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Return(Ok(value)) => (value as i64, 0, 0),
-            Answer::Return(Err(error)) => (0, -error.raw_os_error(), 0),
-            Answer::Descriptor(file, is_private) => {
+            SyscallAnswer::Later => return Ok(()),
+            SyscallAnswer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            SyscallAnswer::Return(Ok(value)) => (value as i64, 0, 0),
+            SyscallAnswer::Return(Err(error)) => (0, -error.raw_os_error(), 0),
+            SyscallAnswer::Descriptor(file, is_private) => {
                 use std::os::fd::AsFd;
                 match self.add(stopped, file.as_fd(), libc::SECCOMP_ADDFD_FLAG_SEND, 0, is_private)
                 {

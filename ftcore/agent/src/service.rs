@@ -17,11 +17,11 @@ use rustix::process::{Pid, Signal};
 use rustix::thread::CpuSet;
 
 use crate::command::{self, Given, KILLED, Progress, report_end, say};
-use crate::filter::Filter;
-use crate::link::{Link, Orders};
-use crate::requests::{Shared, SharedNews};
+use crate::filter::SeccompFilter;
+use crate::link::{Orders, SupervisorLink};
+use crate::requests::{SharedNews, WatchedCommand};
 use crate::tripwire::Tripwire;
-use crate::wire::{Introduction, Order, Report, Start};
+use crate::wire::{AgentReport, CommandStart, Introduction, Order};
 use crate::{family, invocation, seccomp};
 
 /// How long a killed process may take to go.
@@ -46,9 +46,9 @@ pub trait Site: Send + Sync {
 pub type Join = fn(ProcessId, &Introduction) -> io::Result<Arc<dyn Site>>;
 
 /// What the main thread waits for.
-enum Event {
+enum AgentEvent {
     /// With where the answers to the process's records come, and the other news of it.
-    Start(ProcessId, Box<Start>, Receiver<()>, SharedNews),
+    Start(ProcessId, Box<CommandStart>, Receiver<()>, SharedNews),
     /// Any other order that concerns a command.
     Order(ProcessId, Order),
     Command(ProcessId, Progress),
@@ -58,9 +58,9 @@ enum Event {
 }
 
 /// A command that has been started.
-struct Run {
-    link: Link,
-    watched: Option<Arc<Shared>>,
+struct RunningCommand {
+    link: SupervisorLink,
+    watched: Option<Arc<WatchedCommand>>,
     group: Option<Pid>,
     /// Those that have come before it had a group.
     signals: Vec<Signal>,
@@ -69,24 +69,24 @@ struct Run {
 }
 
 struct Agent {
-    link: Link,
+    link: SupervisorLink,
     given: Given,
     introduction: Introduction,
     site: Arc<dyn Site>,
     tripwire: Option<Tripwire>,
-    filter: Option<Filter>,
-    events: Sender<Event>,
-    run: Option<Run>,
+    filter: Option<SeccompFilter>,
+    events: Sender<AgentEvent>,
+    run: Option<RunningCommand>,
 }
 
 fn spawn(
-    events: &Sender<Event>,
+    events: &Sender<AgentEvent>,
     work: impl FnOnce() -> io::Result<()> + Send + 'static,
 ) -> io::Result<()> {
     let events = events.clone();
     // The main thread may have ended the agent already.
     thread::Builder::new()
-        .spawn(move || work().or_else(|error| events.send(Event::Failed(error))))
+        .spawn(move || work().or_else(|error| events.send(AgentEvent::Failed(error))))
         .map(drop)
 }
 
@@ -95,7 +95,7 @@ pub fn serve(number: ProcessId, mut given: Given, keeper: u32, join: Join) -> io
     let (sender, events) = mpsc::channel();
     // Until it has a command, the agent may as well die with its keeper.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    let (link, mut orders) = Link::connect(number)?;
+    let (link, mut orders) = SupervisorLink::connect(number)?;
     let (_, Order::Introduce(introduction)) = orders.next()? else {
         return Err(io::Error::other("the launch is over"));
     };
@@ -103,24 +103,24 @@ pub fn serve(number: ProcessId, mut given: Given, keeper: u32, join: Join) -> io
     let site = join(number, &introduction)?;
     let alarm = link.clone();
     // A supervisor that has gone has no more use for it.
-    let on_trip = move || drop(alarm.send(&Report::Bypassed));
+    let on_trip = move || drop(alarm.send(&AgentReport::Bypassed));
     let is_apart = introduction.joining == Joining::ByAgents;
     let tripwire = is_apart.then(|| Tripwire::lay(&mut given.environment, on_trip)).transpose()?;
     let (beater, own_site) = (link.clone(), site.clone());
     spawn(&sender, move || beat(&beater, &*own_site, keeper))?;
     rustix::process::set_parent_process_death_signal(None)?;
-    link.send(&Report::Hello { volumes: volumes()?, unwatched: seccomp::probe().err() })?;
+    link.send(&AgentReport::Hello { volumes: volumes()?, unwatched: seccomp::probe().err() })?;
     let (follower, own_site, forward) = (link.clone(), site.clone(), sender.clone());
     spawn(&sender, move || follow(&follower, orders, &*own_site, &forward))?;
     let (filter, run) = (None, None);
     Agent { link, given, introduction, site, tripwire, filter, events: sender, run }.serve(&events)
 }
 
-fn beat(link: &Link, site: &dyn Site, keeper: u32) -> io::Result<()> {
+fn beat(link: &SupervisorLink, site: &dyn Site, keeper: u32) -> io::Result<()> {
     while std::os::unix::process::parent_id() == keeper {
         if site.is_alive() {
             // If the supervisor has gone, the orders end too.
-            let _ = link.send(&Report::Beat);
+            let _ = link.send(&AgentReport::Beat);
         }
         thread::sleep(HEARTBEAT_PERIOD);
     }
@@ -135,10 +135,10 @@ fn die() -> io::Result<()> {
 
 /// Follows the supervisor's orders until it has gone. It takes no lock that a waiting record holds.
 fn follow(
-    link: &Link,
+    link: &SupervisorLink,
     mut orders: Orders,
     site: &dyn Site,
-    events: &Sender<Event>,
+    events: &Sender<AgentEvent>,
 ) -> io::Result<()> {
     let tell = |event| events.send(event).map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
     let (mut current, mut news, mut answered) = (link.1, SharedNews::default(), None::<Sender<()>>);
@@ -149,7 +149,7 @@ fn follow(
         match order {
             Order::Task(places, task) => {
                 let link = link.about(process);
-                spawn(events, move || link.send(&Report::Done(task.run(&places))))?
+                spawn(events, move || link.send(&AgentReport::Done(task.run(&places))))?
             }
             Order::Forget(agent) => site.forget(agent),
             _ if process < current => {}
@@ -160,36 +160,38 @@ fn follow(
             Order::Start(start) => {
                 let (sender, answers) = mpsc::channel();
                 answered = Some(sender);
-                tell(Event::Start(process, start, answers, news.clone()))?;
+                tell(AgentEvent::Start(process, start, answers, news.clone()))?;
             }
-            order => tell(Event::Order(process, order))?,
+            order => tell(AgentEvent::Order(process, order))?,
         }
         news.1.notify_all();
     }
     drop(answered);
-    tell(Event::Orphaned(orders.probe()))
+    tell(AgentEvent::Orphaned(orders.probe()))
 }
 
 impl Agent {
-    fn serve(mut self, events: &Receiver<Event>) -> io::Result<()> {
+    fn serve(mut self, events: &Receiver<AgentEvent>) -> io::Result<()> {
         loop {
             let event = match &self.run {
-                Some(Run { has_succeeded: true, .. }) => events.recv_timeout(CHILD_PERIOD),
+                Some(RunningCommand { has_succeeded: true, .. }) => {
+                    events.recv_timeout(CHILD_PERIOD)
+                }
                 _ => events.recv().map_err(RecvTimeoutError::from),
             };
             let had_run = self.run.is_some();
             match event {
-                Ok(Event::Start(process, start, answers, news)) => {
+                Ok(AgentEvent::Start(process, start, answers, news)) => {
                     self.start(*start, (self.link.about(process), answers, news))?
                 }
-                Ok(Event::Order(_, Order::Die)) => {
+                Ok(AgentEvent::Order(_, Order::Die)) => {
                     self.finish(KILLED);
                     return die();
                 }
-                Ok(Event::Order(process, order)) => self.obey(process, order)?,
-                Ok(Event::Command(process, progress)) => self.note(process, progress)?,
-                Ok(Event::Orphaned(supervisor)) => return self.leave(supervisor, events),
-                Ok(Event::Failed(error)) => return Err(error),
+                Ok(AgentEvent::Order(process, order)) => self.obey(process, order)?,
+                Ok(AgentEvent::Command(process, progress)) => self.note(process, progress)?,
+                Ok(AgentEvent::Orphaned(supervisor)) => return self.leave(supervisor, events),
+                Ok(AgentEvent::Failed(error)) => return Err(error),
                 Err(_) => self.await_children(),
             }
             if had_run && self.run.is_none() && self.introduction.joining != Joining::ByAgents {
@@ -200,8 +202,8 @@ impl Agent {
 
     fn start(
         &mut self,
-        Start { place, watch }: Start,
-        ends: (Link, Receiver<()>, SharedNews),
+        CommandStart { place, watch }: CommandStart,
+        ends: (SupervisorLink, Receiver<()>, SharedNews),
     ) -> io::Result<()> {
         if self.run.is_some() {
             return Err(io::Error::other("it has been started twice"));
@@ -217,19 +219,26 @@ impl Agent {
         let cores = place.and_then(|place| invocation::cores(place).ok()?);
         cores.into_iter().for_each(|cores| self.site.move_beside(cores));
         // The main thread may have ended the agent already.
-        let tell = move |progress| drop(events.send(Event::Command(process, progress)));
+        let tell = move |progress| drop(events.send(AgentEvent::Command(process, progress)));
         let (work, mut watched) = (move || command::run(command, tell), None);
         if let Some(watching) = watch {
             let events = self.events.clone();
-            let install = || Filter::install(move |error| drop(events.send(Event::Failed(error))));
+            let install = || {
+                SeccompFilter::install(move |error| drop(events.send(AgentEvent::Failed(error))))
+            };
             let filter = self.filter.take().map_or_else(install, Ok)?;
             watched = Some(filter.begin(ends, &self.introduction, watching)?);
             self.filter.insert(filter).run(work)?;
         } else {
             thread::Builder::new().spawn(work)?;
         }
-        self.run =
-            Some(Run { link, watched, group: None, signals: Vec::new(), has_succeeded: false });
+        self.run = Some(RunningCommand {
+            link,
+            watched,
+            group: None,
+            signals: Vec::new(),
+            has_succeeded: false,
+        });
         Ok(())
     }
 
@@ -268,7 +277,7 @@ impl Agent {
                 run.group = Pid::from_raw(pid as i32);
                 run.pass_signals();
                 // If the supervisor has gone, the orders end too.
-                let _ = run.link.send(&Report::Started(pid));
+                let _ = run.link.send(&AgentReport::Started(pid));
             }
             Progress::Ended(0) => {
                 run.has_succeeded = true;
@@ -294,7 +303,7 @@ impl Agent {
 
     /// Ends all that is left of the command, and reports its status.
     fn finish(&mut self, status: i32) {
-        let Some(Run { link, watched, .. }) = self.run.take() else { return };
+        let Some(RunningCommand { link, watched, .. }) = self.run.take() else { return };
         let killed = family::kill();
         let await_exits = || killed.iter().for_each(|process| process.await_exit(EXIT_LIMIT));
         if let Some(shared) = watched {
@@ -311,15 +320,15 @@ impl Agent {
             await_exits();
         }
         // A supervisor that has gone has no more use for it.
-        let _ = link.send(&Report::Stopped);
+        let _ = link.send(&AgentReport::Stopped);
         await_exits();
         report_end(link.1, status);
     }
 
-    fn leave(mut self, supervisor: Reachability, events: &Receiver<Event>) -> io::Result<()> {
+    fn leave(mut self, supervisor: Reachability, events: &Receiver<AgentEvent>) -> io::Result<()> {
         // A process that has joined finds out too, and says so.
         while self.run.is_some()
-            && let Ok(Event::Command(process, progress)) = events.recv_timeout(ORPHAN_LIMIT)
+            && let Ok(AgentEvent::Command(process, progress)) = events.recv_timeout(ORPHAN_LIMIT)
         {
             self.note(process, progress)?;
         }
@@ -329,7 +338,7 @@ impl Agent {
     }
 }
 
-impl Run {
+impl RunningCommand {
     fn pass_signals(&mut self) {
         if let Some(group) = self.group {
             // The group may have ended already.

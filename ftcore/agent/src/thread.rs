@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use ahash::HashMap;
 use bytemuck::Pod;
-use ftcore_files::status::Status;
+use ftcore_files::status::FileStatus;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::path::DecInt;
@@ -24,12 +24,12 @@ const CACHED: usize = 16;
 
 /// An open file description.
 #[derive(Clone, Copy)]
-pub struct Description {
+pub struct FileDescription {
     pub position: u64,
     pub flags: OFlags,
 }
 
-impl Description {
+impl FileDescription {
     pub fn is_writable(self) -> bool {
         self.flags & OFlags::RWMODE != OFlags::RDONLY
     }
@@ -163,8 +163,10 @@ impl Thread {
         }
     }
 
-    pub fn status_of(&self, descriptor: i32) -> io::Result<Option<Status>> {
-        self.at_link(descriptor, |within, name| Status::at(within, name, AtFlags::STATX_DONT_SYNC))
+    pub fn status_of(&self, descriptor: i32) -> io::Result<Option<FileStatus>> {
+        self.at_link(descriptor, |within, name| {
+            FileStatus::at(within, name, AtFlags::STATX_DONT_SYNC)
+        })
     }
 
     /// Of an absolute path, as this thread's mounts have it.
@@ -186,7 +188,7 @@ impl Thread {
         }
     }
 
-    pub fn description(&mut self, descriptor: i32) -> io::Result<Description> {
+    pub fn description(&mut self, descriptor: i32) -> io::Result<FileDescription> {
         if !self.descriptions.contains_key(&descriptor) {
             if self.descriptions.len() >= CACHED {
                 self.descriptions.clear();
@@ -200,7 +202,7 @@ impl Thread {
         let mut words = str::from_utf8(&text[..len]).unwrap_or_default().split_ascii_whitespace();
         let mut number = |radix| u64::from_str_radix(words.nth(1)?, radix).ok();
         let (position, flags) = number(10).zip(number(8)).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Description { position, flags: OFlags::from_bits_retain(flags as u32) })
+        Ok(FileDescription { position, flags: OFlags::from_bits_retain(flags as u32) })
     }
 
     pub fn umask(&self) -> io::Result<u32> {

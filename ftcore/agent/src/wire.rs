@@ -10,19 +10,19 @@ use ftcore_files::places::Places;
 use ftcore_files::record::SetAside;
 use ftcore_files::status::Volume;
 use ftcore_files::task::Task;
-use ftcore_files::view::View;
+use ftcore_files::view::PastView;
 use ftcore_proto::ids::{ProcessId, Rank, StepId};
 use ftcore_proto::plan::Joining;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::invocation::Place;
+use crate::invocation::RankPlacement;
 
 /// An agent on another host lets a change go on for this long after it sent what was last answered.
 pub const LEASE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum AgentReport {
     /// The answer to [`Order::Introduce`], once the agent is ready for a command.
     Hello { volumes: Vec<Volume>, unwatched: Option<String> },
     /// A sign of life, also of its courier's.
@@ -50,9 +50,9 @@ pub enum Order {
     /// The first.
     Introduce(Introduction),
     /// Run the command.
-    Start(Box<Start>),
+    Start(Box<CommandStart>),
     /// For the rank's set-up, and for what came before it.
-    Views(Box<[View; 2]>),
+    Views(Box<[PastView; 2]>),
     /// The files are as the rank had them at this boundary.
     Role {
         from: StepId,
@@ -88,9 +88,9 @@ pub struct Introduction {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Start {
+pub struct CommandStart {
     /// `None` for a parity holder or a logger, which runs nothing of the user's.
-    pub place: Option<Place>,
+    pub place: Option<RankPlacement>,
     pub watch: Option<Watching>,
 }
 
@@ -103,7 +103,7 @@ pub struct Watching {
     pub label: String,
     pub rank: Rank,
     /// What a command that runs again finds, until it has joined. It rehearses.
-    pub view: Option<View>,
+    pub view: Option<PastView>,
 }
 
 pub fn send(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -26,11 +26,11 @@ pub const LONGEST_HASHED: u64 = 1 << 20;
 pub struct Extent {
     pub range: Range<u64>,
     /// `None` for a hole.
-    pub copy: Option<Copy>,
+    pub copy: Option<SavedCopy>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Copy {
+pub struct SavedCopy {
     pub file: Name,
     pub offset: u64,
     pub hash: u64,
@@ -191,7 +191,7 @@ pub fn check_room(directory: &Path, bytes: u64) -> io::Result<()> {
 pub fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     match fs::hard_link(from, to) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists && from.is_file() => {
-            let status = crate::status::Status::of(from)?.ok_or(io::ErrorKind::NotFound)?;
+            let status = crate::status::FileStatus::of(from)?.ok_or(io::ErrorKind::NotFound)?;
             check_room(to.parent().unwrap_or(to), status.stamp.len)?;
             fs::copy(from, to)?;
             set_date(to, status.stamp.modified)

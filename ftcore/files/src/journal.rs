@@ -15,16 +15,16 @@ use ftcore_proto::ids::{Rank, StepId};
 use rustix::fs::FallocateFlags;
 
 use crate::contents::unless_gone;
-use crate::history::{Garbage, Moment};
+use crate::history::{Garbage, RecordTime};
 use crate::places::{ASIDE_SUFFIX, JOURNAL_DIRECTORY, Name, Places};
-use crate::planning::Target;
-use crate::record::{Record, START, SetAside};
-use crate::sharing::Guard;
+use crate::planning::UndoTarget;
+use crate::record::{JournalRecord, START, SetAside};
+use crate::sharing::ReservedNames;
 use crate::status::{Volume, boot_id};
 use crate::stored::{self, LOG, SNAPSHOT, Snapshot, Stored};
 use crate::task::Task;
 use crate::undo::has_later_writes;
-use crate::view::View;
+use crate::view::PastView;
 use crate::{log, version1};
 
 /// The log is not folded into a snapshot until it has grown by this much, and by the snapshot's size.
@@ -41,7 +41,7 @@ pub struct Journal {
     state: Snapshot,
     /// The log's offset at which it is next folded.
     fold_at: u64,
-    guard: Option<Guard>,
+    guard: Option<ReservedNames>,
     clash: Option<String>,
     is_abandoned: bool,
 }
@@ -175,7 +175,7 @@ impl Journal {
     pub fn catch_up(&mut self) -> io::Result<()> {
         let Self { log, state, guard, clash, .. } = self;
         log::read(log, &mut state.offset, log.metadata()?.len(), |record| {
-            if let (Some(guard), Record::Events(batch), None) = (&guard, &record, &clash) {
+            if let (Some(guard), JournalRecord::Events(batch), None) = (&guard, &record, &clash) {
                 *clash = guard.clash(batch);
             }
             state.records += 1;
@@ -216,7 +216,7 @@ impl Journal {
         Ok(())
     }
 
-    fn append(&mut self, record: &Record) -> io::Result<()> {
+    fn append(&mut self, record: &JournalRecord) -> io::Result<()> {
         log::append(&self.log, &log::frame(record)?)?;
         self.catch_up()
     }
@@ -236,7 +236,7 @@ impl Journal {
 
     /// No run will go back to another boundary than these, the last of which is the newest.
     pub fn settle(&mut self, boundaries: Vec<StepId>) -> io::Result<()> {
-        self.append(&Record::Settled(boundaries))
+        self.append(&JournalRecord::Settled(boundaries))
     }
 
     /// No later job is to take this journal for complete.
@@ -250,7 +250,7 @@ impl Journal {
         self.state
             .history
             .irreversible
-            .push((Moment { rank: Rank::ROOT, step: StepId::NEVER, order: 0 }, why));
+            .push((RecordTime { rank: Rank::ROOT, step: StepId::NEVER, order: 0 }, why));
         self.abandon()
     }
 
@@ -290,7 +290,7 @@ impl Journal {
     /// `label` tells this time from the job's others. Returns the files that are set aside for good.
     pub fn go_back(
         &mut self,
-        target: &Target,
+        target: &UndoTarget,
         label: &str,
         hosts: Hosts,
     ) -> Result<Vec<Name>, Refusal> {
@@ -322,7 +322,9 @@ impl Journal {
         }
         self.guard = guard;
         if !plans.is_empty() {
-            self.append(&Record::GoingBack).and_then(|()| self.log.sync_data()).map_err(broken)?;
+            self.append(&JournalRecord::GoingBack)
+                .and_then(|()| self.log.sync_data())
+                .map_err(broken)?;
         }
         let mut doubtful = Vec::new();
         for (volume, plan) in plans {
@@ -331,9 +333,10 @@ impl Journal {
                 .unwrap_or_else(|| Err("a host was lost while its files were put back".into()));
             let set_aside = outcome.map_err(Refusal::Lost)?;
             doubtful.extend_from_slice(&set_aside.doubtful);
-            self.append(&Record::SetAside(set_aside)).map_err(broken)?;
+            self.append(&JournalRecord::SetAside(set_aside)).map_err(broken)?;
         }
-        self.append(&Record::WentBack(target.ranks.map(Vec::from), target.from)).map_err(broken)?;
+        self.append(&JournalRecord::WentBack(target.ranks.map(Vec::from), target.from))
+            .map_err(broken)?;
         // A file that has come back must not keep a second link.
         self.discard_garbage(hosts).map_err(Refusal::Lost)?;
         Ok(doubtful)
@@ -355,7 +358,7 @@ impl Journal {
     }
 
     /// What a rehearsal of one of this rank's steps before the first mark finds.
-    pub fn view(&self, rank: Rank, step: StepId) -> View {
+    pub fn view(&self, rank: Rank, step: StepId) -> PastView {
         self.state.history.view(rank, step)
     }
 
@@ -375,7 +378,7 @@ impl Journal {
         hosts: Hosts,
     ) -> Result<Vec<PathBuf>, String> {
         let failed = |error| format!("cannot close the journal of the program's files: {error}");
-        self.append(&Record::Closed).map_err(failed)?;
+        self.append(&JournalRecord::Closed).map_err(failed)?;
         self.discard_garbage(hosts)?;
         let history = &mut self.state.history;
         let mut unneeded = Vec::new();
@@ -399,9 +402,10 @@ impl Journal {
             self.run(name.volume(), Task::Clear(vec![name]), hosts).transpose()?;
         }
         match may_resume {
-            true => {
-                self.renew().and_then(|()| self.append(&Record::Closed)).and_then(|()| self.fold())
-            }
+            true => self
+                .renew()
+                .and_then(|()| self.append(&JournalRecord::Closed))
+                .and_then(|()| self.fold()),
             false if self.is_on_disk() => remove_files(&self.directory),
             false => Ok(()),
         }

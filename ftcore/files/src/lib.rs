@@ -42,4 +42,4 @@ pub mod view;
 
 pub use history::Garbage;
 pub use journal::{Hosts, Journal};
-pub use planning::Target;
+pub use planning::UndoTarget;

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use ftcore_proto::hash;
 
-use crate::record::Record;
+use crate::record::JournalRecord;
 
 const HEAD: usize = 8;
 const PIECE: usize = 1 << 20;
@@ -19,7 +19,7 @@ pub fn open(path: &Path, creates: bool) -> io::Result<File> {
     File::options().read(true).append(true).create(creates).mode(0o600).open(path)
 }
 
-pub fn frame(record: &Record) -> io::Result<Vec<u8>> {
+pub fn frame(record: &JournalRecord) -> io::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(record, vec![0; HEAD]).map_err(io::Error::other)?;
     let (head, body) = bytes.split_at_mut(HEAD);
     head[..4].copy_from_slice(&u32::try_from(body.len()).map_err(io::Error::other)?.to_le_bytes());
@@ -43,7 +43,7 @@ fn damaged() -> io::Error {
 }
 
 /// `None` for a frame that was cut short: its call was never allowed to go on.
-fn parse(frame: &[u8]) -> io::Result<Option<Record>> {
+fn parse(frame: &[u8]) -> io::Result<Option<JournalRecord>> {
     let mut bytes = vec![0; frame.len()];
     let len = match cobs::decode(frame, &mut bytes) {
         Ok(len) if len >= HEAD => len,
@@ -64,7 +64,7 @@ pub(crate) fn read(
     log: &File,
     offset: &mut u64,
     end: u64,
-    mut take: impl FnMut(Record),
+    mut take: impl FnMut(JournalRecord),
 ) -> io::Result<()> {
     let mut bytes = Vec::new();
     while *offset + (bytes.len() as u64) < end {
@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_frame_that_is_cut_anywhere_hides_no_other() {
-        let record = |step| frame(&Record::Settled(vec![StepId(0), StepId(step), StepId(0)]));
+        let record =
+            |step| frame(&JournalRecord::Settled(vec![StepId(0), StepId(step), StepId(0)]));
         let torn = record(2).unwrap();
         for cut in 0..torn.len() - 1 {
             let log = tempfile::tempfile().unwrap();
@@ -98,7 +99,7 @@ mod tests {
             }
             let mut steps = Vec::new();
             let take = |record| match record {
-                Record::Settled(all) => steps.push(all[1].0),
+                JournalRecord::Settled(all) => steps.push(all[1].0),
                 other => panic!("{other:?}"),
             };
             read(&log, &mut 0, log.metadata().unwrap().len(), take).unwrap();

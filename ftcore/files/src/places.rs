@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 
-use crate::status::{Status, Volume};
+use crate::status::{FileStatus, Volume};
 
 /// In a checkpoint directory, this has the journal and the old contents that it names.
 pub const JOURNAL_DIRECTORY: &str = "ftcore-files";
@@ -178,13 +178,13 @@ impl Places {
     /// Makes a directory of the job's own, unless it exists.
     pub fn make_directory(&self, path: &Path) -> io::Result<Name> {
         ftcore_os::disk::make_private(path)?;
-        Ok(self.name(path, Status::of(path)?.ok_or(io::ErrorKind::NotFound)?.volume))
+        Ok(self.name(path, FileStatus::of(path)?.ok_or(io::ErrorKind::NotFound)?.volume))
     }
 
     /// Where the old contents of `path` belong, so that they get there by a link: in the checkpoint
     /// directory, the run's, or else the highest one of its mount that can be written.
     pub fn keep_directory(&self, path: &Path) -> io::Result<PathBuf> {
-        let mount_of = |path: &Path| Status::of(path).ok().flatten().map(|status| status.mount);
+        let mount_of = |path: &Path| FileStatus::of(path).ok().flatten().map(|status| status.mount);
         let mount = path.ancestors().skip(1).find_map(mount_of);
         let suits = |directory: &&Path| {
             mount_of(directory) == mount && rustix::fs::access(*directory, Access::WRITE_OK).is_ok()

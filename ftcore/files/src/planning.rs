@@ -6,14 +6,14 @@ use ahash::HashMap;
 use ftcore_proto::control::Refusal;
 use ftcore_proto::ids::{Rank, StepId};
 
-use crate::history::{History, Moment, NodeId};
+use crate::history::{History, NodeId, RecordTime};
 use crate::places::{Name, Places};
 use crate::record::{FIRST_MARK, Look, START};
-use crate::status::{Kind, Volume};
-use crate::undo::{Input, NamePlan, NodePlan, Plan};
+use crate::status::{FileKind, Volume};
+use crate::undo::{NamePlan, NodePlan, UnchangedInput, UndoPlan};
 
 /// Who goes back, and to where.
-pub struct Target<'t> {
+pub struct UndoTarget<'t> {
     /// `None` for all.
     pub ranks: Option<&'t [Rank]>,
     pub from: StepId,
@@ -25,8 +25,8 @@ pub struct Target<'t> {
     pub sees: &'t dyn Fn(Rank, Volume) -> bool,
 }
 
-impl Target<'_> {
-    fn undoes(&self, moment: Moment) -> bool {
+impl UndoTarget<'_> {
+    fn undoes(&self, moment: RecordTime) -> bool {
         moment.is_undone(self.ranks, self.from)
     }
 
@@ -37,15 +37,15 @@ impl Target<'_> {
 
 struct Planner<'p> {
     history: &'p History,
-    target: &'p Target<'p>,
-    plans: BTreeMap<Volume, Plan>,
+    target: &'p UndoTarget<'p>,
+    plans: BTreeMap<Volume, UndoPlan>,
     /// Each node's place in its volume's plan.
     places: HashMap<NodeId, usize>,
 }
 
 impl History {
     /// A plan for each volume that the supervisor does not see, and one for all that it does.
-    pub(crate) fn plan(&self, target: &Target) -> Result<BTreeMap<Volume, Plan>, Refusal> {
+    pub(crate) fn plan(&self, target: &UndoTarget) -> Result<BTreeMap<Volume, UndoPlan>, Refusal> {
         if let Some((_, why)) = self.irreversible.iter().find(|(moment, _)| target.undoes(*moment))
         {
             return Err(Refusal::Lost(why.clone()));
@@ -98,7 +98,7 @@ impl History {
     }
 
     /// An object with a key outlives its processes, and nothing saves what is in it.
-    fn check_system_v(&self, target: &Target) -> Result<(), Refusal> {
+    fn check_system_v(&self, target: &UndoTarget) -> Result<(), Refusal> {
         for used in self.system_v.iter().filter(|used| used.key != 0) {
             let is_it = |other: &&crate::history::SystemVUse| {
                 (other.object, other.key) == (used.object, used.key)
@@ -115,7 +115,7 @@ impl History {
     }
 
     /// A rank must find the files that it has written, also where only one host sees them.
-    fn check_volumes(&self, target: &Target) -> Result<(), Refusal> {
+    fn check_volumes(&self, target: &UndoTarget) -> Result<(), Refusal> {
         for (name, entry) in self.names.iter().filter(|_| target.from > START) {
             let binding = entry.bindings.iter().find(|it| target.undoes(it.moment));
             let Some(id) = binding.map_or(entry.now, |binding| binding.node) else { continue };
@@ -133,9 +133,11 @@ impl History {
 }
 
 impl Planner<'_> {
-    fn plan(&mut self, name: &Name) -> &mut Plan {
+    fn plan(&mut self, name: &Name) -> &mut UndoPlan {
         let is_repeated = self.history.is_going_back;
-        self.plans.entry(name.volume()).or_insert_with(|| Plan { is_repeated, ..Plan::default() })
+        self.plans
+            .entry(name.volume())
+            .or_insert_with(|| UndoPlan { is_repeated, ..UndoPlan::default() })
     }
 
     fn add_node(&mut self, id: NodeId) -> usize {
@@ -204,13 +206,13 @@ impl Planner<'_> {
                     .find(|look| look.how == Look::Read || is_alone && !is_rehearsed);
                 let Some(look) = look.filter(|_| counts && !is_undone) else { continue };
                 let stamp = match &look.found {
-                    Some(found) if found.kind == Kind::File => Some(found.stamp),
+                    Some(found) if found.kind == FileKind::File => Some(found.stamp),
                     None if target.is_resumed || is_alone && !is_rehearsed => None,
                     _ => continue,
                 };
                 let inputs = &mut self.plan(name).inputs;
                 if inputs.last().is_none_or(|last| (&last.name, last.stamp) != (name, stamp)) {
-                    inputs.push(Input { name: name.clone(), stamp, hash: look.hash });
+                    inputs.push(UnchangedInput { name: name.clone(), stamp, hash: look.hash });
                 }
             }
         }

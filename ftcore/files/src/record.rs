@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::contents::Extent;
 use crate::places::Name;
-use crate::status::{Kind, Status};
+use crate::status::{FileKind, FileStatus};
 pub use crate::system_v::SystemV;
 
 /// The step of all that a command does before its program joins the job.
@@ -17,7 +17,7 @@ pub const START: StepId = StepId(0);
 pub const FIRST_MARK: StepId = StepId(StepId::SETUP.0 + 1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Record {
+pub enum JournalRecord {
     Events(Batch),
     /// No run will go back to another boundary than these, the last of which is the newest.
     Settled(Vec<StepId>),
@@ -45,7 +45,7 @@ pub struct Batch {
     pub step: StepId,
     /// Whether the agent is on another host, and so records further appends after they have happened.
     pub is_late: bool,
-    pub events: Vec<Event>,
+    pub events: Vec<FileEvent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub enum Look {
 
 /// What a call may do to a file's contents.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Reach {
+pub enum WriteExtent {
     /// Adds so many bytes, wherever the end is by then.
     Append(u64),
     Range(Range<u64>),
@@ -68,7 +68,7 @@ pub enum Reach {
     Attributes,
 }
 
-impl Reach {
+impl WriteExtent {
     /// The part of a file of this length that the call may change.
     pub fn range(&self, len: u64) -> Range<u64> {
         match self {
@@ -82,48 +82,48 @@ impl Reach {
 
 /// Each but a seal and a tail precedes the call that it is about.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Event {
+pub enum FileEvent {
     /// `hash` is that of a short file which the set-up reads.
     Look {
         name: Name,
         how: Look,
-        found: Option<Status>,
+        found: Option<FileStatus>,
         hash: Option<u64>,
     },
     Create {
         name: Name,
-        kind: Kind,
+        kind: FileKind,
     },
     /// `kept` is a further link to the file.
     Remove {
         name: Name,
-        found: Status,
+        found: FileStatus,
         kept: Option<Name>,
     },
     /// The file gets the free name `to`, and with `is_move` loses the other.
     Link {
         from: Name,
         to: Name,
-        found: Status,
+        found: FileStatus,
         is_move: bool,
     },
     /// `saved` has the bytes that the call destroys, but for those saved earlier in the step.
     Write {
         name: Name,
-        found: Status,
-        reach: Reach,
+        found: FileStatus,
+        reach: WriteExtent,
         saved: Vec<Extent>,
     },
     /// The agent's calls on this file have returned. With `is_final`, it has recorded them all.
     Seal {
         name: Name,
-        found: Status,
+        found: FileStatus,
         is_final: bool,
     },
     /// At a checkpoint: the end of a file that the program has open, or has been adding to.
     Tail {
         name: Name,
-        found: Status,
+        found: FileStatus,
         hash: u64,
         is_open: bool,
     },

@@ -5,11 +5,11 @@ use ftcore_proto::ids::{Rank, StepId};
 
 use crate::history::{History, Use};
 use crate::places::Name;
-use crate::record::{Batch, Event, FIRST_MARK, Look};
+use crate::record::{Batch, FIRST_MARK, FileEvent, Look};
 
 /// The names that the other ranks must keep away from, until a replay has caught up.
 #[derive(Default)]
-pub(crate) struct Guard {
+pub(crate) struct ReservedNames {
     ranks: Vec<Rank>,
     /// By the lost ranks.
     changed: HashSet<Name>,
@@ -27,13 +27,13 @@ impl Use {
 
 impl History {
     /// Says why these ranks cannot go back alone, if they cannot.
-    pub(crate) fn guard(&self, ranks: &[Rank], from: StepId) -> Result<Guard, String> {
+    pub(crate) fn guard(&self, ranks: &[Rank], from: StepId) -> Result<ReservedNames, String> {
         if !self.system_v.is_empty() {
             return Err("the program uses System V shared memory or its relatives".into());
         } else if let Some((_, why)) = self.irreversible.iter().find(|(at, _)| at.step >= from) {
             return Err(why.clone());
         }
-        let mut guard = Guard { ranks: ranks.into(), ..Guard::default() };
+        let mut guard = ReservedNames { ranks: ranks.into(), ..ReservedNames::default() };
         for (name, entry) in &self.names {
             let is_lost = |it: &&Use| ranks.contains(&it.rank);
             let own = || entry.uses.iter().filter(is_lost).filter(|it| it.step >= from);
@@ -89,7 +89,7 @@ impl History {
     }
 }
 
-impl Guard {
+impl ReservedNames {
     fn is_in_the_way(&self, name: &Name, is_of_name: bool) -> bool {
         let parent = name.parent().filter(|_| is_of_name);
         self.changed.contains(name)
@@ -103,15 +103,17 @@ impl Guard {
             return None;
         }
         let name = batch.events.iter().find_map(|event| match event {
-            Event::Look { name, how: Look::List, .. } if self.changed_within.contains(name) => {
+            FileEvent::Look { name, how: Look::List, .. } if self.changed_within.contains(name) => {
                 Some(name)
             }
-            Event::Look { name, .. } => Some(name).filter(|name| self.changed.contains(name)),
-            Event::Write { name, .. } => Some(name).filter(|name| self.is_in_the_way(name, false)),
-            Event::Create { name, .. } | Event::Remove { name, .. } => {
+            FileEvent::Look { name, .. } => Some(name).filter(|name| self.changed.contains(name)),
+            FileEvent::Write { name, .. } => {
+                Some(name).filter(|name| self.is_in_the_way(name, false))
+            }
+            FileEvent::Create { name, .. } | FileEvent::Remove { name, .. } => {
                 Some(name).filter(|name| self.is_in_the_way(name, true))
             }
-            Event::Link { from, to, .. } => {
+            FileEvent::Link { from, to, .. } => {
                 [from, to].into_iter().find(|name| self.is_in_the_way(name, true))
             }
             _ => None,

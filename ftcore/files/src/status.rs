@@ -38,7 +38,7 @@ impl Stamp {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum FileKind {
     File,
     Directory,
     /// With its target.
@@ -56,8 +56,8 @@ impl Volume {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status {
-    pub kind: Kind,
+pub struct FileStatus {
+    pub kind: FileKind,
     /// The same on every host, for as long as the file exists.
     pub inode: u64,
     /// The permission bits.
@@ -118,7 +118,7 @@ fn mount(id: u64) -> io::Result<Mount> {
     Ok(*mounts.entry(id).or_default())
 }
 
-impl Status {
+impl FileStatus {
     /// Of the name itself, if it is a link. `None` if there is no such name.
     pub fn of(path: &Path) -> io::Result<Option<Self>> {
         Self::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW)
@@ -132,13 +132,13 @@ impl Status {
             found => found?,
         };
         let kind = match FileType::from_raw_mode(found.stx_mode.into()) {
-            FileType::RegularFile => Kind::File,
-            FileType::Directory => Kind::Directory,
+            FileType::RegularFile => FileKind::File,
+            FileType::Directory => FileKind::Directory,
             FileType::Symlink => match rustix::fs::readlinkat(&directory, path, Vec::new()) {
                 Err(Errno::NOENT) => return Ok(None),
-                target => Kind::Symlink(OsString::from_vec(target?.into_bytes())),
+                target => FileKind::Symlink(OsString::from_vec(target?.into_bytes())),
             },
-            _ => Kind::Special,
+            _ => FileKind::Special,
         };
         let Mount { volume, seed } = mount(found.stx_mnt_id)?;
         let seconds = found.stx_mtime.tv_sec.saturating_mul(NANOSECONDS);
@@ -156,10 +156,10 @@ impl Status {
     }
 
     pub fn is_file(&self) -> bool {
-        self.kind == Kind::File
+        self.kind == FileKind::File
     }
 
     pub fn is_directory(&self) -> bool {
-        self.kind == Kind::Directory
+        self.kind == FileKind::Directory
     }
 }

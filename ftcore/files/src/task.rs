@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use crate::history::Garbage;
 use crate::places::{Name, Places};
 use crate::record::{SetAside, SystemV};
-use crate::undo::Plan;
+use crate::undo::UndoPlan;
 
 /// What only a host that sees certain files can do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Task {
-    Check(Arc<Plan>),
-    Apply(Arc<Plan>, String),
+    Check(Arc<UndoPlan>),
+    Apply(Arc<UndoPlan>, String),
     Discard(Vec<Garbage>),
     /// Remove these directories of the job's own, with all that is in them.
     Clear(Vec<Name>),

@@ -14,15 +14,15 @@ use crate::contents::{self, Contents, link_or_copy, set_date, set_mode, unless_g
 use crate::history::{Expected, Tail};
 use crate::places::{self, Name, Places};
 use crate::record::SetAside;
-use crate::status::{Kind, Stamp, Status};
+use crate::status::{FileKind, FileStatus, Stamp};
 
 /// What going back does on one volume.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Plan {
+pub struct UndoPlan {
     /// Each directory precedes what is in it.
     pub(crate) names: Vec<NamePlan>,
     pub(crate) nodes: Vec<NodePlan>,
-    pub(crate) inputs: Vec<Input>,
+    pub(crate) inputs: Vec<UnchangedInput>,
     pub(crate) logs: Vec<(Name, Tail)>,
     /// Whether an earlier try was cut short, so that any file may be half way back.
     pub(crate) is_repeated: bool,
@@ -31,7 +31,7 @@ pub struct Plan {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct NamePlan {
     pub name: Name,
-    /// As places in [`Plan::nodes`].
+    /// As places in [`UndoPlan::nodes`].
     pub wanted: Option<usize>,
     /// Those that the job may have left there, the likeliest first.
     pub candidates: Vec<usize>,
@@ -40,7 +40,7 @@ pub(crate) struct NamePlan {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct NodePlan {
     pub id: u64,
-    pub kind: Kind,
+    pub kind: FileKind,
     pub mode: u32,
     pub name: Name,
     pub other_names: Vec<Name>,
@@ -56,7 +56,7 @@ pub(crate) struct NodePlan {
 
 /// A file that will be read again, and that the job has not changed.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Input {
+pub(crate) struct UnchangedInput {
     pub name: Name,
     /// `None` if the program found no such file.
     pub stamp: Option<Stamp>,
@@ -75,16 +75,16 @@ fn require(holds: bool, otherwise: &str) -> io::Result<()> {
 }
 
 /// What the checks have found.
-struct Survey<'p> {
-    plan: &'p Plan,
+struct UndoFindings<'p> {
+    plan: &'p UndoPlan,
     places: &'p Places,
     /// For each name, the node that it stands for.
     occupants: Vec<Option<usize>>,
     /// For each node, where it is.
-    located: Vec<Option<(PathBuf, Status)>>,
+    located: Vec<Option<(PathBuf, FileStatus)>>,
 }
 
-impl Plan {
+impl UndoPlan {
     pub fn changes_files(&self) -> bool {
         !self.names.is_empty() || !self.nodes.is_empty()
     }
@@ -102,12 +102,12 @@ impl Plan {
             let path = places.path(name);
             about(&path, || check_log(&path, tail))?;
         }
-        Survey::of(self, places).map(drop)
+        UndoFindings::of(self, places).map(drop)
     }
 
     /// `label` tells this time from the job's others.
     pub fn apply(&self, places: &Places, label: &str) -> Result<SetAside, String> {
-        let mut survey = Survey::of(self, places)?;
+        let mut survey = UndoFindings::of(self, places)?;
         let mut aside = Aside { places, label, report: SetAside::default() };
         for (node, place) in self.nodes.iter().zip(&survey.located) {
             let Some((path, found)) = place else { continue };
@@ -135,10 +135,10 @@ impl Plan {
     }
 }
 
-impl Input {
+impl UnchangedInput {
     fn check(&self, places: &Places) -> Result<(), String> {
         let path = places.path(&self.name);
-        let found = about(&path, || Status::of(&path))?.filter(Status::is_file);
+        let found = about(&path, || FileStatus::of(&path))?.filter(FileStatus::is_file);
         let fate = match (self.stamp, found) {
             (Some(then), Some(now)) if then.matches(now.stamp) => return Ok(()),
             (Some(_), Some(_))
@@ -160,15 +160,15 @@ impl Input {
 /// A log that the job has not changed since the checkpoint must still begin as it did. Others may
 /// have added to it, unless the program has a place in it.
 fn check_log(path: &Path, tail: &Tail) -> io::Result<()> {
-    let found = Status::of(path)?.ok_or_else(|| io::Error::other("it has been removed"))?;
+    let found = FileStatus::of(path)?.ok_or_else(|| io::Error::other("it has been removed"))?;
     let (len, then) = (found.stamp.len, tail.stamp.len);
     require(len >= then, &format!("it has {len} bytes, and had {then} at the checkpoint"))?;
     require(contents::hash_of_tail(&File::open(path)?, then)? == tail.hash, FOREIGN)?;
     require(tail.stamp.matches(found.stamp) || len > then && !tail.is_open, FOREIGN)
 }
 
-impl<'p> Survey<'p> {
-    fn of(plan: &'p Plan, places: &'p Places) -> Result<Self, String> {
+impl<'p> UndoFindings<'p> {
+    fn of(plan: &'p UndoPlan, places: &'p Places) -> Result<Self, String> {
         let mut survey =
             Self { plan, places, occupants: Vec::new(), located: vec![None; plan.nodes.len()] };
         for name in &plan.names {
@@ -188,22 +188,22 @@ impl<'p> Survey<'p> {
         Ok(survey)
     }
 
-    fn fits(&self, node: &NodePlan, found: &Status) -> bool {
+    fn fits(&self, node: &NodePlan, found: &FileStatus) -> bool {
         let is_explained =
             !found.is_file() || self.plan.is_repeated || node.expected.allows(found.stamp);
         node.kind == found.kind && is_explained
     }
 
     /// The status of a name, unless it can be reached only through a link that the job has made.
-    fn status(&self, name: &Name) -> io::Result<Option<Status>> {
+    fn status(&self, name: &Name) -> io::Result<Option<FileStatus>> {
         let plan_of = |name: &Name| self.plan.names.binary_search_by(|it| it.name.cmp(name)).ok();
-        let is_directory = |node: usize| self.plan.nodes[node].kind == Kind::Directory;
+        let is_directory = |node: usize| self.plan.nodes[node].kind == FileKind::Directory;
         let parent =
             name.parent().as_ref().and_then(plan_of).and_then(|index| self.occupants.get(index));
         if parent.is_some_and(|occupant| !occupant.is_some_and(is_directory)) {
             return Ok(None);
         }
-        Status::of(&self.places.path(name))
+        FileStatus::of(&self.places.path(name))
     }
 
     fn identify(&mut self, name: &NamePlan, path: &Path) -> io::Result<Option<usize>> {
@@ -245,7 +245,7 @@ impl<'p> Survey<'p> {
     fn locate(&mut self, index: usize) -> io::Result<()> {
         let node = &self.plan.nodes[index];
         let is_needed = node.contents.is_some()
-            || node.is_wanted && matches!(node.kind, Kind::File | Kind::Special);
+            || node.is_wanted && matches!(node.kind, FileKind::File | FileKind::Special);
         if !is_needed {
             return Ok(());
         }
@@ -259,7 +259,7 @@ impl<'p> Survey<'p> {
                 paths.push(self.staging_path(node)?);
             }
             for path in paths {
-                if let Some(found) = Status::of(&path)? {
+                if let Some(found) = FileStatus::of(&path)? {
                     require(self.fits(node, &found), FOREIGN)?;
                     self.located[index] = Some((path, found));
                     break;
@@ -268,7 +268,7 @@ impl<'p> Survey<'p> {
         }
         let Some((path, found)) = &self.located[index] else {
             // A directory's mode needs no putting back once it has gone.
-            return require(node.kind == Kind::Directory, "it has been removed");
+            return require(node.kind == FileKind::Directory, "it has been removed");
         };
         require(!node.is_disturbed, FOREIGN)?;
         if let Some(contents) = node.contents.as_ref().filter(|_| found.is_file()) {
@@ -286,7 +286,8 @@ impl<'p> Survey<'p> {
 
     fn stays(&self, name: &NamePlan, occupant: Option<usize>) -> bool {
         let kind = |node: Option<usize>| node.map(|node| &self.plan.nodes[node].kind);
-        let is_anonymous = matches!(kind(occupant), Some(Kind::Directory | Kind::Symlink(_)));
+        let is_anonymous =
+            matches!(kind(occupant), Some(FileKind::Directory | FileKind::Symlink(_)));
         occupant == name.wanted || is_anonymous && kind(occupant) == kind(name.wanted)
     }
 
@@ -299,10 +300,10 @@ impl<'p> Survey<'p> {
                 "its directory cannot be written",
             )?;
         }
-        if occupant.is_none_or(|node| self.plan.nodes[node].kind != Kind::Directory) {
+        if occupant.is_none_or(|node| self.plan.nodes[node].kind != FileKind::Directory) {
             return Ok(());
         }
-        let volume = Status::of(path)?.map(|found| found.volume).unwrap_or_default();
+        let volume = FileStatus::of(path)?.map(|found| found.volume).unwrap_or_default();
         for entry in fs::read_dir(path)? {
             let entry = entry?.path();
             let name = self.places.name(&entry, volume);
@@ -323,7 +324,7 @@ impl<'p> Survey<'p> {
             Vec::from_iter(changes.filter(|(name, occupant)| !self.stays(name, *occupant)));
         for (name, occupant) in &changes {
             // The program may have made its own directory read-only.
-            if occupant.is_some_and(|node| self.plan.nodes[node].kind == Kind::Directory) {
+            if occupant.is_some_and(|node| self.plan.nodes[node].kind == FileKind::Directory) {
                 let path = self.places.path(&name.name);
                 about(&path, || make_writable(&path, 0o700))?;
             }
@@ -334,7 +335,7 @@ impl<'p> Survey<'p> {
             let is_only_place =
                 self.located[index].as_ref().is_some_and(|(place, _)| *place == path);
             about(&path, || match node.kind {
-                Kind::Directory => {
+                FileKind::Directory => {
                     for cache in fs::read_dir(&path)? {
                         let cache = cache?.path();
                         require(is_cache(&cache), FOREIGN)?;
@@ -342,7 +343,7 @@ impl<'p> Survey<'p> {
                     }
                     fs::remove_dir(&path)
                 }
-                Kind::File | Kind::Special if node.is_wanted && is_only_place => {
+                FileKind::File | FileKind::Special if node.is_wanted && is_only_place => {
                     let staging = self.staging_path(node)?;
                     aside
                         .report
@@ -357,7 +358,9 @@ impl<'p> Survey<'p> {
                     Ok(())
                 }
                 // Its bytes stay under its other name.
-                _ if Status::of(&path)?.is_some_and(|now| now.links > 1) => fs::remove_file(&path),
+                _ if FileStatus::of(&path)?.is_some_and(|now| now.links > 1) => {
+                    fs::remove_file(&path)
+                }
                 _ => move_file(&path, &aside.path_for(&path, "")?),
             })?;
         }
@@ -371,13 +374,13 @@ impl<'p> Survey<'p> {
             let (path, node) = (self.places.path(&name.name), &self.plan.nodes[index]);
             if !self.stays(name, occupant) {
                 about(&path, || match (&node.kind, &self.located[index]) {
-                    (Kind::Directory, _) => make_private(&path),
-                    (Kind::Symlink(target), _) => symlink(target, &path),
+                    (FileKind::Directory, _) => make_private(&path),
+                    (FileKind::Symlink(target), _) => symlink(target, &path),
                     (_, Some((place, _))) => link_or_copy(place, &path),
                     (_, None) => Err(io::ErrorKind::NotFound.into()),
                 })?;
             }
-            if node.kind == Kind::Directory {
+            if node.kind == FileKind::Directory {
                 directories.push((path, node.mode));
             }
         }
@@ -419,7 +422,7 @@ pub(crate) fn has_later_writes(top: &Path) -> io::Result<bool> {
 }
 
 fn make_writable(path: &Path, bits: u32) -> io::Result<()> {
-    match Status::of(path)? {
+    match FileStatus::of(path)? {
         Some(found) if rustix::fs::access(path, Access::WRITE_OK | Access::READ_OK).is_err() => {
             set_mode(path, found.mode | bits)
         }
@@ -453,13 +456,13 @@ impl Aside<'_> {
         let mut aside = top.join(self.label).into_os_string();
         for part in within.map_err(io::Error::other)? {
             // A name may have been a file's at one time, and a directory's at another.
-            while Status::of(aside.as_ref())?.is_some_and(|it| !it.is_directory()) {
+            while FileStatus::of(aside.as_ref())?.is_some_and(|it| !it.is_directory()) {
                 aside.push("~");
             }
             aside.extend(["/".as_ref(), part]);
         }
         aside.push(suffix);
-        while Status::of(aside.as_ref())?.is_some() {
+        while FileStatus::of(aside.as_ref())?.is_some() {
             aside.push("~");
         }
         let aside = PathBuf::from(aside);
@@ -470,7 +473,7 @@ impl Aside<'_> {
     /// `own` is the name by which the user knows the file.
     fn put_contents_back(
         &mut self,
-        (path, found): (&Path, &Status),
+        (path, found): (&Path, &FileStatus),
         contents: &Contents,
         own: &Path,
     ) -> io::Result<()> {
@@ -492,7 +495,7 @@ impl Aside<'_> {
             }
             // The copy may have taken long.
             keep_others_out(&file);
-            require(Status::of(path)?.is_some_and(|now| now.stamp == found.stamp), FOREIGN)?;
+            require(FileStatus::of(path)?.is_some_and(|now| now.stamp == found.stamp), FOREIGN)?;
             contents.put_back(&file, self.places)?;
         }
         set_mode(path, contents.mode)?;

@@ -16,8 +16,8 @@ use serde::Deserialize;
 
 use crate::contents::{link_or_copy, set_date, set_mode, unless_gone};
 use crate::places::Places;
-use crate::record::{Batch, Event, Look, Reach, Record, START};
-use crate::status::{Kind, Stamp, Status, Volume};
+use crate::record::{Batch, FileEvent, JournalRecord, Look, START, WriteExtent};
+use crate::status::{FileKind, FileStatus, Stamp, Volume};
 
 #[derive(Clone, Copy, Deserialize)]
 struct OldStamp {
@@ -26,7 +26,7 @@ struct OldStamp {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-enum Access {
+enum UseKind {
     Look,
     Read,
     Append,
@@ -55,7 +55,7 @@ enum Kept {
 #[derive(Deserialize)]
 struct FileUse {
     path: PathBuf,
-    access: Access,
+    access: UseKind,
     is_setup: bool,
     time: Duration,
     before: Option<OldStamp>,
@@ -65,19 +65,19 @@ struct FileUse {
 }
 
 #[derive(Deserialize)]
-struct Line {
+struct JournalLine {
     rank: Rank,
     step: StepId,
     file: FileUse,
 }
 
 impl FileUse {
-    fn status(&self, kind: Kind) -> Status {
+    fn status(&self, kind: FileKind) -> FileStatus {
         let stamp = |old: OldStamp| Stamp {
             len: old.len,
             modified: old.modified.as_nanos().try_into().ok(),
         };
-        Status {
+        FileStatus {
             kind,
             inode: hash::of_bytes(self.path.as_os_str().as_encoded_bytes()),
             mode: self.mode.unwrap_or(0o700),
@@ -88,19 +88,19 @@ impl FileUse {
         }
     }
 
-    fn look(&self, places: &Places) -> Event {
-        let kind = if self.path.is_dir() { Kind::Directory } else { Kind::File };
-        let how = if self.access == Access::Read { Look::Read } else { Look::Stat };
+    fn look(&self, places: &Places) -> FileEvent {
+        let kind = if self.path.is_dir() { FileKind::Directory } else { FileKind::File };
+        let how = if self.access == UseKind::Read { Look::Read } else { Look::Stat };
         let (name, found) =
             (places.name(&self.path, Volume::SHARED), self.before.map(|_| self.status(kind)));
-        Event::Look { name, how, found, hash: None }
+        FileEvent::Look { name, how, found, hash: None }
     }
 
     /// Makes a file of the old contents. False if there are none.
-    fn keep(&self, kept: &Path, all: &[Line]) -> io::Result<bool> {
-        let found = self.status(Kind::File);
+    fn keep(&self, kept: &Path, all: &[JournalLine]) -> io::Result<bool> {
+        let found = self.status(FileKind::File);
         let has_them = |path: &&Path| {
-            Status::of(path).is_ok_and(|it| it.is_some_and(|it| found.stamp.matches(it.stamp)))
+            FileStatus::of(path).is_ok_and(|it| it.is_some_and(|it| found.stamp.matches(it.stamp)))
         };
         make_private(kept.parent().unwrap_or(kept))?;
         unless_gone(fs::remove_file(kept))?;
@@ -120,61 +120,70 @@ impl FileUse {
         set_date(kept, found.stamp.modified).map(|()| true)
     }
 
-    fn events(&self, number: usize, all: &[Line], places: &Places) -> io::Result<Vec<Event>> {
+    fn events(
+        &self,
+        number: usize,
+        all: &[JournalLine],
+        places: &Places,
+    ) -> io::Result<Vec<FileEvent>> {
         let name = || places.name(&self.path, Volume::SHARED);
-        let grow = |found| Event::Write {
+        let grow = |found| FileEvent::Write {
             name: name(),
             found,
-            reach: Reach::Append(u64::MAX),
+            reach: WriteExtent::Append(u64::MAX),
             saved: Vec::new(),
         };
-        let remove = |kind, kept| Event::Remove { name: name(), found: self.status(kind), kept };
+        let remove =
+            |kind, kept| FileEvent::Remove { name: name(), found: self.status(kind), kept };
         let mut events = match (self.access, &self.name, self.before) {
-            (Access::Look | Access::Read, ..) if self.is_setup => {
+            (UseKind::Look | UseKind::Read, ..) if self.is_setup => {
                 return Ok(vec![self.look(places)]);
             }
-            (Access::Look | Access::Read | Access::Run, ..) => return Ok(Vec::new()),
-            (Access::MakeDirectory, ..) => {
-                return Ok(vec![Event::Create { name: name(), kind: Kind::Directory }]);
+            (UseKind::Look | UseKind::Read | UseKind::Run, ..) => return Ok(Vec::new()),
+            (UseKind::MakeDirectory, ..) => {
+                return Ok(vec![FileEvent::Create { name: name(), kind: FileKind::Directory }]);
             }
-            (Access::RemoveDirectory, ..) => return Ok(vec![remove(Kind::Directory, None)]),
+            (UseKind::RemoveDirectory, ..) => return Ok(vec![remove(FileKind::Directory, None)]),
             (_, Some(OldName::Symlink(target)), _) => {
-                vec![remove(Kind::Symlink(target.into()), None)]
+                vec![remove(FileKind::Symlink(target.into()), None)]
             }
             (_, _, None) => Vec::new(),
-            (Access::Append, ..) => return Ok(vec![grow(self.status(Kind::File))]),
+            (UseKind::Append, ..) => return Ok(vec![grow(self.status(FileKind::File))]),
             _ => {
                 let kept = places.keep_directory(&self.path)?.join(format!("version-1-{number}"));
                 if self.keep(&kept, all)? {
                     let directory = places.name(kept.parent().unwrap_or(&kept), Volume::SHARED);
                     let kept = places.name(&kept, Volume::SHARED);
-                    vec![Event::KeepDirectory(directory), remove(Kind::File, Some(kept))]
-                } else if self.access == Access::Update {
+                    vec![FileEvent::KeepDirectory(directory), remove(FileKind::File, Some(kept))]
+                } else if self.access == UseKind::Update {
                     let why = format!(
                         "cannot put {} back: the journal has no copy of it",
                         self.path.display()
                     );
-                    return Ok(vec![Event::Irreversible(why)]);
+                    return Ok(vec![FileEvent::Irreversible(why)]);
                 } else {
                     // It is old output, which the program has never read.
                     return Ok(Vec::new());
                 }
             }
         };
-        let kind =
-            Status::of(&self.path)?.map(|now| now.kind).filter(|it| matches!(it, Kind::Symlink(_)));
-        events.push(Event::Create { name: name(), kind: kind.clone().unwrap_or(Kind::File) });
+        let kind = FileStatus::of(&self.path)?
+            .map(|now| now.kind)
+            .filter(|it| matches!(it, FileKind::Symlink(_)));
+        events
+            .push(FileEvent::Create { name: name(), kind: kind.clone().unwrap_or(FileKind::File) });
         events.extend(
-            kind.is_none()
-                .then(|| grow(Status { stamp: Stamp::default(), ..self.status(Kind::File) })),
+            kind.is_none().then(|| {
+                grow(FileStatus { stamp: Stamp::default(), ..self.status(FileKind::File) })
+            }),
         );
         Ok(events)
     }
 }
 
 /// A line that a kill has cut short is left out: its process had yet to make the change.
-fn lines(bytes: &[u8]) -> io::Result<Vec<Line>> {
-    let mut lines = Vec::<Line>::new();
+fn lines(bytes: &[u8]) -> io::Result<Vec<JournalLine>> {
+    let mut lines = Vec::<JournalLine>::new();
     for text in bytes.split(|&byte| byte == b'\n') {
         match serde_json::from_slice(text) {
             Ok(line) => lines.push(line),
@@ -191,14 +200,19 @@ pub(crate) fn check(bytes: &[u8]) -> io::Result<()> {
 }
 
 /// `path` is where the journal's bytes come from.
-pub(crate) fn records(path: &Path, bytes: &[u8], places: &Places) -> io::Result<Vec<Record>> {
+pub(crate) fn records(
+    path: &Path,
+    bytes: &[u8],
+    places: &Places,
+) -> io::Result<Vec<JournalRecord>> {
     let (lines, about) = (lines(bytes)?, fs::metadata(path)?);
     // Its paths are absolute, so a copy would undo the files of the original.
     let is_copy =
         about.created().is_ok_and(|made| about.modified().is_ok_and(|written| made > written));
-    let is_change =
-        |line: &&Line| !matches!(line.file.access, Access::Look | Access::Read | Access::Run);
-    let is_elsewhere = |line: &&Line| {
+    let is_change = |line: &&JournalLine| {
+        !matches!(line.file.access, UseKind::Look | UseKind::Read | UseKind::Run)
+    };
+    let is_elsewhere = |line: &&JournalLine| {
         let is_gone = || line.file.path.parent().is_none_or(|parent| !parent.is_dir());
         !places.is_in_run_directory(&line.file.path) && (is_copy || is_gone())
     };
@@ -208,8 +222,8 @@ pub(crate) fn records(path: &Path, bytes: &[u8], places: &Places) -> io::Result<
             line.file.path.display()
         )));
     }
-    let batch = |line: &Line, step, events| {
-        Record::Events(Batch { rank: line.rank, step, is_late: true, events })
+    let batch = |line: &JournalLine, step, events| {
+        JournalRecord::Events(Batch { rank: line.rank, step, is_late: true, events })
     };
     // It does not say whether a look came before `MPI_Init`, as one at an unchanged file may have.
     let mut changed = HashSet::new();
@@ -217,7 +231,7 @@ pub(crate) fn records(path: &Path, bytes: &[u8], places: &Places) -> io::Result<
         if is_change(line) {
             changed.insert(&line.file.path);
         }
-        line.file.is_setup && line.file.access != Access::Run && !changed.contains(&line.file.path)
+        line.file.is_setup && line.file.access != UseKind::Run && !changed.contains(&line.file.path)
     });
     let mut records =
         Vec::from_iter(looks.map(|line| batch(line, START, vec![line.file.look(places)])));
@@ -229,8 +243,8 @@ pub(crate) fn records(path: &Path, bytes: &[u8], places: &Places) -> io::Result<
             reached = reached.max(step);
             // Another rank's set-up may have made the directory.
             if let Some(parent) = line.file.path.parent().filter(|_| line.file.is_setup) {
-                let (name, found) = (places.name(parent, Volume::SHARED), Status::of(parent)?);
-                let look = Event::Look { name, how: Look::Stat, found, hash: None };
+                let (name, found) = (places.name(parent, Volume::SHARED), FileStatus::of(parent)?);
+                let look = FileEvent::Look { name, how: Look::Stat, found, hash: None };
                 records.push(batch(line, step, vec![look]));
             }
             records.push(batch(line, step, line.file.events(number, &lines, places)?));

@@ -6,10 +6,10 @@ use ftcore_proto::ids::{Rank, StepId};
 use serde::{Deserialize, Serialize};
 
 use crate::contents::Contents;
-use crate::history::{Entry, History, NodeId, Seen};
+use crate::history::{History, NameEntry, NodeId, Seen};
 use crate::places::Name;
 use crate::record::{FIRST_MARK, Look};
-use crate::status::{Kind, Stamp};
+use crate::status::{FileKind, Stamp};
 
 /// A file that other ranks fill while this one has it open is given to a rehearsal with their bytes,
 /// if it is no longer than this.
@@ -17,15 +17,15 @@ const LONGEST_SHARED: u64 = 64 << 20;
 
 /// What a name stood for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Past {
-    pub kind: Kind,
+pub struct PastName {
+    pub kind: FileKind,
     pub contents: Contents,
-    pub source: Source,
+    pub source: ContentsSource,
 }
 
 /// Where a file's bytes are, but for the extents of its [`Contents`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Source {
+pub enum ContentsSource {
     /// It had none.
     Empty,
     File(Name),
@@ -34,27 +34,27 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Answer {
+pub enum NameLookup {
     /// What the rehearsal itself has made of the name.
     Own,
-    Found(Option<Past>),
+    Found(Option<PastName>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Answers {
     /// One for each look, in order.
-    pub looks: VecDeque<Answer>,
+    pub looks: VecDeque<NameLookup>,
     /// For when those are used up, and the rehearsal has not changed the name.
-    pub rest: Option<Past>,
+    pub rest: Option<PastName>,
 }
 
 /// It has only names that the job has changed.
-pub type View = BTreeMap<Name, Answers>;
+pub type PastView = BTreeMap<Name, Answers>;
 
 impl History {
     /// For what this rank has done in one step before the first mark.
-    pub(crate) fn view(&self, rank: Rank, step: StepId) -> View {
-        let (mut view, mut listings) = (View::new(), Vec::new());
+    pub(crate) fn view(&self, rank: Rank, step: StepId) -> PastView {
+        let (mut view, mut listings) = (PastView::new(), Vec::new());
         for (name, entry) in &self.names {
             let Ok(index) = entry.uses.binary_search_by_key(&(step, rank), |it| (it.step, it.rank))
             else {
@@ -69,10 +69,10 @@ impl History {
             let mut answers = Answers::default();
             for look in looks {
                 if look.is_own {
-                    answers.looks.push_back(Answer::Own);
+                    answers.looks.push_back(NameLookup::Own);
                 } else {
                     answers.rest = self.found_by(look, entry, rank);
-                    answers.looks.push_back(Answer::Found(answers.rest.clone()));
+                    answers.looks.push_back(NameLookup::Found(answers.rest.clone()));
                 }
             }
             if answers.looks.is_empty() {
@@ -93,12 +93,16 @@ impl History {
     }
 
     /// What the name stood for before the first record that `is_later`, by its order and its step.
-    fn past_at(&self, entry: &Entry, is_later: impl Fn(u64, StepId) -> bool) -> Option<Past> {
+    fn past_at(
+        &self,
+        entry: &NameEntry,
+        is_later: impl Fn(u64, StepId) -> bool,
+    ) -> Option<PastName> {
         let binding = entry.bindings.iter().find(|it| is_later(it.moment.order, it.moment.step));
         Some(self.past_of(binding.map_or(entry.now, |binding| binding.node)?, is_later))
     }
 
-    fn past_of(&self, id: NodeId, is_later: impl Fn(u64, StepId) -> bool) -> Past {
+    fn past_of(&self, id: NodeId, is_later: impl Fn(u64, StepId) -> bool) -> PastName {
         let node = &self.nodes[&id];
         let first = node.versions.iter().position(|it| is_later(it.moment.order, it.moment.step));
         let versions = &node.versions[first.unwrap_or(node.versions.len())..];
@@ -106,18 +110,19 @@ impl History {
         let place = if is_named { Some(&node.name) } else { node.kept.as_ref() };
         let source = match place {
             Some(place) if versions.iter().all(|it| !it.is_disturbed) => {
-                Source::File(place.clone())
+                ContentsSource::File(place.clone())
             }
-            _ => Source::Gone,
+            _ => ContentsSource::Gone,
         };
-        Past { kind: node.kind.clone(), contents: node.contents_before(versions), source }
+        PastName { kind: node.kind.clone(), contents: node.contents_before(versions), source }
     }
 
-    fn found_by(&self, look: &Seen, entry: &Entry, rank: Rank) -> Option<Past> {
+    fn found_by(&self, look: &Seen, entry: &NameEntry, rank: Rank) -> Option<PastName> {
         let found = look.found.as_ref()?;
         let contents = Contents { stamp: found.stamp, mode: found.mode, extents: Vec::new() };
-        let source = if found.stamp.len == 0 { Source::Empty } else { Source::Gone };
-        let bare = Past { kind: found.kind.clone(), contents, source };
+        let source =
+            if found.stamp.len == 0 { ContentsSource::Empty } else { ContentsSource::Gone };
+        let bare = PastName { kind: found.kind.clone(), contents, source };
         let first_known = entry.bindings.first().map_or(entry.now, |first| first.node);
         let Some(id) = look.node.or(first_known).filter(|_| found.is_file()) else {
             return Some(bare);
@@ -132,7 +137,7 @@ impl History {
         {
             past = self.past_of(id, |_, step| step >= FIRST_MARK);
             if past.contents.stamp.len > LONGEST_SHARED {
-                past.source = Source::Gone;
+                past.source = ContentsSource::Gone;
             }
             return Some(past);
         }

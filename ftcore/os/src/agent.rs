@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ftcore_proto::ids::{Rank, StepId};
 use serde::{Deserialize, Serialize};
 
-/// The command of that `ioctl`. Its argument is an [`Envelope`].
+/// The command of that `ioctl`. Its argument is an [`RequestAddresses`].
 pub const COMMAND: u32 = 0x4654_4147;
 const LONGEST_REPLY: usize = 1 << 20;
 
@@ -24,10 +24,10 @@ const MPI_SEGMENTS: [&str; 7] =
 static IS_JOINING: AtomicBool = AtomicBool::new(false);
 
 /// The addresses and lengths of a request and of the room for its reply.
-pub type Envelope = [u64; 4];
+pub type RequestAddresses = [u64; 4];
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum AgentRequest {
     /// This thread is about to start MPI. While the `bool` at this address is set, the files that the
     /// thread opens are not the program's. Nor are those of the threads that start before it has joined.
     Joining {
@@ -55,18 +55,18 @@ pub enum Request {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Reply {
+pub struct AgentReply {
     /// Why the checkpoint of a mark cannot serve, or why a sync has failed.
     pub problem: Option<String>,
     pub streams: Option<Vec<u8>>,
     /// The descriptors that have been given their real files, each with the name that it was opened by.
     pub reopened: Vec<(i32, OsString)>,
     /// The mappings of placeholders, which the process must replace itself.
-    pub mappings: Vec<Mapping>,
+    pub mappings: Vec<FileMapping>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Mapping {
+pub struct FileMapping {
     pub start: u64,
     pub len: u64,
     pub offset: u64,
@@ -100,14 +100,14 @@ pub fn has_asked() -> bool {
 
 /// Gives an empty reply if no agent watches this process. So does each request of a process that
 /// looks after its own files.
-pub fn ask(request: &Request) -> io::Result<Reply> {
-    IS_JOINING.fetch_or(matches!(request, Request::Joining { .. }), Relaxed);
+pub fn ask(request: &AgentRequest) -> io::Result<AgentReply> {
+    IS_JOINING.fetch_or(matches!(request, AgentRequest::Joining { .. }), Relaxed);
     if !has_asked() {
-        return Ok(Reply::default());
+        return Ok(AgentReply::default());
     }
     let request = postcard::to_allocvec(request).map_err(io::Error::other)?;
     let mut reply = Vec::<u8>::with_capacity(LONGEST_REPLY);
-    let envelope: Envelope = [
+    let envelope: RequestAddresses = [
         request.as_ptr().expose_provenance(),
         request.len(),
         reply.as_mut_ptr().expose_provenance(),
@@ -125,7 +125,7 @@ pub fn ask(request: &Request) -> io::Result<Reply> {
                 unsafe { reply.set_len(len) };
                 return postcard::from_bytes(&reply).map_err(io::Error::other);
             }
-            (_, Some(libc::EBADF)) => return Ok(Reply::default()),
+            (_, Some(libc::EBADF)) => return Ok(AgentReply::default()),
             // The agent had yet to receive it.
             (_, Some(libc::EINTR)) => {}
             _ => return Err(error),

@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 
 /// The bytes that one limit allows, and those of them that are free or can be reclaimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Room {
+pub struct MemoryRoom {
     pub limit: Limit,
     pub total: u64,
     pub left: u64,
@@ -31,7 +31,7 @@ pub struct Headroom {
     /// Whether the host promises no more memory than it has.
     is_strict: bool,
     /// Only those with a limit.
-    groups: Vec<Group>,
+    groups: Vec<Cgroup>,
 }
 
 impl Headroom {
@@ -48,22 +48,26 @@ impl Headroom {
             statm: File::open("/proc/self/statm").ok(),
             meminfo: File::open("/proc/meminfo").ok(),
             is_strict: text("/proc/sys/vm/overcommit_memory").trim() == "2",
-            groups: groups.iter().filter_map(|(path, names)| Group::open(path, names)).collect(),
+            groups: groups.iter().filter_map(|(path, names)| Cgroup::open(path, names)).collect(),
         }
     }
 
-    pub fn rooms(&self) -> impl Iterator<Item = Room> {
+    pub fn rooms(&self) -> impl Iterator<Item = MemoryRoom> {
         // With the column of `statm` that counts against it.
         let ulimits = [(Limit::AddressSpace, Resource::As, 0), (Limit::Data, Resource::Data, 5)];
         let ulimits = ulimits.into_iter().filter_map(|(limit, resource, column)| {
             let total = getrlimit(resource).current?;
             let pages = read(self.statm.as_ref()?, |text| number(text.split(' ').nth(column)?))?;
-            Some(Room { limit, total, left: total.saturating_sub(pages * page_size() as u64) })
+            Some(MemoryRoom {
+                limit,
+                total,
+                left: total.saturating_sub(pages * page_size() as u64),
+            })
         });
         let host = self.meminfo.iter().filter_map(|file| {
             read(file, |text| Some([host_room(text), commit_room(text).filter(|_| self.is_strict)]))
         });
-        ulimits.chain(host.flatten().flatten()).chain(self.groups.iter().filter_map(Group::room))
+        ulimits.chain(host.flatten().flatten()).chain(self.groups.iter().filter_map(Cgroup::room))
     }
 }
 
@@ -93,14 +97,18 @@ fn field(text: &str, name: &str) -> Option<u64> {
     })
 }
 
-fn host_room(meminfo: &str) -> Option<Room> {
+fn host_room(meminfo: &str) -> Option<MemoryRoom> {
     let (total, left) = (field(meminfo, "MemTotal:")?, field(meminfo, "MemAvailable:")?);
-    Some(Room { limit: Limit::Host, total: total << 10, left: left << 10 })
+    Some(MemoryRoom { limit: Limit::Host, total: total << 10, left: left << 10 })
 }
 
-fn commit_room(meminfo: &str) -> Option<Room> {
+fn commit_room(meminfo: &str) -> Option<MemoryRoom> {
     let (total, used) = (field(meminfo, "CommitLimit:")?, field(meminfo, "Committed_AS:")?);
-    Some(Room { limit: Limit::Commit, total: total << 10, left: total.saturating_sub(used) << 10 })
+    Some(MemoryRoom {
+        limit: Limit::Commit,
+        total: total << 10,
+        left: total.saturating_sub(used) << 10,
+    })
 }
 
 /// What a version of cgroups calls things. `survey.sh` has them too.
@@ -150,14 +158,14 @@ fn groups_of(cgroup: &str, mountinfo: &str) -> Vec<(PathBuf, &'static Names)> {
     directories
 }
 
-struct Group {
+struct Cgroup {
     names: &'static Names,
     limit: File,
     usage: File,
     stat: File,
 }
 
-impl Group {
+impl Cgroup {
     /// `None` unless it has a limit.
     fn open(directory: &Path, names: &'static Names) -> Option<Self> {
         let open = |name| File::open(directory.join(name)).ok();
@@ -166,12 +174,12 @@ impl Group {
         Some(Self { names, limit, usage: open(names.usage)?, stat: open("memory.stat")? })
     }
 
-    fn room(&self) -> Option<Room> {
+    fn room(&self) -> Option<MemoryRoom> {
         let (total, usage) = (read(&self.limit, number)?, read(&self.usage, number)?);
         let sum =
             |stat: &str| Some(self.names.caches.iter().filter_map(|it| field(stat, it)).sum());
         let left = total.saturating_sub(usage.saturating_sub(read(&self.stat, sum)?));
-        Some(Room { limit: Limit::ControlGroup, total, left })
+        Some(MemoryRoom { limit: Limit::ControlGroup, total, left })
     }
 }
 
@@ -183,7 +191,7 @@ mod tests {
     fn a_host_has_what_is_available_and_may_promise_what_is_not_committed() {
         let meminfo = "MemTotal:        1000 kB\nMemFree:           10 kB\nMemAvailable:     600 kB\n\
                        CommitLimit:      500 kB\nCommitted_AS:     700 kB\n";
-        let room = |limit, total: u64, left: u64| Some(Room { limit, total, left });
+        let room = |limit, total: u64, left: u64| Some(MemoryRoom { limit, total, left });
         assert_eq!(host_room(meminfo), room(Limit::Host, 1_024_000, 614_400));
         assert_eq!(commit_room(meminfo), room(Limit::Commit, 512_000, 0));
         assert_eq!(host_room("MemTotal: 1000 kB\n"), None);
@@ -215,7 +223,7 @@ mod tests {
             {
                 fs::write(directory.path().join(name), text).unwrap();
             }
-            Some(Group::open(directory.path(), names)?.room()?.left)
+            Some(Cgroup::open(directory.path(), names)?.room()?.left)
         };
         let v1 = "inactive_file 1\ntotal_shmem 300\ntotal_inactive_file 20\ntotal_active_file 30\n";
         let v2 = "file 350\nshmem 300\ninactive_file 20\nactive_file 30\nslab_reclaimable 5\n";

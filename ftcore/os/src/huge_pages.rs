@@ -42,7 +42,7 @@ fn allocate(len: usize) -> io::Result<Pages> {
     if len < HUGE_PAGE {
         return Pages::on_heap(len);
     }
-    let mapping = Mapping::new(len)?;
+    let mapping = HugeMapping::new(len)?;
     let start = mapping.start;
     // SAFETY: the advice changes no contents. It is a hint that a kernel may refuse.
     unsafe { libc::madvise(start.as_ptr().cast(), mapping.len, libc::MADV_HUGEPAGE) };
@@ -57,15 +57,15 @@ fn allocate(len: usize) -> io::Result<Pages> {
 }
 
 /// Private memory that starts at a huge page. It keeps no padding, which `ulimit -v` would count.
-pub struct Mapping {
+pub struct HugeMapping {
     start: NonNull<u8>,
     len: usize,
 }
 
 // SAFETY: a mapping belongs to the process, and not to a thread.
-unsafe impl Send for Mapping {}
+unsafe impl Send for HugeMapping {}
 
-impl Mapping {
+impl HugeMapping {
     pub fn new(len: usize) -> io::Result<Self> {
         let too_large = || io::ErrorKind::OutOfMemory;
         let len = len.checked_next_multiple_of(page_size()).ok_or_else(too_large)?;
@@ -87,7 +87,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for HugeMapping {
     fn drop(&mut self) {
         if self.len > 0 {
             // SAFETY: nothing refers to the memory any more.

@@ -16,7 +16,7 @@ use memmap2::{Advice, MmapMut, RemapOptions};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
-use crate::headroom::{Headroom, Room};
+use crate::headroom::{Headroom, MemoryRoom};
 
 pub(crate) const HEAP: &str = "heap";
 /// A store that grows by less than this does not look whether there is room.
@@ -64,11 +64,11 @@ fn map(file: &File) -> io::Result<MmapMut> {
 
 /// A host or a cgroup that is full refuses nothing: the kernel kills a process, likely the program's.
 fn await_room(more: u64) -> io::Result<()> {
-    let is_full = |room: &Room| {
+    let is_full = |room: &MemoryRoom| {
         !room.limit.refuses() && room.left < more + (room.total / MARGIN.0).min(MARGIN.1)
     };
     let mut waits = 0..WAITS.0;
-    while let Some(Room { limit, left, .. }) = Headroom::own().rooms().find(is_full) {
+    while let Some(MemoryRoom { limit, left, .. }) = Headroom::own().rooms().find(is_full) {
         if waits.next().is_none() {
             return Err(io::Error::other(format!(
                 "only {} of memory is left {limit}; give the job more",

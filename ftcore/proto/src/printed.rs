@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 /// Places count lines first, since a line that is printed again may have other timings in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct OutputPosition {
     pub line: u64,
     pub column: u64,
 }
 
-impl Place {
+impl OutputPosition {
     #[must_use]
     pub fn after(self, bytes: &[u8]) -> Self {
         let lines = bytes.iter().filter(|&&byte| byte == b'\n').count() as u64;
@@ -44,7 +44,7 @@ impl Text {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Printed {
     /// `None` in a set-up that a checkpoint follows, which need not print what it did before.
-    pub place: Option<Place>,
+    pub place: Option<OutputPosition>,
     /// Whether it comes before a first mark.
     pub is_setup: bool,
     pub text: Text,

@@ -39,10 +39,10 @@ impl<T: Pod> Resizable for Vec<T> {
 /// The program's own memory, lent under a name for the length of one call.
 pub struct Buffer<'a> {
     name: &'a str,
-    memory: Memory<'a>,
+    memory: BufferMemory<'a>,
 }
 
-enum Memory<'a> {
+enum BufferMemory<'a> {
     Fixed(&'a mut [u8]),
     Resizable(&'a mut (dyn Resizable + Send + Sync)),
 }
@@ -57,12 +57,12 @@ impl<'a> Buffer<'a> {
     /// These elements. A restore cannot change their number, so if the program does, a failure
     /// sends the job back to its start.
     pub fn new<T: Pod>(name: &'a str, elements: &'a mut [T]) -> Self {
-        Self { name, memory: Memory::Fixed(bytemuck::cast_slice_mut(elements)) }
+        Self { name, memory: BufferMemory::Fixed(bytemuck::cast_slice_mut(elements)) }
     }
 
     /// Memory that grows or shrinks. A restore gives it the size that it was saved with.
     pub fn resizable(name: &'a str, memory: &'a mut (impl Resizable + Send + Sync)) -> Self {
-        Self { name, memory: Memory::Resizable(memory) }
+        Self { name, memory: BufferMemory::Resizable(memory) }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -72,17 +72,19 @@ impl<'a> Buffer<'a> {
     /// Gives it these contents. False if they have another size, and it cannot.
     pub(crate) fn overwrite(&mut self, saved: &[u8]) -> Result<bool> {
         match &mut self.memory {
-            Memory::Resizable(memory) => memory.assign(saved)?,
-            Memory::Fixed(bytes) if bytes.len() == saved.len() => bytes.copy_from_slice(saved),
-            Memory::Fixed(_) => return Ok(false),
+            BufferMemory::Resizable(memory) => memory.assign(saved)?,
+            BufferMemory::Fixed(bytes) if bytes.len() == saved.len() => {
+                bytes.copy_from_slice(saved)
+            }
+            BufferMemory::Fixed(_) => return Ok(false),
         }
         Ok(true)
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
         match &self.memory {
-            Memory::Fixed(bytes) => bytes,
-            Memory::Resizable(memory) => memory.bytes(),
+            BufferMemory::Fixed(bytes) => bytes,
+            BufferMemory::Resizable(memory) => memory.bytes(),
         }
     }
 
@@ -110,7 +112,7 @@ impl Job {
         let has_checkpoint = self.runtime.lock().state.has_checkpoint();
         for buffer in buffers {
             match &buffer.memory {
-                Memory::Fixed(bytes) if has_checkpoint => {
+                BufferMemory::Fixed(bytes) if has_checkpoint => {
                     let array = self.array::<u8>(buffer.name, 0)?;
                     self.runtime.lock().state.defer_region(array.id, bytes.len())?;
                 }
@@ -154,7 +156,7 @@ impl Step<'_> {
         for buffer in buffers {
             let id = driver.state.region_named(buffer.name)?;
             if driver.state.region(id)?.deferred_len().is_some()
-                && let Memory::Fixed(bytes) = &mut buffer.memory
+                && let BufferMemory::Fixed(bytes) = &mut buffer.memory
                 && !driver.state.restore_into(buffer.name, bytes)
             {
                 driver.flush();
@@ -202,7 +204,7 @@ impl Step<'_> {
             }
             let had_first_size = state.region(id)?.resized_from().is_none();
             state.assign_region(id, buffer.bytes())?;
-            let is_fixed = matches!(buffer.memory, Memory::Fixed(_));
+            let is_fixed = matches!(buffer.memory, BufferMemory::Fixed(_));
             if is_fixed && had_first_size && state.region(id)?.resized_from().is_some() {
                 state.notify(ToSupervisor::Warning(format!(
                     "{:?} has changed its size, so a failure means starting again; protect it with \

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ftcore_proto::control::StepOutput;
 use ftcore_proto::ids::{Rank, StepId};
-use ftcore_proto::printed::Place;
+use ftcore_proto::printed::OutputPosition;
 use ftcore_proto::rma::RegionId;
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ pub(super) struct FreePosition {
     /// The next to run.
     pub iteration: u64,
     pub has_stopped: bool,
-    pub printed: Place,
+    pub printed: OutputPosition,
     /// The windows of this rank's `lock_all`s, and whether any rank has such.
     pub locked: Vec<u32>,
     pub has_any_locks: bool,

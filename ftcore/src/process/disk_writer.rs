@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, thread};
 
-use ftcore_os::agent::{self, Request};
+use ftcore_os::agent::{self, AgentRequest};
 use ftcore_os::disk::write_rank_file;
 use ftcore_proto::checkpoint::DiskWrite;
 use ftcore_proto::control::ToSupervisor;
@@ -15,7 +15,7 @@ use crate::driver::DiskWriter;
 
 /// A checkpoint on disk is of no use without the files as they were when it was taken.
 fn sync_program_files() -> io::Result<()> {
-    agent::ask(&Request::Sync)?.problem.map_or(Ok(()), |why| Err(io::Error::other(why)))
+    agent::ask(&AgentRequest::Sync)?.problem.map_or(Ok(()), |why| Err(io::Error::other(why)))
 }
 
 /// Starts a thread for each file.

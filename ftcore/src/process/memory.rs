@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ftcore_os::headroom::Headroom;
-use ftcore_os::huge_pages::Mapping;
+use ftcore_os::huge_pages::HugeMapping;
 use ftcore_os::locked;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::Status;
@@ -34,7 +34,7 @@ struct Process {
     /// A forked child has all this too, but no thread that would answer.
     pid: u32,
     supervisor: Arc<SupervisorConnection>,
-    reserve: Mutex<Option<Mapping>>,
+    reserve: Mutex<Option<HugeMapping>>,
     /// Freed to have room for the last words.
     paper: Mutex<Vec<u8>>,
 }
@@ -49,7 +49,7 @@ pub(super) fn watch(supervisor: Arc<SupervisorConnection>) -> &'static Wanted {
     PROCESS.get_or_init(|| Process {
         pid: std::process::id(),
         supervisor,
-        reserve: Mutex::new(Mapping::new(RESERVE).ok()),
+        reserve: Mutex::new(HugeMapping::new(RESERVE).ok()),
         paper: Mutex::new(Vec::with_capacity(64 << 10)),
     });
     &WANTED
@@ -58,7 +58,7 @@ pub(super) fn watch(supervisor: Arc<SupervisorConnection>) -> &'static Wanted {
 /// The logs have answered, so there may be room for a reserve again.
 pub(super) fn renew_reserve() {
     if let Some(mut reserve) = process().map(|it| locked(&it.reserve)).filter(|it| it.is_none()) {
-        *reserve = Mapping::new(RESERVE).ok();
+        *reserve = HugeMapping::new(RESERVE).ok();
     }
 }
 

@@ -19,7 +19,7 @@ const VARIES: &str = "The program depends on timing, on random numbers, on the o
     HashMap or on a variable that the simulated ranks share. If that is meant, use Sim::ignore.";
 const FORGOTTEN: &str = "Is there a variable that lives from step to step, and is not protected?";
 
-struct Run {
+struct TracedRun {
     report: Report,
     trace: Trace,
 }
@@ -91,7 +91,7 @@ impl Sim {
         schedule: u64,
         kill: Option<Kill>,
         program: impl Fn(&mut Job) -> Result<()>,
-    ) -> Run {
+    ) -> TracedRun {
         let mut sim = self.clone().seed(self.seed.wrapping_add(schedule)).random_kills(0);
         sim.options.kills = kill.into_iter().collect();
         (sim.options.checkpoint_dir, sim.options.disk_interval, sim.options.resume) =
@@ -102,14 +102,14 @@ impl Sim {
             job.attach_probe(trace.clone());
             program(job)
         });
-        Run { report, trace: trace.take() }
+        TracedRun { report, trace: trace.take() }
     }
 
-    fn difference(&self, clean: &Run, run: &Run) -> Option<String> {
+    fn difference(&self, clean: &TracedRun, run: &TracedRun) -> Option<String> {
         self.state_difference(clean, run).or_else(|| self.report_difference(clean, run))
     }
 
-    fn state_difference(&self, clean: &Run, run: &Run) -> Option<String> {
+    fn state_difference(&self, clean: &TracedRun, run: &TracedRun) -> Option<String> {
         run.trace.iter().find_map(|(key @ (step, rank), found)| {
             let mut pairs = clean.trace.get(key)?.iter().zip(found);
             let ((name, _), _) = pairs.find(|(a, b)| a != b && !self.ignored.contains(&a.0))?;
@@ -117,7 +117,7 @@ impl Sim {
         })
     }
 
-    fn report_difference(&self, clean: &Run, run: &Run) -> Option<String> {
+    fn report_difference(&self, clean: &TracedRun, run: &TracedRun) -> Option<String> {
         let (expected, found) = (&clean.report, &run.report);
         let names: BTreeSet<_> = expected.result.keys().chain(found.result.keys()).collect();
         for name in names.into_iter().filter(|&name| !self.ignored.contains(name)) {
@@ -149,7 +149,7 @@ impl Sim {
     }
 }
 
-impl Run {
+impl TracedRun {
     fn failure(&self) -> Option<String> {
         let why = self.report.error.as_deref().unwrap_or_default();
         (self.report.status != Status::Done).then(|| format!("the job fails: {why}"))

@@ -52,7 +52,7 @@ pub(super) struct RandomFaults {
     pub stop: Option<u64>,
 }
 
-pub(super) struct Outcome {
+pub(super) struct SimulatedOutcome {
     pub report: Report,
     pub marks: BTreeSet<String>,
     pub moves: u64,
@@ -121,11 +121,11 @@ impl<'p> Cluster<'p> {
         })
     }
 
-    pub fn run(mut self) -> Outcome {
+    pub fn run(mut self) -> SimulatedOutcome {
         if let Some(report) =
             self.checkpoint_dir.as_mut().and_then(|directory| directory.finished.take())
         {
-            return Outcome { report, marks: self.marks, moves: 0 };
+            return SimulatedOutcome { report, marks: self.marks, moves: 0 };
         }
         self.carry_out();
         while !self.coordinator.is_over() {
@@ -155,7 +155,7 @@ impl<'p> Cluster<'p> {
         if let Some(Err(error)) = finished.map(|directory| directory.finish(&report)) {
             report.warnings.push(format!("the job's end could not be recorded on disk: {error}"));
         }
-        Outcome { report, marks: self.marks, moves: self.moves }
+        SimulatedOutcome { report, marks: self.marks, moves: self.moves }
     }
 
     /// A flush that has the guard when its target dies is finished, as it would be on a real host.

@@ -43,7 +43,7 @@ use ftcore_proto::plan::{Plan, ProgramKind, SMALL_CHUNK};
 use ftcore_proto::report::Report;
 use ftcore_proto::settings::OnFailure;
 
-use self::cluster::{Cluster, Outcome, RandomFaults};
+use self::cluster::{Cluster, RandomFaults, SimulatedOutcome};
 use self::process::Program;
 use crate::api::Job;
 
@@ -134,7 +134,7 @@ impl Sim {
         )
     }
 
-    fn try_run(&self, program: Program) -> Result<Outcome> {
+    fn try_run(&self, program: Program) -> Result<SimulatedOutcome> {
         if self.options.on_failure == OnFailure::Shrink {
             return Err(Error::input("the simulator cannot shrink a job"));
         }

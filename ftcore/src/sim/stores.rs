@@ -9,7 +9,7 @@ use ftcore_proto::ids::StoreId;
 use ftcore_proto::topology::HostId;
 
 #[derive(Default)]
-struct Contents {
+struct StoreContents {
     host: Option<HostId>,
     heap: Vec<u8>,
     records: BTreeMap<String, Vec<u8>>,
@@ -17,10 +17,10 @@ struct Contents {
 
 /// The stores that no process has open.
 #[derive(Clone, Default)]
-pub(super) struct Stores(Arc<Mutex<BTreeMap<StoreId, Contents>>>);
+pub(super) struct Stores(Arc<Mutex<BTreeMap<StoreId, StoreContents>>>);
 
 impl Stores {
-    fn closed(&self) -> MutexGuard<'_, BTreeMap<StoreId, Contents>> {
+    fn closed(&self) -> MutexGuard<'_, BTreeMap<StoreId, StoreContents>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -32,7 +32,7 @@ impl Stores {
     pub fn bring(&self, store: StoreId, host: Option<HostId>) {
         let mut closed = self.closed();
         if closed.get(&store).is_none_or(|contents| contents.host != host) {
-            closed.insert(store, Contents { host, ..Contents::default() });
+            closed.insert(store, StoreContents { host, ..StoreContents::default() });
         }
     }
 
@@ -50,7 +50,7 @@ impl StoreFactory for Stores {
 
 struct Open {
     id: StoreId,
-    contents: Contents,
+    contents: StoreContents,
     factory: Stores,
 }
 

@@ -16,16 +16,16 @@ use std::path::{Path, PathBuf};
 
 use ftcore::Rank;
 use ftcore::messaging::{OwnFiles, Plan, StepId, inside_flag, outside};
-use ftcore_os::agent::{self, Mapping, Reply, Request};
+use ftcore_os::agent::{self, AgentReply, AgentRequest, FileMapping};
 use ftcore_os::connection::{RUN_VARIABLE, STDIN_FILE_VARIABLE};
 use serde::{Deserialize, Serialize};
 
-use self::streams::{Inode, Key, Stamp, Stream, Survey, TEMPORARY};
+use self::streams::{Inode, LengthAndDate, OpenFile, OpenFileKey, OpenFileTable, TEMPORARY};
 use crate::buffers::{self, StreamBuffers};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct SavedStream {
-    key: Key,
+    key: OpenFileKey,
     /// `None` if it is no longer to be found by a name.
     path: Option<Vec<u8>>,
     position: u64,
@@ -47,15 +47,15 @@ pub(crate) struct SavedFiles {
 
 /// The streams as they were at the first mark.
 struct First {
-    stamps: BTreeMap<Key, Stamp>,
-    writers: Vec<Key>,
+    stamps: BTreeMap<OpenFileKey, LengthAndDate>,
+    writers: Vec<OpenFileKey>,
     stdin: Option<[u64; 3]>,
 }
 
 #[derive(Default)]
-pub struct Files {
+pub struct ProgramFiles {
     run: PathBuf,
-    survey: Survey,
+    survey: OpenFileTable,
     /// Those that were open before the process joined.
     earlier: BTreeSet<Inode>,
     /// Under `--files leave`.
@@ -66,7 +66,7 @@ pub struct Files {
     warn: Option<Box<dyn Fn(String)>>,
 }
 
-fn ask(request: &Request) -> Result<Reply, String> {
+fn ask(request: &AgentRequest) -> Result<AgentReply, String> {
     agent::ask(request).map_err(|error| format!("the agent does not answer: {error}"))
 }
 
@@ -75,7 +75,7 @@ fn shown(name: &[u8]) -> impl std::fmt::Display {
 }
 
 /// Puts the real file behind a mapping of its placeholder.
-fn remap(Mapping { start, len, offset, is_writable, path }: Mapping) -> io::Result<()> {
+fn remap(FileMapping { start, len, offset, is_writable, path }: FileMapping) -> io::Result<()> {
     // The agent must take it for a file of the program's.
     let file = outside(|| File::options().read(true).write(is_writable).open(path))?;
     let rights = libc::PROT_READ | if is_writable { libc::PROT_WRITE } else { 0 };
@@ -87,7 +87,7 @@ fn remap(Mapping { start, len, offset, is_writable, path }: Mapping) -> io::Resu
     if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-impl Files {
+impl ProgramFiles {
     fn stored(&self, name: &[u8]) -> Vec<u8> {
         let within = Path::new(OsStr::from_bytes(name)).strip_prefix(&self.run);
         within.map_or(name.into(), |within| [b"./", within.as_os_str().as_bytes()].concat())
@@ -122,7 +122,7 @@ impl Files {
             saved.obstacle = Some("the loop reads standard input, which is no file".to_owned());
         }
         let streams = self.survey.streams();
-        let is_open = |key: &Key| streams.iter().any(|stream| stream.key == *key);
+        let is_open = |key: &OpenFileKey| streams.iter().any(|stream| stream.key == *key);
         let has_closed_one =
             self.first.as_ref().is_some_and(|first| !first.writers.iter().all(is_open));
         for stream in &streams {
@@ -152,7 +152,7 @@ impl Files {
             });
         }
         let problem =
-            |streams| ask(&Request::Mark { streams }).map_or_else(Some, |reply| reply.problem);
+            |streams| ask(&AgentRequest::Mark { streams }).map_or_else(Some, |reply| reply.problem);
         saved.obstacle = saved.obstacle.or(problem(None));
         if is_in_journal {
             let bytes = postcard::to_allocvec(&saved).map_err(|error| error.to_string());
@@ -173,8 +173,8 @@ impl Files {
             .streams
             .iter()
             .filter_map(|it| Some((os_string(&it.key.0), os_string(it.path.as_ref()?))));
-        let Reply { reopened, mappings, .. } =
-            ask(&Request::TakeOver { renamed: renamed.collect() })?;
+        let AgentReply { reopened, mappings, .. } =
+            ask(&AgentRequest::TakeOver { renamed: renamed.collect() })?;
         mappings
             .into_iter()
             .try_for_each(remap)
@@ -184,7 +184,7 @@ impl Files {
             self.survey.name(descriptor as c_int, name.into_vec());
         }
         let (streams, mut buffers) = (self.survey.streams(), StreamBuffers::default());
-        let is_pair = |saved: &SavedStream, stream: &Stream| {
+        let is_pair = |saved: &SavedStream, stream: &OpenFile| {
             (self.loaded(&saved.key.0), saved.key.1) == stream.key
         };
         for stream in &streams {
@@ -218,11 +218,11 @@ impl Files {
     }
 }
 
-impl OwnFiles for Files {
+impl OwnFiles for ProgramFiles {
     fn begin_joining(&mut self) -> Result<(), String> {
         buffers::flush();
         self.earlier = streams::open_inodes();
-        ask(&Request::Joining { inside_flag: inside_flag().addr() as u64 }).map(drop)
+        ask(&AgentRequest::Joining { inside_flag: inside_flag().addr() as u64 }).map(drop)
     }
 
     fn finish_joining(
@@ -236,10 +236,10 @@ impl OwnFiles for Files {
             std::env::var_os(RUN_VARIABLE).map_or_else(std::env::current_dir, |run| Ok(run.into()));
         self.run =
             run.map_err(|error| format!("the working directory cannot be found: {error}"))?;
-        (self.survey, self.warn) = (Survey::new(own, plan), Some(warn));
+        (self.survey, self.warn) = (OpenFileTable::new(own, plan), Some(warn));
         self.are_left = plan.settings.files == ftcore::Files::Leave;
         let is_marked = plan.program != ftcore::messaging::ProgramKind::Unmarked;
-        ask(&Request::Joined { rank, is_marked }).map(drop)
+        ask(&AgentRequest::Joined { rank, is_marked }).map(drop)
     }
 
     fn save(&mut self) {
@@ -249,7 +249,7 @@ impl OwnFiles for Files {
 
     fn restore(&mut self) -> Result<(), String> {
         buffers::flush();
-        let bytes = ask(&Request::Streams)?.streams;
+        let bytes = ask(&AgentRequest::Streams)?.streams;
         let saved = bytes.map(|bytes| postcard::from_bytes::<SavedFiles>(&bytes)).transpose();
         let saved = saved.map_err(|error| error.to_string())?.unwrap_or_default();
         saved.obstacle.clone().map_or_else(|| self.take_over(&saved), Err)
@@ -268,6 +268,6 @@ impl OwnFiles for Files {
                 stdin: self.follows_stdin.then(stdin::progress),
             });
         }
-        ask(&Request::Enter(step)).map(drop)
+        ask(&AgentRequest::Enter(step)).map(drop)
     }
 }

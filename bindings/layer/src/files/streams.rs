@@ -20,21 +20,21 @@ pub(super) const TEMPORARY: &[u8] = b"a temporary file";
 /// A device and a number.
 pub(super) type Inode = (u64, u64);
 /// The path that a file had when it was first seen open, and which of that path's descriptors this is.
-pub(super) type Key = (Vec<u8>, usize);
+pub(super) type OpenFileKey = (Vec<u8>, usize);
 /// A length, and a date in seconds and nanoseconds.
-pub(super) type Stamp = (u64, i64, i64);
+pub(super) type LengthAndDate = (u64, i64, i64);
 
-pub(super) struct Stream {
-    pub key: Key,
+pub(super) struct OpenFile {
+    pub key: OpenFileKey,
     pub file: ManuallyDrop<File>,
-    pub stamp: Stamp,
+    pub stamp: LengthAndDate,
     /// `None` if it is not to be found by a name.
     pub path: Option<Vec<u8>>,
     pub offset: u64,
     flags: OFlags,
 }
 
-impl Stream {
+impl OpenFile {
     pub fn descriptor(&self) -> c_int {
         self.file.as_raw_fd()
     }
@@ -80,7 +80,7 @@ pub(super) fn open_inodes() -> BTreeSet<Inode> {
 
 /// Tells the program's files from the others, and knows each by its first name.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct OpenFileTable {
     /// What ftcore and the host's MPI opened when the process joined.
     own: BTreeSet<Inode>,
     workspace: Option<PathBuf>,
@@ -88,7 +88,7 @@ pub(super) struct Survey {
     names: BTreeMap<(c_int, Inode), Vec<u8>>,
 }
 
-impl Survey {
+impl OpenFileTable {
     pub fn new(own: BTreeSet<Inode>, plan: &Plan) -> Self {
         let canonical = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
         let (workspace, checkpoints) = (
@@ -122,7 +122,7 @@ impl Survey {
     }
 
     /// Duplicates of descriptors are among them.
-    pub fn streams(&mut self) -> Vec<Stream> {
+    pub fn streams(&mut self) -> Vec<OpenFile> {
         let (mut streams, mut counts) = (Vec::new(), BTreeMap::<Vec<u8>, usize>::new());
         let mut known = std::mem::take(&mut self.names);
         for (descriptor, now) in open_files() {
@@ -150,7 +150,7 @@ impl Survey {
                 (now.len(), now.mtime(), now.mtime_nsec()),
                 (&*file).stream_position().unwrap_or(0),
             );
-            streams.push(Stream { key: (name, count), file, stamp, path, offset, flags });
+            streams.push(OpenFile { key: (name, count), file, stamp, path, offset, flags });
         }
         streams
     }

@@ -14,7 +14,7 @@ use super::environment::joined;
 use crate::entry::{CARRYING, MODE};
 use crate::host::*;
 
-type Value = *mut c_void;
+type AttributeValue = *mut c_void;
 /// Copies a key's attribute from the world to a duplicate, in the language that has made the key.
 type Copier = Arc<dyn Fn(c_int, MPI_Comm) -> Outcome + Send + Sync>;
 
@@ -46,7 +46,7 @@ fn note_attribute(comm: MPI_Comm, key: c_int) {
 
 /// The key may have been freed since the attribute was set.
 pub fn is_set(comm: MPI_Comm, key: c_int) -> Outcome<bool> {
-    let mut value: Value = ptr::null_mut();
+    let mut value: AttributeValue = ptr::null_mut();
     // SAFETY: the pointers are to live locals.
     inside(|| unsafe {
         match quietly(|| {
@@ -112,24 +112,37 @@ fn is_predefined(comm: MPI_Comm, key: c_int) -> bool {
 ///
 /// # Safety
 /// `value` has room for a pointer, and `flag` for a number.
-unsafe fn get_predefined(key: c_int, value: Value, flag: *mut c_int) -> c_int {
+unsafe fn get_predefined(key: c_int, value: AttributeValue, flag: *mut c_int) -> c_int {
     let (comm, own) = (COMM_WORLD, OF_JOB.get().into_iter().flatten().find(|(own, _)| *own == key));
     // SAFETY: `value` has room for a pointer, and `flag` for a number.
     unsafe {
         let Some((_, answer)) = own else {
-            return ftcore_layer::next!("PMPI_Comm_get_attr", (comm: MPI_Comm, key: c_int, value: Value, flag: *mut c_int) -> c_int);
+            return ftcore_layer::next!("PMPI_Comm_get_attr", (comm: MPI_Comm, key: c_int, value: AttributeValue, flag: *mut c_int) -> c_int);
         };
         (*value.cast(), *flag) = (ptr::from_ref(answer), 1);
     }
     0
 }
 
-type Copy = unsafe extern "C-unwind" fn(MPI_Comm, c_int, Value, Value, Value, *mut c_int) -> c_int;
+type CopyCallback = unsafe extern "C-unwind" fn(
+    MPI_Comm,
+    c_int,
+    AttributeValue,
+    AttributeValue,
+    AttributeValue,
+    *mut c_int,
+) -> c_int;
 
 /// # Safety
 /// The function and its state must be those that the program gave for this key.
-unsafe fn copy_in_c(copy: Copy, state: Value, key: c_int, new: MPI_Comm) -> Outcome {
-    let (mut old, mut copied): (Value, Value) = (ptr::null_mut(), ptr::null_mut());
+unsafe fn copy_in_c(
+    copy: CopyCallback,
+    state: AttributeValue,
+    key: c_int,
+    new: MPI_Comm,
+) -> Outcome {
+    let (mut old, mut copied): (AttributeValue, AttributeValue) =
+        (ptr::null_mut(), ptr::null_mut());
     // SAFETY: `copy` is given the key and the state that it expects, and the pointers are to live locals.
     unsafe {
         handled(ffi::PMPI_Comm_get_attr(COMM_WORLD, key, (&raw mut old).cast(), &mut 0))?;
@@ -142,21 +155,21 @@ unsafe fn copy_in_c(copy: Copy, state: Value, key: c_int, new: MPI_Comm) -> Outc
 /// Each has a second name from MPI-1.
 macro_rules! attributes {
     ($(fn $create:ident / $set:ident / $get:ident;)*) => {$(
-        export!($create(copy: Option<Copy>, delete: Value, key: *mut c_int, state: Value) -> c_int, |host| {
+        export!($create(copy: Option<CopyCallback>, delete: AttributeValue, key: *mut c_int, state: AttributeValue) -> c_int, |host| {
             let (code, state) = (host(), state as usize);
             // SAFETY: the program has given this function and this state for the key.
-            let copier = move |key, new| copy.map_or(Ok(()), |copy| unsafe { copy_in_c(copy, state as Value, key, new) });
+            let copier = move |key, new| copy.map_or(Ok(()), |copy| unsafe { copy_in_c(copy, state as AttributeValue, key, new) });
             // SAFETY: the host has written it.
             (code == 0).then(|| note_key(unsafe { *key }, Arc::new(copier)));
             code
         });
 
-        export!($set(comm: MPI_Comm, key: c_int, value: Value) -> c_int, |host| {
+        export!($set(comm: MPI_Comm, key: c_int, value: AttributeValue) -> c_int, |host| {
             note_attribute(comm, key);
             host()
         });
 
-        export!($get(comm: MPI_Comm, key: c_int, value: Value, flag: *mut c_int) -> c_int, |host| {
+        export!($get(comm: MPI_Comm, key: c_int, value: AttributeValue, flag: *mut c_int) -> c_int, |host| {
             // SAFETY: `value` has room for a pointer, and `flag` for a number.
             if is_predefined(comm, key) { unsafe { get_predefined(key, value, flag) } } else { host() }
         });
@@ -182,7 +195,7 @@ type FortranCopy<Word> = unsafe extern "C-unwind" fn(
 /// The same in Fortran, where the value is a number of this type.
 macro_rules! fortran_attributes {
     ($($word:ty: $create:literal $CREATE:literal, $set:literal $SET:literal, $get:literal $GET:literal;)*) => {$(
-        fortran!($create / $CREATE (copy: FortranCopy<$word>, delete: Value, key: *mut c_int, state: *const $word), |host| {
+        fortran!($create / $CREATE (copy: FortranCopy<$word>, delete: AttributeValue, key: *mut c_int, state: *const $word), |host| {
             let (code, state) = (host(), *state);
             let copier = move |mut key: c_int, new| {
                 let (mut comm, mut old, mut value, mut is_copied, mut code) = (ffi::RSMPI_Comm_c2f(COMM_WORLD), 0, 0, 0, 0);
@@ -224,7 +237,7 @@ fortran_attributes! {
 }
 
 calls! {
-    local fn MPI_Win_get_attr(handle: MPI_Win, key: c_int, value: Value, flag: *mut c_int) on handle, |layer| {
+    local fn MPI_Win_get_attr(handle: MPI_Win, key: c_int, value: AttributeValue, flag: *mut c_int) on handle, |layer| {
         let win = layer.windows.get(handle)?;
         let answer: *const c_void = match key {
             key if key == WIN_BASE => win.base,

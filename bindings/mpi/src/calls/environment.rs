@@ -8,8 +8,8 @@ use ftcore::messaging::{
     Capabilities, Communication, OwnFiles, ProgramKind, Replan, inside, is_inside,
 };
 use ftcore::{Buffer, Error, Step};
-use ftcore_c::carrier::{CARRIER, Carrier};
-use ftcore_layer::{Files, Program, imports, monotonic_seconds, next, unlogged};
+use ftcore_c::carrier::{CARRIER, MpiLayer};
+use ftcore_layer::{Program, ProgramFiles, imports, monotonic_seconds, next, unlogged};
 use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
 use super::attributes::{describe_job, is_set};
@@ -119,11 +119,11 @@ fn finish(layer: &Layer) -> Outcome {
     outcome
 }
 
-type Arguments = *mut *mut *mut c_char;
+type ArgvPointer = *mut *mut *mut c_char;
 
-export!(MPI_Init(argc: *mut c_int, argv: Arguments) -> c_int, |host| start(THREAD_SINGLE).map_or_else(host, |_| 0));
+export!(MPI_Init(argc: *mut c_int, argv: ArgvPointer) -> c_int, |host| start(THREAD_SINGLE).map_or_else(host, |_| 0));
 
-export!(MPI_Init_thread(argc: *mut c_int, argv: Arguments, required: c_int, provided: *mut c_int) -> c_int, |host| {
+export!(MPI_Init_thread(argc: *mut c_int, argv: ArgvPointer, required: c_int, provided: *mut c_int) -> c_int, |host| {
     // SAFETY: `provided` has room for a number.
     start(required).map_or_else(host, |_| unsafe { MPI_Query_thread(provided) })
 });
@@ -174,7 +174,7 @@ impl ThisLayer {
     }
 }
 
-impl Carrier for ThisLayer {
+impl MpiLayer for ThisLayer {
     fn is_active(&self) -> bool {
         LAYER.get().is_some()
     }
@@ -185,7 +185,7 @@ impl Carrier for ThisLayer {
 
     fn files(&self) -> Box<dyn OwnFiles> {
         ftcore_layer_stand_aside();
-        Box::new(Files::default())
+        Box::new(ProgramFiles::default())
     }
 
     fn start(&self) {

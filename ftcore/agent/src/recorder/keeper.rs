@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use ahash::HashMap;
-use ftcore_files::contents::{self, Copy, Extent};
+use ftcore_files::contents::{self, Extent, SavedCopy};
 use ftcore_files::places::{Name, Places};
-use ftcore_files::record::Event;
+use ftcore_files::record::FileEvent;
 use ftcore_os::disk::create_private;
 use ftcore_proto::hash;
 
@@ -20,7 +20,7 @@ struct CopyFile {
     len: u64,
 }
 
-pub struct Keeper {
+pub struct ContentsSaver {
     /// Tells this agent's files from all others of the job.
     prefix: String,
     count: u64,
@@ -28,12 +28,12 @@ pub struct Keeper {
     directories: HashMap<u64, (PathBuf, Name)>,
     copy_files: HashMap<u64, CopyFile>,
     /// The records of new directories.
-    pub events: Vec<Event>,
+    pub events: Vec<FileEvent>,
     /// What a checkpoint on disk has to sync.
     pub unsynced: Vec<PathBuf>,
 }
 
-impl Keeper {
+impl ContentsSaver {
     pub fn new(prefix: String) -> Self {
         let (count, directories, copy_files, events, unsynced) = Default::default();
         Self { prefix, count, directories, copy_files, events, unsynced }
@@ -49,7 +49,7 @@ impl Keeper {
         if !self.directories.get(&mount).is_some_and(|(directory, _)| directory.is_dir()) {
             let directory = places.keep_directory(file)?;
             let name = places.make_directory(&directory)?;
-            self.events.push(Event::KeepDirectory(name.clone()));
+            self.events.push(FileEvent::KeepDirectory(name.clone()));
             self.unsynced.extend(directory.parent().map(Path::to_owned));
             self.directories.insert(mount, (directory, name));
         }
@@ -99,7 +99,7 @@ impl Keeper {
                 bytes => bytes?,
             };
             copies.file.write_all_at(&bytes, copies.len)?;
-            let copy = Copy {
+            let copy = SavedCopy {
                 file: copies.name.clone(),
                 offset: copies.len,
                 hash: hash::of_bytes(&bytes),

@@ -13,17 +13,17 @@ use std::path::{Path, PathBuf};
 use ahash::{HashMap, HashSet};
 use ftcore_files::contents::{self, Extent, LONGEST_EXTENT, LONGEST_HASHED};
 use ftcore_files::places::{Name, Places};
-use ftcore_files::record::{Batch, Event, FIRST_MARK, Look, Reach, Record, START};
-use ftcore_files::status::{Kind, Stamp, Status, Volume};
+use ftcore_files::record::{Batch, FIRST_MARK, FileEvent, JournalRecord, Look, START, WriteExtent};
+use ftcore_files::status::{FileKind, FileStatus, Stamp, Volume};
 use ftcore_proto::ids::{Rank, StepId};
 use rangemap::RangeSet;
 use rustix::fs::{AtFlags, CWD};
 
-pub use self::keeper::Keeper;
-pub use self::seals::Caller;
+pub use self::keeper::ContentsSaver;
+pub use self::seals::CallingThread;
 use self::seals::Unsealed;
 pub use self::unsynced::Unsynced;
-use crate::change::{Change, Existing, Place, Write};
+use crate::change::{Change, DirectoryName, Existing, Write};
 use crate::link::{Sink, Urgency};
 
 /// The unit in which old bytes are saved.
@@ -64,8 +64,8 @@ pub struct Recorder {
     pub step: StepId,
     /// Whether the set-up may be rehearsed, which needs each of its looks.
     pub is_marked: bool,
-    pub keeper: Keeper,
-    events: Vec<Event>,
+    pub keeper: ContentsSaver,
+    events: Vec<FileEvent>,
     urgency: Urgency,
     looked: HashMap<PathBuf, Looked>,
     changed: HashMap<PathBuf, Changed>,
@@ -77,7 +77,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(places: Places, sink: Sink, rank: Rank, keeper: Keeper) -> Self {
+    pub fn new(places: Places, sink: Sink, rank: Rank, keeper: ContentsSaver) -> Self {
         let (events, urgency, looked, changed, mapped, unsealed, unsynced, said) =
             Default::default();
         let (step, is_marked) = (START, true);
@@ -99,7 +99,7 @@ impl Recorder {
         }
     }
 
-    pub fn record(&mut self, event: Event, urgency: Urgency) {
+    pub fn record(&mut self, event: FileEvent, urgency: Urgency) {
         self.events.push(event);
         self.urgency = self.urgency.max(urgency);
     }
@@ -114,7 +114,7 @@ impl Recorder {
             (std::mem::take(&mut self.events), std::mem::take(&mut self.urgency));
         let batch =
             Batch { rank: self.rank, step: self.step, is_late: self.sink.is_late(), events };
-        self.sink.put(Some(&Record::Events(batch)), urgency)
+        self.sink.put(Some(&JournalRecord::Events(batch)), urgency)
     }
 
     /// Whether a checkpoint on disk may depend on this step's records.
@@ -142,18 +142,18 @@ impl Recorder {
     /// From here on the step cannot be undone.
     pub fn give_up(&mut self, why: String) {
         if self.said.insert(why.clone()) {
-            self.record(Event::Irreversible(why), Urgency::Synced);
+            self.record(FileEvent::Irreversible(why), Urgency::Synced);
         }
     }
 
     /// Records an event that is the same whenever it comes in a step.
-    pub fn record_once(&mut self, event: Event) {
+    pub fn record_once(&mut self, event: FileEvent) {
         if self.said.insert(format!("{event:?}")) {
             self.record(event, Urgency::Appended);
         }
     }
 
-    pub fn look(&mut self, place: &Place, how: Look) {
+    pub fn look(&mut self, place: &DirectoryName, how: Look) {
         let is_library = || {
             place.path.file_name().is_some_and(|it| it.as_bytes().windows(3).any(|it| it == b".so"))
         };
@@ -191,15 +191,15 @@ impl Recorder {
                 (self.places.name(&place.path, place.volume), place.status.clone());
             if how == Look::Read && found.as_ref().is_some_and(|it| it.stamp.modified.is_none()) {
                 // An input on a server is known by its date too. The opening fails if this does.
-                found = Status::of(&place.path).unwrap_or(found);
+                found = FileStatus::of(&place.path).unwrap_or(found);
             }
             // Nothing that precedes the start of MPI can depend on another rank.
             let urgency = if self.step == START { Urgency::None } else { Urgency::Appended };
-            self.record(Event::Look { name, how, found, hash }, urgency);
+            self.record(FileEvent::Look { name, how, found, hash }, urgency);
         }
     }
 
-    pub fn before(&mut self, change: Change, caller: Caller) {
+    pub fn before(&mut self, change: Change, caller: CallingThread) {
         match change {
             Change::Create(place, kind, _) => self.create(&place, kind, false, caller),
             Change::Remove(file) => self.remove(&file),
@@ -214,20 +214,30 @@ impl Recorder {
                     self.note_unsynced(path);
                 }
             }
-            Change::Truncate(file, len) => self.write_by_name(file, Reach::Truncate(len), caller),
-            Change::Attributes(file, _) => self.write_by_name(file, Reach::Attributes, caller),
+            Change::Truncate(file, len) => {
+                self.write_by_name(file, WriteExtent::Truncate(len), caller)
+            }
+            Change::Attributes(file, _) => {
+                self.write_by_name(file, WriteExtent::Attributes, caller)
+            }
         }
     }
 
-    fn write_by_name(&mut self, file: Existing, reach: Reach, caller: Caller) {
+    fn write_by_name(&mut self, file: Existing, reach: WriteExtent, caller: CallingThread) {
         self.write(Write { source: file.path.clone(), file, reach, is_mapping: false }, caller);
     }
 
     /// A run that goes on from disk would add to a log that it does not know, so such a one `is_log`.
-    pub fn create(&mut self, place: &Place, kind: Kind, is_log: bool, caller: Caller) {
+    pub fn create(
+        &mut self,
+        place: &DirectoryName,
+        kind: FileKind,
+        is_log: bool,
+        caller: CallingThread,
+    ) {
         let urgency = if is_log && self.is_durable() { Urgency::Synced } else { Urgency::Appended };
         self.record(
-            Event::Create { name: self.places.name(&place.path, place.volume), kind },
+            FileEvent::Create { name: self.places.name(&place.path, place.volume), kind },
             urgency,
         );
         self.changed.insert(
@@ -264,7 +274,7 @@ impl Recorder {
         // Another rank's rehearsal may read it.
         let is_needed = !is_own || self.step == StepId::SETUP && self.is_marked;
         let mut kept = None;
-        if is_needed && matches!(file.status.kind, Kind::File | Kind::Special) {
+        if is_needed && matches!(file.status.kind, FileKind::File | FileKind::Special) {
             match self.keeper.keep(&self.places, &file.path, file.status.mount) {
                 // Another rank has been first.
                 Err(_) if file.path.symlink_metadata().is_err() => return,
@@ -279,7 +289,7 @@ impl Recorder {
         let urgency =
             if is_input && self.is_durable() { Urgency::Synced } else { Urgency::Appended };
         self.record(
-            Event::Remove { name: self.name(file), found: file.status.clone(), kept },
+            FileEvent::Remove { name: self.name(file), found: file.status.clone(), kept },
             urgency,
         );
         self.note_unsynced(file.path.parent().unwrap_or(&file.path));
@@ -288,8 +298,12 @@ impl Recorder {
     fn link(&mut self, from: &Existing, to: &Path, is_move: bool) -> io::Result<()> {
         self.seal_early(from);
         let (found, volume) = (from.status.clone(), from.status.volume);
-        let event =
-            Event::Link { from: self.name(from), to: self.places.name(to, volume), found, is_move };
+        let event = FileEvent::Link {
+            from: self.name(from),
+            to: self.places.name(to, volume),
+            found,
+            is_move,
+        };
         if from.status.is_directory() {
             self.look(&from.place(), Look::List);
         }
@@ -310,7 +324,7 @@ impl Recorder {
         if from.status.is_directory() {
             for entry in fs::read_dir(&from.path)? {
                 let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-                if let Some(status) = Status::of(&path)? {
+                if let Some(status) = FileStatus::of(&path)? {
                     let child = Existing { path, status };
                     if self.is_rehearsable() {
                         self.look(&child.place(), Look::Stat);
@@ -322,24 +336,24 @@ impl Recorder {
         Ok(())
     }
 
-    pub fn write(&mut self, mut write: Write, caller: Caller) {
+    pub fn write(&mut self, mut write: Write, caller: CallingThread) {
         let Existing { path, status } = &mut write.file;
         if status.stamp.modified.is_none() && !self.changed.contains_key(path) {
             // Another host may have added to it since this one last asked the server.
-            match Status::at(CWD, &write.source, AtFlags::STATX_FORCE_SYNC) {
+            match FileStatus::at(CWD, &write.source, AtFlags::STATX_FORCE_SYNC) {
                 Ok(found) => status.stamp = found.map_or(status.stamp, |found| found.stamp),
                 Err(error) => self.give_up(format!("cannot put {} back: {error}", path.display())),
             }
         }
         let mut reach = write.reach.clone();
-        if let Reach::Range(range) = &mut reach {
+        if let WriteExtent::Range(range) = &mut reach {
             range.end = range.end.saturating_add(self.unsealed.bytes_under_way(path));
         }
         self.record_write(&write, reach, caller);
     }
 
     /// `reach` is as far as the call may get, if others come between.
-    fn record_write(&mut self, write: &Write, reach: Reach, caller: Caller) {
+    fn record_write(&mut self, write: &Write, reach: WriteExtent, caller: CallingThread) {
         let Existing { path, status } = &write.file;
         let is_nameless = path.as_os_str().is_empty();
         let key = if is_nameless { &PathBuf::from(status.inode.to_string()) } else { path };
@@ -355,13 +369,13 @@ impl Recorder {
         let Some(changed) = self.changed.get_mut(key) else { return };
         (changed.inode, changed.awaits_seal) = (Some(status.inode), !is_nameless);
         changed.is_on_server = status.volume == Volume::SHARED;
-        changed.is_log |= matches!(write.reach, Reach::Append(_))
+        changed.is_log |= matches!(write.reach, WriteExtent::Append(_))
             || !known && range.start == changed.old_len && range.start > 0;
         // A file that is emptied unread is old output, which no checkpoint depends on.
         let is_input = || self.looked.get(key).is_some_and(|looked| looked.is_read);
         let is_synced = is_durable
             && !changed.is_new
-            && (!matches!(write.reach, Reach::Truncate(0)) || is_input());
+            && (!matches!(write.reach, WriteExtent::Truncate(0)) || is_input());
         // Each sync takes long, so each saves more than the last.
         let unit = (BLOCK << changed.syncs.min(16)).min(LONGEST_EXTENT);
         let end = changed.old_len.min(status.stamp.len);
@@ -377,15 +391,15 @@ impl Recorder {
         let saved = self.save(write, &ranges, is_synced);
         let urgency = match (known && ranges.is_empty(), &write.reach) {
             (false, _) if is_synced => Urgency::Synced,
-            (false, _) | (_, Reach::Truncate(_)) => Urgency::Appended,
+            (false, _) | (_, WriteExtent::Truncate(_)) => Urgency::Appended,
             (true, _) => Urgency::Late,
         };
         let (name, found) = (self.name(&write.file), status.clone());
-        self.record(Event::Write { name, found, reach, saved }, urgency);
+        self.record(FileEvent::Write { name, found, reach, saved }, urgency);
         if write.is_mapping {
             self.mapped.insert(path.clone());
         } else if !is_nameless {
-            let range = (!matches!(write.reach, Reach::Truncate(_)))
+            let range = (!matches!(write.reach, WriteExtent::Truncate(_)))
                 .then(|| write.reach.range(status.stamp.len));
             self.unsealed.add(caller, path, range);
         }
@@ -441,7 +455,7 @@ impl Recorder {
     /// It `is_quiet` if no call is under way, and none will be before the next step.
     fn seal(&mut self, path: &Path, is_quiet: bool) {
         // A file that cannot be found stays unsealed, and going back says what is wrong with it.
-        let Ok(Some(found)) = Status::of(path) else { return };
+        let Ok(Some(found)) = FileStatus::of(path) else { return };
         // A call or a mapping may be changing it under another name.
         if found.is_file()
             && found.links > 1
@@ -456,7 +470,7 @@ impl Recorder {
             changed.awaits_seal &= !is_final;
         }
         let name = self.places.name(path, found.volume);
-        self.record(Event::Seal { name, found, is_final }, Urgency::None);
+        self.record(FileEvent::Seal { name, found, is_final }, Urgency::None);
     }
 
     /// Whether [`tick`](Self::tick) has something to do.
@@ -495,12 +509,12 @@ impl Recorder {
         let logs = Vec::from_iter(logs.map(|(path, _)| (path.clone(), false)));
         for (path, is_open) in open.iter().map(|path| (path.clone(), true)).chain(logs) {
             // A file that its owner cannot read has no tail, and is known by its stamp alone.
-            if let Ok(Some(found)) = Status::of(&path)
+            if let Ok(Some(found)) = FileStatus::of(&path)
                 && let Ok(hash) =
                     File::open(&path).and_then(|it| contents::hash_of_tail(&it, found.stamp.len))
             {
                 let name = self.places.name(&path, found.volume);
-                self.record(Event::Tail { name, found, hash, is_open }, Urgency::Appended);
+                self.record(FileEvent::Tail { name, found, hash, is_open }, Urgency::Appended);
             }
         }
     }

@@ -6,17 +6,17 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::family::{self, Activity};
+use crate::family::{self, ThreadActivity};
 
 /// A thread, and the number of the call that it is making.
 #[derive(Clone, Copy)]
-pub struct Caller {
+pub struct CallingThread {
     pub thread: u32,
     pub number: u32,
 }
 
-struct Call {
-    caller: Caller,
+struct PendingWrite {
+    caller: CallingThread,
     path: PathBuf,
     /// What it writes. `None` for a truncation, which sets the date only at its end.
     range: Option<Range<u64>>,
@@ -28,17 +28,24 @@ struct Call {
 }
 
 #[derive(Default)]
-pub struct Unsealed(Vec<Call>);
+pub struct Unsealed(Vec<PendingWrite>);
 
 impl Unsealed {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, caller: Caller, path: &Path, range: Option<Range<u64>>) {
+    pub fn add(&mut self, caller: CallingThread, path: &Path, range: Option<Range<u64>>) {
         self.0.retain(|call| !(call.has_returned && call.path == path));
         let (has_returned, is_fresh) = (false, true);
-        self.0.push(Call { caller, path: path.into(), range, has_returned, is_fresh, ticks: None });
+        self.0.push(PendingWrite {
+            caller,
+            path: path.into(),
+            range,
+            has_returned,
+            is_fresh,
+            ticks: None,
+        });
     }
 
     pub fn rename(&mut self, from: &Path, to: &Path) {
@@ -60,9 +67,9 @@ impl Unsealed {
                 continue;
             }
             call.has_returned = match family::activity(call.caller.thread) {
-                Activity::Gone => true,
-                Activity::Waits(number) => number != i64::from(call.caller.number),
-                Activity::Runs(ticks) => {
+                ThreadActivity::Gone => true,
+                ThreadActivity::Waits(number) => number != i64::from(call.caller.number),
+                ThreadActivity::Runs(ticks) => {
                     let is_reached = |range: &Range<u64>| {
                         call.path.symlink_metadata().is_ok_and(|it| it.len() >= range.end)
                     };

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ahash::{HashMap, HashSet};
-use ftcore_files::status::Status;
+use ftcore_files::status::FileStatus;
 
 /// Beyond this many files, it is faster to sync their file systems whole.
 const FEW: usize = 32;
@@ -40,7 +40,7 @@ impl Unsynced {
         let mut mounts = HashMap::default();
         for directory in &self.directories {
             let found =
-                directory.ancestors().find_map(|it| Some((Status::of(it).ok()??.mount, it)));
+                directory.ancestors().find_map(|it| Some((FileStatus::of(it).ok()??.mount, it)));
             mounts.extend(found);
         }
         let failed =
@@ -50,7 +50,7 @@ impl Unsynced {
             sync.map_err(|error| failed(directory, error))?;
         }
         for path in &self.paths {
-            let found = Status::of(path).map_err(|error| failed(path, error))?;
+            let found = FileStatus::of(path).map_err(|error| failed(path, error))?;
             if found.is_some_and(|it| {
                 (it.is_file() || it.is_directory()) && !mounts.contains_key(&it.mount)
             }) {

@@ -10,14 +10,14 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::DirEntryExt;
 
-use ftcore_files::status::{Kind, Status};
+use ftcore_files::status::{FileKind, FileStatus};
 use rustix::fs::{FileType, RawDir};
 use rustix::io::Errno;
 
 /// The bytes of a `linux_dirent64` before its name.
 const HEAD: usize = 19;
 
-pub struct Entry {
+pub struct DirectoryEntry {
     pub name: OsString,
     inode: u64,
     kind: FileType,
@@ -25,13 +25,13 @@ pub struct Entry {
     next: u64,
 }
 
-impl Entry {
-    pub fn shown(name: &OsStr, status: &Status) -> Self {
+impl DirectoryEntry {
+    pub fn shown(name: &OsStr, status: &FileStatus) -> Self {
         let kind = match status.kind {
-            Kind::File => FileType::RegularFile,
-            Kind::Directory => FileType::Directory,
-            Kind::Symlink(_) => FileType::Symlink,
-            Kind::Special => FileType::Unknown,
+            FileKind::File => FileType::RegularFile,
+            FileKind::Directory => FileType::Directory,
+            FileKind::Symlink(_) => FileType::Symlink,
+            FileKind::Special => FileType::Unknown,
         };
         Self { name: name.into(), inode: status.inode, kind, next: 0 }
     }
@@ -67,7 +67,7 @@ impl Entry {
 /// Encodes as many entries as fit, and moves the directory past them.
 pub fn fill(
     mut directory: &File,
-    entries: &[Entry],
+    entries: &[DirectoryEntry],
     mut position: u64,
     room: usize,
 ) -> io::Result<Vec<u8>> {
@@ -90,7 +90,7 @@ pub fn list_real(
     mut directory: &File,
     position: u64,
     room: usize,
-    is_hidden: impl Fn(&Entry) -> bool,
+    is_hidden: impl Fn(&DirectoryEntry) -> bool,
 ) -> io::Result<Vec<u8>> {
     directory.seek(SeekFrom::Start(position))?;
     let mut buffer = vec![MaybeUninit::uninit(); 32 << 10];
@@ -99,7 +99,7 @@ pub fn list_real(
         && let Some(found) = reader.next().transpose()?
     {
         let name = OsString::from_vec(found.file_name().to_bytes().into());
-        let entry = Entry {
+        let entry = DirectoryEntry {
             name,
             inode: found.ino(),
             kind: found.file_type(),
@@ -114,12 +114,16 @@ pub fn list_real(
 }
 
 /// With the dots, and each with its place in the list for a position.
-pub fn numbered(entries: Vec<Entry>) -> Vec<Entry> {
-    let dots = [".", ".."].map(|name| Entry {
+pub fn numbered(entries: Vec<DirectoryEntry>) -> Vec<DirectoryEntry> {
+    let dots = [".", ".."].map(|name| DirectoryEntry {
         name: name.into(),
         inode: 1,
         kind: FileType::Directory,
         next: 0,
     });
-    dots.into_iter().chain(entries).zip(1..).map(|(entry, next)| Entry { next, ..entry }).collect()
+    dots.into_iter()
+        .chain(entries)
+        .zip(1..)
+        .map(|(entry, next)| DirectoryEntry { next, ..entry })
+        .collect()
 }

@@ -14,17 +14,17 @@ use std::path::{Path, PathBuf};
 use ahash::HashMap;
 use ftcore_files::contents::{self, Contents};
 use ftcore_files::places::Places;
-use ftcore_files::status::{Kind, Status, Volume};
-use ftcore_files::view::{Answer, Answers, Past, Source, View};
+use ftcore_files::status::{FileKind, FileStatus, Volume};
+use ftcore_files::view::{Answers, ContentsSource, NameLookup, PastName, PastView};
 use rustix::fs::OFlags;
 
-pub use self::listing::{Entry, list_real};
+pub use self::listing::{DirectoryEntry, list_real};
 pub use self::placeholders::{Id, Placeholders};
 use crate::change::{Change, Existing};
-use crate::recorder::Keeper;
+use crate::recorder::ContentsSaver;
 
 #[derive(Clone, Copy)]
-struct Item {
+struct RehearsedName {
     /// `None` for a name that is free.
     placeholder: Option<Id>,
     /// Whether the rehearsal has made it so, and not the view.
@@ -34,14 +34,14 @@ struct Item {
 pub struct Rehearsal {
     places: Places,
     volumes: Vec<Volume>,
-    items: BTreeMap<PathBuf, Item>,
+    items: BTreeMap<PathBuf, RehearsedName>,
     view: BTreeMap<PathBuf, Answers>,
     /// The names that the first run used, and the job has changed.
     known: BTreeSet<PathBuf>,
     /// What has had to be made for real: a working directory, a program, a pipe or a socket.
     scaffolds: BTreeSet<PathBuf>,
     /// Each directory's entries, as they were when it was last listed from its start.
-    listings: HashMap<PathBuf, Vec<Entry>>,
+    listings: HashMap<PathBuf, Vec<DirectoryEntry>>,
     pub placeholders: Placeholders,
 }
 
@@ -60,19 +60,19 @@ fn remove_scaffold(path: &Path) {
 }
 
 impl Rehearsal {
-    pub fn new(places: Places, volumes: Vec<Volume>, keeper: Keeper) -> Self {
+    pub fn new(places: Places, volumes: Vec<Volume>, keeper: ContentsSaver) -> Self {
         let (items, view, known, scaffolds, listings) = Default::default();
         let placeholders = Placeholders::new(places.clone(), keeper);
         Self { places, volumes, items, view, known, scaffolds, listings, placeholders }
     }
 
     /// Notes the names of a view, without showing it.
-    pub fn know(&mut self, view: &View) {
+    pub fn know(&mut self, view: &PastView) {
         self.known.extend(view.keys().map(|name| self.places.path(name)));
     }
 
     /// Shows the view of the step that begins.
-    pub fn show(&mut self, view: View) {
+    pub fn show(&mut self, view: PastView) {
         self.know(&view);
         self.items.retain(|_, item| item.is_own);
         let here = view.into_iter().filter(|(name, _)| self.volumes.contains(&name.volume()));
@@ -87,19 +87,18 @@ impl Rehearsal {
             .any(|above| self.items.contains_key(above) && is_no_directory(above))
     }
 
-    fn real_status(&self, path: &Path) -> io::Result<Option<Status>> {
-        if self.is_shadowed(path) { Ok(None) } else { Status::of(path) }
+    fn real_status(&self, path: &Path) -> io::Result<Option<FileStatus>> {
+        if self.is_shadowed(path) { Ok(None) } else { FileStatus::of(path) }
     }
 
     /// Has the name stand for what it did, which may be what it does now.
-    fn adopt(&mut self, path: &Path, past: Option<Past>) -> io::Result<()> {
+    fn adopt(&mut self, path: &Path, past: Option<PastName>) -> io::Result<()> {
         let is_real = match (&past, self.real_status(path)?) {
             (None, now) => now.is_none(),
             (Some(past), Some(now))
                 if (&past.kind, past.contents.mode) == (&now.kind, now.mode) =>
             {
-                let is_in_place =
-                    matches!(&past.source, Source::File(name) if self.places.path(name) == path);
+                let is_in_place = matches!(&past.source, ContentsSource::File(name) if self.places.path(name) == path);
                 !now.is_file()
                     || is_in_place
                         && past.contents.extents.is_empty()
@@ -115,20 +114,20 @@ impl Rehearsal {
             .is_some_and(|(id, past)| self.placeholders.has_yet(id, past))
         {
             let placeholder = past.map(|past| self.placeholders.add(path, past)).transpose()?;
-            self.items.insert(path.into(), Item { placeholder, is_own: false });
+            self.items.insert(path.into(), RehearsedName { placeholder, is_own: false });
         }
         Ok(())
     }
 
     /// What a name stands for, or `None` if that is what the kernel would find. A `look` uses up one
     /// of the view's answers.
-    pub fn status(&mut self, path: &Path, is_look: bool) -> io::Result<Option<Option<Status>>> {
+    pub fn status(&mut self, path: &Path, is_look: bool) -> io::Result<Option<Option<FileStatus>>> {
         if let Some(answers) = self.view.get_mut(path) {
             let next =
                 if is_look { answers.looks.pop_front() } else { answers.looks.front().cloned() };
             let is_own = self.items.get(path).is_some_and(|item| item.is_own);
             match next {
-                Some(Answer::Found(past)) if is_look || !is_own => self.adopt(path, past)?,
+                Some(NameLookup::Found(past)) if is_look || !is_own => self.adopt(path, past)?,
                 _ if is_own => {}
                 _ => {
                     let rest = answers.rest.clone();
@@ -137,7 +136,7 @@ impl Rehearsal {
             }
         }
         match self.items.get(path).map(|item| item.placeholder) {
-            Some(Some(id)) => Status::of(self.placeholders.backing(id)).map(Some),
+            Some(Some(id)) => FileStatus::of(self.placeholders.backing(id)).map(Some),
             Some(None) => Ok(Some(None)),
             None => Ok(self.is_shadowed(path).then_some(None)),
         }
@@ -148,7 +147,7 @@ impl Rehearsal {
         let id = self.items.get(path).and_then(|item| item.placeholder);
         // A real directory serves better, since the program may go on to work in it.
         let mode_of = |path: &Path| {
-            self.real_status(path).ok()?.filter(Status::is_directory).map(|it| it.mode)
+            self.real_status(path).ok()?.filter(FileStatus::is_directory).map(|it| it.mode)
         };
         let is_real = |id: &Id| {
             let own = mode_of(self.placeholders.backing(*id));
@@ -158,7 +157,7 @@ impl Rehearsal {
     }
 
     /// The names in a directory, in the kernel's order as far as it has them.
-    pub fn entries(&mut self, directory: &Path) -> io::Result<Vec<Entry>> {
+    pub fn entries(&mut self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
         let shown = within(&self.items, directory).chain(within(&self.view, directory));
         let mut shown =
             BTreeSet::from_iter(shown.filter(|path| path.parent() == Some(directory)).cloned());
@@ -177,8 +176,8 @@ impl Rehearsal {
             let Some(name) = name else { continue };
             entries.extend(
                 match is_shown.then(|| self.status(&path, false)).transpose()?.flatten() {
-                    Some(status) => status.map(|status| Entry::shown(name, &status)),
-                    None => real.map(|real| Entry::real(&real)),
+                    Some(status) => status.map(|status| DirectoryEntry::shown(name, &status)),
+                    None => real.map(|real| DirectoryEntry::real(&real)),
                 },
             );
         }
@@ -206,7 +205,7 @@ impl Rehearsal {
     }
 
     fn set(&mut self, path: &Path, placeholder: Option<Id>) {
-        let old = self.items.insert(path.into(), Item { placeholder, is_own: true });
+        let old = self.items.insert(path.into(), RehearsedName { placeholder, is_own: true });
         if let Some(old) = old.and_then(|old| old.placeholder) {
             self.placeholders.unname(old, path);
         }
@@ -220,16 +219,18 @@ impl Rehearsal {
         let id = match self.items.get(&file.path).and_then(|item| item.placeholder) {
             Some(id) => id,
             None => {
-                let Status { kind, mode, stamp, volume, .. } = file.status.clone();
+                let FileStatus { kind, mode, stamp, volume, .. } = file.status.clone();
                 let (contents, name) = (
                     Contents { stamp, mode, extents: Vec::new() },
                     self.places.name(&file.path, volume),
                 );
-                self.placeholders
-                    .add(&file.path, Past { kind, contents, source: Source::File(name) })?
+                self.placeholders.add(
+                    &file.path,
+                    PastName { kind, contents, source: ContentsSource::File(name) },
+                )?
             }
         };
-        self.items.insert(file.path.clone(), Item { placeholder: Some(id), is_own: true });
+        self.items.insert(file.path.clone(), RehearsedName { placeholder: Some(id), is_own: true });
         Ok(id)
     }
 
@@ -245,8 +246,8 @@ impl Rehearsal {
             .into_iter()
             .rev()
         {
-            let mode = Status::of(self.backing(path))?.map_or(0o700, |found| found.mode);
-            if Status::of(path)?.is_none() {
+            let mode = FileStatus::of(self.backing(path))?.map_or(0o700, |found| found.mode);
+            if FileStatus::of(path)?.is_none() {
                 ftcore_os::disk::make_private(path)?;
                 contents::set_mode(path, mode)?;
                 self.scaffolds.insert(path.into());
@@ -263,7 +264,7 @@ impl Rehearsal {
             return Ok(());
         };
         self.scaffold(path.parent().unwrap_or(path))?;
-        if Status::of(path)?.is_some() {
+        if FileStatus::of(path)?.is_some() {
             return Ok(());
         }
         self.placeholders.fill(id)?;
@@ -274,11 +275,11 @@ impl Rehearsal {
     /// The mode of a new name has been masked. Returns false if the kernel has to carry the call out.
     pub fn apply(&mut self, change: Change) -> io::Result<bool> {
         match change {
-            Change::Create(place, Kind::Special, _) => {
+            Change::Create(place, FileKind::Special, _) => {
                 self.scaffold(place.path.parent().unwrap_or(&place.path))?;
                 self.items.remove(&place.path);
                 self.view.remove(&place.path);
-                let is_free = Status::of(&place.path)?.is_none();
+                let is_free = FileStatus::of(&place.path)?.is_none();
                 self.scaffolds.extend(is_free.then_some(place.path));
                 return Ok(!is_free);
             }
@@ -286,7 +287,7 @@ impl Rehearsal {
                 let contents = Contents { stamp: Default::default(), mode, extents: Vec::new() };
                 let id = self
                     .placeholders
-                    .add(&place.path, Past { kind, contents, source: Source::Empty })?;
+                    .add(&place.path, PastName { kind, contents, source: ContentsSource::Empty })?;
                 self.set(&place.path, Some(id));
             }
             Change::Remove(file) => {
@@ -302,7 +303,7 @@ impl Rehearsal {
             }
             Change::Attributes(file, mode) => {
                 let id = self.own(&file)?;
-                let is_link = matches!(file.status.kind, Kind::Symlink(_));
+                let is_link = matches!(file.status.kind, FileKind::Symlink(_));
                 mode.filter(|_| !is_link).map_or(Ok(()), |mode| {
                     contents::set_mode(self.placeholders.backing(id), mode)
                 })?;
@@ -313,10 +314,10 @@ impl Rehearsal {
 
     fn link(&mut self, from: &Existing, to: &Path, is_move: bool) -> io::Result<()> {
         if from.status.is_directory() {
-            for Entry { name, .. } in self.entries(&from.path)? {
+            for DirectoryEntry { name, .. } in self.entries(&from.path)? {
                 let path = from.path.join(&name);
                 if let Some(status) =
-                    self.status(&path, true)?.map_or_else(|| Status::of(&path), Ok)?
+                    self.status(&path, true)?.map_or_else(|| FileStatus::of(&path), Ok)?
                 {
                     self.link(&Existing { path, status }, &to.join(name), true)?;
                 }

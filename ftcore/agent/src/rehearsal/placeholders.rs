@@ -12,13 +12,13 @@ use std::path::{Path, PathBuf};
 use ahash::HashMap;
 use ftcore_files::contents::{self, set_date, set_mode, unless_gone};
 use ftcore_files::places::Places;
-use ftcore_files::status::{Kind, Status};
-use ftcore_files::view::{Past, Source};
+use ftcore_files::status::{FileKind, FileStatus};
+use ftcore_files::view::{ContentsSource, PastName};
 use ftcore_os::disk::{create_private, make_private};
 use rustix::fs::{Mode, OFlags};
 
-use crate::recorder::Keeper;
-use crate::thread::{Description, without_deleted_mark};
+use crate::recorder::ContentsSaver;
+use crate::thread::{FileDescription, without_deleted_mark};
 
 /// A longer file that is only written gets its old bytes only if it is read after all.
 const SHORT: u64 = 1 << 20;
@@ -27,11 +27,11 @@ pub type Id = usize;
 
 struct Placeholder {
     backing: PathBuf,
-    kind: Kind,
+    kind: FileKind,
     /// The names that it has in the rehearsal, the newest last.
     names: Vec<PathBuf>,
     /// What it began as.
-    origin: Past,
+    origin: PastName,
     is_filled: bool,
     /// Whether something other than an append may have gone to it before it was filled.
     is_overwritten: bool,
@@ -41,7 +41,7 @@ struct Placeholder {
 
 pub struct Placeholders {
     places: Places,
-    pub keeper: Keeper,
+    pub keeper: ContentsSaver,
     all: Vec<Placeholder>,
     /// By the path that a descriptor shows.
     handles: HashMap<PathBuf, Id>,
@@ -61,7 +61,7 @@ pub fn reopen(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
 }
 
 impl Placeholders {
-    pub fn new(places: Places, keeper: Keeper) -> Self {
+    pub fn new(places: Places, keeper: ContentsSaver) -> Self {
         let (all, handles, reopened) = Default::default();
         Self { places, keeper, all, handles, reopened }
     }
@@ -70,28 +70,28 @@ impl Placeholders {
         let mount = near
             .ancestors()
             .skip(1)
-            .find_map(|it| Status::of(it).ok().flatten())
+            .find_map(|it| FileStatus::of(it).ok().flatten())
             .map(|it| it.mount);
         let (path, _) = self.keeper.new_path(&self.places, near, mount.unwrap_or_default())?;
         self.keeper.unsynced.clear();
         Ok(path)
     }
 
-    pub fn add(&mut self, path: &Path, origin: Past) -> io::Result<Id> {
+    pub fn add(&mut self, path: &Path, origin: PastName) -> io::Result<Id> {
         let (backing, contents) = (self.new_path(path)?, &origin.contents);
         match &origin.kind {
-            Kind::Symlink(target) => symlink(target, &backing)?,
-            Kind::Directory => {
+            FileKind::Symlink(target) => symlink(target, &backing)?,
+            FileKind::Directory => {
                 make_private(&backing).and_then(|()| set_mode(&backing, contents.mode))?
             }
-            Kind::File | Kind::Special => {
+            FileKind::File | FileKind::Special => {
                 create_private(&backing)?.set_len(contents.stamp.len)?;
                 set_date(&backing, contents.stamp.modified)?;
                 set_mode(&backing, contents.mode)?;
             }
         }
         self.handles.insert(backing.clone(), self.all.len());
-        let is_filled = origin.kind != Kind::File || contents.stamp.len == 0;
+        let is_filled = origin.kind != FileKind::File || contents.stamp.len == 0;
         let (kind, names) = (origin.kind.clone(), vec![path.into()]);
         self.all.push(Placeholder {
             backing,
@@ -106,10 +106,10 @@ impl Placeholders {
     }
 
     /// Whether a placeholder began as this.
-    pub fn has_yet(&self, id: Id, past: &Past) -> bool {
+    pub fn has_yet(&self, id: Id, past: &PastName) -> bool {
         let origin = &self.all[id].origin;
         (&origin.kind, origin.contents.mode) == (&past.kind, past.contents.mode)
-            && (past.kind != Kind::File || origin.contents.stamp == past.contents.stamp)
+            && (past.kind != FileKind::File || origin.contents.stamp == past.contents.stamp)
     }
 
     pub fn backing(&self, id: Id) -> &Path {
@@ -138,7 +138,7 @@ impl Placeholders {
     /// Runs `work` on the file, whatever mode the program has given it.
     fn with_file(&self, id: Id, work: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
         let backing = self.backing(id);
-        let found = Status::of(backing)?.ok_or(io::ErrorKind::NotFound)?;
+        let found = FileStatus::of(backing)?.ok_or(io::ErrorKind::NotFound)?;
         set_mode(backing, found.mode | 0o600)?;
         work(&File::options().read(true).write(true).open(backing)?)?;
         set_date(backing, found.stamp.modified)?;
@@ -157,7 +157,7 @@ impl Placeholders {
                 "the set-up reads {name}, which cannot be had as it first was: {why}"
             ))
         };
-        let (Source::File(source), false) = (&origin.source, is_overwritten) else {
+        let (ContentsSource::File(source), false) = (&origin.source, is_overwritten) else {
             return Err(failed(&"it has been overwritten"));
         };
         let (source, old_len) = (self.places.path(source), origin.contents.stamp.len);
@@ -180,10 +180,11 @@ impl Placeholders {
 
     pub fn open(&mut self, id: Id, flags: OFlags) -> io::Result<OwnedFd> {
         let Placeholder { origin, kind, backing, .. } = &self.all[id];
-        if *kind == Kind::Directory {
+        if *kind == FileKind::Directory {
             return reopen(backing, flags);
         }
-        let is_short = origin.contents.stamp.len <= SHORT && !matches!(origin.source, Source::Gone);
+        let is_short =
+            origin.contents.stamp.len <= SHORT && !matches!(origin.source, ContentsSource::Gone);
         if is_short || flags & OFlags::RWMODE != OFlags::WRONLY && !flags.contains(OFlags::PATH) {
             self.fill(id)?;
         }
@@ -209,7 +210,7 @@ impl Placeholders {
             placeholder.final_len = placeholder.backing.symlink_metadata().map_or(0, |it| it.len());
         }
         for (path, &id) in &self.handles {
-            let is_directory = self.all[id].kind == Kind::Directory;
+            let is_directory = self.all[id].kind == FileKind::Directory;
             unless_gone(if is_directory { fs::remove_dir(path) } else { fs::remove_file(path) })?;
         }
         Ok(())
@@ -221,7 +222,7 @@ impl Placeholders {
         &mut self,
         shown: &Path,
         real: &Path,
-        description: Description,
+        description: FileDescription,
     ) -> io::Result<&File> {
         let handle = without_deleted_mark(shown).unwrap_or(shown);
         if !self.reopened.contains_key(handle) {
@@ -229,7 +230,7 @@ impl Placeholders {
             let mut file = File::from(reopen(real, description.flags)?);
             if description.is_writable() && description.position == placeholder.final_len {
                 file.seek(SeekFrom::End(0))?;
-            } else if placeholder.kind == Kind::File {
+            } else if placeholder.kind == FileKind::File {
                 file.seek(SeekFrom::Start(description.position))?;
             }
             self.reopened.insert(handle.into(), file);

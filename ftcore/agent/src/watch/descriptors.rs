@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use ftcore_files::record::Reach;
+use ftcore_files::record::WriteExtent;
 use rustix::fs::OFlags;
 
-use super::{Context, Watch};
+use super::{StoppedCall, Watch};
 use crate::calls::{Length, Offset};
 use crate::change::{Existing, Write};
-use crate::seccomp::Answer;
-use crate::thread::{Description, without_deleted_mark};
+use crate::seccomp::SyscallAnswer;
+use crate::thread::{FileDescription, without_deleted_mark};
 
 /// The most that one call writes.
 const LONGEST_WRITE: u64 = 0x7fff_f000;
@@ -24,7 +24,7 @@ impl Watch {
     /// the name that the rehearsal had for it.
     pub(super) fn reopen_leftover(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
     ) -> io::Result<Option<PathBuf>> {
         let Some(leftovers) = &mut self.leftovers else { return Ok(None) };
@@ -54,37 +54,37 @@ impl Watch {
     /// Has `reach` say what the call does, if the descriptor is of a file of the program's.
     fn change_open(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
         is_mapping: bool,
-        reach: impl FnOnce(&Context, Description, u64) -> io::Result<Reach>,
-    ) -> io::Result<Answer> {
+        reach: impl FnOnce(&StoppedCall, FileDescription, u64) -> io::Result<WriteExtent>,
+    ) -> io::Result<SyscallAnswer> {
         let Some(mut path) =
             (descriptor >= 0).then(|| context.thread.path_of(descriptor)).transpose()?.flatten()
         else {
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         };
         if let Some(rehearsal) = &mut self.rehearsal
             && let Some(id) = rehearsal.placeholders.behind(&path)
         {
             rehearsal.note_write(id);
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         } else if self.leftovers.as_ref().is_some_and(|it| it.placeholders.behind(&path).is_some())
             && self.reopen_leftover(context, descriptor)?.is_some()
         {
             path = context.thread.path_of(descriptor)?.unwrap_or(path);
         }
         if self.is_left || !self.scope.has(without_deleted_mark(&path).unwrap_or(&path)) {
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         }
         let Some(status) =
             context.thread.status_of(descriptor)?.filter(|it| it.is_file() && it.links > 0)
         else {
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         };
         let description = context.thread.description(descriptor)?;
         if !description.is_writable() {
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         }
         let is_nameless = without_deleted_mark(&path).is_some() && !path.exists();
         let file = Existing { path: if is_nameless { PathBuf::new() } else { path }, status };
@@ -112,16 +112,16 @@ impl Watch {
                 self.recorder.write(Write { file, source, reach, is_mapping }, context.caller());
             }
         }
-        Ok(Answer::Continue)
+        Ok(SyscallAnswer::Continue)
     }
 
     pub(super) fn write(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
         len: Length,
         offset: Offset,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<SyscallAnswer> {
         self.change_open(context, descriptor, false, |context, description, _| {
             let len = match len {
                 Length::Bytes(len) => len,
@@ -140,22 +140,24 @@ impl Watch {
             };
             let len = len.min(LONGEST_WRITE);
             let start = match offset {
-                _ if description.flags.contains(OFlags::APPEND) => return Ok(Reach::Append(len)),
-                Offset::End => return Ok(Reach::Append(len)),
+                _ if description.flags.contains(OFlags::APPEND) => {
+                    return Ok(WriteExtent::Append(len));
+                }
+                Offset::End => return Ok(WriteExtent::Append(len)),
                 Offset::Current => description.position,
                 Offset::At(offset) => offset,
                 Offset::Stored(address) => context.thread.read_value(address)?,
             };
-            Ok(Reach::Range(start..start.saturating_add(len)))
+            Ok(WriteExtent::Range(start..start.saturating_add(len)))
         })
     }
 
     pub(super) fn truncate_open(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
         len: u64,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<SyscallAnswer> {
         if let Some(rehearsal) = &mut self.rehearsal
             && let Some(id) = context
                 .thread
@@ -164,18 +166,18 @@ impl Watch {
         {
             rehearsal.placeholders.truncate(id, len)?;
         }
-        self.change_open(context, descriptor, false, |_, _, _| Ok(Reach::Truncate(len)))
+        self.change_open(context, descriptor, false, |_, _, _| Ok(WriteExtent::Truncate(len)))
     }
 
     pub(super) fn allocate(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
         mode: i32,
         range: Range<u64>,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<SyscallAnswer> {
         self.change_open(context, descriptor, false, |_, _, len| {
-            Ok(Reach::Range(match mode & !libc::FALLOC_FL_KEEP_SIZE {
+            Ok(WriteExtent::Range(match mode & !libc::FALLOC_FL_KEEP_SIZE {
                 0 | libc::FALLOC_FL_UNSHARE_RANGE => len..range.end.max(len),
                 libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE => range,
                 // It shifts all that follows.
@@ -184,19 +186,23 @@ impl Watch {
         })
     }
 
-    pub(super) fn replace(&mut self, context: &mut Context, descriptor: i32) -> io::Result<Answer> {
-        self.change_open(context, descriptor, false, |_, _, _| Ok(Reach::Range(0..u64::MAX)))
+    pub(super) fn replace(
+        &mut self,
+        context: &mut StoppedCall,
+        descriptor: i32,
+    ) -> io::Result<SyscallAnswer> {
+        self.change_open(context, descriptor, false, |_, _, _| Ok(WriteExtent::Range(0..u64::MAX)))
     }
 
     pub(super) fn map(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
         range: Range<u64>,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<SyscallAnswer> {
         // `mremap` can make the mapping longer, and the file is not watched for that.
         self.change_open(context, descriptor, true, |_, _, len| {
-            Ok(Reach::Range(range.start.min(len)..len))
+            Ok(WriteExtent::Range(range.start.min(len)..len))
         })
     }
 }

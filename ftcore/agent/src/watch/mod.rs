@@ -12,22 +12,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
-use ftcore_files::record::{Event, SystemV};
+use ftcore_files::record::{FileEvent, SystemV};
 use ftcore_files::status::Volume;
 use rustix::io::Errno;
 
-use crate::calls::Call;
+use crate::calls::Syscall;
 use crate::family;
-use crate::link::Link;
-use crate::recorder::{Caller, Recorder};
+use crate::link::SupervisorLink;
+use crate::recorder::{CallingThread, Recorder};
 use crate::rehearsal::{Placeholders, Rehearsal};
 use crate::scope::Scope;
-use crate::seccomp::{Answer, Listener, Stopped};
+use crate::seccomp::{SeccompListener, Stopped, SyscallAnswer};
 use crate::thread::{Thread, Threads};
-use crate::wire::Report;
+use crate::wire::AgentReport;
 
 /// The process that has joined the job.
-struct Program {
+struct JoinedProcess {
     process: u32,
     thread: u32,
     inside_flag: u64,
@@ -39,14 +39,14 @@ struct Program {
 }
 
 /// A stopped call, and its thread.
-pub struct Context<'c> {
+pub struct StoppedCall<'c> {
     pub stopped: &'c Stopped,
     pub thread: &'c mut Thread,
 }
 
-impl Context<'_> {
-    fn caller(&self) -> Caller {
-        Caller { thread: self.stopped.thread, number: self.stopped.number }
+impl StoppedCall<'_> {
+    fn caller(&self) -> CallingThread {
+        CallingThread { thread: self.stopped.thread, number: self.stopped.number }
     }
 }
 
@@ -58,8 +58,8 @@ struct Leftovers {
 }
 
 pub struct Watch {
-    listener: Arc<Listener>,
-    link: Link,
+    listener: Arc<SeccompListener>,
+    link: SupervisorLink,
     scope: Scope,
     pub recorder: Recorder,
     rehearsal: Option<Rehearsal>,
@@ -67,7 +67,7 @@ pub struct Watch {
     threads: Threads,
     /// The open files that earlier steps have written.
     written: HashSet<PathBuf>,
-    program: Option<Program>,
+    program: Option<JoinedProcess>,
     /// Where a name was last found free, and the volume there.
     last_directory: Option<(OsString, Volume)>,
     /// Whether the program looks after its own files.
@@ -81,8 +81,8 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(
-        listener: Arc<Listener>,
-        link: Link,
+        listener: Arc<SeccompListener>,
+        link: SupervisorLink,
         scope: Scope,
         recorder: Recorder,
         rehearsal: Option<Rehearsal>,
@@ -125,29 +125,29 @@ impl Watch {
         }
     }
 
-    pub fn handle(&mut self, stopped: &Stopped) -> Answer {
+    pub fn handle(&mut self, stopped: &Stopped) -> SyscallAnswer {
         if self.is_stopped {
-            return Answer::Later;
+            return SyscallAnswer::Later;
         }
         self.recorder.note_return(stopped.thread);
         let outcome = self.threads.take(stopped.thread).and_then(|mut thread| {
-            let outcome = self.dispatch(&mut Context { stopped, thread: &mut thread });
+            let outcome = self.dispatch(&mut StoppedCall { stopped, thread: &mut thread });
             self.threads.put(thread);
             outcome
         });
         self.recorder.seal_finished();
         let answer = outcome.unwrap_or_else(|error| self.handle_error(stopped, &error));
-        if self.flush() { answer } else { Answer::Later }
+        if self.flush() { answer } else { SyscallAnswer::Later }
     }
 
     /// The agent cannot tell what a call does.
-    fn handle_error(&mut self, stopped: &Stopped, error: &io::Error) -> Answer {
+    fn handle_error(&mut self, stopped: &Stopped, error: &io::Error) -> SyscallAnswer {
         let errno = Errno::from_io_error(error);
         if !self.listener.is_waiting(stopped) {
-            return Answer::Later;
+            return SyscallAnswer::Later;
         } else if matches!(errno, Some(Errno::FAULT | Errno::NAMETOOLONG)) {
             // The kernel refuses it too.
-            return Answer::Continue;
+            return SyscallAnswer::Continue;
         }
         let name = family::name_if_alive(stopped.thread).unwrap_or_default();
         let why = match errno {
@@ -156,17 +156,17 @@ impl Watch {
         };
         if self.rehearsal.is_none() {
             self.recorder.give_up(why);
-            Answer::Continue
+            SyscallAnswer::Continue
         } else {
             self.depart(why)
         }
     }
 
     /// The supervisor answers by ending the process.
-    pub fn depart(&mut self, why: String) -> Answer {
+    pub fn depart(&mut self, why: String) -> SyscallAnswer {
         // If it has gone, so will the process.
-        let _ = self.link.send(&Report::Departed(why));
-        Answer::Later
+        let _ = self.link.send(&AgentReport::Departed(why));
+        SyscallAnswer::Later
     }
 
     /// False if no call may go on any more.
@@ -184,28 +184,28 @@ impl Watch {
             Ok(()) => true,
             Err(error) if error.kind() == io::ErrorKind::NotConnected => false,
             Err(_) if std::mem::replace(&mut self.has_failed, true) => true,
-            Err(error) => self.link.send(&Report::Failed(error.to_string())).is_ok(),
+            Err(error) => self.link.send(&AgentReport::Failed(error.to_string())).is_ok(),
         }
     }
 
-    fn dispatch(&mut self, context: &mut Context) -> io::Result<Answer> {
+    fn dispatch(&mut self, context: &mut StoppedCall) -> io::Result<SyscallAnswer> {
         match context.stopped.call {
-            Call::Write(descriptor, len, offset) => self.write(context, descriptor, len, offset),
-            Call::Allocate { descriptor, mode, offset, len } => {
+            Syscall::Write(descriptor, len, offset) => self.write(context, descriptor, len, offset),
+            Syscall::Allocate { descriptor, mode, offset, len } => {
                 self.allocate(context, descriptor, mode, offset..offset.saturating_add(len))
             }
-            Call::Replace(descriptor) => self.replace(context, descriptor),
-            Call::Map { descriptor, offset, len } => {
+            Syscall::Replace(descriptor) => self.replace(context, descriptor),
+            Syscall::Map { descriptor, offset, len } => {
                 self.map(context, descriptor, offset..offset.saturating_add(len))
             }
-            Call::Truncate(path, len) if path.address == 0 => {
+            Syscall::Truncate(path, len) if path.address == 0 => {
                 self.truncate_open(context, path.directory, len)
             }
-            Call::Request(_) => Ok(Answer::Continue),
-            _ if self.is_left => Ok(Answer::Continue),
+            Syscall::Request(_) => Ok(SyscallAnswer::Continue),
+            _ if self.is_left => Ok(SyscallAnswer::Continue),
             call if self.is_library(context.thread) => self.note_library_call(context, call),
-            Call::Open { path, flags, mode } => self.open(context, path, flags, mode),
-            Call::OpenHow(path, how) => {
+            Syscall::Open { path, flags, mode } => self.open(context, path, flags, mode),
+            Syscall::OpenHow(path, how) => {
                 let [flags, mode, resolve] = context.thread.read_value::<[u64; 3]>(how)?;
                 if resolve & libc::RESOLVE_IN_ROOT != 0 {
                     return Err(io::Error::other(
@@ -214,35 +214,35 @@ impl Watch {
                 }
                 self.open(context, path, flags as i32, mode as u32)
             }
-            Call::Ask(path, question) => self.ask(context, path, question),
-            Call::List { descriptor, buffer } => self.list(context, descriptor, buffer),
-            Call::Make(path, mode) => self.make(context, path, mode),
-            Call::Bind(address, len) => self.bind(context, address, len),
-            Call::Symlink(path, target) => self.symlink(context, path, target),
-            Call::Link(from, to) => self.link(context, from, to),
-            Call::Rename(from, to, flags) => self.rename(context, from, to, flags),
-            Call::Remove { path, is_directory } => self.remove(context, path, is_directory),
-            Call::Truncate(path, len) => self.truncate(context, path, len),
-            Call::SetMode(path, mode) => self.set_attributes(context, path, Some(mode & 0o7777)),
-            Call::SetDate(path) => self.set_attributes(context, path, None),
-            Call::Annotate(path) => self.annotate(context, path),
+            Syscall::Ask(path, question) => self.ask(context, path, question),
+            Syscall::List { descriptor, buffer } => self.list(context, descriptor, buffer),
+            Syscall::Make(path, mode) => self.make(context, path, mode),
+            Syscall::Bind(address, len) => self.bind(context, address, len),
+            Syscall::Symlink(path, target) => self.symlink(context, path, target),
+            Syscall::Link(from, to) => self.link(context, from, to),
+            Syscall::Rename(from, to, flags) => self.rename(context, from, to, flags),
+            Syscall::Remove { path, is_directory } => self.remove(context, path, is_directory),
+            Syscall::Truncate(path, len) => self.truncate(context, path, len),
+            Syscall::SetMode(path, mode) => self.set_attributes(context, path, Some(mode & 0o7777)),
+            Syscall::SetDate(path) => self.set_attributes(context, path, None),
+            Syscall::Annotate(path) => self.annotate(context, path),
             // A segment with no key is memory like any other, until another process attaches it.
-            Call::SystemV { object: SystemV::Memory, key: libc::IPC_PRIVATE, .. } => {
-                Ok(Answer::Continue)
+            Syscall::SystemV { object: SystemV::Memory, key: libc::IPC_PRIVATE, .. } => {
+                Ok(SyscallAnswer::Continue)
             }
-            Call::Attach(id)
+            Syscall::Attach(id)
                 if SystemV::maker_of_segment(id)
                     == Some(family::process_of(context.thread.id)?) =>
             {
-                Ok(Answer::Continue)
+                Ok(SyscallAnswer::Continue)
             }
-            Call::Attach(_) => self.share(SystemV::Memory, libc::IPC_PRIVATE, 0),
-            Call::SystemV { object, key, flags } => self.share(object, key, flags),
-            Call::ChangeNamespace => {
+            Syscall::Attach(_) => self.share(SystemV::Memory, libc::IPC_PRIVATE, 0),
+            Syscall::SystemV { object, key, flags } => self.share(object, key, flags),
+            Syscall::ChangeNamespace => {
                 self.has_namespaces = true;
-                Ok(Answer::Continue)
+                Ok(SyscallAnswer::Continue)
             }
-            Call::Opaque(what) => {
+            Syscall::Opaque(what) => {
                 let why =
                     format!("the program uses {what}, which the watch on its files cannot follow");
                 Err(io::Error::other(why))
@@ -250,7 +250,7 @@ impl Watch {
         }
     }
 
-    fn share(&mut self, object: SystemV, key: i32, flags: i32) -> io::Result<Answer> {
+    fn share(&mut self, object: SystemV, key: i32, flags: i32) -> io::Result<SyscallAnswer> {
         let exists = key != libc::IPC_PRIVATE && object.find(key).is_some();
         if self.rehearsal.is_some() && key != libc::IPC_PRIVATE {
             let why = format!("no checkpoint has the System V object with the key {key:#x}");
@@ -258,8 +258,8 @@ impl Watch {
         } else if self.rehearsal.is_none()
             && (exists || key == libc::IPC_PRIVATE || flags & libc::IPC_CREAT != 0)
         {
-            self.recorder.record_once(Event::SystemV { object, key, is_new: !exists });
+            self.recorder.record_once(FileEvent::SystemV { object, key, is_new: !exists });
         }
-        Ok(Answer::Continue)
+        Ok(SyscallAnswer::Continue)
     }
 }

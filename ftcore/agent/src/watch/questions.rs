@@ -8,16 +8,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ftcore_files::record::Look;
-use ftcore_files::status::Kind;
+use ftcore_files::status::FileKind;
 use rustix::io::Errno;
 
 use super::names::place;
-use super::resolution::{Purpose, Resolved};
-use super::{Context, Watch};
+use super::resolution::{NameUse, Resolved};
+use super::{StoppedCall, Watch};
 use crate::calls::{PathArgument, Question};
-use crate::change::Place;
-use crate::rehearsal::{Entry, list_real};
-use crate::seccomp::Answer;
+use crate::change::DirectoryName;
+use crate::rehearsal::{DirectoryEntry, list_real};
+use crate::seccomp::SyscallAnswer;
 
 /// The bytes of a `stat`, or with a mask of a `statx`, of a name itself.
 fn stat(path: &Path, mask: Option<u32>) -> io::Result<Vec<u8>> {
@@ -60,18 +60,20 @@ fn statfs(path: &Path) -> io::Result<Vec<u8>> {
 impl Watch {
     pub(super) fn ask(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         path: PathArgument,
         question: Question,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<SyscallAnswer> {
         if matches!(question, Question::Execute) {
             self.program.take_if(|program| program.thread == context.thread.id);
         }
-        let place = place!(self.resolve(context, path, Purpose::Look(Look::Stat)));
+        let place = place!(self.resolve(context, path, NameUse::Look(Look::Stat)));
         let Some(rehearsal) = self.rehearsal.as_mut().filter(|_| place.is_virtual) else {
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         };
-        let Some(status) = place.status else { return Ok(Answer::Return(Err(Errno::NOENT))) };
+        let Some(status) = place.status else {
+            return Ok(SyscallAnswer::Return(Err(Errno::NOENT)));
+        };
         let backing = rehearsal.backing(&place.path);
         let result = match (question, status.kind) {
             (Question::Stat(buffer), _) => {
@@ -83,45 +85,45 @@ impl Watch {
             (Question::FileSystem(buffer), _) => {
                 context.thread.write(buffer, &statfs(&place.path)?).map(|()| Ok(0))?
             }
-            (Question::Access(_), Kind::Symlink(_)) => Ok(0),
+            (Question::Access(_), FileKind::Symlink(_)) => Ok(0),
             (Question::Access(mode), _) => {
                 rustix::fs::access(backing, rustix::fs::Access::from_bits_retain(mode as _))
                     .map(|()| 0)
             }
-            (Question::ReadLink(buffer, room), Kind::Symlink(target)) => {
+            (Question::ReadLink(buffer, room), FileKind::Symlink(target)) => {
                 let target = &target.as_bytes()[..target.len().min(room as u32 as usize)];
                 context.thread.write(buffer, target).map(|()| Ok(target.len() as u64))?
             }
             (Question::ReadLink(..), _) => Err(Errno::INVAL),
-            (Question::ChangeDirectory, Kind::Directory) => {
-                return rehearsal.scaffold(&place.path).map(|()| Answer::Continue);
+            (Question::ChangeDirectory, FileKind::Directory) => {
+                return rehearsal.scaffold(&place.path).map(|()| SyscallAnswer::Continue);
             }
             (Question::ChangeDirectory, _) => Err(Errno::NOTDIR),
             // Only the kernel can run a program, so it has to be there for real.
             (Question::Execute, _) => {
-                return rehearsal.scaffold_program(&place.path).map(|()| Answer::Continue);
+                return rehearsal.scaffold_program(&place.path).map(|()| SyscallAnswer::Continue);
             }
         };
-        Ok(Answer::Return(result))
+        Ok(SyscallAnswer::Return(result))
     }
 
     pub(super) fn list(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
         buffer: Option<(u64, u64)>,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<SyscallAnswer> {
         self.reopen_leftover(context, descriptor)?;
         let Some((path, is_virtual)) =
             self.shown_path(context, descriptor)?.filter(|(path, _)| self.scope.has(path))
         else {
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         };
         let Some(status) = context.thread.status_of(descriptor)?.filter(|it| it.is_directory())
         else {
-            return Ok(Answer::Continue);
+            return Ok(SyscallAnswer::Continue);
         };
-        let place = Place { path, volume: status.volume, status: Some(status), is_virtual };
+        let place = DirectoryName { path, volume: status.volume, status: Some(status), is_virtual };
         self.note_look(&place, Look::List);
         let places = &self.scope.places;
         let rehearsal = self.rehearsal.as_mut().filter(|_| !self.scope.is_installed(&place.path));
@@ -131,7 +133,7 @@ impl Watch {
             None if rehearsal.is_some() => {
                 return Err(io::Error::other("the program uses the old getdents"));
             }
-            _ => return Ok(Answer::Continue),
+            _ => return Ok(SyscallAnswer::Continue),
         };
         let (directory, description) = (
             File::open(context.thread.link_to(descriptor))?,
@@ -139,13 +141,13 @@ impl Watch {
         );
         let listed = match rehearsal {
             Some(rehearsal) => rehearsal.list(&place.path, &directory, description.position, room),
-            None => list_real(&directory, description.position, room, |it: &Entry| {
+            None => list_real(&directory, description.position, room, |it: &DirectoryEntry| {
                 places.is_hidden(&it.name)
             }),
         };
         let bytes = match listed {
             Err(error) => {
-                return Ok(Answer::Return(Err(Errno::from_io_error(&error).ok_or(error)?)));
+                return Ok(SyscallAnswer::Return(Err(Errno::from_io_error(&error).ok_or(error)?)));
             }
             Ok(bytes) => bytes,
         };
@@ -158,6 +160,6 @@ impl Watch {
                 description.is_private(),
             )?;
         }
-        Ok(Answer::Return(Ok(bytes.len() as u64)))
+        Ok(SyscallAnswer::Return(Ok(bytes.len() as u64)))
     }
 }

@@ -6,20 +6,20 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use ftcore_files::record::Look;
-use ftcore_files::status::{Kind, Status, Volume};
+use ftcore_files::status::{FileKind, FileStatus, Volume};
 use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 
-use super::{Context, Watch};
+use super::{StoppedCall, Watch};
 use crate::calls::PathArgument;
-use crate::change::Place;
+use crate::change::DirectoryName;
 
 /// As many links as the kernel follows.
 const MOST_LINKS: usize = 40;
 
 /// Where a path leads.
 pub enum Resolved {
-    Place(Place),
+    Place(DirectoryName),
     /// The call fails so. With `true` the kernel would not know that.
     Error(Errno, bool),
     /// To no file of the program's.
@@ -28,7 +28,7 @@ pub enum Resolved {
 
 /// What the call does with the name at the path's end.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum NameUse {
     Look(Look),
     /// It may change it, and reads it if so.
     Change(Look),
@@ -40,15 +40,15 @@ fn push_reversed(parts: &mut Vec<OsString>, path: &Path) {
     parts.extend(named.rev().map(|part| part.as_os_str().to_owned()));
 }
 
-fn real_status(path: &Path) -> io::Result<Option<Status>> {
-    Status::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC)
+fn real_status(path: &Path) -> io::Result<Option<FileStatus>> {
+    FileStatus::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC)
 }
 
 impl Watch {
     /// Where a descriptor's file is for the program, and whether that is a placeholder.
     pub(super) fn shown_path(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         descriptor: i32,
     ) -> io::Result<Option<(PathBuf, bool)>> {
         let Some(path) = context.thread.path_of(descriptor)? else { return Ok(None) };
@@ -61,9 +61,9 @@ impl Watch {
 
     pub(super) fn resolve(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         argument: PathArgument,
-        purpose: Purpose,
+        purpose: NameUse,
     ) -> io::Result<Resolved> {
         let given = context.thread.read_path(argument.address)?;
         self.resolve_path(context, argument, &given, purpose)
@@ -71,14 +71,14 @@ impl Watch {
 
     pub(super) fn resolve_path(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         argument: PathArgument,
         given: &Path,
-        purpose: Purpose,
+        purpose: NameUse,
     ) -> io::Result<Resolved> {
         let is_plain = || given.components().all(|part| part != Component::ParentDir);
         let is_system = || self.scope.is_installed(given) || given.starts_with("/sys");
-        if matches!(purpose, Purpose::Look(_)) && is_system() && is_plain()
+        if matches!(purpose, NameUse::Look(_)) && is_system() && is_plain()
             || given.as_os_str().is_empty() && argument.directory == libc::AT_FDCWD
         {
             return Ok(Resolved::Foreign);
@@ -117,7 +117,7 @@ impl Watch {
             };
             is_virtual |= place.is_virtual;
             match place.status.as_ref().map(|status| &status.kind) {
-                Some(Kind::Symlink(target)) if !is_last || argument.follows || is_directory => {
+                Some(FileKind::Symlink(target)) if !is_last || argument.follows || is_directory => {
                     self.note_look(&place, Look::Stat);
                     links += 1;
                     if links > MOST_LINKS {
@@ -132,13 +132,13 @@ impl Watch {
                     };
                     push_reversed(&mut parts, &target.0);
                 }
-                Some(Kind::Directory) if !is_last => {
+                Some(FileKind::Directory) if !is_last => {
                     if self.recorder.is_rehearsable() {
                         self.note_look(&place, Look::Stat);
                     }
                 }
                 kind if !is_last
-                    || is_directory && kind.is_some_and(|kind| *kind != Kind::Directory) =>
+                    || is_directory && kind.is_some_and(|kind| *kind != FileKind::Directory) =>
                 {
                     self.note_look(&place, Look::Stat);
                     return Ok(Resolved::Error(
@@ -151,9 +151,9 @@ impl Watch {
                     place.is_virtual = is_virtual;
                     match purpose {
                         // The record of the change says as much.
-                        Purpose::Change(Look::Stat) if !self.recorder.is_rehearsable() => {}
-                        Purpose::Look(how) | Purpose::Change(how) => {
-                            let is_file = place.status.as_ref().is_none_or(Status::is_file);
+                        NameUse::Change(Look::Stat) if !self.recorder.is_rehearsable() => {}
+                        NameUse::Look(how) | NameUse::Change(how) => {
+                            let is_file = place.status.as_ref().is_none_or(FileStatus::is_file);
                             self.note_look(&place, if is_file { how } else { Look::Stat })
                         }
                     }
@@ -170,7 +170,7 @@ impl Watch {
         name.map(|name| (name.into(), true)).unwrap_or((target, false))
     }
 
-    pub(super) fn note_look(&mut self, place: &Place, how: Look) {
+    pub(super) fn note_look(&mut self, place: &DirectoryName, how: Look) {
         if self.rehearsal.is_none() && self.scope.has_input(&place.path) {
             self.recorder.look(place, how);
         }
@@ -186,7 +186,12 @@ impl Watch {
         Ok(volume.unwrap_or_default())
     }
 
-    fn place(&mut self, context: &Context, path: &Path, is_last: bool) -> io::Result<Place> {
+    fn place(
+        &mut self,
+        context: &StoppedCall,
+        path: &Path,
+        is_last: bool,
+    ) -> io::Result<DirectoryName> {
         if self.has_namespaces && is_last && self.scope.has_input(path) {
             let directory = path.parent().unwrap_or(path);
             let identity = |found: std::fs::Metadata| (found.dev(), found.ino());
@@ -208,6 +213,6 @@ impl Watch {
             None if is_virtual => Volume::SHARED,
             None => self.volume_of(path.parent().unwrap_or(path))?,
         };
-        Ok(Place { path: path.into(), status, volume, is_virtual })
+        Ok(DirectoryName { path: path.into(), status, volume, is_virtual })
     }
 }

@@ -6,19 +6,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ftcore_files::contents::{self, link_or_copy};
-use ftcore_files::record::{Event, Look, Reach};
-use ftcore_files::status::{Kind, Stamp, Status};
-use ftcore_files::view::View;
-use ftcore_os::agent::{Mapping, Reply};
+use ftcore_files::record::{FileEvent, Look, WriteExtent};
+use ftcore_files::status::{FileKind, FileStatus, Stamp};
+use ftcore_files::view::PastView;
+use ftcore_os::agent::{AgentReply, FileMapping};
 use ftcore_proto::ids::{Rank, StepId};
 
-use super::{Context, Leftovers, Program, Watch};
-use crate::change::{Existing, Place, Write};
+use super::{JoinedProcess, Leftovers, StoppedCall, Watch};
+use crate::change::{DirectoryName, Existing, Write};
 use crate::family;
 use crate::link::Urgency;
-use crate::recorder::Caller;
+use crate::recorder::CallingThread;
 use crate::rehearsal::{Id, Placeholders};
-use crate::thread::{Description, Thread, without_deleted_mark};
+use crate::thread::{FileDescription, Thread, without_deleted_mark};
 
 const GZIP: &[u8] = b"\x1f\x8b";
 /// How files begin whose libraries keep part of them in memory, where a set-up that runs again loses it.
@@ -26,19 +26,19 @@ const CACHED_FORMATS: [(&[u8], &str); 3] =
     [(b"\x89HDF", "HDF5"), (GZIP, "gzip"), (b"SQLite format", "SQLite")];
 
 /// For a change that the agent makes itself.
-const AGENT: Caller = Caller { thread: 0, number: 0 };
+const AGENT: CallingThread = CallingThread { thread: 0, number: 0 };
 
 struct OpenFile {
     process: u32,
     file: Existing,
-    description: Description,
+    description: FileDescription,
 }
 
 impl Watch {
     pub fn begin_joining(&mut self, thread: u32, inside_flag: u64) -> io::Result<()> {
         let process = family::process_of(thread)?;
         let threads = family::threads_of(process).into_iter().collect();
-        self.program = Some(Program {
+        self.program = Some(JoinedProcess {
             process,
             thread,
             inside_flag,
@@ -50,7 +50,7 @@ impl Watch {
     }
 
     /// `views` are those of the set-up and of what came before it.
-    pub fn finish_joining(&mut self, rank: Rank, is_marked: bool, views: Option<[View; 2]>) {
+    pub fn finish_joining(&mut self, rank: Rank, is_marked: bool, views: Option<[PastView; 2]>) {
         if let Some(program) = &mut self.program {
             let threads = family::threads_of(program.process).into_iter();
             program.threads = threads.filter(|thread| !program.threads.contains(thread)).collect();
@@ -129,9 +129,9 @@ impl Watch {
     }
 
     fn note_mapping(&mut self, path: PathBuf, offset: u64) {
-        match Status::of(&path) {
+        match FileStatus::of(&path) {
             Ok(Some(status)) => {
-                let reach = Reach::Range(offset.min(status.stamp.len)..status.stamp.len);
+                let reach = WriteExtent::Range(offset.min(status.stamp.len)..status.stamp.len);
                 let write = Write {
                     source: path.clone(),
                     file: Existing { path, status },
@@ -159,7 +159,7 @@ impl Watch {
         paths.dedup();
         self.recorder.record_tails(&paths);
         if let Some(streams) = streams {
-            self.recorder.record(Event::Streams(streams), Urgency::Appended);
+            self.recorder.record(FileEvent::Streams(streams), Urgency::Appended);
         }
         let outcome = self.recorder.seal_all();
         self.survives(outcome);
@@ -224,17 +224,23 @@ impl Watch {
     ) -> io::Result<()> {
         id.map_or(Ok(()), |id| placeholders.fill(id))?;
         let source = id.map_or(&*path, |id| placeholders.backing(id));
-        let directory = path.parent().map(Status::of).transpose()?.flatten();
-        let Some((status, directory)) = Status::of(source)?.zip(directory) else { return Ok(()) };
-        let place =
-            Place { path: path.clone(), status: None, volume: directory.volume, is_virtual: false };
+        let directory = path.parent().map(FileStatus::of).transpose()?.flatten();
+        let Some((status, directory)) = FileStatus::of(source)?.zip(directory) else {
+            return Ok(());
+        };
+        let place = DirectoryName {
+            path: path.clone(),
+            status: None,
+            volume: directory.volume,
+            is_virtual: false,
+        };
         self.recorder.create(&place, status.kind.clone(), false, AGENT);
         if status.is_file() {
             let empty = Existing {
                 path: path.clone(),
-                status: Status { stamp: Stamp::default(), ..status.clone() },
+                status: FileStatus { stamp: Stamp::default(), ..status.clone() },
             };
-            let reach = Reach::Range(0..status.stamp.len);
+            let reach = WriteExtent::Range(0..status.stamp.len);
             self.recorder.write(
                 Write { file: empty, source: source.into(), reach, is_mapping: false },
                 AGENT,
@@ -245,11 +251,11 @@ impl Watch {
         }
         match &status.kind {
             _ if id.is_none() => Ok(()),
-            Kind::Directory => {
+            FileKind::Directory => {
                 fs::create_dir(&path).and_then(|()| contents::set_mode(&path, status.mode))
             }
-            Kind::Symlink(target) => std::os::unix::fs::symlink(target, &path),
-            Kind::File | Kind::Special => link_or_copy(source, &path),
+            FileKind::Symlink(target) => std::os::unix::fs::symlink(target, &path),
+            FileKind::File | FileKind::Special => link_or_copy(source, &path),
         }
     }
 
@@ -281,11 +287,11 @@ impl Watch {
     /// The same for the program, which gets its real files at once.
     pub fn take_over(
         &mut self,
-        context: &mut Context,
+        context: &mut StoppedCall,
         from: StepId,
         renamed: Vec<(OsString, OsString)>,
-    ) -> io::Result<Reply> {
-        let (mut reply, process) = (Reply::default(), family::process_of(context.thread.id)?);
+    ) -> io::Result<AgentReply> {
+        let (mut reply, process) = (AgentReply::default(), family::process_of(context.thread.id)?);
         if self
             .shown_path(context, libc::AT_FDCWD)?
             .is_some_and(|(_, is_placeholder)| is_placeholder)
@@ -308,7 +314,7 @@ impl Watch {
                 let path = name
                     .map(|name| renamed.get(name).map_or(name, |real| real))
                     .filter(|real| real.exists());
-                reply.mappings.extend(path.map(|path| Mapping {
+                reply.mappings.extend(path.map(|path| FileMapping {
                     start,
                     len,
                     offset,

@@ -1,18 +1,21 @@
 //! Adds an agent's event to the history.
 
 use super::{
-    Binding, CopyFile, Entry, Garbage, History, Moment, Node, NodeId, Seen, SystemVUse, Tail, Use,
+    CopyFileRecord, EarlierName, Garbage, History, NameEntry, Node, NodeId, RecordTime, Seen,
+    SystemVUse, Tail, Use,
 };
 use crate::contents::Extent;
 use crate::places::Name;
-use crate::record::{Event, FIRST_MARK, Look, Reach};
-use crate::status::{Stamp, Status};
+use crate::record::{FIRST_MARK, FileEvent, Look, WriteExtent};
+use crate::status::{FileStatus, Stamp};
 
 impl History {
-    pub(super) fn apply_event(&mut self, event: Event, moment: Moment, is_late: bool) {
+    pub(super) fn apply_event(&mut self, event: FileEvent, moment: RecordTime, is_late: bool) {
         match event {
-            Event::Look { name, how, found, hash } => self.look(&name, how, found, hash, moment),
-            Event::Create { name, kind } => {
+            FileEvent::Look { name, how, found, hash } => {
+                self.look(&name, how, found, hash, moment)
+            }
+            FileEvent::Create { name, kind } => {
                 // Of ranks that make the same name at once, the first counts as its maker.
                 let known = self.names.get(&name).and_then(|entry| entry.now);
                 let is_race = |id: &NodeId| {
@@ -31,12 +34,12 @@ impl History {
                     self.bind(&name, Some(id), moment);
                 }
             }
-            Event::Remove { name, found, kept } => {
+            FileEvent::Remove { name, found, kept } => {
                 let id = self.identify(&name, &found, moment, is_late);
                 self.bind(&name, None, moment);
                 self.keep(id, kept);
             }
-            Event::Link { from, to, found, is_move } => {
+            FileEvent::Link { from, to, found, is_move } => {
                 let id = self.identify(&from, &found, moment, is_late);
                 self.unbind_missing(&to);
                 self.bind(&to, Some(id), moment);
@@ -47,16 +50,16 @@ impl History {
                     self.note_change(&from, moment, false);
                 }
             }
-            Event::Write { name, found, reach, saved } => {
+            FileEvent::Write { name, found, reach, saved } => {
                 self.write(&name, &found, &reach, saved, (moment, is_late))
             }
-            Event::Seal { name, found, is_final } => {
+            FileEvent::Seal { name, found, is_final } => {
                 let known = self.names.get(&name).and_then(|entry| entry.now);
                 if let Some(id) = known.filter(|id| self.nodes[id].may_be(&found)) {
                     self.node(id).seal(&found, moment.rank, is_final);
                 }
             }
-            Event::Tail { name, found, hash, is_open } => {
+            FileEvent::Tail { name, found, hash, is_open } => {
                 let known = self.names.get(&name).and_then(|entry| entry.now);
                 if let Some(last) = known.and_then(|id| self.node(id).versions.last_mut()) {
                     // Of several ranks' tails, the last to be recorded need not be the newest.
@@ -66,12 +69,14 @@ impl History {
                     }
                 }
             }
-            Event::Irreversible(why) => self.irreversible.push((moment, why)),
-            Event::SystemV { object, key, is_new } => {
+            FileEvent::Irreversible(why) => self.irreversible.push((moment, why)),
+            FileEvent::SystemV { object, key, is_new } => {
                 self.system_v.push(SystemVUse { moment, object, key, is_new })
             }
-            Event::KeepDirectory(name) => drop(self.keep_directories.insert(name)),
-            Event::Streams(bytes) => drop(self.streams.insert((moment.rank, moment.step), bytes)),
+            FileEvent::KeepDirectory(name) => drop(self.keep_directories.insert(name)),
+            FileEvent::Streams(bytes) => {
+                drop(self.streams.insert((moment.rank, moment.step), bytes))
+            }
         }
     }
 
@@ -85,11 +90,11 @@ impl History {
         self.next_node
     }
 
-    fn entry(&mut self, name: &Name) -> &mut Entry {
+    fn entry(&mut self, name: &Name) -> &mut NameEntry {
         self.names.entry(name.clone()).or_default()
     }
 
-    fn use_of(&mut self, name: &Name, Moment { rank, step, .. }: Moment) -> &mut Use {
+    fn use_of(&mut self, name: &Name, RecordTime { rank, step, .. }: RecordTime) -> &mut Use {
         let uses = &mut self.names.entry(name.clone()).or_default().uses;
         let place = uses.binary_search_by_key(&(step, rank), |it| (it.step, it.rank));
         let index = place.unwrap_or_else(|index| {
@@ -110,9 +115,9 @@ impl History {
         &mut self,
         name: &Name,
         how: Look,
-        found: Option<Status>,
+        found: Option<FileStatus>,
         hash: Option<u64>,
-        moment: Moment,
+        moment: RecordTime,
     ) {
         let entry = self.entry(name);
         let changers =
@@ -127,7 +132,7 @@ impl History {
         looks.push(Seen { order: moment.order, how, found, hash, node, is_own });
     }
 
-    fn note_change(&mut self, name: &Name, moment: Moment, is_of_name: bool) {
+    fn note_change(&mut self, name: &Name, moment: RecordTime, is_of_name: bool) {
         self.use_of(name, moment).last_change = moment.order;
         self.entry(name).last_change = Some(moment);
         if let Some(parent) = name.parent().filter(|_| is_of_name) {
@@ -167,20 +172,26 @@ impl History {
         }
     }
 
-    fn bind(&mut self, name: &Name, node: Option<NodeId>, moment: Moment) {
+    fn bind(&mut self, name: &Name, node: Option<NodeId>, moment: RecordTime) {
         self.note_change(name, moment, true);
         let entry = self.entry(name);
         if entry.bindings.last().is_none_or(|last| last.moment.step < moment.step) {
             let was = entry.now;
             entry.bindings.reserve_exact(1);
-            entry.bindings.push(Binding { moment, node: was, is_disturbed: false });
+            entry.bindings.push(EarlierName { moment, node: was, is_disturbed: false });
             self.hold(was, true);
         }
         self.point(name, node);
     }
 
     /// The node that an agent has found under a name, just before it changes one of the two.
-    fn identify(&mut self, name: &Name, found: &Status, moment: Moment, is_late: bool) -> NodeId {
+    fn identify(
+        &mut self,
+        name: &Name,
+        found: &FileStatus,
+        moment: RecordTime,
+        is_late: bool,
+    ) -> NodeId {
         let entry = self.entry(name);
         let (now, former) = (entry.now, entry.former);
         let is_certain =
@@ -219,15 +230,15 @@ impl History {
     fn write(
         &mut self,
         name: &Name,
-        found: &Status,
-        reach: &Reach,
+        found: &FileStatus,
+        reach: &WriteExtent,
         saved: Vec<Extent>,
-        (moment, is_late): (Moment, bool),
+        (moment, is_late): (RecordTime, bool),
     ) {
         for copy in saved.iter().filter_map(|extent| extent.copy.as_ref()) {
             self.copy_files
                 .entry(copy.file.clone())
-                .or_insert(CopyFile { moment, extents: 0 })
+                .or_insert(CopyFileRecord { moment, extents: 0 })
                 .extents += 1;
         }
         let id = if *name == Name::default() && found.is_file() {

@@ -14,22 +14,22 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::node::{Expected, Node, Tail};
 use crate::places::Name;
-use crate::record::{Look, Record, SetAside, SystemV};
-use crate::status::{Status, Volume};
+use crate::record::{JournalRecord, Look, SetAside, SystemV};
+use crate::status::{FileStatus, Volume};
 
 /// A file, a directory or a link, whatever names it has.
 pub(crate) type NodeId = u64;
 
 /// When something was recorded.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Moment {
+pub(crate) struct RecordTime {
     pub rank: Rank,
     pub step: StepId,
     /// Counts the events of the log, from 1.
     pub order: u64,
 }
 
-impl Moment {
+impl RecordTime {
     /// Whether it is undone when these ranks, or (`None`) all, go back to this boundary.
     pub fn is_undone(self, ranks: Option<&[Rank]>, from: StepId) -> bool {
         self.step >= from && ranks.is_none_or(|ranks| ranks.contains(&self.rank))
@@ -38,8 +38,8 @@ impl Moment {
 
 /// What a name stood for before its first change in a step.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Binding {
-    pub moment: Moment,
+pub(crate) struct EarlierName {
+    pub moment: RecordTime,
     pub node: Option<NodeId>,
     /// Whether somebody else has put a file there since, which the job has then used.
     pub is_disturbed: bool,
@@ -60,7 +60,7 @@ pub(crate) struct Use {
 pub(crate) struct Seen {
     pub order: u64,
     pub how: Look,
-    pub found: Option<Status>,
+    pub found: Option<FileStatus>,
     pub hash: Option<u64>,
     /// In the set-up, the node that was found, if the job had changed it or its name.
     pub node: Option<NodeId>,
@@ -69,15 +69,15 @@ pub(crate) struct Seen {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct NameEntry {
     pub now: Option<NodeId>,
     /// What it stood for before its last change, which may never have happened.
     pub former: Option<NodeId>,
     /// Oldest first.
-    pub bindings: Vec<Binding>,
+    pub bindings: Vec<EarlierName>,
     /// In the order of step and rank.
     pub uses: Vec<Use>,
-    pub last_change: Option<Moment>,
+    pub last_change: Option<RecordTime>,
 }
 
 /// What nothing needs any more.
@@ -89,8 +89,8 @@ pub enum Garbage {
 
 /// A file of saved bytes, which one agent adds to for one step.
 #[derive(Debug, Serialize, Deserialize)]
-struct CopyFile {
-    moment: Moment,
+struct CopyFileRecord {
+    moment: RecordTime,
     extents: u64,
 }
 
@@ -103,7 +103,7 @@ struct Touched {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SystemVUse {
-    pub moment: Moment,
+    pub moment: RecordTime,
     pub object: SystemV,
     pub key: i32,
     pub is_new: bool,
@@ -111,9 +111,9 @@ pub(crate) struct SystemVUse {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct History {
-    pub names: BTreeMap<Name, Entry>,
+    pub names: BTreeMap<Name, NameEntry>,
     pub nodes: HashMap<NodeId, Node>,
-    pub irreversible: Vec<(Moment, String)>,
+    pub irreversible: Vec<(RecordTime, String)>,
     pub system_v: Vec<SystemVUse>,
     pub keep_directories: BTreeSet<Name>,
     pub set_aside: SetAside,
@@ -124,7 +124,7 @@ pub(crate) struct History {
     pub is_closed: bool,
     /// The nodes that may be found under a name that the journal does not have for them.
     aliases: HashMap<u64, NodeId>,
-    copy_files: BTreeMap<Name, CopyFile>,
+    copy_files: BTreeMap<Name, CopyFileRecord>,
     touched: BTreeMap<StepId, Touched>,
     order: u64,
     next_node: NodeId,
@@ -133,24 +133,25 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub fn apply(&mut self, record: Record) {
+    pub fn apply(&mut self, record: JournalRecord) {
         self.is_closed = false;
         match record {
-            Record::Events(batch) => {
+            JournalRecord::Events(batch) => {
                 for event in batch.events {
                     self.order += 1;
-                    let moment = Moment { rank: batch.rank, step: batch.step, order: self.order };
+                    let moment =
+                        RecordTime { rank: batch.rank, step: batch.step, order: self.order };
                     self.apply_event(event, moment, batch.is_late);
                 }
             }
-            Record::Settled(boundaries) => self.settle(&boundaries),
-            Record::GoingBack => self.is_going_back = true,
-            Record::SetAside(SetAside { directories, doubtful }) => {
+            JournalRecord::Settled(boundaries) => self.settle(&boundaries),
+            JournalRecord::GoingBack => self.is_going_back = true,
+            JournalRecord::SetAside(SetAside { directories, doubtful }) => {
                 self.set_aside.directories.extend(directories);
                 self.set_aside.doubtful.extend(doubtful);
             }
-            Record::WentBack(ranks, from) => self.go_back(ranks.as_deref(), from),
-            Record::Closed => self.is_closed = true,
+            JournalRecord::WentBack(ranks, from) => self.go_back(ranks.as_deref(), from),
+            JournalRecord::Closed => self.is_closed = true,
         }
     }
 
@@ -160,7 +161,7 @@ impl History {
     }
 
     /// Whether the job has changed the name, or the file that it stands for.
-    pub fn has_changed(&self, entry: &Entry) -> bool {
+    pub fn has_changed(&self, entry: &NameEntry) -> bool {
         let has_versions = |id| !self.nodes[&id].versions.is_empty();
         !entry.bindings.is_empty() || entry.now.is_some_and(has_versions)
     }
@@ -169,7 +170,7 @@ impl History {
     pub fn children<'h>(
         &'h self,
         directory: &'h Name,
-    ) -> impl Iterator<Item = (&'h Name, &'h Entry)> {
+    ) -> impl Iterator<Item = (&'h Name, &'h NameEntry)> {
         let prefix = directory.prefix();
         let within = self.names.range(prefix.clone()..);
         within

@@ -4,11 +4,11 @@ use ftcore_proto::ids::Rank;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::Moment;
+use super::RecordTime;
 use crate::contents::{Contents, Extent};
 use crate::places::Name;
-use crate::record::Reach;
-use crate::status::{Kind, Stamp, Status, Volume};
+use crate::record::WriteExtent;
+use crate::status::{FileKind, FileStatus, Stamp, Volume};
 
 /// The stamps that the job's own calls can explain.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,17 +58,17 @@ impl Expected {
         }
     }
 
-    fn extend(&mut self, rank: Rank, reach: &Reach, is_late: bool) {
+    fn extend(&mut self, rank: Rank, reach: &WriteExtent, is_late: bool) {
         if is_late {
             self.leave_open(rank);
         }
         self.longest = match reach {
-            Reach::Append(len) => self.longest.saturating_add(*len),
-            Reach::Truncate(len) if self.unsealed.is_empty() => *len,
-            Reach::Truncate(end) | Reach::Range(std::ops::Range { end, .. }) => {
+            WriteExtent::Append(len) => self.longest.saturating_add(*len),
+            WriteExtent::Truncate(len) if self.unsealed.is_empty() => *len,
+            WriteExtent::Truncate(end) | WriteExtent::Range(std::ops::Range { end, .. }) => {
                 self.longest.max(*end)
             }
-            Reach::Attributes => self.longest,
+            WriteExtent::Attributes => self.longest,
         };
         if !self.unsealed.contains(&rank) {
             self.unsealed.push(rank);
@@ -87,7 +87,7 @@ pub struct Tail {
 /// What a file was before its first change in a step.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Version {
-    pub moment: Moment,
+    pub moment: RecordTime,
     /// Whether the change was to make the file.
     pub is_birth: bool,
     pub stamp: Stamp,
@@ -103,7 +103,7 @@ pub(crate) struct Version {
 }
 
 impl Version {
-    fn new(moment: Moment, stamp: Stamp, mode: u32) -> Self {
+    fn new(moment: RecordTime, stamp: Stamp, mode: u32) -> Self {
         let (extents, covered, tail) = Default::default();
         let (is_birth, is_rewritten, is_disturbed) = Default::default();
         Self { moment, is_birth, stamp, mode, extents, covered, is_rewritten, is_disturbed, tail }
@@ -135,7 +135,7 @@ impl Version {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Node {
-    pub kind: Kind,
+    pub kind: FileKind,
     /// The last that it was given, or has had.
     pub name: Name,
     /// Its further hard links that the journal knows.
@@ -157,7 +157,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    fn new(name: Name, kind: Kind) -> Self {
+    fn new(name: Name, kind: FileKind) -> Self {
         let (other_names, inode, mode, kept, expected, versions, writer, references, needed) =
             Default::default();
         let volume = name.volume();
@@ -178,37 +178,37 @@ impl Node {
     }
 
     /// One that the job has not made.
-    pub fn found(name: Name, found: &Status) -> Self {
+    pub fn found(name: Name, found: &FileStatus) -> Self {
         let mut node = Self::new(name, found.kind.clone());
         node.identify(found);
         Self { expected: Expected::exactly(found.stamp), ..node }
     }
 
-    pub fn created(name: Name, kind: Kind, moment: Moment, is_late: bool) -> Self {
+    pub fn created(name: Name, kind: FileKind, moment: RecordTime, is_late: bool) -> Self {
         let mut node = Self::new(name, kind);
         node.versions =
             vec![Version { is_birth: true, ..Version::new(moment, Stamp::default(), 0) }];
         node.writer = Some((moment.rank, is_late));
-        node.expected.extend(moment.rank, &Reach::Attributes, is_late);
+        node.expected.extend(moment.rank, &WriteExtent::Attributes, is_late);
         node
     }
 
     /// Another rank has set out to make it too, and so takes it for its own.
     pub fn share(&mut self, rank: Rank, is_late: bool) {
         self.expected.is_shared = true;
-        self.expected.extend(rank, &Reach::Attributes, is_late);
+        self.expected.extend(rank, &WriteExtent::Attributes, is_late);
     }
 
-    pub fn may_be(&self, found: &Status) -> bool {
+    pub fn may_be(&self, found: &FileStatus) -> bool {
         self.kind == found.kind && self.inode.is_none_or(|inode| inode == found.inode)
     }
 
-    pub fn identify(&mut self, found: &Status) {
+    pub fn identify(&mut self, found: &FileStatus) {
         (self.inode, self.volume, self.mode) = (Some(found.inode), found.volume, found.mode);
     }
 
     /// A rank has found the file so, just before it changes the file or its name.
-    pub fn observe(&mut self, found: Stamp, moment: Moment, is_late: bool) {
+    pub fn observe(&mut self, found: Stamp, moment: RecordTime, is_late: bool) {
         let is_new_step = self.versions.last().is_none_or(|last| last.moment.step < moment.step);
         let other = self.writer.filter(|&(rank, _)| rank != moment.rank && !is_new_step);
         let expected = &mut self.expected;
@@ -225,8 +225,10 @@ impl Node {
             .unrecorded
             .iter()
             .any(|&rank| rank != moment.rank || self.inode.is_none() && !is_late);
-        let is_foreign =
-            self.kind == Kind::File && !is_out_of_order && !is_open && !expected.explains(found);
+        let is_foreign = self.kind == FileKind::File
+            && !is_out_of_order
+            && !is_open
+            && !expected.explains(found);
         if is_foreign || is_new_step && expected.unsealed.is_empty() {
             *expected = Expected::exactly(found);
         } else if !expected.is_shared {
@@ -240,9 +242,9 @@ impl Node {
     /// Returns the version that the change belongs to, and whether that is new.
     pub fn write(
         &mut self,
-        found: &Status,
-        reach: &Reach,
-        moment: Moment,
+        found: &FileStatus,
+        reach: &WriteExtent,
+        moment: RecordTime,
         is_late: bool,
     ) -> (&mut Version, bool) {
         self.expected.extend(moment.rank, reach, is_late);
@@ -254,10 +256,10 @@ impl Node {
         }
         let version = self.versions.last_mut().expect("one has just been added if there was none");
         version.is_rewritten |= match reach {
-            Reach::Range(std::ops::Range { start, .. }) | Reach::Truncate(start) => {
+            WriteExtent::Range(std::ops::Range { start, .. }) | WriteExtent::Truncate(start) => {
                 *start < found.stamp.len
             }
-            Reach::Append(_) | Reach::Attributes => false,
+            WriteExtent::Append(_) | WriteExtent::Attributes => false,
         };
         (version, is_new)
     }
@@ -266,7 +268,7 @@ impl Node {
         self.expected.unsealed.contains(&rank)
     }
 
-    pub fn seal(&mut self, found: &Status, rank: Rank, is_final: bool) {
+    pub fn seal(&mut self, found: &FileStatus, rank: Rank, is_final: bool) {
         let was_unsealed = self.is_unsealed_by(rank);
         let expected = &mut self.expected;
         expected.unrecorded.retain(|&other| other != rank || !is_final);

@@ -2,7 +2,7 @@
 
 use ftcore_proto::ids::{Rank, StepId};
 
-use super::{Expected, Garbage, History, Moment, NodeId};
+use super::{Expected, Garbage, History, NodeId, RecordTime};
 use crate::places::Name;
 use crate::record::FIRST_MARK;
 
@@ -101,7 +101,7 @@ impl History {
     }
 
     /// `is_complete` says whether the agent that began a file at this moment has done with it.
-    fn sweep_copy_files(&mut self, is_complete: impl Fn(Moment) -> bool) {
+    fn sweep_copy_files(&mut self, is_complete: impl Fn(RecordTime) -> bool) {
         self.copy_files.retain(|name, file| {
             let is_garbage = file.extents == 0 && is_complete(file.moment);
             self.garbage.extend(is_garbage.then(|| Garbage::File(name.clone())));
@@ -125,7 +125,7 @@ impl History {
 
     /// The files have been put back.
     pub(super) fn go_back(&mut self, ranks: Option<&[Rank]>, from: StepId) {
-        let is_undone = |moment: Moment| moment.is_undone(ranks, from);
+        let is_undone = |moment: RecordTime| moment.is_undone(ranks, from);
         let (names, nodes) = self.touched_since(from);
         for id in nodes {
             let node = self.node(id);
@@ -145,14 +145,14 @@ impl History {
         }
         self.irreversible.retain(|(moment, _)| !is_undone(*moment));
         self.system_v.retain(|it| !is_undone(it.moment));
-        self.streams.retain(|&(rank, step), _| !is_undone(Moment { rank, step, order: 0 }));
+        self.streams.retain(|&(rank, step), _| !is_undone(RecordTime { rank, step, order: 0 }));
         self.sweep_copy_files(is_undone);
         self.is_going_back = false;
     }
 
     fn undo_name(&mut self, name: &Name, ranks: Option<&[Rank]>, from: StepId) {
         let Some(entry) = self.names.get_mut(name) else { return };
-        let is_undone = |rank, step| Moment { rank, step, order: 0 }.is_undone(ranks, from);
+        let is_undone = |rank, step| RecordTime { rank, step, order: 0 }.is_undone(ranks, from);
         let uses = Vec::from_iter(entry.uses.extract_if(.., |it| is_undone(it.rank, it.step)));
         entry.last_change.take_if(|last| last.is_undone(ranks, from));
         let first = entry.bindings.iter().position(|it| it.moment.is_undone(ranks, from));

@@ -111,7 +111,7 @@ pub(crate) struct Fit {
 }
 
 /// A host, with what the job puts on it.
-struct Share<'a> {
+struct HostLoad<'a> {
     host: &'a HostFacts,
     load: Load,
     /// The bytes of its processes.
@@ -121,7 +121,7 @@ struct Share<'a> {
     mpi: u64,
 }
 
-impl<'a> Share<'a> {
+impl<'a> HostLoad<'a> {
     fn new(
         plan: &Plan,
         footprint: Footprint,
@@ -226,7 +226,7 @@ pub(crate) fn fit(
     let hosts = if hosts.is_empty() { &own } else { hosts };
     let used = hosts.iter().zip(loads(plan)).filter(|(_, load)| load.all_ranks > 0);
     let shares: Vec<_> =
-        used.map(|(host, load)| Share::new(plan, footprint, host, load, launches)).collect();
+        used.map(|(host, load)| HostLoad::new(plan, footprint, host, load, launches)).collect();
 
     let mut demands: Vec<_> = shares.iter().map(|s| (&*s.host.free, s.wanted(plan))).collect();
     // The launcher's files are on this host, even if no rank is.
@@ -237,7 +237,7 @@ pub(crate) fn fit(
         share.host.limits.check_files(share.load.processes, 0, &share.place())?;
     }
     let names = [String::new(), connection::host_name()];
-    let is_here = |share: &&Share| launches && names.contains(&share.host.name);
+    let is_here = |share: &&HostLoad| launches && names.contains(&share.host.name);
     let here = shares.iter().filter(is_here).map(|share| share.load.processes).sum();
     limits.check_files(here, plan.processes(), "")?;
 
@@ -272,10 +272,10 @@ pub(crate) fn fit(
 }
 
 /// Sets the threads of each rank, to no more than the `most` of any host unless they were given.
-fn share_cores(plan: &mut Plan, shares: &[Share], most: impl Fn(&Share) -> usize) {
+fn share_cores(plan: &mut Plan, shares: &[HostLoad], most: impl Fn(&HostLoad) -> usize) {
     // The cores, application ranks and ranks of each machine.
     let mut machines = BTreeMap::<&str, (usize, usize, usize)>::new();
-    for Share { host, load, .. } in shares {
+    for HostLoad { host, load, .. } in shares {
         let (_, app_ranks, all_ranks) = machines.entry(&host.kernel).or_insert((host.cores, 0, 0));
         (*app_ranks, *all_ranks) = (*app_ranks + load.app_ranks, *all_ranks + load.all_ranks);
     }

@@ -3,20 +3,23 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use ftcore_agent::invocation::Context;
+use ftcore_agent::invocation::AppContext;
 use ftcore_proto::error::{Error, Result};
 
 use super::implementation::{self, Installed, MpiImplementation};
 use super::linkage::Linkage;
-use crate::options::mpirun::{Family, Requests};
+use crate::options::mpirun::{Family, MpirunRequests};
 
 /// The program of the `first` context, and those of the others.
-pub(super) fn find_programs(asked: &Requests, first: &OsStr) -> Result<(PathBuf, Vec<PathBuf>)> {
-    let find = |name: &OsStr, context: &Context| {
+pub(super) fn find_programs(
+    asked: &MpirunRequests,
+    first: &OsStr,
+) -> Result<(PathBuf, Vec<PathBuf>)> {
+    let find = |name: &OsStr, context: &AppContext| {
         implementation::find_in(name.as_ref(), context)
             .ok_or_else(|| Error::input(format!("cannot run {}: no such program", name.display())))
     };
-    let first = find(first, asked.contexts.first().unwrap_or(&Context::default()))?;
+    let first = find(first, asked.contexts.first().unwrap_or(&AppContext::default()))?;
     let others = asked.contexts.iter().skip(1).map(|context| find(&context.words[0], context));
     Ok((first, others.collect::<Result<_>>()?))
 }
@@ -44,7 +47,7 @@ pub(super) fn linkage(first: &Path, others: &[PathBuf]) -> Result<Linkage> {
 }
 
 /// Refuses a flag that means nothing to this launcher.
-pub(super) fn check(asked: &Requests, mpirun: &Installed) -> Result<()> {
+pub(super) fn check(asked: &MpirunRequests, mpirun: &Installed) -> Result<()> {
     let Installed { implementation, is_srun, path, name } = mpirun;
     let has_labels = asked.label.is_some() || asked.output_directory.is_some();
     if has_labels && !is_srun && *implementation == MpiImplementation::Other {

@@ -17,15 +17,15 @@ pub(crate) struct Executable {
 /// The file as it was at the start.
 struct Original {
     file: File,
-    stamp: Stamp,
+    stamp: ExecutableStamp,
     /// `None` for a program that is running, which the kernel lets nobody overwrite.
     hash: Option<u64>,
 }
 
 /// A device, an inode, and the time of its last change.
-type Stamp = (u64, u64, i64, i64);
+type ExecutableStamp = (u64, u64, i64, i64);
 
-fn stamp_of(file: &File) -> io::Result<Stamp> {
+fn stamp_of(file: &File) -> io::Result<ExecutableStamp> {
     file.metadata().map(|it| (it.dev(), it.ino(), it.ctime(), it.ctime_nsec()))
 }
 

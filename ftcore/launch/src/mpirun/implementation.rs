@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use ftcore_agent::invocation::Context;
+use ftcore_agent::invocation::AppContext;
 use ftcore_proto::error::{Error, Result};
 
 /// What launchers are called. Debian adds a suffix, so that several can be installed.
@@ -199,11 +199,11 @@ fn among(directories: &OsStr, name: &Path) -> Vec<PathBuf> {
 
 /// Looks for a bare name on the `PATH`, and then in the working directory.
 pub(crate) fn find_program(name: &Path) -> Option<PathBuf> {
-    find_in(name, &Context::default())
+    find_in(name, &AppContext::default())
 }
 
 /// The same, with the `PATH` and the directory that a context gives its program.
-pub(super) fn find_in(name: &Path, context: &Context) -> Option<PathBuf> {
+pub(super) fn find_in(name: &Path, context: &AppContext) -> Option<PathBuf> {
     let path = context.variables.get(OsStr::new("PATH"));
     let search = || path.map_or_else(|| on_path(name), |path| among(path, name));
     let found = (name.components().count() == 1).then(|| search().into_iter().next());

@@ -12,18 +12,18 @@ use ftcore_proto::ids::{ProcessId, Rank};
 
 use super::implementation::{Installed, MpiImplementation};
 use crate::options::Options;
-use crate::options::mpirun::Label;
+use crate::options::mpirun::OutputLabel;
 
 /// The most files that are kept open.
 const OPEN_FILES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stream {
+pub(crate) enum StandardStream {
     Out,
     Err,
 }
 
-impl Stream {
+impl StandardStream {
     fn name(self) -> &'static str {
         if self == Self::Out { "stdout" } else { "stderr" }
     }
@@ -98,7 +98,7 @@ pub(crate) struct Relabel {
     pub tags: Tags,
     pub rank_of: RankOf,
     pub labels: Arc<Labels>,
-    pub stream: Stream,
+    pub stream: StandardStream,
 }
 
 impl Relabel {
@@ -121,9 +121,9 @@ pub(crate) struct Labels {
 #[derive(Default)]
 struct State {
     /// The streams that are in the middle of a line.
-    begun: BTreeSet<(Rank, Stream)>,
-    files: BTreeMap<(Rank, Stream), File>,
-    failed: BTreeSet<(Rank, Stream)>,
+    begun: BTreeSet<(Rank, StandardStream)>,
+    files: BTreeMap<(Rank, StandardStream), File>,
+    failed: BTreeSet<(Rank, StandardStream)>,
 }
 
 impl Labels {
@@ -131,11 +131,11 @@ impl Labels {
     pub fn open(options: &Options, mpi: MpiImplementation) -> Result<Option<Self>> {
         let asked = &options.mpirun;
         let space = if mpi == MpiImplementation::OpenMpi5 { " " } else { "" };
-        let streams = [Stream::Out, Stream::Err];
+        let streams = [StandardStream::Out, StandardStream::Err];
         let labels = Self {
             patterns: streams.map(|stream| match &asked.label {
-                Some(Label::Tag) => format!("[1,%r]<{}>:{space}", stream.name()),
-                Some(Label::Pattern(pattern)) => pattern.clone(),
+                Some(OutputLabel::Tag) => format!("[1,%r]<{}>:{space}", stream.name()),
+                Some(OutputLabel::Pattern(pattern)) => pattern.clone(),
                 None => String::new(),
             }),
             directory: asked.output_directory.clone(),
@@ -156,14 +156,19 @@ impl Labels {
         Ok((asked.label.is_some() || labels.directory.is_some()).then_some(labels))
     }
 
-    fn file(&self, rank: Rank, stream: Stream) -> io::Result<Option<File>> {
+    fn file(&self, rank: Rank, stream: StandardStream) -> io::Result<Option<File>> {
         let Some(directory) = &self.directory else { return Ok(None) };
         let directory = directory.join(format!("1/rank.{:01$}", rank.index(), self.digits));
         fs::create_dir_all(&directory)?;
         File::options().create(true).append(true).open(directory.join(stream.name())).map(Some)
     }
 
-    fn write(&self, state: &mut State, key: (Rank, Stream), bytes: &[u8]) -> io::Result<()> {
+    fn write(
+        &self,
+        state: &mut State,
+        key: (Rank, StandardStream),
+        bytes: &[u8],
+    ) -> io::Result<()> {
         let open =
             state.files.remove(&key).map_or_else(|| self.file(key.0, key.1), |it| Ok(Some(it)));
         let Some(mut file) = open? else { return Ok(()) };
@@ -176,7 +181,7 @@ impl Labels {
     }
 
     /// Writes to the rank's file, and returns what to print. That has all which the file could not take.
-    fn apply(&self, rank: Rank, stream: Stream, bytes: &[u8]) -> Vec<u8> {
+    fn apply(&self, rank: Rank, stream: StandardStream, bytes: &[u8]) -> Vec<u8> {
         if bytes.is_empty() {
             return Vec::new();
         }
@@ -214,7 +219,7 @@ impl Labels {
             Event::Bytes { bytes, rank, .. } => (*rank, bytes.clone()),
             _ => return None,
         };
-        Some(Event::bytes(self.apply(rank, Stream::Out, &bytes), rank))
+        Some(Event::bytes(self.apply(rank, StandardStream::Out, &bytes), rank))
     }
 }
 

@@ -14,7 +14,7 @@ use ftcore_proto::plan::{Joining, Plan};
 
 use super::executable::Executable;
 use super::implementation::{self, Installed, MpiImplementation};
-use super::labels::{Labels, Relabel, Stream, Tags};
+use super::labels::{Labels, Relabel, StandardStream, Tags};
 use super::linkage::Linkage;
 use super::output::{Listeners, Output, Streams};
 use super::process::{Complaint, Mpirun};
@@ -23,7 +23,7 @@ use super::{checks, complaint};
 use crate::hosts::capacity::MpiMemory;
 use crate::hosts::janitor::{self, JOB_VARIABLE, LAUNCH_VARIABLE};
 use crate::options::Options;
-use crate::options::mpirun::Requests;
+use crate::options::mpirun::MpirunRequests;
 
 /// By default, what UCX says of a death would be among the program's results.
 pub(super) const UCX_LOG: &str = "UCX_LOG_FILE";
@@ -51,7 +51,7 @@ pub(crate) struct Launcher {
     agent: Executable,
     arguments: Vec<OsString>,
     /// What `mpirun`'s own flags have asked for.
-    pub(super) asked: Requests,
+    pub(super) asked: MpirunRequests,
     /// The programs of the contexts after the first.
     pub(super) others: Vec<Executable>,
     /// That of the first program which shows one.
@@ -291,7 +291,7 @@ impl Launcher {
             let labels = self.labels.clone()?;
             Some(Relabel { tags, rank_of: streams.rank_of.clone(), labels, stream })
         };
-        match (stdout, relabel(Stream::Out)) {
+        match (stdout, relabel(StandardStream::Out)) {
             (Some(from), None) if !is_hydra => mpirun.output.copy(from, to)?,
             (Some(from), relabel) => {
                 // Hydra reports a death on standard output.
@@ -309,7 +309,9 @@ impl Launcher {
         };
         let listeners = Some(Listeners { exited: streams.exited, see: Box::new(note) });
         stderr
-            .map(|from| mpirun.output.filter(from, io::stderr(), relabel(Stream::Err), listeners))
+            .map(|from| {
+                mpirun.output.filter(from, io::stderr(), relabel(StandardStream::Err), listeners)
+            })
             .transpose()?;
         Ok(mpirun)
     }

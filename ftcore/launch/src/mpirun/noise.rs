@@ -35,12 +35,12 @@ const RULE: &[u8] = &[b'-'; 74];
 const TALLEST: usize = 24;
 
 #[derive(Default)]
-pub(crate) struct Filter {
+pub(crate) struct NoiseFilter {
     has_rule: bool,
     lines_to_drop: usize,
 }
 
-impl Filter {
+impl NoiseFilter {
     /// What to print, now that `line` has come.
     pub fn pass(&mut self, line: &[u8]) -> Vec<u8> {
         let text = String::from_utf8_lossy(line);

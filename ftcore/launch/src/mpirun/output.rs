@@ -46,12 +46,12 @@ impl Listeners {
 
 /// What one process is printing, or the launcher itself.
 #[derive(Default)]
-struct Source {
+struct OutputSource {
     line: Vec<u8>,
-    noise: noise::Filter,
+    noise: noise::NoiseFilter,
 }
 
-impl Source {
+impl OutputSource {
     /// What to print for the line, which may lack its end.
     fn take_line(&mut self, listeners: Option<&mut Listeners>) -> Vec<u8> {
         let line = std::mem::take(&mut self.line);
@@ -140,7 +140,8 @@ impl Output {
                     Some((relabel, process)) => to.put(&relabel.apply(process, bytes)),
                     None => to.put(bytes),
                 };
-            let (mut from, mut sources) = (BufReader::new(from), BTreeMap::<_, Source>::new());
+            let (mut from, mut sources) =
+                (BufReader::new(from), BTreeMap::<_, OutputSource>::new());
             let mut line = Vec::new();
             while from.read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
                 // Open MPI 5 ends a help text with a NUL, which so begins the next line.
@@ -182,7 +183,7 @@ impl Output {
 mod tests {
     use super::*;
     use crate::mpirun::implementation::MpiImplementation::OpenMpi4;
-    use crate::mpirun::labels::{Labels, Stream, Tags};
+    use crate::mpirun::labels::{Labels, StandardStream, Tags};
     use crate::options::Options;
 
     #[test]
@@ -193,7 +194,7 @@ mod tests {
             tags: Tags::Brackets { has_space: false },
             rank_of: Arc::new(|process| ftcore_proto::ids::Rank::new(process.index() % 2)),
             labels: Labels::open(&options, OpenMpi4).unwrap().unwrap().into(),
-            stream: Stream::Err,
+            stream: StandardStream::Err,
         };
         let from = "[1,2]<stderr>:a[0,1][1,1]<stderr>:b\nmpirun's own\n[1,2]<stderr>:c\n\
                     [1,2]<stderr>:ftcore-e[1,1]<stderr>:last[1,2]<stderr>:xit 2 3\n";

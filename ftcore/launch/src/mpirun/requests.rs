@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
-use ftcore_agent::binding::{Binding, Level};
-use ftcore_agent::invocation::Description;
+use ftcore_agent::binding::{CoreBinding, HardwareLevel};
+use ftcore_agent::invocation::JobDescription;
 use ftcore_proto::plan::Plan;
 use ftcore_proto::settings::Network;
 
@@ -76,7 +76,7 @@ impl Launcher {
         launcher: &Command,
         directory: &Path,
         is_local: bool,
-    ) -> io::Result<Description> {
+    ) -> io::Result<JobDescription> {
         let mut contexts = self.asked.contexts.clone();
         for (number, (context, program)) in
             contexts.iter_mut().skip(1).zip(&self.others).enumerate()
@@ -102,10 +102,10 @@ impl Launcher {
             // The site's policy is a default too. One that we cannot follow leaves the ranks unbound.
             Ok(policy) => (mapping.bind_to(&policy).ok())
                 .and_then(|()| mapping.binding(ranks, is_open_mpi))
-                .map(|binding| Binding { limit: Some(Level::Core), ..binding }),
+                .map(|binding| CoreBinding { limit: Some(HardwareLevel::Core), ..binding }),
             Err(_) => mapping.binding(ranks, is_open_mpi),
         };
-        Ok(Description {
+        Ok(JobDescription {
             contexts,
             binding,
             reports_binding: self.asked.reports_binding,

@@ -1,6 +1,6 @@
 //! `--map-by`, `--rank-by` and `--bind-to`, and the defaults that a launcher has for them.
 
-use ftcore_agent::binding::{Binding, Level};
+use ftcore_agent::binding::{CoreBinding, HardwareLevel};
 use ftcore_proto::error::{Error, Result};
 
 use super::flags::count;
@@ -17,15 +17,15 @@ enum Ranking {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Mapping {
-    pub by: Option<Level>,
+pub(crate) struct RankMapping {
+    pub by: Option<HardwareLevel>,
     /// Whether that was `node`, which takes the hosts in turn.
     by_node: bool,
     /// The `N` of `ppr:N`.
     pub each: Option<usize>,
     ranking: Option<Ranking>,
     /// `Some(None)` is `none`.
-    to: Option<Option<Level>>,
+    to: Option<Option<HardwareLevel>>,
     /// The `N` of `--bind-to PART:N`.
     parts: Option<usize>,
     /// The `N` of `PE=N`.
@@ -34,15 +34,15 @@ pub(crate) struct Mapping {
     pub oversubscribes: bool,
 }
 
-fn level(name: &str) -> Option<Level> {
+fn level(name: &str) -> Option<HardwareLevel> {
     Some(match name {
-        "hwthread" => Level::Thread,
-        "core" | "l1cache" => Level::Core,
-        "l2cache" => Level::L2Cache,
-        "l3cache" => Level::L3Cache,
-        "numa" => Level::Numa,
-        "socket" | "package" => Level::Socket,
-        "board" | "machine" => Level::Host,
+        "hwthread" => HardwareLevel::Thread,
+        "core" | "l1cache" => HardwareLevel::Core,
+        "l2cache" => HardwareLevel::L2Cache,
+        "l3cache" => HardwareLevel::L3Cache,
+        "numa" => HardwareLevel::Numa,
+        "socket" | "package" => HardwareLevel::Socket,
+        "board" | "machine" => HardwareLevel::Host,
         _ => return None,
     })
 }
@@ -58,7 +58,7 @@ fn unsupported(word: &str) -> Error {
     Error::input(format!("{word:?} is not supported"))
 }
 
-impl Mapping {
+impl RankMapping {
     /// Takes `[ppr:N:]PART[:MODIFIER...]`.
     pub(super) fn map_by(&mut self, text: &str) -> Result<()> {
         let text = text.to_lowercase();
@@ -70,7 +70,7 @@ impl Mapping {
         match words.next().unwrap_or_default() {
             "" if !is_ppr => {}
             name @ ("slot" | "node") => {
-                (self.by, self.by_node) = (Some(Level::Host), name == "node" && !is_ppr);
+                (self.by, self.by_node) = (Some(HardwareLevel::Host), name == "node" && !is_ppr);
             }
             name => self.by = Some(level(name).ok_or_else(|| unsupported(name))?),
         }
@@ -112,7 +112,7 @@ impl Mapping {
 
     pub(super) fn check(&self) -> Result<()> {
         match self.to {
-            Some(to) if self.cpus.is_some() && to.is_none_or(|to| to < Level::Core) => {
+            Some(to) if self.cpus.is_some() && to.is_none_or(|to| to < HardwareLevel::Core) => {
                 Err(Error::input("PE=N binds to cores, and --bind-to says otherwise"))
             }
             _ => Ok(()),
@@ -134,36 +134,36 @@ impl Mapping {
 
     /// How many cores a flag has bound each rank to.
     pub fn cores_asked_for(&self) -> Option<usize> {
-        let is_small = self.to.flatten().is_some_and(|to| to >= Level::Core);
+        let is_small = self.to.flatten().is_some_and(|to| to >= HardwareLevel::Core);
         self.cpus.or(is_small.then_some(self.parts.unwrap_or(1)))
     }
 
     /// For a job of so many `ranks`, with the defaults of Open MPI or else of Hydra.
-    pub fn binding(&self, ranks: usize, is_open_mpi: bool) -> Option<Binding> {
-        let cpu = if self.counts_threads { Level::Thread } else { Level::Core };
-        let usual = if ranks <= FEW_RANKS { cpu } else { Level::Numa };
+    pub fn binding(&self, ranks: usize, is_open_mpi: bool) -> Option<CoreBinding> {
+        let cpu = if self.counts_threads { HardwareLevel::Thread } else { HardwareLevel::Core };
+        let usual = if ranks <= FEW_RANKS { cpu } else { HardwareLevel::Numa };
         let to = match (self.to, self.by) {
             (Some(to), _) => to?,
             _ if self.cpus.is_some() => cpu,
             _ if !is_open_mpi => return None,
-            (None, Some(by)) if by != Level::Host && self.each.is_none() => by,
+            (None, Some(by)) if by != HardwareLevel::Host && self.each.is_none() => by,
             _ => usual,
         };
         let width = self.cpus.or(self.parts).unwrap_or(1);
-        let by = match self.by.or(is_open_mpi.then_some(usual)).unwrap_or(Level::Host) {
+        let by = match self.by.or(is_open_mpi.then_some(usual)).unwrap_or(HardwareLevel::Host) {
             // A rank that is wider than its part takes the next ones too.
-            by if width > 1 && by >= to.min(Level::Core) => Level::Host,
+            by if width > 1 && by >= to.min(HardwareLevel::Core) => HardwareLevel::Host,
             by => by,
         };
         let is_in_order = self.ranking == Some(Ranking::Core);
         let limit = (!self.is_binding_chosen()).then_some(cpu);
-        Some(Binding { by, each: self.each, is_in_order, to, width, limit })
+        Some(CoreBinding { by, each: self.each, is_in_order, to, width, limit })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use ftcore_agent::binding::Level::*;
+    use ftcore_agent::binding::HardwareLevel::*;
 
     use crate::options::Options;
 

@@ -73,7 +73,7 @@ pub struct Options {
     pub(crate) is_ranks_chosen: bool,
     /// What `mpirun`'s own flags have asked for.
     #[serde(skip)]
-    pub(crate) mpirun: mpirun::Requests,
+    pub(crate) mpirun: mpirun::MpirunRequests,
     /// Event loggers under [`Protocol::Ml`].
     pub loggers: usize,
     /// Whether to store changed pages ahead of a checkpoint.
@@ -171,7 +171,7 @@ impl Options {
             is_protection_chosen: false,
             is_protocol_chosen: false,
             is_ranks_chosen: false,
-            mpirun: mpirun::Requests::default(),
+            mpirun: mpirun::MpirunRequests::default(),
             loggers: 1,
             speculate: false,
             no_direct: false,

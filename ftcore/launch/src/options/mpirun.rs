@@ -5,12 +5,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use ftcore_agent::invocation::{Context, Environment};
+use ftcore_agent::invocation::{AppContext, Environment};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::settings::OnFailure;
 
 use super::flags::switch;
-use super::mapping::{Mapping, positive};
+use super::mapping::{RankMapping, positive};
 use super::{FLAGS, Options};
 use crate::topology::{hosts_of_file, hosts_of_list};
 
@@ -40,7 +40,7 @@ pub(crate) enum Family {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Label {
+pub(crate) enum OutputLabel {
     /// Open MPI's, which names the stream.
     Tag,
     /// With `%r` for the rank.
@@ -49,9 +49,9 @@ pub(crate) enum Label {
 
 /// What those flags have asked for, beyond what a job flag can.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Requests {
+pub(crate) struct MpirunRequests {
     /// Empty unless there was such a command line.
-    pub contexts: Vec<Context>,
+    pub contexts: Vec<AppContext>,
     /// For the launcher, and every process that joins its MPI.
     pub parameters: BTreeMap<String, OsString>,
     /// The variables that were to be passed on, but have no value.
@@ -59,9 +59,9 @@ pub(crate) struct Requests {
     pub exports_all: bool,
     /// The flags that only some launchers have a meaning for.
     pub needs: Vec<(String, Family)>,
-    pub mapping: Mapping,
+    pub mapping: RankMapping,
     pub reports_binding: bool,
-    pub label: Option<Label>,
+    pub label: Option<OutputLabel>,
     pub output_directory: Option<PathBuf>,
     /// Whether output goes there alone.
     pub hides_output: bool,
@@ -70,11 +70,12 @@ pub(crate) struct Requests {
     pub counts_slots: bool,
 }
 
-impl Requests {
+impl MpirunRequests {
     /// The contexts after the first, as they follow it on a command line.
     pub fn later_commands(&self) -> String {
-        let text =
-            |it: &Context| format!(" : -n {} {}", it.ranks, it.words.join(" ".as_ref()).display());
+        let text = |it: &AppContext| {
+            format!(" : -n {} {}", it.ranks, it.words.join(" ".as_ref()).display())
+        };
         self.contexts.iter().skip(1).map(text).collect()
     }
 }
@@ -83,12 +84,12 @@ struct Parser<'a> {
     options: &'a mut Options,
     /// The flag in hand, as it was spelt.
     flag: String,
-    context: Context,
+    context: AppContext,
     /// Those of `-genv`, which a context's own override.
     shared: Environment,
 }
 
-struct Flag {
+struct MpirunFlag {
     /// Its spellings. Each is also taken with one dash more or fewer.
     names: &'static str,
     /// What to call its values.
@@ -99,14 +100,14 @@ struct Flag {
 
 macro_rules! flags {
     ($($names:literal $values:literal, $help:literal, |$p:pat_param, $v:pat_param| $set:expr;)*) => {
-        &[$(Flag { names: $names, values: $values, help: $help, set: |$p, $v| {
+        &[$(MpirunFlag { names: $names, values: $values, help: $help, set: |$p, $v| {
             $set;
             Ok(())
         } },)*]
     };
 }
 
-const MPIRUN_FLAGS: &[Flag] = flags! {
+const MPIRUN_FLAGS: &[MpirunFlag] = flags! {
     "-np -n -c" "N", "Ranks of this program",
         |p, v| p.context.ranks = positive(text(v)?)?;
     "-N --npernode" "N", "Ranks on each host",
@@ -164,9 +165,9 @@ const MPIRUN_FLAGS: &[Flag] = flags! {
     "--report-bindings" "", "Say what each rank is bound to",
         |p, _| p.asked().reports_binding = true;
     "--tag-output" "", "Begin each line with its rank and stream",
-        |p, _| p.asked().label = Some(Label::Tag);
+        |p, _| p.asked().label = Some(OutputLabel::Tag);
     "-prepend-rank -l" "", "Begin each line with its rank",
-        |p, _| p.asked().label = Some(Label::Pattern("[%r] ".into()));
+        |p, _| p.asked().label = Some(OutputLabel::Pattern("[%r] ".into()));
     "-prepend-pattern" "TEXT", "Begin each line with this, where %r is its rank",
         |p, v| p.asked().label = Some(pattern(text(v)?)?);
     "--output-filename" "DIR[:nocopy]", "Also write each rank's output to DIR/1/rank.N/stdout and stderr",
@@ -196,19 +197,19 @@ fn directory(path: &Path) -> Result<PathBuf> {
     if path.is_dir() { Ok(path) } else { Err(Error::input("it is not a directory")) }
 }
 
-fn pattern(text: &str) -> Result<Label> {
+fn pattern(text: &str) -> Result<OutputLabel> {
     if text.replace("%r", "").contains('%') {
         return Err(Error::input("only %r is supported"));
     }
-    Ok(Label::Pattern(text.into()))
+    Ok(OutputLabel::Pattern(text.into()))
 }
 
 impl Parser<'_> {
-    fn asked(&mut self) -> &mut Requests {
+    fn asked(&mut self) -> &mut MpirunRequests {
         &mut self.options.mpirun
     }
 
-    fn mapping(&mut self) -> &mut Mapping {
+    fn mapping(&mut self) -> &mut RankMapping {
         &mut self.asked().mapping
     }
 
@@ -331,7 +332,7 @@ impl Parser<'_> {
     }
 }
 
-impl Flag {
+impl MpirunFlag {
     /// How many values it takes, given the first.
     fn count(&self, first: Option<&OsString>) -> usize {
         // Hydra also takes NAME=VALUE.
@@ -347,9 +348,10 @@ fn name_of(word: &OsStr) -> (String, Option<&OsStr>) {
     (parts.next().unwrap_or_default().to_string_lossy().into_owned(), parts.next())
 }
 
-fn find(name: &str) -> Option<&'static Flag> {
+fn find(name: &str) -> Option<&'static MpirunFlag> {
     let bare = name.strip_prefix("--").or(name.strip_prefix('-'))?;
-    let has_it = |flag: &&Flag| flag.names.split(' ').any(|it| it.trim_start_matches('-') == bare);
+    let has_it =
+        |flag: &&MpirunFlag| flag.names.split(' ').any(|it| it.trim_start_matches('-') == bare);
     MPIRUN_FLAGS.iter().find(has_it)
 }
 
@@ -359,7 +361,7 @@ fn job_flag(name: &str) -> Option<&'static super::Flag> {
 
 /// The table, for `--help`.
 pub fn mpirun_help() -> String {
-    let entry = |Flag { names, values, help, .. }: &Flag| {
+    let entry = |MpirunFlag { names, values, help, .. }: &MpirunFlag| {
         let spelling = format!("{} {values}", names.replace(' ', ", "));
         format!("  {}\n          {help}\n", spelling.trim_end())
     };
@@ -408,13 +410,13 @@ impl Options {
             parser
                 .asked()
                 .contexts
-                .push(Context { words: words.drain(..end).collect(), ..context });
+                .push(AppContext { words: words.drain(..end).collect(), ..context });
             if words.pop_front().is_none() {
                 break;
             }
         }
         let shared = parser.shared;
-        let Requests { contexts, mapping, lacks_count, .. } = &mut self.mpirun;
+        let MpirunRequests { contexts, mapping, lacks_count, .. } = &mut self.mpirun;
         mapping.check()?;
         if contexts[0].ranks == 0 && self.is_ranks_chosen {
             contexts[0].ranks = self.ranks;
@@ -423,7 +425,8 @@ impl Options {
             context.variables =
                 shared.clone().into_iter().chain(context.variables.clone()).collect();
         }
-        *lacks_count = matches!(contexts[..], [Context { ranks: 0, .. }]) && !self.is_ranks_chosen;
+        *lacks_count =
+            matches!(contexts[..], [AppContext { ranks: 0, .. }]) && !self.is_ranks_chosen;
         if contexts.len() > 1 {
             if self.on_failure == OnFailure::Shrink {
                 return Err(Error::input("a job of several programs cannot --on-failure shrink"));

@@ -1,6 +1,6 @@
 //! How many ranks a job has if no flag says, and how many of them each host takes.
 
-use ftcore_agent::binding::{Level, Processors};
+use ftcore_agent::binding::{HardwareLevel, Processors};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::topology::Host;
 
@@ -45,7 +45,8 @@ impl Options {
     pub(crate) fn count_ranks(&mut self) -> Result<()> {
         let (mapping, hosts) = (self.mpirun.mapping, self.working().len().max(1));
         if let Some((each, part)) = mapping.each.zip(mapping.by) {
-            let parts = if part == Level::Host { 1 } else { Processors::own()?.count(part) };
+            let parts =
+                if part == HardwareLevel::Host { 1 } else { Processors::own()?.count(part) };
             self.ranks_per_node = Some(each * parts);
         }
         let room = self.ranks_per_node.map(|each| each.saturating_mul(hosts));

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ftcore_agent::wire::{self, Introduction, LEASE, Order, Report};
+use ftcore_agent::wire::{self, AgentReport, Introduction, LEASE, Order};
 use ftcore_files::log;
 use ftcore_files::places::Places;
 use ftcore_files::record::SetAside;
@@ -21,7 +21,7 @@ use ftcore_os::pid::Pid;
 use ftcore_proto::ids::ProcessId;
 use ftcore_proto::plan::Joining;
 
-use crate::supervisor::connections::{Input, InputSender};
+use crate::supervisor::connections::{InputSender, LoopInput};
 
 /// How long an agent has to stop its command, before it is given up.
 const STOP_LIMIT: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ const TASK_LIMIT: u32 = 360;
 const STACK: usize = 256 << 10;
 
 /// What both the event loop and the reading thread write to.
-struct Connection {
+struct AgentConnection {
     stream: TcpStream,
     /// When the agent was last told that it may go on. `None` once it has been given up.
     answered: Option<Instant>,
@@ -40,7 +40,7 @@ struct Connection {
 
 /// How far an agent's process has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum AgentPhase {
     Idle,
     /// Its command runs, since this time on the clock of stalls, and has not joined.
     Started(Duration),
@@ -52,10 +52,10 @@ pub(super) enum Phase {
     Lost,
 }
 
-pub(super) struct Agent {
-    connection: Arc<Mutex<Connection>>,
+pub(super) struct AgentRecord {
+    connection: Arc<Mutex<AgentConnection>>,
     /// The last word on each of its processes, and the answers to its tasks.
-    replies: Receiver<(ProcessId, Report)>,
+    replies: Receiver<(ProcessId, AgentReport)>,
     /// Only for one on this host.
     pub handle: Option<Pid>,
     pub pid: u32,
@@ -64,7 +64,7 @@ pub(super) struct Agent {
     pub volumes: Option<Vec<Volume>>,
     /// Its newest.
     pub process: ProcessId,
-    pub phase: Phase,
+    pub phase: AgentPhase,
     /// The heartbeats that its process has had since its own last one.
     pub missed_beats: u32,
     /// Whether it stays when its command has ended.
@@ -74,23 +74,23 @@ pub(super) struct Agent {
 #[derive(Default)]
 pub(super) struct Agents {
     /// By their numbers.
-    all: BTreeMap<usize, Agent>,
+    all: BTreeMap<usize, AgentRecord>,
     /// How many the launch has.
     count: usize,
     ready: usize,
 }
 
-struct Reader {
-    connection: Arc<Mutex<Connection>>,
+struct AgentReader {
+    connection: Arc<Mutex<AgentConnection>>,
     /// `None` in a job that watches no files.
     log: Option<Arc<File>>,
-    replies: Sender<(ProcessId, Report)>,
+    replies: Sender<(ProcessId, AgentReport)>,
     inputs: InputSender,
     origin: (u32, ProcessId),
     lingers: bool,
 }
 
-impl Reader {
+impl AgentReader {
     fn append(&self, bytes: &[u8], asker: Option<ProcessId>, is_synced: bool) -> io::Result<()> {
         let mut connection = locked(&self.connection);
         let (log, _) =
@@ -112,29 +112,33 @@ impl Reader {
         // A channel that is closed has no more use for the report.
         while let Ok((process, report)) = wire::receive(&mut stream) {
             match report {
-                Report::Frames { bytes, awaits_answer, is_synced } => {
+                AgentReport::Frames { bytes, awaits_answer, is_synced } => {
                     if self.append(&bytes, awaits_answer.then_some(process), is_synced).is_err() {
                         break;
                     }
                 }
-                Report::Failed(why) => drop(locked(&self.connection).failure.get_or_insert(why)),
-                Report::Stopped | Report::Done(_) => {
-                    has_stopped |= matches!(report, Report::Stopped);
+                AgentReport::Failed(why) => {
+                    locked(&self.connection).failure.get_or_insert(why);
+                }
+                AgentReport::Stopped | AgentReport::Done(_) => {
+                    has_stopped |= matches!(report, AgentReport::Stopped);
                     drop(self.replies.send((process, report)));
                 }
                 // A full queue must not hold up the agent's last word.
-                Report::Beat => drop(self.inputs.try_send((launch, Input::Agent(process, report)))),
-                _ => drop(self.inputs.send((launch, Input::Agent(process, report)))),
+                AgentReport::Beat => {
+                    drop(self.inputs.try_send((launch, LoopInput::Agent(process, report))))
+                }
+                _ => drop(self.inputs.send((launch, LoopInput::Agent(process, report)))),
             }
         }
         drop(self.replies);
         if self.lingers || !has_stopped {
-            drop(self.inputs.send((launch, Input::AgentLost(number))));
+            drop(self.inputs.send((launch, LoopInput::AgentLost(number))));
         }
     }
 }
 
-impl Agent {
+impl AgentRecord {
     pub fn start(
         (hello, stream, is_local): (&Hello, TcpStream, bool),
         introduction: Introduction,
@@ -143,7 +147,7 @@ impl Agent {
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let own = stream.try_clone()?;
-        let connection = Arc::new(Mutex::new(Connection {
+        let connection = Arc::new(Mutex::new(AgentConnection {
             stream,
             answered: Some(Instant::now()),
             failure: None,
@@ -151,7 +155,7 @@ impl Agent {
         let (origin, lingers) =
             ((introduction.launch, hello.process), introduction.joining == Joining::ByAgents);
         let (sender, replies) = mpsc::channel();
-        let reader = Reader {
+        let reader = AgentReader {
             connection: connection.clone(),
             log,
             replies: sender,
@@ -171,7 +175,7 @@ impl Agent {
             host: hello.host.clone(),
             volumes: None,
             process: hello.process,
-            phase: Phase::Idle,
+            phase: AgentPhase::Idle,
             missed_beats: 0,
             lingers,
         };
@@ -196,14 +200,14 @@ impl Agent {
     }
 
     pub fn has_command(&self) -> bool {
-        matches!(self.phase, Phase::Started(_) | Phase::Joined | Phase::Left)
+        matches!(self.phase, AgentPhase::Started(_) | AgentPhase::Joined | AgentPhase::Left)
     }
 
     /// Waits for its next reply. The inner `None` is a last word, which this has noted.
     fn reply(&mut self, limit: Duration) -> Option<Option<Result<SetAside, String>>> {
         match self.replies.recv_timeout(limit).ok()? {
-            (_, Report::Done(outcome)) => return Some(Some(outcome)),
-            (process, _) if process == self.process => self.phase = Phase::Stopped,
+            (_, AgentReport::Done(outcome)) => return Some(Some(outcome)),
+            (process, _) if process == self.process => self.phase = AgentPhase::Stopped,
             _ => {}
         }
         Some(None)
@@ -232,7 +236,7 @@ impl Agent {
     /// An agent that can still hear ends by itself, once its connection has.
     pub fn give_up(&mut self) {
         let had_command = self.has_command();
-        self.phase = Phase::Lost;
+        self.phase = AgentPhase::Lost;
         let mut connection = locked(&self.connection);
         let answered = connection.answered.take().filter(|_| had_command);
         // It may be closed already.
@@ -246,7 +250,7 @@ impl Agent {
     }
 }
 
-impl Drop for Agent {
+impl Drop for AgentRecord {
     fn drop(&mut self) {
         // That ends its thread. It may be closed already.
         let _ = locked(&self.connection).stream.shutdown(Shutdown::Both);
@@ -263,7 +267,7 @@ impl Agents {
         number.index() < self.count && !self.all.contains_key(&number.index())
     }
 
-    pub fn insert(&mut self, agent: Agent) {
+    pub fn insert(&mut self, agent: AgentRecord) {
         self.all.insert(agent.process.index(), agent);
     }
 
@@ -274,21 +278,21 @@ impl Agents {
         self.ready == self.count
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Agent> {
+    pub fn iter(&self) -> impl Iterator<Item = &AgentRecord> {
         self.all.values()
     }
 
     /// The agent of any process, old or new.
-    pub fn behind(&mut self, process: ProcessId) -> Option<&mut Agent> {
+    pub fn behind(&mut self, process: ProcessId) -> Option<&mut AgentRecord> {
         self.all.get_mut(&process.agent(self.count))
     }
 
     /// The agent whose newest process this is.
-    pub fn of(&mut self, process: ProcessId) -> Option<&mut Agent> {
+    pub fn of(&mut self, process: ProcessId) -> Option<&mut AgentRecord> {
         self.behind(process).filter(|agent| agent.process == process)
     }
 
-    pub fn get(&self, process: ProcessId) -> Option<&Agent> {
+    pub fn get(&self, process: ProcessId) -> Option<&AgentRecord> {
         self.all.get(&process.agent(self.count)).filter(|agent| agent.process == process)
     }
 
@@ -299,17 +303,17 @@ impl Agents {
     /// Ends the commands of those that `is_meant`, and waits for their last records.
     pub fn stop(&mut self, is_meant: impl Fn(ProcessId) -> bool) {
         let deadline = Instant::now() + STOP_LIMIT;
-        let is_meant = |agent: &&mut Agent| agent.has_command() && is_meant(agent.process);
+        let is_meant = |agent: &&mut AgentRecord| agent.has_command() && is_meant(agent.process);
         let mut meant = Vec::from_iter(self.all.values_mut().filter(is_meant));
         meant.iter().for_each(|agent| agent.send(&Order::Stop));
         meant.iter_mut().for_each(|agent| agent.await_stop(deadline));
     }
 
     /// Those that can take a task.
-    pub fn living(&mut self) -> impl Iterator<Item = &mut Agent> {
+    pub fn living(&mut self) -> impl Iterator<Item = &mut AgentRecord> {
         self.all.values_mut().filter(|agent| match agent.phase {
-            Phase::Lost => false,
-            Phase::Stopped => agent.lingers,
+            AgentPhase::Lost => false,
+            AgentPhase::Stopped => agent.lingers,
             _ => agent.volumes.is_some(),
         })
     }

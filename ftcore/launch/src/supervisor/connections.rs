@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 use std::time::Duration;
 
-use ftcore_agent::wire::Report;
+use ftcore_agent::wire::AgentReport;
 use ftcore_os::connection::{FromProcess, Hello, LONGEST_LINE, Purpose};
 use ftcore_proto::control::Termination;
 use ftcore_proto::ids::{ProcessId, Rank, StoreId};
@@ -25,7 +25,7 @@ const WRITE_LIMIT: Duration = Duration::from_secs(10);
 const PIECE: usize = 64 << 10;
 const EVENTS: usize = 256;
 
-pub(crate) enum Input {
+pub(crate) enum LoopInput {
     Hello(Hello, Arc<TcpStream>),
     Line(ProcessId, FromProcess),
     Closed(ProcessId),
@@ -38,7 +38,7 @@ pub(crate) enum Input {
     /// A process has come to answer the request with this number.
     SendsStore(u64, TcpStream),
     AgentHello(Hello, TcpStream),
-    Agent(ProcessId, Report),
+    Agent(ProcessId, AgentReport),
     /// The connection of the agent with this number has closed too soon.
     AgentLost(ProcessId),
     /// The process's agent has printed its wait status.
@@ -46,16 +46,16 @@ pub(crate) enum Input {
 }
 
 /// An input, and the launch that it comes from.
-pub(crate) type InputSender = SyncSender<(u32, Input)>;
+pub(crate) type InputSender = SyncSender<(u32, LoopInput)>;
 
 /// Takes the connections that have shown the token.
 pub(super) struct Connections {
     epoll: Arc<OwnedFd>,
-    added: Sender<Connection>,
+    added: Sender<ProcessConnection>,
     inputs: InputSender,
 }
 
-struct Connection {
+struct ProcessConnection {
     stream: Arc<TcpStream>,
     launch: u32,
     process: ProcessId,
@@ -85,28 +85,28 @@ impl Connections {
         // A program may take any time to read its input.
         stream.set_write_timeout((hello.purpose != Purpose::Stdin).then_some(WRITE_LIMIT))?;
         match hello.purpose {
-            Purpose::Stdin => return forward(Input::WantsStdin(stream)),
-            Purpose::LocateImage(rank) => return forward(Input::WantsImage(rank, stream)),
-            Purpose::FetchStore(store) => return forward(Input::WantsStore(store, stream)),
-            Purpose::SendStore(request) => return forward(Input::SendsStore(request, stream)),
-            Purpose::Agent => return forward(Input::AgentHello(hello, stream)),
+            Purpose::Stdin => return forward(LoopInput::WantsStdin(stream)),
+            Purpose::LocateImage(rank) => return forward(LoopInput::WantsImage(rank, stream)),
+            Purpose::FetchStore(store) => return forward(LoopInput::WantsStore(store, stream)),
+            Purpose::SendStore(request) => return forward(LoopInput::SendsStore(request, stream)),
+            Purpose::Agent => return forward(LoopInput::AgentHello(hello, stream)),
             Purpose::Control => {}
         }
         stream.set_nodelay(true)?;
         let (stream, process) = (Arc::new(stream), hello.process);
         // In this order, the reader knows every connection that it hears of, and the hello is first.
-        forward(Input::Hello(hello, stream.clone()))?;
+        forward(LoopInput::Hello(hello, stream.clone()))?;
         let connection =
-            Connection { stream: stream.clone(), launch, process, partial: Vec::new() };
+            ProcessConnection { stream: stream.clone(), launch, process, partial: Vec::new() };
         self.added.send(connection).map_err(|_| Errno::PIPE)?;
         epoll::add(&*self.epoll, &*stream, EventData::new_u64(key_of(&*stream)), EventFlags::IN)
-            .or_else(|_| forward(Input::Closed(process)))
+            .or_else(|_| forward(LoopInput::Closed(process)))
     }
 }
 
 fn read_all(
     epoll: &OwnedFd,
-    new: &Receiver<Connection>,
+    new: &Receiver<ProcessConnection>,
     closed: &UnixStream,
     inputs: &InputSender,
 ) {
@@ -123,14 +123,14 @@ fn read_all(
             let Some(connection) = all.get_mut(&key) else { continue };
             if connection.read(&mut buffer, inputs).is_none() {
                 let _ = epoll::delete(epoll, &*connection.stream);
-                let _ = inputs.send((connection.launch, Input::Closed(connection.process)));
+                let _ = inputs.send((connection.launch, LoopInput::Closed(connection.process)));
                 all.remove(&key);
             }
         }
     }
 }
 
-impl Connection {
+impl ProcessConnection {
     /// Passes on the lines that have come. `None` at the end, or after anything but a message.
     fn read(&mut self, buffer: &mut [u8], inputs: &InputSender) -> Option<()> {
         // The socket itself blocks, for those who write to it.
@@ -144,7 +144,7 @@ impl Connection {
             io::BufRead::read_until(&mut rest, b'\n', &mut self.partial).ok()?;
             if self.partial.ends_with(b"\n") {
                 let line = serde_json::from_slice(&std::mem::take(&mut self.partial)).ok()?;
-                inputs.send((self.launch, Input::Line(self.process, line))).ok()?;
+                inputs.send((self.launch, LoopInput::Line(self.process, line))).ok()?;
             }
         }
         (self.partial.len() as u64 <= LONGEST_LINE).then_some(())

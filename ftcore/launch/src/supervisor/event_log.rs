@@ -10,7 +10,7 @@ use ftcore_proto::event::Event;
 use serde::Serialize;
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct EventLine<'a> {
     #[serde(flatten)]
     event: &'a Event,
     /// Seconds since the Unix epoch.
@@ -32,7 +32,7 @@ impl EventLog {
     pub fn append(&mut self, event: &Event) {
         let Some(file) = &mut self.0 else { return };
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        let line = serde_json::to_string(&Line { event, time }).map_err(io::Error::from);
+        let line = serde_json::to_string(&EventLine { event, time }).map_err(io::Error::from);
         if let Err(error) = line.and_then(|line| file.write_all((line + "\n").as_bytes())) {
             let _ = writeln!(io::stderr(), "ftcore: warning: no more events are written: {error}");
             self.0 = None;

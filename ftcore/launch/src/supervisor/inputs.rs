@@ -12,13 +12,13 @@ use twox_hash::XxHash3_128;
 use crate::options::Options;
 
 /// Changes whenever the file at a path is written or replaced.
-type Stamp = (u64, u64, u64, i64, i64);
+type InputStamp = (u64, u64, u64, i64, i64);
 
 pub(crate) struct InputFiles(Vec<Watched>);
 
 struct Watched {
     path: PathBuf,
-    stamp: Stamp,
+    stamp: InputStamp,
     hash: u128,
 }
 
@@ -61,7 +61,7 @@ impl InputFiles {
     }
 }
 
-fn stamp(path: &Path) -> io::Result<Stamp> {
+fn stamp(path: &Path) -> io::Result<InputStamp> {
     let file = fs::metadata(path)?;
     if !file.is_file() {
         return Err(io::Error::other("an input must be a regular file, which can be read again"));
@@ -85,18 +85,18 @@ fn hash(path: &Path) -> io::Result<u128> {
 
 /// Names a file however its path is spelt.
 #[derive(PartialEq)]
-enum Identity {
+enum FileIdentity {
     Existing(u64, u64),
     New(PathBuf),
 }
 
 /// `None` for a device or a pipe, which holds nothing to overwrite.
-fn identity(path: &Path) -> Option<Identity> {
+fn identity(path: &Path) -> Option<FileIdentity> {
     if let Ok(file) = fs::metadata(path) {
-        return file.is_file().then(|| Identity::Existing(file.dev(), file.ino()));
+        return file.is_file().then(|| FileIdentity::Existing(file.dev(), file.ino()));
     }
     let path = std::path::absolute(path).ok()?;
-    Some(Identity::New(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+    Some(FileIdentity::New(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
 }
 
 /// Refuses a job that would write to a file that it reads, or twice to one file.

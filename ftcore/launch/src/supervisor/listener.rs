@@ -27,7 +27,7 @@ const MOST_PENDING: usize = 256;
 
 /// Who can reach the listener.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum ListenerScope {
     ThisHost,
     Network,
     EveryLink,
@@ -36,7 +36,7 @@ pub(crate) enum Reach {
 /// Stops listening when dropped.
 pub(crate) struct Listener {
     port: u16,
-    reach: Reach,
+    reach: ListenerScope,
     /// The launch that is admitted, and its token.
     admitted: Arc<Mutex<(u32, String)>>,
     job: String,
@@ -44,10 +44,14 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub fn open(reach: Reach, processes: usize, inputs: InputSender) -> io::Result<Self> {
-        let protocol = (reach == Reach::EveryLink).then_some(Protocol::MPTCP);
+    pub fn open(reach: ListenerScope, processes: usize, inputs: InputSender) -> io::Result<Self> {
+        let protocol = (reach == ListenerScope::EveryLink).then_some(Protocol::MPTCP);
         let socket = Socket::new(Domain::IPV4, Type::STREAM, protocol)?;
-        let ip = if reach == Reach::ThisHost { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
+        let ip = if reach == ListenerScope::ThisHost {
+            Ipv4Addr::LOCALHOST
+        } else {
+            Ipv4Addr::UNSPECIFIED
+        };
         socket.bind(&SocketAddr::from((ip, 0)).into())?;
         socket.listen(i32::MAX)?;
         socket.set_nonblocking(true)?;
@@ -73,7 +77,8 @@ impl Listener {
 
     /// Where processes may find it, as a list.
     pub fn addresses(&self) -> String {
-        let outward = (self.reach != Reach::ThisHost).then(Interface::all_up).unwrap_or_default();
+        let outward =
+            (self.reach != ListenerScope::ThisHost).then(Interface::all_up).unwrap_or_default();
         let mut ips: Vec<Ipv4Addr> = outward.iter().map(|interface| interface.address).collect();
         ips.extend(ips.is_empty().then_some(Ipv4Addr::LOCALHOST));
         ips.iter().map(|ip| format!("{ip}:{}", self.port)).collect::<Vec<_>>().join(",")

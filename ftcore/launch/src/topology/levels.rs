@@ -11,7 +11,7 @@ use super::text::at_line;
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected names in quotes, such as \"n[1-4]\" or [\"n1\", \"n2\"]")]
-enum Members {
+enum DomainMembers {
     List(String),
     Lists(Vec<String>),
 }
@@ -20,7 +20,7 @@ enum Members {
 type Listed = BTreeMap<String, BTreeMap<String, Vec<String>>>;
 
 pub(super) fn parse(text: &str) -> Result<Vec<Tier>> {
-    let tables: BTreeMap<String, BTreeMap<String, Members>> =
+    let tables: BTreeMap<String, BTreeMap<String, DomainMembers>> =
         toml::from_str(text).map_err(|error| {
             let start = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count();
@@ -36,8 +36,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Tier>> {
         }
         for (domain, members) in domains {
             let list = match members {
-                Members::List(list) => list,
-                Members::Lists(lists) => lists.join(","),
+                DomainMembers::List(list) => list,
+                DomainMembers::Lists(lists) => lists.join(","),
             };
             let names = expander.expand(&list);
             let names = names.map_err(|why| Error::input(format!("{level} {domain}: {why}")))?;

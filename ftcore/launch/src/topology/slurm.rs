@@ -21,7 +21,7 @@ struct Unit {
     children: Vec<String>,
 }
 
-struct Reader {
+struct TopologyReader {
     /// What its units are called, once one has been seen.
     form: Option<&'static str>,
     units: Vec<Unit>,
@@ -32,7 +32,7 @@ struct Reader {
 }
 
 pub(super) fn parse(text: &str, path: &Path) -> Result<Vec<Tier>> {
-    let mut reader = Reader {
+    let mut reader = TopologyReader {
         form: None,
         units: Vec::new(),
         places: BTreeMap::new(),
@@ -88,7 +88,7 @@ fn pairs(mut rest: &str) -> Result<BTreeMap<String, &str>> {
     Ok(pairs)
 }
 
-impl Reader {
+impl TopologyReader {
     fn read(&mut self, text: &str, path: &Path) -> Result<()> {
         statements(text).into_iter().try_for_each(|(number, statement)| {
             self.statement(statement.trim(), path).map_err(|why| at_line(number, why))

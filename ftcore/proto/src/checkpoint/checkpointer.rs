@@ -14,8 +14,8 @@ use super::deltas::PendingDeltas;
 use super::disk::DiskWrite;
 use super::image::Image;
 use super::speculation::Speculation;
-use super::store::{Block, Store, Table};
-use super::stream::Stream;
+use super::store::{Store, StoredBlock, Table};
+use super::stream::BlockStream;
 use crate::control::{Rebuild, ToSupervisor};
 use crate::error::{Error, Result};
 use crate::format::{ImageDescriptor, RankFile};
@@ -32,7 +32,7 @@ pub(super) struct Set {
 }
 
 /// A round that is not yet committed.
-pub(super) struct Attempt {
+pub(super) struct OpenRound {
     pub round: Round,
     pub image: Option<Image>,
     pub parity: Option<Table>,
@@ -42,7 +42,7 @@ pub(super) struct Attempt {
     pub senders: usize,
 }
 
-impl Attempt {
+impl OpenRound {
     pub fn new(round: Round) -> Self {
         Self { round, image: None, parity: None, deltas: PendingDeltas::default(), senders: 0 }
     }
@@ -79,11 +79,11 @@ pub struct Checkpointer {
     pub(super) recorded: Option<Round>,
     /// The group has lost parity, so the next round codes whole images instead of changes.
     pub(super) degraded: bool,
-    pub(super) attempt: Option<Attempt>,
+    pub(super) attempt: Option<OpenRound>,
     /// Deltas of the next round that overtook the commit of this one.
     pub(super) early: Vec<Packet>,
     pub(super) rebuild: Option<Rebuilding>,
-    pub(super) streams: VecDeque<Stream>,
+    pub(super) streams: VecDeque<BlockStream>,
     pub(super) speculation: Speculation,
     /// Images that are being written to disk.
     pinned: Vec<Weak<Image>>,
@@ -231,7 +231,7 @@ impl Checkpointer {
         let (mut table, mut writer) = (Table::default(), self.store.writer());
         let mut refusal = None;
         let outcome = read(&mut |bytes| {
-            let written = writer.write_if_changed(bytes, Block::default());
+            let written = writer.write_if_changed(bytes, StoredBlock::default());
             written
                 .map(|block| table.0.push(block))
                 .map_err(|error| refusal.insert(error).kind().into())
@@ -338,7 +338,8 @@ impl Checkpointer {
             self.streams.clear();
             out.notify(ToSupervisor::Damaged);
         } else if !stream.advance(&self.store, regions, out) {
-            let end = self.streams.iter().position(|stream| matches!(stream, Stream::End { .. }));
+            let end =
+                self.streams.iter().position(|stream| matches!(stream, BlockStream::End { .. }));
             self.streams.insert(end.unwrap_or(0), stream);
         }
     }

@@ -12,14 +12,14 @@ use crate::parity::Multiplier;
 const MOST_WAITING: usize = 32;
 
 /// One rank's deltas for one stripe, whose rows only grow.
-struct Queue {
+struct DeltaQueue {
     multiplier: Multiplier,
     packets: VecDeque<Packet>,
     /// How many blocks of the first have been summed.
     done: usize,
 }
 
-impl Queue {
+impl DeltaQueue {
     fn front(&self) -> Option<(usize, &[u8])> {
         self.packets.front().map(|packet| block_at(packet, self.done))
     }
@@ -33,11 +33,11 @@ impl Queue {
 }
 
 #[derive(Default)]
-pub(super) struct PendingDeltas(BTreeMap<usize, BTreeMap<Rank, Queue>>);
+pub(super) struct PendingDeltas(BTreeMap<usize, BTreeMap<Rank, DeltaQueue>>);
 
 impl PendingDeltas {
     pub fn push(&mut self, stripe: usize, multiplier: impl FnOnce() -> Multiplier, packet: Packet) {
-        let new = || Queue { multiplier: multiplier(), packets: VecDeque::new(), done: 0 };
+        let new = || DeltaQueue { multiplier: multiplier(), packets: VecDeque::new(), done: 0 };
         let queue =
             self.0.entry(stripe).or_default().entry(packet.header().from).or_insert_with(new);
         queue.packets.push_back(packet);
@@ -68,8 +68,9 @@ impl PendingDeltas {
                 row,
                 &terms.map(|(multiplier, (_, bytes))| (multiplier, bytes)).collect::<Vec<_>>(),
             )?;
-            let is_summed = |queue: &&mut Queue| queue.front().is_some_and(|front| front.0 == row);
-            queues.values_mut().filter(is_summed).for_each(Queue::advance);
+            let is_summed =
+                |queue: &&mut DeltaQueue| queue.front().is_some_and(|front| front.0 == row);
+            queues.values_mut().filter(is_summed).for_each(DeltaQueue::advance);
         }
     }
 }

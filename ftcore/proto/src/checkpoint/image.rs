@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 
-use super::store::{Block, Store, Table, ZEROS};
+use super::store::{Store, StoredBlock, Table, ZEROS};
 use crate::error::{Error, Result};
 use crate::format::blocks_of;
 use crate::format::{BLOCK, ImageDescriptor, RegionDescriptor};
@@ -29,7 +29,7 @@ impl Image {
         (table.hash() == descriptor.hash).then_some(Self { table, descriptor, versions })
     }
 
-    fn blocks(&self, part: usize) -> &[Block] {
+    fn blocks(&self, part: usize) -> &[StoredBlock] {
         let parts = &self.descriptor.parts;
         let Some(own) = parts.get(part) else { return &[] };
         &self.table.0[parts[..part].iter().map(blocks_of).sum()..][..blocks_of(own)]
@@ -40,7 +40,7 @@ impl Image {
     pub(super) fn take(
         regions: &Regions,
         base: &Self,
-        mut save: impl FnMut(&[u8], Block) -> io::Result<Block>,
+        mut save: impl FnMut(&[u8], StoredBlock) -> io::Result<StoredBlock>,
     ) -> io::Result<Self> {
         let mut image = Self::default();
         for (index, region) in regions.iter().enumerate() {

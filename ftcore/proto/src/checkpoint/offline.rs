@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::backend::StoreFactory;
 use super::checkpointer::Checkpointer;
-use super::store::{Block, Table, hash_block};
+use super::store::{StoredBlock, Table, hash_block};
 use crate::format::{BLOCK, ImageDescriptor, blocks_in};
 use crate::ids::{Rank, Round, StoreId};
 use crate::parity::{Multiplier, ParityGroup};
@@ -38,6 +38,6 @@ pub fn read_stores(
             multiplier.add_to(&mut image[index * BLOCK..][..BLOCK], store.read(block));
         }
     }
-    let hashes = image.chunks(BLOCK).map(|bytes| Block { place: 0, hash: hash_block(bytes) });
+    let hashes = image.chunks(BLOCK).map(|bytes| StoredBlock { place: 0, hash: hash_block(bytes) });
     (Table(hashes.collect()).hash() == descriptor.hash).then_some(image)
 }

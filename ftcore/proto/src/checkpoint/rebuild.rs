@@ -8,10 +8,10 @@ use std::io;
 
 use super::checkpointer::{Checkpointer, Rebuilding, Set, record_name};
 use super::image::Image;
-use super::store::{Block, Table};
+use super::store::{StoredBlock, Table};
 use super::stream::{
-    BlockSource, COORDINATED_IMAGE, COORDINATED_PARITY, Item, LATEST_IMAGE, Stream, block_at,
-    blocks_in_packet,
+    BlockSource, BlockStream, COORDINATED_IMAGE, COORDINATED_PARITY, LATEST_IMAGE, RowBlock,
+    block_at, blocks_in_packet,
 };
 use crate::control::{Rebuild, ToSupervisor};
 use crate::format::{ImageDescriptor, blocks_in};
@@ -70,7 +70,8 @@ impl Checkpointer {
             let own = recipe.iter().filter(|part| part.from == out.rank);
             self.streams.extend(own.map(|part| share(part, set, (target, table, blocks))));
         }
-        let end = Stream::end(vec![target], out.empty(PacketKind::SHARE), StepId::default(), out);
+        let end =
+            BlockStream::end(vec![target], out.empty(PacketKind::SHARE), StepId::default(), out);
         self.streams.push_back(end);
     }
 
@@ -105,7 +106,7 @@ impl Checkpointer {
         let checked = |mut table: Table, descriptor: Option<ImageDescriptor>| match descriptor {
             None => Some(None),
             Some(descriptor) => {
-                table.0.resize(blocks_in(&descriptor), Block::default());
+                table.0.resize(blocks_in(&descriptor), StoredBlock::default());
                 Image::described(table, descriptor).map(Some)
             }
         };
@@ -137,14 +138,18 @@ impl Checkpointer {
 }
 
 /// What `set` adds to a table of `target`, which is at most this many `blocks` long.
-fn share(part: &Contribution, set: &Set, (target, table, blocks): (Rank, usize, usize)) -> Stream {
+fn share(
+    part: &Contribution,
+    set: &Set,
+    (target, table, blocks): (Rank, usize, usize),
+) -> BlockStream {
     let source = if part.is_parity { &set.parity } else { &set.image.table };
     let items = part.source.blocks(source.len()).filter_map(|index| {
         let (block, row) = (source.get(index), part.target.block(part.source.row(index)));
         (block.place != 0 && row < blocks)
-            .then_some(Item { row, source: BlockSource::Stored(block, Block::default()) })
+            .then_some(RowBlock { row, source: BlockSource::Stored(block, StoredBlock::default()) })
     });
-    Stream::Blocks {
+    BlockStream::Blocks {
         to: vec![target],
         kind: PacketKind::SHARE,
         boundary: StepId::default(),

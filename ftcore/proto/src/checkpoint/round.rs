@@ -6,11 +6,11 @@
 
 use std::io;
 
-use super::checkpointer::{Attempt, Checkpointer, record_name, store_error};
+use super::checkpointer::{Checkpointer, OpenRound, record_name, store_error};
 use super::decision::CheckpointDecision;
 use super::image::Image;
-use super::store::{Block, Table, ZEROS, hash_block};
-use super::stream::{BlockSource, Item, Stream};
+use super::store::{StoredBlock, Table, ZEROS, hash_block};
+use super::stream::{BlockSource, BlockStream, RowBlock};
 use crate::control::ToSupervisor;
 use crate::error::Result;
 use crate::format::{BLOCK, ImageDescriptor};
@@ -36,7 +36,7 @@ impl Checkpointer {
         self.queue_deltas(round, decision, &image, out);
         let descriptor = image.descriptor.clone();
         let kept = if self.group.keeps_images() { image } else { Image::default() };
-        let attempt = self.attempt.get_or_insert(Attempt::new(round));
+        let attempt = self.attempt.get_or_insert(OpenRound::new(round));
         assert!(
             attempt.round == round && attempt.image.is_none(),
             "one round is in progress at a time"
@@ -50,7 +50,7 @@ impl Checkpointer {
         if !self.group.keeps_images() {
             // Nothing is stored, so the place says only whether there is anything to send.
             let hash_only = |bytes: &[u8], _| {
-                Ok(Block { place: u64::from(bytes != ZEROS), hash: hash_block(bytes) })
+                Ok(StoredBlock { place: u64::from(bytes != ZEROS), hash: hash_block(bytes) })
             };
             let image = Image::take(regions, &Image::default(), hash_only)?;
             let blocks = image.table.len() as u64;
@@ -93,18 +93,18 @@ impl Checkpointer {
             let changed = share
                 .blocks(new.len().max(old.len()))
                 .filter(|&index| new.get(index) != old.get(index));
-            let items = changed.map(|index| Item {
+            let items = changed.map(|index| RowBlock {
                 row: share.row(index),
                 source: match live.get(index) {
                     Some(&(region, position)) => BlockSource::Live { region, position },
                     // A copy is replaced rather than added to, so neither side reads the old block.
                     None if self.stripes.are_copies() => {
-                        BlockSource::Stored(new.get(index), Block::default())
+                        BlockSource::Stored(new.get(index), StoredBlock::default())
                     }
                     None => BlockSource::Stored(new.get(index), old.get(index)),
                 },
             });
-            self.streams.push_back(Stream::Blocks {
+            self.streams.push_back(BlockStream::Blocks {
                 to: holders.to_vec(),
                 kind: PacketKind::DELTA,
                 boundary: round.boundary,
@@ -116,13 +116,13 @@ impl Checkpointer {
         // Dedicated holders take no part in the gsync, so they learn from this who else sends.
         let end = PacketBuilder::with_body(&out.pool, PacketKind::DELTA, &decision.encode());
         let holders = self.stripes.holders_of(|rank| rank == out.rank);
-        self.streams.push_back(Stream::end(holders, end, round.boundary, out));
+        self.streams.push_back(BlockStream::end(holders, end, round.boundary, out));
     }
 
     pub(super) fn receive_delta(&mut self, packet: Packet, out: &mut Outbox) -> io::Result<()> {
         let (header, afresh) = (*packet.header(), self.codes_whole_images());
         let round = Round { generation: header.generation, boundary: header.step };
-        let attempt = self.attempt.get_or_insert(Attempt::new(round));
+        let attempt = self.attempt.get_or_insert(OpenRound::new(round));
         if attempt.round != round {
             self.early.push(packet);
             return Ok(());
@@ -165,7 +165,7 @@ impl Checkpointer {
 
     /// Adds a stripe's deltas to the parity that `own` holds, while this many `senders` have some here.
     fn add_deltas(&mut self, (stripe, senders): (usize, usize), own: Rank) -> io::Result<()> {
-        let Some(Attempt { parity: Some(parity), deltas, .. }) = &mut self.attempt else {
+        let Some(OpenRound { parity: Some(parity), deltas, .. }) = &mut self.attempt else {
             return Ok(());
         };
         let (share, is_copy) = (self.stripes.parity_share(stripe, own), self.stripes.are_copies());
@@ -173,7 +173,7 @@ impl Checkpointer {
         deltas.drain((stripe, senders), |row, terms| {
             let index = share.block(row);
             let old = [index, share.block(row + 1)]
-                .map(|at| if is_copy { Block::default() } else { parity.get(at) });
+                .map(|at| if is_copy { StoredBlock::default() } else { parity.get(at) });
             parity.set(index, writer.add(old, old[0] == committed.get(index), terms)?);
             Ok(())
         })

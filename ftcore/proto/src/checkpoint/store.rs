@@ -17,7 +17,7 @@ static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::crc(&ZEROS));
 /// A stored block. The default is a block of zeros, which takes no room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Block {
+pub struct StoredBlock {
     /// Its place in the heap, from 1.
     pub place: u64,
     /// For finding damage. It is zero for zeros, and can be for other data too.
@@ -30,20 +30,20 @@ pub fn hash_block(bytes: &[u8]) -> u64 {
 
 /// An image or a parity. Beyond its end it reads as zeros.
 #[derive(Clone, Debug, Default)]
-pub struct Table(pub Vec<Block>);
+pub struct Table(pub Vec<StoredBlock>);
 
 impl Table {
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub fn get(&self, index: usize) -> Block {
+    pub fn get(&self, index: usize) -> StoredBlock {
         self.0.get(index).copied().unwrap_or_default()
     }
 
-    pub fn set(&mut self, index: usize, block: Block) {
+    pub fn set(&mut self, index: usize, block: StoredBlock) {
         if index >= self.0.len() {
-            self.0.resize(index + 1, Block::default());
+            self.0.resize(index + 1, StoredBlock::default());
         }
         self.0[index] = block;
     }
@@ -107,18 +107,18 @@ impl Store {
         }
     }
 
-    pub fn read(&self, block: Block) -> &[u8] {
+    pub fn read(&self, block: StoredBlock) -> &[u8] {
         match block.place {
             0 => &ZEROS,
             place => &self.backend.heap()[span(place)],
         }
     }
 
-    pub fn has(&self, block: Block) -> bool {
+    pub fn has(&self, block: StoredBlock) -> bool {
         block.place as usize <= self.capacity()
     }
 
-    pub fn is_whole(&self, block: Block) -> bool {
+    pub fn is_whole(&self, block: StoredBlock) -> bool {
         self.has(block) && hash_block(self.read(block)) == block.hash
     }
 
@@ -133,17 +133,22 @@ pub(super) struct Writer<'a>(&'a mut Store);
 impl Writer<'_> {
     /// `old` if it equals `bytes`, and otherwise a new block. The hash only spares reading an `old`
     /// that is sure to differ.
-    pub fn write_if_changed(&mut self, bytes: &[u8], old: Block) -> io::Result<Block> {
+    pub fn write_if_changed(&mut self, bytes: &[u8], old: StoredBlock) -> io::Result<StoredBlock> {
         // The processor's own prefetching pauses at each hash, which halves the speed.
         (BLOCK..2 * BLOCK).step_by(64).for_each(|offset| prefetch(bytes, offset));
         self.write(bytes, old, bytes.as_ptr().wrapping_add(2 * BLOCK))
     }
 
     /// `next` is what will be read next.
-    fn write(&mut self, bytes: &[u8], old: Block, next: *const u8) -> io::Result<Block> {
+    fn write(
+        &mut self,
+        bytes: &[u8],
+        old: StoredBlock,
+        next: *const u8,
+    ) -> io::Result<StoredBlock> {
         match hash_block(bytes) {
             hash if hash == old.hash && bytes == self.0.read(old) => Ok(old),
-            0 if bytes == ZEROS => Ok(Block::default()),
+            0 if bytes == ZEROS => Ok(StoredBlock::default()),
             hash => {
                 let place = self.0.allocate()?;
                 // SAFETY: the place is given out once, and only blocks from before this writer are
@@ -151,7 +156,7 @@ impl Writer<'_> {
                 unsafe {
                     copy_past_cache(&mut self.0.backend.heap_mut()[span(place)], bytes, next)
                 };
-                Ok(Block { place, hash })
+                Ok(StoredBlock { place, hash })
             }
         }
     }
@@ -160,10 +165,10 @@ impl Writer<'_> {
     /// `old` must be from before this writer. `next` is the one that will be added to next.
     pub fn add(
         &mut self,
-        [old, next]: [Block; 2],
+        [old, next]: [StoredBlock; 2],
         shares: bool,
         terms: &[(Multiplier, &[u8])],
-    ) -> io::Result<Block> {
+    ) -> io::Result<StoredBlock> {
         let next = self.0.read(next).as_ptr();
         if let (0, [(Multiplier::One, bytes)]) = (old.place, terms) {
             return self.write(bytes, old, next);
@@ -176,7 +181,7 @@ impl Writer<'_> {
         if !shares && old.place != 0 {
             self.0.free.push(old.place);
         }
-        self.write(&sum, Block::default(), next)
+        self.write(&sum, StoredBlock::default(), next)
     }
 }
 

@@ -3,7 +3,7 @@
 //! A packet's body is its blocks, then a row number for each.
 
 use super::image::padded;
-use super::store::{Block, Store};
+use super::store::{Store, StoredBlock};
 use crate::format::BLOCK;
 use crate::ids::{Rank, StepId};
 use crate::memory::xor_fetching;
@@ -18,19 +18,19 @@ pub(super) const COORDINATED_IMAGE: usize = 1;
 pub(super) const COORDINATED_PARITY: usize = 2;
 
 /// A block for one row of the receiver's table.
-pub(super) struct Item {
+pub(super) struct RowBlock {
     pub row: usize,
     pub source: BlockSource,
 }
 
 pub(super) enum BlockSource {
     /// The XOR of two stored blocks.
-    Stored(Block, Block),
+    Stored(StoredBlock, StoredBlock),
     /// A block of the state itself. The program waits until it has been sent.
     Live { region: usize, position: usize },
 }
 
-pub(super) enum Stream {
+pub(super) enum BlockStream {
     Blocks {
         to: Vec<Rank>,
         kind: PacketKind,
@@ -39,13 +39,13 @@ pub(super) enum Stream {
         code: u32,
         /// Which of the receiver's tables a share is for.
         table: usize,
-        items: std::vec::IntoIter<Item>,
+        items: std::vec::IntoIter<RowBlock>,
     },
     /// Follows a sender's last blocks.
     End { to: Vec<Rank>, packet: Packet },
 }
 
-impl Stream {
+impl BlockStream {
     pub fn end(to: Vec<Rank>, mut builder: PacketBuilder, boundary: StepId, out: &Outbox) -> Self {
         let header = builder.header_mut();
         (header.last, header.step) = (1, boundary);
@@ -79,7 +79,7 @@ impl Stream {
                     match item.source {
                         BlockSource::Stored(a, b) => {
                             let next = match items.as_slice().first() {
-                                Some(&Item { source: BlockSource::Stored(a, b), .. }) => [a, b],
+                                Some(&RowBlock { source: BlockSource::Stored(a, b), .. }) => [a, b],
                                 _ => [a, b],
                             };
                             xor_fetching(

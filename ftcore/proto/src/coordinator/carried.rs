@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::gathering::Outcome;
+use super::gathering::GatheringAction;
 use super::{Command, Coordinator, FilesCommand, Stage};
 use crate::control::{Past, Refusal, Replan, Restart, ToRank};
 use crate::error::Status;
@@ -33,8 +33,8 @@ impl Coordinator {
             (self.stage == Stage::Running).then(|| self.gathering.poll(self.now)).flatten()
         {
             match outcome {
-                Outcome::Order(rank, order) => self.send(rank, ToRank::Boundary(order)),
-                Outcome::Failed => self.commands.warn(
+                GatheringAction::Order(rank, order) => self.send(rank, ToRank::Boundary(order)),
+                GatheringAction::Failed => self.commands.warn(
                     "a checkpoint was put off, because not every rank came to the top of its loop \
                      while the others waited there"
                         .into(),

@@ -20,14 +20,14 @@ const BACK_OFF: u32 = 4;
 const CLOSE: u64 = 2;
 
 /// What the coordinator is to do.
-pub(super) enum Outcome {
+pub(super) enum GatheringAction {
     Order(Rank, BoundaryOrder),
     /// An attempt has been given up.
     Failed,
 }
 
 #[derive(Default)]
-struct Attempt {
+struct GatheringAttempt {
     /// No rank is to stop before this iteration, nor before its own in `targets`.
     floor: u64,
     targets: BTreeMap<Rank, u64>,
@@ -54,12 +54,12 @@ pub(super) struct Gathering {
     /// How many of those have left their loop, and whether any cannot be saved.
     left: usize,
     has_finished: bool,
-    attempt: Option<Attempt>,
+    attempt: Option<GatheringAttempt>,
     failures: u32,
     retry_at: Duration,
     /// Each step that has ended, the next, and the iteration of each rank.
     ends: Vec<(StepId, StepId, BTreeMap<Rank, u64>)>,
-    outcomes: VecDeque<Outcome>,
+    outcomes: VecDeque<GatheringAction>,
 }
 
 impl Gathering {
@@ -139,7 +139,7 @@ impl Gathering {
         self.attempt.is_some() && self.deadline().is_some()
     }
 
-    fn have_all_answered(&self, attempt: &Attempt) -> bool {
+    fn have_all_answered(&self, attempt: &GatheringAttempt) -> bool {
         attempt.running.len() + self.stopped.len() == self.ranks.len()
     }
 
@@ -154,7 +154,7 @@ impl Gathering {
         }
     }
 
-    pub fn poll(&mut self, now: Duration) -> Option<Outcome> {
+    pub fn poll(&mut self, now: Duration) -> Option<GatheringAction> {
         if self.outcomes.is_empty() && self.is_enabled && self.replaying.is_empty() {
             self.advance(now);
         }
@@ -183,7 +183,7 @@ impl Gathering {
             attempt.best = (self.stopped.len(), now);
         }
         if is_holding_up && now >= attempt.best.1 + self.limit() {
-            self.outcomes.push_back(Outcome::Failed);
+            self.outcomes.push_back(GatheringAction::Failed);
             (self.is_wanted, self.retry_at) = (true, now + BACK_OFF * self.limit());
             self.failures += 1;
             return self.end_attempt(BoundaryOrder::GoOn);
@@ -200,22 +200,28 @@ impl Gathering {
     fn begin(&mut self, now: Duration) {
         let scheduled = self.stopped.values().filter(|stop| stop.reason == StopReason::Scheduled);
         let floor = scheduled.map(|stop| stop.iteration).min().unwrap_or(0);
-        let mut attempt = Attempt { floor, best: (self.stopped.len(), now), ..Attempt::default() };
+        let mut attempt = GatheringAttempt {
+            floor,
+            best: (self.stopped.len(), now),
+            ..GatheringAttempt::default()
+        };
         self.release(&mut attempt, |iteration| (iteration < floor).then_some(floor));
         self.ask(&mut attempt);
         self.attempt = Some(attempt);
     }
 
-    fn ask(&mut self, attempt: &mut Attempt) {
+    fn ask(&mut self, attempt: &mut GatheringAttempt) {
         attempt.running.clear();
         for &rank in self.ranks.iter().filter(|rank| !self.stopped.contains_key(rank)) {
-            self.outcomes
-                .push_back(Outcome::Order(rank, BoundaryOrder::StopAt(attempt.target(rank))));
+            self.outcomes.push_back(GatheringAction::Order(
+                rank,
+                BoundaryOrder::StopAt(attempt.target(rank)),
+            ));
         }
     }
 
     /// Lets stopped ranks go on to the iteration that `target` gives for theirs.
-    fn release(&mut self, attempt: &mut Attempt, target: impl Fn(u64) -> Option<u64>) {
+    fn release(&mut self, attempt: &mut GatheringAttempt, target: impl Fn(u64) -> Option<u64>) {
         self.stopped.retain(|&rank, stop| {
             let target = target(stop.iteration).filter(|_| stop.reason != StopReason::Left);
             attempt.targets.extend(target.map(|target| (rank, target)));
@@ -224,7 +230,7 @@ impl Gathering {
     }
 
     /// Every rank has said where it is.
-    fn review(&mut self, attempt: &mut Attempt) {
+    fn review(&mut self, attempt: &mut GatheringAttempt) {
         let waiting = self.stopped.values().filter(|stop| stop.reason != StopReason::Left);
         let (lowest, highest) = waiting
             .map(|stop| stop.iteration)
@@ -261,13 +267,13 @@ impl Gathering {
     }
 
     fn end_attempt(&mut self, order: BoundaryOrder) {
-        self.outcomes.extend(self.ranks.iter().map(|&rank| Outcome::Order(rank, order)));
+        self.outcomes.extend(self.ranks.iter().map(|&rank| GatheringAction::Order(rank, order)));
         self.number += 1;
         self.clear();
     }
 }
 
-impl Attempt {
+impl GatheringAttempt {
     fn target(&self, rank: Rank) -> u64 {
         self.targets.get(&rank).copied().unwrap_or(0).max(self.floor)
     }

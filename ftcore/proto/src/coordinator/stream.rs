@@ -6,7 +6,7 @@ use super::command::Commands;
 use crate::event::Event;
 use crate::hash;
 use crate::ids::Rank;
-use crate::printed::{Columns, Place, Printed, TimingFilter};
+use crate::printed::{Columns, OutputPosition, Printed, TimingFilter};
 
 /// The most lines of a set-up that are remembered, and the most of the latest ones.
 const SETUP_LINES: usize = 10_000;
@@ -15,7 +15,7 @@ const RECENT_LINES: usize = 100_000;
 #[derive(Clone)]
 pub(super) struct OutputStream {
     timings: &'static dyn TimingFilter,
-    delivered: Place,
+    delivered: OutputPosition,
     /// Each of the last lines that were delivered, if it came whole.
     recent: VecDeque<Option<LineHashes>>,
     /// The hashes of the set-up's lines.
@@ -67,11 +67,11 @@ impl OutputStream {
     fn handle_line(
         &mut self,
         rank: Rank,
-        start: Place,
+        start: OutputPosition,
         line: &[u8],
         text: &str,
         commands: &mut Commands,
-    ) -> Place {
+    ) -> OutputPosition {
         let end = start.after(line);
         let own = (start.column == 0 && end.column == 0)
             .then(|| LineHashes::new(self.timings, text, self.columns));

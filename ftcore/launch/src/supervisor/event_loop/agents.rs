@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::TcpStream;
 use std::time::Duration;
 
-use ftcore_agent::invocation::Place;
-use ftcore_agent::wire::{Introduction, Order, Report, Start};
+use ftcore_agent::invocation::RankPlacement;
+use ftcore_agent::wire::{AgentReport, CommandStart, Introduction, Order};
 use ftcore_os::connection::Hello;
 use ftcore_os::locked;
 use ftcore_proto::control::{Refusal, ToRank, ToSupervisor};
@@ -15,7 +15,7 @@ use ftcore_proto::plan::Joining;
 use super::EventLoop;
 use crate::detector::Sign;
 use crate::mpirun::exits::{KILLED, Verdict};
-use crate::supervisor::agents::{Agent, Phase};
+use crate::supervisor::agents::{AgentPhase, AgentRecord};
 use crate::supervisor::launch::is_local;
 
 /// A command that runs again may take this many times as long to join as any has, and as many times
@@ -27,7 +27,7 @@ const MISSED_BEATS: u32 = 3;
 #[derive(Default)]
 pub(super) struct Seating {
     /// By rank, with the host.
-    places: Vec<(Place, String)>,
+    places: Vec<(RankPlacement, String)>,
     /// The longest that a command of the job has taken to join.
     slowest: Duration,
     /// Processes that have been declared dead, whose agents have yet to be asked.
@@ -44,13 +44,13 @@ impl Seating {
         let local = Vec::from_iter(hosts.iter().map(|host| next(host)));
         let place = |(rank, host): (usize, &String)| {
             let (ranks, local_rank, local_ranks) = (hosts.len(), local[rank], counts[&**host]);
-            (Place { rank, ranks, local_rank, local_ranks }, host.clone())
+            (RankPlacement { rank, ranks, local_rank, local_ranks }, host.clone())
         };
         Self { places: hosts.iter().enumerate().map(place).collect(), slowest, dead: Vec::new() }
     }
 
     /// A rank that moves to another host comes after those that are there. `None` for a holder.
-    fn seat(&mut self, rank: Rank, host: &str) -> Option<Place> {
+    fn seat(&mut self, rank: Rank, host: &str) -> Option<RankPlacement> {
         let others = self.places.iter().filter(|(_, other)| other == host);
         let free = others.map(|(place, _)| place.local_rank + 1).max().unwrap_or(0);
         let (place, old) = self.places.get_mut(rank.index())?;
@@ -80,7 +80,7 @@ impl EventLoop<'_> {
         };
         let is_local = is_local(hello, &stream);
         let (log, inputs) = (self.files.log(), self.sender.clone());
-        match Agent::start((hello, stream, is_local), introduction, log, inputs) {
+        match AgentRecord::start((hello, stream, is_local), introduction, log, inputs) {
             Ok(agent) => self.files.agents.insert(agent),
             Err(error) => {
                 self.coordinator.handle_broken_launch(&format!("an agent cannot be heard: {error}"))
@@ -88,9 +88,9 @@ impl EventLoop<'_> {
         }
     }
 
-    pub(super) fn take_report(&mut self, process: ProcessId, report: Report) {
+    pub(super) fn take_report(&mut self, process: ProcessId, report: AgentReport) {
         match report {
-            Report::Hello { volumes, unwatched } => {
+            AgentReport::Hello { volumes, unwatched } => {
                 // The files may be put back now, so no old process may live.
                 self.teardown = None;
                 let are_ready = self.files.agents.note_ready(process, volumes);
@@ -103,21 +103,21 @@ impl EventLoop<'_> {
                     outcome => self.heed(outcome.map(drop)),
                 }
             }
-            Report::Beat => {
+            AgentReport::Beat => {
                 let Some(agent) = self.files.agents.behind(process) else { return };
                 agent.missed_beats = 0;
-                if agent.phase != Phase::Joined {
+                if agent.phase != AgentPhase::Joined {
                     let process = agent.process.index();
                     self.show(Sign::Heard(process));
                 }
             }
-            Report::Bypassed => self.coordinator.handle_bypass(),
+            AgentReport::Bypassed => self.coordinator.handle_bypass(),
             _ if !self.coordinator.is_alive(process) => {}
-            Report::Started(pid) if self.plan.joining == Joining::Unseen => {
+            AgentReport::Started(pid) if self.plan.joining == Joining::Unseen => {
                 self.stand_in(process, pid)
             }
-            Report::WantsViews(rank) => self.files.send_views(process, rank),
-            Report::Departed(why) => self.heed(Err(Refusal::StartOver(why))),
+            AgentReport::WantsViews(rank) => self.files.send_views(process, rank),
+            AgentReport::Departed(why) => self.heed(Err(Refusal::StartOver(why))),
             _ => {}
         }
     }
@@ -173,13 +173,13 @@ impl EventLoop<'_> {
 
     /// Does nothing unless the process is idle.
     fn start_command(&mut self, process: ProcessId, rank: Rank, is_replacement: bool) {
-        let agent = self.files.agents.get(process).filter(|agent| agent.phase == Phase::Idle);
+        let agent = self.files.agents.get(process).filter(|agent| agent.phase == AgentPhase::Idle);
         let Some((agent, launch)) = agent.zip(self.launch.as_ref()) else { return };
         let place = self.seating.seat(rank, &agent.host);
         let watch = place.and_then(|_| self.files.watching(agent, rank, is_replacement));
-        agent.send(&Order::Start(Start { place, watch }.into()));
+        agent.send(&Order::Start(CommandStart { place, watch }.into()));
         locked(&self.ranks_of_agents).insert(process.agent(self.plan.processes()), rank);
-        let phase = Phase::Started(launch.stalls.clock());
+        let phase = AgentPhase::Started(launch.stalls.clock());
         self.files.agents.of(process).into_iter().for_each(|agent| agent.phase = phase);
     }
 
@@ -203,9 +203,9 @@ impl EventLoop<'_> {
     pub(super) fn note_joined(&mut self, process: ProcessId) {
         let clock = self.launch.as_ref().map(|launch| launch.stalls.clock()).unwrap_or_default();
         if let Some(agent) = self.files.agents.of(process)
-            && let Phase::Started(since) = agent.phase
+            && let AgentPhase::Started(since) = agent.phase
         {
-            agent.phase = Phase::Joined;
+            agent.phase = AgentPhase::Joined;
             self.seating.slowest = self.seating.slowest.max(clock - since);
         }
     }
@@ -213,7 +213,7 @@ impl EventLoop<'_> {
     /// The agents of the processes that this one reaches through shared memory, if not all.
     pub(super) fn neighbours_of(&self, process: ProcessId) -> Vec<usize> {
         let own = self.files.agents.get(process).filter(|_| self.plan.has_couriers);
-        let is_near = |agent: &&Agent| match own {
+        let is_near = |agent: &&AgentRecord| match own {
             Some(own) if self.plan.shares_memory => agent.host == own.host,
             own => own.is_some_and(|own| own.process == agent.process),
         };
@@ -230,10 +230,10 @@ impl EventLoop<'_> {
         let Some(launch) = &mut self.launch else { return };
         let is_first = self.coordinator.is_launching() && !self.files.is_rehearsed();
         let limit = (self.seating.slowest + self.plan.settings.patience).saturating_mul(REPETITION);
-        let is_excused = |agent: &Agent| match agent.phase {
-            Phase::Started(_) if is_first || self.plan.joining == Joining::Unseen => true,
+        let is_excused = |agent: &AgentRecord| match agent.phase {
+            AgentPhase::Started(_) if is_first || self.plan.joining == Joining::Unseen => true,
             // A resumed job has no first run to go by.
-            Phase::Started(since) => {
+            AgentPhase::Started(since) => {
                 self.seating.slowest.is_zero() || launch.stalls.clock() - since < limit
             }
             _ => false,
@@ -270,10 +270,10 @@ impl EventLoop<'_> {
         self.files.agents.stop(|process| dead.contains(&process));
         for process in dead {
             let Some(agent) = self.files.agents.of(process) else { continue };
-            let is_idle = agent.phase == Phase::Stopped;
+            let is_idle = agent.phase == AgentPhase::Stopped;
             match is_idle.then(|| self.coordinator.handle_idle_agent(process)).flatten() {
                 Some(successor) => {
-                    (agent.process, agent.phase) = (successor, Phase::Idle);
+                    (agent.process, agent.phase) = (successor, AgentPhase::Idle);
                     self.show_agent(successor);
                 }
                 None => {

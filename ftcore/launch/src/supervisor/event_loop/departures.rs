@@ -11,8 +11,8 @@ use super::EventLoop;
 use crate::detector::Sign;
 use crate::mpirun::exits::{KILLED, Verdict};
 use crate::mpirun::process::Mpirun;
-use crate::supervisor::agents::Phase;
-use crate::supervisor::connections::Input;
+use crate::supervisor::agents::AgentPhase;
+use crate::supervisor::connections::LoopInput;
 use crate::supervisor::launch::Launch;
 
 /// How long a process whose error has ended the job has to flush its output and exit.
@@ -26,8 +26,8 @@ impl EventLoop<'_> {
         }
         // It is neither silent nor stalled while its exit status is on its way.
         launch.stalls.gone(process);
-        match self.files.agents.of(process).filter(|agent| agent.phase == Phase::Joined) {
-            Some(agent) => agent.phase = Phase::Left,
+        match self.files.agents.of(process).filter(|agent| agent.phase == AgentPhase::Joined) {
+            Some(agent) => agent.phase = AgentPhase::Left,
             None => self.show(Sign::Removed(process.index())),
         }
         self.exits.closed(process, now);
@@ -105,10 +105,10 @@ impl EventLoop<'_> {
         while let Some(Ok(input)) = left().map(|left| self.inputs.recv_timeout(left)) {
             match input {
                 (from, _) if from != number => {}
-                (_, Input::Line(process, FromProcess::Exiting(exit))) if process == culprit => {
+                (_, LoopInput::Line(process, FromProcess::Exiting(exit))) if process == culprit => {
                     self.coordinator.handle_culprit_exit(exit);
                 }
-                (_, Input::Closed(process)) if process == culprit => return,
+                (_, LoopInput::Closed(process)) if process == culprit => return,
                 _ => {}
             }
         }

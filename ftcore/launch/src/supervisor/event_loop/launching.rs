@@ -17,7 +17,7 @@ use crate::mpirun::exits::Exits;
 use crate::mpirun::layer;
 use crate::mpirun::output::Streams;
 use crate::mpirun::process::Mpirun;
-use crate::supervisor::connections::Input;
+use crate::supervisor::connections::LoopInput;
 use crate::supervisor::launch::Launch;
 use crate::supervisor::stall::StallDetector;
 use crate::supervisor::start::Start;
@@ -109,7 +109,7 @@ impl EventLoop<'_> {
                     }),
                     exited: Box::new(move |process, exit| {
                         // At the job's end nobody listens any more.
-                        let _ = sender.try_send((number, Input::Exited(process, exit)));
+                        let _ = sender.try_send((number, LoopInput::Exited(process, exit)));
                     }),
                 };
                 let mpirun = launcher.start(&self.plan, &hosts, &files, variables, streams)?;

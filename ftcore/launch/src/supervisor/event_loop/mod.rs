@@ -19,12 +19,12 @@ use ftcore_proto::plan::{Joining, Plan};
 use ftcore_proto::report::Report;
 
 use self::agents::Seating;
-use super::connections::{Input, InputSender};
+use super::connections::{InputSender, LoopInput};
 use super::description;
 use super::files::Files;
 use super::inputs::InputFiles;
 use super::launch::{HostCommands, Launch, Teardown};
-use super::listener::{Listener, Reach};
+use super::listener::{Listener, ListenerScope};
 use super::signals::{Caught, Signals};
 use super::stall::Stall;
 use super::start::Start;
@@ -70,7 +70,7 @@ pub(super) struct EventLoop<'a> {
     /// Of the launch before.
     teardown: Option<Teardown>,
     listener: Listener,
-    inputs: Receiver<(u32, Input)>,
+    inputs: Receiver<(u32, LoopInput)>,
     /// For the launcher's output, which has the processes' wait statuses.
     sender: InputSender,
     exits: Exits,
@@ -119,10 +119,10 @@ impl<'a> EventLoop<'a> {
         warnings.into_iter().for_each(|warning| coordinator.handle_warning(warning));
         let reach = match &start {
             Start::Launcher(launcher) if matches!(launcher.route, Route::Multipath(_)) => {
-                Reach::EveryLink
+                ListenerScope::EveryLink
             }
-            _ if plan.spans_hosts => Reach::Network,
-            _ => Reach::ThisHost,
+            _ if plan.spans_hosts => ListenerScope::Network,
+            _ => ListenerScope::ThisHost,
         };
         let (sender, inputs) = mpsc::sync_channel(QUEUE);
         let listener = Listener::open(reach, plan.processes(), sender.clone())?;
@@ -260,18 +260,18 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    fn take(&mut self, input: Input) {
+    fn take(&mut self, input: LoopInput) {
         let now = self.now();
         // What a rank says may rest on a file that a replay has cut back.
         let polled = self.files.poll(false);
         self.heed(polled);
         let Some(launch) = &mut self.launch else { return };
         match input {
-            Input::AgentHello(hello, stream) => self.admit_agent(&hello, stream),
-            Input::Agent(process, report) => self.take_report(process, report),
-            Input::AgentLost(process) => self.lose_agent(process),
-            Input::Hello(hello, stream) => self.greet(hello, stream),
-            Input::WantsStdin(stream) => {
+            LoopInput::AgentHello(hello, stream) => self.admit_agent(&hello, stream),
+            LoopInput::Agent(process, report) => self.take_report(process, report),
+            LoopInput::AgentLost(process) => self.lose_agent(process),
+            LoopInput::Hello(hello, stream) => self.greet(hello, stream),
+            LoopInput::WantsStdin(stream) => {
                 if let Err(error) = self.stdin.feed(stream, |to| drop(to.shutdown(Shutdown::Write)))
                 {
                     self.coordinator.handle_error(&Error::lost(format!(
@@ -279,38 +279,39 @@ impl<'a> EventLoop<'a> {
                     )));
                 }
             }
-            Input::WantsImage(rank, stream) => {
+            LoopInput::WantsImage(rank, stream) => {
                 let old = self.plan.restart_source.as_ref();
                 // Without an answer the connection closes, and the process says so.
                 if let Some(image) = old.and_then(|old| old.images.get(rank.index())) {
                     let _ = connection::write_line(&stream, image);
                 }
             }
-            Input::WantsStore(store, reader) => {
+            LoopInput::WantsStore(store, reader) => {
                 launch.fetch_store(store, self.coordinator.home_of(store), reader)
             }
-            Input::SendsStore(request, sender) => launch.relay.answer(request, sender),
-            Input::Exited(process, _) if !self.coordinator.is_alive(process) => {}
-            Input::Exited(process, exit) => self.exits.seen(process, exit, now),
-            Input::Line(process, _) | Input::Closed(process) if !launch.is_alive(process) => {}
-            Input::Line(process, FromProcess::Exiting(exit)) => self.exits.said(process, exit),
-            Input::Line(process, FromProcess::BrokenLink(peer, fault)) => {
+            LoopInput::SendsStore(request, sender) => launch.relay.answer(request, sender),
+            LoopInput::Exited(process, _) if !self.coordinator.is_alive(process) => {}
+            LoopInput::Exited(process, exit) => self.exits.seen(process, exit, now),
+            LoopInput::Line(process, _) | LoopInput::Closed(process)
+                if !launch.is_alive(process) => {}
+            LoopInput::Line(process, FromProcess::Exiting(exit)) => self.exits.said(process, exit),
+            LoopInput::Line(process, FromProcess::BrokenLink(peer, fault)) => {
                 launch.stalls.broken_link([process, peer], fault);
             }
-            Input::Line(process, FromProcess::Signalled(number)) => {
+            LoopInput::Line(process, FromProcess::Signalled(number)) => {
                 if self.coordinator.has_rank(process) {
                     self.signals.note(process, number, now);
                 }
             }
-            Input::Line(process, FromProcess::Links(up)) => {
+            LoopInput::Line(process, FromProcess::Links(up)) => {
                 self.show(Sign::Links { process: process.index(), up: &up });
             }
-            Input::Line(process, FromProcess::Heartbeat(heartbeat)) => {
+            LoopInput::Line(process, FromProcess::Heartbeat(heartbeat)) => {
                 let works = self.coordinator.has_rank(process) && !self.coordinator.is_launching();
                 launch.stalls.heartbeat(process, heartbeat, works);
                 self.hear(process);
             }
-            Input::Line(process, FromProcess::ToSupervisor(generation, message)) => {
+            LoopInput::Line(process, FromProcess::ToSupervisor(generation, message)) => {
                 launch.stalls.heard(process);
                 // It has run its host's host commands.
                 if let (ToSupervisor::Up, Some(host)) =
@@ -334,7 +335,7 @@ impl<'a> EventLoop<'a> {
                     self.judge(process, Verdict::Exited(Termination::Returned(0)));
                 }
             }
-            Input::Closed(process) => self.closed(process, now),
+            LoopInput::Closed(process) => self.closed(process, now),
         }
     }
 

@@ -13,7 +13,7 @@ use ftcore_agent::wire::{Order, Watching};
 use ftcore_files::places::Places;
 use ftcore_files::record::START;
 use ftcore_files::task::Task;
-use ftcore_files::{Journal, Target};
+use ftcore_files::{Journal, UndoTarget};
 use ftcore_os::connection::RUN_VARIABLE;
 use ftcore_proto::control::Refusal;
 use ftcore_proto::format::JournalState;
@@ -22,13 +22,13 @@ use ftcore_proto::plan::{Joining, Plan};
 
 use self::opening::REMEDY;
 pub use self::opening::inspect;
-use super::agents::{Agent, Agents};
+use super::agents::{AgentRecord, Agents};
 
 /// How many files a warning names.
 const NAMED: usize = 3;
 
 #[derive(PartialEq)]
-enum Mode {
+enum FileWatchMode {
     /// The program looks after its own files.
     Own,
     /// Under `--files leave`.
@@ -40,7 +40,7 @@ enum Mode {
 
 /// What holds for one launch.
 #[derive(Default)]
-struct Launch {
+struct LaunchFiles {
     number: u32,
     /// Whether its commands run before a checkpoint takes over.
     is_rehearsed: bool,
@@ -49,11 +49,11 @@ struct Launch {
 }
 
 pub(super) struct Files {
-    mode: Mode,
+    mode: FileWatchMode,
     /// It outlasts a watch that is given up, since it knows what has to be cleared away.
     journal: Option<Journal>,
     pub agents: Agents,
-    launch: Launch,
+    launch: LaunchFiles,
     patience: Duration,
     /// Tells this job from those that it resumes.
     label: String,
@@ -79,7 +79,7 @@ impl Files {
         let [has_begun, is_followed, is_resumed, resumes_checkpoint] = [false; 4];
         let label =
             humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace([':', '-'], "");
-        let (mode, patience) = (Mode::Own, plan.settings.patience);
+        let (mode, patience) = (FileWatchMode::Own, plan.settings.patience);
         Self {
             mode,
             journal,
@@ -98,11 +98,11 @@ impl Files {
     }
 
     fn watched(&mut self) -> Option<&mut Journal> {
-        self.journal.as_mut().filter(|_| self.mode == Mode::Watched)
+        self.journal.as_mut().filter(|_| self.mode == FileWatchMode::Watched)
     }
 
     pub fn is_watched(&self) -> bool {
-        self.mode == Mode::Watched
+        self.mode == FileWatchMode::Watched
     }
 
     /// Whether this launch's commands run again before a checkpoint takes over.
@@ -112,7 +112,7 @@ impl Files {
 
     /// What the job's first line has to add.
     pub fn statement(&self) -> Option<String> {
-        let Mode::Unwatched(why) = &self.mode else { return None };
+        let FileWatchMode::Unwatched(why) = &self.mode else { return None };
         Some(format!(
             "the program's files cannot be watched ({why}), so a loss ends the job unless it has --files leave"
         ))
@@ -133,7 +133,7 @@ impl Files {
     ) -> Result<Vec<(&'static str, OsString)>, Refusal> {
         self.agents = Agents::new(plan.processes());
         let is_rehearsed = has_checkpoint && (self.has_begun || self.resumes_checkpoint);
-        self.launch = Launch { number, is_rehearsed, awaits_hosts: false };
+        self.launch = LaunchFiles { number, is_rehearsed, awaits_hosts: false };
         self.check_watch()?;
         self.has_begun |= plan.joining == Joining::Unseen;
         let variables =
@@ -151,7 +151,7 @@ impl Files {
     /// Work is about to be done again, if any has been done.
     fn check_watch(&self) -> Result<(), Refusal> {
         match &self.mode {
-            Mode::Unwatched(why) if self.has_begun || self.launch.is_rehearsed => {
+            FileWatchMode::Unwatched(why) if self.has_begun || self.launch.is_rehearsed => {
                 Err(Refusal::Lost(format!(
                     "the program's files are not watched, since {why}; {REMEDY}"
                 )))
@@ -168,7 +168,8 @@ impl Files {
     /// An agent has said why it cannot watch.
     pub fn handle_unwatched(&mut self, agent: ProcessId, why: &str) -> Result<(), Refusal> {
         if self.is_watched() {
-            let unwatched = Mode::Unwatched(format!("on the host of process {} {why}", agent.0));
+            let unwatched =
+                FileWatchMode::Unwatched(format!("on the host of process {} {why}", agent.0));
             let mode = std::mem::replace(&mut self.mode, unwatched);
             self.check_watch()?;
             self.warnings.extend(self.statement());
@@ -187,9 +188,14 @@ impl Files {
     }
 
     /// How an agent is to watch this process, if at all.
-    pub fn watching(&self, agent: &Agent, rank: Rank, is_replacement: bool) -> Option<Watching> {
+    pub fn watching(
+        &self,
+        agent: &AgentRecord,
+        rank: Rank,
+        is_replacement: bool,
+    ) -> Option<Watching> {
         // The script around a program that looks after its own files must not disturb the survivors'.
-        let is_wanted = self.is_watched() || self.mode == Mode::Own && is_replacement;
+        let is_wanted = self.is_watched() || self.mode == FileWatchMode::Own && is_replacement;
         let journal = self.journal.as_ref().filter(|_| is_wanted)?;
         let view =
             || if self.is_watched() { journal.view(rank, START) } else { Default::default() };
@@ -203,7 +209,7 @@ impl Files {
     }
 
     /// The agents let every call go on from here.
-    fn give_up(&mut self, mode: Mode) {
+    fn give_up(&mut self, mode: FileWatchMode) {
         if let Some(Err(error)) = self.watched().map(Journal::abandon) {
             self.warnings
                 .push(format!("cannot remove the journal of the program's files: {error}"));
@@ -217,8 +223,8 @@ impl Files {
         self.is_followed = is_followed;
         match self.mode {
             _ if is_followed => {}
-            Mode::Own => self.agents.send(process, &Order::Leave),
-            _ => self.give_up(Mode::Own),
+            FileWatchMode::Own => self.agents.send(process, &Order::Leave),
+            _ => self.give_up(FileWatchMode::Own),
         }
     }
 
@@ -237,7 +243,7 @@ impl Files {
     }
 
     fn note_failures(&mut self) {
-        let failure = self.agents.iter().filter_map(Agent::take_failure).min();
+        let failure = self.agents.iter().filter_map(AgentRecord::take_failure).min();
         if let Some((journal, why)) = self.journal.as_mut().zip(failure) {
             let why = format!("the journal of the program's files cannot be written: {why}");
             self.warnings.push(format!("{why}, so the job can no longer go back"));
@@ -292,7 +298,7 @@ impl Files {
             ranks.binary_search(&rank).ok().is_none_or(|at| volumes[at].contains(&volume))
         };
         let (is_resumed, checks_setup) = (self.is_resumed, self.checks_setup || !self.is_resumed);
-        let target = Target {
+        let target = UndoTarget {
             ranks: is_alone.then_some(&ranks),
             from,
             is_resumed,
@@ -331,7 +337,8 @@ impl Files {
         if is_due {
             self.note_failures();
         }
-        let Self { journal: Some(journal), mode: Mode::Watched, agents, patience, .. } = self
+        let Self { journal: Some(journal), mode: FileWatchMode::Watched, agents, patience, .. } =
+            self
         else {
             return Ok(());
         };

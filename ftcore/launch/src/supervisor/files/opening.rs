@@ -10,7 +10,7 @@ use ftcore_proto::format::{JournalState, Manifest};
 use ftcore_proto::plan::Plan;
 use ftcore_proto::settings;
 
-use super::{Files, Mode};
+use super::{FileWatchMode, Files};
 use crate::hosts::workspace::random_hex;
 
 pub(super) const REMEDY: &str = "give --files leave to go on with the files as they are";
@@ -52,9 +52,9 @@ impl Files {
         let unusable =
             |error| Error::input(format!("cannot keep a journal of the program's files: {error}"));
         files.mode = match (plan.settings.files, watch) {
-            (settings::Files::Leave, _) => Mode::Left,
+            (settings::Files::Leave, _) => FileWatchMode::Left,
             (_, Some(Err(why))) if is_followed => return Err(refuse(&why)),
-            (_, Some(Err(why))) => Mode::Unwatched(why),
+            (_, Some(Err(why))) => FileWatchMode::Unwatched(why),
             (_, None) if is_followed => return Err(refuse("this job has no agents to watch them")),
             (_, None) => return Ok(files),
             _ if matches!(
@@ -64,11 +64,11 @@ impl Files {
             {
                 return Err(refuse("they were not watched when the checkpoint was taken"));
             }
-            _ => Mode::Watched,
+            _ => FileWatchMode::Watched,
         };
         let places = places().map_err(unusable)?;
         let resumes = plan.settings.resume && (is_followed || newest.is_none());
-        if files.mode == Mode::Watched && resumes {
+        if files.mode == FileWatchMode::Watched && resumes {
             if newest.is_none() && directory.is_some_and(Journal::is_version_1) {
                 return Err(refuse(
                     "their journal is of an earlier release, which does not say whose it is",
@@ -81,8 +81,10 @@ impl Files {
         if files.journal.is_none() {
             Journal::remove(&places).map_err(unusable)?;
             let create = || Journal::create(places, plan.settings.problem.clone(), &plan.directory);
-            files.journal =
-                (files.mode == Mode::Watched).then(create).transpose().map_err(unusable)?;
+            files.journal = (files.mode == FileWatchMode::Watched)
+                .then(create)
+                .transpose()
+                .map_err(unusable)?;
         }
         Ok(files)
     }
