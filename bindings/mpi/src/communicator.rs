@@ -9,7 +9,7 @@ use ftcore::Rank;
 use ftcore::messaging::{Comm, Endpoint, Members, Tag};
 
 use crate::host::*;
-use crate::layer::Raise;
+use crate::raise::Raise;
 
 pub enum Topology {
     Cartesian {

@@ -10,9 +10,9 @@ use std::rc::{Rc, Weak};
 use ftcore::messaging::Memory;
 use ftcore_layer::next;
 
-use crate::entry::amid_call;
 use crate::flatten::{Layout, envelope};
 use crate::host::*;
+use crate::trap::amid_call;
 
 /// The host counts bytes in an `int`.
 const MOST_AT_ONCE: usize = 1 << 30;

@@ -1,15 +1,13 @@
 //! Where a call goes: to the layer, or to the host's MPI.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use ftcore::messaging::{Outlet, Replan, ToSupervisor, inside, is_inside, outside};
-use ftcore_layer::unlogged;
+use ftcore::messaging::is_inside;
 
 use crate::layer::Layer;
+use crate::trap::trap;
 
 /// The process has not started MPI, or does so through another copy of ftcore.
 pub const IDLE: u8 = 0;
@@ -19,7 +17,6 @@ pub const PASSING: u8 = 2;
 pub const CARRYING: u8 = 3;
 
 pub static MODE: AtomicU8 = AtomicU8::new(IDLE);
-pub static OUTLET: OnceLock<Outlet> = OnceLock::new();
 
 thread_local! {
     /// Only the thread that started MPI has it.
@@ -44,49 +41,9 @@ pub fn route(name: &str) -> Route {
     }
 }
 
-/// The program does something that the layer cannot carry, and must not reach the host's MPI here.
-#[cold]
-pub fn trap(deed: String) -> ! {
-    replan(Replan::Trapped(deed))
-}
-
-/// The supervisor answers by ending this launch.
-pub fn replan(replan: Replan) -> ! {
-    inside(|| OUTLET.get().inspect(|outlet| outlet.send(ToSupervisor::Replan(replan))));
-    loop {
-        std::thread::sleep(Duration::from_secs(60));
-    }
-}
-
-/// Runs its function if what it guards is unwound.
-struct Unwound<F: Fn()>(F);
-
-impl<F: Fn()> Drop for Unwound<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
-/// Lets an exception of the program's pass, and no panic of ours.
-#[inline]
-pub fn without_panics<T>(work: impl FnOnce() -> T) -> T {
-    let guard = Unwound(|| _ = std::thread::panicking().then(std::process::abort));
-    let value = work();
-    std::mem::forget(guard);
-    value
-}
-
-/// For a function of the program's, such as an operator, that runs in the middle of a call. It may ask
-/// MPI about things. But the call can neither start another nor be left half done.
-pub fn amid_call<T>(work: impl FnOnce() -> T) -> T {
-    let set = |is_amid| LAYER.get().is_some_and(|layer| layer.is_amid_call.replace(is_amid));
-    let guard = Unwound(|| {
-        _ = (!std::thread::panicking()).then(|| trap("throws an exception from an operator".into()))
-    });
-    let (was_amid, value) = (set(true), unlogged(|| outside(work)));
-    set(was_amid);
-    std::mem::forget(guard);
-    value
+/// The layer, on the program's thread, whichever way its calls go.
+pub fn joined() -> Option<&'static Layer> {
+    LAYER.get().filter(|_| !is_inside())
 }
 
 /// Defines the name by which a program calls `$function`. The call goes to a profiler's wrapper if there
@@ -117,7 +74,7 @@ macro_rules! export {
         pub unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
             // SAFETY: the program's promise, which is that of MPI's standard.
             let $host = || unsafe { ftcore_layer::next!(concat!("P", stringify!($name)), ($($argument: $type),*) -> $result) };
-            $crate::entry::without_panics(|| $body)
+            $crate::trap::without_panics(|| $body)
         }
 
         wrappable!(stringify!($name), $name($($argument: $type),*) -> $result);
@@ -134,7 +91,7 @@ macro_rules! fortran {
                 // SAFETY: the program's promise.
                 unsafe {
                     let $host = || in_fortran!($lower, $($argument: $type),*);
-                    let code = $crate::entry::without_panics(|| $body);
+                    let code = $crate::trap::without_panics(|| $body);
                     error.as_mut().into_iter().for_each(|error| *error = code);
                 }
             }
@@ -194,7 +151,7 @@ macro_rules! calls {
                             let _call = calls!(@$kind $layer, stringify!($name));
                             $body
                         });
-                        outcome.map_or_else(|code| $crate::layer::Raise::raise(handle, stringify!($name), code), |()| 0)
+                        outcome.map_or_else(|code| $crate::raise::Raise::raise(handle, stringify!($name), code), |()| 0)
                     }
                     $($crate::entry::Route::Pass(layer) if layer.tally.is_kept => {
                         let ($tally, $pass) = (&layer.tally, host);
@@ -214,7 +171,7 @@ macro_rules! trap {
     ($name:ident($($argument:ident),*)) => {
         export!($name($($argument: usize),*) -> std::ffi::c_int, |host| {
             match $crate::entry::route(stringify!($name)) {
-                $crate::entry::Route::Carry(_) => $crate::entry::trap(concat!("calls ", stringify!($name)).into()),
+                $crate::entry::Route::Carry(_) => $crate::trap::trap(concat!("calls ", stringify!($name)).into()),
                 _ => host(),
             }
         });

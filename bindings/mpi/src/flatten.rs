@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use ftcore::messaging::Block;
 
 use crate::data::Shape;
-use crate::entry::trap;
 use crate::host::*;
+use crate::trap::trap;
 
 /// The blocks of some elements, in the order of their type map.
 pub struct Layout {

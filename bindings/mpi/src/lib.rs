@@ -17,6 +17,8 @@ mod flatten;
 mod group;
 mod host;
 mod layer;
+mod raise;
 mod request;
 mod tally;
+mod trap;
 mod window;

@@ -10,8 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ftcore::messaging::inside;
 
-use super::environment::joined;
-use crate::entry::{CARRYING, MODE};
+use crate::entry::{CARRYING, MODE, joined};
 use crate::host::*;
 
 type AttributeValue = *mut c_void;

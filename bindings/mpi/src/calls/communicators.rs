@@ -114,7 +114,7 @@ macro_rules! queries {
             };
             // SAFETY: `answer` has room for a number.
             let write = |value| unsafe { answer.write(value) };
-            value.map(write).map_or_else(|code| crate::layer::Raise::raise(comm, stringify!($name), code), |()| 0)
+            value.map(write).map_or_else(|code| crate::raise::Raise::raise(comm, stringify!($name), code), |()| 0)
         });
     )*};
 }
@@ -186,7 +186,7 @@ calls! {
 
     carried fn MPI_Comm_split_type(comm: MPI_Comm, kind: c_int, key: c_int, _info: MPI_Info, new: *mut MPI_Comm) on comm, |layer| {
         if kind != COMM_TYPE_SHARED && kind != UNDEFINED {
-            crate::entry::trap("splits a communicator by a kind of hardware".into());
+            crate::trap::trap("splits a communicator by a kind of hardware".into());
         }
         let mut host = [hash::of_bytes(host_name().as_bytes())];
         layer.endpoint.read(&mut host);

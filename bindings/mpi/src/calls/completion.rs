@@ -5,12 +5,12 @@ use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use super::environment::joined;
 use crate::data::free_later;
-use crate::entry::{CARRYING, MODE, trap};
+use crate::entry::{CARRYING, MODE, joined};
 use crate::host::*;
 use crate::layer::Layer;
 use crate::request::Done;
+use crate::trap::trap;
 
 impl Layer {
     fn wait_or_test<T>(&self, waits: bool, ready: impl FnMut() -> Option<T>) -> Option<T> {

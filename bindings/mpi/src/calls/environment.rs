@@ -14,11 +14,12 @@ use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
 use super::attributes::{describe_job, is_set};
 use crate::communicator::Communicators;
-use crate::entry::{ASIDE, CARRYING, IDLE, LAYER, MODE, OUTLET, PASSING, replan};
+use crate::entry::{ASIDE, CARRYING, IDLE, LAYER, MODE, PASSING, joined};
 use crate::host::*;
 use crate::layer::Layer;
 use crate::request::Requests;
 use crate::tally::Tally;
+use crate::trap::{AMID_CALL, OUTLET, replan};
 
 /// This rank and the number of ranks, which any thread may ask for.
 pub static WORLD: [AtomicI32; 2] = [AtomicI32::new(0), AtomicI32::new(0)];
@@ -94,13 +95,9 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
     WORLD[1].store(layer.endpoint.ranks() as c_int, Relaxed);
     OUTLET.get_or_init(|| program.outlet.clone());
     LAYER.set(Some(layer));
+    AMID_CALL.set(Some(&layer.is_amid_call));
     MODE.store(if plan.settings.own_mpi { PASSING } else { CARRYING }, Relaxed);
     Some(layer)
-}
-
-/// The layer, on the program's thread, whichever way its calls go.
-pub fn joined() -> Option<&'static Layer> {
-    LAYER.get().filter(|_| !is_inside())
 }
 
 /// Gives the first error of the program's functions that delete attributes. It ends all the same.

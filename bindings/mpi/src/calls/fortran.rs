@@ -10,7 +10,7 @@ use super::topology::neighbors;
 use crate::communicator::Communicator;
 use crate::entry::{Route, route};
 use crate::host::*;
-use crate::layer::Raise;
+use crate::raise::Raise;
 
 /// The addresses of the common blocks that stand for `MPI_BOTTOM` and `MPI_IN_PLACE`. Their names
 /// depend on the compiler that built the host's MPI.
