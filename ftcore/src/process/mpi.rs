@@ -193,6 +193,9 @@ pub(super) struct MpiRequest<T> {
     state: RequestState,
 }
 
+/// Its memory is a buffer, with the length of the message in it.
+pub(super) type ReceiveRequest = MpiRequest<(PooledBuffer, usize)>;
+
 // SAFETY: a request may be used from any thread, one at a time.
 unsafe impl<T: Send> Send for MpiRequest<T> {}
 
@@ -261,7 +264,7 @@ impl World {
         &mut self,
         pool: &Pool,
         wanted: impl FnOnce(ProcessId) -> bool,
-    ) -> Option<(ProcessId, Sequence, MpiRequest<(PooledBuffer, usize)>)> {
+    ) -> Option<(ProcessId, Sequence, ReceiveRequest)> {
         let (mut found, mut len) = (0, 0);
         let mut status = MaybeUninit::zeroed();
         // SAFETY: all pointers are to live locals, a zeroed status is a valid one, and the transfer
