@@ -18,19 +18,18 @@ use crate::meters::{ByteCosts, MemoryMeter, OverheadMeter, WasteMeter};
 const BACKGROUND_BACKLOG: usize = 4;
 /// Packets taken in one go, so that a flood cannot keep the caller for ever.
 const BURST: usize = 16;
-/// A rank that waits for one peer looks at its ring so many times for each look at everything else.
-const QUICK_LOOKS: u32 = 32;
-/// The same for one whose packets are always there when it looks.
+/// A rank whose packets are always there looks at everything else after so many.
 const QUICK_TAKES: u32 = 128;
 
 /// Carries packets between processes: real ones, or the simulator's. No call blocks.
 pub(crate) trait Transport: Send {
     /// Packets to one process arrive whole and in order, unless either end dies.
-    fn send(&mut self, to: ProcessId, packet: PacketView);
-    /// Shows `take` a packet that has arrived. False if none has. With `only` a sender that it
-    /// [`has_ring_from`](Self::has_ring_from), it looks nowhere else.
-    fn receive(&mut self, only: Option<ProcessId>, take: &mut dyn FnMut(PacketView)) -> bool;
-    fn has_ring_from(&self, sender: ProcessId) -> bool;
+    /// Returns the [`backlog`](Self::backlog), or 0 if the packet has left at once.
+    fn send(&mut self, to: ProcessId, packet: PacketView) -> usize;
+    /// Shows `take` a packet that has arrived. False if none has.
+    fn receive(&mut self, take: &mut dyn FnMut(PacketView)) -> bool;
+    /// The same for a peer on this host, whose ring it watches for a moment. It looks nowhere else.
+    fn receive_from(&mut self, sender: ProcessId, take: &mut dyn FnMut(PacketView)) -> bool;
     /// Gives up on all traffic with a dead process.
     fn forget(&mut self, dead: ProcessId);
     /// How many packets have yet to leave.
@@ -156,11 +155,12 @@ impl Driver {
     /// Sends what the state machine has to say. True if the supervisor was told anything.
     #[inline]
     pub fn flush(&mut self) -> bool {
-        self.review_memory();
         self.state.has_output() && self.send_output()
     }
 
+    #[inline(never)]
     fn send_output(&mut self) -> bool {
+        self.review_memory();
         let mut has_told = false;
         while let Some((generation, message)) = self.state.poll_control() {
             self.io.control.send(generation, message);
@@ -172,42 +172,53 @@ impl Driver {
         has_told
     }
 
-    #[inline]
-    pub fn send_piece(&mut self, to: Rank, piece: &NewPiece) {
-        self.state.send_piece(to, piece, |to, packet| {
-            self.io.transport.send(to, packet);
-            true
-        });
-        self.flush();
+    /// Returns how many packets have yet to leave, or 0 if this one has left at once.
+    #[inline(always)]
+    pub fn send_piece(&mut self, to: Rank, piece: &NewPiece) -> usize {
+        let mut backlog = 0;
+        self.state.send_piece(
+            to,
+            piece,
+            #[inline(always)]
+            |to, packet| {
+                backlog = self.io.transport.send(to, packet);
+                true
+            },
+        );
+        self.review_memory();
+        if self.state.has_output() {
+            self.send_output();
+            backlog = self.backlog();
+        }
+        backlog
     }
 
-    /// Handles one packet.
-    #[inline]
+    /// Handles one packet, of any process or of `only` one.
+    #[inline(always)]
     fn receive(&mut self, only: Option<ProcessId>, want: Option<Want>) -> Found {
-        let mut is_taken = false;
-        let mut handle = |packet: PacketView| is_taken = self.state.handle_packet(packet, want);
-        if !self.io.transport.receive(only, &mut handle) {
-            return Found::Nothing;
-        }
+        let mut found = Found::Nothing;
+        let handle = &mut |packet: PacketView| {
+            found = if self.state.handle_packet(packet, want) { Found::Piece } else { Found::Work };
+        };
+        match only {
+            Some(sender) => self.io.transport.receive_from(sender, handle),
+            None => self.io.transport.receive(handle),
+        };
         self.flush();
-        if is_taken { Found::Piece } else { Found::Work }
+        found
     }
 
     /// As [`progress`](Self::progress), for a program that waits, and has found nothing in the inbox.
-    #[inline]
+    #[inline(always)]
     pub fn look_for(&mut self, want: Want) -> Found {
         if let Want::From(rank) = want
             && self.quick_takes < QUICK_TAKES
             && !self.state.has_blocks_to_send()
-            && let sender = self.state.membership().process_of(rank)
-            && self.io.transport.has_ring_from(sender)
         {
-            for _ in 0..QUICK_LOOKS {
-                let found = self.receive(Some(sender), Some(want));
-                if found != Found::Nothing {
-                    self.quick_takes += 1;
-                    return found;
-                }
+            let found = self.receive(Some(self.state.membership().process_of(rank)), Some(want));
+            if found != Found::Nothing {
+                self.quick_takes += 1;
+                return found;
             }
         }
         self.look_everywhere(Some(want))
@@ -225,6 +236,7 @@ impl Driver {
             meter.review(&mut self.state, self.io.clock.now(), self.io.clock.byte_costs());
         }
         self.memory.iter_mut().for_each(|meter| meter.note_time(&self.state));
+        self.review_memory();
         if self.state.is_guard_awaited() {
             self.state.serve();
             moved = !self.state.is_guard_awaited();

@@ -38,7 +38,7 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> OwnerGuard<'_, Driver> {
         self.driver.lock()
     }
@@ -87,7 +87,7 @@ impl Runtime {
     }
 
     /// Gives the driver back, as the program goes on to compute.
-    #[inline]
+    #[inline(always)]
     pub fn leave(&self, mut driver: OwnerGuard<Driver>) {
         driver.flush();
         let has_background_work = driver.state.has_blocks_to_send();

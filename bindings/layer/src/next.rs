@@ -73,6 +73,11 @@ impl Wrapper {
     }
 
     #[inline]
+    pub fn is_known_absent(&self) -> bool {
+        self.address.load(Relaxed).is_null()
+    }
+
+    #[inline]
     pub fn address(&self) -> Option<*mut c_void> {
         let known = self.address.load(Relaxed);
         let address = if known == ptr::dangling_mut() { self.look_up() } else { known };

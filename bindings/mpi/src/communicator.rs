@@ -40,14 +40,14 @@ impl Communicator {
     }
 
     /// The rank that a point-to-point call names, or `None` for `MPI_PROC_NULL`.
-    #[inline]
+    #[inline(always)]
     pub fn peer(&self, rank: c_int) -> Outcome<Option<Rank>> {
         let peer = || self.comm.peers().get(rank as usize).copied().ok_or(ERR_RANK);
         (rank != PROC_NULL).then(peer).transpose()
     }
 
     /// What a receive matches, or `None` for `MPI_PROC_NULL`.
-    #[inline]
+    #[inline(always)]
     pub fn pattern(
         &self,
         source: c_int,
@@ -92,7 +92,7 @@ impl Communicators {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, handle: MPI_Comm) -> Outcome<Rc<Communicator>> {
         if handle == COMM_WORLD {
             return Ok(self.world.clone());

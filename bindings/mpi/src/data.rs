@@ -37,7 +37,7 @@ pub struct Shape {
 impl Shape {
     const NONE: Self = Self { size: 0, extent: 0, is_dense: true, is_named: true };
 
-    #[inline]
+    #[inline(always)]
     pub fn of(datatype: MPI_Datatype) -> Outcome<Self> {
         let (key, slot) = (datatype.key(), (datatype.key() ^ datatype.key() >> 9) % 16);
         match NAMED.with(|named| named[slot].get()) {
@@ -50,6 +50,7 @@ impl Shape {
         }
     }
 
+    #[cold]
     fn ask(datatype: MPI_Datatype) -> Outcome<Self> {
         // SAFETY: the datatype is the host's, and the pointers are to live locals.
         let (size, extent) = unsafe {
@@ -124,7 +125,7 @@ pub struct Data {
 
 impl Data {
     /// The buffer must stay valid while this or any part of it is used.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(
         buffer: *const c_void,
         count: c_int,

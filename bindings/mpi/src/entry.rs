@@ -30,15 +30,20 @@ pub enum Route {
     Carry(&'static Layer),
 }
 
-#[inline]
+#[inline(always)]
 pub fn route(name: &str) -> Route {
     match (MODE.load(Relaxed), LAYER.get()) {
-        _ if is_inside() => Route::Host,
+        (_, Some(layer)) if layer.inside.cell().get() => Route::Host,
         (CARRYING, Some(layer)) => Route::Carry(layer),
-        (CARRYING, None) => trap(format!("calls {name} from a second thread")),
+        (CARRYING, None) => route_from_other_thread(name),
         (PASSING, Some(layer)) => Route::Pass(layer),
         _ => Route::Host,
     }
+}
+
+#[cold]
+fn route_from_other_thread(name: &str) -> Route {
+    if is_inside() { Route::Host } else { trap(format!("calls {name} from a second thread")) }
 }
 
 /// The layer, on the program's thread, whichever way its calls go.
@@ -55,13 +60,21 @@ macro_rules! wrappable {
             unsafe extern "C-unwind" fn wrappable($($argument: $type),*) -> $result {
                 static WRAPPER: ftcore_layer::Wrapper = ftcore_layer::Wrapper::new($symbol);
                 type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
-                // SAFETY: the program's promise, and a wrapper has the function's type.
-                unsafe {
-                    match WRAPPER.address().filter(|_| !ftcore::messaging::is_inside()) {
-                        Some(wrapper) => std::mem::transmute::<*mut std::ffi::c_void, Function>(wrapper)($($argument),*),
-                        None => $function($($argument),*),
+
+                #[cold]
+                #[inline(never)]
+                unsafe extern "C-unwind" fn by_any_wrapper($($argument: $type),*) -> $result {
+                    // SAFETY: the program keeps to MPI's standard, and a wrapper has the function's type.
+                    unsafe {
+                        match WRAPPER.address().filter(|_| !ftcore::messaging::is_inside()) {
+                            Some(wrapper) => std::mem::transmute::<*mut std::ffi::c_void, Function>(wrapper)($($argument),*),
+                            None => $function($($argument),*),
+                        }
                     }
                 }
+
+                // SAFETY: the program keeps to MPI's standard.
+                unsafe { if WRAPPER.is_known_absent() { $function($($argument),*) } else { by_any_wrapper($($argument),*) } }
             }
         };
     };
@@ -147,7 +160,7 @@ macro_rules! calls {
                 match $crate::entry::route(stringify!($name)) {
                     $crate::entry::Route::Carry($layer) => {
                         let handle = $handle;
-                        let outcome = ftcore::messaging::inside(|| -> $crate::host::Outcome {
+                        let outcome = $layer.run_inside(#[inline(always)] || -> $crate::host::Outcome {
                             let _call = calls!(@$kind $layer, stringify!($name));
                             $body
                         });

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use ftcore::messaging::{Call, Endpoint};
+use ftcore::messaging::{Call, Endpoint, InsideFlag};
 use ftcore_layer::Program;
 
 use crate::communicator::Communicators;
@@ -17,6 +17,8 @@ use crate::window::Windows;
 pub struct Layer {
     pub program: &'static Program,
     pub endpoint: Rc<Endpoint>,
+    /// That of the thread that started MPI, which alone has the layer.
+    pub inside: InsideFlag,
     pub communicators: Communicators,
     pub groups: Groups,
     pub requests: Requests,
@@ -31,11 +33,25 @@ pub struct Layer {
 }
 
 impl Layer {
-    #[inline]
+    /// As `inside`, from the program's own code.
+    #[inline(always)]
+    pub fn run_inside<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.inside.cell().set(true);
+        let value = work();
+        self.inside.cell().set(false);
+        value
+    }
+
+    #[inline(always)]
     pub fn call(&self, name: &'static str) -> Call<'_> {
         if self.is_amid_call.get() {
-            trap(format!("calls {name} from an operator"));
+            trap_in_operator(name);
         }
         self.endpoint.call(name)
     }
+}
+
+#[cold]
+fn trap_in_operator(name: &str) -> ! {
+    trap(format!("calls {name} from an operator"))
 }

@@ -33,7 +33,7 @@ impl Done {
     }
 
     /// A message, of which at most `room` bytes are received.
-    #[inline]
+    #[inline(always)]
     pub fn of(status: Status, on: &Communicator, room: usize) -> Self {
         let source = on.comm.peers().position_of(status.from).map_or(UNDEFINED, |at| at as c_int);
         let error = if status.len > room { ERR_TRUNCATE } else { 0 };
@@ -47,7 +47,7 @@ impl Done {
     }
 
     /// `status` must be valid, or `MPI_STATUS_IGNORE`. Only an empty status has its error field set.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write(&self, status: *mut MPI_Status) -> Outcome {
         if status.cast() != STATUS_IGNORE {
             // SAFETY: the caller's promise.
@@ -80,8 +80,16 @@ impl Operation {
     /// Poll it in a wait or a test.
     #[inline]
     pub fn poll(&mut self, endpoint: &Endpoint) -> Option<Done> {
-        let done = match self {
-            Self::Done(done) => return Some(*done),
+        let done = self.poll_once(endpoint)?;
+        *self = Self::Done(done);
+        Some(done)
+    }
+
+    /// The same for one that is not polled again once it is done.
+    #[inline(always)]
+    fn poll_once(&mut self, endpoint: &Endpoint) -> Option<Done> {
+        match self {
+            Self::Done(done) => Some(*done),
             Self::Send(sent) => sent.poll(endpoint).map(|()| Done::empty()),
             Self::Receive(receive, data, on) => {
                 receive.poll(endpoint, data).map(|status| Done::of(status, on, data.size()))
@@ -91,9 +99,7 @@ impl Operation {
                 outcome.map(|outcome| Done { error: outcome.err().unwrap_or(0), ..Done::empty() })
             }
             Self::Access(win, completion) => win.window.poll(*completion).map(|()| Done::empty()),
-        }?;
-        *self = Self::Done(done);
-        Some(done)
+        }
     }
 
     /// False for a send that waits for its match, which cannot be taken back.
@@ -120,11 +126,24 @@ pub struct Request {
     pub start: Option<Start>,
 }
 
+impl Request {
+    #[inline(always)]
+    fn of(comm: MPI_Comm, operation: Operation) -> Self {
+        Self { comm, operation: Some(operation), start: None }
+    }
+}
+
 /// Open MPI's Fortran bindings look into a request, so each is a real one that is never started.
 pub struct Requests {
     endpoint: Rc<Endpoint>,
-    table: RefCell<AHashMap<usize, Request>>,
-    unused: RefCell<Vec<MPI_Request>>,
+    /// Each handle that has been made, with its request while the program has it.
+    slots: RefCell<Vec<(MPI_Request, Option<Request>)>>,
+    unused: RefCell<Vec<usize>>,
+    /// The slots by their handles, and the one that was filled last.
+    places: RefCell<AHashMap<usize, usize>>,
+    newest: Cell<usize>,
+    /// Stands for every send that was complete at once, as one does in the host's MPI.
+    sent: MPI_Request,
     messages: RefCell<AHashMap<usize, (Receive, Rc<Communicator>)>>,
     unused_messages: RefCell<Vec<MPI_Message>>,
     /// The communicator of the last request that failed.
@@ -133,24 +152,66 @@ pub struct Requests {
 
 impl Requests {
     pub fn new(endpoint: Rc<Endpoint>) -> Self {
-        let (table, unused, messages, unused_messages) = Default::default();
-        Self { endpoint, table, unused, messages, unused_messages, culprit: COMM_WORLD.into() }
+        let (slots, unused, places, newest, messages, unused_messages) = Default::default();
+        let (sent, culprit) = (REQUEST_NULL, COMM_WORLD.into());
+        let mut own = Self {
+            endpoint,
+            slots,
+            unused,
+            places,
+            newest,
+            sent,
+            messages,
+            unused_messages,
+            culprit,
+        };
+        own.sent = own.insert(Request::of(COMM_WORLD, Operation::Done(Done::empty())));
+        own
     }
 
-    fn insert(&self, request: Request) -> MPI_Request {
+    #[cold]
+    fn add_slot(&self) -> usize {
         // SAFETY: the receive has no buffer, and the pointer is to a live local.
-        let handle = self.unused.borrow_mut().pop().unwrap_or_else(|| unsafe {
-            expected(out(|handle| {
-                ffi::PMPI_Recv_init(ptr::null_mut(), 0, BYTE, 0, 0, blank(), handle)
-            }))
+        let handle = expected(unsafe {
+            out(|handle| ffi::PMPI_Recv_init(ptr::null_mut(), 0, BYTE, 0, 0, blank(), handle))
         });
-        self.table.borrow_mut().insert(handle.key(), request);
-        handle
+        let slots = &mut *self.slots.borrow_mut();
+        self.places.borrow_mut().insert(handle.key(), slots.len());
+        slots.push((handle, None));
+        slots.len() - 1
     }
 
+    #[inline(always)]
+    fn insert(&self, request: Request) -> MPI_Request {
+        let unused = self.unused.borrow_mut().pop();
+        self.newest.set(unused.unwrap_or_else(|| self.add_slot()));
+        let (handle, slot) = &mut self.slots.borrow_mut()[self.newest.get()];
+        assert!(slot.is_none(), "a handle has one request at a time");
+        std::mem::forget(slot.replace(request));
+        *handle
+    }
+
+    #[inline(always)]
+    fn place_of(&self, handle: MPI_Request) -> Option<usize> {
+        match self.slots.borrow()[self.newest.get()].0 == handle {
+            true => Some(self.newest.get()),
+            false => self.places.borrow().get(&handle.key()).copied(),
+        }
+    }
+
+    #[inline(always)]
     pub fn add(&self, comm: MPI_Comm, operation: Operation) -> MPI_Request {
         self.endpoint.add_unfinished(1);
-        self.insert(Request { comm, operation: Some(operation), start: None })
+        self.insert(Request::of(comm, operation))
+    }
+
+    #[inline(always)]
+    pub fn add_send(&self, comm: MPI_Comm, sent: Sent) -> MPI_Request {
+        if !sent.is_complete() {
+            return self.add(comm, Operation::Send(sent));
+        }
+        self.endpoint.add_unfinished(1);
+        self.sent
     }
 
     pub fn add_persistent(&self, comm: MPI_Comm, start: Start) -> MPI_Request {
@@ -158,7 +219,8 @@ impl Requests {
     }
 
     pub fn with<T>(&self, handle: MPI_Request, work: impl FnOnce(&mut Request) -> T) -> Outcome<T> {
-        self.table.borrow_mut().get_mut(&handle.key()).map(work).ok_or(ERR_REQUEST)
+        let place = self.place_of(handle).ok_or(ERR_REQUEST)?;
+        self.slots.borrow_mut()[place].1.as_mut().map(work).ok_or(ERR_REQUEST)
     }
 
     pub fn start(&self, handle: MPI_Request) -> Outcome {
@@ -182,26 +244,43 @@ impl Requests {
         self.with(handle, poll).ok().flatten().unwrap_or(Some(Done::empty()))
     }
 
-    /// The program has been told that it is done.
-    pub fn retire(&self, handle: &mut MPI_Request, done: &Done) {
-        let ended = self.with(*handle, |request| {
-            (request.operation.take(), request.start.is_some(), request.comm)
-        });
-        let Ok((Some(_), is_persistent, comm)) = ended else { return };
-        self.endpoint.add_unfinished(-1);
+    /// Waits until a request is done, and ends it. One that is null or inactive is done.
+    #[inline(always)]
+    pub fn finish(&self, handle: &mut MPI_Request) -> Done {
+        let Some((mut operation, comm)) = self.end(handle, false) else { return Done::empty() };
+        let done = self.endpoint.wait(
+            #[inline(always)]
+            || operation.poll_once(&self.endpoint),
+        );
         if done.error != 0 {
             self.culprit.set(comm);
         }
-        if !is_persistent {
-            self.remove(handle);
-        }
+        done
     }
 
-    /// Returns its operation, if that is still under way.
+    /// Frees a request. Returns its operation, if that may still be under way.
     pub fn remove(&self, handle: &mut MPI_Request) -> Option<Operation> {
-        let request = self.table.borrow_mut().remove(&handle.key())?;
-        self.unused.borrow_mut().push(std::mem::replace(handle, REQUEST_NULL));
-        request.operation.inspect(|_| self.endpoint.add_unfinished(-1))
+        self.end(handle, true).map(|(operation, _)| operation)
+    }
+
+    /// Takes a request's operation, and frees the request unless it is persistent and not `is_freed`.
+    #[inline(always)]
+    fn end(&self, handle: &mut MPI_Request, is_freed: bool) -> Option<(Operation, MPI_Comm)> {
+        if *handle == self.sent {
+            *handle = REQUEST_NULL;
+            self.endpoint.add_unfinished(-1);
+            return None;
+        }
+        let place = self.place_of(*handle)?;
+        let slot = &mut self.slots.borrow_mut()[place].1;
+        let request = slot.as_mut()?;
+        let (operation, comm) = (request.operation.take(), request.comm);
+        if is_freed || request.start.is_none() {
+            (*slot, *handle) = (None, REQUEST_NULL);
+            self.unused.borrow_mut().push(place);
+        }
+        self.endpoint.add_unfinished(-isize::from(operation.is_some()));
+        Some((operation?, comm))
     }
 
     pub fn add_message(&self, receive: Receive, on: Rc<Communicator>) -> MPI_Message {

@@ -40,6 +40,9 @@ impl Address {
     }
 }
 
+/// A ring that has a record, until the next call.
+pub struct Ready(usize);
+
 /// One address's rings.
 pub struct Mail {
     directory: PathBuf,
@@ -129,27 +132,29 @@ impl Mail {
         }
     }
 
-    #[inline]
-    pub fn has_ring_from(&self, sender: Address) -> bool {
-        self.find(sender).is_some()
+    /// Looks at the ring from one sender so many times, until it has a record.
+    #[inline(always)]
+    pub fn watch(&self, sender: Address, looks: u32) -> Option<Ready> {
+        let turn = self.find(sender)?;
+        let ring = &self.inbound[turn].1;
+        (0..looks).any(|_| !ring.is_empty()).then_some(Ready(turn))
     }
 
-    /// Shows `take` the sender, the head and the body of the oldest record of some ring, or of that from
-    /// `only` one sender.
     #[inline]
-    pub fn receive<T>(
+    pub fn sender_of(&self, ring: &Ready) -> Address {
+        self.inbound[ring.0].0
+    }
+
+    /// Shows `take` the head and the body of the oldest record of a ring.
+    #[inline(always)]
+    pub fn read<T>(
         &mut self,
-        only: Option<Address>,
-        take: impl FnOnce(Address, &[u8], &[u8]) -> T,
+        Ready(turn): Ready,
+        take: impl FnOnce(&[u8], &[u8]) -> T,
     ) -> io::Result<Option<T>> {
-        let found = match only {
-            Some(sender) => self.find(sender),
-            None => self.next_turn()?,
-        };
-        let Some(turn) = found else { return Ok(None) };
         self.turn = turn;
         let (from, ring) = &mut self.inbound[turn];
-        let (from, taken) = (*from, ring.read(|head, body| take(*from, head, body))?);
+        let (from, taken) = (*from, ring.read(take)?);
         if taken.is_some() && ring.is_room_wanted() {
             let is_empty = ring.is_empty();
             self.announce_room(from, is_empty);
@@ -157,14 +162,15 @@ impl Mail {
         Ok(taken)
     }
 
+    /// The next ring in turn that has a record.
     #[inline]
-    fn next_turn(&mut self) -> io::Result<Option<usize>> {
+    pub fn poll(&mut self) -> io::Result<Option<Ready>> {
         let offers = Some(self.offers_to(self.own).load(Acquire));
         if std::mem::replace(&mut self.offers, offers) != offers {
             self.accept_offers()?;
         }
         let (first, count) = ((self.turn + 1).min(self.inbound.len()), self.inbound.len());
-        Ok((first..count).chain(0..first).find(|&turn| !self.inbound[turn].1.is_empty()))
+        Ok((first..count).chain(0..first).find(|&turn| !self.inbound[turn].1.is_empty()).map(Ready))
     }
 
     /// A writer that has left its ring to run empty is computing, and its progress thread has to go on.

@@ -66,7 +66,6 @@ impl PeerPool {
 
     /// # Safety
     /// The owner has these bytes in its pool, and changes none while they are borrowed.
-    #[inline]
     pub unsafe fn bytes(&mut self, offset: u64, len: usize) -> io::Result<&[u8]> {
         let end = (offset as usize).checked_add(len).ok_or(io::ErrorKind::InvalidData)?;
         if end > self.len {

@@ -12,7 +12,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use ftcore_proto::memory::{Identity, Span, SpanRef, prefetch_at};
+use ftcore_proto::memory::{Identity, Span, SpanRef, copy, prefetch_at};
 use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
 
@@ -63,7 +63,7 @@ impl Memory {
         Ok(Self { capacity: capacity.ok_or(io::ErrorKind::InvalidData)?, map })
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset < FRONT + self.capacity);
         // SAFETY: it is in the mapping, aligned, and not written as bytes while anyone may load it.
@@ -80,9 +80,11 @@ impl Memory {
         position as usize & (self.capacity - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn layout(&self, position: u64) -> &AtomicU64 {
-        self.word(FRONT + self.offset(position))
+        let offset = FRONT + (self.offset(position) & !(LINE - 1));
+        // SAFETY: as in `word`.
+        unsafe { &*self.map.as_ptr().add(offset).cast() }
     }
 
     #[inline]
@@ -120,7 +122,7 @@ impl RingReader {
     }
 
     /// Shows `take` the head and the body of the oldest record, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn read<T>(&mut self, take: impl FnOnce(&[u8], &[u8]) -> T) -> io::Result<Option<T>> {
         let (memory, mut position) = (&self.memory, self.position);
         let mut layout = memory.layout(position).load(Acquire);
@@ -145,8 +147,10 @@ impl RingReader {
             // SAFETY: the writer leaves the body alone too, until the record is read or its reader gone.
             bytes = unsafe { pool.bytes(bytemuck::pod_read_unaligned(bytes), body) }?;
         }
-        for offset in (LINE..bytes.len().min(PREFETCHED)).step_by(LINE) {
-            prefetch_at(bytes.as_ptr().wrapping_add(offset));
+        if bytes.len() > LINE {
+            for line in bytes[..bytes.len().min(PREFETCHED)].chunks(LINE) {
+                prefetch_at(line.as_ptr());
+            }
         }
         let taken = take(head, bytes);
         self.position = position + footprint(len);
@@ -233,6 +237,33 @@ impl RingWriter {
             && self.memory.word(READER).load(Relaxed) != 0
     }
 
+    /// Writes a record with no head, if it fits one cache line and there is known to be room.
+    #[inline(always)]
+    pub fn write_line(&mut self, body: &[u8]) -> bool {
+        let (start, end) = (self.position, self.position + LINE as u64);
+        let has_room = end + CLEARED_AHEAD <= self.read + self.memory.capacity as u64;
+        if body.len() > LINE - WORD || !has_room || self.wants_room {
+            return false;
+        }
+        // SAFETY: the line is in the ring, and the reader is done with it.
+        copy(
+            unsafe { std::slice::from_raw_parts_mut(self.memory.contents(start), body.len()) },
+            body,
+        );
+        self.memory.layout(start).store(IS_RECORD | body.len() as u64, Release);
+        self.move_to(end);
+        true
+    }
+
+    #[inline(always)]
+    fn move_to(&mut self, end: u64) {
+        self.position = end;
+        while self.cleared < end + CLEARED_AHEAD {
+            self.memory.layout(self.cleared).store(0, Relaxed);
+            self.cleared += LINE as u64;
+        }
+    }
+
     /// Writes a record. Its head has less than 256 bytes, and a body that it does not lend has at most a
     /// third of the capacity. False, with nothing written, if there is no room now.
     #[inline]
@@ -280,11 +311,7 @@ impl RingWriter {
         if wraps {
             memory.layout(self.position).store(WRAP, Release);
         }
-        self.position = end;
-        while self.cleared < end + CLEARED_AHEAD {
-            memory.layout(self.cleared).store(0, Relaxed);
-            self.cleared += LINE as u64;
-        }
+        self.move_to(end);
         if offset.is_some() {
             self.lend(body);
         }

@@ -22,7 +22,10 @@ fn write_all(mut writer: RingWriter, pool: &Pool) {
     for number in 0..RECORDS {
         let bytes = body(number);
         let span = SpanRef::from(&bytes[..]).to_span(pool);
-        while !writer.write(&[number], if number % 2 == 0 { span.borrow() } else { bytes[..].into() }) {}
+        while !writer
+            .write(&[number], if number % 2 == 0 { span.borrow() } else { bytes[..].into() })
+        {
+        }
         writer.reclaim();
     }
     while !writer.has_no_loans() {}

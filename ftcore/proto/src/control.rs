@@ -211,6 +211,7 @@ pub struct Membership {
 }
 
 impl Membership {
+    #[inline]
     pub fn process_of(&self, rank: Rank) -> ProcessId {
         self.moved.get(&rank).copied().unwrap_or(ProcessId(rank.0))
     }

@@ -23,6 +23,7 @@ impl Members {
         Rc::new(Self { ranks: ranks.into_iter().collect(), positions: OnceCell::new() })
     }
 
+    #[inline]
     pub fn position_of(&self, rank: Rank) -> Option<usize> {
         if self.ranks.get(rank.index()) == Some(&rank) {
             return Some(rank.index());
@@ -68,6 +69,7 @@ impl Comm {
     }
 
     /// The ranks that point-to-point calls name.
+    #[inline(always)]
     pub fn peers(&self) -> &Rc<Members> {
         self.remote.as_ref().unwrap_or(&self.members)
     }

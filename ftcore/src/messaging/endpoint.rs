@@ -34,6 +34,24 @@ pub fn is_inside() -> bool {
     IS_INSIDE.get()
 }
 
+/// A thread's own flag of [`is_inside`]. Finding it is a call in a shared library.
+#[derive(Clone, Copy)]
+pub struct InsideFlag(*const Cell<bool>);
+
+impl InsideFlag {
+    /// # Safety
+    /// It is used on this thread alone.
+    pub unsafe fn of_this_thread() -> Self {
+        Self(IS_INSIDE.with(std::ptr::from_ref))
+    }
+
+    #[inline(always)]
+    pub fn cell(&self) -> &Cell<bool> {
+        // SAFETY: it has no destructor, and so lasts as long as its thread.
+        unsafe { &*self.0 }
+    }
+}
+
 /// Where this thread has that, for its agent to read.
 pub fn inside_flag() -> *const bool {
     IS_INSIDE.with(|flag| flag.as_ptr().cast_const())
@@ -80,6 +98,7 @@ pub struct Endpoint {
     runtime: Rc<Runtime>,
     rank: Rank,
     ranks: usize,
+    pub(super) longest_piece: usize,
     /// The call that the program is in.
     call: Cell<Option<&'static str>>,
     /// Whose packets the futures that were polled last wait for.
@@ -125,6 +144,7 @@ impl Endpoint {
             runtime: job.runtime.clone(),
             rank: job.rank(),
             ranks: job.ranks(),
+            longest_piece: job.runtime.lock().state.longest_piece(),
             call: Cell::default(),
             want: Cell::default(),
             background: RefCell::default(),
@@ -146,13 +166,13 @@ impl Endpoint {
         self.ranks
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn driver(&self) -> OwnerGuard<'_, Driver> {
         self.runtime.lock()
     }
 
     /// Every other method must be used inside such a call.
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, name: &'static str) -> Call<'_> {
         if self.call.get().is_some() {
             return Call(None);
@@ -161,10 +181,15 @@ impl Endpoint {
         self.streak.set(None);
         self.runtime.driver.hold();
         if !self.driver().state.enter_idle_call() {
-            self.serve(Awaited::Peers(name), RankState::enter_call);
-            self.serve(Awaited::Peers(name), RankState::serve_in_call);
+            self.enter_busy_call();
         }
         Call(Some(self))
+    }
+
+    #[inline(never)]
+    fn enter_busy_call(&self) {
+        self.serve(self.awaited(), RankState::enter_call);
+        self.serve(self.awaited(), RankState::serve_in_call);
     }
 
     /// Lets the progress thread in while `work` runs, inside a call.
@@ -263,7 +288,7 @@ impl Endpoint {
     }
 
     /// A future waits for a packet from this rank, or (`None`) from any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn need(&self, from: Option<Rank>) {
         let want = from.map_or(Want::Any, Want::From);
         self.want.set(Some(if self.want.get().is_none_or(|old| old == want) {
@@ -274,15 +299,20 @@ impl Endpoint {
     }
 
     /// Polls the operations in the background and then `ready`. `Err` is whose packets would help.
-    #[inline]
+    #[inline(always)]
     fn advance<T>(&self, ready: &mut impl FnMut() -> Option<T>) -> Result<T, Want> {
         self.want.set(None);
         if self.has_background_work() {
-            let mut tasks = self.background.take();
-            tasks.retain_mut(|task| poll(task.as_mut()).is_none());
-            self.background.replace(tasks);
+            self.poll_background();
         }
         ready().ok_or_else(|| self.want.get().unwrap_or(Want::Any))
+    }
+
+    #[inline(never)]
+    fn poll_background(&self) {
+        let mut tasks = self.background.take();
+        tasks.retain_mut(|task| poll(task.as_mut()).is_none());
+        self.background.replace(tasks);
     }
 
     fn awaited(&self) -> Awaited {
@@ -290,18 +320,26 @@ impl Endpoint {
     }
 
     /// Takes packets until `ready` gives a value.
-    #[inline]
+    #[inline(always)]
     pub fn wait<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
         loop {
             match self.advance(&mut ready) {
                 Ok(value) => return value,
-                Err(want) => self.take(want).unwrap_or_else(|error| self.fail(&error)),
+                Err(want) => self.take(want),
             }
         }
     }
 
     /// Waits for one piece, and takes it.
-    fn take(&self, want: Want) -> Result<()> {
+    #[inline(never)]
+    fn take(&self, want: Want) {
+        if let Err(error) = self.try_take(want) {
+            self.fail(&error);
+        }
+    }
+
+    #[inline(always)]
+    fn try_take(&self, want: Want) -> Result<()> {
         let (driver, mut polls) = (&mut *self.driver(), 0);
         loop {
             driver.state.check()?;
@@ -361,6 +399,7 @@ impl Endpoint {
         self.unfinished.set(self.unfinished.get().wrapping_add_signed(count));
     }
 
+    #[inline(always)]
     pub fn has_background_work(&self) -> bool {
         !self.background.borrow().is_empty()
     }
@@ -396,7 +435,7 @@ impl Endpoint {
 }
 
 impl Drop for Call<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Some(endpoint) = self.0 else { return };
         endpoint.call.set(None);

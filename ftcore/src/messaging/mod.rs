@@ -19,7 +19,7 @@ mod window;
 
 pub use collective::{Collective, Reduce};
 pub use comm::{Comm, Members};
-pub use endpoint::{Call, Endpoint, Spawned, inside, inside_flag, is_inside, outside};
+pub use endpoint::{Call, Endpoint, InsideFlag, Spawned, inside, inside_flag, is_inside, outside};
 pub use ftcore_proto::control::{Refusal, Replan, ToSupervisor};
 pub use ftcore_proto::ids::StepId;
 pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag, Update, WordOp};

@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use ftcore_proto::ids::Rank;
 use ftcore_proto::message::{Destination, Envelope, Pattern, Progress, Slot, Tag};
-use ftcore_proto::packet::Cutter;
+use ftcore_proto::packet::{Cutter, NewPiece};
 
 use super::endpoint::Endpoint;
 use super::memory::Memory;
@@ -76,8 +76,31 @@ pub(super) fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Outp
 
 impl Endpoint {
     /// Sends the two `parts` as one message.
-    #[inline]
+    #[inline(always)]
     pub fn send(
+        &self,
+        to: Rank,
+        (context, tag): (u64, Tag),
+        parts: [&[u8]; 2],
+        mode: Mode,
+    ) -> Sent {
+        if mode != Mode::Synchronous && parts[1].is_empty() && parts[0].len() <= self.longest_piece
+        {
+            self.send_whole(to, context, tag, parts[0]);
+            return Sent(None);
+        }
+        self.send_in_pieces(to, (context, tag), parts, mode)
+    }
+
+    #[inline(never)]
+    fn send_whole(&self, to: Rank, context: u64, tag: Tag, bytes: &[u8]) {
+        let envelope = Envelope::new(context, tag, bytes.len());
+        let backlog = self.driver().send_piece(to, &NewPiece::whole(&envelope, bytes));
+        self.keep_up(backlog);
+    }
+
+    #[inline(never)]
+    fn send_in_pieces(
         &self,
         to: Rank,
         (context, tag): (u64, Tag),
@@ -92,10 +115,9 @@ impl Endpoint {
             envelope.ticket = self.tickets.get() + 1;
             self.tickets.set(envelope.ticket);
         }
-        let longest = self.driver().state.longest_piece();
-        for piece in Cutter::new(&envelope, parts, longest) {
-            self.driver().send_piece(to, &piece);
-            self.keep_up();
+        for piece in Cutter::new(&envelope, parts, self.longest_piece) {
+            let backlog = self.driver().send_piece(to, &piece);
+            self.keep_up(backlog);
         }
         let confirmation = |ticket| self.post(context, Some(to), Some(Tag::of_ticket(ticket)));
         Sent((envelope.ticket != 0).then(|| confirmation(envelope.ticket)))
@@ -111,17 +133,17 @@ impl Endpoint {
             return;
         }
         let envelope = Envelope::new(context, tag, bytes.len());
-        let longest = self.driver().state.longest_piece();
-        for piece in Cutter::new(&envelope, [bytes, &[]], longest) {
+        for piece in Cutter::new(&envelope, [bytes, &[]], self.longest_piece) {
             self.driver().state.send_shared_piece(ranks, &piece);
             self.driver().flush();
-            self.keep_up();
+            let backlog = self.driver().backlog();
+            self.keep_up(backlog);
         }
     }
 
     #[inline]
-    fn keep_up(&self) {
-        if self.driver().backlog() > BACKLOG {
+    fn keep_up(&self, backlog: usize) {
+        if backlog > BACKLOG {
             self.await_backlog(BACKLOG);
         }
     }
@@ -134,10 +156,28 @@ impl Endpoint {
         is_ahead
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&self, context: u64, from: Option<Rank>, tag: Option<Tag>) -> Receive {
         let slot = self.driver().state.post_receive(Pattern { context, from, tag });
         Receive { slot, from, is_directed: false }
+    }
+
+    /// Receives a message into `memory`, and drops what does not fit.
+    #[inline(always)]
+    pub fn receive(
+        &self,
+        context: u64,
+        from: Option<Rank>,
+        tag: Option<Tag>,
+        memory: &mut [u8],
+    ) -> Status {
+        let mut receive = self.post(context, from, tag);
+        // SAFETY: this returns only once the receive has ended.
+        unsafe { receive.direct_to(self, memory) };
+        self.wait(
+            #[inline(always)]
+            || receive.poll_with(self, |_, _| {}),
+        )
     }
 
     /// The message that a receive would get now. Poll it in a wait or a test.
@@ -148,7 +188,14 @@ impl Endpoint {
 }
 
 impl Sent {
-    #[inline]
+    pub const COMPLETE: Self = Self(None);
+
+    #[inline(always)]
+    pub fn is_complete(&self) -> bool {
+        self.0.is_none()
+    }
+
+    #[inline(always)]
     pub fn poll(&mut self, endpoint: &Endpoint) -> Option<()> {
         self.0.take_if(|confirmation| confirmation.poll(endpoint, &mut []).is_some());
         self.0.is_none().then_some(())
@@ -165,7 +212,7 @@ impl Receive {
     /// # Safety
     /// The memory stays valid, and nothing else uses it, until this has been polled to its end or
     /// cancelled, or the rank makes no more calls. It is the one that [`poll`](Self::poll) is given.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn direct_to(&mut self, endpoint: &Endpoint, memory: &mut (impl Memory + ?Sized)) {
         if let Some(bytes) = memory.in_place() {
             // SAFETY: the same conditions.
@@ -176,15 +223,24 @@ impl Receive {
 
     /// Ends it once its message is whole, and then drops what does not fit in `memory`. Once it has
     /// given a status, it must not be called again.
-    #[inline]
+    #[inline(always)]
     pub fn poll(
         &mut self,
         endpoint: &Endpoint,
         memory: &mut (impl Memory + ?Sized),
     ) -> Option<Status> {
-        if self.is_directed {
-            return self.poll_with(endpoint, |_, _| {});
+        match self.is_directed {
+            true => self.poll_with(endpoint, |_, _| {}),
+            false => self.poll_and_copy(endpoint, memory),
         }
+    }
+
+    #[inline(never)]
+    fn poll_and_copy(
+        &mut self,
+        endpoint: &Endpoint,
+        memory: &mut (impl Memory + ?Sized),
+    ) -> Option<Status> {
         match memory.in_place() {
             Some(bytes) => self.poll_with(endpoint, |at, piece| {
                 let room = bytes.get_mut(at..).unwrap_or_default();
@@ -206,7 +262,7 @@ impl Receive {
         Some((status, bytes))
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_with(&mut self, endpoint: &Endpoint, see: impl FnMut(usize, &[u8])) -> Option<Status> {
         match endpoint.driver().state.finish_receive(self.slot, see) {
             Progress::Whole(from, envelope) => return Some(Status::of((from, envelope))),

@@ -16,6 +16,7 @@ const HEARTBEATS_IN_MPI: u32 = 15;
 pub(super) struct Counter(AtomicU64);
 
 impl Counter {
+    #[inline]
     pub fn bump(&self) {
         self.0.store(self.get() + 1, Relaxed);
     }

@@ -155,8 +155,9 @@ impl Carrier {
     fn collect(&mut self) -> io::Result<bool> {
         let mut has_moved = false;
         while self.links.backlog() < BACKLOG
+            && let Some(ring) = self.mail.poll()?
             && let Some(frame) =
-                self.mail.receive(None, |_, head, bytes| joined(&self.pool, [head, bytes]))?
+                self.mail.read(ring, |head, bytes| joined(&self.pool, [head, bytes]))?
         {
             has_moved = true;
             let Some((Label { from, to, .. }, _)) = Label::split(&frame) else {

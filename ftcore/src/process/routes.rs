@@ -88,6 +88,18 @@ impl RingRoute {
         self.queue.len() + self.unread.len()
     }
 
+    /// Sends a short piece within the host in the least steps. False, with nothing done, if it cannot.
+    #[inline(always)]
+    pub fn send_in_one_line(&mut self, packet: PacketView) -> bool {
+        let Reader::Peer(ring) = &mut self.reader else { return false };
+        self.queue.is_empty()
+            && self.writer.write_bare(
+                packet,
+                #[inline(always)]
+                |body| ring.write_line(body),
+            )
+    }
+
     #[inline]
     pub fn send(&mut self, packet: PacketView, courier: Option<&mut RingWriter>, pool: &Pool) {
         if !self.queue.is_empty() || !self.write(packet, courier) {

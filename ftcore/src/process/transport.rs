@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore_os::connection::LinkFault;
 use ftcore_os::locked;
-use ftcore_os::mail::{Address, Mail};
+use ftcore_os::mail::{Address, Mail, Ready};
 use ftcore_os::rings::RingWriter;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::Status;
@@ -28,6 +28,8 @@ use crate::driver::Transport;
 const ALL_RINGS: usize = 8 << 20;
 const SMALLEST_RING: usize = 128 << 10;
 const LARGEST_RING: usize = 512 << 10;
+/// A rank that waits for one peer looks at its ring so many times for each look at everything else.
+const QUICK_LOOKS: u32 = 512;
 
 #[derive(Default)]
 enum Route {
@@ -129,7 +131,7 @@ impl HostTransport {
             .notify(Generation::default(), ToSupervisor::Failed { status: Status::Lost, message });
     }
 
-    #[inline]
+    #[inline(always)]
     fn wake(&self, to: ProcessId, is_far: bool) {
         let (supervisor, doorbells) = (&self.supervisor, &self.supervisor.doorbells);
         supervisor.is_far.store(is_far, Relaxed);
@@ -163,81 +165,80 @@ impl HostTransport {
         self.retired.retain_mut(|ring| !ring.has_no_loans());
     }
 
-    /// Takes the oldest frame of some ring. `None` if there is none.
-    #[inline]
-    fn read_ring(
+    /// Takes a frame of a peer on this host. True if it has ended a packet.
+    #[inline(always)]
+    fn read_near(
         &mut self,
-        only: Option<ProcessId>,
+        from: ProcessId,
+        ring: Ready,
         take: &mut dyn FnMut(PacketView),
-    ) -> Option<Result<bool, (ProcessId, LinkFault)>> {
-        let Self { mail, peers, pool, supervisor, .. } = self;
-        let read = mail.receive(only.map(Address::Process), |sender, head, bytes| {
-            let mut is_whole = false;
-            let take = |packet: PacketView| {
-                take(packet);
-                is_whole = true;
-            };
-            let (from, outcome) = match sender {
-                Address::Process(from) => {
-                    let outcome = peer(peers, from).reader.read((head, bytes.into()), pool, take);
-                    (from, outcome.map_err(|Damaged| LinkFault::Damaged))
-                }
-                Address::Courier(_) => {
-                    let Some((label, frame)) = Label::split(bytes) else { return Ok(false) };
-                    let peer = peer(peers, label.from);
-                    (label.from, peer.read_far(Some(label.number), frame.into(), pool, take))
-                }
-            };
-            if is_whole {
-                peers[from.index()].received += 1;
-                supervisor.activity.received.bump();
-                supervisor.is_far.store(matches!(sender, Address::Courier(_)), Relaxed);
-            }
-            outcome.map(|()| is_whole).map_err(|fault| (from, fault))
-        });
-        read.inspect_err(|error| self.fail(error)).ok()?
-    }
-
-    fn read_mpi(
-        &mut self,
-        take: &mut dyn FnMut(PacketView),
-    ) -> Option<Result<bool, (ProcessId, LinkFault)>> {
-        let (from, frame) = self.mpi.as_mut()?.receive()?;
+    ) -> bool {
         let (peer, mut is_whole) = (peer(&mut self.peers, from), false);
-        let take = |packet: PacketView| {
-            take(packet);
-            is_whole = true;
-        };
-        let outcome = frame.and_then(|it| peer.read_far(None, it.borrow(), &self.pool, take));
-        if is_whole {
-            peer.received += 1;
-            self.supervisor.activity.received.bump();
+        let read = self.mail.read(
+            ring,
+            #[inline(always)]
+            |head, bytes| {
+                peer.reader.read(
+                    (head, bytes.into()),
+                    &self.pool,
+                    #[inline(always)]
+                    |packet: PacketView| {
+                        take(packet);
+                        is_whole = true;
+                    },
+                )
+            },
+        );
+        match read {
+            Ok(None | Some(Ok(()))) => self.count_received(from, is_whole, false),
+            Ok(Some(Err(Damaged))) => self.break_link(from, LinkFault::Damaged),
+            Err(error) => self.fail(&error),
         }
-        Some(outcome.map(|()| is_whole).map_err(|fault| (from, fault)))
+        is_whole
     }
-}
 
-impl Peer {
-    /// Takes a frame that has crossed a network, with its `number` if nothing has checked its order yet.
-    fn read_far(
+    /// The same for a frame that the courier has brought.
+    fn read_from_courier(&mut self, ring: Ready, take: &mut dyn FnMut(PacketView)) -> bool {
+        let read = self.mail.read(ring, |_, bytes| {
+            let (label, frame) = Label::split(bytes)?;
+            let peer = peer(&mut self.peers, label.from);
+            Some((label.from, peer.read_far(Some(label.number), frame.into(), &self.pool, take)))
+        });
+        let read = read.inspect_err(|error| self.fail(error)).ok().flatten().flatten();
+        read.is_some_and(|(from, outcome)| self.settle(from, outcome, true))
+    }
+
+    /// Counts a frame that has crossed a network. True if it has ended a packet.
+    fn settle(
         &mut self,
-        number: Option<u32>,
-        frame: SpanRef,
-        pool: &Pool,
-        take: impl FnOnce(PacketView),
-    ) -> Result<(), LinkFault> {
-        let expected = self.frames;
-        self.frames = expected.wrapping_add(1);
-        match self.route {
-            Route::CutOff => Ok(()),
-            _ if number.is_some_and(|number| number != expected) => Err(LinkFault::Misordered),
-            _ => self.reader.read_checked(frame, pool, take).map_err(|Damaged| LinkFault::Damaged),
+        from: ProcessId,
+        outcome: Result<bool, LinkFault>,
+        by_courier: bool,
+    ) -> bool {
+        match outcome {
+            Ok(is_whole) => self.count_received(from, is_whole, by_courier),
+            Err(fault) => self.break_link(from, fault),
+        }
+        matches!(outcome, Ok(true))
+    }
+
+    #[inline(always)]
+    fn count_received(&mut self, from: ProcessId, is_whole: bool, by_courier: bool) {
+        if is_whole {
+            self.peers[from.index()].received += 1;
+            self.supervisor.activity.received.bump();
+            self.supervisor.is_far.store(by_courier, Relaxed);
         }
     }
-}
 
-impl Transport for HostTransport {
-    fn send(&mut self, to: ProcessId, packet: PacketView) {
+    #[cold]
+    fn break_link(&mut self, peer: ProcessId, fault: LinkFault) {
+        self.forget(peer);
+        self.supervisor.report_broken_link(peer, fault);
+    }
+
+    #[inline(never)]
+    fn send_by_any_route(&mut self, to: ProcessId, packet: PacketView) -> usize {
         if matches!(peer(&mut self.peers, to).route, Route::Unchosen) {
             let route = self.choose_route(to).inspect_err(|error| self.fail(error));
             self.peers[to.index()].route = route.unwrap_or(Route::CutOff);
@@ -253,7 +254,7 @@ impl Transport for HostTransport {
                 self.wake(to, is_far);
             }
             (Route::Mpi, Some(mpi)) => mpi.send(to, packet),
-            _ => return,
+            _ => return self.backlog(),
         }
         self.peers[to.index()].sent += 1;
         self.supervisor.activity.sent.bump();
@@ -263,31 +264,77 @@ impl Transport for HostTransport {
                 to_nudge.push(to);
             }
         }
+        self.backlog()
+    }
+}
+
+impl Peer {
+    /// Takes a frame that has crossed a network, with its `number` if nothing has checked its order yet.
+    /// True if it has ended a packet.
+    fn read_far(
+        &mut self,
+        number: Option<u32>,
+        frame: SpanRef,
+        pool: &Pool,
+        take: &mut dyn FnMut(PacketView),
+    ) -> Result<bool, LinkFault> {
+        let (expected, mut is_whole) = (self.frames, false);
+        self.frames = expected.wrapping_add(1);
+        if matches!(self.route, Route::CutOff) {
+            return Ok(false);
+        } else if number.is_some_and(|number| number != expected) {
+            return Err(LinkFault::Misordered);
+        }
+        let outcome = self.reader.read_checked(frame, pool, |packet| {
+            take(packet);
+            is_whole = true;
+        });
+        outcome.map(|()| is_whole).map_err(|Damaged| LinkFault::Damaged)
+    }
+}
+
+impl Transport for HostTransport {
+    fn send(&mut self, to: ProcessId, packet: PacketView) -> usize {
+        if let Some(Peer { route: Route::Ring(route), sent, .. }) = self.peers.get_mut(to.index())
+            && packet.header.writes == 0
+            && route.send_in_one_line(packet)
+        {
+            *sent += 1;
+            self.supervisor.activity.sent.bump();
+            self.wake(to, false);
+            return 0;
+        }
+        self.send_by_any_route(to, packet)
     }
 
-    fn receive(&mut self, only: Option<ProcessId>, take: &mut dyn FnMut(PacketView)) -> bool {
-        if !self.busy.is_empty() || only.is_none() && !self.retired.is_empty() {
+    fn receive(&mut self, take: &mut dyn FnMut(PacketView)) -> bool {
+        if !self.busy.is_empty() || !self.retired.is_empty() {
             self.advance();
         }
         loop {
-            let read = match self.read_ring(only, take) {
-                None if only.is_none() => self.read_mpi(take),
-                read => read,
-            };
-            match read {
-                None => return false,
-                Some(Ok(true)) => return true,
-                Some(Ok(false)) => {}
-                Some(Err((from, fault))) => {
-                    self.forget(from);
-                    self.supervisor.report_broken_link(from, fault);
+            let ring = self.mail.poll().inspect_err(|error| self.fail(error)).ok().flatten();
+            let is_whole = match ring.map(|ring| (self.mail.sender_of(&ring), ring)) {
+                Some((Address::Process(from), ring)) => self.read_near(from, ring, take),
+                Some((Address::Courier(_), ring)) => self.read_from_courier(ring, take),
+                None => {
+                    let arrival = self.mpi.as_mut().and_then(MpiRoute::receive);
+                    let Some((from, frame)) = arrival else { return false };
+                    let peer = peer(&mut self.peers, from);
+                    let outcome =
+                        frame.and_then(|it| peer.read_far(None, it.borrow(), &self.pool, take));
+                    self.settle(from, outcome, false)
                 }
+            };
+            if is_whole {
+                return true;
             }
         }
     }
 
-    fn has_ring_from(&self, sender: ProcessId) -> bool {
-        self.mail.has_ring_from(Address::Process(sender))
+    fn receive_from(&mut self, sender: ProcessId, take: &mut dyn FnMut(PacketView)) -> bool {
+        let looks = if self.busy.is_empty() { QUICK_LOOKS } else { 0 };
+        let ring = self.mail.watch(Address::Process(sender), looks);
+        ring.is_some_and(|ring| self.read_near(sender, ring, take))
     }
 
     fn forget(&mut self, dead: ProcessId) {

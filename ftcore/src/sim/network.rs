@@ -135,20 +135,21 @@ impl From<SimIo> for RankIo {
 }
 
 impl Transport for SimIo {
-    fn send(&mut self, to: ProcessId, packet: PacketView) {
+    fn send(&mut self, to: ProcessId, packet: PacketView) -> usize {
         let network = &mut *self.network.lock();
         let packet = packet.to_packet(&network.pool);
         network.push(Some(self.own), Some(to), SimMessage::Packet(packet));
+        network.inboxes[self.own.index()].sending
     }
 
-    fn receive(&mut self, _: Option<ProcessId>, take: &mut dyn FnMut(PacketView)) -> bool {
+    fn receive(&mut self, take: &mut dyn FnMut(PacketView)) -> bool {
         let packet = self.network.lock().inboxes[self.own.index()].packets.pop_front();
         packet.map(|packet| take(packet.view())).is_some()
     }
 
     /// Half of the senders count as near, so that both ways of waiting are tried.
-    fn has_ring_from(&self, sender: ProcessId) -> bool {
-        sender.0.is_multiple_of(2)
+    fn receive_from(&mut self, sender: ProcessId, take: &mut dyn FnMut(PacketView)) -> bool {
+        sender.0.is_multiple_of(2) && Transport::receive(self, take)
     }
 
     /// A dead process's packets still arrive, so that the protocol has to drop them itself.

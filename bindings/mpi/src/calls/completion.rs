@@ -24,39 +24,45 @@ impl Layer {
         status: *mut MPI_Status,
         waits: bool,
     ) -> (bool, Outcome) {
-        let Some(done) = self.wait_or_test(waits, || self.requests.poll(*request)) else {
+        if !waits && self.endpoint.test(|| self.requests.poll(*request)).is_none() {
             return (false, Ok(()));
-        };
-        self.requests.retire(request, &done);
+        }
+        let done = self.requests.finish(request);
         // SAFETY: the caller's promise.
         (true, unsafe { done.write(status) })
     }
 
-    /// Retires the requests with these indices, which are done. `statuses` must have room for them.
+    /// Waits for the requests with these indices in turn, so that none needs a determinant, and ends them.
+    /// `statuses` must have room for them.
+    #[inline(always)]
     unsafe fn retire(
         &self,
         requests: &mut [MPI_Request],
-        indices: impl Iterator<Item = usize> + Clone,
+        indices: impl Iterator<Item = usize>,
         statuses: *mut MPI_Status,
     ) -> Outcome {
-        let done_of = |request| self.requests.poll(request).unwrap_or(Done::empty());
-        let has_failed = indices.clone().any(|index| done_of(requests[index]).error != 0);
+        let mut has_failed = false;
         for (place, index) in indices.enumerate() {
-            let done = done_of(requests[index]);
-            self.requests.retire(&mut requests[index], &done);
+            let done = self.requests.finish(&mut requests[index]);
+            let is_first_failure = done.error != 0 && !std::mem::replace(&mut has_failed, true);
             if statuses.cast() != STATUSES_IGNORE {
-                // SAFETY: the caller's promise.
+                // SAFETY: there is room for a status of each.
                 unsafe {
                     let error = done.write(statuses.add(place)).err().unwrap_or(0);
-                    has_failed.then(|| (*statuses.add(place)).MPI_ERROR = error);
+                    // The error fields are set only if some request fails, and then all are.
+                    for earlier in 0..if is_first_failure { place } else { 0 } {
+                        (*statuses.add(earlier)).MPI_ERROR = 0;
+                    }
+                    if has_failed {
+                        (*statuses.add(place)).MPI_ERROR = error;
+                    }
                 }
             }
         }
         require(!has_failed, ERR_IN_STATUS)
     }
 
-    /// False if they are not all done. Each is waited for in turn, so that none needs a determinant.
-    fn all_are_done(&self, requests: &[MPI_Request], waits: bool) -> bool {
+    fn all_are_done(&self, requests: &[MPI_Request]) -> bool {
         let mut left = requests;
         let ready = || {
             while let [first, rest @ ..] = left {
@@ -65,7 +71,7 @@ impl Layer {
             }
             Some(())
         };
-        self.wait_or_test(waits, ready).is_some()
+        self.endpoint.test(ready).is_some()
     }
 
     /// The indices of up to `most` that are done, or `None` if none is active.
@@ -136,7 +142,6 @@ calls! {
 
     carried fn MPI_Waitall(count: c_int, requests: *mut MPI_Request, statuses: *mut MPI_Status) on &layer.requests.culprit, |layer| {
         let requests = array_mut(requests, count_of(count)?);
-        layer.all_are_done(requests, true);
         layer.retire(requests, 0..count as usize, statuses)
     } => passing |tally, host| { tally.ends((requests, count), host, |_| true) }
 
@@ -144,7 +149,7 @@ calls! {
         count: c_int, requests: *mut MPI_Request, flag: *mut c_int, statuses: *mut MPI_Status,
     ) on &layer.requests.culprit, |layer| {
         let requests = array_mut(requests, count_of(count)?);
-        *flag = layer.all_are_done(requests, false).into();
+        *flag = layer.all_are_done(requests).into();
         layer.retire(requests, 0..(count * *flag) as usize, statuses)
     } => passing |tally, host| { tally.ends((requests, count), host, |_| *flag != 0) }
 

@@ -81,6 +81,8 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
             thread_level,
             self_keys: Default::default(),
             is_finalized: false.into(),
+            // SAFETY: no other thread finds the layer.
+            inside: unsafe { ftcore::messaging::InsideFlag::of_this_thread() },
             is_amid_call: false.into(),
             endpoint,
         };

@@ -1,26 +1,42 @@
 //! Sends, receives and probes.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::slice_from_raw_parts_mut;
 use std::rc::Rc;
 
 use ftcore::Rank;
-use ftcore::messaging::{Memory, Mode, Tag};
+use ftcore::messaging::{Memory, Mode, Sent, Tag};
 
 use crate::communicator::{Communicator, tag_of};
-use crate::data::Data;
+use crate::data::{Data, Shape};
 use crate::host::*;
 use crate::layer::Layer;
 use crate::request::{Done, Operation};
 
 type Pattern = Option<(Option<Rank>, Option<Tag>)>;
 
-#[inline]
-fn send(on: &Communicator, data: &Data, (to, tag): (Option<Rank>, Tag), mode: Mode) -> Operation {
-    let send = |to| on.comm.endpoint.send(to, (on.comm.context, tag), [&data.packed(), &[]], mode);
-    to.map(send).map_or(Operation::Done(Done::empty()), Operation::Send)
+/// The bytes of a buffer of a predefined type with no gaps, as most are. `None` for any other.
+#[inline(always)]
+fn plain_bytes(buffer: *const c_void, count: c_int, datatype: MPI_Datatype) -> Option<*mut [u8]> {
+    let shape = (datatype != DATATYPE_NULL && count > 0).then(|| Shape::of(datatype))?.ok()?;
+    let len = count as usize * shape.size;
+    (shape.is_named && shape.is_dense && len > 0)
+        .then(|| slice_from_raw_parts_mut(buffer.cast_mut().cast(), len))
 }
 
-#[inline]
+#[inline(always)]
+fn send_bytes(on: &Communicator, bytes: &[u8], (to, tag): (Option<Rank>, Tag), mode: Mode) -> Sent {
+    to.map_or(Sent::COMPLETE, |to| {
+        on.comm.endpoint.send(to, (on.comm.context, tag), [bytes, &[]], mode)
+    })
+}
+
+#[inline(never)]
+fn send(on: &Communicator, data: &Data, to: (Option<Rank>, Tag), mode: Mode) -> Sent {
+    if to.0.is_none() { Sent::COMPLETE } else { send_bytes(on, &data.packed(), to, mode) }
+}
+
+#[inline(always)]
 fn receive(on: Rc<Communicator>, mut data: Data, pattern: Pattern) -> Operation {
     let Some((from, tag)) = pattern else { return Operation::Done(Done::of_nobody()) };
     let mut receive = on.comm.endpoint.post(on.comm.context, from, tag);
@@ -30,7 +46,34 @@ fn receive(on: Rc<Communicator>, mut data: Data, pattern: Pattern) -> Operation 
 }
 
 impl Layer {
-    #[inline]
+    /// # Safety
+    /// The buffer has this many elements.
+    #[inline(always)]
+    unsafe fn start_send(
+        &self,
+        (buffer, count, datatype): (*const c_void, c_int, MPI_Datatype),
+        (dest, tag, comm): (c_int, c_int, MPI_Comm),
+        mode: Mode,
+    ) -> Outcome<Sent> {
+        let on = self.communicators.get(comm)?;
+        let to = (on.peer(dest)?, tag_of(tag)?);
+        // SAFETY: the condition above.
+        Ok(unsafe {
+            match plain_bytes(buffer, count, datatype) {
+                Some(bytes) => send_bytes(&on, &*bytes, to, mode),
+                None => send(&on, &Data::new(buffer, count, datatype)?, to, mode),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn complete_send(&self, sent: Sent) {
+        if !sent.is_complete() {
+            self.complete(Operation::Send(sent));
+        }
+    }
+
+    #[inline(never)]
     fn complete(&self, mut operation: Operation) -> Done {
         self.endpoint.wait(|| operation.poll(&self.endpoint))
     }
@@ -44,7 +87,7 @@ impl Layer {
         let (to, from) = ((on.peer(to.0)?, tag_of(to.1)?), on.pattern(from.0, from.1)?);
         let sent = send(&on, &out, to, Mode::Standard);
         let done = self.complete(receive(on, data, from));
-        self.complete(sent);
+        self.complete_send(sent);
         Ok(done)
     }
 
@@ -74,8 +117,7 @@ impl Layer {
 macro_rules! sends {
     ($(fn $blocking:ident / $immediate:ident / $persistent:ident: $mode:expr;)*) => {$(calls! {
         carried fn $blocking(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm) on comm, |layer| {
-            let on = layer.communicators.get(comm)?;
-            layer.complete(send(&on, &Data::new(buf, count, datatype)?, (on.peer(dest)?, tag_of(tag)?), $mode));
+            layer.complete_send(layer.start_send((buf, count, datatype), (dest, tag, comm), $mode)?);
             Ok(())
         } => passing |tally, host| {
             tally.sends(dest);
@@ -83,9 +125,8 @@ macro_rules! sends {
         }
 
         carried fn $immediate(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
-            let on = layer.communicators.get(comm)?;
-            let sent = send(&on, &Data::new(buf, count, datatype)?, (on.peer(dest)?, tag_of(tag)?), $mode);
-            *request = layer.requests.add(comm, sent);
+            let sent = layer.start_send((buf, count, datatype), (dest, tag, comm), $mode)?;
+            *request = layer.requests.add_send(comm, sent);
             Ok(())
         } => passing |tally, host| {
             tally.sends(dest);
@@ -95,7 +136,7 @@ macro_rules! sends {
         local fn $persistent(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
             let on = layer.communicators.get(comm)?;
             let (data, to) = (Data::new(buf, count, datatype)?, (on.peer(dest)?, tag_of(tag)?));
-            *request = layer.requests.add_persistent(comm, Rc::new(move || send(&on, &data, to, $mode)));
+            *request = layer.requests.add_persistent(comm, Rc::new(move || Operation::Send(send(&on, &data, to, $mode))));
             Ok(())
         } => passing |tally, host| {
             tally.prepares(request, (1, dest), host)
@@ -117,7 +158,13 @@ calls! {
     ) on comm, |layer| {
         let on = layer.communicators.get(comm)?;
         let pattern = on.pattern(source, tag)?;
-        layer.complete(receive(on, Data::new(buf, count, datatype)?, pattern)).write(status)
+        match pattern.zip(plain_bytes(buf, count, datatype)) {
+            Some(((from, tag), bytes)) => {
+                let got = layer.endpoint.receive(on.comm.context, from, tag, &mut *bytes);
+                Done::of(got, &on, bytes.len()).write(status)
+            }
+            None => layer.complete(receive(on, Data::new(buf, count, datatype)?, pattern)).write(status),
+        }
     } => passing |tally, host| {
         tally.receives(source);
         host()

@@ -177,6 +177,23 @@ impl Channel {
         (self.count_many((header.step, lane), count, hash, keep) == header.number).then_some(count)
     }
 
+    /// Counts a packet whose body is one piece. False, with nothing done, unless it is the next of the
+    /// step that the last was of.
+    #[inline(always)]
+    pub fn count_piece(&mut self, packet: PacketView, is_hashed: bool) -> bool {
+        let (header, summary) = (packet.header, &mut self.received);
+        let is_next = (header.step, header.number) == (summary.step, summary.count[OTHERS]);
+        if is_next {
+            summary.count[OTHERS] = header.number.wrapping_add(1);
+        }
+        if is_next && is_hashed {
+            let hash = packet.body_hash.unwrap_or_else(|| hash::of_bytes(packet.bytes.bytes()));
+            let fingerprint = piece_fingerprint(header.epoch, header.number, hash);
+            summary.hash[OTHERS] = summary.hash[OTHERS].wrapping_add(fingerprint);
+        }
+        is_next
+    }
+
     /// Holds the determinants among a packet's records. Returns how many pieces it has, and if they
     /// `are_hashed` the sum of their fingerprints.
     #[inline]

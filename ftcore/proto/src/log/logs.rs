@@ -19,7 +19,7 @@ use crate::checkpoint::CheckpointDecision;
 use crate::control::{LogUsage, ToSupervisor};
 use crate::ids::{Rank, StepId};
 use crate::memory::Holders;
-use crate::packet::{Outbox, Packet, PacketKind, PacketView};
+use crate::packet::{Header, Outbox, Packet, PacketKind, PacketView};
 use crate::settings::Protocol;
 
 const SECURED_AT_ONCE: usize = 1 << 16;
@@ -61,6 +61,8 @@ pub struct Logs {
     /// This rank's determinants that no other process is known to hold.
     unstable: VecDeque<Determinant>,
     newest: Key,
+    /// Work space for those that go with a piece.
+    carried: Vec<u8>,
     /// Packets that wait for the logger to acknowledge a determinant.
     held_back: VecDeque<(Key, Rank, Packet)>,
     /// Determinants since this rank's last checkpoint.
@@ -89,6 +91,7 @@ impl Logs {
             unshared: 0,
             unstable: VecDeque::new(),
             newest: Key::default(),
+            carried: Vec::new(),
             held_back: VecDeque::new(),
             recorded: 0,
             bytes: 0,
@@ -189,26 +192,46 @@ impl Logs {
     }
 
     /// Notes a numbered packet, in step `now`. False if one before it is missing.
-    #[inline]
     pub fn receive(&mut self, packet: PacketView, now: StepId, out: &mut Outbox) -> bool {
         let (header, logs) = (packet.header, self.is_logging());
         self.handled += packet.bytes.bytes().len() as u64;
         let (before, count) =
             (self.bytes, self.with_channel(header.from, |it| it.count(packet, logs)));
         self.usage.events += u64::from(count.unwrap_or(0));
-        if self.logger.is_none() && !self.unstable.is_empty() {
-            // A replay's determinants have to go into its log again, whoever has held them before.
-            let told = if self.is_rebuilt {
-                self.channels.or_default(header.from).told
-            } else {
-                self.newest
-            };
-            self.acknowledge((header.held_step, header.held_index).min(told), out);
-        }
+        self.note_held(header, out);
         if self.bytes != before {
             self.keep_to_budget(now, out);
         }
         count.is_some()
+    }
+
+    /// The same for a packet that has one piece and nothing else, if it is the next of its step. False,
+    /// with nothing done, for any other.
+    #[inline(always)]
+    pub fn receive_piece(&mut self, packet: PacketView, out: &mut Outbox) -> bool {
+        let logs = self.is_logging();
+        if !self
+            .channels
+            .get_mut(&packet.header.from)
+            .is_some_and(|it| it.count_piece(packet, logs))
+        {
+            return false;
+        }
+        self.handled += packet.bytes.bytes().len() as u64;
+        self.usage.events += 1;
+        self.note_held(packet.header, out);
+        true
+    }
+
+    /// A packet says which of this rank's determinants its sender holds.
+    #[inline(always)]
+    fn note_held(&mut self, header: &Header, out: &mut Outbox) {
+        if !self.unstable.is_empty() && self.logger.is_none() {
+            // A replay's determinants have to go into its log again, whoever has held them before.
+            let told = self.channels.or_default(header.from).told;
+            let held = (header.held_step, header.held_index);
+            self.acknowledge(if self.is_rebuilt { held.min(told) } else { held }, out);
+        }
     }
 
     /// Keeps determinants that came on their own. An event logger answers at once.

@@ -33,7 +33,7 @@ impl OpenRun {
     }
 
     /// Whether a piece with this header, and records of this length, can follow what it has.
-    #[inline]
+    #[inline(always)]
     pub fn can_take(&mut self, piece: &Header, len: usize, is_kept: bool) -> bool {
         let (Some(run), Some(buffer)) = (&self.header, &mut self.buffer) else { return false };
         if !self.is_kept {
@@ -77,7 +77,7 @@ impl OpenRun {
     }
 
     /// Writes a piece behind these determinants, and shows both as a packet with this header.
-    #[inline]
+    #[inline(always)]
     pub fn append(
         &mut self,
         header: &Header,
@@ -92,8 +92,10 @@ impl OpenRun {
         piece.write(buffer.extend(len));
         send(PacketView { header, bytes: buffer.since(start), body_hash: None });
         buffer.align(alignment_after(len));
-        if len <= MOST_AHEAD {
-            buffer.prefetch(len + 2 * LINE);
+        match len {
+            ..=LINE => buffer.prefetch(4 * LINE, 1),
+            ..=MOST_AHEAD => buffer.prefetch(0, len + 2 * LINE),
+            _ => {}
         }
     }
 }

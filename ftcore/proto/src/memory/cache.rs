@@ -1,4 +1,4 @@
-//! Hints to the processor's caches.
+//! Copies, and hints to the processor's caches.
 
 /// Asks for the cache line at `offset`, which need not lie inside `memory`.
 #[inline(always)]
@@ -20,6 +20,23 @@ pub fn prefetch_at(address: *const u8) {
 }
 
 const LINE: usize = 64;
+
+/// `copy_from_slice`, with no call for the few words that most short messages have.
+#[inline(always)]
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..].copy_from_slice(&from[last..]);
+    }
+    assert!(to.len() == from.len());
+    match from.len() {
+        8..=16 => ends::<8>(to, from),
+        17..=32 => ends::<16>(to, from),
+        _ => to.copy_from_slice(from),
+    }
+}
 
 /// Asks for sole use of the cache lines of so many bytes, so that stores to them need not wait.
 #[inline(always)]

@@ -148,10 +148,12 @@ impl Appender {
         self.len = ((self.len + to - 1) & !(to - 1)).min(self.buffer.capacity());
     }
 
-    /// Asks for the memory of the next so many bytes.
-    #[inline]
-    pub fn prefetch(&self, len: usize) {
-        prefetch_for_writing(self.buffer.start().wrapping_add(self.len), len.min(self.room()));
+    /// Asks for the memory of so many bytes, which start `ahead` of its end.
+    #[inline(always)]
+    pub fn prefetch(&self, ahead: usize, len: usize) {
+        if ahead + len <= self.room() {
+            prefetch_for_writing(self.buffer.start().wrapping_add(self.len + ahead), len);
+        }
     }
 
     /// What it has from `start` on.

@@ -29,6 +29,8 @@ pub struct Inbox {
     peers: Vec<Peer>,
     /// Every peer that has packets here and some that have none, in the order of their turns.
     listed: VecDeque<Rank>,
+    /// How many pieces wait, and how many of those are urgent.
+    waiting: usize,
     urgent: usize,
     /// How many pieces of each epoch have arrived.
     arrived: Vec<(Time, u32)>,
@@ -46,6 +48,14 @@ impl Inbox {
     /// Counts pieces that have arrived, whether they wait here or are taken at once.
     #[inline]
     pub fn note_arrived(&mut self, time: Time, pieces: u32) {
+        match self.arrived.last_mut() {
+            Some((last, count)) if *last == time => *count = count.wrapping_add(pieces),
+            _ => self.note_arrived_earlier(time, pieces),
+        }
+    }
+
+    #[cold]
+    fn note_arrived_earlier(&mut self, time: Time, pieces: u32) {
         match self.arrived.iter_mut().rfind(|(known, _)| *known == time) {
             Some((_, count)) => *count = count.wrapping_add(pieces),
             None => self.arrived.push((time, pieces)),
@@ -59,7 +69,7 @@ impl Inbox {
         }
         assert!(pieces > 0, "a packet of messages has a piece");
         self.note_arrived(time_of(&packet), pieces);
-        self.urgent += urgent;
+        (self.waiting, self.urgent) = (self.waiting + pieces as usize, self.urgent + urgent);
         let peer = self.peer(from);
         peer.urgent += urgent;
         peer.queue.push_back(packet);
@@ -99,10 +109,16 @@ impl Inbox {
         (from.index()..self.peers.len()).map(Rank::new).find(|&rank| self.has(rank, now))
     }
 
+    /// True only if no piece waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.waiting == 0
+    }
+
     /// Whether none of this peer's pieces wait, of whatever epoch.
     #[inline]
     pub fn is_clear_of(&self, from: Rank) -> bool {
-        self.peers.get(from.index()).is_none_or(|peer| peer.queue.is_empty())
+        self.is_empty() || self.peers.get(from.index()).is_none_or(|peer| peer.queue.is_empty())
     }
 
     /// The record of the peer's next piece.
@@ -117,6 +133,7 @@ impl Inbox {
         };
         peer.urgent -= usize::from(piece.is_urgent());
         self.urgent -= usize::from(piece.is_urgent());
+        self.waiting -= 1;
         let record = body.slice(start..start + piece.bytes().len()).share();
         if peer.at >= body.bytes().len() {
             peer.queue.pop_front();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::payload::Payload;
 use crate::ids::Rank;
-use crate::memory::Pool;
+use crate::memory::{Pool, copy};
 use crate::packet::{Envelope, Record, Tag};
 
 /// A receive, or a message that has none yet.
@@ -60,12 +60,12 @@ impl Destination {
     }
 
     /// Fills its beginning, and keeps the rest. What does not fit is dropped.
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, bytes: &[u8]) {
         // SAFETY: the conditions of `new`.
         let memory = unsafe { self.0.as_mut() };
         let (now, later) = memory.split_at_mut(bytes.len().min(memory.len()));
-        now.copy_from_slice(&bytes[..now.len()]);
+        copy(now, &bytes[..now.len()]);
         self.0 = later.into();
     }
 }
@@ -102,7 +102,7 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    #[inline]
+    #[inline(always)]
     fn allocate(&mut self) -> Slot {
         self.free.pop().unwrap_or_else(|| {
             let (envelope, payload) = (Envelope::zeroed(), Payload::default());
@@ -117,7 +117,7 @@ impl Matcher {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, slot: Slot) {
         let entry = &mut self.slots[slot.0];
         assert!(entry.payload.is_empty(), "a message is read to its end");
@@ -133,24 +133,17 @@ impl Matcher {
     }
 
     /// Adds the next piece from a rank. If that completes a batch of accesses, it is returned.
-    #[inline]
+    #[inline(always)]
     pub fn absorb(
         &mut self,
         from: Rank,
         piece: Record,
         pool: &Pool,
     ) -> Option<(Envelope, Payload)> {
-        let slot = match piece.envelope() {
-            Some(envelope) => self.begin(from, envelope),
-            None => *self.open.get(&from).expect("a message begins with its first piece"),
+        let slot = match (piece.envelope(), piece.is_last()) {
+            (Some(envelope), true) => self.begin(from, envelope),
+            (envelope, is_last) => self.go_on(from, envelope, is_last),
         };
-        match (piece.envelope().is_some(), piece.is_last()) {
-            (true, false) => {
-                assert!(self.open.insert(from, slot).is_none(), "messages do not overlap")
-            }
-            (false, true) => drop(self.open.remove(&from)),
-            _ => {}
-        }
         let (entry, contents) = (&mut self.slots[slot.0], piece.contents());
         match &mut entry.destination {
             _ if contents.bytes().is_empty() => {}
@@ -166,29 +159,42 @@ impl Matcher {
         Some(batch)
     }
 
-    #[inline]
+    /// The slot for a piece of a message that has several. The first has the `envelope`.
+    #[inline(never)]
+    fn go_on(&mut self, from: Rank, envelope: Option<Envelope>, is_last: bool) -> Slot {
+        if let Some(envelope) = envelope {
+            let slot = self.begin(from, envelope);
+            assert!(self.open.insert(from, slot).is_none(), "a peer's messages do not overlap");
+        }
+        let slot = if is_last { self.open.remove(&from) } else { self.open.get(&from).copied() };
+        slot.expect("a message begins with its first piece")
+    }
+
+    #[inline(always)]
     fn begin(&mut self, from: Rank, envelope: Envelope) -> Slot {
-        let receive = match self.posted.front() {
-            Some((oldest, _)) if oldest.fits(from, &envelope) => self.posted.pop_front(),
-            _ => {
-                let index = self.posted.iter().position(|(it, _)| it.fits(from, &envelope));
-                index.and_then(|index| self.posted.remove(index))
-            }
-        };
-        let slot = match receive {
-            Some((_, slot)) => {
-                self.note_match(from, envelope);
+        let slot = match self.posted.front() {
+            Some(&(oldest, slot)) if envelope.ticket == 0 && oldest.fits(from, &envelope) => {
+                self.posted.pop_front();
                 slot
             }
-            None => {
-                let slot = self.allocate();
-                if envelope.tag != Tag::ACCESS {
-                    self.unexpected.push_back((from, envelope, slot));
-                }
-                slot
-            }
+            _ => self.search(from, envelope),
         };
         (self.slots[slot.0].from, self.slots[slot.0].envelope) = (Some(from), envelope);
+        slot
+    }
+
+    /// The slot of the oldest receive that fits a message, or else a new one.
+    #[inline(never)]
+    fn search(&mut self, from: Rank, envelope: Envelope) -> Slot {
+        let index = self.posted.iter().position(|(pattern, _)| pattern.fits(from, &envelope));
+        if let Some((_, slot)) = index.and_then(|index| self.posted.remove(index)) {
+            self.note_match(from, envelope);
+            return slot;
+        }
+        let slot = self.allocate();
+        if envelope.tag != Tag::ACCESS {
+            self.unexpected.push_back((from, envelope, slot));
+        }
         slot
     }
 
@@ -206,7 +212,7 @@ impl Matcher {
         self.find(pattern).map(|index| (self.unexpected[index].0, self.unexpected[index].1))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, pattern: Pattern) -> Slot {
         match self.find(&pattern).and_then(|index| self.unexpected.remove(index)) {
             Some((from, envelope, slot)) => {
@@ -222,10 +228,12 @@ impl Matcher {
     }
 
     /// Says where a receive's message goes, with all that has been taken of it.
-    #[inline]
+    #[inline(always)]
     pub fn direct(&mut self, slot: Slot, mut destination: Destination) {
         let entry = &mut self.slots[slot.0];
-        entry.payload.consume(usize::MAX, |_, bytes| destination.fill(bytes));
+        if !entry.payload.is_empty() {
+            entry.payload.consume(usize::MAX, |_, bytes| destination.fill(bytes));
+        }
         entry.destination = Some(destination);
     }
 
@@ -240,21 +248,27 @@ impl Matcher {
     }
 
     /// Ends a receive if its message is whole. `see` gets the bytes that have no destination.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, slot: Slot, see: impl FnMut(usize, &[u8])) -> Progress {
         let entry = &mut self.slots[slot.0];
         let Some(from) = entry.from else { return Progress::Unmatched };
         if !entry.is_whole {
             return Progress::Partial(from);
         }
-        entry.payload.consume(usize::MAX, see);
+        if !entry.payload.is_empty() {
+            entry.payload.consume(usize::MAX, see);
+        }
         let envelope = entry.envelope;
         self.release(slot);
         Progress::Whole(from, envelope)
     }
 
-    /// A sender that is to be told of a match.
     #[inline]
+    pub fn has_matches_to_tell(&self) -> bool {
+        !self.matched.is_empty()
+    }
+
+    /// A sender that is to be told of a match.
     pub fn poll_matched(&mut self) -> Option<(Rank, Envelope)> {
         self.matched.pop()
     }

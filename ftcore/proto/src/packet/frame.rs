@@ -69,6 +69,17 @@ pub struct FrameWriter {
 }
 
 impl FrameWriter {
+    /// Whether the packet is a frame with no head within a host. If so, and `put` takes that, it has gone.
+    #[inline(always)]
+    pub fn write_bare(&mut self, packet: PacketView, put: impl FnOnce(&[u8]) -> bool) -> bool {
+        let is_bare = packet.body_hash.is_none() && self.gone.is_none();
+        let has_gone = is_bare && self.prediction.fits(packet.header) && put(packet.bytes.bytes());
+        if has_gone {
+            self.prediction.advance();
+        }
+        has_gone
+    }
+
     /// Gives `put` frames, each with whether it is the last, until that refuses one. The first has at
     /// most `longest[0]` bytes, and the others `longest[1]`. True if all have gone. Otherwise the next
     /// call has the same packet.
@@ -134,7 +145,7 @@ pub struct FrameReader {
 
 impl FrameReader {
     /// Takes a frame of a link within a host. `take` gets the packet that it completes.
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &mut self,
         (head, bytes): (&[u8], SpanRef),
@@ -166,7 +177,7 @@ impl FrameReader {
         self.read_any(parts, true, pool, take)
     }
 
-    #[inline]
+    #[inline(never)]
     fn read_any(
         &mut self,
         (head, bytes): (&[u8], SpanRef),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::PacketKind;
 use crate::hash;
 use crate::ids::Epoch;
-use crate::memory::SpanRef;
+use crate::memory::{SpanRef, copy};
 
 const HEAD: usize = size_of::<RecordHead>();
 const ENVELOPE: usize = size_of::<Envelope>();
@@ -100,20 +100,45 @@ pub struct NewPiece<'a> {
     parts: [&'a [u8]; 2],
 }
 
-impl NewPiece<'_> {
+impl<'a> NewPiece<'a> {
+    /// The only piece of a message that needs no cutting.
+    #[inline(always)]
+    pub fn whole(envelope: &'a Envelope, bytes: &'a [u8]) -> Self {
+        Self::new(envelope, [bytes, &[]], (true, true))
+    }
+
+    #[inline(always)]
+    fn new(
+        envelope: &'a Envelope,
+        parts: [&'a [u8]; 2],
+        (is_first, is_last): (bool, bool),
+    ) -> Self {
+        let tag = envelope.tag.0 as i32;
+        let fits_head = is_last && envelope.ticket == 0 && i64::from(tag) == envelope.tag.0;
+        // Its sender waits for the receiver to take it, whatever that is doing.
+        let is_urgent = envelope.tag == Tag::ACCESS || envelope.ticket != 0;
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        let layout = (parts[0].len() + parts[1].len()) as u32
+            | flag(FIRST, is_first)
+            | flag(LAST, is_last)
+            | flag(URGENT, is_urgent)
+            | flag(ENVELOPED, is_first && !fits_head);
+        Self { head: RecordHead { layout, tag, context: envelope.context }, envelope, parts }
+    }
+
     #[inline]
     pub fn is_urgent(&self) -> bool {
         self.head.layout & URGENT != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record_len(&self) -> usize {
         let envelope = if self.head.layout & ENVELOPED == 0 { 0 } else { ENVELOPE };
         HEAD + envelope + (self.head.layout & LENGTH) as usize
     }
 
     /// `record` has [`record_len`](Self::record_len) bytes.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, record: &mut [u8]) {
         let (head, mut rest) = record.split_at_mut(HEAD);
         head.copy_from_slice(bytes_of(&self.head));
@@ -122,7 +147,7 @@ impl NewPiece<'_> {
             rest = &mut rest[ENVELOPE..];
         }
         let (first, second) = rest.split_at_mut(self.parts[0].len());
-        first.copy_from_slice(self.parts[0]);
+        copy(first, self.parts[0]);
         if !second.is_empty() {
             second.copy_from_slice(self.parts[1]);
         }
@@ -178,18 +203,7 @@ impl<'a> Iterator for Cutter<'a> {
         let is_first = std::mem::take(&mut self.is_first);
         (self.parts, self.envelope) = ([first_rest, second_rest], (!is_last).then_some(envelope));
 
-        let tag = envelope.tag.0 as i32;
-        let fits_head = is_last && envelope.ticket == 0 && i64::from(tag) == envelope.tag.0;
-        // Its sender waits for the receiver to take it, whatever that is doing.
-        let is_urgent = envelope.tag == Tag::ACCESS || envelope.ticket != 0;
-        let flag = |flag, is_set| if is_set { flag } else { 0 };
-        let layout = (first.len() + second.len()) as u32
-            | flag(FIRST, is_first)
-            | flag(LAST, is_last)
-            | flag(URGENT, is_urgent)
-            | flag(ENVELOPED, is_first && !fits_head);
-        let head = RecordHead { layout, tag, context: envelope.context };
-        Some(NewPiece { head, envelope, parts: [first, second] })
+        Some(NewPiece::new(envelope, [first, second], (is_first, is_last)))
     }
 }
 
@@ -202,7 +216,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The one that starts at `at` in a body, if any does. Moves `at` on to the next.
-    #[inline]
+    #[inline(always)]
     pub fn read(body: SpanRef<'a>, at: &mut usize) -> Option<Self> {
         let head: RecordHead = pod_read_unaligned(body.bytes().get(*at..*at + HEAD)?);
         let envelope = if head.layout & ENVELOPED == 0 { 0 } else { ENVELOPE };
@@ -235,7 +249,7 @@ impl<'a> Record<'a> {
     }
 
     /// `None` unless it is the first piece of its message.
-    #[inline]
+    #[inline(always)]
     pub fn envelope(&self) -> Option<Envelope> {
         let RecordHead { layout, tag, context } = self.head;
         match (layout & FIRST, layout & ENVELOPED) {
@@ -246,7 +260,7 @@ impl<'a> Record<'a> {
     }
 
     /// Its part of the message, or its determinants.
-    #[inline]
+    #[inline(always)]
     pub fn contents(&self) -> SpanRef<'a> {
         let len = self.all.bytes().len();
         self.all.slice(len - (self.head.layout & LENGTH) as usize..len)

@@ -45,6 +45,7 @@ impl Boundaries {
         self.has_waited = true;
     }
 
+    #[inline]
     pub fn note_packet(&mut self) {
         self.has_received = true;
     }

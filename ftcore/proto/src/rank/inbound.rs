@@ -13,15 +13,26 @@ impl RankState {
     ///
     /// If the program waits with this `want`, and [`take_packet`](Self::take_packet) has found nothing,
     /// the packet's piece may be taken at once, with no copy between. True if it was.
-    #[inline]
+    #[inline(always)]
     pub fn handle_packet(&mut self, packet: PacketView, want: Option<Want>) -> bool {
-        let is_current = packet.header.generation == self.out.generation;
+        let is_current =
+            packet.header.generation == self.out.generation && self.premature.is_empty();
+        let want = want.filter(|&want| is_current && self.is_awaited(packet, want));
         if let Some(want) = want
-            && is_current
-            && self.premature.is_empty()
-            && self.is_awaited(packet, want)
-            && let Some(piece) = only_piece(packet)
+            && let Some(piece) = Record::read(packet.bytes, &mut 0)
+            && piece.bytes().len() == packet.bytes.bytes().len()
+            && self.logs.receive_piece(packet, &mut self.out)
         {
+            self.take_at_once(packet.header.from, piece, want);
+            return true;
+        }
+        self.handle_any_packet(packet, want)
+    }
+
+    /// It has a `want` only if it is awaited.
+    #[inline(never)]
+    fn handle_any_packet(&mut self, packet: PacketView, want: Option<Want>) -> bool {
+        if let Some((want, piece)) = want.and_then(|want| Some(want).zip(only_piece(packet))) {
             let is_next = self.count(packet);
             if is_next {
                 self.take_at_once(packet.header.from, piece, want);

@@ -9,7 +9,7 @@ use crate::ids::{ProcessId, Rank};
 use crate::log::Choice;
 use crate::memory::Span;
 use crate::message::{
-    Destination, ExposedWindows, Inbox, Matcher, Pattern, Playback, Progress, Recorder,
+    Destination, ExposedWindows, Inbox, Matcher, Pattern, Payload, Playback, Progress, Recorder,
     SavedMessage, Slot,
 };
 use crate::packet::{
@@ -51,6 +51,8 @@ pub(super) struct Messaging {
     windows: ExposedWindows,
     recorder: Option<Recorder>,
     playback: Option<Playback>,
+    /// Known to have neither of those, and no replay that is not over.
+    is_plain: bool,
     /// Whether the program is outside its calls, so that another thread may take packets.
     is_between_calls: bool,
     /// Counts its local accesses. With the count that such a thread last saw.
@@ -63,6 +65,17 @@ pub(super) struct Messaging {
 impl Messaging {
     pub fn is_playing_back(&self) -> bool {
         self.playback.is_some()
+    }
+
+    /// False in a playback, whose pieces go nowhere.
+    #[inline(never)]
+    fn record_sent(&mut self, to: Rank, piece: NewPiece) -> bool {
+        if let Some(playback) = &mut self.playback {
+            playback.sent(to, &piece.to_vec());
+        } else if let Some(recorder) = &mut self.recorder {
+            recorder.sent(to, &piece.to_vec());
+        }
+        self.playback.is_none()
     }
 }
 
@@ -84,8 +97,18 @@ impl RankState {
         self.logs.secure(&mut self.out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn tick(&mut self) {
+        if !self.messaging.is_plain {
+            return self.tick_in_any_state();
+        }
+        self.messaging.ticks.0 += 1;
+        self.position.local_accesses += 1;
+    }
+
+    #[inline(never)]
+    fn tick_in_any_state(&mut self) {
+        self.messaging.is_plain = self.messaging.recorder.is_none() && !self.is_replaying();
         self.pass_markers();
         let Messaging { recorder, playback, ticks, .. } = &mut self.messaging;
         ticks.0 += 1;
@@ -103,10 +126,10 @@ impl RankState {
     }
 
     /// Does what the next two do, if the rank has nothing to take or to wait for. False otherwise.
-    #[inline]
+    #[inline(always)]
     pub fn enter_idle_call(&mut self) -> bool {
         let is_idle =
-            self.may_go_on() && !self.messaging.inbox.has_urgent() && !self.is_replaying();
+            self.messaging.is_plain && self.may_go_on() && !self.messaging.inbox.has_urgent();
         if is_idle {
             self.messaging.is_between_calls = false;
             self.tick();
@@ -115,7 +138,6 @@ impl RankState {
         is_idle
     }
 
-    #[inline]
     fn is_replaying(&self) -> bool {
         self.messaging.is_playing_back() || self.replay.as_ref().is_some_and(|it| !it.is_over())
     }
@@ -138,7 +160,7 @@ impl RankState {
         Ok((!has_work || self.take_urgent()?).then(|| self.tick()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leave_call(&mut self) {
         self.tick();
         self.messaging.is_between_calls = true;
@@ -222,9 +244,9 @@ impl RankState {
     }
 
     /// Takes one packet.
-    #[inline]
+    #[inline(always)]
     pub fn take_packet(&mut self, want: Want) -> Result<Take> {
-        if self.replay.is_some() {
+        if !self.messaging.is_plain && self.replay.is_some() {
             match self.take_due()? {
                 Take::Nothing if !self.messaging.is_playing_back() => {}
                 outcome => return Ok(outcome),
@@ -232,6 +254,7 @@ impl RankState {
         }
         let now = self.now();
         match want {
+            _ if self.messaging.inbox.is_empty() => Ok(Take::Nothing),
             Want::From(from) if self.messaging.inbox.has(from, now) => {
                 self.position.local_accesses += 1;
                 self.take_from(from)
@@ -248,7 +271,7 @@ impl RankState {
     }
 
     /// Whether `take_packet` would take this packet's one piece next, if it were in the inbox.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_awaited(&self, packet: PacketView, want: Want) -> bool {
         let header = packet.header;
         header.kind == PacketKind::MESSAGE
@@ -256,13 +279,14 @@ impl RankState {
             && (header.step, header.epoch) == self.now()
             && self.messaging.inbox.is_clear_of(header.from)
             && self.may_go_on()
-            && !self.is_replaying()
+            && (self.messaging.is_plain || !self.is_replaying())
     }
 
     /// Takes a piece that [`is_awaited`](Self::is_awaited) from where its sender has it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_at_once(&mut self, from: Rank, piece: Record, want: Want) {
         self.messaging.inbox.note_arrived(self.now(), 1);
+        self.boundaries.note_packet();
         match want {
             Want::Any => self.choose(Choice::Took(from)),
             _ => self.position.local_accesses += 1,
@@ -303,6 +327,7 @@ impl RankState {
         Ok(())
     }
 
+    #[inline(never)]
     fn take_from(&mut self, from: Rank) -> Result<Take> {
         let Some(piece) = self.messaging.inbox.take(from) else { return Ok(Take::Nothing) };
         self.absorb_kept(from, &piece)
@@ -313,30 +338,39 @@ impl RankState {
         self.absorb(from, piece).map(|()| Take::Taken)
     }
 
-    #[inline]
+    #[inline(always)]
     fn absorb(&mut self, from: Rank, piece: Record) -> Result<()> {
         if let Some(recorder) = &mut self.messaging.recorder {
             recorder.took(from, piece.bytes());
         }
         let batch = self.messaging.matcher.absorb(from, piece, &self.out.pool);
-        if let Some((Envelope { context, .. }, batch)) = batch {
-            let mut replies = Vec::new();
-            let reply = |origin, fetched| replies.push((origin, fetched));
-            self.messaging.windows.serve((from, context), batch, reply)?;
-            for (origin, fetched) in replies {
-                self.send_whole(
-                    origin,
-                    Envelope::new(context, Tag::REPLY, fetched.len()),
-                    &fetched,
-                );
-            }
+        if let Some((envelope, batch)) = batch {
+            self.serve_batch((from, envelope.context), batch)?;
         }
         self.tell_of_matches();
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
+    fn serve_batch(&mut self, (from, context): (Rank, u64), batch: Payload) -> Result<()> {
+        let mut replies = Vec::new();
+        let reply = |origin, fetched| replies.push((origin, fetched));
+        self.messaging.windows.serve((from, context), batch, reply)?;
+        for (origin, fetched) in replies {
+            self.send_whole(origin, Envelope::new(context, Tag::REPLY, fetched.len()), &fetched);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn tell_of_matches(&mut self) {
+        if self.messaging.matcher.has_matches_to_tell() {
+            self.send_matches();
+        }
+    }
+
+    #[cold]
+    fn send_matches(&mut self) {
         while let Some((to, Envelope { context, ticket, .. })) =
             self.messaging.matcher.poll_matched()
         {
@@ -360,7 +394,7 @@ impl RankState {
 
     /// Sends a message's next piece. None may be taken until its last has been sent. A piece that
     /// nothing has to go before is offered to `wire`, and is polled as any packet if that refuses it.
-    #[inline]
+    #[inline(always)]
     pub fn send_piece(
         &mut self,
         to: Rank,
@@ -370,12 +404,27 @@ impl RankState {
         if !self.note_piece(to, piece) {
             return;
         } else if to == self.rank() {
-            return self.send(to, PacketBuilder::of_piece(&self.out.pool, piece));
+            return self.send_to_itself(*piece);
         }
-        let (now, membership) = (self.now(), &self.membership);
-        let wire = |packet: PacketView| wire(membership.process_of(to), packet);
-        self.logs.send_piece((to, now), piece, self.replay.as_mut(), &mut self.out, wire);
-        self.check_replay();
+        let (now, process) = (self.now(), self.membership.process_of(to));
+        let replay = self.replay.as_mut().filter(|_| !self.messaging.is_plain);
+        let is_replayed = replay.is_some();
+        self.logs.send_piece(
+            (to, now),
+            piece,
+            replay,
+            &mut self.out,
+            #[inline(always)]
+            |it| wire(process, it),
+        );
+        if is_replayed {
+            self.check_replay();
+        }
+    }
+
+    #[inline(never)]
+    fn send_to_itself(&mut self, piece: NewPiece) {
+        self.send(self.rank(), PacketBuilder::of_piece(&self.out.pool, &piece));
     }
 
     /// The same for a piece that goes to several other ranks, and is logged once.
@@ -389,20 +438,16 @@ impl RankState {
     }
 
     /// False if the piece goes nowhere.
-    #[inline]
+    #[inline(always)]
     fn note_piece(&mut self, to: Rank, piece: &NewPiece) -> bool {
-        let Messaging { recorder, playback, inbox, .. } = &mut self.messaging;
-        if let Some(playback) = playback {
-            playback.sent(to, &piece.to_vec());
+        if !self.messaging.is_plain && !self.messaging.record_sent(to, *piece) {
             return false;
-        } else if let Some(recorder) = recorder {
-            recorder.sent(to, &piece.to_vec());
         }
-        inbox.note_sent(to);
+        self.messaging.inbox.note_sent(to);
         self.resume.is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(&mut self, pattern: Pattern) -> Slot {
         let slot = self.messaging.matcher.post(pattern);
         self.tell_of_matches();
@@ -410,13 +455,13 @@ impl RankState {
     }
 
     /// Says where a receive's message goes.
-    #[inline]
+    #[inline(always)]
     pub fn direct_receive(&mut self, slot: Slot, destination: Destination) {
         self.messaging.matcher.direct(slot, destination);
     }
 
     /// Ends a receive if its message is whole. `see` gets the bytes that have no destination.
-    #[inline]
+    #[inline(always)]
     pub fn finish_receive(&mut self, slot: Slot, see: impl FnMut(usize, &[u8])) -> Progress {
         self.messaging.matcher.finish(slot, see)
     }
@@ -464,6 +509,7 @@ impl RankState {
     }
 
     pub fn start_recording(&mut self) {
+        self.messaging.is_plain = false;
         self.messaging.recorder = Some(Recorder::new(self.plan.log_room));
     }
 
@@ -474,6 +520,7 @@ impl RankState {
 
     /// The program's calls are served from this record, and what it sends goes nowhere.
     pub fn start_playback(&mut self, record: Vec<u8>) {
+        self.messaging.is_plain = false;
         self.messaging.playback = Some(Playback::new(record));
     }
 

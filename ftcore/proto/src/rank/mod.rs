@@ -217,6 +217,7 @@ impl RankState {
         stored.flatten().unwrap_or(Ok(false))
     }
 
+    #[inline]
     pub fn has_blocks_to_send(&self) -> bool {
         self.checkpointer.as_ref().is_some_and(Checkpointer::has_blocks_to_send)
     }

@@ -62,7 +62,7 @@ impl Logs {
 
     /// The same for a piece of a message, which is written to the log and sent from there. It is first
     /// offered to `wire`, if nothing has to leave before it.
-    #[inline]
+    #[inline(always)]
     pub fn send_piece(
         &mut self,
         (to, now): (Rank, (StepId, Epoch)),
@@ -71,59 +71,91 @@ impl Logs {
         out: &mut Outbox,
         wire: impl FnOnce(PacketView) -> bool,
     ) {
-        let is_logging = self.is_logging();
         let mut header = out.message_header(now);
         header.writes = piece.is_urgent().into();
         number(self.channels.or_default(to), &mut header, OTHERS);
-        let repeated = replay.filter(|replay| replay.was_delivered(to, &header));
-        let mut untold = self.untold(to).len();
-        if untold > MOST_WITH_A_PIECE {
-            self.send_ahead(to, header.step, repeated.is_some(), out);
-            untold = 0;
-        }
-        let determinants = match untold {
-            0 => &[][..],
-            len => {
-                let all: &[u8] = bytemuck::cast_slice(self.unstable.make_contiguous());
-                &all[all.len() - len..]
-            }
-        };
         let is_free = out.is_empty() && self.streams.is_empty() && self.logger.is_none();
-        let (len, peers) = (piece.record_len(), self.channels.extent());
-        let (channel, room) = (self.channels.or_default(to), determinants_len(determinants) + len);
-        channel.told = self.newest;
-        let is_kept = is_logging && !channel.dropped;
-        let has_grown = !channel.messages.can_take(&header, room, is_kept);
-        if has_grown {
-            let share = (self.usage.log_budget / 32).min((ALL_BUFFERS / peers) as u64) as usize;
-            let largest = share.min(LARGEST_BUFFER).min(16 * out.chunk);
-            self.bytes -= channel.bytes();
-            channel.open_run((header, room), is_kept, largest, out);
-            self.bytes += channel.bytes();
+        match is_free && replay.is_none() && self.unstable.is_empty() {
+            true => self.write_piece((to, &header), (&[], piece), None, out, wire),
+            false => self.send_any_piece((to, header), *piece, replay, out, wire),
         }
+    }
 
+    #[inline(never)]
+    fn send_any_piece(
+        &mut self,
+        (to, header): (Rank, Header),
+        piece: NewPiece,
+        replay: Option<&mut Replay>,
+        out: &mut Outbox,
+        wire: impl FnOnce(PacketView) -> bool,
+    ) {
+        let repeated = replay.filter(|replay| replay.was_delivered(to, &header));
+        if self.untold(to).len() > MOST_WITH_A_PIECE {
+            self.send_ahead(to, header.step, repeated.is_some(), out);
+        }
+        let mut untold = std::mem::take(&mut self.carried);
+        untold.clear();
+        untold.extend_from_slice(self.untold(to));
+        self.channels.or_default(to).told = self.newest;
+        let is_free = out.is_empty() && self.streams.is_empty() && self.logger.is_none();
+        self.write_piece((to, &header), (&untold, &piece), repeated, out, |it| is_free && wire(it));
+        self.carried = untold;
+    }
+
+    /// Writes a piece to the log behind these determinants, and sends both or compares the piece.
+    #[inline(always)]
+    fn write_piece(
+        &mut self,
+        (to, header): (Rank, &Header),
+        (determinants, piece): (&[u8], &NewPiece),
+        repeated: Option<&mut Replay>,
+        out: &mut Outbox,
+        wire: impl FnOnce(PacketView) -> bool,
+    ) {
+        let (is_logging, len) = (self.is_logging(), piece.record_len());
+        let (mut channel, room) =
+            (self.channels.or_default(to), determinants_len(determinants) + len);
+        while !channel.messages.can_take(header, room, is_logging && !channel.dropped) {
+            self.open_run(to, (*header, room), out);
+            channel = self.channels.or_default(to);
+        }
         let mut unsent = None;
-        channel.messages.append(&header, (determinants, piece), |mut packet| {
-            let record = &packet.bytes.bytes()[room - len..];
-            if let Some(replay) = repeated {
-                let made = piece_fingerprint(header.epoch, header.number, hash::of_bytes(record));
-                return replay.compare(to, &header, made);
-            } else if is_logging && len >= HASHED_FROM && room == len {
-                packet.body_hash = Some(hash::of_bytes(record));
-            }
-            if !(is_free && wire(packet)) {
-                unsent = Some(packet.to_packet(&out.pool));
-            }
-        });
+        channel.messages.append(
+            header,
+            (determinants, piece),
+            #[inline(always)]
+            |mut packet| {
+                let record = &packet.bytes.bytes()[room - len..];
+                if let Some(replay) = repeated {
+                    let made =
+                        piece_fingerprint(header.epoch, header.number, hash::of_bytes(record));
+                    return replay.compare(to, header, made);
+                } else if len >= HASHED_FROM && is_logging && room == len {
+                    packet.body_hash = Some(hash::of_bytes(record));
+                }
+                // The log may have grown past its budget, which the supervisor is to hear first.
+                if !(out.is_empty() && wire(packet)) {
+                    unsent = Some(Box::new(packet.to_packet(&out.pool)));
+                }
+            },
+        );
+        self.handled += room as u64;
         if let Some(packet) = unsent {
-            self.transmit(to, packet, out);
+            self.transmit(to, *packet, out);
         }
-        if is_logging {
-            self.handled += room as u64;
-        }
-        if has_grown {
-            self.keep_to_budget(header.step, out);
-        }
+    }
+
+    /// Begins a run for a piece with this header, which needs so much room.
+    #[cold]
+    fn open_run(&mut self, to: Rank, (first, room): (Header, usize), out: &mut Outbox) {
+        let share = (self.usage.log_budget / 32).min((ALL_BUFFERS / self.channels.extent()) as u64);
+        let largest = (share as usize).min(LARGEST_BUFFER).min(16 * out.chunk);
+        let is_logging = self.is_logging();
+        self.with_channel(to, |channel| {
+            channel.open_run((first, room), is_logging && !channel.dropped, largest, out);
+        });
+        self.keep_to_budget(first.step, out);
     }
 
     /// The same for a piece that goes to several other ranks. Their logs share one copy.
@@ -212,7 +244,7 @@ impl Logs {
 }
 
 /// Gives a packet its number, and the news of which of the peer's determinants this rank holds.
-#[inline]
+#[inline(always)]
 fn number(channel: &mut Channel, header: &mut Header, lane: usize) {
     header.number = channel.sent.next(header.step, lane);
     (header.held_step, header.held_index) = channel.newest_held;
