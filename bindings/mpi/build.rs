@@ -41,6 +41,16 @@ const CONSTANTS: [(&str, &str, &str); 11] = [
     ("void *", "*mut c_void", "IN_PLACE STATUS_IGNORE STATUSES_IGNORE"),
 ];
 
+/// The datatypes that operators are predefined on. One that the host lacks is `MPI_DATATYPE_NULL`.
+const NUMBERS: &str = "CHAR SIGNED_CHAR SHORT INT LONG LONG_LONG INT8_T INT16_T INT32_T INT64_T AINT \
+    OFFSET COUNT INTEGER INTEGER1 INTEGER2 INTEGER4 INTEGER8 INTEGER16 UNSIGNED_CHAR UNSIGNED_SHORT \
+    UNSIGNED UNSIGNED_LONG UNSIGNED_LONG_LONG UINT8_T UINT16_T UINT32_T UINT64_T C_BOOL CXX_BOOL \
+    LOGICAL LOGICAL1 LOGICAL2 LOGICAL4 LOGICAL8 FLOAT DOUBLE LONG_DOUBLE REAL REAL4 REAL8 REAL16 \
+    DOUBLE_PRECISION COMPLEX COMPLEX8 COMPLEX16 COMPLEX32 DOUBLE_COMPLEX C_FLOAT_COMPLEX C_COMPLEX \
+    C_DOUBLE_COMPLEX C_LONG_DOUBLE_COMPLEX CXX_FLOAT_COMPLEX CXX_DOUBLE_COMPLEX \
+    CXX_LONG_DOUBLE_COMPLEX 2INT 2INTEGER LONG_INT FLOAT_INT DOUBLE_INT LONG_DOUBLE_INT 2REAL \
+    2DOUBLE_PRECISION";
+
 /// Functions that take one of the layer's handles, and do the right thing with the host's stand-in.
 const LOCAL: &str = r"^MPI_(\w+_(c2f|f2c|errhandler)|(Comm|Win)_(set|get)_(name|info)|Errhandler_[gs]et|Win_(set|delete)_attr|Comm_delete_attr|Attr_delete|Comm_get_parent|Pack(_size)?(_c)?|Unpack(_c)?|Abort)$";
 
@@ -95,6 +105,12 @@ fn constants() -> (String, String) {
             writeln!(in_rust, "#[link_name = \"ftcore_{name}\"] pub safe static {name}: {rust};")
                 .unwrap();
         }
+    }
+    for name in NUMBERS.split_whitespace() {
+        writeln!(in_c, "#ifndef MPI_{name}\n#define MPI_{name} MPI_DATATYPE_NULL\n#endif").unwrap();
+        writeln!(in_c, "MPI_Datatype const ftcore_{name} = MPI_{name};").unwrap();
+        let symbol = format!("#[link_name = \"ftcore_{name}\"]");
+        writeln!(in_rust, "{symbol} pub safe static MPI_{name}: MPI_Datatype;").unwrap();
     }
     (in_c, in_rust + "}\n")
 }

@@ -1,4 +1,4 @@
-//! A buffer of the program's with its datatype. The host packs it, and does its arithmetic.
+//! A buffer of the program's with its datatype. The host packs it.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
@@ -10,67 +10,17 @@ use std::rc::{Rc, Weak};
 use ftcore::messaging::Memory;
 use ftcore_layer::next;
 
-use crate::flatten::{Layout, envelope};
+use crate::flatten::Layout;
 use crate::host::*;
+use crate::predefined::{is_predefined, kernel_of};
+use crate::shape::Shape;
 use crate::trap::amid_call;
 
 /// The host counts bytes in an `int`.
 const MOST_AT_ONCE: usize = 1 << 30;
 
 thread_local! {
-    /// The shapes of predefined types, by their keys. The progress thread has its own.
-    static NAMED: [Cell<(usize, Shape)>; 16] = const { [const { Cell::new((0, Shape::NONE)) }; 16] };
-    /// The keys of the last predefined operator and type that were found to go together.
-    static CHECKED: Cell<[usize; 2]> = const { Cell::new([0; 2]) };
     static HOLDS: ManuallyDrop<RefCell<BTreeMap<usize, Weak<Hold>>>> = ManuallyDrop::default();
-}
-
-#[derive(Clone, Copy)]
-pub struct Shape {
-    pub size: usize,
-    pub extent: isize,
-    /// Whether elements lie in memory as they do when packed.
-    pub is_dense: bool,
-    pub is_named: bool,
-}
-
-impl Shape {
-    const NONE: Self = Self { size: 0, extent: 0, is_dense: true, is_named: true };
-
-    #[inline(always)]
-    pub fn of(datatype: MPI_Datatype) -> Outcome<Self> {
-        let (key, slot) = (datatype.key(), (datatype.key() ^ datatype.key() >> 9) % 16);
-        match NAMED.with(|named| named[slot].get()) {
-            (known, shape) if known == key && key != 0 => Ok(shape),
-            _ => {
-                let shape = Self::ask(datatype)?;
-                NAMED.with(|named| shape.is_named.then(|| named[slot].set((key, shape))));
-                Ok(shape)
-            }
-        }
-    }
-
-    #[cold]
-    fn ask(datatype: MPI_Datatype) -> Outcome<Self> {
-        // SAFETY: the datatype is the host's, and the pointers are to live locals.
-        let (size, extent) = unsafe {
-            (
-                out::<MPI_Count>(|size| ffi::PMPI_Type_size_x(datatype, size))?,
-                out::<MPI_Aint>(|extent| {
-                    ffi::PMPI_Type_get_extent(datatype, &mut 0, extent.cast())
-                })?,
-            )
-        };
-        // A size that the host cannot count is `MPI_UNDEFINED`.
-        let size = usize::try_from(size).map_err(|_| ERR_TYPE)?;
-        let is_named = envelope(datatype)?.1 == COMBINER_NAMED;
-        Ok(Self {
-            size,
-            extent,
-            is_dense: size == 0 || is_named && size as isize == extent,
-            is_named,
-        })
-    }
 }
 
 /// Keeps a derived type alive while an operation uses it.
@@ -212,6 +162,9 @@ impl Data {
 
     /// `right = left op right`, on any number of packed elements of this type.
     pub fn reduce(&self, op: MPI_Op, left: &[u8], right: &mut [u8]) {
+        if let Some(kernel) = expected(kernel_of(op, self.datatype)) {
+            return kernel.onto_right(left, right);
+        }
         let count = left.len().min(right.len()).checked_div(self.shape.size).unwrap_or(0);
         let apply = |left: &Self, right: &Self| {
             for ((left, count), (right, _)) in left.runs(count).zip(right.runs(count)) {
@@ -308,22 +261,4 @@ impl Memory for Data {
             last.unpack_elements(&element);
         }
     }
-}
-
-pub fn is_predefined(op: MPI_Op) -> bool {
-    [SUM, MAX, MIN, PROD, LAND, BAND, LOR, BOR, LXOR, BXOR, MAXLOC, MINLOC].contains(&op)
-}
-
-/// Asks the host whether it has this operator for this type. One of the program's takes any.
-pub fn check_operator(op: MPI_Op, datatype: MPI_Datatype) -> Outcome {
-    let pair = [op.key(), datatype.key()];
-    if !is_predefined(op) || CHECKED.get() == pair {
-        return Ok(());
-    }
-    let [left, right] = &mut [0_u8; 2];
-    let (left, right) = (std::ptr::from_mut(left).cast(), std::ptr::from_mut(right).cast());
-    // SAFETY: no element is combined.
-    quietly(|| checked(unsafe { ffi::PMPI_Reduce_local(left, right, 0, datatype, op) }))?;
-    Shape::of(datatype)?.is_named.then(|| CHECKED.set(pair));
-    Ok(())
 }

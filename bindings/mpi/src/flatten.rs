@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use ftcore::messaging::Block;
 
-use crate::data::Shape;
 use crate::host::*;
+use crate::shape::{Shape, envelope};
 use crate::trap::trap;
 
 /// The blocks of some elements, in the order of their type map.
@@ -21,24 +21,6 @@ struct Contents {
     integers: Vec<i64>,
     addresses: Vec<i64>,
     parts: Vec<Layout>,
-}
-
-/// How many integers, addresses and types a type was made from, and how.
-pub fn envelope(datatype: MPI_Datatype) -> Outcome<([c_int; 3], c_int)> {
-    let [mut integers, mut addresses, mut types] = [0; 3];
-    // SAFETY: the pointers are to live locals.
-    let combiner = unsafe {
-        out(|combiner| {
-            ffi::PMPI_Type_get_envelope(
-                datatype,
-                &mut integers,
-                &mut addresses,
-                &mut types,
-                combiner,
-            )
-        })
-    }?;
-    Ok(([integers, addresses, types], combiner))
 }
 
 fn is_predefined(combiner: c_int) -> bool {

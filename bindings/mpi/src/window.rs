@@ -9,9 +9,11 @@ use ahash::AHashMap;
 use ftcore::messaging::Window;
 use memmap2::MmapRaw;
 
-use crate::data::{Data, Shape, check_operator, is_predefined};
+use crate::data::Data;
 use crate::flatten::named_twin;
 use crate::host::*;
+use crate::predefined::{is_predefined, kernel_of};
+use crate::shape::Shape;
 
 /// The memory of `MPI_Win_allocate_shared`, and each member's offset, size and unit in it.
 pub struct Shared {
@@ -65,7 +67,7 @@ pub fn arithmetic(op: MPI_Op, mut basic: MPI_Datatype) -> Outcome<u64> {
         if !Shape::of(basic)?.is_named {
             basic = named_twin(basic)?;
         }
-        check_operator(op, basic)?;
+        kernel_of(op, basic)?;
     }
     // SAFETY: both are the host's.
     Ok(unsafe {

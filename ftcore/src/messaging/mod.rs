@@ -24,7 +24,7 @@ pub use ftcore_proto::control::{Refusal, Replan, ToSupervisor};
 pub use ftcore_proto::ids::StepId;
 pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag, Update, WordOp};
 pub use ftcore_proto::plan::{Plan, ProgramKind};
-pub use ftcore_proto::rma::Verb;
+pub use ftcore_proto::rma::{Arithmetic, Kernel, NumberType, Verb};
 pub use ftcore_proto::{hash, printed};
 pub use marks::Marks;
 pub use memory::Memory;

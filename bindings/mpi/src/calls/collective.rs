@@ -5,8 +5,9 @@ use std::ffi::{c_int, c_void};
 use ftcore::Rank;
 use ftcore::messaging::{Collective, Comm, Memory};
 
-use crate::data::{Data, check_operator};
+use crate::data::Data;
 use crate::host::*;
+use crate::predefined::kernel_of;
 
 /// Defines a collective and its non-blocking form. The body has its `Communicator`.
 macro_rules! collectives {
@@ -190,7 +191,7 @@ impl Reduction {
     ) -> Outcome<Self> {
         require(op != OP_NULL && op != REPLACE && op != NO_OP, ERR_OP)?;
         if datatype != DATATYPE_NULL {
-            check_operator(op, datatype)?;
+            kernel_of(op, datatype)?;
         }
         let source = if is_in_place(sendbuf) { recvbuf } else { sendbuf };
         // SAFETY: the caller's promise.

@@ -8,10 +8,11 @@ use ftcore::Rank;
 use ftcore::messaging::{Memory, Mode, Sent, Tag};
 
 use crate::communicator::{Communicator, tag_of};
-use crate::data::{Data, Shape};
+use crate::data::Data;
 use crate::host::*;
 use crate::layer::Layer;
 use crate::request::{Done, Operation};
+use crate::shape::Shape;
 
 type Pattern = Option<(Option<Rank>, Option<Tag>)>;
 

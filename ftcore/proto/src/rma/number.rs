@@ -1,51 +1,12 @@
-//! The arithmetic of atomics and reductions.
+//! The arithmetic of atomics and reductions, and the names under which it travels.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+pub use super::element::Op;
+use super::element::{Complex, Element, Located, OPS};
+use super::kernel::Kernel;
+use super::wide_float::{Extended, Quad};
 use crate::error::{Error, Result};
-
-/// How a new value is combined with an old one. Integers wrap around.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Op {
-    /// `old + new`.
-    Sum,
-    /// `old * new`.
-    Product,
-    /// The smaller, or NaN if either is.
-    Min,
-    /// The larger, or NaN if either is.
-    Max,
-    /// Bitwise and, for integers.
-    And,
-    /// Bitwise or, for integers.
-    Or,
-    /// Bitwise exclusive or, for integers.
-    Xor,
-    /// `new`: an atomic write.
-    Replace,
-    /// `old`: an atomic read.
-    Keep,
-    /// 1 if neither is 0, and else 0. For integers.
-    LogicalAnd,
-    /// 1 if either is not 0, and else 0. For integers.
-    LogicalOr,
-    /// 1 if exactly one is not 0, and else 0. For integers.
-    LogicalXor,
-}
-
-const OPS: [Op; 12] = {
-    use Op::*;
-    [Sum, Product, Min, Max, And, Or, Xor, Replace, Keep, LogicalAnd, LogicalOr, LogicalXor]
-};
-
-impl Op {
-    /// Whether it is bitwise or logical, and so has no meaning for floats.
-    pub fn needs_integers(self) -> bool {
-        use Op::*;
-        matches!(self, And | Or | Xor | LogicalAnd | LogicalOr | LogicalXor)
-    }
-}
 
 /// A type that atomics work on, with every engine: `i32`, `u32`, `i64`, `u64`, `f32` or `f64`.
 pub trait Number: Scalar {}
@@ -54,65 +15,82 @@ pub trait Number: Scalar {}
 pub trait Scalar: Pod + sealed::Sealed {}
 
 mod sealed {
-    pub trait Sealed: Sized {
-        const CODE: u8;
-        const IS_INTEGER: bool;
-        fn combine(self, op: super::Op, new: Self) -> Self;
+    pub trait Sealed: super::Element {
+        const TYPE: super::NumberType;
     }
 }
 
-macro_rules! integer {
-    ($($t:ty = $code:literal),*) => {$(
-        impl Scalar for $t {}
-        impl sealed::Sealed for $t {
-            const CODE: u8 = $code;
-            const IS_INTEGER: bool = true;
+macro_rules! number_types {
+    ($($name:ident: $type:ty,)*) => {
+        /// Every type that has kernels. `F80` is the x87's format in 16 bytes, and a complex type is
+        /// named by its parts. `F64AtI32` is a value and its index with no padding between or after
+        /// them, on which [`Op::Min`] and [`Op::Max`] are MPI's `MINLOC` and `MAXLOC`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum NumberType {
+            $($name,)*
+        }
 
+        impl NumberType {
+            const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The bytes in one element.
             #[inline]
-            fn combine(self, op: Op, new: Self) -> Self {
-                match op {
-                    Op::Sum => self.wrapping_add(new),
-                    Op::Product => self.wrapping_mul(new),
-                    Op::Min => self.min(new),
-                    Op::Max => self.max(new),
-                    Op::And => self & new,
-                    Op::Or => self | new,
-                    Op::Xor => self ^ new,
-                    Op::Replace => new,
-                    Op::Keep => self,
-                    Op::LogicalAnd => (self != 0 && new != 0).into(),
-                    Op::LogicalOr => (self != 0 || new != 0).into(),
-                    Op::LogicalXor => ((self != 0) != (new != 0)).into(),
+            pub fn size(self) -> usize {
+                match self {
+                    $(Self::$name => size_of::<$type>(),)*
                 }
             }
+
+            /// `None` if the type does not have this operation.
+            pub fn kernel(self, op: Op) -> Option<Kernel> {
+                match self {
+                    $(Self::$name => Kernel::of::<$type>(op),)*
+                }
+            }
+        }
+    };
+}
+
+number_types! {
+    I32: i32,
+    U32: u32,
+    I64: i64,
+    U64: u64,
+    F32: f32,
+    F64: f64,
+    I8: i8,
+    U8: u8,
+    I16: i16,
+    U16: u16,
+    I128: i128,
+    F80: Extended,
+    F128: Quad,
+    ComplexF32: Complex<f32>,
+    ComplexF64: Complex<f64>,
+    ComplexF80: Complex<Extended>,
+    ComplexF128: Complex<Quad>,
+    I16AtI32: Located<i16, i32>,
+    I32AtI32: Located<i32, i32>,
+    I64AtI32: Located<i64, i32>,
+    F32AtI32: Located<f32, i32>,
+    F64AtI32: Located<f64, i32>,
+    F80AtI32: Located<Extended, i32>,
+    F128AtI32: Located<Quad, i32>,
+    F32AtF32: Located<f32, f32>,
+    F64AtF64: Located<f64, f64>,
+}
+
+macro_rules! scalars {
+    ($($t:ty = $name:ident),*) => {$(
+        impl Scalar for $t {}
+        impl sealed::Sealed for $t {
+            const TYPE: NumberType = NumberType::$name;
         }
     )*};
 }
 
-macro_rules! float {
-    ($($t:ty = $code:literal),*) => {$(
-        impl Scalar for $t {}
-        impl sealed::Sealed for $t {
-            const CODE: u8 = $code;
-            const IS_INTEGER: bool = false;
-
-            #[inline]
-            fn combine(self, op: Op, new: Self) -> Self {
-                match op {
-                    Op::Sum => self + new,
-                    Op::Product => self * new,
-                    Op::Min if new < self || new.is_nan() => new,
-                    Op::Max if new > self || new.is_nan() => new,
-                    Op::Replace => new,
-                    _ => self,
-                }
-            }
-        }
-    )*};
-}
-
-integer!(i32 = 0, u32 = 1, i64 = 2, u64 = 3, i8 = 6, u8 = 7, i16 = 8, u16 = 9);
-float!(f32 = 4, f64 = 5);
+scalars!(i32 = I32, u32 = U32, i64 = I64, u64 = U64, f32 = F32, f64 = F64);
+scalars!(i8 = I8, u8 = U8, i16 = I16, u16 = U16);
 
 impl Number for i32 {}
 impl Number for u32 {}
@@ -130,24 +108,44 @@ pub struct Arithmetic {
 }
 
 impl Arithmetic {
+    /// `None` if the type does not have this operation.
+    pub fn new(number: NumberType, op: Op) -> Option<Self> {
+        number.kernel(op).map(|_| Self { number: number as u8, op: op as u8 })
+    }
+
     #[inline]
     pub fn of<T: Scalar>(op: Op) -> Result<Self> {
-        if !T::IS_INTEGER && op.needs_integers() {
+        if T::OPS >> op as u16 & 1 == 0 {
             return Err(Error::program(format!("Op::{op:?} is for integers only")));
         }
-        Ok(Self { number: T::CODE, op: op as u8 })
+        Ok(Self { number: T::TYPE as u8, op: op as u8 })
     }
 
     #[inline]
     pub fn op(self) -> Op {
         OPS[usize::from(self.op)]
     }
+
+    #[inline]
+    pub fn number_type(self) -> NumberType {
+        NumberType::ALL[usize::from(self.number)]
+    }
+
+    #[inline]
+    pub fn kernel(self) -> Kernel {
+        self.number_type().kernel(self.op()).expect("an Arithmetic is made only of what has a kernel")
+    }
 }
 
-/// `old[i] = old[i] op new[i]`.
+/// `old[i] = old[i] op new[i]`, for slices of one length and an operation that the type has.
 #[inline(always)]
 pub fn combine<T: Scalar>(op: Op, old: &mut [T], new: &[T]) {
-    old.iter_mut().zip(new).for_each(|(old, &new)| *old = old.combine(op, new));
+    if let ([old], &[new]) = (&mut *old, new) {
+        *old = old.combine(op, new);
+    } else {
+        let kernel = T::TYPE.kernel(op).expect("the type has the operation");
+        kernel.onto_left(cast_slice_mut(old), cast_slice(new));
+    }
 }
 
 /// Calls a generic function with the type that an [`Arithmetic`] names.
@@ -163,7 +161,8 @@ macro_rules! with_number {
             6 => $function::<i8>($($argument),*),
             7 => $function::<u8>($($argument),*),
             8 => $function::<i16>($($argument),*),
-            _ => $function::<u16>($($argument),*),
+            9 => $function::<u16>($($argument),*),
+            other => unreachable!("the type {other} is not a Scalar"),
         }
     };
 }
