@@ -52,6 +52,7 @@ pub mod command {
 
 mod agent;
 mod api;
+mod collective;
 mod driver;
 mod engine;
 mod lifecycle;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use ftcore::messaging::{
-    AccessHead, Block, Comm, Marks, Members, Mode, ProcessState, ProgramKind, Refusal, Segment,
-    StepId, Tag, Verb, Window,
+    AccessHead, Block, Comm, Marks, Members, Mode, NumberType, ProcessState, ProgramKind, Refusal,
+    Segment, StepId, Tag, Verb, Window,
 };
 use ftcore::sim::Sim;
 use ftcore::{Buffer, Group, Job, Lock, Op, Options, Phase, Rank, Report, Result, Rung, Status};
@@ -200,8 +200,8 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
     let call = endpoint.call("set-up");
     let comm =
         Comm::new(endpoint.clone(), 1, Members::new((0..ranks).map(Rank::new)), None).duplicate();
-    let all =
-        endpoint.block_on(comm.collective().all_gather(vec![own as u8; own])).concat().len() as u64;
+    let all = endpoint.block_on(comm.collective().all_gather(&vec![own as u8; own])).concat().len()
+        as u64;
     let base = (&raw mut *counter) as usize;
     let window = Window::new(&comm, (base, 8), |_, new, old| add(new, old));
     // SAFETY: the counter outlives the window's use, and is read only after a fence.
@@ -219,9 +219,12 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
         }
         let [round, gathered, passed] = &mut state;
         let call = endpoint.call("a round");
-        let collective = comm.collective();
-        let bytes = (*round + all).to_ne_bytes().to_vec();
-        let sum = endpoint.spawn(async move { collective.all_reduce(bytes, add).await });
+        let (on, mut bytes) = (comm.clone(), (*round + all).to_ne_bytes());
+        let sum = endpoint.spawn(async move {
+            let add = NumberType::U64.kernel(Op::Sum).unwrap();
+            on.collective().all_reduce(None, &mut bytes, &add).await;
+            bytes
+        });
         if own == 0 {
             for _ in 1..ranks {
                 let receive = endpoint.post(comm.context, None, Some(Tag(*round as i64)));

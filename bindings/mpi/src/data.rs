@@ -111,11 +111,49 @@ impl Data {
     }
 
     /// `count` elements of the same buffer, from the element `first` on.
+    #[inline]
     pub fn part(&self, first: isize, count: usize) -> Self {
         Self { base: self.base.wrapping_offset(first * self.shape.extent), count, ..self.clone() }
     }
 
+    #[inline]
+    pub fn element_size(&self) -> usize {
+        self.shape.size
+    }
+
+    /// As many elements in another buffer.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline]
+    pub unsafe fn at(&self, buffer: *const c_void) -> Self {
+        Self { base: buffer.cast_mut().cast(), ..self.clone() }
+    }
+
+    #[inline]
+    pub fn is_at(&self, other: &Self) -> bool {
+        self.base == other.base
+    }
+
+    /// Whether the two may have a byte in common. Only for elements that lie as they travel.
+    #[inline]
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.base.addr(), other.base.addr());
+        own < theirs + other.size() && theirs < own + self.size()
+    }
+
+    /// The bytes of a [`block`](Self::block), as they travel.
+    #[inline]
+    pub fn packed_block(&self, index: usize) -> Cow<'_, [u8]> {
+        if !self.shape.is_dense {
+            return self.block(index).packed().into_owned().into();
+        }
+        // SAFETY: the promise of `new`.
+        unsafe { array(self.base.wrapping_add(index * self.size()), self.size()) }.into()
+    }
+
     /// The same number of elements again, after `index` such blocks.
+    #[inline]
     pub fn block(&self, index: usize) -> Self {
         self.part((index * self.count) as isize, self.count)
     }

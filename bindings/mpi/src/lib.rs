@@ -10,6 +10,7 @@
 #[macro_use]
 mod entry;
 
+mod blocks;
 mod calls;
 mod communicator;
 mod data;
@@ -19,6 +20,7 @@ mod host;
 mod layer;
 mod predefined;
 mod raise;
+mod reduction;
 mod request;
 mod shape;
 mod tally;

@@ -139,7 +139,8 @@ pub fn arithmetic_of(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Arith
 #[inline]
 pub fn kernel_of(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Kernel>> {
     let keys = [op.key(), datatype.key()];
-    let slot = ((keys[0] ^ keys[1].rotate_left(7)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60;
+    let slot =
+        ((keys[0] ^ keys[1].rotate_left(7)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60;
     match KNOWN.with(|known| known[slot as usize].get()) {
         (known, kernel) if known == keys && keys[0] != 0 => Ok(kernel),
         _ => look_up(op, datatype, slot as usize),

@@ -28,6 +28,10 @@ impl Done {
         Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, error: 0, is_cancelled: false }
     }
 
+    pub fn of_outcome(outcome: Outcome) -> Self {
+        Self { error: outcome.err().unwrap_or(0), ..Self::empty() }
+    }
+
     pub fn of_nobody() -> Self {
         Self { source: PROC_NULL, ..Self::empty() }
     }
@@ -94,10 +98,7 @@ impl Operation {
             Self::Receive(receive, data, on) => {
                 receive.poll(endpoint, data).map(|status| Done::of(status, on, data.size()))
             }
-            Self::Collective(spawned) => {
-                let outcome = spawned.take();
-                outcome.map(|outcome| Done { error: outcome.err().unwrap_or(0), ..Done::empty() })
-            }
+            Self::Collective(spawned) => spawned.take().map(Done::of_outcome),
             Self::Access(win, completion) => win.window.poll(*completion).map(|()| Done::empty()),
         }
     }

@@ -75,4 +75,3 @@ pub fn envelope(datatype: MPI_Datatype) -> Outcome<([c_int; 3], c_int)> {
     }?;
     Ok(([integers, addresses, types], combiner))
 }
-

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::rc::Rc;
 
-use ftcore::messaging::{Collective, Comm, Endpoint, Members, Window, hash, inside};
+use ftcore::messaging::{Comm, Endpoint, Members, Window, hash, inside};
 use ftcore::{Error, Rank};
 use ftcore_layer::Program;
 
@@ -114,17 +114,12 @@ impl Pe {
         }
     }
 
-    /// The next collective of an active set.
-    pub fn collective(&self, set: ActiveSet) -> Collective {
-        self.communicator(set).collective()
-    }
-
     pub fn position_in(&self, set: ActiveSet) -> usize {
         self.communicator(set).position
     }
 
     /// Each `pSync` has its own, which keeps the collectives of threads apart.
-    fn communicator(&self, (start, log_stride, size, sync): ActiveSet) -> Comm {
+    pub fn communicator(&self, (start, log_stride, size, sync): ActiveSet) -> Comm {
         let sync = if self.is_symmetric(sync, 1) { sync } else { 0 };
         let mut sets = self.active_sets.borrow_mut();
         let comm = sets.entry((start, log_stride, size, sync)).or_insert_with(|| {

@@ -1,18 +1,25 @@
 //! Collectives over a group.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::future::pending;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
 use ftcore_proto::packet::PacketKind;
-use ftcore_proto::rma::{Arithmetic, Message, Op, Scalar, combine};
+use ftcore_proto::rma::{Arithmetic, Message, Op, Scalar};
 
-use super::group::{Call, Group, Tree};
+use super::group::{Call, Group, QUIET};
 use super::step::Step;
+use crate::collective::{Collective, Link, Tree, wrapping_sum};
 
-/// One collective call, as this rank sees it. Positions count from the root.
-struct Exchange<'a> {
+/// The messages of one call, each with its signature. Positions count from the root.
+///
+/// A receive blocks, so a future over this link is pending only if the call has failed.
+struct Signed<'a> {
     step: &'a Step<'a>,
     call: Call,
     signature: u64,
@@ -20,50 +27,69 @@ struct Exchange<'a> {
     members: Option<Cow<'a, [Rank]>>,
     root: usize,
     tree: Tree,
+    error: OnceCell<Error>,
 }
 
-impl Exchange<'_> {
+impl Signed<'_> {
     fn rank_at(&self, position: usize) -> Rank {
-        let index = (position + self.root) % self.tree.size;
+        let index = wrapping_sum(position, self.root, self.tree.size);
         self.members.as_ref().map_or(Rank::new(index), |members| members[index])
     }
 
-    fn send<T: Pod>(&self, to: usize, data: &[T]) -> Result<()> {
-        self.step.send(self.rank_at(to), self.signature, cast_slice(data), &[])
-    }
-
-    fn receive(&self, from: usize) -> Result<Message> {
-        self.step.receive(
-            self.call.name(),
-            self.rank_at(from),
-            PacketKind::COLLECTIVE,
-            self.signature,
-        )
-    }
-
-    fn reduce<T: Scalar>(&self, values: &mut [T], op: Op) -> Result<()> {
-        for child in self.tree.children() {
-            combine(op, values, &self.receive(child.position)?.to_vec());
+    /// Does nothing once the call has failed.
+    fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        if self.error.get().is_some() {
+            return None;
         }
-        self.tree.parent().map_or(Ok(()), |parent| self.send(parent, values))
+        work().map_err(|error| self.error.get_or_init(|| error)).ok()
     }
 
-    fn broadcast<T: Pod>(&self, data: &mut [T]) -> Result<()> {
-        if let Some(parent) = self.tree.parent() {
-            self.receive(parent)?.copy_to(cast_slice_mut(data));
+    async fn message(&self, from: usize) -> Message {
+        let (call, from) = (self.call.name(), self.rank_at(from));
+        match self.attempt(|| self.step.receive(call, from, PacketKind::COLLECTIVE, self.signature))
+        {
+            Some(message) => message,
+            None => pending().await,
         }
-        self.tree.children().rev().try_for_each(|child| self.send(child.position, data))
+    }
+}
+
+impl Link for Signed<'_> {
+    fn position(&self) -> usize {
+        self.tree.position
     }
 
-    /// Every member's data, in the group's order, at the root.
-    fn gather<T: Pod>(&self, data: &[T]) -> Result<Vec<Vec<T>>> {
-        if self.tree.position != 0 {
-            return self.send(0, data).map(|()| Vec::new());
+    fn size(&self) -> usize {
+        self.tree.size
+    }
+
+    fn send(&self, to: usize, bytes: &[u8]) {
+        let is_mutual = matches!(self.call, Call::Barrier | Call::AllGather | Call::AllReduce);
+        let is_quiet = is_mutual && to != 0 && Some(to) != self.tree.parent();
+        let signature = if is_quiet { self.signature | QUIET } else { self.signature };
+        self.attempt(|| self.step.send(self.rank_at(to), signature, bytes, &[]));
+    }
+
+    async fn receive(&self, from: usize, room: &mut [u8]) -> usize {
+        let message = self.message(from).await;
+        assert!(message.byte_count() <= room.len(), "a signature has the call's length");
+        message.copy_to(&mut room[..message.byte_count()]);
+        message.byte_count()
+    }
+
+    async fn receive_whole<T: Pod>(&self, from: usize) -> Vec<T> {
+        self.message(from).await.to_vec()
+    }
+}
+
+impl<'a> Collective<Signed<'a>> {
+    fn run(mut self, algorithm: impl AsyncFnOnce(&Self)) -> Result<()> {
+        let outcome = pin!(algorithm(&self)).poll(&mut Context::from_waker(Waker::noop()));
+        if let Some(error) = self.link.error.take() {
+            return Err(error);
         }
-        let others = (1..self.tree.size).map(|from| Ok(self.receive(from)?.to_vec()));
-        let mut all = [Ok(data.to_vec())].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
-        all.rotate_right(self.root);
-        Ok(all)
+        assert_eq!(outcome, Poll::Ready(()), "only an error leaves a call pending");
+        Ok(())
     }
 }
 
@@ -72,13 +98,13 @@ impl Exchange<'_> {
 /// Only the group's members call one, and all in the same order. None completes an access.
 /// Reductions combine in an order that depends on the group alone.
 impl Step<'_> {
-    fn exchange<'a>(
+    fn collective<'a>(
         &'a mut self,
         call: Call,
         group: &'a Group,
         root: Option<Rank>,
         arguments: [usize; 3],
-    ) -> Result<Exchange<'a>> {
+    ) -> Result<Collective<Signed<'a>>> {
         let kept = match self.holes() {
             [] => group.0.as_deref().map(Cow::Borrowed),
             _ => Some(self.members(call.name(), group)?.into()),
@@ -103,8 +129,17 @@ impl Step<'_> {
         self.before_waiting(false)?;
         let [a, b, c] = arguments;
         let signature = call.signature(&[size, root, a, b, c].map(|word| word as u64));
-        let tree = Tree { position: (own + size - root) % size, size };
-        Ok(Exchange { step: self, call, signature, members: kept, root, tree })
+        let tree = Tree { position: wrapping_sum(own, size - root, size), size };
+        let error = OnceCell::new();
+        Ok(Collective::new(Signed {
+            step: self,
+            call,
+            signature,
+            members: kept,
+            root,
+            tree,
+            error,
+        }))
     }
 
     /// Gives each hole of a group an empty part, if there are parts.
@@ -128,9 +163,10 @@ impl Step<'_> {
 
     /// Waits until every member has called it.
     pub fn barrier(&mut self, group: &Group) -> Result<()> {
-        let exchange = self.exchange(Call::Barrier, group, None, [0; 3])?;
-        exchange.reduce::<u64>(&mut [], Op::Keep)?;
-        exchange.broadcast::<u64>(&mut [])
+        // An all-reduce begins as a gsync does, so ranks that mix the two up are told so.
+        let nothing = Arithmetic::of::<u8>(Op::Keep)?.kernel();
+        self.collective(Call::Barrier, group, None, [0; 3])?
+            .run(async |call| call.all_reduce_in_tree_order(None, &mut [], &nothing).await)
     }
 
     /// Copies the root's `data` to every member's.
@@ -151,8 +187,14 @@ impl Step<'_> {
         if self.meets_hole("broadcast", root)? {
             return Ok(());
         }
-        self.exchange(Call::Broadcast, group, Some(root), [size_of::<T>(), data.len(), 0])?
-            .broadcast(data)
+        let (is_root, arguments) = (root == self.rank(), [size_of::<T>(), data.len(), 0]);
+        self.collective(Call::Broadcast, group, Some(root), arguments)?.run(async |call| {
+            if is_root {
+                call.broadcast(cast_slice(data)).await;
+            } else {
+                call.receive_broadcast(0, cast_slice_mut(data)).await;
+            }
+        })
     }
 
     /// At the root, every member's `data`, of any lengths, in the group's order. Elsewhere nothing.
@@ -160,8 +202,17 @@ impl Step<'_> {
         if self.meets_hole("gather", root)? {
             return Ok(Vec::new());
         }
-        let parts =
-            self.exchange(Call::Gather, group, Some(root), [size_of::<T>(), 0, 0])?.gather(data)?;
+        let (call, own) = (
+            self.collective(Call::Gather, group, Some(root), [size_of::<T>(), 0, 0])?,
+            cast_slice(data),
+        );
+        if call.link.position() != 0 {
+            call.run(async |call| call.send_to_gather(0, own, None).await)?;
+            return Ok(Vec::new());
+        }
+        let (mut parts, first) = (vec![Vec::new(); call.link.size()], call.link.root);
+        call.run(async |call| call.gather(Some(own), &mut parts, None).await)?;
+        parts.rotate_right(first);
         Ok(self.with_holes(group, parts))
     }
 
@@ -180,16 +231,9 @@ impl Step<'_> {
     /// assert_eq!(report.result["parts"].to_string(), "[[],[1],[2,2]]");
     /// ```
     pub fn all_gather<T: Pod>(&mut self, group: &Group, data: &[T]) -> Result<Vec<Vec<T>>> {
-        let exchange = self.exchange(Call::AllGather, group, None, [size_of::<T>(), 0, 0])?;
-        let parts = exchange.gather(data)?;
-        let mut lengths: Vec<usize> = parts.iter().map(Vec::<T>::len).collect();
-        lengths.resize(exchange.tree.size, 0);
-        exchange.broadcast(&mut lengths)?;
-        let mut joined = parts.concat();
-        joined.resize(lengths.iter().sum(), T::zeroed());
-        exchange.broadcast(&mut joined)?;
-        let mut rest = joined.into_iter();
-        let parts = lengths.into_iter().map(|len| rest.by_ref().take(len).collect()).collect();
+        let call = self.collective(Call::AllGather, group, None, [size_of::<T>(), 0, 0])?;
+        let mut parts = vec![Vec::new(); call.link.size()];
+        call.run(async |call| call.all_gather_into(Some(cast_slice(data)), &mut parts).await)?;
         Ok(self.with_holes(group, parts))
     }
 
@@ -217,17 +261,10 @@ impl Step<'_> {
         }
         let living = self.listed(group).zip(parts).filter(|&(rank, _)| !self.job.is_hole(rank));
         let parts: Vec<&Vec<T>> = living.map(|(_, part)| part).collect();
-        let exchange = self.exchange(Call::AllToAll, group, None, [size_of::<T>(), 0, 0])?;
-        let Tree { position, size } = exchange.tree;
-        (position + 1..size).chain(0..position).try_for_each(|to| exchange.send(to, parts[to]))?;
-        let part = |from: usize| {
-            if from == position {
-                Ok(parts[from].clone())
-            } else {
-                Ok(exchange.receive(from)?.to_vec())
-            }
-        };
-        let received = (0..size).map(part).collect::<Result<_>>()?;
+        let sends = |index: usize| cast_slice(parts[index]).into();
+        let mut received = vec![Vec::new(); parts.len()];
+        self.collective(Call::AllToAll, group, None, [size_of::<T>(), 0, 0])?
+            .run(async |call| call.all_to_all(Some(sends), &mut received, None).await)?;
         Ok(self.with_holes(group, received))
     }
 
@@ -242,13 +279,12 @@ impl Step<'_> {
         if self.meets_hole("reduce", root)? {
             return Ok(());
         }
-        let is_root = root == self.rank();
-        let exchange = self.exchange(Call::Reduce, group, Some(root), reduction(values, op)?)?;
-        if is_root {
-            exchange.reduce(values, op)
-        } else {
-            exchange.reduce(&mut values.to_vec(), op)
-        }
+        let (is_root, arithmetic) = (root == self.rank(), Arithmetic::of::<T>(op)?);
+        let arguments = [arithmetic.number.into(), op as usize, values.len()];
+        let bytes = cast_slice_mut(values);
+        let (own, out) = if is_root { (None, bytes) } else { (Some(&*bytes), &mut [][..]) };
+        self.collective(Call::Reduce, group, Some(root), arguments)?
+            .run(async |call| call.reduce(0, own, out, &arithmetic.kernel()).await)
     }
 
     /// Combines every member's `values`, and gives all of them the same bits.
@@ -269,12 +305,10 @@ impl Step<'_> {
     /// assert_eq!(report.result["row 1"], 5);
     /// ```
     pub fn all_reduce<T: Scalar>(&mut self, group: &Group, values: &mut [T], op: Op) -> Result<()> {
-        let exchange = self.exchange(Call::AllReduce, group, None, reduction(values, op)?)?;
-        exchange.reduce(values, op)?;
-        exchange.broadcast(values)
+        let arithmetic = Arithmetic::of::<T>(op)?;
+        let arguments = [arithmetic.number.into(), op as usize, values.len()];
+        self.collective(Call::AllReduce, group, None, arguments)?.run(async |call| {
+            call.all_reduce_in_tree_order(None, cast_slice_mut(values), &arithmetic.kernel()).await
+        })
     }
-}
-
-fn reduction<T: Scalar>(values: &[T], op: Op) -> Result<[usize; 3]> {
-    Ok([Arithmetic::of::<T>(op)?.number.into(), op as usize, values.len()])
 }

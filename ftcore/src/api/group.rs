@@ -1,7 +1,6 @@
-//! Sets of ranks, the trees over them, and the messages that they exchange.
+//! Sets of ranks, and the messages that they exchange.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::hash;
@@ -27,31 +26,6 @@ impl Group {
     pub fn new(ranks: impl IntoIterator<Item = Rank>) -> Self {
         let mut seen = BTreeSet::new();
         Self(Some(ranks.into_iter().filter(|&rank| seen.insert(rank)).collect()))
-    }
-}
-
-/// A node of a binomial tree over `0..size`, in which every subtree is a run of positions.
-#[derive(Clone, Copy)]
-pub(super) struct Tree {
-    pub position: usize,
-    pub size: usize,
-}
-
-impl Tree {
-    pub fn parent(self) -> Option<usize> {
-        (self.position > 0).then(|| self.position & (self.position - 1))
-    }
-
-    pub fn span(self) -> Range<usize> {
-        let width =
-            if self.position == 0 { self.size } else { 1 << self.position.trailing_zeros() };
-        self.position..(self.position + width).min(self.size)
-    }
-
-    /// In increasing order, which is the order of arithmetic.
-    pub fn children(self) -> impl DoubleEndedIterator<Item = Self> {
-        let levels = self.span().len().next_power_of_two().trailing_zeros();
-        (0..levels).map(move |level| Self { position: self.position + (1 << level), ..self })
     }
 }
 
@@ -83,6 +57,11 @@ const NAMES: [&str; 11] = [
     "reduce",
     "all_reduce",
 ];
+
+/// A bit in a message's signature. Where ranks send to each other, several would see that their calls
+/// differ, and timing would choose the error. So only the parent in the gsync's tree reports that, and
+/// a rank that finds a wrong message with this bit waits for the job to end.
+pub(super) const QUIET: u64 = 0x80;
 
 impl Call {
     pub fn name(self) -> &'static str {
@@ -150,17 +129,22 @@ impl Step<'_> {
             Ok(state.take_message(from, kind, signature))
         })?;
         let header = message.last().header();
-        let theirs = NAMES.get(usize::from(header.tag as u8)).unwrap_or(&"another call");
+        let is_quiet = kind == PacketKind::COLLECTIVE && header.tag & QUIET != 0;
+        let tag = if is_quiet { header.tag ^ QUIET } else { header.tag };
+        let theirs = NAMES.get(usize::from(tag as u8)).unwrap_or(&"another call");
         let name = |call| self.job.name_of(call);
         let why = if header.step != self.id {
             format!("is in {}: all must stop in the same step", header.step)
-        } else if header.tag as u8 != signature as u8 {
+        } else if tag as u8 != signature as u8 {
             format!("is in {}, and this rank in {}", name(theirs), name(call))
-        } else if header.tag != signature {
+        } else if tag != signature {
             format!("has other windows, or other arguments to {}", name(call))
         } else {
             return Ok(message);
         };
+        if is_quiet {
+            return self.job.runtime.wait(self.job.awaited_in(call), |_| Ok(None));
+        }
         Err(Error::program(format!("the ranks disagree: rank {from} {why}")))
     }
 }

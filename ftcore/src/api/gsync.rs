@@ -13,8 +13,9 @@ use ftcore_proto::ids::{Rank, StepId};
 use ftcore_proto::packet::PacketKind;
 use ftcore_proto::rma::{Arithmetic, Number, Op, RegionId, combine};
 
-use super::group::{Call, Tree};
+use super::group::Call;
 use super::step::Step;
+use crate::collective::Tree;
 
 /// Batches, by the number of their target.
 type Counts = BTreeMap<u32, u32>;

@@ -75,6 +75,7 @@ impl Comm {
     }
 
     /// The number of the next collective.
+    #[inline]
     pub(super) fn count_collective(&self) -> u64 {
         self.handle.collectives.replace(self.handle.collectives.get() + 1)
     }

@@ -293,6 +293,5 @@ impl Drop for Marks<'_> {
 
 /// Whether this holds on any rank.
 fn on_any_rank(all: &Comm, holds: bool) -> bool {
-    let or = |left: &[u8], right: &mut [u8]| right[0] |= left[0];
-    all.endpoint.block_on(all.collective().all_reduce(vec![holds.into()], or))[0] != 0
+    all.endpoint.block_on(all.collective().largest(u8::from(holds))) != 0
 }

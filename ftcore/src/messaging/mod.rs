@@ -17,7 +17,7 @@ mod saved;
 mod transfer;
 mod window;
 
-pub use collective::{Collective, Reduce};
+pub use collective::Collective;
 pub use comm::{Comm, Members};
 pub use endpoint::{Call, Endpoint, InsideFlag, Spawned, inside, inside_flag, is_inside, outside};
 pub use ftcore_proto::control::{Refusal, Replan, ToSupervisor};
@@ -32,6 +32,7 @@ pub use process_state::ProcessState;
 pub use transfer::{Mode, Receive, Sent, Status};
 pub use window::{Completion, Window};
 
+pub use crate::collective::{Collective as CollectiveOver, Fit, Link, Operator, Parts};
 #[cfg(feature = "mpi")]
 pub use crate::process::{
     Capabilities, Communication, Outlet, OwnFiles, call_before_abort, make_room, out_of_memory,

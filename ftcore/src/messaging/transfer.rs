@@ -109,9 +109,7 @@ impl Endpoint {
     ) -> Sent {
         let len = parts[0].len() + parts[1].len();
         let mut envelope = Envelope::new(context, tag, len);
-        if mode == Mode::Synchronous
-            || mode == Mode::Standard && len >= LONG && self.is_ahead(to, len)
-        {
+        if mode == Mode::Synchronous || mode == Mode::Standard && self.is_ahead(to, len) {
             envelope.ticket = self.tickets.get() + 1;
             self.tickets.set(envelope.ticket);
         }
@@ -148,7 +146,12 @@ impl Endpoint {
         }
     }
 
-    fn is_ahead(&self, to: Rank, len: usize) -> bool {
+    /// Counts a message that is about to be sent, and says whether to wait for its match.
+    #[inline]
+    pub(super) fn is_ahead(&self, to: Rank, len: usize) -> bool {
+        if len < LONG {
+            return false;
+        }
         let mut unconfirmed = self.unconfirmed.borrow_mut();
         let bytes = unconfirmed.entry(to).or_default();
         let is_ahead = *bytes >= UNCONFIRMED;

@@ -1,375 +1,368 @@
-//! Collectives. Each reads its arguments, and gives the future that does its work.
+//! Collectives. Each checks its arguments, and runs one of the algorithms of `ftcore`'s `collective/`.
+//! A call with a wrong argument does not count as one of its communicator's collectives.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
 
-use ftcore::Rank;
-use ftcore::messaging::{Collective, Comm, Memory};
+use ftcore::messaging::{
+    Collective, Comm, Fit, Memory, Operator, Parts, Spawned, inside, is_inside,
+};
 
+use crate::blocks::Blocks;
 use crate::data::Data;
+use crate::entry::{CARRYING, LAYER, MODE};
 use crate::host::*;
 use crate::predefined::kernel_of;
+use crate::reduction::Reduction;
+use crate::request::{Done, Operation};
 
-/// Defines a collective and its non-blocking form. The body has its `Communicator`.
+/// Defines a collective and its non-blocking form. The body has its `Communicator`, and must have read
+/// its arguments before it first waits.
 macro_rules! collectives {
     ($(fn $blocking:ident / $immediate:ident($($argument:ident: $type:ty),* $(,)?) |$on:ident| $body:block)*) => {$(calls! {
         carried fn $blocking($($argument: $type,)* comm: MPI_Comm) on comm, |layer| {
-            let $on = layer.communicators.get(comm)?;
-            layer.endpoint.block_on($body)
+            let $on = &*layer.communicators.get(comm)?;
+            layer.endpoint.block_on(async move $body)
         }
 
         carried fn $immediate($($argument: $type,)* comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
-            let $on = layer.communicators.get(comm)?;
-            *request = layer.requests.add(comm, $crate::request::Operation::Collective(layer.endpoint.spawn($body)));
+            let held = layer.communicators.get(comm)?;
+            let spawned = layer.endpoint.spawn(async move {
+                let $on = &*held;
+                $body
+            });
+            *request = layer.requests.add(comm, $crate::calls::collective::started(spawned)?);
             Ok(())
         } => passing |tally, host| { tally.begins(request, host) }
     })*};
 }
 pub(super) use collectives;
 
-pub type Parts = Vec<(Rank, Data)>;
+/// The operation of a non-blocking collective, or the error in its arguments.
+pub fn started(spawned: Spawned<Outcome>) -> Outcome<Operation> {
+    match spawned.take() {
+        None => Ok(Operation::Collective(spawned)),
+        Some(Err(code)) if code != ERR_TRUNCATE => Err(code),
+        Some(outcome) => Ok(Operation::Done(Done::of_outcome(outcome))),
+    }
+}
+
+/// As in a receive, a message may be shorter than its buffer.
+#[inline]
+pub fn moved(call: &Collective) -> Outcome {
+    require(call.fit() != Fit::Truncated, ERR_TRUNCATE)
+}
+
+/// A reduction of vectors whose lengths differ has no result.
+#[inline]
+fn reduced(call: &Collective) -> Outcome {
+    require(call.fit() == Fit::Exact, ERR_TRUNCATE)
+}
 
 /// This rank's part in a collective that has a root.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Root,
-    /// With the root's position, on its side.
+    /// With the root's position in the call.
     Leaf(usize),
     /// On the root's side of an intercommunicator.
     Bystander,
 }
 
+#[inline]
 fn role(comm: &Comm, root: c_int) -> Outcome<Role> {
     match (&comm.remote, root as usize) {
         (Some(_), _) if root == ROOT => Ok(Role::Root),
         (Some(_), _) if root == PROC_NULL => Ok(Role::Bystander),
         (None, root) if root == comm.position => Ok(Role::Root),
-        (_, root) => require(root < comm.peers().len(), ERR_ROOT).map(|()| Role::Leaf(root)),
+        (_, root) if root < comm.peers().len() => Ok(Role::Leaf(comm.position_of_peer(root))),
+        _ => Err(ERR_ROOT),
     }
 }
 
-/// A buffer with an equal block for each of `count` ranks.
-pub unsafe fn blocks(
+/// What `make` gives, or `None` for `MPI_IN_PLACE`.
+#[inline]
+fn unless_in_place<T>(
     buffer: *const c_void,
-    each: c_int,
-    datatype: MPI_Datatype,
-    count: usize,
-) -> Outcome<Vec<Data>> {
-    // SAFETY: the caller's promise.
-    let first = unsafe { Data::new(buffer, each, datatype) }?;
-    Ok((0..count).map(|index| first.block(index)).collect())
+    make: impl FnOnce() -> Outcome<T>,
+) -> Outcome<Option<T>> {
+    (!is_in_place(buffer)).then(make).transpose()
 }
 
-/// The same with a count and a displacement for each.
-pub unsafe fn varied(
-    buffer: *const c_void,
-    [counts, starts]: [*const c_int; 2],
-    datatype: MPI_Datatype,
-    count: usize,
-) -> Outcome<Vec<Data>> {
-    // SAFETY: the caller's promise.
-    let (counts, starts) = unsafe { (array(counts, count), array(starts, count)) };
-    // SAFETY: as above. The longest part has the type checked.
-    let all = unsafe { Data::new(buffer, counts.iter().copied().max().unwrap_or(0), datatype) }?;
-    counts
-        .iter()
-        .zip(starts)
-        .map(|(&count, &start)| Ok(all.part(start as isize, count_of(count)?)))
-        .collect()
+/// Takes its turn among the communicator's collectives, and does nothing in it.
+fn stand_by(comm: &Comm) -> Outcome {
+    moved(&comm.collective())
 }
 
-/// The same with a type for each, and displacements in bytes.
-pub unsafe fn typed(
-    buffer: *const c_void,
-    counts: &[c_int],
-    starts: impl Iterator<Item = isize>,
-    types: *const MPI_Datatype,
-) -> Outcome<Vec<Data>> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let parts = counts.iter().zip(starts).zip(array(types, counts.len()));
-        parts
-            .map(|((&count, start), &datatype)| {
-                Data::new(buffer.wrapping_byte_offset(start), count, datatype)
-            })
-            .collect()
-    }
-}
-
-pub async fn exchange(call: Collective, sends: Parts, receives: Parts) -> Outcome {
-    require(call.exchange(sends, receives).await, ERR_TRUNCATE)
-}
-
-/// Each block with its peer. Ranks begin with different ones, so that none is everybody's first.
-fn by_peer(comm: &Comm, blocks: Vec<Data>) -> Parts {
-    let mut parts: Parts = comm.peers().iter().copied().zip(blocks).collect();
-    let first = (comm.position + 1) % parts.len();
-    parts.rotate_left(first);
-    parts
-}
-
-/// The root's parts and this rank's own of a gather or a scatter. `None` is `MPI_IN_PLACE`.
-fn rooted(
-    comm: &Comm,
-    root: c_int,
-    all: impl FnOnce(usize) -> Outcome<Vec<Data>>,
-    own: impl FnOnce() -> Outcome<Option<Data>>,
-) -> Outcome<[Parts; 2]> {
-    let me = comm.endpoint.rank();
-    Ok(match role(comm, root)? {
-        Role::Bystander => [Vec::new(), Vec::new()],
-        Role::Leaf(root) => {
-            [Vec::new(), Vec::from_iter(own()?.map(|own| (comm.peers()[root], own)))]
-        }
-        Role::Root => {
-            let own = if comm.remote.is_none() { own()? } else { None };
-            let mut all = by_peer(comm, all(comm.peers().len())?);
-            all.retain(|&(rank, _)| rank != me || own.is_some());
-            [all, Vec::from_iter(own.map(|own| (me, own)))]
-        }
-    })
-}
-
-unsafe fn unless_in_place(
-    buffer: *const c_void,
-    count: c_int,
-    datatype: MPI_Datatype,
-) -> Outcome<Option<Data>> {
-    // SAFETY: the caller's promise.
-    (!is_in_place(buffer)).then(|| unsafe { Data::new(buffer, count, datatype) }).transpose()
-}
-
-async fn all_gather(call: Collective, own: Option<Data>, blocks: Vec<Data>) -> Outcome {
-    /// Among more ranks than this, short parts go round in a logarithmic number of messages.
-    const MANY: (usize, usize) = (8, 64 << 10);
-    let (comm, is_in_place) = (&call.comm, own.is_none());
-    let own = own.or_else(|| blocks.get(comm.position).cloned()).ok_or(ERR_ARG)?;
-    if comm.remote.is_none()
-        && blocks.len() > MANY.0
-        && blocks.iter().map(Data::size).sum::<usize>() < MANY.1
-    {
-        let parts = call.all_gather(own.packed().into_owned()).await;
-        return blocks
-            .into_iter()
-            .zip(parts)
-            .try_for_each(|(mut block, part)| put(&mut block, &part));
-    }
-    let mut receives = by_peer(comm, blocks);
-    receives.retain(|&(rank, _)| !is_in_place || rank != comm.endpoint.rank());
-    let sends = receives.iter().map(|&(rank, _)| (rank, own.clone())).collect();
-    exchange(call, sends, receives).await
-}
-
-/// With no `sends`, each block is replaced in place.
-fn all_to_all(
-    comm: &Comm,
-    sends: Option<Vec<Data>>,
-    receives: Vec<Data>,
-) -> impl Future<Output = Outcome> + use<> {
-    let sends = by_peer(comm, sends.unwrap_or_else(|| receives.clone()));
-    let mut receives = by_peer(comm, receives);
-    receives.reverse();
-    exchange(comm.collective(), sends, receives)
-}
-
-fn put(data: &mut Data, bytes: &[u8]) -> Outcome {
-    require(bytes.len() <= data.size(), ERR_TRUNCATE).map(|()| data.unpack(bytes))
-}
-
-/// What a reduction starts from, and where its result goes.
-struct Reduction {
-    own: Data,
-    result: Data,
-    op: MPI_Op,
-}
-
-impl Reduction {
-    unsafe fn new(
-        [sendbuf, recvbuf]: [*const c_void; 2],
-        count: c_int,
-        datatype: MPI_Datatype,
-        op: MPI_Op,
-    ) -> Outcome<Self> {
-        require(op != OP_NULL && op != REPLACE && op != NO_OP, ERR_OP)?;
-        if datatype != DATATYPE_NULL {
-            kernel_of(op, datatype)?;
-        }
-        let source = if is_in_place(sendbuf) { recvbuf } else { sendbuf };
-        // SAFETY: the caller's promise.
-        unsafe {
-            Ok(Self {
-                own: Data::new(source, count, datatype)?,
-                result: Data::new(recvbuf, count, datatype)?,
-                op,
-            })
-        }
-    }
-
-    fn values(&self) -> Vec<u8> {
-        self.own.packed().into_owned()
-    }
-
-    fn combine(&self) -> impl FnMut(&[u8], &mut [u8]) {
-        |left, right| self.own.reduce(self.op, left, right)
-    }
-
-    async fn at_root(mut self, call: Collective, role: Role) -> Outcome {
-        let comm = &call.comm;
-        let takes_part = comm.remote.is_none() || matches!(role, Role::Leaf(_));
-        let sum = if takes_part { call.reduce(self.values(), self.combine()).await } else { None };
-        match (role, sum) {
-            (Role::Root, Some(sum)) => put(&mut self.result, &sum)?,
-            (Role::Root, None) => {
-                require(call.receive_into(comm.peers()[0], &mut self.result).await, ERR_TRUNCATE)?
-            }
-            (Role::Leaf(root), Some(sum)) => call.send(comm.peers()[root], &sum).await,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    async fn at_all(mut self, call: Collective) -> Outcome {
-        let sum = match call.comm.remote {
-            None => call.all_reduce(self.values(), self.combine()).await,
-            Some(_) => {
-                call.swap_sides(
-                    call.reduce(self.values(), self.combine()).await.unwrap_or_default(),
-                )
-                .await
-            }
-        };
-        put(&mut self.result, &sum)
-    }
-
-    /// Each member gets so many elements of the result.
-    async fn scattered(mut self, call: Collective, counts: Vec<usize>) -> Outcome {
-        let comm = &call.comm;
-        (self.own.count, self.result.count) = (counts.iter().sum(), counts[comm.position]);
-        let Some(mut sum) = call.reduce(self.values(), self.combine()).await else {
-            return require(
-                call.receive_into(comm.members[0], &mut self.result).await,
-                ERR_TRUNCATE,
-            );
-        };
-        if let Some(remote) = &comm.remote {
-            sum = call.swap(remote[0], &sum, remote[0]).await;
-        }
-        let (size, mut rest) = (self.own.part(0, 1).size(), &sum[..]);
-        for (position, count) in counts.into_iter().enumerate() {
-            let (part, later) = rest.split_at_checked(count * size).ok_or(ERR_COUNT)?;
-            match position {
-                0 => put(&mut self.result, part)?,
-                _ => call.send(comm.members[position], part).await,
-            }
-            rest = later;
-        }
-        Ok(())
-    }
-
-    async fn scan(mut self, call: Collective, is_inclusive: bool) -> Outcome {
-        let before = call.exclusive_scan(self.values(), self.combine()).await;
-        if !is_inclusive {
-            return before.map_or(Ok(()), |before| put(&mut self.result, &before));
-        }
-        let mut sum = self.values();
-        before.inspect(|before| self.own.reduce(self.op, before, &mut sum));
-        put(&mut self.result, &sum)
-    }
-}
-
-pub async fn barrier(call: Collective) -> Outcome {
+#[inline]
+pub async fn barrier(comm: &Comm) -> Outcome {
+    let call = comm.collective();
     call.barrier().await;
-    if call.comm.remote.is_some() {
-        call.swap_sides(Vec::new()).await;
+    if comm.remote.is_some() {
+        Box::pin(call.swap_sides(Vec::new())).await;
     }
     Ok(())
 }
 
-async fn broadcast(call: Collective, role: Role, mut data: Data) -> Outcome {
-    let comm = &call.comm;
-    let fits = match (role, &comm.remote) {
-        (Role::Bystander, _) => true,
-        (Role::Root, None) => call.broadcast(comm.position, &mut data).await,
-        (Role::Leaf(root), None) => call.broadcast(root, &mut data).await,
-        (Role::Root, Some(remote)) => {
-            call.send(remote[0], &data.packed()).await;
-            true
+async fn broadcast(comm: &Comm, role: Role, mut data: Data) -> Outcome {
+    let call = comm.collective();
+    match (role, comm.remote.is_some()) {
+        (Role::Bystander, _) => {}
+        (Role::Root, false) => call.broadcast(&data.packed()).await,
+        (Role::Root, true) => call.send(comm.position_of_peer(0), &data.packed()).await,
+        (Role::Leaf(root), true) if comm.position == 0 => {
+            let bytes = call.receive_whole(root).await;
+            call.broadcast(&bytes).await;
+            data.unpack(&bytes[..call.note(bytes.len(), data.size())]);
         }
-        (Role::Leaf(root), Some(remote)) => {
-            (comm.position > 0 || call.receive_into(remote[root], &mut data).await)
-                & call.broadcast(0, &mut data).await
+        (Role::Leaf(root), is_inter) => {
+            let root = if is_inter { 0 } else { root };
+            if let Some(room) = data.in_place() {
+                call.receive_broadcast(root, room).await;
+            } else {
+                let mut bytes = vec![0; data.size()];
+                let len = call.receive_broadcast(root, &mut bytes).await;
+                data.unpack(&bytes[..len]);
+            }
         }
-    };
-    require(fits, ERR_TRUNCATE)
+    }
+    moved(&call)
 }
 
+/// `all` gives the root's blocks, and `own` this rank's unless that is in place. They are `are_equal` in
+/// a call with no `v`.
+async fn gather(
+    comm: &Comm,
+    (root, are_equal): (c_int, bool),
+    all: impl FnOnce() -> Outcome<Blocks>,
+    own: impl FnOnce() -> Outcome<Option<Data>>,
+) -> Outcome {
+    match role(comm, root)? {
+        Role::Bystander => stand_by(comm),
+        Role::Root => {
+            let (own, mut all) = (if comm.remote.is_none() { own()? } else { None }, all()?);
+            let (call, each) = (comm.collective(), all.each());
+            call.gather(own.as_ref().map(Data::packed).as_deref(), &mut all, each).await;
+            moved(&call)
+        }
+        Role::Leaf(root) => {
+            let (own, call) = (own()?.ok_or(ERR_ARG)?, comm.collective());
+            call.send_to_gather(root, &own.packed(), are_equal.then(|| own.size())).await;
+            moved(&call)
+        }
+    }
+}
+
+/// The arguments are those of [`gather`].
+async fn scatter(
+    comm: &Comm,
+    (root, are_equal): (c_int, bool),
+    all: impl FnOnce() -> Outcome<Blocks>,
+    own: impl FnOnce() -> Outcome<Option<Data>>,
+) -> Outcome {
+    match role(comm, root)? {
+        Role::Bystander => stand_by(comm),
+        Role::Root => {
+            let (own, all) = (if comm.remote.is_none() { own()? } else { None }, all()?);
+            let call = comm.collective();
+            call.scatter(&all, all.each()).await;
+            if let Some(own) = own {
+                Blocks::Equal(own).put(0, &all.packed(comm.position), &call);
+            }
+            moved(&call)
+        }
+        Role::Leaf(root) => {
+            let (mut own, call) = (Blocks::Equal(own()?.ok_or(ERR_ARG)?), comm.collective());
+            let each = own.each().filter(|_| are_equal);
+            call.receive_scatter(root, &mut own, each).await;
+            moved(&call)
+        }
+    }
+}
+
+#[inline]
+async fn all_gather(comm: &Comm, own: Option<Data>, mut all: Blocks) -> Outcome {
+    require(own.is_some() || comm.remote.is_none(), ERR_ARG)?;
+    let call = comm.collective();
+    call.all_gather_into(own.as_ref().map(Data::packed).as_deref(), &mut all).await;
+    moved(&call)
+}
+
+/// With no `sends`, each block is replaced in place.
+#[inline]
+async fn all_to_all(comm: &Comm, sends: Option<&Blocks>, receives: &mut Blocks) -> Outcome {
+    let (call, each) = (comm.collective(), sends.unwrap_or(receives).each());
+    call.all_to_all(sends.map(|sends| |index| sends.packed(index)), receives, each).await;
+    moved(&call)
+}
+
+/// What one side of an intercommunicator comes to, on its first member. The others get no bytes.
+async fn reduce_side(comm: &Comm, call: &Collective<'_>, reduction: &Reduction) -> Vec<u8> {
+    let own = reduction.own.packed();
+    let mut sum = vec![0; if comm.position == 0 { own.len() } else { 0 }];
+    call.reduce(0, Some(&own), &mut sum, &reduction.op).await;
+    sum
+}
+
+async fn reduce(comm: &Comm, role: Role, mut reduction: Reduction) -> Outcome {
+    let (call, mut staged) = (comm.collective(), None);
+    match (role, comm.remote.is_some()) {
+        (Role::Bystander, _) => {}
+        (Role::Root, false) => {
+            let (own, out, op) = reduction.operands(&mut staged);
+            call.reduce(comm.position, own, out, op).await;
+            reduction.unstage(staged);
+        }
+        (Role::Leaf(root), false) => {
+            call.reduce(root, Some(&reduction.own.packed()), &mut [], &reduction.op).await;
+        }
+        (Role::Root, true) => {
+            Blocks::Equal(reduction.result).receive(0, comm.position_of_peer(0), &call).await;
+        }
+        (Role::Leaf(root), true) => {
+            let sum = Box::pin(reduce_side(comm, &call, &reduction)).await;
+            if comm.position == 0 {
+                call.send(root, &sum).await;
+            }
+        }
+    }
+    reduced(&call)
+}
+
+#[inline]
+async fn all_reduce(comm: &Comm, reduction: &mut Reduction) -> Outcome {
+    let (call, mut staged) = (comm.collective(), None);
+    if comm.remote.is_none() {
+        let (own, out, op) = reduction.operands(&mut staged);
+        call.all_reduce(own, out, op).await;
+        reduction.unstage(staged);
+    } else {
+        let sum =
+            Box::pin(async { call.swap_sides(reduce_side(comm, &call, reduction).await).await })
+                .await;
+        Blocks::Equal(reduction.result.clone()).put(0, &sum, &call);
+    }
+    reduced(&call)
+}
+
+/// Each member gets so many elements of the result.
+async fn reduce_scatter(comm: &Comm, mut reduction: Reduction, counts: Vec<usize>) -> Outcome {
+    (reduction.own.count, reduction.result.count) = (counts.iter().sum(), counts[comm.position]);
+    let lens: Vec<usize> = counts.iter().map(|count| count * reduction.op.element_size()).collect();
+    let call = comm.collective();
+    if comm.remote.is_some() {
+        let sum = reduce_side(comm, &call, &reduction).await;
+        let sum = call.swap_sides(sum).await;
+        if call.note(sum.len(), reduction.own.size()) == reduction.own.size() {
+            let start: usize = lens[..comm.position].iter().sum();
+            reduction.result.unpack(&sum[start..][..lens[comm.position]]);
+        }
+        return reduced(&call);
+    }
+    let Reduction { own, mut result, op } = reduction;
+    let is_apart = !own.overlaps(&result);
+    if let Some(out) = is_apart.then(|| result.in_place()).flatten() {
+        call.reduce_scatter(&own.packed(), &lens, out, &op).await;
+    } else {
+        let mut out = vec![0; result.size()];
+        call.reduce_scatter(&own.packed(), &lens, &mut out, &op).await;
+        result.unpack(&out);
+    }
+    reduced(&call)
+}
+
+async fn scan(comm: &Comm, mut reduction: Reduction, is_inclusive: bool) -> Outcome {
+    let (call, mut staged) = (comm.collective(), None);
+    if is_inclusive || comm.position > 0 {
+        let (own, out, op) = reduction.operands(&mut staged);
+        call.scan(own, out, is_inclusive, op).await;
+        reduction.unstage(staged);
+    } else {
+        // This rank has no result, and need not have a buffer for one.
+        call.scan(None, &mut reduction.own.packed().into_owned(), false, &reduction.op).await;
+    }
+    reduced(&call)
+}
+
+// It needs no other rank, but must give what a reduction would. The host reports any wrong argument.
+export!(MPI_Reduce_local(left: *const c_void, right: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op) -> c_int, |host| {
+    let apply = || -> Outcome<Option<()>> {
+        require(datatype != DATATYPE_NULL && !is_in_place(left) && !is_in_place(right), ERR_ARG)?;
+        let Some(kernel) = kernel_of(op, datatype)? else { return Ok(None) };
+        // SAFETY: the program's promise.
+        let (left, mut right) = unsafe { (Data::new(left, count, datatype)?, Data::new(right, count, datatype)?) };
+        let is_apart = !left.overlaps(&right);
+        Ok(is_apart.then(|| right.in_place()).flatten().map(|right| kernel.onto_right(&left.packed(), right)))
+    };
+    let is_carried = MODE.load(Relaxed) == CARRYING && LAYER.get().is_some() && !is_inside();
+    if is_carried && inside(apply) == Ok(Some(())) { 0 } else { host() }
+});
+
 collectives! {
-    fn MPI_Barrier / MPI_Ibarrier() |on| { barrier(on.comm.collective()) }
+    fn MPI_Barrier / MPI_Ibarrier() |on| { barrier(&on.comm).await }
 
     fn MPI_Bcast / MPI_Ibcast(buffer: *mut c_void, count: c_int, datatype: MPI_Datatype, root: c_int) |on| {
         let role = role(&on.comm, root)?;
         let data = if role == Role::Bystander { Data::nothing() } else { Data::new(buffer, count, datatype)? };
-        broadcast(on.comm.collective(), role, data)
+        broadcast(&on.comm, role, data).await
     }
 
     fn MPI_Gather / MPI_Igather(
         sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
-        let all = |ranks| blocks(recvbuf, recvcount, recvtype, ranks);
-        let [all, own] = rooted(&on.comm, root, all, || unless_in_place(sendbuf, sendcount, sendtype))?;
-        exchange(on.comm.collective(), own, all)
+        let own = || unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype));
+        gather(&on.comm, (root, true), || Blocks::equal(recvbuf, recvcount, recvtype), own).await
     }
 
     fn MPI_Gatherv / MPI_Igatherv(
         sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcounts: *const c_int, displs: *const c_int, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
-        let all = |ranks| varied(recvbuf, [recvcounts, displs], recvtype, ranks);
-        let [all, own] = rooted(&on.comm, root, all, || unless_in_place(sendbuf, sendcount, sendtype))?;
-        exchange(on.comm.collective(), own, all)
+        let all = || Blocks::varied(recvbuf, [recvcounts, displs], recvtype, on.comm.peers().len());
+        let own = || unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype));
+        gather(&on.comm, (root, false), all, own).await
     }
 
     fn MPI_Scatter / MPI_Iscatter(
         sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
-        let all = |ranks| blocks(sendbuf, sendcount, sendtype, ranks);
-        let [all, own] = rooted(&on.comm, root, all, || unless_in_place(recvbuf, recvcount, recvtype))?;
-        exchange(on.comm.collective(), all, own)
+        let own = || unless_in_place(recvbuf, || Data::new(recvbuf, recvcount, recvtype));
+        scatter(&on.comm, (root, true), || Blocks::equal(sendbuf, sendcount, sendtype), own).await
     }
 
     fn MPI_Scatterv / MPI_Iscatterv(
         sendbuf: *const c_void, sendcounts: *const c_int, displs: *const c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
-        let all = |ranks| varied(sendbuf, [sendcounts, displs], sendtype, ranks);
-        let [all, own] = rooted(&on.comm, root, all, || unless_in_place(recvbuf, recvcount, recvtype))?;
-        exchange(on.comm.collective(), all, own)
+        let all = || Blocks::varied(sendbuf, [sendcounts, displs], sendtype, on.comm.peers().len());
+        let own = || unless_in_place(recvbuf, || Data::new(recvbuf, recvcount, recvtype));
+        scatter(&on.comm, (root, false), all, own).await
     }
 
     fn MPI_Allgather / MPI_Iallgather(
         sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
     ) |on| {
-        let all = blocks(recvbuf, recvcount, recvtype, on.comm.peers().len())?;
-        all_gather(on.comm.collective(), unless_in_place(sendbuf, sendcount, sendtype)?, all)
+        let all = Blocks::equal(recvbuf, recvcount, recvtype)?;
+        all_gather(&on.comm, unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype))?, all).await
     }
 
     fn MPI_Allgatherv / MPI_Iallgatherv(
         sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcounts: *const c_int, displs: *const c_int, recvtype: MPI_Datatype,
     ) |on| {
-        let all = varied(recvbuf, [recvcounts, displs], recvtype, on.comm.peers().len())?;
-        all_gather(on.comm.collective(), unless_in_place(sendbuf, sendcount, sendtype)?, all)
+        let all = Blocks::varied(recvbuf, [recvcounts, displs], recvtype, on.comm.peers().len())?;
+        all_gather(&on.comm, unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype))?, all).await
     }
 
     fn MPI_Alltoall / MPI_Ialltoall(
         sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
     ) |on| {
-        let ranks = on.comm.peers().len();
-        let sends = (!is_in_place(sendbuf)).then(|| blocks(sendbuf, sendcount, sendtype, ranks)).transpose()?;
-        all_to_all(&on.comm, sends, blocks(recvbuf, recvcount, recvtype, ranks)?)
+        let sends = unless_in_place(sendbuf, || Blocks::equal(sendbuf, sendcount, sendtype))?;
+        all_to_all(&on.comm, sends.as_ref(), &mut Blocks::equal(recvbuf, recvcount, recvtype)?).await
     }
 
     fn MPI_Alltoallv / MPI_Ialltoallv(
@@ -377,8 +370,8 @@ collectives! {
         recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const c_int, recvtype: MPI_Datatype,
     ) |on| {
         let ranks = on.comm.peers().len();
-        let sends = (!is_in_place(sendbuf)).then(|| varied(sendbuf, [sendcounts, sdispls], sendtype, ranks)).transpose()?;
-        all_to_all(&on.comm, sends, varied(recvbuf, [recvcounts, rdispls], recvtype, ranks)?)
+        let sends = unless_in_place(sendbuf, || Blocks::varied(sendbuf, [sendcounts, sdispls], sendtype, ranks))?;
+        all_to_all(&on.comm, sends.as_ref(), &mut Blocks::varied(recvbuf, [recvcounts, rdispls], recvtype, ranks)?).await
     }
 
     fn MPI_Alltoallw / MPI_Ialltoallw(
@@ -386,24 +379,24 @@ collectives! {
         recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const c_int, recvtypes: *const MPI_Datatype,
     ) |on| {
         let ranks = on.comm.peers().len();
-        let parts = |buffer, counts, starts, types| {
-            typed(buffer, array(counts, ranks), array::<c_int>(starts, ranks).iter().map(|&start| start as isize), types)
+        let blocks = |buffer, counts, starts, types| {
+            Blocks::typed(buffer, array(counts, ranks), array::<c_int>(starts, ranks).iter().map(|&start| start as isize), types)
         };
-        let sends = (!is_in_place(sendbuf)).then(|| parts(sendbuf, sendcounts, sdispls, sendtypes)).transpose()?;
-        all_to_all(&on.comm, sends, parts(recvbuf, recvcounts, rdispls, recvtypes)?)
+        let sends = unless_in_place(sendbuf, || blocks(sendbuf, sendcounts, sdispls, sendtypes))?;
+        all_to_all(&on.comm, sends.as_ref(), &mut blocks(recvbuf, recvcounts, rdispls, recvtypes)?).await
     }
 
     fn MPI_Reduce / MPI_Ireduce(
         sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op, root: c_int,
     ) |on| {
         let role = role(&on.comm, root)?;
-        Reduction::new([sendbuf, recvbuf], count, datatype, op)?.at_root(on.comm.collective(), role)
+        reduce(&on.comm, role, Reduction::new([sendbuf, recvbuf], count, datatype, op)?).await
     }
 
     fn MPI_Allreduce / MPI_Iallreduce(
         sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
-        Reduction::new([sendbuf, recvbuf], count, datatype, op)?.at_all(on.comm.collective())
+        all_reduce(&on.comm, &mut Reduction::new([sendbuf, recvbuf], count, datatype, op)?).await
     }
 
     fn MPI_Reduce_scatter / MPI_Ireduce_scatter(
@@ -411,25 +404,25 @@ collectives! {
     ) |on| {
         let counts = array(counts, on.comm.members.len()).iter().copied();
         let (most, counts) = (counts.clone().max().unwrap_or(0), counts.map(count_of).collect::<Outcome<_>>()?);
-        Reduction::new([sendbuf, recvbuf], most, datatype, op)?.scattered(on.comm.collective(), counts)
+        reduce_scatter(&on.comm, Reduction::new([sendbuf, recvbuf], most, datatype, op)?, counts).await
     }
 
     fn MPI_Reduce_scatter_block / MPI_Ireduce_scatter_block(
         sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
         let counts = vec![count_of(count)?; on.comm.members.len()];
-        Reduction::new([sendbuf, recvbuf], count, datatype, op)?.scattered(on.comm.collective(), counts)
+        reduce_scatter(&on.comm, Reduction::new([sendbuf, recvbuf], count, datatype, op)?, counts).await
     }
 
     fn MPI_Scan / MPI_Iscan(
         sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
-        Reduction::new([sendbuf, recvbuf], count, datatype, op)?.scan(on.intra()?.collective(), true)
+        scan(on.intra()?, Reduction::new([sendbuf, recvbuf], count, datatype, op)?, true).await
     }
 
     fn MPI_Exscan / MPI_Iexscan(
         sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
-        Reduction::new([sendbuf, recvbuf], count, datatype, op)?.scan(on.intra()?.collective(), false)
+        scan(on.intra()?, Reduction::new([sendbuf, recvbuf], count, datatype, op)?, false).await
     }
 }

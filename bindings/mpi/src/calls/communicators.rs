@@ -35,7 +35,7 @@ impl Layer {
         let (call, context) = (comm.collective(), comm.derive_context(color.unwrap_or(0)));
         let own = [color.is_some().into(), color.unwrap_or(0) as i64, key.into()];
         let (ours, theirs) = self.endpoint.block_on(async {
-            let ours = call.all_gather(cast_slice(&own).to_vec()).await.concat();
+            let ours = call.all_gather(cast_slice(&own)).await.concat();
             let theirs = if comm.remote.is_some() {
                 call.swap_sides(ours.clone()).await
             } else {

@@ -2,32 +2,39 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::collective::{Parts, blocks, collectives, exchange, typed, varied};
+use super::collective::{collectives, moved};
 use super::topology::neighbors;
+use crate::blocks::Blocks;
 use crate::communicator::{Communicator, Topology};
 use crate::data::Data;
 use crate::host::*;
 
 /// `sends` and `receives` are given the number of neighbours, and give a block for each.
-fn among_neighbors(
+async fn among_neighbors(
     on: &Communicator,
-    sends: impl FnOnce(usize) -> Outcome<Vec<Data>>,
-    receives: impl FnOnce(usize) -> Outcome<Vec<Data>>,
-) -> Outcome<impl Future<Output = Outcome> + 'static> {
+    sends: impl FnOnce(usize) -> Outcome<Blocks>,
+    receives: impl FnOnce(usize) -> Outcome<Blocks>,
+) -> Outcome {
     let [sources, destinations] = neighbors(on)?;
-    let mut sends: Vec<_> = destinations.iter().copied().zip(sends(destinations.len())?).collect();
-    let receives = sources.iter().copied().zip(receives(sources.len())?).collect();
-    // Where both neighbours on an axis are one rank, what goes up is what it gets from below.
-    if let Some(Topology::Cartesian { .. }) = on.topology.as_deref() {
-        sends.chunks_mut(2).for_each(<[_]>::reverse);
+    let (sends, mut receives) = (sends(destinations.len())?, receives(sources.len())?);
+    for &peer in sources.iter().chain(&destinations) {
+        on.peer(peer)?;
     }
-    let to_ranks = |parts: Vec<(c_int, Data)>| -> Outcome<Parts> {
-        parts
-            .into_iter()
-            .filter_map(|(peer, data)| on.peer(peer).transpose().map(|peer| Ok((peer?, data))))
-            .collect()
-    };
-    Ok(exchange(on.comm.collective(), to_ranks(sends)?, to_ranks(receives)?))
+    // Where both neighbours on an axis are one rank, what goes up is what it gets from below.
+    let swap = usize::from(matches!(on.topology.as_deref(), Some(Topology::Cartesian { .. })));
+    let call = on.comm.collective();
+    call.exchange((&sends, existing(&destinations, swap)), (&mut receives, existing(&sources, 0)))
+        .await;
+    moved(&call)
+}
+
+/// The index and the position of each neighbour that is not `MPI_PROC_NULL`. If `swap` is 1, each two
+/// change places.
+fn existing(neighbors: &[c_int], swap: usize) -> impl Iterator<Item = (usize, usize)> {
+    let indices = (0..neighbors.len()).map(move |index| index ^ swap);
+    indices
+        .filter(|&index| neighbors[index] != PROC_NULL)
+        .map(|index| (index, neighbors[index] as usize))
 }
 
 collectives! {
@@ -36,7 +43,7 @@ collectives! {
         recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
     ) |on| {
         let own = Data::new(sendbuf, sendcount, sendtype)?;
-        among_neighbors(&on, move |count| Ok(vec![own; count]), move |count| blocks(recvbuf, recvcount, recvtype, count))?
+        among_neighbors(on, move |count| Ok(Blocks::Listed(vec![own; count])), move |_| Blocks::equal(recvbuf, recvcount, recvtype)).await
     }
 
     fn MPI_Neighbor_allgatherv / MPI_Ineighbor_allgatherv(
@@ -44,32 +51,32 @@ collectives! {
         recvbuf: *mut c_void, recvcounts: *const c_int, displs: *const c_int, recvtype: MPI_Datatype,
     ) |on| {
         let own = Data::new(sendbuf, sendcount, sendtype)?;
-        let receives = move |count| varied(recvbuf, [recvcounts, displs], recvtype, count);
-        among_neighbors(&on, move |count| Ok(vec![own; count]), receives)?
+        let receives = move |count| Blocks::varied(recvbuf, [recvcounts, displs], recvtype, count);
+        among_neighbors(on, move |count| Ok(Blocks::Listed(vec![own; count])), receives).await
     }
 
     fn MPI_Neighbor_alltoall / MPI_Ineighbor_alltoall(
         sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
     ) |on| {
-        let sends = move |count| blocks(sendbuf, sendcount, sendtype, count);
-        among_neighbors(&on, sends, move |count| blocks(recvbuf, recvcount, recvtype, count))?
+        let sends = move |_| Blocks::equal(sendbuf, sendcount, sendtype);
+        among_neighbors(on, sends, move |_| Blocks::equal(recvbuf, recvcount, recvtype)).await
     }
 
     fn MPI_Neighbor_alltoallv / MPI_Ineighbor_alltoallv(
         sendbuf: *const c_void, sendcounts: *const c_int, sdispls: *const c_int, sendtype: MPI_Datatype,
         recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const c_int, recvtype: MPI_Datatype,
     ) |on| {
-        let sends = move |count| varied(sendbuf, [sendcounts, sdispls], sendtype, count);
-        among_neighbors(&on, sends, move |count| varied(recvbuf, [recvcounts, rdispls], recvtype, count))?
+        let sends = move |count| Blocks::varied(sendbuf, [sendcounts, sdispls], sendtype, count);
+        among_neighbors(on, sends, move |count| Blocks::varied(recvbuf, [recvcounts, rdispls], recvtype, count)).await
     }
 
     fn MPI_Neighbor_alltoallw / MPI_Ineighbor_alltoallw(
         sendbuf: *const c_void, sendcounts: *const c_int, sdispls: *const MPI_Aint, sendtypes: *const MPI_Datatype,
         recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const MPI_Aint, recvtypes: *const MPI_Datatype,
     ) |on| {
-        let sends = move |count| typed(sendbuf, array(sendcounts, count), array(sdispls, count).iter().copied(), sendtypes);
-        let receives = move |count| typed(recvbuf, array(recvcounts, count), array(rdispls, count).iter().copied(), recvtypes);
-        among_neighbors(&on, sends, receives)?
+        let sends = move |count| Blocks::typed(sendbuf, array(sendcounts, count), array(sdispls, count).iter().copied(), sendtypes);
+        let receives = move |count| Blocks::typed(recvbuf, array(recvcounts, count), array(rdispls, count).iter().copied(), recvtypes);
+        among_neighbors(on, sends, receives).await
     }
 }

@@ -246,7 +246,7 @@ calls! {
         let starts: Vec<_> = starts.flat_map(|(&source, &degree)| (0..degree).map(move |_| source)).collect();
         let ends = weighted(dests, weights, starts.len());
         let own: Vec<_> = starts.into_iter().zip(ends).map(|(from, (to, weight))| [from, to, weight]).collect();
-        let all = layer.endpoint.block_on(on.intra()?.collective().all_gather(cast_slice(&own).to_vec()));
+        let all = layer.endpoint.block_on(on.intra()?.collective().all_gather(cast_slice(&own)));
         let all = pod_collect_to_vec::<u8, [c_int; 3]>(&all.concat());
         let at = |end: usize| all.iter().filter(|edge| edge[end] == on.rank()).map(|edge| (edge[1 - end], edge[2])).collect();
         let topology = Topology::Distributed { neighbors: [at(1), at(0)], is_weighted: weights != ftcore_unweighted() };

@@ -67,7 +67,7 @@ impl Layer {
             self.endpoint.announce(ToSupervisor::Unreplayable(why.into()));
         }
         let (call, host) = (comm.collective(), hash::of_bytes(host_name().as_bytes()) as usize);
-        let all = self.endpoint.block_on(call.all_gather(cast_slice(&[host, size, unit]).to_vec()));
+        let all = self.endpoint.block_on(call.all_gather(cast_slice(&[host, size, unit])));
         let (mut parts, mut end) = (pod_collect_to_vec::<u8, [usize; 3]>(&all.concat()), 0);
         require(parts.iter().all(|part| part[0] == host), ERR_COMM)?;
         for [offset, size, _] in &mut parts {

@@ -2,10 +2,10 @@
 //! own call, and `pSync` and `pWrk` not at all.
 
 use std::ffi::c_int;
-use std::ops::{Add, Mul};
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
-use ftcore::messaging::Reduce;
+use ftcore::Op;
+use ftcore::messaging::{Collective, Fit, NumberType, Operator};
 
 use crate::access::{Strided, memory};
 use crate::entry::{complete, with};
@@ -19,8 +19,8 @@ fn barrier(call: &'static str, set: Option<ActiveSet>, is_quiet: bool) {
         if is_quiet {
             pe.quiet();
         }
-        let all = set.map_or_else(|| pe.world.collective(), |set| pe.collective(set));
-        async move { all.barrier().await }
+        let comm = set.map(|set| pe.communicator(set));
+        async move { comm.as_ref().unwrap_or(&pe.world).collective().barrier().await }
     });
 }
 
@@ -37,7 +37,27 @@ fn require(call: &'static str, holds: bool, why: &str) {
     }
 }
 
+/// Runs a collective of an active set, and ends the job unless the PEs agree on its lengths.
+fn among<T: 'static>(
+    call: &'static str,
+    set: ActiveSet,
+    work: impl AsyncFnOnce(&Collective) -> T + 'static,
+) -> T {
+    let (value, fit) = complete(call, |pe| {
+        let comm = pe.communicator(set);
+        async move {
+            let collective = comm.collective();
+            (work(&collective).await, collective.fit())
+        }
+    });
+    require(call, fit == Fit::Exact, UNEQUAL);
+    value
+}
+
 /// A copy of `count` elements, or `count` for each of a number of PEs.
+///
+/// # Safety
+/// `source` has that many.
 unsafe fn packed(call: &'static str, source: Strided, count: usize, pes: c_int) -> Vec<u8> {
     let len = with(call, |pe| pe.bytes(pe.bytes(count, pes as usize), source.size));
     // SAFETY: the caller's promise.
@@ -48,6 +68,8 @@ fn array(address: usize, size: usize) -> Strided {
     Strided { address, stride: 1, size }
 }
 
+/// # Safety
+/// The root's `source` has `count` elements with no gaps, and the others' `dest` has room for them.
 unsafe fn broadcast(
     call: &'static str,
     dest: usize,
@@ -58,20 +80,25 @@ unsafe fn broadcast(
 ) {
     let (own, len) = with(call, |pe| (pe.position_in(set), pe.bytes(count, source.size)));
     require(call, (0..set.2).contains(&root), "PE_root is not a place in the active set");
-    let is_root = own == root as usize;
-    // SAFETY: the caller's promise.
-    let bytes = if is_root { unsafe { source.gather(count) } } else { Vec::new() };
-    let bytes = complete(call, |pe| {
-        let all = pe.collective(set);
-        async move { all.broadcast_whole(root as usize, bytes).await }
+    among(call, set, async move |all| {
+        if own == root as usize {
+            // SAFETY: the caller's promise.
+            all.broadcast(unsafe { std::slice::from_raw_parts(start(source.address, len), len) })
+                .await;
+        } else {
+            // SAFETY: the caller's promise.
+            all.receive_broadcast(root as usize, unsafe { memory(dest, len) }).await;
+        }
     });
-    require(call, bytes.len() == len, UNEQUAL);
-    if !is_root {
-        // SAFETY: as above.
-        unsafe { memory(dest, len) }.copy_from_slice(&bytes);
-    }
 }
 
+/// A slice may not begin at null, even if it is empty.
+fn start(address: usize, len: usize) -> *const u8 {
+    if len == 0 { std::ptr::dangling() } else { address as *const u8 }
+}
+
+/// # Safety
+/// `source` has `count` elements, and `dest` has room for those of all PEs.
 unsafe fn collect(
     call: &'static str,
     dest: usize,
@@ -83,15 +110,14 @@ unsafe fn collect(
     // SAFETY: the caller's promise.
     let own = unsafe { packed(call, source, count, 1) };
     let len = own.len();
-    let parts = complete(call, |pe| {
-        let all = pe.collective(set);
-        async move { all.all_gather(own).await }
-    });
+    let parts = among(call, set, async move |all| all.all_gather(&own).await);
     require(call, !is_fixed || parts.iter().all(|part| part.len() == len), UNEQUAL);
-    // SAFETY: as above.
+    // SAFETY: the caller's promise.
     unsafe { array(dest, source.size).scatter(&parts.concat()) };
 }
 
+/// # Safety
+/// Both have `count` elements for each PE.
 unsafe fn all_to_all(
     call: &'static str,
     dest: Strided,
@@ -101,20 +127,16 @@ unsafe fn all_to_all(
 ) {
     with(call, |pe| pe.position_in(set));
     // SAFETY: the caller's promise.
-    let mut sent = unsafe { packed(call, source, count, set.2) };
-    let (received, fits) = complete(call, |pe| {
-        let (all, len) = (pe.collective(set), (count * source.size).max(1));
-        async move {
-            let (mut received, ranks) = (vec![0; sent.len()], || all.comm.members.iter().copied());
-            let fits = all
-                .exchange(ranks().zip(sent.chunks_mut(len)), ranks().zip(received.chunks_mut(len)))
-                .await;
-            (received, fits)
-        }
+    let (sent, len) = (unsafe { packed(call, source, count, set.2) }, count * source.size);
+    let parts = among(call, set, async move |all| {
+        let mut parts = vec![Vec::<u8>::new(); set.2 as usize];
+        let sends = |index: usize| sent[index * len..][..len].into();
+        all.all_to_all(Some(sends), &mut parts, Some(len)).await;
+        parts
     });
-    require(call, fits, UNEQUAL);
-    // SAFETY: as above.
-    unsafe { dest.scatter(&received) };
+    require(call, parts.iter().all(|part| part.len() == len), UNEQUAL);
+    // SAFETY: the caller's promise.
+    unsafe { dest.scatter(&parts.concat()) };
 }
 
 macro_rules! exchanges {
@@ -138,87 +160,66 @@ macro_rules! exchanges {
 exchanges!("32", 4);
 exchanges!("64", 8);
 
+/// # Safety
+/// `dest` and `source` each have `count` of the operator's elements.
 unsafe fn reduce(
     call: &'static str,
-    dest: usize,
-    source: Strided,
+    [dest, source]: [usize; 2],
     count: c_int,
     set: ActiveSet,
-    mut op: Box<dyn Reduce>,
+    op: impl Operator + 'static,
 ) {
     require(call, count >= 0, "nreduce is negative");
-    // SAFETY: the caller's promise.
-    let own = unsafe { source.gather(count as usize) };
-    let len = own.len();
-    let result = complete(call, |pe| {
-        let all = pe.collective(set);
-        let checked = move |left: &[u8], right: &mut [u8]| match left.len() == right.len() {
-            true => op(left, right),
-            false => pe.fail(UNEQUAL),
-        };
-        async move { all.all_reduce(own, checked).await }
-    });
-    // SAFETY: as above.
-    unsafe { memory(dest, len) }.copy_from_slice(&result);
-}
-
-fn elementwise<T: Pod>(op: impl Fn(T, T) -> T + 'static) -> Box<dyn Reduce> {
-    Box::new(move |left: &[u8], right: &mut [u8]| {
-        let size = size_of::<T>();
-        for (left, right) in left.chunks_exact(size).zip(right.chunks_exact_mut(size)) {
-            let result = op(pod_read_unaligned(left), pod_read_unaligned(right));
-            right.copy_from_slice(bytes_of(&result));
+    let len = count as usize * op.element_size();
+    let is_apart = dest.abs_diff(source) >= len;
+    // SAFETY: the caller's promise. Arrays that overlap are reduced in `dest` alone.
+    let (own, out) = unsafe {
+        if !is_apart {
+            std::ptr::copy(source as *const u8, dest as *mut u8, len);
         }
-    })
+        (is_apart.then(|| std::slice::from_raw_parts(start(source, len), len)), memory(dest, len))
+    };
+    among(call, set, async move |all| all.all_reduce(own, out, &op).await);
 }
 
 macro_rules! reductions {
-    ($name:literal, $type:ty: $($op:literal => $function:expr),*) => {$(
-        export!(["shmem", $name, $op, "_to_all"](dest: usize, source: usize, count: c_int, start: c_int, stride: c_int, size: c_int, _work: usize, sync: usize), |call| {
-            let source = array(source, size_of::<$type>());
-            reduce(call, dest, source, count, (start, stride, size, sync), elementwise::<$type>($function))
+    ($($name:literal $type:ident),*: $ops:tt) => {$(reductions!(@ $name $type $ops);)*};
+    (@ $name:literal $type:ident [$($suffix:literal $op:ident),*]) => {$(
+        export!(["shmem", $name, $suffix, "_to_all"](dest: usize, source: usize, count: c_int, start: c_int, stride: c_int, size: c_int, _work: usize, sync: usize), |call| {
+            let kernel = NumberType::$type.kernel(Op::$op).expect("the type has the operation");
+            reduce(call, [dest, source], count, (start, stride, size, sync), kernel)
         });
     )*};
 }
 
-macro_rules! of_integers {
-    ($name:literal, $type:ty) => {
-        reductions!($name, $type: "_sum" => <$type>::wrapping_add, "_prod" => <$type>::wrapping_mul,
-            "_min" => <$type>::min, "_max" => <$type>::max,
-            "_and" => |a, b| a & b, "_or" => |a, b| a | b, "_xor" => |a, b| a ^ b);
-    };
-}
-
-macro_rules! of_reals {
-    ($name:literal, $type:ty) => {
-        reductions!($name, $type: "_sum" => Add::add, "_prod" => Mul::mul,
-            "_min" => <$type>::min, "_max" => <$type>::max);
-    };
-}
-
-macro_rules! of_complex {
-    ($name:literal, $type:ty) => {
-        reductions!($name, [$type; 2]: "_sum" => |[a, b], [c, d]| [a + c, b + d],
-            "_prod" => |[a, b], [c, d]| [a * c - b * d, a * d + b * c]);
-    };
-}
-
-for_types!(signed, of_integers);
-for_types!(of_integers: "_short" i16);
-for_types!(real, of_reals);
-for_types!(of_complex: "_complexf" f32, "_complexd" f64);
+reductions!("_short" I16, "_int" I32, "_long" I64, "_longlong" I64:
+    ["_sum" Sum, "_prod" Product, "_min" Min, "_max" Max, "_and" And, "_or" Or, "_xor" Xor]);
+reductions!("_float" F32, "_double" F64: ["_sum" Sum, "_prod" Product, "_min" Min, "_max" Max]);
+reductions!("_complexf" ComplexF32, "_complexd" ComplexF64: ["_sum" Sum, "_prod" Product]);
 
 /// Room for one. `shmem.h` has its arithmetic.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct LongDouble([u8; 16]);
 
-type Combine = unsafe extern "C" fn(*const LongDouble, *mut LongDouble);
+/// `*right = *left op *right`.
+#[repr(transparent)]
+struct Combine(extern "C" fn(left: &LongDouble, right: &mut LongDouble));
 
-export!(["shmem_longdouble_reduce_"](dest: usize, source: usize, count: c_int, start: c_int, stride: c_int, size: c_int, sync: usize, combine: Combine), |call| {
-    let op = elementwise(move |left: LongDouble, mut right| {
-        combine(&left, &mut right);
-        right
-    });
-    reduce(call, dest, array(source, size_of::<LongDouble>()), count, (start, stride, size, sync), op)
-});
+impl Operator for Combine {
+    fn element_size(&self) -> usize {
+        size_of::<LongDouble>()
+    }
+
+    fn onto_right(&self, left: &[u8], right: &mut [u8]) {
+        let size = self.element_size();
+        for (left, right) in left.chunks_exact(size).zip(right.chunks_exact_mut(size)) {
+            let mut result = pod_read_unaligned(right);
+            self.0(&pod_read_unaligned(left), &mut result);
+            right.copy_from_slice(bytes_of(&result));
+        }
+    }
+}
+
+export!(["shmem_longdouble_reduce_"](dest: usize, source: usize, count: c_int, start: c_int, stride: c_int, size: c_int, sync: usize, combine: Combine),
+    |call| reduce(call, [dest, source], count, (start, stride, size, sync), combine));

@@ -6,16 +6,10 @@ use crate::heap::ALIGNMENT;
 
 /// A barrier that gives the largest of all PEs' values.
 fn largest(call: &'static str, own: usize) -> usize {
-    let read = bytemuck::pod_read_unaligned::<usize>;
-    let max = move |left: &[u8], right: &mut [u8]| {
-        let larger = read(left).max(read(right));
-        right.copy_from_slice(&larger.to_ne_bytes());
-    };
-    read(&complete(call, |pe| {
+    complete(call, |pe| {
         pe.quiet();
-        let all = pe.world.collective();
-        async move { all.all_reduce(own.to_ne_bytes().into(), max).await }
-    }))
+        async move { pe.world.collective().largest(own as u64).await as usize }
+    })
 }
 
 /// Null on all PEs if any has no memory. No PE returns until all have done their `fill`.

@@ -133,7 +133,9 @@ impl Arithmetic {
 
     #[inline]
     pub fn kernel(self) -> Kernel {
-        self.number_type().kernel(self.op()).expect("an Arithmetic is made only of what has a kernel")
+        self.number_type()
+            .kernel(self.op())
+            .expect("an Arithmetic is made only of what has a kernel")
     }
 }
 
