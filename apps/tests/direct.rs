@@ -41,9 +41,22 @@ fn draws_when_told(job: &mut Job) -> Result<()> {
 }
 
 /// The file that holds a process's windows, if they are shared.
-fn shared_memory(pid: u32) -> Option<PathBuf> {
-    let mut files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|fd| fd.unwrap().path());
-    files.find(|fd| fs::read_link(fd).is_ok_and(|to| to.to_string_lossy().contains("memfd:ftcore")))
+/// The files that have a process's windows and its logs.
+fn shared_memory(pid: u32) -> Vec<PathBuf> {
+    let files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|fd| fd.unwrap().path());
+    let name = format!("memfd:ftcore-{pid}-");
+    files
+        .filter(|fd| fs::read_link(fd).is_ok_and(|to| to.to_string_lossy().contains(&name)))
+        .collect()
+}
+
+fn is_in_shared_mapping(address: usize) -> bool {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let has_it = |line: &&str| {
+        let mut ends = line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).unwrap());
+        (ends.next().unwrap()..ends.next().unwrap()).contains(&address)
+    };
+    maps.lines().find(has_it).unwrap().split(' ').nth(1).unwrap().ends_with('s')
 }
 
 fn maps_memory_of(pid: u32, owner: u32) -> bool {
@@ -72,8 +85,12 @@ fn a_frozen_target_is_accessed_and_a_dead_ones_memory_is_not() {
         job.await_file("second");
         assert!(maps_memory_of(origin, target));
 
-        let memory = File::options().write(true).open(shared_memory(target).unwrap()).unwrap();
-        memory.write_all_at(&vec![0xdb; memory.metadata().unwrap().len() as usize], 0).unwrap();
+        let files = shared_memory(target);
+        assert!(!files.is_empty());
+        for file in files {
+            let memory = File::options().write(true).open(file).unwrap();
+            memory.write_all_at(&vec![0xdb; memory.metadata().unwrap().len() as usize], 0).unwrap();
+        }
         signal(target, libc::SIGKILL);
         harness::await_some("the unmapping", || (!maps_memory_of(origin, target)).then_some(()));
         job.touch("go on");
@@ -91,7 +108,8 @@ fn windows_stay_private_where_messages_are_asked_for() {
         let counter = job.window::<u64>("counter", 1)?;
         job.steps(1, |step| {
             draw(step, &counter, 10)?;
-            step.result("is_shared", shared_memory(std::process::id()).is_some());
+            let address = step.local(&counter)?.as_ptr().addr();
+            step.result("is_shared", is_in_shared_mapping(address));
             step.verify(true, "");
             Ok(())
         })

@@ -75,12 +75,23 @@ impl Done {
 pub enum Operation {
     Done(Done),
     Send(Sent),
-    Receive(Receive, Data, Rc<Communicator>),
+    /// Straight into the program's buffer, which has so many bytes.
+    ReceiveInPlace(Receive, usize, Rc<Communicator>),
+    ReceiveAndUnpack(Receive, Box<Data>, Rc<Communicator>),
     Collective(Spawned<Outcome>),
     Access(Rc<Win>, Completion),
 }
 
 impl Operation {
+    pub fn receive(mut receive: Receive, mut data: Data, on: Rc<Communicator>) -> Self {
+        let Some(bytes) = data.in_place() else {
+            return Self::ReceiveAndUnpack(receive, Box::new(data), on);
+        };
+        // SAFETY: MPI has the buffer until the receive is complete or cancelled.
+        unsafe { receive.direct_to(&on.comm.endpoint, bytes) };
+        Self::ReceiveInPlace(receive, bytes.len(), on)
+    }
+
     /// Poll it in a wait or a test.
     #[inline]
     pub fn poll(&mut self, endpoint: &Endpoint) -> Option<Done> {
@@ -95,8 +106,13 @@ impl Operation {
         match self {
             Self::Done(done) => Some(*done),
             Self::Send(sent) => sent.poll(endpoint).map(|()| Done::empty()),
-            Self::Receive(receive, data, on) => {
-                receive.poll(endpoint, data).map(|status| Done::of(status, on, data.size()))
+            Self::ReceiveInPlace(receive, room, on) => {
+                receive.poll(endpoint).map(|status| Done::of(status, on, *room))
+            }
+            Self::ReceiveAndUnpack(receive, data, on) => {
+                let (status, bytes) = receive.poll_whole(endpoint)?;
+                data.unpack(&bytes[..bytes.len().min(data.size())]);
+                Some(Done::of(status, on, data.size()))
             }
             Self::Collective(spawned) => spawned.take().map(Done::of_outcome),
             Self::Access(win, completion) => win.window.poll(*completion).map(|()| Done::empty()),
@@ -106,7 +122,9 @@ impl Operation {
     /// False for a send that waits for its match, which cannot be taken back.
     pub fn cancel(&mut self, endpoint: &Endpoint) -> bool {
         match self {
-            Self::Receive(receive, ..) if receive.cancel(endpoint) => {
+            Self::ReceiveInPlace(receive, ..) | Self::ReceiveAndUnpack(receive, ..)
+                if receive.cancel(endpoint) =>
+            {
                 *self = Self::Done(Done { is_cancelled: true, ..Done::empty() });
             }
             Self::Send(sent) => return sent.poll(endpoint).is_some(),
@@ -308,6 +326,6 @@ impl Requests {
         }
         let (receive, on) = self.messages.borrow_mut().remove(&handle.key()).ok_or(ERR_REQUEST)?;
         self.unused_messages.borrow_mut().push(handle);
-        Ok((on.handle, Operation::Receive(receive, data, on)))
+        Ok((on.handle, Operation::receive(receive, data, on)))
     }
 }

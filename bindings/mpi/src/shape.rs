@@ -1,13 +1,25 @@
 //! The size and extent of a datatype, and how it was made.
 
-use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::host::*;
 
-thread_local! {
-    /// The shapes of predefined types, by their keys. The progress thread has its own.
-    static NAMED: [Cell<(usize, Shape)>; 16] = const { [const { Cell::new((0, Shape::NONE)) }; 16] };
+/// Predefined types with no gaps. Each word is 0, or has a type's key and, in its last byte, the type's size.
+static PLAIN: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+
+#[inline(always)]
+fn entry_of(key: u64) -> &'static AtomicU64 {
+    &PLAIN[(key ^ key >> 9) as usize % PLAIN.len()]
+}
+
+/// The size of a predefined type with no gaps, if [`Shape::of`] has lately been asked about it.
+#[inline(always)]
+pub fn plain_size(datatype: MPI_Datatype) -> Option<usize> {
+    let key = datatype.key() as u64;
+    let entry = entry_of(key).load(Relaxed);
+    (entry >> 8 == key && entry as u8 != 0).then_some(usize::from(entry as u8))
 }
 
 #[derive(Clone, Copy)]
@@ -24,18 +36,13 @@ impl Shape {
 
     #[inline(always)]
     pub fn of(datatype: MPI_Datatype) -> Outcome<Self> {
-        let (key, slot) = (datatype.key(), (datatype.key() ^ datatype.key() >> 9) % 16);
-        match NAMED.with(|named| named[slot].get()) {
-            (known, shape) if known == key && key != 0 => Ok(shape),
-            _ => {
-                let shape = Self::ask(datatype)?;
-                NAMED.with(|named| shape.is_named.then(|| named[slot].set((key, shape))));
-                Ok(shape)
-            }
+        match plain_size(datatype) {
+            Some(size) => Ok(Self { size, extent: size as isize, is_dense: true, is_named: true }),
+            None => Self::ask(datatype),
         }
     }
 
-    #[cold]
+    #[inline(never)]
     fn ask(datatype: MPI_Datatype) -> Outcome<Self> {
         // SAFETY: the datatype is the host's, and the pointers are to live locals.
         let (size, extent) = unsafe {
@@ -49,12 +56,11 @@ impl Shape {
         // A size that the host cannot count is `MPI_UNDEFINED`.
         let size = usize::try_from(size).map_err(|_| ERR_TYPE)?;
         let is_named = envelope(datatype)?.1 == COMBINER_NAMED;
-        Ok(Self {
-            size,
-            extent,
-            is_dense: size == 0 || is_named && size as isize == extent,
-            is_named,
-        })
+        let (is_plain, key) = (is_named && size as isize == extent, datatype.key() as u64);
+        if is_plain && size < 1 << 8 && key < 1 << 56 {
+            entry_of(key).store(key << 8 | size as u64, Relaxed);
+        }
+        Ok(Self { size, extent, is_dense: size == 0 || is_plain, is_named })
     }
 }
 

@@ -99,16 +99,19 @@ impl<T> Drop for Visit<'_, T> {
 /// The owner's side, which one thread has at a time.
 pub struct Owner<T> {
     lock: Arc<BiasedLock<T>>,
-    is_held: Cell<bool>,
-    is_borrowed: Cell<bool>,
+    /// `HELD` and `BORROWED`, in a whole word since a processor forwards those fastest.
+    state: Cell<usize>,
 }
+
+const HELD: usize = 1;
+const BORROWED: usize = 2;
 
 impl<T> Owner<T> {
     pub fn new(value: T) -> Self {
         let (owner_is_in, visitor_is_in, is_biased, visitors) = Default::default();
         let value = UnsafeCell::new(value);
         let lock = BiasedLock { value, owner_is_in, visitor_is_in, is_biased, visitors };
-        Self { lock: Arc::new(lock), is_held: false.into(), is_borrowed: false.into() }
+        Self { lock: Arc::new(lock), state: 0.into() }
     }
 
     pub fn for_visitors(&self) -> Arc<BiasedLock<T>> {
@@ -118,43 +121,59 @@ impl<T> Owner<T> {
     /// Keeps visitors out until `release`, also while the value is not borrowed.
     #[inline]
     pub fn hold(&self) {
-        if !self.is_held.replace(true) && !self.is_borrowed.get() {
-            self.lock.enter();
-        }
+        self.raise(HELD);
     }
 
     #[inline]
     pub fn release(&self) {
-        if self.is_held.replace(false) && !self.is_borrowed.get() {
+        self.lower(HELD);
+    }
+
+    #[inline(always)]
+    fn raise(&self, flag: usize) {
+        if self.state.replace(self.state.get() | flag) == 0 {
+            self.lock.enter();
+        }
+    }
+
+    #[inline(always)]
+    fn lower(&self, flag: usize) {
+        if self.state.replace(self.state.get() & !flag) == flag {
             self.lock.owner_is_in.store(false, Release);
         }
     }
 
     /// Whether it is held, and [`lock`](Self::lock) would not panic.
     pub fn is_held_idle(&self) -> bool {
-        self.is_held.get() && !self.is_borrowed.get()
+        self.state.get() == HELD
     }
 
     /// # Panics
     /// If the owner has locked it already.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> OwnerGuard<'_, T> {
-        assert!(!self.is_borrowed.replace(true), "the owner locks once at a time");
-        if !self.is_held.get() {
-            self.lock.enter();
+        match self.state.get() {
+            HELD => self.state.set(HELD | BORROWED),
+            _ => self.lock_unheld(),
         }
         OwnerGuard(self)
+    }
+
+    #[inline]
+    fn lock_unheld(&self) {
+        assert!(self.state.get() == 0, "the owner locks once at a time");
+        self.raise(BORROWED);
     }
 }
 
 pub struct OwnerGuard<'a, T>(&'a Owner<T>);
 
 impl<T> Drop for OwnerGuard<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.0.is_borrowed.set(false);
-        if !self.0.is_held.get() {
-            self.0.lock.owner_is_in.store(false, Release);
+        match self.0.state.get() {
+            BORROWED => self.0.lower(BORROWED),
+            _ => self.0.state.set(HELD),
         }
     }
 }

@@ -50,6 +50,13 @@ impl Tagged<'_> {
         self.comm.endpoint.send(self.rank_at(to), (self.comm.context, self.tag), [bytes, &[]], mode)
     }
 
+    /// It spares a blocking call the way out of its futures and back.
+    #[inline(never)]
+    fn receive_now(&self, from: usize, room: &mut [u8]) -> usize {
+        let Comm { endpoint, context, .. } = self.comm;
+        endpoint.receive(*context, Some(self.rank_at(from)), Some(self.tag), room).len
+    }
+
     #[inline]
     fn post(&self, from: usize) -> Receive {
         self.comm.endpoint.post(self.comm.context, Some(self.rank_at(from)), Some(self.tag))
@@ -106,7 +113,10 @@ impl Link for Tagged<'_> {
 
     #[inline]
     async fn receive(&self, from: usize, room: &mut [u8]) -> usize {
-        self.post(from).finish(&self.comm.endpoint, room).await.len
+        match self.comm.endpoint.may_block.get() {
+            true => self.receive_now(from, room),
+            false => self.post(from).finish(&self.comm.endpoint, room).await.len,
+        }
     }
 
     async fn receive_whole<T: Pod>(&self, from: usize) -> Vec<T> {

@@ -103,6 +103,8 @@ pub struct Endpoint {
     call: Cell<Option<&'static str>>,
     /// Whose packets the futures that were polled last wait for.
     want: Cell<Option<Want>>,
+    /// Whether the future that is being polled is all that the program waits for, and so may wait itself.
+    pub(super) may_block: Cell<bool>,
     pub(super) background: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
     streak: Cell<Option<Streak>>,
     /// By their contexts.
@@ -147,6 +149,7 @@ impl Endpoint {
             longest_piece: job.runtime.lock().state.longest_piece(),
             call: Cell::default(),
             want: Cell::default(),
+            may_block: Cell::default(),
             background: RefCell::default(),
             streak: Cell::default(),
             handles: RefCell::default(),
@@ -310,9 +313,10 @@ impl Endpoint {
 
     #[inline(never)]
     fn poll_background(&self) {
-        let mut tasks = self.background.take();
+        let (mut tasks, could_block) = (self.background.take(), self.may_block.take());
         tasks.retain_mut(|task| poll(task.as_mut()).is_none());
         self.background.replace(tasks);
+        self.may_block.set(could_block);
     }
 
     fn awaited(&self) -> Awaited {
@@ -354,10 +358,13 @@ impl Endpoint {
         }
     }
 
+    /// The future must wait for one thing at a time.
     #[inline]
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        let mut future = pin!(future);
-        self.wait(|| poll(future.as_mut()))
+        let (mut future, could_block) = (pin!(future), self.may_block.replace(true));
+        let value = self.wait(|| poll(future.as_mut()));
+        self.may_block.set(could_block);
+        value
     }
 
     /// As [`wait`](Self::wait), with only the packets that are here.
@@ -386,6 +393,7 @@ impl Endpoint {
         let theirs = outcome.clone();
         let mut task: Pin<Box<dyn Future<Output = ()>>> =
             Box::pin(async move { theirs.set(Some(future.await)) });
+        assert!(!self.may_block.get(), "no operation is started in the middle of another");
         if poll(task.as_mut()).is_none() {
             self.background.borrow_mut().push(task);
         }

@@ -11,7 +11,6 @@ use ftcore_proto::message::{Destination, Envelope, Pattern, Progress, Slot, Tag}
 use ftcore_proto::packet::{Cutter, NewPiece};
 
 use super::endpoint::Endpoint;
-use super::memory::Memory;
 
 /// No MPI buffers messages as long as this, so a right program can wait for their match. It does so
 /// after every `UNCONFIRMED` bytes of them, which bounds what a slow receiver has to hold.
@@ -49,8 +48,6 @@ impl Status {
 pub struct Receive {
     slot: Slot,
     from: Option<Rank>,
-    /// Whether its pieces go straight to its memory.
-    is_directed: bool,
 }
 
 /// Takes a receive's memory back.
@@ -162,7 +159,26 @@ impl Endpoint {
     #[inline(always)]
     pub fn post(&self, context: u64, from: Option<Rank>, tag: Option<Tag>) -> Receive {
         let slot = self.driver().state.post_receive(Pattern { context, from, tag });
-        Receive { slot, from, is_directed: false }
+        Receive { slot, from }
+    }
+
+    /// The same with [`Receive::direct_to`].
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn post_into(
+        &self,
+        context: u64,
+        from: Option<Rank>,
+        tag: Option<Tag>,
+        memory: &mut [u8],
+    ) -> Receive {
+        let state = &mut self.driver().state;
+        let slot = state.post_receive(Pattern { context, from, tag });
+        // SAFETY: the same conditions.
+        state.direct_receive(slot, unsafe { Destination::new(memory) });
+        Receive { slot, from }
     }
 
     /// Receives a message into `memory`, and drops what does not fit.
@@ -174,12 +190,11 @@ impl Endpoint {
         tag: Option<Tag>,
         memory: &mut [u8],
     ) -> Status {
-        let mut receive = self.post(context, from, tag);
         // SAFETY: this returns only once the receive has ended.
-        unsafe { receive.direct_to(self, memory) };
+        let mut receive = unsafe { self.post_into(context, from, tag, memory) };
         self.wait(
             #[inline(always)]
-            || receive.poll_with(self, |_, _| {}),
+            || receive.poll(self),
         )
     }
 
@@ -200,7 +215,7 @@ impl Sent {
 
     #[inline(always)]
     pub fn poll(&mut self, endpoint: &Endpoint) -> Option<()> {
-        self.0.take_if(|confirmation| confirmation.poll(endpoint, &mut []).is_some());
+        self.0.take_if(|confirmation| confirmation.poll(endpoint).is_some());
         self.0.is_none().then_some(())
     }
 
@@ -210,55 +225,25 @@ impl Sent {
 }
 
 impl Receive {
-    /// Has the message copied straight to `memory` as it is taken, if that is laid out as it travels.
+    /// Has the message copied straight to `memory` as it is taken. What does not fit is dropped.
     ///
     /// # Safety
     /// The memory stays valid, and nothing else uses it, until this has been polled to its end or
-    /// cancelled, or the rank makes no more calls. It is the one that [`poll`](Self::poll) is given.
+    /// cancelled, or the rank makes no more calls.
     #[inline(always)]
-    pub unsafe fn direct_to(&mut self, endpoint: &Endpoint, memory: &mut (impl Memory + ?Sized)) {
-        if let Some(bytes) = memory.in_place() {
-            // SAFETY: the same conditions.
-            endpoint.driver().state.direct_receive(self.slot, unsafe { Destination::new(bytes) });
-            self.is_directed = true;
-        }
+    pub unsafe fn direct_to(&mut self, endpoint: &Endpoint, memory: &mut [u8]) {
+        // SAFETY: the same conditions.
+        endpoint.driver().state.direct_receive(self.slot, unsafe { Destination::new(memory) });
     }
 
-    /// Ends it once its message is whole, and then drops what does not fit in `memory`. Once it has
-    /// given a status, it must not be called again.
+    /// Ends it once its message is whole, and drops the bytes that have not been directed anywhere.
+    /// Once it has given a status, it must not be called again.
     #[inline(always)]
-    pub fn poll(
-        &mut self,
-        endpoint: &Endpoint,
-        memory: &mut (impl Memory + ?Sized),
-    ) -> Option<Status> {
-        match self.is_directed {
-            true => self.poll_with(endpoint, |_, _| {}),
-            false => self.poll_and_copy(endpoint, memory),
-        }
+    pub fn poll(&mut self, endpoint: &Endpoint) -> Option<Status> {
+        self.poll_with(endpoint, |_, _| {})
     }
 
-    #[inline(never)]
-    fn poll_and_copy(
-        &mut self,
-        endpoint: &Endpoint,
-        memory: &mut (impl Memory + ?Sized),
-    ) -> Option<Status> {
-        match memory.in_place() {
-            Some(bytes) => self.poll_with(endpoint, |at, piece| {
-                let room = bytes.get_mut(at..).unwrap_or_default();
-                let len = room.len().min(piece.len());
-                room[..len].copy_from_slice(&piece[..len]);
-            }),
-            None => {
-                let (status, bytes) = self.poll_whole(endpoint)?;
-                memory.unpack(&bytes[..bytes.len().min(memory.size())]);
-                Some(status)
-            }
-        }
-    }
-
-    /// The same for a message of any length.
+    /// The same for one that is directed nowhere, and whose bytes are returned.
     pub fn poll_whole(&mut self, endpoint: &Endpoint) -> Option<(Status, Vec<u8>)> {
         let mut bytes = Vec::new();
         let status = self.poll_with(endpoint, |_, piece| bytes.extend_from_slice(piece))?;
@@ -278,15 +263,11 @@ impl Receive {
 
     /// The future must not be forgotten once it has been polled.
     #[inline]
-    pub async fn finish(
-        mut self,
-        endpoint: &Endpoint,
-        memory: &mut (impl Memory + ?Sized),
-    ) -> Status {
+    pub async fn finish(mut self, endpoint: &Endpoint, memory: &mut [u8]) -> Status {
         let unfinished = Unfinished(endpoint, self.slot);
         // SAFETY: this future has the memory until it ends, or takes it back as it is dropped.
         unsafe { self.direct_to(endpoint, memory) };
-        let status = until(|| self.poll(endpoint, memory)).await;
+        let status = until(|| self.poll(endpoint)).await;
         std::mem::forget(unfinished);
         status
     }

@@ -166,10 +166,7 @@ impl Window {
         self.with_lane(target, |lane| {
             while lane.received < replies {
                 let (reply, results) = lane.replies.front_mut()?;
-                match &mut results[..] {
-                    [only] => drop(reply.poll(endpoint, &mut **only)?),
-                    results => scatter(&reply.poll_whole(endpoint)?.1, results),
-                }
+                scatter(&reply.poll_whole(endpoint)?.1, results);
                 lane.replies.pop_front();
                 lane.received += 1;
             }
@@ -269,7 +266,7 @@ impl Window {
         let (endpoint, is_in_turn) = (&self.comm.endpoint, self.epochs.borrow().started.is_none());
         if is_in_turn {
             for mut posted in self.expect(&targets, Tag::POSTED) {
-                endpoint.wait(|| posted.poll(endpoint, &mut []));
+                endpoint.wait(|| posted.poll(endpoint));
             }
             self.epochs.borrow_mut().started = Some(targets);
             endpoint.add_unfinished(1);
@@ -290,7 +287,7 @@ impl Window {
         let (endpoint, posted) = (&self.comm.endpoint, &mut self.epochs.borrow_mut().posted);
         let Some(waiting) = posted else { return Some(false) };
         while let Some(last) = waiting.last_mut() {
-            last.poll(endpoint, &mut [])?;
+            last.poll(endpoint)?;
             waiting.pop();
         }
         *posted = None;

@@ -12,17 +12,15 @@ use crate::data::Data;
 use crate::host::*;
 use crate::layer::Layer;
 use crate::request::{Done, Operation};
-use crate::shape::Shape;
+use crate::shape::plain_size;
 
 type Pattern = Option<(Option<Rank>, Option<Tag>)>;
 
 /// The bytes of a buffer of a predefined type with no gaps, as most are. `None` for any other.
 #[inline(always)]
 fn plain_bytes(buffer: *const c_void, count: c_int, datatype: MPI_Datatype) -> Option<*mut [u8]> {
-    let shape = (datatype != DATATYPE_NULL && count > 0).then(|| Shape::of(datatype))?.ok()?;
-    let len = count as usize * shape.size;
-    (shape.is_named && shape.is_dense && len > 0)
-        .then(|| slice_from_raw_parts_mut(buffer.cast_mut().cast(), len))
+    let size = plain_size(datatype).filter(|_| count > 0)?;
+    Some(slice_from_raw_parts_mut(buffer.cast_mut().cast(), count as usize * size))
 }
 
 #[inline(always)]
@@ -37,13 +35,10 @@ fn send(on: &Communicator, data: &Data, to: (Option<Rank>, Tag), mode: Mode) -> 
     if to.0.is_none() { Sent::COMPLETE } else { send_bytes(on, &data.packed(), to, mode) }
 }
 
-#[inline(always)]
-fn receive(on: Rc<Communicator>, mut data: Data, pattern: Pattern) -> Operation {
+#[inline(never)]
+fn receive(on: Rc<Communicator>, data: Data, pattern: Pattern) -> Operation {
     let Some((from, tag)) = pattern else { return Operation::Done(Done::of_nobody()) };
-    let mut receive = on.comm.endpoint.post(on.comm.context, from, tag);
-    // SAFETY: MPI has the buffer until the receive is complete or cancelled.
-    unsafe { receive.direct_to(&on.comm.endpoint, &mut data) };
-    Operation::Receive(receive, data, on)
+    Operation::receive(on.comm.endpoint.post(on.comm.context, from, tag), data, on)
 }
 
 impl Layer {
@@ -177,7 +172,13 @@ calls! {
     ) on comm, |layer| {
         let on = layer.communicators.get(comm)?;
         let pattern = on.pattern(source, tag)?;
-        *request = layer.requests.add(comm, receive(on, Data::new(buf, count, datatype)?, pattern));
+        *request = match pattern.zip(plain_bytes(buf, count, datatype)) {
+            Some(((from, tag), bytes)) => {
+                let posted = layer.endpoint.post_into(on.comm.context, from, tag, &mut *bytes);
+                layer.requests.add(comm, Operation::ReceiveInPlace(posted, bytes.len(), on))
+            }
+            None => layer.requests.add(comm, receive(on, Data::new(buf, count, datatype)?, pattern)),
+        };
         Ok(())
     } => passing |tally, host| {
         tally.receives(source);

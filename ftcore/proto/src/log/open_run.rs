@@ -66,7 +66,8 @@ impl OpenRun {
     pub fn open(&mut self, first: Header, len: usize, is_kept: bool, pool: &Pool, largest: usize) {
         assert!(self.header.is_none(), "a run is sealed before the next begins");
         if self.buffer.as_ref().is_none_or(|buffer| buffer.room() < len) {
-            let size = (self.taken / 2).max(2 * len).max(SMALLEST).next_power_of_two();
+            // The unused end of the last buffer is then a small part of the log.
+            let size = (self.taken / 8).max(SMALLEST).next_power_of_two();
             let size = size.min(largest).max(len);
             // The old one goes back first, so that it can serve again.
             self.buffer = None;
