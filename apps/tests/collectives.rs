@@ -43,3 +43,9 @@ fn what_a_rank_sends_to_all_others_is_logged_once() {
         );
     }
 }
+
+#[test]
+fn a_message_of_8_bytes_takes_at_most_32_of_log() {
+    let logged = carried(&COLLECTIVES, 2, &["short"]).report["log_peak_bytes"].as_u64().unwrap();
+    assert!((8..=32).contains(&logged.div_ceil(200_000)), "{logged} bytes");
+}

@@ -25,7 +25,7 @@ const QUICK_TAKES: u32 = 128;
 pub(crate) trait Transport: Send {
     /// Packets to one process arrive whole and in order, unless either end dies.
     /// Returns the [`backlog`](Self::backlog), or 0 if the packet has left at once.
-    fn send(&mut self, to: ProcessId, packet: PacketView) -> usize;
+    fn send(&mut self, to: ProcessId, packet: &PacketView) -> usize;
     /// Shows `take` a packet that has arrived. False if none has.
     fn receive(&mut self, take: &mut dyn FnMut(PacketView)) -> bool;
     /// The same for a peer on this host, whose ring it watches for a moment. It looks nowhere else.
@@ -167,7 +167,7 @@ impl Driver {
             has_told = true;
         }
         while let Some((to, packet)) = self.state.poll_transmit() {
-            self.io.transport.send(to, packet.view());
+            self.io.transport.send(to, &packet.view());
         }
         has_told
     }

@@ -262,12 +262,19 @@ static void to_all(const char *call) {
     for (int i = 0; i < size * MIB; i++) EXPECT(all[i] == (char)(1 << i / MIB));
 }
 
+/* Two ranks send each other 200,000 messages of 8 bytes. */
+static void short_messages(void) {
+    for (long sent = 0, got; sent < 200000; sent++)
+        MPI_Sendrecv(&sent, 1, MPI_LONG, !rank, 0, &got, 1, MPI_LONG, !rank, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     if (!strcmp(argv[1], "operators")) operators();
     else if (!strcmp(argv[1], "algorithms")) algorithms();
+    else if (!strcmp(argv[1], "short")) short_messages();
     else to_all(argv[1]);
     return MPI_Finalize();
 }

@@ -93,17 +93,8 @@ impl Operation {
     }
 
     /// Poll it in a wait or a test.
-    #[inline]
     pub fn poll(&mut self, endpoint: &Endpoint) -> Option<Done> {
-        let done = self.poll_once(endpoint)?;
-        *self = Self::Done(done);
-        Some(done)
-    }
-
-    /// The same for one that is not polled again once it is done.
-    #[inline(always)]
-    fn poll_once(&mut self, endpoint: &Endpoint) -> Option<Done> {
-        match self {
+        let done = match self {
             Self::Done(done) => Some(*done),
             Self::Send(sent) => sent.poll(endpoint).map(|()| Done::empty()),
             Self::ReceiveInPlace(receive, room, on) => {
@@ -116,7 +107,9 @@ impl Operation {
             }
             Self::Collective(spawned) => spawned.take().map(Done::of_outcome),
             Self::Access(win, completion) => win.window.poll(*completion).map(|()| Done::empty()),
-        }
+        }?;
+        *self = Self::Done(done);
+        Some(done)
     }
 
     /// False for a send that waits for its match, which cannot be taken back.
@@ -184,7 +177,7 @@ impl Requests {
             unused_messages,
             culprit,
         };
-        own.sent = own.insert(Request::of(COMM_WORLD, Operation::Done(Done::empty())));
+        own.sent = own.insert(|| Request::of(COMM_WORLD, Operation::Done(Done::empty())));
         own
     }
 
@@ -200,13 +193,14 @@ impl Requests {
         slots.len() - 1
     }
 
+    /// The request is made once it has its slot, since to move it there would stall the processor.
     #[inline(always)]
-    fn insert(&self, request: Request) -> MPI_Request {
+    fn insert(&self, request: impl FnOnce() -> Request) -> MPI_Request {
         let unused = self.unused.borrow_mut().pop();
         self.newest.set(unused.unwrap_or_else(|| self.add_slot()));
         let (handle, slot) = &mut self.slots.borrow_mut()[self.newest.get()];
         assert!(slot.is_none(), "a handle has one request at a time");
-        std::mem::forget(slot.replace(request));
+        std::mem::forget(slot.replace(request()));
         *handle
     }
 
@@ -220,8 +214,17 @@ impl Requests {
 
     #[inline(always)]
     pub fn add(&self, comm: MPI_Comm, operation: Operation) -> MPI_Request {
+        self.add_with(comm, || operation)
+    }
+
+    /// `begin` must not use any request.
+    #[inline(always)]
+    pub fn add_with(&self, comm: MPI_Comm, begin: impl FnOnce() -> Operation) -> MPI_Request {
         self.endpoint.add_unfinished(1);
-        self.insert(Request::of(comm, operation))
+        self.insert(
+            #[inline(always)]
+            || Request::of(comm, begin()),
+        )
     }
 
     #[inline(always)]
@@ -234,7 +237,7 @@ impl Requests {
     }
 
     pub fn add_persistent(&self, comm: MPI_Comm, start: Start) -> MPI_Request {
-        self.insert(Request { comm, operation: None, start: Some(start) })
+        self.insert(|| Request { comm, operation: None, start: Some(start) })
     }
 
     pub fn with<T>(&self, handle: MPI_Request, work: impl FnOnce(&mut Request) -> T) -> Outcome<T> {
@@ -266,11 +269,17 @@ impl Requests {
     /// Waits until a request is done, and ends it. One that is null or inactive is done.
     #[inline(always)]
     pub fn finish(&self, handle: &mut MPI_Request) -> Done {
-        let Some((mut operation, comm)) = self.end(handle, false) else { return Done::empty() };
-        let done = self.endpoint.wait(
-            #[inline(always)]
-            || operation.poll_once(&self.endpoint),
-        );
+        let Some((operation, comm)) = self.end(handle, false) else { return Done::empty() };
+        let done = match operation {
+            Operation::ReceiveInPlace(mut receive, room, on) => {
+                let status = self.endpoint.wait(
+                    #[inline(always)]
+                    || receive.poll(&self.endpoint),
+                );
+                Done::of(status, &on, room)
+            }
+            mut other => self.endpoint.wait(|| other.poll(&self.endpoint)),
+        };
         if done.error != 0 {
             self.culprit.set(comm);
         }

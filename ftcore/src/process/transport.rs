@@ -294,17 +294,17 @@ impl Peer {
 }
 
 impl Transport for HostTransport {
-    fn send(&mut self, to: ProcessId, packet: PacketView) -> usize {
+    fn send(&mut self, to: ProcessId, packet: &PacketView) -> usize {
         if let Some(Peer { route: Route::Ring(route), sent, .. }) = self.peers.get_mut(to.index())
             && packet.header.writes == 0
-            && route.send_in_one_line(packet)
+            && route.send_in_one_line(*packet)
         {
             *sent += 1;
             self.supervisor.activity.sent.bump();
             self.wake(to, false);
             return 0;
         }
-        self.send_by_any_route(to, packet)
+        self.send_by_any_route(to, *packet)
     }
 
     fn receive(&mut self, take: &mut dyn FnMut(PacketView)) -> bool {

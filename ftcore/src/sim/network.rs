@@ -135,7 +135,7 @@ impl From<SimIo> for RankIo {
 }
 
 impl Transport for SimIo {
-    fn send(&mut self, to: ProcessId, packet: PacketView) -> usize {
+    fn send(&mut self, to: ProcessId, packet: &PacketView) -> usize {
         let network = &mut *self.network.lock();
         let packet = packet.to_packet(&network.pool);
         network.push(Some(self.own), Some(to), SimMessage::Packet(packet));

@@ -173,10 +173,10 @@ calls! {
         let on = layer.communicators.get(comm)?;
         let pattern = on.pattern(source, tag)?;
         *request = match pattern.zip(plain_bytes(buf, count, datatype)) {
-            Some(((from, tag), bytes)) => {
+            Some(((from, tag), bytes)) => layer.requests.add_with(comm, #[inline(always)] || {
                 let posted = layer.endpoint.post_into(on.comm.context, from, tag, &mut *bytes);
-                layer.requests.add(comm, Operation::ReceiveInPlace(posted, bytes.len(), on))
-            }
+                Operation::ReceiveInPlace(posted, bytes.len(), on)
+            }),
             None => layer.requests.add(comm, receive(on, Data::new(buf, count, datatype)?, pattern)),
         };
         Ok(())

@@ -93,10 +93,10 @@ impl OpenRun {
         piece.write(buffer.extend(len));
         send(PacketView { header, bytes: buffer.since(start), body_hash: None });
         buffer.align(alignment_after(len));
-        match len {
-            ..=LINE => buffer.prefetch(4 * LINE, 1),
-            ..=MOST_AHEAD => buffer.prefetch(0, len + 2 * LINE),
-            _ => {}
+        if len <= LINE {
+            buffer.prefetch(4 * LINE, 1);
+        } else if len <= MOST_AHEAD {
+            buffer.prefetch(0, len + 2 * LINE);
         }
     }
 }

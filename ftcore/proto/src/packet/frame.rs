@@ -42,7 +42,7 @@ impl Default for Prediction {
 }
 
 impl Prediction {
-    #[inline]
+    #[inline(always)]
     fn fits(&self, header: &Header) -> bool {
         header.kind == PacketKind::MESSAGE && self.0 == *header
     }

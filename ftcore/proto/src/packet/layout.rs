@@ -83,7 +83,7 @@ impl PacketKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
     pub kind: PacketKind,
@@ -108,14 +108,6 @@ pub struct Header {
     /// The lengths of the trailer's parts.
     decision: u32,
     determinants: u32,
-}
-
-impl PartialEq for Header {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        let [own, other]: [[u64; 8]; 2] = [*self, *other].map(bytemuck::cast);
-        own.iter().zip(other).fold(0, |difference, (own, other)| difference | (own ^ other)) == 0
-    }
 }
 
 impl Header {

@@ -399,7 +399,7 @@ impl RankState {
         &mut self,
         to: Rank,
         piece: &NewPiece,
-        wire: impl FnOnce(ProcessId, PacketView) -> bool,
+        wire: impl FnOnce(ProcessId, &PacketView) -> bool,
     ) {
         if !self.note_piece(to, piece) {
             return;

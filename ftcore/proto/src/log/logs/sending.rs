@@ -69,7 +69,7 @@ impl Logs {
         piece: &NewPiece,
         replay: Option<&mut Replay>,
         out: &mut Outbox,
-        wire: impl FnOnce(PacketView) -> bool,
+        wire: impl FnOnce(&PacketView) -> bool,
     ) {
         let mut header = out.message_header(now);
         header.writes = piece.is_urgent().into();
@@ -88,7 +88,7 @@ impl Logs {
         piece: NewPiece,
         replay: Option<&mut Replay>,
         out: &mut Outbox,
-        wire: impl FnOnce(PacketView) -> bool,
+        wire: impl FnOnce(&PacketView) -> bool,
     ) {
         let repeated = replay.filter(|replay| replay.was_delivered(to, &header));
         if self.untold(to).len() > MOST_WITH_A_PIECE {
@@ -111,7 +111,7 @@ impl Logs {
         (determinants, piece): (&[u8], &NewPiece),
         repeated: Option<&mut Replay>,
         out: &mut Outbox,
-        wire: impl FnOnce(PacketView) -> bool,
+        wire: impl FnOnce(&PacketView) -> bool,
     ) {
         let (is_logging, len) = (self.is_logging(), piece.record_len());
         let (mut channel, room) =
@@ -135,7 +135,7 @@ impl Logs {
                     packet.body_hash = Some(hash::of_bytes(record));
                 }
                 // The log may have grown past its budget, which the supervisor is to hear first.
-                if !(out.is_empty() && wire(packet)) {
+                if !(out.is_empty() && wire(&packet)) {
                     unsent = Some(Box::new(packet.to_packet(&out.pool)));
                 }
             },
