@@ -4,11 +4,19 @@
 #   bench-scripts/calls.sh [messages] [windows]     default: both
 #
 # MESSAGES and WINDOWS are the sizes in bytes. RUNS is the number of runs of which the best counts (3).
+# FROM is the language: c, fortran, python or rust. Rust uses a `Step`'s calls, and is set beside C.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
 cd "$work"
-mpicc -O2 "$here/peers/calls.c" -o calls
+theirs=(./calls) ours=(./calls)
+case ${FROM:-c} in
+    c) mpicc -O2 "$here/peers/calls.c" -o calls ;;
+    fortran) mpif90 -O2 "$here/peers/calls.f90" -o calls ;;
+    python) theirs=("${PYTHON:-python3}" "$here/peers/calls.py") ours=("${theirs[@]}") ;;
+    rust) mpicc -O2 "$here/peers/calls.c" -o calls && ours=("$build/calls") ;;
+    *) fail "expected c, fortran, python or rust in FROM, not $FROM" ;;
+esac
 
 # Prints the lines of RUNS runs, which follow an untimed one of their own kind.
 runs() {
@@ -28,12 +36,12 @@ for group in "$@"; do
         *) fail "expected messages or windows, not $group" ;;
     esac
     for bytes in $sizes; do
-        runs mpirun -n 2 ./calls "$group" "$bytes" >theirs
-        runs "$ftrma" run -n 2 --protocol log -- ./calls "$group" "$bytes" >ours
+        runs mpirun -n 2 "${theirs[@]}" "$group" "$bytes" >theirs
+        runs "$ftrma" run -n 2 --protocol log -- "${ours[@]}" "$group" "$bytes" >ours
         jq -rn --slurpfile theirs theirs --slurpfile ours ours '
             def best($name): map(select(.[0] == $name)[2]) | min;
             def rounded(scale): . * scale | round / scale;
-            $theirs | unique_by(.[0])[] as [$name, $bytes] | [($theirs, $ours) | best($name)] as [$a, $b]
+            $ours | unique_by(.[0])[] as [$name, $bytes] | [($theirs, $ours) | best($name)] as [$a, $b]
             | "| \($name) | \($bytes) | \($a | rounded(1000)) µs | \($b | rounded(1000)) µs | \($b / $a | rounded(100)) |"'
     done
 done | sort -s -t '|' -k 2,2

@@ -11,10 +11,13 @@ source "$(dirname "$0")/surroundings.sh"
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 cd "$work"
 
+# Each timed run follows an untimed one of its own kind.
+second() { "$@" >/dev/null && "$@"; }
+
 # turns NAME MEASURE COMMAND...: MEASURE runs a command, and prints its figure.
 turns() {
     for _ in $(seq "${RUNS:-7}"); do
-        echo "[$("$2" mpirun -n 2 "${@:3}"), $("$2" "$ftrma" run -n 2 -- "${@:3}")]"
+        echo "[$(second "$2" mpirun -n 2 "${@:3}"), $(second "$2" "$ftrma" run -n 2 -- "${@:3}")]"
     done | jq -rs --arg name "$1" '
         def median(f): map(f) | sort | .[length / 2 | floor];
         def rounded: . * 100 | round / 100;

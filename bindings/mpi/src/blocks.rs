@@ -24,7 +24,7 @@ impl Blocks {
         each: c_int,
         datatype: MPI_Datatype,
     ) -> Outcome<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the buffer has the first block, as it has every other.
         unsafe { Data::new(buffer, each, datatype) }.map(Self::Equal)
     }
 
@@ -38,9 +38,9 @@ impl Blocks {
         datatype: MPI_Datatype,
         count: usize,
     ) -> Outcome<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: both arrays have `count` entries.
         let (counts, starts) = unsafe { (array(counts, count), array(starts, count)) };
-        // SAFETY: the caller's promise. The longest block has the type checked.
+        // SAFETY: only blocks that the buffer has are used. The longest block has the type checked.
         let all =
             unsafe { Data::new(buffer, counts.iter().copied().max().unwrap_or(0), datatype) }?;
         let block = |(&count, &start)| Ok(all.part(start as isize, count_of(count)?));
@@ -57,9 +57,9 @@ impl Blocks {
         starts: impl Iterator<Item = isize>,
         types: *const MPI_Datatype,
     ) -> Outcome<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `types` is as long as `counts`.
         let blocks = counts.iter().zip(starts).zip(unsafe { array(types, counts.len()) });
-        // SAFETY: the caller's promise.
+        // SAFETY: the buffer has this block.
         let block = |((&count, start), &datatype)| unsafe {
             Data::new(buffer.wrapping_byte_offset(start), count, datatype)
         };

@@ -101,7 +101,7 @@ macro_rules! fortran {
         const _: () = {
             #[unsafe(export_name = concat!("pmpi_", $lower, "_"))]
             unsafe extern "C-unwind" fn subroutine($($argument: $type,)* error: *mut c_int) {
-                // SAFETY: the program's promise.
+                // SAFETY: the program's arguments are valid by MPI's standard.
                 unsafe {
                     let $host = || in_fortran!($lower, $($argument: $type),*);
                     let code = $crate::trap::without_panics(|| $body);
@@ -128,7 +128,7 @@ macro_rules! fortran {
         const _: () = {
             #[unsafe(export_name = $symbol)]
             unsafe extern "C-unwind" fn alias($($argument: $type),*) {
-                // SAFETY: the program's promise.
+                // SAFETY: these are the same arguments, for the same subroutine.
                 unsafe { subroutine($($argument),*) }
             }
         };
@@ -155,7 +155,7 @@ macro_rules! calls {
         $(=> passing |$tally:ident, $pass:ident| $passing:block)?)*) => {$(
         export!($name($($argument: $type),*) -> std::ffi::c_int, |host| {
             #[allow(unused_unsafe, reason = "not every body has a pointer")]
-            // SAFETY: the program's promise.
+            // SAFETY: the program's arguments are valid by MPI's standard.
             unsafe {
                 match $crate::entry::route(stringify!($name)) {
                     $crate::entry::Route::Carry($layer) => {

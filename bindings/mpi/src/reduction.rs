@@ -61,9 +61,9 @@ impl Reduction {
     ) -> Outcome<Self> {
         require(op != OP_NULL && op != REPLACE && op != NO_OP, ERR_OP)?;
         let kernel = if datatype == DATATYPE_NULL { None } else { kernel_of(op, datatype)? };
-        // SAFETY: the caller's promise.
+        // SAFETY: `recvbuf` has `count` elements for as long as this is used.
         let result = unsafe { Data::new(recvbuf, count, datatype) }?;
-        // SAFETY: the caller's promise.
+        // SAFETY: so has `sendbuf`, unless it is `MPI_IN_PLACE`.
         let own = unsafe { result.at(if is_in_place(sendbuf) { recvbuf } else { sendbuf }) };
         let op = kernel.map_or_else(|| Reducer::Hosts(op, result.clone()), Reducer::Ours);
         Ok(Self { own, result, op })

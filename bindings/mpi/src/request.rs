@@ -50,11 +50,14 @@ impl Done {
         }
     }
 
-    /// `status` must be valid, or `MPI_STATUS_IGNORE`. Only an empty status has its error field set.
+    /// Only an empty status has its error field set.
+    ///
+    /// # Safety
+    /// `status` can be written, or is `MPI_STATUS_IGNORE`.
     #[inline(always)]
     pub unsafe fn write(&self, status: *mut MPI_Status) -> Outcome {
         if status.cast() != STATUS_IGNORE {
-            // SAFETY: the caller's promise.
+            // SAFETY: a status that is not ignored can be written.
             unsafe {
                 ((*status).MPI_SOURCE, (*status).MPI_TAG) = (self.source, self.tag);
                 if self.source == ANY_SOURCE {

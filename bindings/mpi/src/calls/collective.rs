@@ -289,7 +289,7 @@ export!(MPI_Reduce_local(left: *const c_void, right: *mut c_void, count: c_int, 
     let apply = || -> Outcome<Option<()>> {
         require(datatype != DATATYPE_NULL && !is_in_place(left) && !is_in_place(right), ERR_ARG)?;
         let Some(kernel) = kernel_of(op, datatype)? else { return Ok(None) };
-        // SAFETY: the program's promise.
+        // SAFETY: by MPI's standard each buffer has `count` elements.
         let (left, mut right) = unsafe { (Data::new(left, count, datatype)?, Data::new(right, count, datatype)?) };
         let is_apart = !left.overlaps(&right);
         Ok(is_apart.then(|| right.in_place()).flatten().map(|right| kernel.onto_right(&left.packed(), right)))

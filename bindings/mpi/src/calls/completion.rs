@@ -28,7 +28,7 @@ impl Layer {
             return (false, Ok(()));
         }
         let done = self.requests.finish(request);
-        // SAFETY: the caller's promise.
+        // SAFETY: `status` can be written, or is ignored.
         (true, unsafe { done.write(status) })
     }
 
@@ -97,7 +97,7 @@ impl Layer {
         waits: bool,
     ) -> (bool, Outcome) {
         *index = UNDEFINED;
-        // SAFETY: the caller's promise.
+        // SAFETY: `status` can be written, or is ignored.
         unsafe {
             match self.done_among(requests, 1, waits).as_deref() {
                 None => (true, Done::empty().write(status)),
@@ -121,7 +121,7 @@ impl Layer {
         let done = self.done_among(requests, usize::MAX, waits);
         *count = done.as_ref().map_or(UNDEFINED, |done| done.len() as c_int);
         let done = done.iter().flatten().copied();
-        // SAFETY: the caller's promise.
+        // SAFETY: there is room for an index and a status of each request.
         unsafe {
             fill(indices, requests.len() as c_int, done.clone().map(|index| index as c_int));
             self.retire(requests, done, statuses)
@@ -226,7 +226,7 @@ calls! {
 }
 
 export!(MPI_Type_free(datatype: *mut MPI_Datatype) -> c_int, |host| {
-    // SAFETY: the program's promise.
+    // SAFETY: MPI's standard has it point to a handle.
     match unsafe { datatype.as_mut() }.filter(|datatype| joined().is_some() && free_later(**datatype)) {
         Some(datatype) => *datatype = DATATYPE_NULL,
         None => return host(),
@@ -237,7 +237,7 @@ export!(MPI_Type_free(datatype: *mut MPI_Datatype) -> c_int, |host| {
 // A collective that is under way may use it, and an operator takes little memory.
 export!(MPI_Op_free(op: *mut MPI_Op) -> c_int, |host| {
     let is_in_use = MODE.load(Relaxed) == CARRYING && joined().is_some_and(|layer| layer.endpoint.has_background_work());
-    // SAFETY: the program's promise.
+    // SAFETY: MPI's standard has it point to a handle.
     match unsafe { op.as_mut() }.filter(|_| is_in_use) {
         Some(op) => *op = OP_NULL,
         None => return host(),

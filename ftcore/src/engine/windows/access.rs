@@ -209,7 +209,7 @@ impl WindowsEngine {
     #[inline]
     pub(super) unsafe fn start(&mut self, transfer: &Transfer) -> Result<()> {
         let is_extreme = matches!(transfer.arithmetic.op(), Op::Min | Op::Max);
-        // SAFETY: by the caller's promise.
+        // SAFETY: the transfer's memory stays valid until it is complete, which is all that either path needs.
         unsafe {
             match transfer.arithmetic.number {
                 1 if is_extreme && !self.native.orders_unsigned() => {
