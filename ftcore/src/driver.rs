@@ -237,13 +237,15 @@ impl Driver {
         }
         self.memory.iter_mut().for_each(|meter| meter.note_time(&self.state));
         self.review_memory();
-        if self.state.is_guard_awaited() {
+        if self.state.needs_guard() {
+            let was_awaited = self.state.is_guard_awaited();
             self.state.serve();
-            moved = !self.state.is_guard_awaited();
+            moved = was_awaited && !self.state.is_guard_awaited();
         }
         self.flush();
-        if let held @ 1.. = self.io.control.held() {
-            self.state.secure_determinants();
+        if let held @ 1.. = self.io.control.held()
+            && self.state.secure_determinants().is_some()
+        {
             self.flush();
             self.io.control.release(held);
         }

@@ -1,10 +1,12 @@
 //! Free loops, and the messages that the layers are carried on, under random kills in the simulator.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::ptr::NonNull;
 
 use ftcore::messaging::{
-    AccessHead, Block, Comm, Marks, Members, Mode, NumberType, ProcessState, ProgramKind, Refusal,
-    Segment, StepId, Tag, Verb, Window,
+    Arithmetic, Buffers, Comm, LockChange, Marks, Members, Mode, NumberType, ProcessState,
+    ProgramKind, Refusal, Segment, StepId, Tag, Verb, Window, WindowPart,
 };
 use ftcore::sim::Sim;
 use ftcore::{Buffer, Group, Job, Lock, Op, Options, Phase, Rank, Report, Result, Rung, Status};
@@ -112,7 +114,7 @@ fn counters(job: &mut Job) -> Result<()> {
 #[test]
 fn a_free_loop_loses_no_increment_and_prints_each_line_once() {
     assert_mostly_local(campaign(ProgramKind::Native, counters, |report| {
-        let lines: std::collections::BTreeSet<_> = report.output.iter().collect();
+        let lines: BTreeSet<_> = report.output.iter().collect();
         assert_eq!(
             (lines.len(), report.output.len().into()),
             (report.output.len(), report.result["all"].clone())
@@ -184,8 +186,8 @@ fn number(bytes: &[u8]) -> u64 {
     u64::from_ne_bytes(*bytes.first_chunk().unwrap())
 }
 
-fn add(left: &[u8], right: &mut [u8]) {
-    right.copy_from_slice(&(number(left) + number(right)).to_ne_bytes());
+fn sum_by(verb: Verb) -> (Verb, Arithmetic) {
+    (verb, Arithmetic::of::<u64>(Op::Sum).unwrap())
 }
 
 /// Wildcards, polls, synchronous and long messages, some of which cross a mark; collectives in the
@@ -203,10 +205,9 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
     let all = endpoint.block_on(comm.collective().all_gather(&vec![own as u8; own])).concat().len()
         as u64;
     let base = (&raw mut *counter) as usize;
-    let window = Window::new(&comm, (base, 8), |_, new, old| add(new, old));
     // SAFETY: the counter outlives the window's use, and is read only after a fence.
-    unsafe { window.attach(Segment { address: base, len: 8 }) };
-    window.fence();
+    let part = unsafe { WindowPart::over(&comm, Segment { address: base, len: 8 }) };
+    let window = Window::new(&comm, part, 8);
     drop(call);
 
     let send = |to, tag, bytes: &[u8], mode| {
@@ -242,15 +243,10 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
             ));
         }
         let _ = send(right, 99, &round.to_ne_bytes(), Mode::Buffered);
-        let head = AccessHead::new(Verb::ACCUMULATE, 0, 0, 1);
-        window.lock(right.index(), Some(true));
-        window.access(
-            right.index(),
-            (head, &[Block { offset: 0, len: 8 }]),
-            &1_u64.to_ne_bytes(),
-            None,
-        );
-        window.unlock(&[right.index()]);
+        window.lock(right.index(), LockChange::EXCLUDE);
+        let one = 1_u64.to_ne_bytes();
+        window.access(right.index(), sum_by(Verb::ACCUMULATE), (0, 8), Buffers::sending(&one));
+        window.unlock(right.index());
         drop(call);
         let sum =
             std::iter::repeat_with(|| (endpoint.call("a test"), endpoint.test(|| sum.take())).1)
@@ -281,4 +277,176 @@ fn an_unmarked_program_is_replayed_from_its_start() {
 #[test]
 fn a_marked_program_plays_its_set_up_back_and_goes_on_from_a_checkpoint() {
     assert_mostly_local(campaign(ProgramKind::Marked, |job| messages(job, true), |_| {}));
+}
+
+/// A window of words, as an MPI program uses it. Each method is one call, or a plain load or store.
+struct Words {
+    window: Window,
+    address: usize,
+    _memory: Vec<u64>,
+}
+
+impl Words {
+    /// One that is not `allocated` is in the program's memory, and is never accessed directly.
+    fn new(comm: &Comm, len: usize, is_allocated: bool) -> Self {
+        let (_call, mut memory) = (comm.endpoint.call("a window"), vec![0_u64; len]);
+        let own = Segment { address: memory.as_mut_ptr() as usize, len: 8 * len };
+        let part = match is_allocated {
+            true => WindowPart::allocate(comm, own.len).unwrap(),
+            // SAFETY: the memory lasts as long as the window, and is used only by `load` and `store`.
+            false => unsafe { WindowPart::over(comm, own) },
+        };
+        Self { address: part.address(), window: Window::new(comm, part, 8), _memory: memory }
+    }
+
+    fn call<T>(&self, work: impl FnOnce(&Window) -> T) -> T {
+        let _call = self.window.comm.endpoint.call("a one-sided call");
+        work(&self.window)
+    }
+
+    fn load(&self, word: usize) -> u64 {
+        // SAFETY: the word is in the window, and all ranks run on one thread.
+        unsafe { (self.address as *const u64).add(word).read_volatile() }
+    }
+
+    fn store(&self, word: usize, value: u64) {
+        // SAFETY: as in `load`.
+        unsafe { (self.address as *mut u64).add(word).write_volatile(value) }
+    }
+
+    fn send(&self, action: (Verb, Arithmetic), target: usize, word: usize, values: &[u64]) {
+        let bytes = bytemuck::cast_slice(values);
+        self.call(|it| it.access(target, action, (8 * word, bytes.len()), Buffers::sending(bytes)));
+    }
+
+    fn put(&self, target: usize, word: usize, values: &[u64]) {
+        self.send((Verb::PUT, Arithmetic::default()), target, word, values);
+    }
+
+    /// Adds 1 to each of `len` words, or only gets them. With `is_request` the access leaves first.
+    fn fetch(&self, verb: Verb, at: (usize, usize), len: usize, is_request: bool) -> Vec<u64> {
+        let (ones, mut old) = (vec![1_u64; len * verb.operands()], vec![0_u64; len]);
+        let result = NonNull::from(bytemuck::cast_slice_mut(&mut old));
+        // SAFETY: `old` is used only after the flush.
+        let buffers = unsafe { Buffers::fetching(bytemuck::cast_slice(&ones), result) };
+        self.call(|it| it.access(at.0, sum_by(verb), (8 * at.1, 8 * len), buffers));
+        if is_request {
+            self.call(|it| it.start_completion(at.0));
+        }
+        self.call(|it| it.flush_local(at.0));
+        old
+    }
+}
+
+/// Each way to synchronise, with plain loads and stores between: tickets under a lasting lock, a sum under
+/// exclusive locks, halos between fences, flags that are awaited and polled, and a window that comes and goes.
+fn windows(job: &mut Job, is_marked: bool) -> Result<()> {
+    const ROUNDS: u64 = 10;
+    let [tickets, flag, polled, data] = [0, 1, 2, 3];
+    let mut marks = Marks::begin(job, &mut Nothing)?;
+    let endpoint = marks.endpoint().clone();
+    let (own, ranks) = (endpoint.rank().index(), endpoint.ranks());
+    let (left, right) = ((own + ranks - 1) % ranks, (own + 1) % ranks);
+    let comm = Comm::new(endpoint.clone(), 1, Members::new((0..ranks).map(Rank::new)), None);
+    let [open, locked, halo] = [data + 12, 1, 2].map(|len| Words::new(&comm, len, true));
+    let private = Words::new(&comm, 1, false);
+    open.call(|it| it.lock_all(LockChange::SHARE));
+    private.call(|it| it.lock_all(LockChange::NONE));
+    let first = open.fetch(Verb::GET_ACCUMULATE, (0, tickets), 1, false)[0];
+
+    let mut state = [0, first, 0];
+    while state[0] < ROUNDS {
+        if is_marked {
+            marks.mark(&mut [Buffer::new("state", &mut state)], &mut Nothing);
+        }
+        let [round, drawn, wrong] = &mut state;
+        let mut expect = |holds: bool| *wrong += u64::from(!holds);
+        *round += 1;
+        for is_request in [false, true, false] {
+            *drawn += open.fetch(Verb::GET_ACCUMULATE, (0, tickets), 1, is_request)[0];
+        }
+        private.send(sum_by(Verb::ACCUMULATE), right, 0, &[1]);
+
+        let home = *round as usize % ranks;
+        locked.call(|it| it.lock(home, LockChange::EXCLUDE));
+        if home == own {
+            locked.store(0, locked.load(0) + 1);
+        } else {
+            locked.put(home, 0, &[locked.fetch(Verb::GET, (home, 0), 1, false)[0] + 1]);
+        }
+        locked.call(|it| it.unlock(home));
+
+        let len = if *round % 2 == 0 { 12 } else { 2 };
+        open.put(right, data, &vec![*round; len]);
+        open.put(right, flag, &[*round]);
+        open.call(|it| it.flush(right));
+        open.call(|_| endpoint.wait_for_window(|| (open.load(flag) == *round).then_some(())));
+        expect((data..data + len).all(|word| open.load(word) == *round));
+        open.put(left, polled, &[*round]);
+        open.call(|it| it.flush(left));
+        while open.fetch(Verb::GET, (own, polled), 1, false)[0] != *round {}
+
+        halo.store(0, 100 * *round + own as u64);
+        halo.call(Window::fence);
+        halo.put(right, 1, &[*round]);
+        let theirs = halo.fetch(Verb::GET, (left, 0), 1, false)[0];
+        halo.call(Window::fence);
+        expect((theirs, halo.load(1)) == (100 * *round + left as u64, *round));
+
+        if *round == 3 {
+            let brief = Words::new(&comm, 1, true);
+            brief.call(|it| it.post(&[left]) && it.start(vec![right]));
+            brief.put(right, 0, &[7]);
+            brief.call(|it| it.complete() && endpoint.wait(|| it.poll_exposure()));
+            expect(brief.load(0) == 7);
+            brief.call(Window::free);
+        }
+    }
+    open.call(Window::unlock_all);
+    private.call(Window::free);
+    let mut sums = [state[1], locked.load(0), private.load(0), state[2]];
+    let add = NumberType::U64.kernel(Op::Sum).unwrap();
+    let bytes = bytemuck::cast_slice_mut(&mut sums);
+    open.call(|_| endpoint.block_on(comm.collective().all_reduce(None, bytes, &add)));
+    let (all, draws) = (ranks as u64 * ROUNDS, ranks as u64 * (3 * ROUNDS + 1));
+    marks
+        .step()
+        .unwrap()
+        .verify(sums == [draws * (draws - 1) / 2, all, all, 0], format!("{sums:?}"));
+    marks.finish("the finish");
+    Ok(())
+}
+
+#[test]
+fn the_windows_of_an_unmarked_program_lose_and_double_nothing() {
+    assert_mostly_local(campaign(ProgramKind::Unmarked, |job| windows(job, false), |_| {}));
+}
+
+#[test]
+fn the_windows_of_a_marked_program_lose_and_double_nothing() {
+    assert_mostly_local(campaign(ProgramKind::Marked, |job| windows(job, true), |_| {}));
+}
+
+/// With no checkpoint between two kills, the second replay needs what the first has made again: the log
+/// of direct flushes, and the determinants that their origin held.
+#[test]
+fn kills_among_the_direct_flushes_of_a_layer_are_recovered_locally() {
+    let (mut inside, mut twice) = (0, 0);
+    for seed in seeds().flat_map(|seed| 4 * seed..4 * seed + 4) {
+        let mut options = Options::new(2 + seed as usize % 3);
+        options.set("spares", "3").unwrap();
+        let sim = Sim::new(options).carrying(ProgramKind::Unmarked).seed(seed).chunk(1024);
+        let (report, marks) = sim.random_kills(2).run_marked(|job| windows(job, false));
+        let outcome = (report.status, report.verified, marks.contains("stall"));
+        assert_eq!(outcome, (Status::Done, Some(true), false), "seed {seed}: {report:?}");
+        let kinds: Vec<_> = report.recoveries.iter().map(|recovery| recovery.kind).collect();
+        for recovery in report.recoveries.iter().filter(|it| it.kind != Rung::Local) {
+            let why = recovery.reason.as_deref().unwrap_or_default();
+            let excuses = ["lost together", "during a recovery", "starting", "may have seen"];
+            assert!(excuses.iter().any(|excuse| why.contains(excuse)), "seed {seed}: {why}");
+        }
+        inside += usize::from(marks.contains("kill in direct flush") && kinds[0] == Rung::Local);
+        twice += usize::from(kinds == [Rung::Local; 2]);
+    }
+    assert!(inside > 10 && twice > 40, "{inside} kills inside a flush, and {twice} pairs");
 }

@@ -178,6 +178,34 @@ impl Data {
         )
     }
 
+    #[inline(never)]
+    fn pack(&self) -> Vec<u8> {
+        if let Some(blocks) = self.long_blocks(self.count) {
+            let mut bytes = Vec::with_capacity(self.size());
+            // SAFETY: the promise of `new`.
+            blocks.for_each(|(start, len)| bytes.extend_from_slice(unsafe { array(start, len) }));
+            return bytes;
+        }
+        let (mut bytes, mut done) = (vec![0; self.size()], 0);
+        for (start, count) in self.runs(self.count) {
+            let (to, len) = (bytes[done..].as_mut_ptr().cast(), count * self.shape.size);
+            // SAFETY: as above, and the bytes have room for all runs.
+            expect_success(unsafe {
+                ffi::PMPI_Pack(
+                    start,
+                    count as c_int,
+                    self.datatype,
+                    to,
+                    len as c_int,
+                    &mut 0,
+                    blank(),
+                )
+            });
+            done += len;
+        }
+        bytes
+    }
+
     fn unpack_elements(&self, mut bytes: &[u8]) {
         if let Some(blocks) = self.long_blocks(bytes.len() / self.shape.size) {
             return blocks.for_each(|(start, len)| {
@@ -247,36 +275,13 @@ impl Memory for Data {
         self.count * self.shape.size
     }
 
-    #[inline]
+    #[inline(always)]
     fn packed(&self) -> Cow<'_, [u8]> {
         if self.shape.is_dense {
             // SAFETY: the promise of `new`.
             return unsafe { array(self.base, self.size()) }.into();
         }
-        if let Some(blocks) = self.long_blocks(self.count) {
-            let mut bytes = Vec::with_capacity(self.size());
-            // SAFETY: as above.
-            blocks.for_each(|(start, len)| bytes.extend_from_slice(unsafe { array(start, len) }));
-            return bytes.into();
-        }
-        let (mut bytes, mut done) = (vec![0; self.size()], 0);
-        for (start, count) in self.runs(self.count) {
-            let (to, len) = (bytes[done..].as_mut_ptr().cast(), count * self.shape.size);
-            // SAFETY: as above, and the bytes have room for all runs.
-            expect_success(unsafe {
-                ffi::PMPI_Pack(
-                    start,
-                    count as c_int,
-                    self.datatype,
-                    to,
-                    len as c_int,
-                    &mut 0,
-                    blank(),
-                )
-            });
-            done += len;
-        }
-        bytes.into()
+        self.pack().into()
     }
 
     #[inline]

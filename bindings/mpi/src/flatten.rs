@@ -28,21 +28,6 @@ fn is_predefined(combiner: c_int) -> bool {
         .contains(&combiner)
 }
 
-/// For a type from `MPI_Type_create_f90_real` or its relatives, whose number differs between processes.
-pub fn named_twin(datatype: MPI_Datatype) -> Outcome<MPI_Datatype> {
-    let (size, mut twin) =
-        (c_int::try_from(Shape::of(datatype)?.size).map_err(|_| ERR_TYPE)?, DATATYPE_NULL);
-    // Beyond these sizes, there are two kinds of one size.
-    let class = match envelope(datatype)?.1 {
-        c if c == COMBINER_F90_INTEGER => TYPECLASS_INTEGER,
-        c if c == COMBINER_F90_REAL && size <= 8 => TYPECLASS_REAL,
-        c if c == COMBINER_F90_COMPLEX && size <= 16 => TYPECLASS_COMPLEX,
-        _ => trap("accumulates in a Fortran kind beyond double precision".into()),
-    };
-    // SAFETY: the pointer is to a live local.
-    checked(unsafe { ffi::PMPI_Type_match_size(class, size, &mut twin) }).map(|()| twin)
-}
-
 impl Contents {
     fn of(datatype: MPI_Datatype, [i, a, t]: [c_int; 3]) -> Outcome<Self> {
         let (mut integers, mut addresses) = (vec![0; i as usize], vec![0; a as usize]);

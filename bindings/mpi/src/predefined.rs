@@ -9,11 +9,10 @@ use ftcore::messaging::{Arithmetic, Kernel, NumberType};
 use crate::host::*;
 use crate::shape::{Shape, envelope};
 
-/// The keys of a predefined operator and type that go together, and their kernel.
-type Known = ([usize; 2], Option<Kernel>);
+/// The keys of a predefined operator and type that go together, and what they come to.
+type Known = ([usize; 2], Option<(Arithmetic, Kernel)>);
 
 thread_local! {
-    /// The progress thread has its own.
     static KNOWN: [Cell<Known>; 16] = const { [const { Cell::new(([0; 2], None)) }; 16] };
 }
 
@@ -126,7 +125,7 @@ pub fn is_predefined(op: MPI_Op) -> bool {
 
 /// What an operator does to packed elements of a type, or `None` if only the host can do that. The host
 /// says whether the two go together, so a program gets the errors that it gets without the layer.
-pub fn arithmetic_of(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Arithmetic>> {
+fn ask_arithmetic(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Arithmetic>> {
     let Some(operation) = operation(op) else { return Ok(None) };
     let [left, right] = &mut [0_u8; 2];
     let (left, right) = (std::ptr::from_mut(left).cast(), std::ptr::from_mut(right).cast());
@@ -135,24 +134,40 @@ pub fn arithmetic_of(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Arith
     Ok(number_type(datatype)?.and_then(|number| Arithmetic::new(number, operation)))
 }
 
-/// The kernel of [`arithmetic_of`]. It asks the host only about a pair that it has not just seen.
+/// The same with its kernel. It asks the host only about a pair that it has not just seen.
 #[inline]
-pub fn kernel_of(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Kernel>> {
+fn known(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<(Arithmetic, Kernel)>> {
     let keys = [op.key(), datatype.key()];
     let slot =
         ((keys[0] ^ keys[1].rotate_left(7)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60;
     match KNOWN.with(|known| known[slot as usize].get()) {
-        (known, kernel) if known == keys && keys[0] != 0 => Ok(kernel),
+        (known, found) if known == keys && keys[0] != 0 => Ok(found),
         _ => look_up(op, datatype, slot as usize),
     }
 }
 
 #[cold]
-fn look_up(op: MPI_Op, datatype: MPI_Datatype, slot: usize) -> Outcome<Option<Kernel>> {
-    let kernel = arithmetic_of(op, datatype)?.map(Arithmetic::kernel);
+fn look_up(
+    op: MPI_Op,
+    datatype: MPI_Datatype,
+    slot: usize,
+) -> Outcome<Option<(Arithmetic, Kernel)>> {
+    let found = ask_arithmetic(op, datatype)?.map(|it| (it, it.kernel()));
     // Any other handle can be freed, and its key used again.
-    if kernel.is_some() || is_predefined(op) && Shape::of(datatype)?.is_named {
-        KNOWN.with(|known| known[slot].set(([op.key(), datatype.key()], kernel)));
+    if found.is_some() || is_predefined(op) && Shape::of(datatype)?.is_named {
+        KNOWN.with(|known| known[slot].set(([op.key(), datatype.key()], found)));
     }
-    Ok(kernel)
+    Ok(found)
+}
+
+/// `None` if only the host can apply the operator to the type.
+#[inline]
+pub fn kernel_of(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Kernel>> {
+    Ok(known(op, datatype)?.map(|(_, kernel)| kernel))
+}
+
+/// The same in the form that travels to a window.
+#[inline]
+pub fn arithmetic_of(op: MPI_Op, datatype: MPI_Datatype) -> Outcome<Option<Arithmetic>> {
+    Ok(known(op, datatype)?.map(|(arithmetic, _)| arithmetic))
 }

@@ -2,18 +2,13 @@
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
-use std::ptr;
 use std::rc::Rc;
 
 use ahash::AHashMap;
 use ftcore::messaging::Window;
 use memmap2::MmapRaw;
 
-use crate::data::Data;
-use crate::flatten::named_twin;
 use crate::host::*;
-use crate::predefined::{is_predefined, kernel_of};
-use crate::shape::Shape;
 
 /// The memory of `MPI_Win_allocate_shared`, and each member's offset, size and unit in it.
 pub struct Shared {
@@ -31,60 +26,46 @@ pub struct Win {
 
 impl Win {
     /// The position that a call names, or `None` for `MPI_PROC_NULL`.
+    #[inline]
     pub fn target(&self, rank: c_int) -> Outcome<Option<usize>> {
         let is_member = (rank as usize) < self.window.comm.members.len();
         require(is_member || rank == PROC_NULL, ERR_RANK)
             .map(|()| is_member.then_some(rank as usize))
     }
-
-    pub fn all(&self) -> Vec<usize> {
-        (0..self.window.comm.members.len()).collect()
-    }
 }
 
 #[derive(Default)]
-pub struct Windows(RefCell<AHashMap<usize, Rc<Win>>>);
+pub struct Windows {
+    /// By the keys of their handles.
+    all: RefCell<AHashMap<usize, Rc<Win>>>,
+    /// The one that was named last, which the next call is likely to name too.
+    last: RefCell<Option<(usize, Rc<Win>)>>,
+}
 
 impl Windows {
+    #[inline(always)]
     pub fn get(&self, handle: MPI_Win) -> Outcome<Rc<Win>> {
-        self.0.borrow().get(&handle.key()).cloned().ok_or(ERR_WIN)
+        if let Some((key, win)) = &*self.last.borrow()
+            && *key == handle.key()
+        {
+            return Ok(win.clone());
+        }
+        self.find(handle)
+    }
+
+    #[inline(never)]
+    fn find(&self, handle: MPI_Win) -> Outcome<Rc<Win>> {
+        let win = self.all.borrow().get(&handle.key()).cloned().ok_or(ERR_WIN)?;
+        self.last.replace(Some((handle.key(), win.clone())));
+        Ok(win)
     }
 
     pub fn insert(&self, handle: MPI_Win, win: Win) {
-        self.0.borrow_mut().insert(handle.key(), win.into());
+        self.all.borrow_mut().insert(handle.key(), win.into());
     }
 
     pub fn remove(&self, handle: MPI_Win) {
-        self.0.borrow_mut().remove(&handle.key());
-    }
-}
-
-/// Names an operator and a predefined type by their numbers in Fortran, which are the same on every
-/// process.
-pub fn arithmetic(op: MPI_Op, mut basic: MPI_Datatype) -> Outcome<u64> {
-    if op != REPLACE && op != NO_OP {
-        require(is_predefined(op), ERR_OP)?;
-        if !Shape::of(basic)?.is_named {
-            basic = named_twin(basic)?;
-        }
-        kernel_of(op, basic)?;
-    }
-    // SAFETY: both are the host's.
-    Ok(unsafe {
-        u64::from(ffi::RSMPI_Op_c2f(op) as u32) << 32 | u64::from(ffi::RSMPI_Type_c2f(basic) as u32)
-    })
-}
-
-/// What a target does for an accumulate.
-pub fn combine(arithmetic: u64, new: &[u8], old: &mut [u8]) {
-    // SAFETY: the numbers came from `arithmetic`, and the buffer of the `Data` is never used.
-    unsafe {
-        let (op, basic) =
-            (ffi::RSMPI_Op_f2c((arithmetic >> 32) as _), ffi::RSMPI_Type_f2c(arithmetic as _));
-        if op == REPLACE {
-            old.copy_from_slice(new);
-        } else {
-            expected(Data::new(ptr::null(), 0, basic)).reduce(op, new, old);
-        }
+        self.last.take();
+        self.all.borrow_mut().remove(&handle.key());
     }
 }

@@ -75,6 +75,7 @@ impl Pe {
                 }
             });
             self.heap.borrow_mut().set_blocks(&blocks);
+            self.expose_heap();
             if let Err(place) =
                 pointers::translate(&self.executable, &saved, &self.setup().pointers)
             {

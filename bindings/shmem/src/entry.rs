@@ -123,17 +123,18 @@ fn admit(call: &str, is_open: bool) {
     }
 }
 
+/// Waits until `ready`, which only loads from this PE's symmetric memory, gives a value.
+pub fn wait<T>(call: &'static str, ready: impl Fn() -> Option<T>) -> T {
+    wait_in_turns(call, |pe, may_block| pe.await_variable(may_block, &ready))
+}
+
 /// Waits for what only another PE's program brings about. That may in turn be waiting for another
-/// thread of this one, which so has to get its turns.
-pub fn wait<T>(call: &'static str, mut ready: impl FnMut() -> Option<T>) -> T {
+/// thread of this one, which so has to get its turns: `attempt` is told whether it may block.
+fn wait_in_turns<T>(call: &'static str, mut attempt: impl FnMut(&Pe, bool) -> Option<T>) -> T {
     let may_block = identity(call).thread_level < THREAD_MULTIPLE;
     let mut polls = 0_u32;
     loop {
-        let value = with(call, |pe| match may_block {
-            true => Some(pe.wait(&mut ready)),
-            false => pe.test(&mut ready),
-        });
-        match value {
+        match with(call, |pe| attempt(pe, may_block)) {
             Some(value) => return value,
             None if polls < YIELDS => thread::yield_now(),
             None => thread::sleep(NAP),
@@ -149,5 +150,6 @@ pub fn complete<T: 'static, F: Future<Output = T> + 'static>(
 ) -> T {
     let mut outcome = with(call, |pe| pe.call(|| Some(pe.endpoint.spawn(start(pe)))));
     // Its count of references is not atomic, so it is dropped in this thread's turn.
-    wait(call, || outcome.as_ref()?.take().inspect(|_| outcome = None))
+    let mut ready = || outcome.as_ref()?.take().inspect(|_| outcome = None);
+    wait_in_turns(call, |pe, may_block| pe.await_messages(may_block, &mut ready))
 }

@@ -1,8 +1,10 @@
 //! The symmetric heap. It grows as it is used, and every PE places the same blocks in it.
 
 use std::collections::BTreeMap;
+use std::ptr::NonNull;
+use std::sync::Arc;
 
-use ftcore::messaging::Segment;
+use ftcore::messaging::{HostMemory, Segment};
 use ftcore::{Error, Resizable, Result};
 
 /// Far from where Linux puts anything unasked. Outside x86-64, addresses may have only 39 bits.
@@ -23,14 +25,31 @@ pub struct Heap {
     /// The end of the last block.
     top: usize,
     mapped: usize,
+    /// How much of that its window has.
+    exposed: usize,
+    /// The memory that the PEs of this host can map, and the heap's offset there, while all of it is.
+    shared: Option<(Arc<dyn HostMemory>, u64)>,
 }
 
 impl Heap {
+    pub fn new(host: Option<Arc<dyn HostMemory>>) -> Self {
+        let shared = host.and_then(|host| host.reserve(ROOM.len).ok().map(|offset| (host, offset)));
+        Self { shared, ..Self::default() }
+    }
+
+    /// All that is mapped, and its offset in shared memory, if it has grown since the last call.
+    pub fn take_growth(&mut self) -> Option<(Segment, Option<u64>)> {
+        let has_grown = std::mem::replace(&mut self.exposed, self.mapped) < self.mapped;
+        let offset = self.shared.as_ref().map(|&(_, offset)| offset);
+        has_grown.then_some((Segment { len: self.mapped, ..ROOM }, offset))
+    }
+
     #[inline]
     pub fn in_use(&self) -> Segment {
         Segment { address: ROOM.address, len: self.top }
     }
 
+    /// It belongs inside a call. The memory is private at first, since only that is refused for its size.
     fn map(&mut self, end: usize) -> Option<()> {
         let end = end.checked_next_multiple_of(HUGE_PAGE).filter(|&end| end <= ROOM.len)?;
         if end > self.mapped {
@@ -45,6 +64,12 @@ impl Heap {
                 }
                 libc::madvise(start, len, libc::MADV_HUGEPAGE);
             }
+            let new = NonNull::slice_from_raw_parts(NonNull::new(start.cast())?, len);
+            let place = |(host, offset): &mut (Arc<dyn HostMemory>, u64)| {
+                // SAFETY: the pages have just been mapped, and no block is in them yet.
+                unsafe { host.place(*offset + self.mapped as u64, new) }.is_err()
+            };
+            self.shared.take_if(place);
             self.mapped = end;
         }
         Some(())

@@ -2,8 +2,8 @@
 //! `include/shmem.h`.
 //!
 //! A symmetric object has the same address on every PE and in every run: the heap lies at a fixed
-//! place, and the program is not position-independent. So one window, addressed as memory is, holds
-//! both, and the accesses to a PE form one queue that keeps their order.
+//! place, and the program is not position-independent. So an address names the same place of the same
+//! window on every PE. The accesses to a PE form one queue that keeps their order.
 
 #![allow(clippy::too_many_arguments, reason = "the functions are OpenSHMEM's")]
 
@@ -17,3 +17,4 @@ mod executable;
 mod heap;
 mod pe;
 mod pointers;
+mod queues;

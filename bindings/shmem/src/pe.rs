@@ -6,14 +6,16 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::rc::Rc;
 
-use ftcore::messaging::{Comm, Endpoint, Members, Window, hash, inside};
+use ftcore::messaging::{
+    Comm, Endpoint, LockChange, Members, Segment, Window, WindowPart, hash, inside,
+};
 use ftcore::{Error, Rank};
 use ftcore_layer::Program;
 
-use crate::access::{self, Queues};
 use crate::checkpoint::Checkpoints;
 use crate::executable::Executable;
 use crate::heap::{self, Heap};
+use crate::queues::Queues;
 
 /// The first PE, the logarithm of the stride, the number of PEs, and the address of `pSync`.
 pub type ActiveSet = (c_int, c_int, c_int, usize);
@@ -22,7 +24,8 @@ pub struct Pe {
     pub program: &'static Program,
     pub endpoint: Rc<Endpoint>,
     pub world: Comm,
-    pub window: Window,
+    /// That of the heap, and one for each range of variables.
+    pub windows: Vec<Window>,
     pub queues: Queues,
     pub heap: RefCell<Heap>,
     pub executable: Executable,
@@ -40,24 +43,26 @@ impl Pe {
         let _call = endpoint.call("shmem_init");
         let all = Members::new((0..endpoint.ranks()).map(Rank::new));
         let world = Comm::new(endpoint.clone(), hash::of_bytes(b"OpenSHMEM"), all, None);
-        let window = Window::new(&world, (0, 1), access::combine);
-        for &segment in [heap::ROOM].iter().chain(&executable.variables) {
-            // SAFETY: the variables never go. An origin keeps within its own heap, which no PE's
-            // outgrows until all have mapped as much.
-            unsafe { window.attach(segment) };
-        }
-        endpoint.block_on(world.collective().barrier());
+        let window_over = |&memory: &Segment| {
+            // SAFETY: the variables never go, and the heap has no memory yet. OpenSHMEM forbids a program
+            // to use bytes that another PE may be writing, except to poll them.
+            let window = Window::new(&world, unsafe { WindowPart::over(&world, memory) }, 1);
+            window.lock_all(LockChange::NONE);
+            window
+        };
+        let heap = Segment { len: 0, ..heap::ROOM };
+        let windows: Vec<_> = [heap].iter().chain(&executable.variables).map(window_over).collect();
         Self {
             program,
             endpoint: endpoint.clone(),
             queues: Queues::new(endpoint.ranks()),
-            heap: RefCell::default(),
+            heap: Heap::new(windows[0].host_memory()).into(),
             checkpoints: Checkpoints::new(program),
             call_name: Cell::new("shmem_init"),
             contexts: Cell::new(1),
             active_sets: RefCell::default(),
             world,
-            window,
+            windows,
             executable,
         }
     }
@@ -67,7 +72,7 @@ impl Pe {
         self.world.position
     }
 
-    /// Other PEs' accesses take effect only where `work` waits or tests.
+    /// Makes `work` one call of the rank's.
     #[inline]
     pub fn call<T>(&self, work: impl FnOnce() -> T) -> T {
         inside(|| {
@@ -98,19 +103,42 @@ impl Pe {
         len.unwrap_or_else(|| self.fail(format_args!("{count} elements are too many")))
     }
 
+    /// The window that has these bytes, and their position in it.
     #[inline]
-    pub fn is_symmetric(&self, address: usize, len: usize) -> bool {
-        self.heap.borrow().in_use().contains(address, len)
-            || self.executable.variables.iter().any(|segment| segment.contains(address, len))
+    fn locate(&self, address: usize, len: usize) -> Option<(usize, usize)> {
+        if self.heap.borrow().in_use().contains(address, len) {
+            return Some((0, address - heap::ROOM.address));
+        }
+        let variables = &self.executable.variables;
+        let index = variables.iter().position(|segment| segment.contains(address, len))?;
+        Some((1 + index, address - variables[index].address))
     }
 
     #[inline]
-    pub fn require_symmetric(&self, address: usize, len: usize) {
-        if !self.is_symmetric(address, len) {
-            self.fail(format_args!(
-                "the {len} bytes at {address:#x} are not symmetric: they must be from \
-                 shmem_malloc, or in a global or static variable of the program"
-            ));
+    pub fn is_symmetric(&self, address: usize, len: usize) -> bool {
+        self.locate(address, len).is_some()
+    }
+
+    /// Gives their window and their position, or ends the job.
+    #[inline]
+    pub fn require_symmetric(&self, address: usize, len: usize) -> (usize, usize) {
+        self.locate(address, len).unwrap_or_else(|| self.fail_as_private(address, len))
+    }
+
+    #[cold]
+    pub fn fail_as_private(&self, address: usize, len: usize) -> ! {
+        self.fail(format_args!(
+            "the {len} bytes at {address:#x} are not symmetric: they must be from shmem_malloc, or in \
+             a global or static variable of the program"
+        ))
+    }
+
+    /// Lets other PEs access what the heap has grown by. It belongs inside a call, before a barrier.
+    pub fn expose_heap(&self) {
+        let growth = self.heap.borrow_mut().take_growth();
+        if let Some((memory, shared_offset)) = growth {
+            // SAFETY: the heap is never unmapped, and has that offset. See `new` for the program's part.
+            unsafe { self.windows[0].grow(memory, shared_offset) };
         }
     }
 

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::{self, NonNull};
@@ -22,6 +23,8 @@ use crate::pid::Pid;
 
 /// Linux has it from 6.1 on. It gives huge pages even where shared memory gets none by default.
 const MADV_COLLAPSE: i32 = 25;
+/// A program that asks for more at once may mean to use only a part of it.
+const MOST_TOUCHED: usize = 1 << 30;
 
 pub struct SharedMemory {
     file: Arc<File>,
@@ -123,6 +126,23 @@ impl HostMemory for SharedMemory {
             huge_pages::note_touching(len, || mapping.touch());
         }
         Ok(mapping.into_pages().shared_at(offset))
+    }
+
+    fn reserve(&self, len: usize) -> io::Result<u64> {
+        self.extend(len)
+    }
+
+    unsafe fn place(&self, offset: u64, memory: NonNull<[u8]>) -> io::Result<()> {
+        let (start, len) = (memory.cast::<u8>(), memory.len());
+        // The pages are the caller's to unmap.
+        let reserved = (start.as_ptr().cast(), len);
+        let mapping = ManuallyDrop::new(Mapping { reserved, start, len, extent: None });
+        mapping.map(&self.file, offset)?;
+        if len <= MOST_TOUCHED {
+            // Where the kernel has no huge pages, the program takes its page faults as it goes.
+            huge_pages::note_touching(len, || _ = mapping.collapse());
+        }
+        Ok(())
     }
 
     fn map(&self, owner: &Identity, offset: u64, len: usize) -> io::Result<Pages> {

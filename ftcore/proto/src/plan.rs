@@ -306,10 +306,11 @@ impl Plan {
 
     /// Whether the ranks of a host may access each other's windows with no message.
     ///
-    /// A replay does not get back the determinants that its rank held as an origin. So this is only
-    /// for jobs in which a local recovery ends with a coordinated checkpoint.
+    /// An origin holds the determinants of its direct flushes. On a layer no checkpoint need follow its
+    /// replay, so it has to get them back, and under `ml` no log has them.
     pub fn has_direct_access(&self) -> bool {
-        let is_possible = self.settings.engine == Engine::Messages && !self.program.is_carried();
+        let is_forgetful = self.program.is_carried() && self.protocol() == Protocol::Ml;
+        let is_possible = self.settings.engine == Engine::Messages && !is_forgetful;
         self.settings.direct && is_possible && self.app_ranks() > 1
     }
 

@@ -238,8 +238,8 @@ impl Step<'_> {
         }
         let printed = &mut self.job.free().position.printed;
         let place = Some(std::mem::replace(printed, printed.after(text.as_bytes())));
+        self.job.runtime.wait(Awaited::Supervisor, |state| Ok(state.secure_determinants()))?;
         self.job.runtime.call(|state| {
-            state.secure_determinants();
             let text = Text::Unicode(text);
             state.notify(ToSupervisor::Printed(Printed { place, is_setup: false, text }));
         })

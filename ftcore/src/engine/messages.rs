@@ -7,82 +7,8 @@ use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::{Access, At, Claim, LockChange, Origin, Refusal, RegionId, WordAccess};
 
 use super::data_path::{DataPath, Operands};
-use crate::driver::Driver;
+use super::flusher::Flusher;
 use crate::runtime::{Awaited, Runtime};
-
-/// A rank whose flushes are all direct never waits, so it looks for packets after this many.
-const FLUSHES_PER_POLL: u32 = 64;
-/// Between two tries at a direct flush, so that a lock's holder gets at the guard.
-const BACKOFF_SPINS: u32 = 16;
-
-pub(crate) struct MessagesEngine {
-    rank: Rank,
-    origin: Origin,
-    /// Of the flush in progress: the targets that have refused it for now, and those that it went to
-    /// by message.
-    refused: Vec<Rank>,
-    messaged: Vec<Rank>,
-    flushes: u32,
-}
-
-impl MessagesEngine {
-    pub fn new(state: &RankState) -> Self {
-        let origin = Origin::new(state.pool().clone(), state.plan().chunk);
-        Self { rank: state.rank(), origin, refused: Vec::new(), messaged: Vec::new(), flushes: 0 }
-    }
-
-    /// Applies the flush, sends it, or leaves it among the refused if it `may_wait`.
-    #[inline]
-    fn try_flush(
-        &mut self,
-        state: &mut RankState,
-        target: Rank,
-        lock: (RegionId, LockChange),
-        may_wait: bool,
-    ) -> Result<()> {
-        match self
-            .origin
-            .flush_directly(target, lock, |flush| state.flush_directly(target, flush))?
-        {
-            Ok(()) => {}
-            Err(Refusal::NotYet) if may_wait => self.refused.push(target),
-            Err(_) => self.send_flush(state, target, lock),
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn send_flush(&mut self, state: &mut RankState, target: Rank, lock: (RegionId, LockChange)) {
-        let mut batch = self.origin.seal_for_flush(target);
-        (batch.header_mut().window, batch.header_mut().lock) = (lock.0.0, lock.1.0);
-        state.apply_for_direct_access(target);
-        state.send(target, batch);
-        self.messaged.push(target);
-    }
-
-    /// A short wait costs less than a round trip of messages, which the target has to take part in.
-    #[inline(never)]
-    fn retry_refused(
-        &mut self,
-        driver: &mut Driver,
-        lock: (RegionId, LockChange),
-        tries: u32,
-    ) -> Result<()> {
-        for left in (0..tries.max(1)).rev() {
-            if self.refused.is_empty() {
-                break;
-            }
-            driver.progress();
-            (0..BACKOFF_SPINS).for_each(|_| std::hint::spin_loop());
-            for _ in 0..self.refused.len() {
-                driver.state.check()?;
-                let target = self.refused.remove(0);
-                self.try_flush(&mut driver.state, target, lock, left > 0)?;
-            }
-        }
-        Ok(())
-    }
-}
 
 fn await_replies(
     origin: &mut Origin,
@@ -101,7 +27,7 @@ fn await_replies(
     })
 }
 
-impl DataPath for MessagesEngine {
+impl DataPath for Flusher {
     fn begin_step(&mut self, _: &Runtime) -> Result<()> {
         self.origin.reset();
         Ok(())
@@ -138,12 +64,8 @@ impl DataPath for MessagesEngine {
             return false;
         }
         let mut driver = runtime.lock();
-        if !self.origin.flush_word(target, |word, out| driver.state.flush_word(target, word, out)) {
-            return false;
-        }
-        self.flushes = self.flushes.wrapping_add(1);
-        if self.flushes.is_multiple_of(FLUSHES_PER_POLL) || driver.state.has_output() {
-            driver.progress();
+        let Some(had_work) = self.complete_word(&mut driver, target) else { return false };
+        if had_work {
             runtime.leave(driver);
         }
         true
@@ -187,25 +109,8 @@ impl DataPath for MessagesEngine {
         targets: &[Rank],
         lock: (RegionId, LockChange),
     ) -> Result<()> {
-        self.refused.clear();
-        self.messaged.clear();
         let mut driver = runtime.lock();
-        self.flushes = self.flushes.wrapping_add(1);
-        if self.flushes.is_multiple_of(FLUSHES_PER_POLL) {
-            driver.progress();
-        }
-        // This rank comes last, and no target is everybody's first.
-        let (last, first) = targets.split_at(targets.partition_point(|&rank| rank <= self.rank));
-        for &target in first.iter().chain(last) {
-            if target == self.rank && !self.messaged.is_empty() {
-                driver.flush();
-            }
-            driver.state.check()?;
-            self.try_flush(&mut driver.state, target, lock, true)?;
-        }
-        if !self.refused.is_empty() {
-            self.retry_refused(&mut driver, lock, runtime.scheduler.direct_tries())?;
-        }
+        self.start((&mut driver, &*runtime.scheduler), targets, lock)?;
         runtime.leave(driver);
         Ok(())
     }
@@ -214,7 +119,7 @@ impl DataPath for MessagesEngine {
         if self.messaged.is_empty() {
             return Ok(());
         }
-        if self.messaged.contains(&self.rank) {
+        if self.has_own_flush() {
             runtime.wait(awaited, RankState::serve_own)?;
         }
         await_replies(&mut self.origin, runtime, awaited, &self.messaged)

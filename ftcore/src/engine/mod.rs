@@ -2,14 +2,15 @@
 
 use ftcore_proto::rank::RankState;
 
-use self::messages::MessagesEngine;
 use self::windows::WindowsEngine;
 
 mod data_path;
+mod flusher;
 mod messages;
 mod windows;
 
 pub(crate) use data_path::{DataPath, Operands};
+pub(crate) use flusher::Flusher;
 pub(crate) use windows::{NativeWindows, Slot, Transfer};
 
 /// The `windows` engine if there are `native` windows, and else the `messages` engine.
@@ -21,6 +22,6 @@ pub(crate) fn choose(
         Some(native) => {
             Box::new(WindowsEngine::new(native, state.rank(), state.plan().app_ranks()))
         }
-        None => Box::new(MessagesEngine::new(state)),
+        None => Box::new(Flusher::new(state)),
     }
 }

@@ -11,11 +11,13 @@ use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::{RankState, Take, Want};
+use ftcore_proto::rma::Segment;
 
+use super::origin::Accesses;
 use crate::api::Job;
 use crate::driver::{Driver, Found};
 use crate::lifecycle;
-use crate::runtime::{Awaited, Runtime};
+use crate::runtime::{Awaited, Runtime, Scheduler};
 
 /// A program that spins on a clock would fill its log. So after this many readings in a row, each
 /// within `SPIN` nanoseconds of the last, the clock stands still for up to `GRAIN` at a time.
@@ -92,6 +94,8 @@ pub(super) struct Handle {
     pub is_window: Cell<bool>,
     /// A sum that tells which locks are held.
     pub locks: Cell<u64>,
+    /// This rank's part, in the order in which it was attached.
+    pub memory: RefCell<Vec<Segment>>,
 }
 
 pub struct Endpoint {
@@ -111,7 +115,8 @@ pub struct Endpoint {
     pub(super) handles: RefCell<BTreeMap<u64, Weak<Handle>>>,
     /// How many contexts this rank has thought up.
     pub(super) contexts: Cell<u64>,
-    /// Requests, epochs and accesses that no checkpoint could hold.
+    pub(super) accesses: RefCell<Accesses>,
+    /// Requests and epochs, which no checkpoint could hold.
     pub(super) unfinished: Cell<usize>,
     /// The messages that the program has sent by the host's MPI, less those that it has received.
     pub on_their_way: Cell<i64>,
@@ -142,11 +147,12 @@ fn poll<T>(future: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Option<T> {
 
 impl Endpoint {
     pub(super) fn new(job: &Job) -> Self {
+        let state = &job.runtime.lock().state;
         Self {
             runtime: job.runtime.clone(),
             rank: job.rank(),
             ranks: job.ranks(),
-            longest_piece: job.runtime.lock().state.longest_piece(),
+            longest_piece: state.longest_piece(),
             call: Cell::default(),
             want: Cell::default(),
             may_block: Cell::default(),
@@ -154,6 +160,7 @@ impl Endpoint {
             streak: Cell::default(),
             handles: RefCell::default(),
             contexts: Cell::default(),
+            accesses: Accesses::new(state).into(),
             unfinished: Cell::default(),
             on_their_way: Cell::default(),
             tickets: Cell::default(),
@@ -172,6 +179,10 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn driver(&self) -> OwnerGuard<'_, Driver> {
         self.runtime.lock()
+    }
+
+    pub(super) fn scheduler(&self) -> &dyn Scheduler {
+        &*self.runtime.scheduler
     }
 
     /// Every other method must be used inside such a call.
@@ -195,6 +206,11 @@ impl Endpoint {
         self.serve(self.awaited(), RankState::serve_in_call);
     }
 
+    #[inline(never)]
+    fn leave_replayed_call(&self) {
+        self.until(|state| state.may_leave_call().then_some(()));
+    }
+
     /// Lets the progress thread in while `work` runs, inside a call.
     pub(super) fn released<T>(&self, work: impl FnOnce() -> Result<T>) -> T {
         self.runtime.driver.release();
@@ -212,6 +228,12 @@ impl Endpoint {
         let ready = |state: &mut RankState| state.check().and_then(|()| ready(state));
         let outcome = self.runtime.serve_with(&mut self.driver(), awaited, ready);
         outcome.unwrap_or_else(|error| self.fail(&error))
+    }
+
+    /// Waits until `ready` gives a value, and takes no message.
+    #[inline]
+    pub(super) fn until<T>(&self, mut ready: impl FnMut(&mut RankState) -> Option<T>) -> T {
+        self.serve(self.awaited(), |state| Ok(ready(state)))
     }
 
     /// Waits until few packets have yet to leave. That needs no call of any peer's program.
@@ -264,7 +286,12 @@ impl Endpoint {
     /// Tells the supervisor something that a replay must not undo. It needs no call around it.
     pub fn announce(&self, message: ToSupervisor) {
         let mut driver = self.driver();
-        driver.state.secure_determinants();
+        // An origin has the guard only for a moment, unless it is frozen or has died.
+        let mut polls = 0;
+        while driver.state.secure_determinants().is_none() {
+            driver.progress();
+            self.runtime.idle(&mut driver, Awaited::Supervisor, &mut polls);
+        }
         driver.notify(message);
     }
 
@@ -312,14 +339,14 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    fn poll_background(&self) {
+    pub(super) fn poll_background(&self) {
         let (mut tasks, could_block) = (self.background.take(), self.may_block.take());
         tasks.retain_mut(|task| poll(task.as_mut()).is_none());
         self.background.replace(tasks);
         self.may_block.set(could_block);
     }
 
-    fn awaited(&self) -> Awaited {
+    pub(super) fn awaited(&self) -> Awaited {
         Awaited::Peers(self.call.get().unwrap_or_default())
     }
 
@@ -347,7 +374,7 @@ impl Endpoint {
         let (driver, mut polls) = (&mut *self.driver(), 0);
         loop {
             driver.state.check()?;
-            if driver.state.take_packet(want)? == Take::Taken {
+            if driver.state.take_packet(want) == Take::Taken {
                 return Ok(());
             }
             match driver.look_for(want) {
@@ -375,12 +402,12 @@ impl Endpoint {
         }
         self.driver().progress();
         let take = |state: &mut RankState| {
-            Ok(Some(state.take_packet(Want::Any)?).filter(|&t| t != Take::Due))
+            Some(state.take_packet(Want::Any)).filter(|&take| take != Take::Due)
         };
-        while value.is_none() && self.serve(self.awaited(), take) == Take::Taken {
+        while value.is_none() && self.until(take) == Take::Taken {
             (value, is_empty) = (self.advance(&mut ready).ok(), false);
         }
-        self.driver().state.end_poll(is_empty);
+        self.until(|state| state.end_poll(is_empty));
         if is_empty {
             self.runtime.scheduler.relax();
         }
@@ -414,6 +441,7 @@ impl Endpoint {
 
     pub(super) fn has_unfinished_work(&self) -> bool {
         self.unfinished.get() > 0
+            || !self.accesses.borrow().are_complete()
             || self.has_background_work()
             || self.driver().state.has_receives()
     }
@@ -422,7 +450,7 @@ impl Endpoint {
     pub fn read(&self, words: &mut [u64]) {
         let _call = self.call("a reading");
         for word in words {
-            *word = self.serve(self.awaited(), |state| Ok(state.read_in_call(Some(*word), false)));
+            *word = self.until(|state| state.read_in_call(Some(*word), None));
         }
     }
 
@@ -433,9 +461,7 @@ impl Endpoint {
         let long = streak.filter(|streak| streak.count >= STREAK);
         let stands = |s: Streak| now.abs_diff(s.seen) < SPIN && now.abs_diff(s.given) < GRAIN;
         let fresh = (!long.is_some_and(stands)).then_some(now);
-        let given = self.serve(self.awaited(), |state| {
-            Ok(state.read_in_call(fresh, long.is_some()).or(long.map(|streak| streak.given)))
-        });
+        let given = self.until(|state| state.read_in_call(fresh, long.map(|streak| streak.given)));
         let count = streak.map_or(0, |streak| streak.count.saturating_add(1));
         self.streak.set(Some(Streak { clock, count, given, seen: now }));
         given
@@ -446,15 +472,20 @@ impl Drop for Call<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         let Some(endpoint) = self.0 else { return };
-        endpoint.call.set(None);
         // The simulator unwinds a process that it kills.
         if std::thread::panicking() {
-            endpoint.runtime.driver.release();
-        } else {
-            let mut driver = endpoint.driver();
-            endpoint.runtime.driver.release();
-            driver.state.leave_call();
-            endpoint.runtime.leave(driver);
+            endpoint.call.set(None);
+            return endpoint.runtime.driver.release();
         }
+        let mut driver = endpoint.driver();
+        if !driver.state.may_leave_call() {
+            drop(driver);
+            endpoint.leave_replayed_call();
+            driver = endpoint.driver();
+        }
+        endpoint.call.set(None);
+        endpoint.runtime.driver.release();
+        driver.state.leave_call();
+        endpoint.runtime.leave(driver);
     }
 }

@@ -258,6 +258,7 @@ impl<'job> Marks<'job> {
     pub fn finish(&mut self, name: &'static str) {
         let endpoint = self.endpoint().clone();
         let _call = endpoint.call(name);
+        endpoint.flush_all(true);
         if matches!(self.stage, MarkStage::Setup | MarkStage::Restart(_)) {
             // Others may be waiting at their first mark.
             on_any_rank(&self.all, true);

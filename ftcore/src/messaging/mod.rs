@@ -1,4 +1,4 @@
-//! Messages with tags, collectives and windows in a program's own memory, for the layers that carry
+//! Messages with tags, collectives and windows, for the layers that carry
 //! MPI and OpenSHMEM. Nothing here is stable.
 //!
 //! Operations are futures, so one piece of code serves a blocking call and a request. An
@@ -6,12 +6,14 @@
 
 #![allow(missing_docs, reason = "the names are MPI's")]
 
+mod accesses;
 mod busy_marks;
 mod collective;
 mod comm;
 mod endpoint;
 mod marks;
 mod memory;
+mod origin;
 mod process_state;
 mod saved;
 mod transfer;
@@ -22,15 +24,17 @@ pub use comm::{Comm, Members};
 pub use endpoint::{Call, Endpoint, InsideFlag, Spawned, inside, inside_flag, is_inside, outside};
 pub use ftcore_proto::control::{Refusal, Replan, ToSupervisor};
 pub use ftcore_proto::ids::StepId;
-pub use ftcore_proto::message::{AccessHead, Block, Combine, Segment, Tag, Update, WordOp};
+pub use ftcore_proto::memory::HostMemory;
+pub use ftcore_proto::message::Tag;
 pub use ftcore_proto::plan::{Plan, ProgramKind};
-pub use ftcore_proto::rma::{Arithmetic, Kernel, NumberType, Verb};
+pub use ftcore_proto::rma::{Arithmetic, Kernel, LockChange, NumberType, Segment, Verb};
 pub use ftcore_proto::{hash, printed};
 pub use marks::Marks;
 pub use memory::Memory;
+pub use origin::Buffers;
 pub use process_state::ProcessState;
 pub use transfer::{Mode, Receive, Sent, Status};
-pub use window::{Completion, Window};
+pub use window::{Block, Completion, Window, WindowPart};
 
 pub use crate::collective::{Collective as CollectiveOver, Fit, Link, Operator, Parts};
 #[cfg(feature = "mpi")]

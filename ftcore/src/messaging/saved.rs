@@ -8,10 +8,10 @@ use ftcore_proto::control::{Replan, ToSupervisor};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::format::BLOCK;
 use ftcore_proto::ids::StepId;
-use ftcore_proto::message::{SavedMessage, Segment};
+use ftcore_proto::message::SavedMessage;
 use ftcore_proto::plan::ProgramKind;
 use ftcore_proto::rank::RankState;
-use ftcore_proto::rma::RegionId;
+use ftcore_proto::rma::{RegionId, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::endpoint::{Endpoint, Handle};
@@ -148,17 +148,18 @@ impl MarkedState {
         let handles = endpoint.handles.borrow();
         let handles =
             handles.iter().filter_map(|(&context, handle)| Some((context, handle.upgrade()?)));
-        let windows = handles.filter(|(_, handle)| handle.is_window.get());
-        let segments = endpoint.driver().state.exposed_windows().segments().collect();
-        SetupWindows {
-            locks: windows.map(|(context, handle)| (context, handle.locks.get())).collect(),
-            segments,
+        let mut windows = SetupWindows::default();
+        for (context, handle) in handles.filter(|(_, handle)| handle.is_window.get()) {
+            windows.locks.insert(context, handle.locks.get());
+            windows.segments.extend(handle.memory.borrow().iter().map(|&it| (context, it)));
         }
+        windows
     }
 
     fn window_buffers<'n>(&self) -> Vec<Buffer<'n>> {
         let segments = self.windows.segments.iter();
-        // SAFETY: the segments are attached, and inside a call nothing else uses them.
+        // SAFETY: a window's memory is mapped until it is freed. Every rank is in its mark with its
+        // accesses complete, and makes no other before the barrier that follows.
         segments.map(|(_, segment)| Buffer::new("a window", unsafe { segment.bytes() })).collect()
     }
 

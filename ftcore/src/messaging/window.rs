@@ -1,204 +1,309 @@
-//! The origin's side of a window in the program's own memory. Accesses gather in a batch for each
-//! target, which travels as one message. Targets are named by their positions.
+//! The windows of MPI and OpenSHMEM. Each is a region of bytes at every member, which is accessed and
+//! locked as those of [`Step`](crate::Step) are. Targets are named by their positions.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
+use ftcore_proto::error::Result;
 use ftcore_proto::hash;
-use ftcore_proto::message::{AccessHead, BatchHead, Block, Combine, Segment, Tag};
-use ftcore_proto::rma::LockChange;
+use ftcore_proto::ids::Rank;
+use ftcore_proto::memory::HostMemory;
+use ftcore_proto::message::Tag;
+use ftcore_proto::rank::RankState;
+use ftcore_proto::rma::{Access, Arithmetic, LockChange, Region, RegionId, Segment, Verb};
 
+use super::accesses::NO_LOCK;
 use super::comm::Comm;
-use super::memory::Memory;
+use super::origin::Buffers;
 use super::transfer::{Mode, Receive};
 
-const HEAD: usize = size_of::<BatchHead>();
-/// A batch is sent once it carries or fetches this much.
-const FULL: usize = 32 << 10;
-/// An origin waits for its target after this many bytes, which bounds what that has to hold.
-const UNCONFIRMED: usize = 64 << 20;
-
-/// The traffic with one target.
-#[derive(Default)]
-struct Lane {
-    /// Empty, or room for a head and then accesses.
-    batch: Vec<u8>,
-    /// Where its results go, and their bytes.
-    results: Vec<Box<dyn Memory>>,
-    fetching: usize,
-    /// The bytes that have been sent since a reply was last asked for.
-    unconfirmed: usize,
-    replies: VecDeque<(Receive, Vec<Box<dyn Memory>>)>,
-    /// How many replies have been received.
-    received: u64,
-    is_counted: bool,
+/// Bytes of a window, counted from the start of an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub offset: i64,
+    pub len: u64,
 }
 
-/// When an access's result will be there.
+/// An access of a request, which is complete here once its target has been flushed.
 #[derive(Clone, Copy)]
-pub struct Completion {
-    target: usize,
-    replies: u64,
+pub struct Completion(usize);
+
+/// One member's part of a window, before the members have told each other of theirs.
+pub struct WindowPart {
+    region: RegionId,
+    /// `None` if memory is attached to it later, and so positions are addresses.
+    memory: Option<Segment>,
+}
+
+/// What an origin has to know of a member.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Member {
+    region: RegionId,
+    /// The bytes that one displacement stands for.
+    unit: u32,
 }
 
 #[derive(Default)]
 struct Epochs {
-    /// By target: whether the lock was really taken.
-    locks: BTreeMap<usize, bool>,
+    /// By target: how the lock was taken, if it really was.
+    locks: BTreeMap<usize, LockChange>,
+    /// Whether the program holds a shared lock on its own part alone, under which it may poll.
+    polls_under_lock: bool,
     started: Option<Vec<usize>>,
     /// The word from each origin that it has completed.
     posted: Option<Vec<Receive>>,
 }
 
-/// Its methods wait by themselves, and all of them belong inside a call.
+/// Its methods wait by themselves. All of them belong inside a call, unless they say otherwise.
 pub struct Window {
     pub comm: Comm,
-    lanes: RefCell<BTreeMap<usize, Lane>>,
+    members: Vec<Member>,
+    is_dynamic: bool,
+    is_withheld: Cell<bool>,
+    /// Keeps allocated memory from the window's end until this is dropped.
+    freed: Cell<Option<Region>>,
     epochs: RefCell<Epochs>,
 }
 
-impl Window {
-    /// All members call it, and must then synchronise before any access. Displacements count `unit`
-    /// bytes from the address `base`. The window has no memory until some is attached.
-    pub fn new(parent: &Comm, (base, unit): (usize, usize), combine: Combine) -> Self {
-        let comm = parent.duplicate();
-        comm.handle.is_window.set(true);
-        comm.endpoint.driver().state.exposed_windows().expose(comm.context, (base, unit), combine);
-        Self { comm, lanes: RefCell::default(), epochs: RefCell::default() }
+/// Waits until a change of this rank's windows has been made.
+fn change<T>(comm: &Comm, change: impl FnMut(&mut RankState) -> Option<Result<T>>) -> Result<T> {
+    comm.endpoint.until(change)
+}
+
+/// The same for one that cannot fail, since a window has its region until it is freed.
+fn expect_change<T>(comm: &Comm, work: impl FnMut(&mut RankState) -> Option<Result<T>>) -> T {
+    change(comm, work).unwrap_or_else(|error| comm.endpoint.fail(&error))
+}
+
+impl WindowPart {
+    /// Zeroed memory that the ranks of this host may access directly.
+    pub fn allocate(comm: &Comm, len: usize) -> Result<Self> {
+        let (region, memory) = change(comm, |state| state.open_window(len))?;
+        Ok(Self { region, memory: Some(memory) })
     }
 
-    /// Opens memory to accesses, and makes it part of every checkpoint.
+    /// Memory of the program's, which is accessed by message.
     ///
     /// # Safety
-    /// It stays valid until it is detached or the window is freed, and the program leaves alone any
-    /// part that an access may be using.
-    pub unsafe fn attach(&self, segment: Segment) {
-        let mut driver = self.comm.endpoint.driver();
-        // SAFETY: the caller's promise.
-        unsafe { driver.state.exposed_windows().attach(self.comm.context, segment) };
+    /// It is initialised, and stays mapped until the window is freed. The program neither writes bytes
+    /// that an access may be using, nor has a reference to any that one may be writing.
+    pub unsafe fn over(comm: &Comm, memory: Segment) -> Self {
+        let Self { region, .. } = Self::dynamic(comm);
+        // SAFETY: the conditions are the same.
+        expect_change(comm, |state| unsafe { state.place_window(region, memory, None) });
+        Self { region, memory: Some(memory) }
+    }
+
+    /// It has no memory until some is attached.
+    pub fn dynamic(comm: &Comm) -> Self {
+        Self { region: expect_change(comm, |state| state.open_window(0)).0, memory: None }
+    }
+
+    pub fn address(&self) -> usize {
+        self.memory.map_or(0, |memory| memory.address)
+    }
+}
+
+/// # Memory
+impl Window {
+    /// All members call it. A displacement at this one stands for `unit` bytes.
+    pub fn new(parent: &Comm, WindowPart { region, memory }: WindowPart, unit: u32) -> Self {
+        let comm = parent.duplicate();
+        comm.handle.is_window.set(true);
+        comm.handle.memory.borrow_mut().extend(memory);
+        let own = Member { region, unit };
+        let all = comm.endpoint.block_on(comm.collective().all_gather(bytemuck::bytes_of(&own)));
+        Self {
+            members: bytemuck::pod_collect_to_vec(&all.concat()),
+            is_dynamic: memory.is_none(),
+            is_withheld: Cell::default(),
+            freed: Cell::default(),
+            epochs: RefCell::default(),
+            comm,
+        }
+    }
+
+    fn region(&self) -> RegionId {
+        self.members[self.comm.position].region
+    }
+
+    /// Opens memory to accesses to a dynamic window, and makes it part of every checkpoint.
+    ///
+    /// # Safety
+    /// As for [`WindowPart::over`], or until it is detached.
+    pub unsafe fn attach(&self, memory: Segment) {
+        self.comm.handle.memory.borrow_mut().push(memory);
+        // SAFETY: the conditions are the same.
+        expect_change(&self.comm, |state| unsafe { state.attach_memory(self.region(), memory) });
     }
 
     pub fn detach(&self, address: usize) {
-        self.comm.endpoint.driver().state.exposed_windows().detach(self.comm.context, address);
+        self.comm.handle.memory.borrow_mut().retain(|memory| memory.address != address);
+        expect_change(&self.comm, |state| state.detach_memory(self.region(), address));
+    }
+
+    /// Where to get memory for [`grow`](Self::grow), in a job with direct access.
+    pub fn host_memory(&self) -> Option<Arc<dyn HostMemory>> {
+        self.comm.endpoint.driver().state.host_memory()
+    }
+
+    /// Makes this the memory of a window that was made over less of it.
+    ///
+    /// # Safety
+    /// As for [`WindowPart::over`]. With a `shared_offset`, all of it is mapped from that place of
+    /// [`host_memory`](Self::host_memory).
+    pub unsafe fn grow(&self, memory: Segment, shared_offset: Option<u64>) {
+        self.comm.handle.memory.replace(vec![memory]);
+        // SAFETY: the conditions are the same.
+        expect_change(&self.comm, |state| unsafe {
+            state.place_window(self.region(), memory, shared_offset)
+        });
+    }
+
+    /// The program may be polling its part with plain loads. So from now on that changes only inside
+    /// its calls, where a replay changes it too.
+    pub fn note_polling(&self) {
+        if !self.is_withheld.replace(true) {
+            expect_change(&self.comm, |state| state.withhold_window(self.region()));
+        }
     }
 
     /// All members call it.
     pub fn free(&self) {
         self.fence();
-        self.comm.endpoint.driver().state.exposed_windows().withdraw(self.comm.context);
+        let held: Vec<_> = self.epochs.borrow().locks.keys().copied().collect();
+        for target in held {
+            self.forget_lock(target);
+        }
+        self.comm.handle.memory.take();
+        self.freed.set(Some(expect_change(&self.comm, |state| state.close_window(self.region()))));
+    }
+}
+
+/// # Accesses
+///
+/// Positions and lengths count bytes. Those of an atomic are whole numbers of its type.
+impl Window {
+    /// The position that a displacement stands for. It needs no call.
+    #[inline]
+    pub fn position(&self, target: usize, displacement: isize) -> usize {
+        displacement.saturating_mul(self.members[target].unit as isize) as usize
     }
 
-    fn with_lane<T>(&self, target: usize, work: impl FnOnce(&mut Lane) -> T) -> T {
-        let mut lanes = self.lanes.borrow_mut();
-        let lane = lanes.entry(target).or_default();
-        let value = work(lane);
-        let is_open = !lane.batch.is_empty() || lane.unconfirmed > 0 || !lane.replies.is_empty();
-        let was_open = std::mem::replace(&mut lane.is_counted, is_open);
-        self.comm.endpoint.add_unfinished(isize::from(is_open) - isize::from(was_open));
-        value
+    #[inline(always)]
+    fn address(&self, target: usize, (verb, arithmetic): (Verb, Arithmetic)) -> (Rank, Access) {
+        let window = self.members[target].region;
+        (self.comm.members[target], Access { verb, arithmetic, window, element: 1 })
     }
 
-    /// Adds an access, whose operands may be reused at once. A compare-and-swap has the expected
-    /// value first. `result` has the length of the blocks, and is given if the access fetches.
+    /// Adds an access to one word, and needs no call. False if it has to be added as any other.
+    #[inline(always)]
+    pub fn try_word(
+        &self,
+        target: usize,
+        what: (Verb, Arithmetic),
+        (start, len): (usize, usize),
+        buffers: &Buffers,
+    ) -> bool {
+        self.comm.endpoint.issue_word(self.address(target, what), (start, len), buffers)
+    }
+
+    /// Adds an access to `len` bytes from `start` on.
+    #[inline]
     pub fn access(
         &self,
         target: usize,
-        (head, blocks): (AccessHead, &[Block]),
-        operands: &[u8],
-        result: Option<Box<dyn Memory>>,
+        what: (Verb, Arithmetic),
+        (start, len): (usize, usize),
+        buffers: Buffers,
     ) {
-        let is_far_ahead = self.with_lane(target, |lane| {
-            lane.batch.resize(lane.batch.len().max(HEAD), 0);
-            lane.batch.extend_from_slice(bytemuck::bytes_of(&head));
-            lane.batch.extend_from_slice(bytemuck::cast_slice(blocks));
-            lane.fetching += result.as_ref().map_or(0, |result| result.size());
-            lane.results.extend(result);
-            if lane.batch.len() + operands.len() + lane.fetching < FULL {
-                lane.batch.extend_from_slice(operands);
-            } else {
-                self.send(target, lane, operands, (LockChange::NONE, false));
-            }
-            lane.unconfirmed > UNCONFIRMED
-        });
-        if is_far_ahead {
-            self.flush(&[target]);
+        if !self.try_word(target, what, (start, len), &buffers) {
+            self.comm.endpoint.issue(self.address(target, what), (&[start], len), buffers);
         }
     }
 
-    /// Sends the batch, with `tail` at its end.
-    fn send(
+    /// Adds an access to `len` bytes at each of `starts`.
+    pub fn access_each(
         &self,
         target: usize,
-        lane: &mut Lane,
-        tail: &[u8],
-        (lock, confirms): (LockChange, bool),
+        what: (Verb, Arithmetic),
+        (starts, len): (&[usize], usize),
+        mut buffers: Buffers,
     ) {
-        let Comm { endpoint, context, members, .. } = &self.comm;
-        let wants_reply = confirms || !lane.results.is_empty();
-        let head = BatchHead { lock: lock.0.into(), wants_reply: wants_reply.into() };
-        lane.batch.resize(lane.batch.len().max(HEAD), 0);
-        lane.batch[..HEAD].copy_from_slice(bytemuck::bytes_of(&head));
-        let to = members[target];
-        let _ = endpoint.send(to, (*context, Tag::ACCESS), [&lane.batch, tail], Mode::Buffered);
-        lane.unconfirmed += lane.batch.len() + tail.len();
-        lane.batch.clear();
-        if wants_reply {
-            let reply = endpoint.post(*context, Some(to), Some(Tag::REPLY));
-            lane.replies.push_back((reply, std::mem::take(&mut lane.results)));
-            (lane.unconfirmed, lane.fetching) = (0, 0);
+        // The blocks of one access lie in one piece of attached memory.
+        if self.is_dynamic || starts.len() == 1 {
+            for &start in starts {
+                self.access(target, what, (start, len), buffers.split_off(what.0, len));
+            }
+        } else {
+            self.comm.endpoint.issue(self.address(target, what), (starts, len), buffers);
         }
     }
 
-    /// Sends what has gathered for a target, and says when all that it fetches will be there. With
-    /// `is_remote`, that is also when all of it has taken effect.
-    pub fn start_completion(&self, target: usize, is_remote: bool) -> Completion {
-        self.with_lane(target, |lane| {
-            if !lane.batch.is_empty() || is_remote && lane.unconfirmed > 0 {
-                self.send(target, lane, &[], (LockChange::NONE, is_remote));
-            }
-            Completion { target, replies: lane.received + lane.replies.len() as u64 }
-        })
-    }
-
-    /// Poll it in a wait or a test.
-    pub fn poll(&self, Completion { target, replies }: Completion) -> Option<()> {
-        let endpoint = &self.comm.endpoint;
-        self.with_lane(target, |lane| {
-            while lane.received < replies {
-                let (reply, results) = lane.replies.front_mut()?;
-                scatter(&reply.poll_whole(endpoint)?.1, results);
-                lane.replies.pop_front();
-                lane.received += 1;
-            }
-            Some(())
-        })
-    }
-
-    fn complete_all(&self, targets: &[usize], is_remote: bool) {
-        if let &[target] = targets {
-            let completion = self.start_completion(target, is_remote);
-            return self.comm.endpoint.wait(|| self.poll(completion));
+    /// Adds an access to blocks of any lengths.
+    pub fn access_blocks(
+        &self,
+        target: usize,
+        what: (Verb, Arithmetic),
+        (start, blocks): (usize, &[Block]),
+        mut buffers: Buffers,
+    ) {
+        let mut starts = Vec::new();
+        for alike in blocks.chunk_by(|a, b| a.len == b.len) {
+            starts.clear();
+            starts.extend(alike.iter().map(|it| start.wrapping_add_signed(it.offset as isize)));
+            let len = alike[0].len as usize;
+            let own = buffers.split_off(what.0, alike.len() * len);
+            self.access_each(target, what, (&starts, len), own);
         }
-        let all: Vec<_> = targets.iter().map(|&to| self.start_completion(to, is_remote)).collect();
-        all.into_iter().for_each(|completion| self.comm.endpoint.wait(|| self.poll(completion)));
     }
 
-    pub fn flush(&self, targets: &[usize]) {
-        self.complete_all(targets, true);
+    /// Runs `work` once all that has been asked of `target` so far is fetched.
+    pub fn after_fetching(&self, target: usize, work: impl FnOnce() + 'static) {
+        let rank = self.comm.members[target];
+        self.comm.endpoint.accesses.borrow_mut().after_fetching(rank, Box::new(work));
     }
 
-    pub fn flush_local(&self, targets: &[usize]) {
-        self.complete_all(targets, false);
+    /// Sends what has gathered for a target, and does not wait.
+    pub fn start_completion(&self, target: usize) -> Completion {
+        self.comm.endpoint.send_accesses(self.comm.members[target]);
+        Completion(target)
     }
 
-    /// Those with accesses that are not complete.
-    pub fn busy_targets(&self) -> Vec<usize> {
-        let lanes = self.lanes.borrow();
-        lanes.iter().filter(|(_, lane)| lane.is_counted).map(|(&target, _)| target).collect()
+    /// It waits for the results, since a test that could fail would need a determinant.
+    pub fn poll(&self, Completion(target): Completion) -> Option<()> {
+        self.flush_local(target);
+        Some(())
+    }
+}
+
+/// # Synchronisation
+///
+/// Accesses to one rank keep their order across all windows, so a flush completes those of the others too.
+impl Window {
+    #[inline]
+    pub fn flush(&self, target: usize) {
+        self.comm.endpoint.flush(self.comm.members[target], NO_LOCK);
+    }
+
+    #[inline]
+    pub fn flush_local(&self, target: usize) {
+        self.comm.endpoint.flush_local(self.comm.members[target]);
+    }
+
+    pub fn flush_all(&self) {
+        self.comm.endpoint.flush_all(true);
+    }
+
+    pub fn flush_local_all(&self) {
+        self.comm.endpoint.flush_all(false);
     }
 
     pub fn fence(&self) {
-        self.flush(&self.busy_targets());
+        self.flush_all();
         self.comm.endpoint.block_on(self.comm.collective().barrier());
     }
 
@@ -206,36 +311,72 @@ impl Window {
         self.epochs.borrow().locks.contains_key(&target)
     }
 
+    pub fn has_locks(&self) -> bool {
+        !self.epochs.borrow().locks.is_empty()
+    }
+
     fn toggle_lock(&self, target: usize) {
         let locks = &self.comm.handle.locks;
         locks.set(locks.get() ^ hash::of_words(&[target as u64]));
     }
 
-    fn change_lock(&self, target: usize, change: LockChange) {
-        self.with_lane(target, |lane| self.send(target, lane, &[], (change, true)));
+    /// With [`LockChange::NONE`] no lock is taken, as the program knows of no conflict.
+    pub fn lock(&self, target: usize, change: LockChange) {
+        // Others may write under their shared locks while the program loads under its own.
+        if target == self.comm.position && change == LockChange::SHARE {
+            self.comm.endpoint.until(RankState::bar_direct_writes);
+            self.epochs.borrow_mut().polls_under_lock = true;
+        }
+        self.take_lock(target, change);
     }
 
-    /// With `is_exclusive` of `None` no lock is taken, as the program knows of no conflict.
-    pub fn lock(&self, target: usize, is_exclusive: Option<bool>) {
-        self.epochs.borrow_mut().locks.insert(target, is_exclusive.is_some());
+    pub fn lock_all(&self, change: LockChange) {
+        for target in 0..self.members.len() {
+            self.take_lock(target, change);
+        }
+    }
+
+    fn take_lock(&self, target: usize, change: LockChange) {
+        let endpoint = &self.comm.endpoint;
+        self.epochs.borrow_mut().locks.insert(target, change);
         self.toggle_lock(target);
-        if let Some(is_exclusive) = is_exclusive {
-            self.change_lock(
-                target,
-                if is_exclusive { LockChange::EXCLUDE } else { LockChange::SHARE },
-            );
-            self.flush(&[target]);
+        endpoint.accesses.borrow_mut().polled_epochs += usize::from(change != LockChange::EXCLUDE);
+        if change != LockChange::NONE {
+            endpoint.take_lock(self.comm.members[target], (self.members[target].region, change));
         }
     }
 
-    pub fn unlock(&self, targets: &[usize]) {
-        for &target in targets {
-            self.toggle_lock(target);
-            if self.epochs.borrow_mut().locks.remove(&target) == Some(true) {
-                self.change_lock(target, LockChange::RELEASE);
-            }
+    /// What the flush that ends the epoch on a target does to its lock.
+    fn release_of(&self, target: usize) -> (RegionId, LockChange) {
+        match self.epochs.borrow().locks.get(&target) {
+            None | Some(&LockChange::NONE) => NO_LOCK,
+            Some(_) => (self.members[target].region, LockChange::RELEASE),
         }
-        self.flush(targets);
+    }
+
+    fn forget_lock(&self, target: usize) {
+        let (endpoint, epochs) = (&self.comm.endpoint, &mut *self.epochs.borrow_mut());
+        let Some(change) = epochs.locks.remove(&target) else { return };
+        self.toggle_lock(target);
+        endpoint.accesses.borrow_mut().polled_epochs -= usize::from(change != LockChange::EXCLUDE);
+        if target == self.comm.position && std::mem::take(&mut epochs.polls_under_lock) {
+            endpoint.driver().state.allow_direct_writes();
+        }
+    }
+
+    pub fn unlock(&self, target: usize) {
+        self.comm.endpoint.flush(self.comm.members[target], self.release_of(target));
+        self.forget_lock(target);
+    }
+
+    pub fn unlock_all(&self) {
+        for (target, &rank) in self.comm.members.iter().enumerate() {
+            self.comm.endpoint.start_flush(rank, self.release_of(target));
+        }
+        self.flush_all();
+        for target in 0..self.members.len() {
+            self.forget_lock(target);
+        }
     }
 
     fn signal(&self, positions: &[usize], tag: Tag) {
@@ -276,7 +417,7 @@ impl Window {
 
     pub fn complete(&self) -> bool {
         let Some(targets) = self.epochs.borrow_mut().started.take() else { return false };
-        self.flush(&targets);
+        self.flush_all();
         self.signal(&targets, Tag::COMPLETED);
         self.comm.endpoint.add_unfinished(-1);
         true
@@ -293,13 +434,5 @@ impl Window {
         *posted = None;
         endpoint.add_unfinished(-1);
         Some(true)
-    }
-}
-
-fn scatter(mut bytes: &[u8], results: &mut [Box<dyn Memory>]) {
-    for result in results {
-        let (own, rest) = bytes.split_at(result.size());
-        result.unpack(own);
-        bytes = rest;
     }
 }

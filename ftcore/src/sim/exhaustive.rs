@@ -3,16 +3,22 @@
 //! Two origins each make one direct flush while their target looks at its window. Every order of
 //! their stores is run, with a kill between any two. An origin that is not run for a while is a
 //! frozen one. Whenever the target has the guard, it must find whole flushes in some order.
+//!
+//! On a layer the target's program also loads from the window after every store, with no guard. What it
+//! has seen must never be undone, and by then the origin must have shown its edge.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use bytemuck::{cast_slice, pod_collect_to_vec};
+use bytemuck::{cast_slice, pod_collect_to_vec, pod_read_unaligned};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
 use ftcore_proto::direct::{Guard, Keeper, Link, Record};
 use ftcore_proto::ids::{Epoch, Rank, StepId};
-use ftcore_proto::log::DETERMINANT_BYTES;
+use ftcore_proto::log::{DETERMINANT_BYTES, EDGE};
 use ftcore_proto::memory::{Allocator, HostMemory, Pool};
 use ftcore_proto::packet::{Header, PacketKind};
 use ftcore_proto::rma::{
@@ -30,6 +36,16 @@ const TARGET: u32 = 2;
 const FLUSHES: [&[(usize, u64)]; 2] = [&[(0, 1)], &[(0, 100), (1, 10), (0, 1000)]];
 /// The target's one unstable determinant.
 const DETERMINANT: [u8; DETERMINANT_BYTES] = [7; DETERMINANT_BYTES];
+/// The last edge of every rank on a layer.
+const LAST_EDGE: u64 = 3 * EDGE;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Undoable,
+    NoUndoRecord,
+    /// On a layer, with a target that may be polling.
+    Polled,
+}
 
 thread_local! {
     static RUNNING: Cell<*const Yielder<(), ()>> = const { Cell::new(std::ptr::null()) };
@@ -52,7 +68,13 @@ struct Receipt {
 }
 
 /// `None` if the guard was busy.
-fn flush(link: &mut Link, accesses: &[(usize, u64)], is_undoable: bool) -> Option<Receipt> {
+fn flush(
+    link: &mut Link,
+    accesses: &[(usize, u64)],
+    mode: Mode,
+    edge: &AtomicU64,
+) -> Option<Receipt> {
+    let is_on_layer = mode == Mode::Polled;
     let (mut origin, target) = (Origin::new(Pool::default(), 1024), Rank(TARGET));
     let arithmetic = Arithmetic::of::<u64>(Op::Sum).unwrap();
     let access = Access { verb: Verb::GET_ACCUMULATE, arithmetic, window: WINDOW, element: 8 };
@@ -69,11 +91,15 @@ fn flush(link: &mut Link, accesses: &[(usize, u64)], is_undoable: bool) -> Optio
             headers,
             is_logged: true,
             logs_fetched: true,
-            is_undoable,
+            is_undoable: mode != Mode::NoUndoRecord,
+            may_be_polled: is_on_layer,
+            leaves_determinant: is_on_layer,
+            edge: is_on_layer.then_some((edge, LAST_EDGE)),
             unstable: &[],
             held: Default::default(),
         };
         link.flush(flush, &record).map(|served| {
+            assert_eq!(served.local_accesses, if is_on_layer { LAST_EDGE } else { 0 });
             receipt = Some(Receipt {
                 index: served.index,
                 fetched: pod_collect_to_vec(flush.fetched),
@@ -83,7 +109,8 @@ fn flush(link: &mut Link, accesses: &[(usize, u64)], is_undoable: bool) -> Optio
     };
     if let &[(word, amount)] = accesses {
         let fill = |out: &mut [u8]| out.copy_from_slice(&amount.to_ne_bytes());
-        let _ = apply(&mut WordAccess::new(access, word.into(), 1, fill)?.flush(&mut [0; 8]));
+        let word = WordAccess::new(access, word.into(), 1, fill)?;
+        let _ = apply(&mut Flush::of_word(&word, &mut [0; 8]));
     } else {
         let _ =
             origin.flush_directly(target, (WINDOW, LockChange::SHARE), |flush| Ok(apply(flush)));
@@ -112,25 +139,44 @@ struct Target {
     logged: [Option<Vec<u64>>; 2],
     /// The orders of flushes that agree with all that it has seen.
     orders: Vec<&'static [usize]>,
+    /// Whether it has given up its window, and waits for a rollback.
     is_torn: bool,
+    /// What its program has last loaded, if it polls.
+    polled: Option<[u64; 2]>,
+    /// The edges that the origins have shown.
+    edges: [Rc<AtomicU64>; 2],
 }
 
 impl Target {
+    fn poll(&mut self) {
+        let Some(before) = self.polled else { return };
+        let words: [u64; 2] = pod_read_unaligned(self.regions.get(WINDOW).unwrap().bytes());
+        assert!(words[0] >= before[0] && words[1] >= before[1], "a store is undone once seen");
+        for (has_stored, edge) in [words[0] % 2 == 1, words[0] >= 100].into_iter().zip(&self.edges)
+        {
+            assert!(!has_stored || edge.load(Relaxed) == LAST_EDGE, "a store overtakes its edge");
+        }
+        self.polled = Some(words);
+    }
+
     /// False if an origin has the guard.
     fn look(&mut self) -> bool {
         let mut tries = (0..8).map(|_| self.keeper.take(&mut self.regions));
         match tries.find(|&guard| guard != Guard::Busy) {
             None => return false,
-            Some(Guard::Torn) => self.is_torn = true,
+            Some(Guard::Torn | Guard::InDoubt(_)) => self.is_torn = true,
             Some(_) => self.check(),
         }
         true
     }
 
     fn check(&mut self) {
+        self.poll();
+        // A reply follows its length, and on a layer its index and its place.
+        let head = if self.polled.is_some() { 3 } else { 1 };
         self.keeper.drain_all(0, |origin, entries| {
             assert_eq!(entries.tally.flushes, 1);
-            let fetched = pod_collect_to_vec(&entries.replies[1..]);
+            let fetched = pod_collect_to_vec(&entries.replies[head..]);
             assert_eq!(self.logged[origin.index()].replace(fetched), None, "logged twice");
         });
         let count = self.logged.iter().flatten().count();
@@ -151,8 +197,9 @@ impl Target {
     }
 }
 
-/// Runs the schedule that `choose` gives. Returns whether an origin died with the guard.
-fn run(is_undoable: bool, mut choose: impl FnMut(usize) -> usize) -> bool {
+/// Runs the schedule that `choose` gives. Returns whether an origin died with the guard, and whether
+/// that cost the target its window.
+fn run(mode: Mode, mut choose: impl FnMut(usize) -> usize) -> [bool; 2] {
     let hosts = SimHosts::default();
     let host = |process| hosts.of(process, 0, Arc::new(pause));
     let mut regions = Regions::new(Allocator::default());
@@ -162,22 +209,26 @@ fn run(is_undoable: bool, mut choose: impl FnMut(usize) -> usize) -> bool {
     let state = keeper.state();
     ((state.step, state.epoch), state.index) = (NOW, 1);
     keeper.offer_determinants(Some((&DETERMINANT, (NOW.0, 1))));
+    keeper.edge().store(LAST_EDGE, Relaxed);
+    let edges: [Rc<AtomicU64>; 2] = Default::default();
     let mut origins = [0, 1].map(|origin| {
         let own: Arc<dyn HostMemory> = host(origin);
         let offer = keeper.admit((Rank(origin), own.identity()), (256, 256), &regions).unwrap();
         let mut link = Link::open(&*own, &offer).unwrap();
+        let edge = edges[origin as usize].clone();
         let stack = STACKS.with_borrow_mut(Vec::pop).unwrap_or_default();
         Some(Coroutine::with_stack(stack, move |yielder: &Yielder<(), ()>, ()| {
             RUNNING.set(yielder);
-            flush(&mut link, FLUSHES[origin as usize], is_undoable)
+            flush(&mut link, FLUSHES[origin as usize], mode, &edge)
         }))
     });
     keeper.release();
     // Up to its first pause, an origin stores to nothing that another process reads.
     origins.iter_mut().flatten().for_each(|origin| assert!(origin.resume(()).as_yield().is_some()));
 
+    let (logged, polled) = ([None, None], (mode == Mode::Polled).then_some([0; 2]));
     let mut target =
-        Target { keeper, regions, logged: [None, None], orders: Vec::new(), is_torn: false };
+        Target { keeper, regions, logged, orders: Vec::new(), is_torn: false, polled, edges };
     let (mut told, mut has_looked, mut has_killed, mut died_inside) =
         (Vec::new(), false, false, false);
     let mut has_guard = [false; 2];
@@ -199,6 +250,7 @@ fn run(is_undoable: bool, mut choose: impl FnMut(usize) -> usize) -> bool {
             (has_killed, died_inside) = (true, has_guard[origin]);
         } else {
             let outcome = coroutine.resume(()).as_return();
+            target.poll();
             has_guard[origin] = target.keeper.holder() == Some(Rank(origin as u32));
             let Some(receipt) = outcome else {
                 origins[origin] = Some(coroutine);
@@ -209,26 +261,30 @@ fn run(is_undoable: bool, mut choose: impl FnMut(usize) -> usize) -> bool {
         STACKS.with_borrow_mut(|stacks| stacks.push(coroutine.into_stack()));
     }
     assert!(target.is_torn || target.look(), "the guard is lost for good");
-    assert!(!target.is_torn || died_inside && !is_undoable, "a flush could not be undone");
+    assert!(
+        !target.is_torn || died_inside && mode != Mode::Undoable,
+        "a flush could not be undone"
+    );
     let is_borne_out = |order: &&[usize]| {
         told.iter().all(|(origin, receipt)| serially(order).1[*origin] == *receipt)
     };
     assert!(target.is_torn || target.orders.iter().any(is_borne_out), "origins were told {told:?}");
-    died_inside
+    [died_inside, target.is_torn]
 }
 
-/// Runs every schedule, depth first. Returns how many there are, and how many kill under the guard.
-fn explore(is_undoable: bool) -> (u64, u64) {
+/// Runs every schedule, depth first. Returns how many there are, how many kill under the guard, and how
+/// many of those cost the target its window.
+fn explore(mode: Mode) -> (u64, u64, u64) {
     // Each choice so far, and how many there were to choose from.
-    let (mut path, mut counts) = (Vec::<(usize, usize)>::new(), (0, 0));
+    let (mut path, mut counts) = (Vec::<(usize, usize)>::new(), (0, 0, 0));
     loop {
         let mut depth = 0;
-        let died_inside = run(is_undoable, |choices| {
+        let [died_inside, is_torn] = run(mode, |choices| {
             path.resize(path.len().max(depth + 1), (0, choices));
             depth += 1;
             path[depth - 1].0
         });
-        counts = (counts.0 + 1, counts.1 + u64::from(died_inside));
+        counts = (counts.0 + 1, counts.1 + u64::from(died_inside), counts.2 + u64::from(is_torn));
         while path.pop_if(|(choice, choices)| *choice + 1 == *choices).is_some() {}
         match path.last_mut() {
             Some((choice, _)) => *choice += 1,
@@ -239,12 +295,18 @@ fn explore(is_undoable: bool) -> (u64, u64) {
 
 #[test]
 fn a_logged_flush_is_whole_or_absent_in_every_schedule() {
-    let (schedules, inside) = explore(true);
+    let (schedules, inside, _) = explore(Mode::Undoable);
     println!("{schedules} schedules, {inside} with a kill under the guard");
     assert!(inside > 1000);
 }
 
 #[test]
 fn a_flush_with_no_undo_record_is_whole_or_reported_torn() {
-    assert!(explore(false).1 > 1000);
+    assert!(explore(Mode::NoUndoRecord).1 > 1000);
+}
+
+#[test]
+fn a_flush_that_may_be_polled_is_never_undone_once_seen() {
+    let (_, inside, in_doubt) = explore(Mode::Polled);
+    assert!(in_doubt > 1000 && inside - in_doubt > 1000, "{in_doubt} of {inside} were in doubt");
 }

@@ -6,7 +6,9 @@ use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
-use ftcore::messaging::{Comm, Segment, ToSupervisor, Window, hash, outside};
+use ftcore::messaging::{
+    Comm, LockChange, Segment, ToSupervisor, Window, WindowPart, hash, outside,
+};
 use ftcore_layer::{next, unlogged};
 use ftcore_os::connection::host_name;
 use memmap2::MmapRaw;
@@ -14,48 +16,30 @@ use memmap2::MmapRaw;
 use crate::host::*;
 use crate::layer::Layer;
 use crate::tally::Tally;
-use crate::window::{Shared, Win, combine};
+use crate::window::{Shared, Win};
 
 impl Layer {
-    /// A handle, and memory of this size that goes when that does.
-    fn new_window_handle(
-        &self,
-        size: MPI_Aint,
-        unit: c_int,
-        info: MPI_Info,
-    ) -> Outcome<(MPI_Win, *mut c_void)> {
+    /// The host keeps a window's attributes and error handler, in one of its own that has no memory.
+    fn new_window_handle(&self, size: MPI_Aint, unit: c_int, info: MPI_Info) -> Outcome<MPI_Win> {
         require(size >= 0 && unit > 0, ERR_SIZE)?;
         let (mut handle, mut base) = (WIN_NULL, ptr::null_mut::<c_void>());
-        // SAFETY: the pointers are to live locals. The memory is zeroed, so that a replay finds the same.
-        unsafe {
-            checked(ffi::PMPI_Win_allocate(
-                size as _,
-                unit,
-                info,
-                blank(),
-                (&raw mut base).cast(),
-                &mut handle,
-            ))?;
-            array_mut(base.cast::<u8>(), size as usize).fill(0);
-        }
-        Ok((handle, base))
+        // SAFETY: the pointers are to live locals.
+        checked(unsafe {
+            ffi::PMPI_Win_allocate(0, unit, info, blank(), (&raw mut base).cast(), &mut handle)
+        })?;
+        Ok(handle)
     }
 
-    /// The memory must stay valid until the window is freed.
-    unsafe fn open(
+    /// Returns once every member can be accessed.
+    fn open(
         &self,
-        comm: &Comm,
-        handle: MPI_Win,
-        (base, size, unit): (*mut c_void, MPI_Aint, c_int),
+        (comm, handle): (&Comm, MPI_Win),
+        (part, size, unit): (WindowPart, MPI_Aint, c_int),
         flavor: c_int,
         shared: Option<Shared>,
     ) -> MPI_Win {
-        let window = Window::new(comm, (base as usize, unit as usize), combine);
-        if flavor != WIN_FLAVOR_DYNAMIC {
-            // SAFETY: the caller's promise, and MPI's rules for the program's own loads and stores.
-            unsafe { window.attach(Segment { address: base as usize, len: size as usize }) };
-        }
-        window.fence();
+        let base = part.address() as *mut c_void;
+        let window = Window::new(comm, part, unit as u32);
         self.windows.insert(handle, Win { window, base, size, flavor, shared });
         handle
     }
@@ -100,6 +84,14 @@ impl Layer {
     }
 }
 
+fn lock_change(kind: c_int, assert: c_int) -> LockChange {
+    match kind {
+        _ if assert & MODE_NOCHECK != 0 => LockChange::NONE,
+        kind if kind == LOCK_EXCLUSIVE => LockChange::EXCLUDE,
+        _ => LockChange::SHARE,
+    }
+}
+
 fn counted(tally: &Tally, change: isize, host: impl FnOnce() -> c_int) -> c_int {
     let code = host();
     tally.windows(change * isize::from(code == 0));
@@ -110,32 +102,36 @@ calls! {
     carried fn MPI_Win_create(
         base: *mut c_void, size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win,
     ) on comm, |layer| {
-        let (on, (handle, _)) = (layer.communicators.get(comm)?, layer.new_window_handle(size.min(0), unit, info)?);
-        *win = layer.open(on.intra()?, handle, (base, size, unit), WIN_FLAVOR_CREATE, None);
+        let (on, handle) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
+        let part = WindowPart::over(on.intra()?, Segment { address: base as usize, len: size as usize });
+        *win = layer.open((&on.comm, handle), (part, size, unit), WIN_FLAVOR_CREATE, None);
         Ok(())
     } => passing |tally, host| { counted(tally, 1, host) }
 
     carried fn MPI_Win_allocate(
         size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
     ) on comm, |layer| {
-        let (on, (handle, base)) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
-        (*baseptr, *win) = (base, layer.open(on.intra()?, handle, (base, size, unit), WIN_FLAVOR_ALLOCATE, None));
+        let (on, handle) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
+        let part = WindowPart::allocate(on.intra()?, size as usize).map_err(|_| ERR_NO_MEM)?;
+        *baseptr = part.address() as *mut c_void;
+        *win = layer.open((&on.comm, handle), (part, size, unit), WIN_FLAVOR_ALLOCATE, None);
         Ok(())
     } => passing |tally, host| { counted(tally, 1, host) }
 
     carried fn MPI_Win_allocate_shared(
         size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
     ) on comm, |layer| {
-        let (on, (handle, _)) = (layer.communicators.get(comm)?, layer.new_window_handle(size.min(0), unit, info)?);
+        let (on, handle) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
         let shared = layer.share(on.intra()?, size as usize, unit as usize)?;
         *baseptr = shared.map.as_mut_ptr().add(shared.parts[on.comm.position][0]).cast();
-        *win = layer.open(&on.comm, handle, (*baseptr, size, unit), WIN_FLAVOR_SHARED, Some(shared));
+        let part = WindowPart::over(&on.comm, Segment { address: *baseptr as usize, len: size as usize });
+        *win = layer.open((&on.comm, handle), (part, size, unit), WIN_FLAVOR_SHARED, Some(shared));
         Ok(())
     } => passing |tally, host| { counted(tally, 1, host) }
 
     carried fn MPI_Win_create_dynamic(info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win) on comm, |layer| {
-        let (on, (handle, _)) = (layer.communicators.get(comm)?, layer.new_window_handle(0, 1, info)?);
-        *win = layer.open(on.intra()?, handle, (ptr::null_mut(), 0, 1), WIN_FLAVOR_DYNAMIC, None);
+        let (on, handle) = (layer.communicators.get(comm)?, layer.new_window_handle(0, 1, info)?);
+        *win = layer.open((&on.comm, handle), (WindowPart::dynamic(on.intra()?), 0, 1), WIN_FLAVOR_DYNAMIC, None);
         Ok(())
     } => passing |tally, host| { counted(tally, 1, host) }
 
@@ -186,50 +182,55 @@ calls! {
         let Some(target) = win.target(rank)? else { return Ok(()) };
         require(kind == LOCK_EXCLUSIVE || kind == LOCK_SHARED, ERR_ARG)?;
         require(!win.window.is_locked(target), ERR_RMA_SYNC)?;
-        win.window.lock(target, (assert & MODE_NOCHECK == 0).then_some(kind == LOCK_EXCLUSIVE));
+        win.window.lock(target, lock_change(kind, assert));
         Ok(())
     }
 
     carried fn MPI_Win_unlock(rank: c_int, handle: MPI_Win) on handle, |layer| {
         let win = layer.windows.get(handle)?;
         let Some(target) = win.target(rank)? else { return Ok(()) };
-        require(win.window.is_locked(target), ERR_RMA_SYNC).map(|()| win.window.unlock(&[target]))
+        require(win.window.is_locked(target), ERR_RMA_SYNC).map(|()| win.window.unlock(target))
     }
 
     carried fn MPI_Win_lock_all(assert: c_int, handle: MPI_Win) on handle, |layer| {
         let win = layer.windows.get(handle)?;
-        require(!win.all().into_iter().any(|target| win.window.is_locked(target)), ERR_RMA_SYNC)?;
-        win.all().into_iter().for_each(|target| win.window.lock(target, (assert & MODE_NOCHECK == 0).then_some(false)));
+        require(!win.window.has_locks(), ERR_RMA_SYNC)?;
+        win.window.lock_all(lock_change(LOCK_SHARED, assert));
         Ok(())
     }
 
     carried fn MPI_Win_unlock_all(handle: MPI_Win) on handle, |layer| {
         let win = layer.windows.get(handle)?;
-        require(win.window.is_locked(0), ERR_RMA_SYNC).map(|()| win.window.unlock(&win.all()))
+        require(win.window.is_locked(0), ERR_RMA_SYNC).map(|()| win.window.unlock_all())
     }
 
     carried fn MPI_Win_flush(rank: c_int, handle: MPI_Win) on handle, |layer| {
         let win = layer.windows.get(handle)?;
-        win.target(rank).map(|target| win.window.flush(target.as_slice()))
+        let Some(target) = win.target(rank)? else { return Ok(()) };
+        win.window.flush(target);
+        Ok(())
     }
 
     carried fn MPI_Win_flush_local(rank: c_int, handle: MPI_Win) on handle, |layer| {
         let win = layer.windows.get(handle)?;
-        win.target(rank).map(|target| win.window.flush_local(target.as_slice()))
+        let Some(target) = win.target(rank)? else { return Ok(()) };
+        win.window.flush_local(target);
+        Ok(())
     }
 
     carried fn MPI_Win_flush_all(handle: MPI_Win) on handle, |layer| {
-        layer.windows.get(handle).map(|win| win.window.flush(&win.window.busy_targets()))
+        layer.windows.get(handle).map(|win| win.window.flush_all())
     }
 
     carried fn MPI_Win_flush_local_all(handle: MPI_Win) on handle, |layer| {
-        layer.windows.get(handle).map(|win| win.window.flush_local(&win.window.busy_targets()))
+        layer.windows.get(handle).map(|win| win.window.flush_local_all())
     }
 
     carried fn MPI_Win_sync(handle: MPI_Win) on handle, |layer| {
+        layer.windows.get(handle)?.window.note_polling();
         layer.endpoint.test(|| None::<()>);
         fence(Ordering::SeqCst);
-        layer.windows.get(handle).map(drop)
+        Ok(())
     }
 
     carried fn MPI_Win_post(group: MPI_Group, _assert: c_int, handle: MPI_Win) on handle, |layer| {

@@ -3,36 +3,44 @@
 use std::ffi::c_int;
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice};
-use ftcore::messaging::{Verb, WordOp};
+use ftcore::Op;
+use ftcore::messaging::{Arithmetic, Verb};
 
 use super::rma::get_one;
 use crate::entry::with;
 
-pub fn update<T: Pod>(call: &'static str, op: WordOp, dest: usize, value: T, target: c_int) {
-    with(call, |pe| pe.update(pe.target(target), dest, op, bytes_of(&value)));
+/// The operations of atomics need only the width of a type, since signed sums wrap around too.
+#[inline]
+fn arithmetic<T>(op: Op) -> Arithmetic {
+    let number = if size_of::<T>() == size_of::<u32>() {
+        Arithmetic::of::<u32>(op)
+    } else {
+        Arithmetic::of::<u64>(op)
+    };
+    number.expect("an integer has every operation")
+}
+
+#[inline]
+pub fn update<T: Pod>(call: &'static str, op: Op, dest: usize, value: T, target: c_int) {
+    let action = (Verb::ACCUMULATE, arithmetic::<T>(op));
+    with(call, |pe| pe.update(pe.target(target), dest, action, bytes_of(&value)));
 }
 
 fn fetch<T: Pod>(
     call: &'static str,
-    how: (Verb, WordOp),
+    (verb, op): (Verb, Op),
     dest: usize,
     operands: &[T],
     target: c_int,
 ) -> T {
-    let mut old = T::zeroed();
+    let (mut old, action) = (T::zeroed(), (verb, arithmetic::<T>(op)));
     with(call, |pe| {
-        pe.fetch(pe.target(target), dest, how, cast_slice(operands), bytes_of_mut(&mut old))
+        pe.fetch(pe.target(target), dest, action, cast_slice(operands), bytes_of_mut(&mut old))
     });
     old
 }
 
-pub fn fetch_and<T: Pod>(
-    call: &'static str,
-    op: WordOp,
-    dest: usize,
-    value: T,
-    target: c_int,
-) -> T {
+pub fn fetch_and<T: Pod>(call: &'static str, op: Op, dest: usize, value: T, target: c_int) -> T {
     fetch(call, (Verb::GET_ACCUMULATE, op), dest, &[value], target)
 }
 
@@ -43,16 +51,16 @@ pub fn compare_and_swap<T: Pod>(
     new: T,
     target: c_int,
 ) -> T {
-    fetch(call, (Verb::COMPARE_AND_SWAP, WordOp::SET), dest, &[expected, new], target)
+    fetch(call, (Verb::COMPARE_AND_SWAP, Op::Replace), dest, &[expected, new], target)
 }
 
 /// An operation under the name that fetches nothing, and under the one that does.
 macro_rules! operation {
     ([$($scope:tt)*] $name:literal, $type:ty, $op:ident, $plain:literal, $fetching:literal) => {
         export!($($scope)* [$name, $plain](dest: usize, value: $type, target: c_int),
-            |call| update(call, WordOp::$op, dest, value, target));
+            |call| update(call, Op::$op, dest, value, target));
         export!($($scope)* [$name, $fetching](dest: usize, value: $type, target: c_int) -> $type,
-            |call| fetch_and(call, WordOp::$op, dest, value, target));
+            |call| fetch_and(call, Op::$op, dest, value, target));
     };
 }
 
@@ -61,7 +69,7 @@ macro_rules! extended {
         extended!([in any context] $name, $type, "_atomic_fetch", "_atomic_set", "_atomic_swap");
     };
     ([$($scope:tt)*] $name:literal, $type:ty, $fetch:literal, $set:literal, $swap:literal) => {
-        operation!([$($scope)*] $name, $type, SET, $set, $swap);
+        operation!([$($scope)*] $name, $type, Replace, $set, $swap);
         // A target serves one access at a time, so any get is atomic.
         export!($($scope)* [$name, $fetch](source: usize, target: c_int) -> $type,
             |call| get_one(call, source, target));
@@ -74,11 +82,11 @@ macro_rules! standard {
             "_atomic_fetch_inc", "_atomic_compare_swap");
     };
     ([$($scope:tt)*] $name:literal, $type:ty, $add:literal, $fadd:literal, $inc:literal, $finc:literal, $cswap:literal) => {
-        operation!([$($scope)*] $name, $type, ADD, $add, $fadd);
+        operation!([$($scope)*] $name, $type, Sum, $add, $fadd);
         export!($($scope)* [$name, $inc](dest: usize, target: c_int),
-            |call| update::<$type>(call, WordOp::ADD, dest, 1, target));
+            |call| update::<$type>(call, Op::Sum, dest, 1, target));
         export!($($scope)* [$name, $finc](dest: usize, target: c_int) -> $type,
-            |call| fetch_and(call, WordOp::ADD, dest, 1, target));
+            |call| fetch_and(call, Op::Sum, dest, 1, target));
         export!($($scope)* [$name, $cswap](dest: usize, expected: $type, new: $type, target: c_int) -> $type,
             |call| compare_and_swap(call, dest, expected, new, target));
     };
@@ -86,9 +94,9 @@ macro_rules! standard {
 
 macro_rules! bitwise {
     ($name:literal, $type:ty) => {
-        operation!([in any context] $name, $type, AND, "_atomic_and", "_atomic_fetch_and");
-        operation!([in any context] $name, $type, OR, "_atomic_or", "_atomic_fetch_or");
-        operation!([in any context] $name, $type, XOR, "_atomic_xor", "_atomic_fetch_xor");
+        operation!([in any context] $name, $type, And, "_atomic_and", "_atomic_fetch_and");
+        operation!([in any context] $name, $type, Or, "_atomic_or", "_atomic_fetch_or");
+        operation!([in any context] $name, $type, Xor, "_atomic_xor", "_atomic_fetch_xor");
     };
 }
 
@@ -113,4 +121,4 @@ for_types!(signed, deprecated_extended);
 for_types!(real, deprecated_extended);
 
 export!(["shmem_swap"](dest: usize, value: i64, target: c_int) -> i64,
-    |call| fetch_and(call, WordOp::SET, dest, value, target));
+    |call| fetch_and(call, Op::Replace, dest, value, target));

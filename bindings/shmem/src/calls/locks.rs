@@ -6,7 +6,7 @@
 
 use std::ffi::c_int;
 
-use ftcore::messaging::WordOp;
+use ftcore::Op;
 
 use super::atomics::{compare_and_swap, fetch_and, update};
 use crate::entry::{identity, wait, with};
@@ -31,17 +31,17 @@ impl Lock {
     }
 
     fn tell(&self, name: u32, bits: u32) {
-        update(self.call, WordOp::OR, self.node, bits, name as c_int - 1);
+        update(self.call, Op::Or, self.node, bits, name as c_int - 1);
     }
 
-    /// Inside a call, since another PE may write it at any time.
+    /// For a look or a wait, since another PE may write it at any time.
     fn read_node(&self) -> u32 {
         // SAFETY: it is symmetric, and half of a `long`.
         unsafe { (self.node as *const u32).read_volatile() }
     }
 
     fn set(&self) {
-        let before = fetch_and(self.call, WordOp::SET, self.last, self.own, self.home);
+        let before = fetch_and(self.call, Op::Replace, self.last, self.own, self.home);
         if before == self.own {
             with(self.call, |pe| pe.fail("this PE has the lock already"));
         } else if before != 0 {
@@ -54,7 +54,7 @@ impl Lock {
         let next = || Some(self.read_node() & !IS_GRANTED).filter(|&next| next != 0);
         let known = with(self.call, |pe| {
             pe.quiet();
-            pe.call(next)
+            pe.call(|| pe.look(next))
         });
         let next = known.or_else(|| {
             match compare_and_swap(self.call, self.last, self.own, 0, self.home) {
@@ -62,7 +62,7 @@ impl Lock {
                 last => (last != self.own).then(|| wait(self.call, next)),
             }
         });
-        update(self.call, WordOp::SET, self.node, 0_u32, self.own as c_int - 1);
+        update(self.call, Op::Replace, self.node, 0_u32, self.own as c_int - 1);
         next.inspect(|&next| self.tell(next, IS_GRANTED));
         with(self.call, Pe::fence);
     }

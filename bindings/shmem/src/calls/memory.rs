@@ -24,7 +24,13 @@ fn allocate(
     }
     // Before OpenSHMEM 1.2 the sizes could differ.
     let room = largest(call, size);
-    let address = with(call, |pe| pe.heap.borrow_mut().allocate(room, alignment.max(ALIGNMENT)));
+    let address = with(call, |pe| {
+        pe.call(|| {
+            let address = pe.heap.borrow_mut().allocate(room, alignment.max(ALIGNMENT));
+            pe.expose_heap();
+            address
+        })
+    });
     // SAFETY: the block has just been mapped, and nobody else knows of it.
     address.inspect(|&address| fill(unsafe { memory(address, size) }));
     if largest(call, address.is_none().into()) == 0 {

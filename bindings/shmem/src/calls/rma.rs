@@ -7,6 +7,8 @@ use bytemuck::Pod;
 use crate::access::Strided;
 use crate::entry::with;
 
+/// # Safety
+/// As for [`Pe::put`](crate::pe::Pe::put), with `count` elements of `size` bytes.
 unsafe fn put(
     call: &'static str,
     dest: usize,
@@ -14,10 +16,12 @@ unsafe fn put(
     [count, size]: [usize; 2],
     to: c_int,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the conditions are the same.
     with(call, |pe| unsafe { pe.put(pe.target(to), dest, source, pe.bytes(count, size)) });
 }
 
+/// # Safety
+/// As for [`Pe::get`](crate::pe::Pe::get), with `count` elements of `size` bytes.
 unsafe fn get(
     call: &'static str,
     dest: usize,
@@ -26,7 +30,7 @@ unsafe fn get(
     from: c_int,
     waits: bool,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the conditions are the same.
     with(call, |pe| unsafe { pe.get(pe.target(from), dest, source, pe.bytes(count, size), waits) });
 }
 

@@ -6,7 +6,10 @@ use crate::entry::{wait, with};
 
 const NOT_EQUAL: c_int = 1;
 
-/// Gives a value once the comparison holds. `variable` must stay valid.
+/// Gives a value once the comparison holds.
+///
+/// # Safety
+/// `variable` is aligned.
 unsafe fn condition<T: Copy + Ord>(
     call: &'static str,
     variable: *const T,
@@ -20,7 +23,7 @@ unsafe fn condition<T: Copy + Ord>(
         let found = all.get(comparison as usize).copied();
         found.unwrap_or_else(|| pe.fail(format_args!("{comparison} is no SHMEM_CMP_ constant")))
     });
-    // SAFETY: the caller's promise.
+    // SAFETY: it is aligned, and symmetric memory is never unmapped.
     move || holds(&unsafe { variable.read_volatile() }, &value).then_some(())
 }
 
@@ -38,7 +41,7 @@ macro_rules! tests {
         waits!($name, $type);
         export!(["shmem", $name, "_test"](variable: *const $type, comparison: c_int, value: $type) -> c_int, |call| {
             let ready = condition(call, variable, comparison, value);
-            with(call, |pe| pe.test(ready)).is_some().into()
+            with(call, |pe| pe.await_variable(false, ready)).is_some().into()
         });
     };
 }

@@ -2,7 +2,7 @@
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -40,10 +40,13 @@ pub struct GateState {
     /// Non-zero while flushes wait at the target. Locks then change by message, so that the target
     /// sees each release and nobody overtakes its queue.
     pub has_queue: u8,
-    /// Non-zero once an origin has changed a lock, or has filled enough of its journal.
+    /// Non-zero once an origin has changed a lock.
     pub has_new_locks: u8,
-    pub wants_drain: u8,
-    unused: [u8; 5],
+    unused: u8,
+    /// Non-zero while the target sleeps until a window changes. Writes then go by message, which wakes it.
+    pub awaits_write: u8,
+    /// The ticket of the origin that last copied the unstable determinants.
+    pub copier: u32,
 }
 
 /// What changes seldom.
@@ -62,6 +65,17 @@ pub(super) struct Gate {
     pub borrowed: AtomicU64,
     pub state: UnsafeCell<GateState>,
     pub tables: UnsafeCell<GateTables>,
+    /// The place of the last edge of a program on a layer, which stores it without the guard.
+    pub edge: OwnLine<AtomicU64>,
+    /// Whether an origin has filled enough of its journal.
+    pub wants_drain: OwnLine<AtomicBool>,
+}
+
+/// Keeps a value clear of the cache lines of others, and of the line that is fetched with its own.
+#[repr(C, align(64))]
+pub(super) struct OwnLine<T> {
+    gap: [u8; 64],
+    pub value: T,
 }
 
 const _: () = assert!(std::mem::offset_of!(Gate, tables) == 64);

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use super::gate::GateState;
 use crate::ids::{Epoch, StepId};
 use crate::memory::Pages;
-use crate::rma::{Decoded, RegionId, WORD};
+use crate::rma::{Decoded, RegionId, Word};
 
 /// The flushes since the target last drained the journal. All are of one epoch.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -26,6 +26,8 @@ pub struct Tally {
     pub(super) determinant_bytes: u32,
     /// Non-zero if a reply is left out, as under `log-puts`.
     pub has_gap: u64,
+    /// The index and the place of the last determinant that the replies have.
+    pub(super) last: [u64; 2],
 }
 
 /// A journal's contents.
@@ -41,6 +43,10 @@ pub struct Entries<'a> {
 pub(super) const UNTOUCHED: u32 = 0;
 pub(super) const UNDOABLE: u32 = 1;
 pub(super) const TORN: u32 = 2;
+/// These two are for a target that may be polling. All of a flush of one word is written down, and the
+/// word is being stored; or any other flush has begun to store.
+pub(super) const STORING_WORD: u32 = 3;
+pub(super) const STORING: u32 = 4;
 
 /// All that a flush changes besides the windows, as it was before.
 #[derive(Clone, Copy)]
@@ -197,12 +203,12 @@ impl Journal {
 
     /// What `save` does for an access to one word, at the start of the area. Returns its length.
     #[inline(always)]
-    pub fn save_word(&mut self, window: RegionId, offset: usize, old: [u8; WORD]) -> usize {
-        let saved = SavedAccess { window, blocks: 1, block_bytes: WORD as u64 };
+    pub fn save_word(&mut self, window: RegionId, offset: usize, old: Word, width: usize) -> usize {
+        let saved = SavedAccess { window, blocks: 1, block_bytes: width as u64 };
         let [first, second]: [u64; 2] = bytemuck::cast(saved);
         let record = [first, second, offset as u64, u64::from_ne_bytes(old)];
         self.undo_area()[..size_of_val(&record)].copy_from_slice(bytes_of(&record));
-        size_of_val(&record)
+        size_of::<SavedAccess>() + OFFSET + width
     }
 
     /// The blocks that were saved, in order: their windows, offsets and old bytes.

@@ -2,13 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use bytemuck::bytes_of;
 
 use super::gate::{CLOSED, FIRST_TICKET, FREE, Gate, GateState, GateTables, TARGET, WINDOWS};
-use super::journal::{Entries, Journal, UNDOABLE, UNTOUCHED};
+use super::journal::{Entries, Journal, STORING, STORING_WORD, UNDOABLE, UNTOUCHED};
 use super::offer::{Offer, OfferedWindow};
 use crate::ids::Rank;
 use crate::log::{DETERMINANT_BYTES, Key};
@@ -25,6 +25,9 @@ pub enum Guard {
     Busy,
     /// Taken from an origin that died in a flush which cannot be undone.
     Torn,
+    /// Taken from an origin that died among stores that the program may have seen and acted on, so that
+    /// the flush can be neither undone nor counted.
+    InDoubt(Rank),
 }
 
 struct Admitted {
@@ -115,15 +118,23 @@ impl Keeper {
         fence(Acquire);
         self.gate().hand_to(TARGET);
         self.is_held = true;
-        let journal = &mut self.admitted[index].journal;
-        match journal.stage() {
+        let Admitted { origin, journal, .. } = &mut self.admitted[index];
+        let stage = match journal.stage() {
             UNTOUCHED => return Guard::Taken,
-            UNDOABLE => {}
+            stage @ (UNDOABLE | STORING_WORD) => stage,
+            STORING => return Guard::InDoubt(*origin),
             _ => return Guard::Torn,
-        }
+        };
         for (window, offset, old) in journal.saved_blocks().into_iter().rev() {
             let Ok(region) = regions.get_mut(window) else { return Guard::Torn };
-            region.bytes_mut()[offset..][..old.len()].copy_from_slice(old);
+            if stage == UNDOABLE {
+                region.bytes_mut()[offset..][..old.len()].copy_from_slice(old);
+            } else if region.bytes()[offset..][..old.len()] != *old {
+                return Guard::Taken;
+            } else {
+                // The program may have seen the new value, and put the old one back.
+                return Guard::InDoubt(*origin);
+            }
         }
         let before = *journal.before();
         *journal.tally() = before.tally;
@@ -152,6 +163,18 @@ impl Keeper {
         self.gate().borrowed.store(windows, Release);
     }
 
+    /// Where a program on a layer shows its last edge. It needs no guard.
+    #[inline]
+    pub fn edge(&self) -> &AtomicU64 {
+        &self.gate().edge.value
+    }
+
+    /// Whether a journal should be drained. It needs no guard.
+    #[inline]
+    pub fn wants_drain(&self) -> bool {
+        self.gate().wants_drain.value.load(Relaxed)
+    }
+
     /// Leaves the target's unstable determinants for the next origin to copy.
     #[inline]
     pub fn offer_determinants(&mut self, unstable: Option<(&[u8], Key)>) {
@@ -163,17 +186,18 @@ impl Keeper {
         if let Some((bytes, newest)) = unstable {
             let tables = self.tables();
             tables.newest = newest;
-            tables.determinants.get_mut(..bytes.len()).into_iter().for_each(|room| {
+            if let Some(room) = tables.determinants.get_mut(..bytes.len()) {
                 room.copy_from_slice(bytes);
-            });
+            }
         }
     }
 
-    /// The newest of them, once an origin holds them all.
+    /// The origin that holds them all, once one does, and the newest of them.
     #[inline]
-    pub fn copied_determinants(&mut self) -> Option<Key> {
-        let are_copied = self.state().unstable == 0;
-        self.offered.take_if(|_| are_copied).map(|(_, newest)| newest)
+    pub fn copied_determinants(&mut self) -> Option<(Rank, Key)> {
+        let GateState { unstable, copier, .. } = *self.state();
+        let (_, newest) = self.offered.take_if(|_| unstable == 0)?;
+        Some((self.admitted[(copier - FIRST_TICKET) as usize].origin, newest))
     }
 
     /// Gives an origin a journal, and returns what it needs to make its [`Link`](super::Link).
@@ -198,19 +222,26 @@ impl Keeper {
         };
         self.admitted.push(Admitted { origin, identity, journal });
         let mut bytes = bytes_of(&offer).to_vec();
-        let first = (0..WINDOWS as u32).map(RegionId).zip(regions.iter());
-        let windows = first.filter_map(|(window, region)| OfferedWindow::of(window, region));
-        windows.for_each(|window| bytes.extend(bytes_of(&window)));
+        for window in (0..WINDOWS as u32).map(RegionId) {
+            if let Some(offered) =
+                regions.get(window).ok().and_then(|it| OfferedWindow::of(window, it))
+            {
+                bytes.extend(bytes_of(&offered));
+            }
+        }
         Ok(bytes)
     }
 
     /// Empties every journal, or those that ask for it.
     pub fn drain_all(&mut self, least_bytes: usize, mut take: impl FnMut(Rank, Entries)) {
-        self.state().wants_drain = 0;
+        assert!(self.is_held, "journals are drained under the guard");
+        self.gate().wants_drain.value.store(false, Relaxed);
         for Admitted { origin, journal, .. } in &mut self.admitted {
             let tally = journal.tally();
-            if tally.reply_bytes.max(4 * tally.determinant_bytes) as usize >= least_bytes {
-                journal.drain().into_iter().for_each(|entries| take(*origin, entries));
+            if tally.reply_bytes.max(4 * tally.determinant_bytes) as usize >= least_bytes
+                && let Some(entries) = journal.drain()
+            {
+                take(*origin, entries);
             }
         }
     }

@@ -1,18 +1,26 @@
 //! The origin's side: one target's memory, and a flush carried out on it.
 
 use std::io;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use bytemuck::pod_read_unaligned;
 
 use super::gate::{CLOSED, FREE, Gate, GateState, GateTables, WINDOWS};
-use super::journal::{Before, Journal, TORN, Tally, UNDOABLE, UNTOUCHED};
+use super::journal::{Before, Journal, STORING, STORING_WORD, TORN, Tally, UNDOABLE, UNTOUCHED};
 use super::offer::{Offer, OfferedWindow};
 use crate::ids::{Epoch, StepId};
-use crate::log::{DETERMINANT_BYTES, Key, LONGEST_VARINT, write_reply};
+use crate::log::{DETERMINANT_BYTES, Key, REPLY_OVERHEAD, write_reply};
 use crate::memory::{HostMemory, Pages, Preemption, prefetch_at};
 use crate::packet::Header;
-use crate::rma::{Access, At, Decoded, Flush, Geometry, LockChange, Refusal, WORD, WordAccess};
+use crate::rma::{
+    Access, At, Decoded, Flush, Geometry, LockChange, Refusal, RegionId, Word, WordAccess,
+    copy_bytes, read_word,
+};
+
+/// A longer batch that writes goes by message if its target may be polling. A death among its stores
+/// would rule out a local recovery, so the time that they take is kept short.
+const LONGEST_POLLED: usize = (4 << 10) + 64;
 
 /// What a flush writes down besides its count.
 pub struct Record<'a> {
@@ -23,10 +31,16 @@ pub struct Record<'a> {
     pub logs_fetched: bool,
     /// Whether the target may have to go on after the origin's death.
     pub is_undoable: bool,
+    /// Whether the target's program may see a store at once, with a plain load. None is then undone.
+    pub may_be_polled: bool,
     /// The origin's determinants that no other process is known to hold.
     pub unstable: &'a [u8],
     /// The newest of the target's that the origin holds.
     pub held: Key,
+    /// Whether the target keeps its determinant too, to give it back to the origin's replacement.
+    pub leaves_determinant: bool,
+    /// Where a program on a layer shows its last edge, and the edge that this flush is.
+    pub edge: Option<(&'a AtomicU64, u64)>,
 }
 
 /// What the origin has to keep of a flush.
@@ -160,16 +174,44 @@ impl Link {
         flush: &mut Flush,
         record: &Record,
     ) -> Result<Served<'_>, Refusal> {
-        self.check(flush, record)?;
+        let word = match flush.word {
+            Some(word) => Some(self.find_word(word).ok_or(Refusal::Never)?),
+            None => self.check(flush, record).map(|()| None)?,
+        };
+        if record.leaves_determinant {
+            prefetch_at(self.gate().edge.value.as_ptr().cast());
+        }
         let [batch, _] = &record.headers;
         let batch_hash = if record.is_logged { batch.fingerprint(flush.body) } else { 0 };
         self.enter::<SIMULATED>((batch.step, batch.epoch), batch.tag)?;
         let lock = self.check_turn(flush, record).inspect_err(|_| self.gate().hand_to(FREE))?;
+        // Before the guard is taken, this store's cache miss would hold that up.
+        if let Some((shown, edge)) = record.edge {
+            shown.store(edge, Release);
+            self.may_be_preempted::<SIMULATED>();
+        }
         self.begin::<SIMULATED>(record, batch.window);
-        self.apply::<SIMULATED>(flush, record.is_undoable);
+        let mut change = None;
+        match flush.word.zip(word) {
+            Some((access, (offset, bytes))) => {
+                // SAFETY: the word is in a mapped window, and under the guard no other access uses it.
+                let old = read_word(unsafe { &*bytes });
+                if !flush.fetched.is_empty() {
+                    copy_bytes(flush.fetched, &old[..access.width()]);
+                }
+                let new = access.applied_to(old);
+                if new != old {
+                    change = Some((access.window(), offset, bytes, [old, new]));
+                }
+            }
+            None => self.apply::<SIMULATED>(flush, record),
+        }
         let (index, local_accesses, hashes) =
             self.finish::<SIMULATED>(flush, record, lock, batch_hash);
-        // This one store commits it.
+        if let Some(change) = change {
+            self.store_word::<SIMULATED>(change, record);
+        }
+        // This one store commits any other flush.
         self.gate().hand_to(FREE);
         self.may_be_preempted::<SIMULATED>();
         Ok(Served { index, local_accesses, hashes, determinants: &self.copied })
@@ -178,11 +220,8 @@ impl Link {
     /// What needs no guard. An access that is out of bounds is left for the target to report.
     #[inline(always)]
     fn check(&self, flush: &Flush, record: &Record) -> Result<(), Refusal> {
-        if let Some(word) = flush.word {
-            return self
-                .element_of(word)
-                .map(|(_, at)| prefetch_at(at.cast()))
-                .ok_or(Refusal::Never);
+        if record.may_be_polled && flush.writes != 0 && flush.body.len() > LONGEST_POLLED {
+            return Err(Refusal::Never);
         }
         let (mut rest, mut to_save) = (flush.body, 0);
         while !rest.is_empty() {
@@ -194,7 +233,7 @@ impl Link {
             if !access.is_in_bounds() {
                 return Err(Refusal::Never);
             }
-            if record.is_undoable && access.writes() {
+            if record.is_undoable && !record.may_be_polled && access.writes() {
                 to_save += Journal::room_to_save(&access);
             }
         }
@@ -204,21 +243,25 @@ impl Link {
 
     /// The offset and the address of an access's word, if it is in bounds.
     #[inline(always)]
-    fn element_of(&self, access: &WordAccess) -> Option<(usize, *mut [u8; WORD])> {
+    fn find_word(&self, access: &WordAccess) -> Option<(usize, *mut [u8])> {
         let window = self.windows.get(access.window().0 as usize)?.as_ref()?;
         let offset = access.offset_in(window.geometry)?;
-        Some((offset, window.pages.start().as_ptr().wrapping_add(offset).cast()))
+        let start = window.pages.start().as_ptr().wrapping_add(offset);
+        // The cache miss overlaps with that on the guard.
+        prefetch_at(start);
+        Some((offset, std::ptr::slice_from_raw_parts_mut(start, access.width())))
     }
 
     /// Whether the flush can be applied and written down now. Returns the lock's new state.
     #[inline(always)]
     fn check_turn(&mut self, flush: &Flush, record: &Record) -> Result<Option<u32>, Refusal> {
-        if self.journal.tally().flushes == u32::MAX {
+        if self.journal.tally().flushes == u32::MAX || self.state().awaits_write & flush.writes != 0
+        {
             return Err(Refusal::Never);
         }
         if record.is_logged {
             let Tally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
-            let reply = LONGEST_VARINT + if record.logs_fetched { flush.fetched.len() } else { 0 };
+            let reply = REPLY_OVERHEAD + if record.logs_fetched { flush.fetched.len() } else { 0 };
             let unstable = self.state().unstable as usize * DETERMINANT_BYTES;
             let can_hold =
                 unstable <= self.tables().determinants.len() || self.tables().newest <= record.held;
@@ -257,26 +300,41 @@ impl Link {
         self.may_be_preempted::<SIMULATED>();
     }
 
+    /// Commits a flush of one word, all of whose bookkeeping is done. The target's program may be
+    /// polling the word with plain loads, so once it is stored it is never undone.
     #[inline(always)]
-    fn apply<const SIMULATED: bool>(&mut self, flush: &mut Flush, is_undoable: bool) {
-        if let Some(word) = flush.word {
-            let Some((offset, element)) = self.element_of(word) else { return };
-            if is_undoable && word.writes() {
-                // SAFETY: the word is in a mapped window, and under the guard nobody else uses it.
-                let saved = self.journal.save_word(word.window(), offset, unsafe { *element });
-                self.may_be_preempted::<SIMULATED>();
-                self.journal.set_saved(saved);
+    fn store_word<const SIMULATED: bool>(
+        &mut self,
+        (window, offset, bytes, [old, new]): (RegionId, usize, *mut [u8], [Word; 2]),
+        record: &Record,
+    ) {
+        if record.is_undoable {
+            let saved = self.journal.save_word(window, offset, old, bytes.len());
+            self.may_be_preempted::<SIMULATED>();
+            self.journal.set_saved(saved);
+            self.may_be_preempted::<SIMULATED>();
+            if record.may_be_polled {
+                self.journal.set_stage(STORING_WORD);
                 self.may_be_preempted::<SIMULATED>();
             }
-            // SAFETY: as above.
-            word.apply(unsafe { &mut *element }, flush.fetched);
-            return self.may_be_preempted::<SIMULATED>();
         }
+        // SAFETY: the word is in a mapped window, and under the guard no other access uses it.
+        copy_bytes(unsafe { &mut *bytes }, &new[..bytes.len()]);
+        self.may_be_preempted::<SIMULATED>();
+        self.journal.set_stage(UNTOUCHED);
+        self.may_be_preempted::<SIMULATED>();
+    }
+
+    #[inline(always)]
+    fn apply<const SIMULATED: bool>(&mut self, flush: &mut Flush, record: &Record) {
         let (mut rest, mut fetched, mut saved) = (flush.body, &mut *flush.fetched, 0);
         while !rest.is_empty() {
             let Some(window) = &self.windows[Decoded::next_window(rest).0 as usize] else { return };
             let (access, bytes) = (Decoded::take(&mut rest, window.geometry), window.bytes());
-            if is_undoable && access.writes() {
+            if record.is_undoable && record.may_be_polled && access.writes() {
+                self.journal.set_stage(STORING);
+                self.may_be_preempted::<SIMULATED>();
+            } else if record.is_undoable && access.writes() {
                 // SAFETY: the window is mapped, and under the guard nobody else uses it.
                 self.journal.save(saved, &access, unsafe { &*bytes });
                 self.may_be_preempted::<SIMULATED>();
@@ -285,6 +343,8 @@ impl Link {
                 self.may_be_preempted::<SIMULATED>();
             }
             let out = fetched.split_off_mut(..access.fetched_bytes()).unwrap_or_default();
+            // A program that polls for this access must then find those before it.
+            fence(Release);
             // SAFETY: as above.
             let applied = access.apply(unsafe { &mut *bytes }, out);
             assert!(applied.is_ok(), "its bounds were checked");
@@ -307,6 +367,8 @@ impl Link {
             self.may_be_preempted::<SIMULATED>();
             self.state().has_new_locks = 1;
         }
+        let edge = if record.leaves_determinant { self.gate().edge.value.load(Acquire) } else { 0 };
+        let served = [self.state().index + 1, self.state().local_accesses.max(edge)];
         let tally = self.journal.tally();
         if tally.flushes == 0 {
             (tally.step, tally.epoch) = (batch.step, batch.epoch);
@@ -319,28 +381,30 @@ impl Link {
             tally.hashes[0] = tally.hashes[0].wrapping_add(hashes[0]);
             tally.hashes[1] = tally.hashes[1].wrapping_add(hashes[1]);
             self.may_be_preempted::<SIMULATED>();
-            self.log::<SIMULATED>(flush.fetched, record);
+            self.log::<SIMULATED>(flush.fetched, record, served);
         } else {
             tally.has_gap = 1;
         }
-        let tally = *self.journal.tally();
-        let is_due = tally.reply_bytes.max(4 * tally.determinant_bytes) >= self.drain_at;
+        let Tally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
+        if reply_bytes.max(4 * determinant_bytes) >= self.drain_at {
+            self.gate().wants_drain.value.store(true, Relaxed);
+        }
         let state = self.state();
-        state.wants_drain |= u8::from(is_due);
         state.written |= if batch.writes == 0 { 0 } else { batch.tag };
-        state.index += 1;
-        let served = (state.index, state.local_accesses, hashes);
+        state.index = served[0];
         self.may_be_preempted::<SIMULATED>();
-        served
+        (served[0], served[1], hashes)
     }
 
     /// Writes down the reply, and exchanges the determinants that have no second copy yet.
     #[inline(always)]
-    fn log<const SIMULATED: bool>(&mut self, fetched: &[u8], record: &Record) {
+    fn log<const SIMULATED: bool>(&mut self, fetched: &[u8], record: &Record, served: [u64; 2]) {
         let kept = if record.logs_fetched { fetched } else { &[] };
-        let Tally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
-        let written = write_reply(&mut self.journal.replies()[reply_bytes as usize..], kept);
+        let Tally { reply_bytes, determinant_bytes, last, .. } = *self.journal.tally();
+        let out = &mut self.journal.replies()[reply_bytes as usize..];
+        let written = write_reply(out, kept, record.leaves_determinant.then_some([last, served]));
         let tally = self.journal.tally();
+        tally.last = served;
         tally.reply_bytes += written as u32;
         tally.has_gap |= u64::from(kept.len() != fetched.len());
         self.may_be_preempted::<SIMULATED>();
@@ -352,6 +416,7 @@ impl Link {
         self.copied.clear();
         let unstable = std::mem::take(&mut self.state().unstable) as usize * DETERMINANT_BYTES;
         if unstable > 0 {
+            self.state().copier = self.ticket;
             // If they do not fit in the gate, this origin has had them by message.
             self.copied = self.tables().determinants.get(..unstable).unwrap_or_default().to_vec();
         }

@@ -72,13 +72,18 @@ pub(super) struct Channel {
     /// `received`, for earlier steps.
     earlier: VecDeque<TrafficSummary>,
     log: VecDeque<Packet>,
+    /// Of that and of `held_runs`.
     log_bytes: usize,
-    /// The direct flushes to the peer that are newer than all in the log.
-    pub run: Option<Box<RunWriter>>,
+    /// The short flushes and replies to the peer that are newer than all in the log, by lane.
+    runs: [Option<Box<RunWriter>>; 2],
     /// The pieces of messages that are newer than all in the log.
     pub messages: OpenRun,
-    /// The peer's determinants, in order.
-    held: VecDeque<Determinant>,
+    /// The peer's determinants.
+    held: Vec<Determinant>,
+    /// More of them, as the runs of replies that brought them back to a replay.
+    held_runs: Vec<Packet>,
+    /// This rank's determinants that the peer holds, and that no packet in the log has.
+    lent: Vec<Determinant>,
     /// The newest of them ever, which is what the peer is told.
     pub newest_held: Key,
     /// The newest of this rank's determinants that the peer was sent.
@@ -98,7 +103,7 @@ impl Channel {
     pub fn bytes(&self) -> usize {
         self.log_bytes
             + self.messages.bytes()
-            + self.held.len() * size_of::<Determinant>()
+            + (self.held.len() + self.lent.len()) * size_of::<Determinant>()
             + self.earlier.len() * size_of::<TrafficSummary>()
     }
 
@@ -149,9 +154,30 @@ impl Channel {
 
     /// Must come before anything else is appended.
     pub fn seal_run(&mut self, out: &Outbox) {
-        if let Some(run) = self.run.as_mut().and_then(|run| run.seal(out)) {
-            self.append(&run, true);
+        if self.runs.iter().all(Option::is_none) {
+            return;
         }
+        let [first, second] = self.runs.each_ref().map(|run| run.as_ref().and_then(|it| it.step()));
+        for lane in if first <= second { [BATCHES, REPLIES] } else { [REPLIES, BATCHES] } {
+            if let Some(run) = self.runs[lane].as_mut().and_then(|run| run.seal(out)) {
+                self.append(&run, true);
+            }
+        }
+    }
+
+    /// The run for a batch or a reply that needs this room. None grows beyond `limit`.
+    #[inline(always)]
+    pub fn run_for(
+        &mut self,
+        header: &Header,
+        (room, limit): (usize, usize),
+        out: &Outbox,
+    ) -> &mut RunWriter {
+        let lane = lane(header);
+        if self.runs[lane].as_ref().is_some_and(|run| !run.can_take(header, room, limit)) {
+            self.seal_run(out);
+        }
+        self.runs[lane].get_or_insert_default()
     }
 
     /// The numbers of the next batch to the peer, and of the next reply from it.
@@ -250,8 +276,24 @@ impl Channel {
         if self.dropped {
             return self.lose(determinant.step);
         }
-        let newer = self.held.iter().rev().take_while(|held| held.key() > determinant.key());
-        self.held.insert(self.held.len() - newer.count(), determinant);
+        self.held.push(determinant);
+    }
+
+    /// Holds the determinants that a run of the peer's replies has.
+    pub fn keep_run(&mut self, replies: Packet, out: &Outbox) {
+        if self.dropped {
+            self.lose(replies.header().step);
+        } else if let Some(run) = RunReader::new(replies).without_results(out) {
+            self.log_bytes += run.footprint();
+            self.held_runs.push(run);
+        }
+    }
+
+    /// Notes one of this rank's determinants that the peer's replacement is to hold again.
+    pub fn lend(&mut self, determinant: Determinant) {
+        if !self.dropped {
+            self.lent.push(determinant);
+        }
     }
 
     /// The peer has checkpointed at `boundary`.
@@ -260,7 +302,11 @@ impl Channel {
         self.messages = OpenRun::default();
         let old = self.log.partition_point(|packet| packet.header().step < boundary);
         self.log_bytes -= self.log.drain(..old).map(|packet| packet.footprint()).sum::<usize>();
-        self.held.drain(..self.held.partition_point(|held| held.step < boundary));
+        for run in self.held_runs.extract_if(.., |run| run.header().step < boundary) {
+            self.log_bytes -= run.footprint();
+        }
+        self.held.retain(|held| held.step >= boundary);
+        self.lent.retain(|lent| lent.step >= boundary);
         self.earlier.drain(..self.earlier.partition_point(|summary| summary.step < boundary));
         self.trimming = 0;
     }
@@ -268,8 +314,8 @@ impl Channel {
     /// Frees everything, in step `now`.
     pub fn drop_all(&mut self, now: StepId) {
         self.trim(StepId::NEVER);
-        (self.log, self.held, self.earlier) = Default::default();
-        (self.dropped, self.run) = (true, None);
+        (self.log, self.held, self.lent, self.earlier) = Default::default();
+        (self.dropped, self.runs) = (true, [None, None]);
         self.lose(now.max(self.newest_held.0));
     }
 
@@ -297,10 +343,12 @@ impl Channel {
         let log: VecDeque<_> =
             self.log.iter().filter(|packet| packet.header().step >= from).cloned().collect();
         let mut held: Vec<_> = self.held.iter().filter(|held| held.step >= from).copied().collect();
-        for run in log.iter().filter(|packet| packet.header().kind == PacketKind::BATCH_RUN) {
+        let batches = log.iter().filter(|packet| packet.header().kind == PacketKind::BATCH_RUN);
+        for run in batches.chain(self.held_runs.iter().filter(|run| run.header().step >= from)) {
             held.extend(RunReader::new(run.clone()).determinants(out.rank));
         }
         out.send_records(peer, PacketKind::HELD_DETERMINANTS, &held);
+        out.send_records(peer, PacketKind::LENT_DETERMINANTS, &self.lent);
         out.send(peer, out.empty(PacketKind::LOG_START));
         self.told = Key::default();
         log

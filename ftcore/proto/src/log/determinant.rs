@@ -6,6 +6,9 @@ use crate::ids::{Rank, StepId};
 
 const TOOK: u64 = 1 << 63;
 
+/// A program on a layer counts on to the next multiple of this at each of its edges.
+pub const EDGE: u64 = 1 << 24;
+
 /// Orders one rank's determinants.
 pub type Key = (StepId, u64);
 
@@ -19,6 +22,11 @@ pub enum Choice {
     Read(u64),
     /// The next packet of a message from this rank was taken.
     Took(Rank),
+}
+
+impl Choice {
+    /// Says only that the program came this far with no other choice.
+    pub const REACHED: Self = Self::Took(Rank(u32::MAX));
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

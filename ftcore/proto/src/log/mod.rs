@@ -14,7 +14,7 @@ mod run;
 mod stream;
 
 pub use backlog::Backlog;
-pub use determinant::{Choice, DETERMINANT_BYTES, Key};
+pub use determinant::{Choice, DETERMINANT_BYTES, EDGE, Key};
 pub use logs::{DirectFlush, DirectReplies, LogWork, Logs};
 pub use replay::Replay;
-pub use run::{LONGEST_VARINT, write_reply};
+pub use run::{REPLY_OVERHEAD, write_reply};

@@ -6,7 +6,7 @@
 //! sent the same. Once nothing is owed, its state is one that agrees with every survivor's.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::channel::{TrafficSummary, lane};
 use super::determinant::{Choice, Determinant, Key, records};
@@ -156,6 +156,13 @@ impl Replay {
     pub fn due(&self, step: StepId, local_accesses: u64) -> Option<Choice> {
         let next = self.determinants.values().next()?;
         ((next.step, next.local_accesses()) <= (step, local_accesses)).then(|| next.choice())
+    }
+
+    /// Whether a choice is left at one of these places, other than a mere [`Choice::REACHED`].
+    pub fn has_choice_in(&self, step: StepId, places: RangeInclusive<u64>) -> bool {
+        let is_early = |it: &&Determinant| (it.step, it.local_accesses()) <= (step, *places.end());
+        let mut early = self.determinants.values().take_while(is_early);
+        early.any(|it| places.contains(&it.local_accesses()) && it.choice() != Choice::REACHED)
     }
 
     /// The choice that was due has been made again, as the determinant with this key.

@@ -1,15 +1,18 @@
-//! Runs: many direct flushes of one epoch in one logged packet, which a replay unpacks again.
+//! Runs: many short flushes or replies of one epoch in one logged packet, which a replay unpacks again.
 //!
 //! A run's header has the number of its first packet, how many it stands for in `window`, and the
 //! sum of their fingerprints in `tag`. Fresh memory is most of what logging costs, so a batch is
 //! written as the words in which it differs from the one before, less their leading zero bytes.
 
-use super::determinant::{Choice, Determinant};
-use crate::ids::Rank;
+use super::determinant::{Choice, Determinant, EDGE};
+use crate::ids::{Rank, StepId};
 use crate::memory::Pool;
 use crate::packet::{Header, Outbox, Packet, PacketBuilder, PacketKind};
+use crate::rma::copy_bytes;
 
-pub const LONGEST_VARINT: usize = 10;
+const LONGEST_VARINT: usize = 10;
+/// The most that a reply takes in a run, besides what it fetched.
+pub const REPLY_OVERHEAD: usize = 3 * LONGEST_VARINT;
 const WORD: usize = size_of::<u64>();
 /// The most words of a batch in a run, two of which are its header's.
 const WORDS: usize = 64;
@@ -25,16 +28,28 @@ fn write_varint(out: &mut [u8], mut value: u64) -> usize {
     len + 1
 }
 
-/// Adds a reply to the body of a run of them, and returns the bytes that this took.
+/// Writes a determinant's index and place against those of the one before. A step of whole edges is
+/// counted in edges.
 #[inline(always)]
-pub fn write_reply(out: &mut [u8], fetched: &[u8]) -> usize {
-    let start = write_varint(out, fetched.len() as u64);
-    match fetched.len() {
-        0 => {}
-        WORD => out[start..start + WORD].copy_from_slice(fetched),
-        len => out[start..start + len].copy_from_slice(fetched),
+fn write_determinant(out: &mut [u8], before: [u64; 2], [index, place]: [u64; 2]) -> usize {
+    let at = write_varint(out, index.wrapping_sub(before[0]));
+    let step = place.wrapping_sub(before[1]);
+    let step = if step.is_multiple_of(EDGE) { step / EDGE * 2 } else { step << 1 | 1 };
+    at + write_varint(&mut out[at..], step)
+}
+
+/// Adds a reply to the body of a run of them, and returns the bytes that this took. `determinants` is
+/// the index and the place of the flush before and of this one, if the run is to have them.
+#[inline(always)]
+pub fn write_reply(out: &mut [u8], fetched: &[u8], determinants: Option<[[u64; 2]; 2]>) -> usize {
+    let mut at = write_varint(out, 2 * fetched.len() as u64 + u64::from(determinants.is_some()));
+    if let Some([before, own]) = determinants {
+        at += write_determinant(&mut out[at..], before, own);
     }
-    start + fetched.len()
+    if !fetched.is_empty() {
+        copy_bytes(&mut out[at..at + fetched.len()], fetched);
+    }
+    at + fetched.len()
 }
 
 /// The batch before, which the next is written against.
@@ -70,7 +85,7 @@ impl Previous {
     }
 }
 
-/// A run of batches that is being written. Each comes with its determinant.
+/// A run of batches or of replies that is being written. Each may come with its determinant.
 #[derive(Default)]
 pub(super) struct RunWriter {
     /// `None` while it is empty.
@@ -96,25 +111,57 @@ impl RunWriter {
             && self.len + room <= limit
     }
 
+    /// The same for a reply.
+    pub fn room_for_reply(body: &[u8]) -> Option<usize> {
+        (body.len() <= WORDS * WORD).then_some(REPLY_OVERHEAD + body.len())
+    }
+
+    /// The step of the run, if one has begun.
+    pub fn step(&self) -> Option<StepId> {
+        self.header.as_ref().map(|run| run.step)
+    }
+
+    /// Counts a packet with this fingerprint in a run of this kind, and makes room for it.
     #[inline(always)]
-    pub fn push(
-        &mut self,
-        (batch, body): (&Header, &[u8]),
-        (hash, room): (u64, usize),
-        (index, local_accesses): (u64, u64),
-    ) {
+    fn count(&mut self, packet: &Header, kind: PacketKind, (hash, room): (u64, usize)) {
         let run = match &mut self.header {
             Some(run) => run,
-            empty => empty.insert(batch.starting_run(PacketKind::BATCH_RUN)),
+            empty => empty.insert(packet.starting_run(kind)),
         };
         (run.window, run.tag) = (run.window + 1, run.tag.wrapping_add(hash));
         if self.buffer.len() < self.len + room {
             self.buffer.resize((self.len + room).next_power_of_two(), 0);
         }
+    }
+
+    /// Adds a reply, with the index and the place of its flush if the run is to have them.
+    pub fn push_reply(
+        &mut self,
+        (reply, body): (&Header, &[u8]),
+        (hash, room): (u64, usize),
+        served: Option<[u64; 2]>,
+    ) {
+        self.count(reply, PacketKind::REPLY_RUN, (hash, room));
+        let before = [self.previous.index, self.previous.local_accesses];
+        let determinants = served.map(|served| [before, served]);
+        self.len += write_reply(&mut self.buffer[self.len..], body, determinants);
+        [self.previous.index, self.previous.local_accesses] = served.unwrap_or(before);
+    }
+
+    /// The same for a batch. One with no determinant repeats the index before it.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        (batch, body): (&Header, &[u8]),
+        (hash, room): (u64, usize),
+        served: Option<[u64; 2]>,
+    ) {
+        self.count(batch, PacketKind::BATCH_RUN, (hash, room));
         let (out, previous) = (&mut self.buffer[self.len..], &mut self.previous);
-        let mut at = write_varint(out, index.wrapping_sub(previous.index));
-        at += write_varint(&mut out[at..], local_accesses.wrapping_sub(previous.local_accesses));
-        (previous.index, previous.local_accesses) = (index, local_accesses);
+        let before = [previous.index, previous.local_accesses];
+        let served = served.unwrap_or(before);
+        let mut at = write_determinant(out, before, served);
+        [previous.index, previous.local_accesses] = served;
 
         let body = body.as_chunks::<WORD>().0;
         let count = 2 + body.len();
@@ -185,10 +232,25 @@ impl RunReader {
         value
     }
 
+    fn read_determinant(&mut self) {
+        self.previous.index = self.varint().wrapping_add(self.previous.index);
+        let step = self.varint();
+        let step = if step.is_multiple_of(2) { step / 2 * EDGE } else { step >> 1 };
+        self.previous.local_accesses = step.wrapping_add(self.previous.local_accesses);
+    }
+
+    /// What the next reply fetched. Any determinant that it has is then in `previous`.
+    fn read_reply(&mut self) -> &[u8] {
+        let head = self.varint();
+        if !head.is_multiple_of(2) {
+            self.read_determinant();
+        }
+        self.bytes(head as usize / 2)
+    }
+
     /// Makes `previous` the next batch, and returns the number of its words.
     fn read_batch(&mut self) -> usize {
-        self.previous.index = self.varint().wrapping_add(self.previous.index);
-        self.previous.local_accesses = self.varint().wrapping_add(self.previous.local_accesses);
+        self.read_determinant();
         let count = self.number(1) as usize;
         let mask = self.number(count.div_ceil(8));
         for position in (0..count).filter(|position| mask >> position & 1 != 0) {
@@ -202,8 +264,7 @@ impl RunReader {
     pub fn next(&mut self, pool: &Pool) -> Packet {
         let run = *self.run.header();
         let mut packet = if run.kind == PacketKind::REPLY_RUN {
-            let len = self.varint() as usize;
-            PacketBuilder::with_body(pool, PacketKind::REPLY, self.bytes(len))
+            PacketBuilder::with_body(pool, PacketKind::REPLY, self.read_reply())
         } else {
             let count = self.read_batch();
             let body = bytemuck::cast_slice(&self.previous.words[2..count]);
@@ -222,13 +283,29 @@ impl RunReader {
         packet.seal()
     }
 
-    /// The target's determinants in a run of batches from `origin`.
+    /// The determinants that a run has of the flushes that `origin` made.
     pub fn determinants(mut self, origin: Rank) -> impl Iterator<Item = Determinant> {
-        let Header { step, window: count, .. } = *self.run.header();
-        (0..count).map(move |_| {
-            self.read_batch();
+        let Header { kind, step, window: count, .. } = *self.run.header();
+        (0..count).filter_map(move |_| {
+            let before = self.previous.index;
+            if kind == PacketKind::BATCH_RUN {
+                self.read_batch();
+            } else {
+                self.read_reply();
+            }
             let Previous { index, local_accesses, .. } = self.previous;
-            Determinant::new((step, index), local_accesses, Choice::Served(origin))
+            let choice = Choice::Served(origin);
+            (index != before).then(|| Determinant::new((step, index), local_accesses, choice))
         })
+    }
+
+    /// A run of replies without what they fetched, and so with only their determinants.
+    pub fn without_results(self, out: &Outbox) -> Option<Packet> {
+        let (header, mut writer) = (*self.run.header(), RunWriter::default());
+        for determinant in self.determinants(out.rank) {
+            let served = [determinant.index, determinant.local_accesses()];
+            writer.push_reply((&header, &[]), (0, REPLY_OVERHEAD), Some(served));
+        }
+        writer.seal(out)
     }
 }

@@ -1,6 +1,7 @@
 //! Memory that the processes of one host can map from each other.
 
 use std::io;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -30,6 +31,19 @@ pub trait HostMemory: Send + Sync {
     /// Zeroed pages that others can map, at their [`shared_offset`](Pages::shared_offset). No offset
     /// is given out twice, so a peer that still maps freed pages reaches nothing that is in use.
     fn allocate(&self, len: usize) -> io::Result<Pages>;
+
+    /// The first of `len` offsets for memory that grows in place. They take no memory yet.
+    fn reserve(&self, _len: usize) -> io::Result<u64> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Puts the zeroed pages at a reserved `offset` in the place of the caller's own, for good.
+    ///
+    /// # Safety
+    /// `memory` is whole pages that the caller has mapped, and nothing refers to their contents.
+    unsafe fn place(&self, _offset: u64, _memory: NonNull<[u8]>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     fn map(&self, owner: &Identity, offset: u64, len: usize) -> io::Result<Pages>;
 

@@ -132,14 +132,9 @@ impl Matcher {
         }
     }
 
-    /// Adds the next piece from a rank. If that completes a batch of accesses, it is returned.
+    /// Adds the next piece from a rank.
     #[inline(always)]
-    pub fn absorb(
-        &mut self,
-        from: Rank,
-        piece: Record,
-        pool: &Pool,
-    ) -> Option<(Envelope, Payload)> {
+    pub fn absorb(&mut self, from: Rank, piece: Record, pool: &Pool) {
         let slot = match (piece.envelope(), piece.is_last()) {
             (Some(envelope), true) => self.begin(from, envelope),
             (envelope, is_last) => self.go_on(from, envelope, is_last),
@@ -151,12 +146,6 @@ impl Matcher {
             None => entry.payload.push(contents.to_span(pool)),
         }
         entry.is_whole = piece.is_last();
-        if !entry.is_whole || entry.envelope.tag != Tag::ACCESS {
-            return None;
-        }
-        let batch = (entry.envelope, std::mem::take(&mut entry.payload));
-        self.release(slot);
-        Some(batch)
     }
 
     /// The slot for a piece of a message that has several. The first has the `envelope`.
@@ -192,9 +181,7 @@ impl Matcher {
             return slot;
         }
         let slot = self.allocate();
-        if envelope.tag != Tag::ACCESS {
-            self.unexpected.push_back((from, envelope, slot));
-        }
+        self.unexpected.push_back((from, envelope, slot));
         slot
     }
 
@@ -232,7 +219,7 @@ impl Matcher {
     pub fn direct(&mut self, slot: Slot, mut destination: Destination) {
         let entry = &mut self.slots[slot.0];
         if !entry.payload.is_empty() {
-            entry.payload.consume(usize::MAX, |_, bytes| destination.fill(bytes));
+            entry.payload.consume(|_, bytes| destination.fill(bytes));
         }
         entry.destination = Some(destination);
     }
@@ -256,7 +243,7 @@ impl Matcher {
             return Progress::Partial(from);
         }
         if !entry.payload.is_empty() {
-            entry.payload.consume(usize::MAX, see);
+            entry.payload.consume(see);
         }
         let envelope = entry.envelope;
         self.release(slot);
@@ -275,9 +262,7 @@ impl Matcher {
 
     /// Whether some receive has not been read to its end.
     pub fn has_receives(&self) -> bool {
-        let open = self.open.values().map(|slot| &self.slots[slot.0]);
-        let batches = open.filter(|entry| entry.envelope.tag == Tag::ACCESS).count();
-        self.slots.len() > self.free.len() + self.unexpected.len() + batches
+        self.slots.len() > self.free.len() + self.unexpected.len()
     }
 
     pub fn unmatched(&self) -> Vec<SavedMessage> {

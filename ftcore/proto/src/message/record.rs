@@ -1,6 +1,6 @@
 //! All that a program took and read in its set-up, so that a replacement can run that alone.
 //!
-//! A record is a run of entries, each a head and then the record of any piece. The last has a hash
+//! A record is a run of entries, each a head and then any piece or packet. The last has a hash
 //! of what the program sent.
 
 use bytemuck::{Pod, Zeroable};
@@ -8,12 +8,16 @@ use bytemuck::{Pod, Zeroable};
 use crate::hash;
 use crate::ids::Rank;
 use crate::memory::{Pool, Span, SpanRef};
+use crate::packet::{Header, Packet, PacketBuilder, PacketKind};
 
 const HEAD: usize = size_of::<Entry>();
 // An entry of any other kind is never due, so its playback departs and the job is relaunched.
 const READING: u32 = 2;
 const END: u32 = 3;
 const PIECE: u32 = 4;
+/// A flush that was served, and a reply that was waited for. Each is a packet's header and body.
+const BATCH: u32 = 5;
+const REPLY: u32 = 6;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -22,7 +26,7 @@ struct Entry {
     position: u64,
     kind: u32,
     from: Rank,
-    /// A piece's length, or what was read.
+    /// The length of a piece or a packet, or what was read.
     value: u64,
 }
 
@@ -57,6 +61,12 @@ impl Recorder {
 
     pub fn took(&mut self, from: Rank, piece: &[u8]) {
         self.push((PIECE, from, piece.len() as u64), piece);
+    }
+
+    pub fn received(&mut self, packet: &Packet) {
+        let kind = if packet.header().kind == PacketKind::BATCH { BATCH } else { REPLY };
+        let bytes = [bytemuck::bytes_of(packet.header()), packet.body()].concat();
+        self.push((kind, packet.header().from, bytes.len() as u64), &bytes);
     }
 
     pub fn read(&mut self, value: u64) {
@@ -103,12 +113,37 @@ impl Playback {
         self.next().is_none_or(|entry| entry.position < self.position)
     }
 
+    /// Goes past an entry that is due, and returns the bytes that follow its head.
+    fn take(&mut self, entry: Entry) -> &[u8] {
+        self.offset += HEAD + entry.value as usize;
+        &self.bytes[self.offset - entry.value as usize..self.offset]
+    }
+
+    fn take_packet(&mut self, entry: Entry, pool: &Pool) -> Packet {
+        let (header, body) = self.take(entry).split_at(size_of::<Header>());
+        PacketBuilder::with_header(pool, bytemuck::pod_read_unaligned(header), body).seal()
+    }
+
+    pub fn has_piece(&self) -> bool {
+        self.due().is_some_and(|entry| entry.kind == PIECE)
+    }
+
     /// The piece that was taken here, if any.
     pub fn piece(&mut self, pool: &Pool) -> Option<(Rank, Span)> {
         let entry = self.due().filter(|entry| entry.kind == PIECE)?;
-        let piece = &self.bytes[self.offset + HEAD..][..entry.value as usize];
-        self.offset += HEAD + piece.len();
-        Some((entry.from, SpanRef::from(piece).to_span(pool)))
+        Some((entry.from, SpanRef::from(self.take(entry)).to_span(pool)))
+    }
+
+    /// The flush that was served here, if any.
+    pub fn batch(&mut self, pool: &Pool) -> Option<Packet> {
+        let entry = self.due().filter(|entry| entry.kind == BATCH)?;
+        Some(self.take_packet(entry, pool))
+    }
+
+    /// The reply that was taken from this rank here, if any.
+    pub fn reply(&mut self, from: Rank, pool: &Pool) -> Option<Packet> {
+        let entry = self.due().filter(|entry| (entry.kind, entry.from) == (REPLY, from))?;
+        Some(self.take_packet(entry, pool))
     }
 
     /// What was read here, if anything.

@@ -38,6 +38,8 @@ impl PacketKind {
     pub const DETERMINANTS: Self = Self(10);
     /// An event logger's receipt for them.
     pub const RECEIPT: Self = Self(11);
+    /// The sender's determinants that the lost rank held, for its replacement to hold again.
+    pub const LENT_DETERMINANTS: Self = Self(12);
 
     /// What a log holder received from the lost rank.
     pub const SUMMARIES: Self = Self(20);
@@ -59,7 +61,7 @@ impl PacketKind {
     pub const APPLICATION: Self = Self(60);
     /// A target on its host says what to map.
     pub const ADMISSION: Self = Self(61);
-    /// The batches of direct flushes, and their replies. They travel only in a log, to a replay.
+    /// The batches of short flushes, and their replies. They travel only in a log, to a replay.
     pub const BATCH_RUN: Self = Self(62);
     pub const REPLY_RUN: Self = Self(63);
 

@@ -31,9 +31,6 @@ const LENGTH: u32 = DETERMINANTS - 1;
 pub struct Tag(pub i64);
 
 impl Tag {
-    /// A batch of accesses, which no receive is posted for.
-    pub const ACCESS: Self = Self(-1);
-    pub const REPLY: Self = Self(-2);
     pub const POSTED: Self = Self(-3);
     pub const COMPLETED: Self = Self(-4);
     /// For ranks that make a communicator with none that they share.
@@ -116,7 +113,7 @@ impl<'a> NewPiece<'a> {
         let tag = envelope.tag.0 as i32;
         let fits_head = is_last && envelope.ticket == 0 && i64::from(tag) == envelope.tag.0;
         // Its sender waits for the receiver to take it, whatever that is doing.
-        let is_urgent = envelope.tag == Tag::ACCESS || envelope.ticket != 0;
+        let is_urgent = envelope.ticket != 0;
         let flag = |flag, is_set| if is_set { flag } else { 0 };
         let layout = (parts[0].len() + parts[1].len()) as u32
             | flag(FIRST, is_first)

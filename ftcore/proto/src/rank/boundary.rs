@@ -189,8 +189,7 @@ impl RankState {
     /// The program waits at the moment of this kill. True once it has fired.
     pub fn park(&mut self, kill: &Kill) -> bool {
         // Another victim may need this rank to get to its own moment.
-        let taken = self.take_urgent();
-        self.keep_error(taken.map(drop));
+        self.take_urgent();
         self.faults.park(kill, &mut self.out)
     }
 

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 
@@ -16,7 +17,9 @@ use crate::ids::{Rank, StepId};
 use crate::log::{DirectFlush, DirectReplies, Logs};
 use crate::memory::{HostMemory, Identity, prefetch_at};
 use crate::packet::{Header, Outbox, Packet, PacketBuilder, PacketKind};
-use crate::rma::{Access, At, Flush, LockChange, Refusal, RegionId, WORD, WordAccess, apply_own};
+use crate::rma::{
+    Access, At, Flush, LockChange, Refusal, RegionId, Word, WordAccess, copy_bytes, read_word,
+};
 use crate::settings::Protocol;
 
 /// The journals of one target share about this much, and none has less than the second.
@@ -39,14 +42,28 @@ pub(super) struct Direct {
     peers: Vec<Peer>,
     /// The origins on this host, and their flushes by message since the gate last closed.
     applicants: BTreeMap<Rank, (Identity, u32)>,
-    /// It doubles with each resize, since mapping a window costs more than many messages do.
+    /// It doubles each time that the gate closes for a change of windows, since mapping a window costs more than many messages do.
     delay: u32,
-    keeper: Option<Keeper>,
+    pub keeper: Option<Keeper>,
     /// How many bytes of a journal make it time to drain.
     drain_at: usize,
     /// Whether origins know that flushes wait here, and so leave the locks as this rank has them.
     has_shown_queue: bool,
     is_guard_awaited: bool,
+    /// How many reasons the program has to want all writes by message.
+    write_bars: u32,
+    /// An origin whose last store this rank's program may or may not have seen.
+    in_doubt: Option<Rank>,
+    /// Whether the target of the flush in progress may be polling with plain loads.
+    pub may_be_polled: bool,
+}
+
+impl Direct {
+    fn close_gate(&mut self) {
+        if let Some(keeper) = self.keeper.take() {
+            keeper.close();
+        }
+    }
 }
 
 impl RankState {
@@ -64,6 +81,26 @@ impl RankState {
     /// that, so the driver has to call [`serve`](Self::serve) again soon.
     pub fn is_guard_awaited(&self) -> bool {
         self.direct.is_guard_awaited
+    }
+
+    /// Whether that holds, or a journal is due to be drained.
+    #[inline]
+    pub fn needs_guard(&self) -> bool {
+        self.direct
+            .keeper
+            .as_ref()
+            .is_some_and(|it| self.direct.is_guard_awaited || it.wants_drain())
+    }
+
+    /// Whether origins may be accessing this rank directly.
+    #[inline]
+    pub fn has_gate(&self) -> bool {
+        self.direct.keeper.is_some()
+    }
+
+    /// Where a layer puts a window that has to be at an address of its own, if origins may map it.
+    pub fn host_memory(&self) -> Option<Arc<dyn HostMemory>> {
+        self.direct.host.clone()
     }
 
     /// Does `work` with no origin in this rank's windows, or returns `None` if one is.
@@ -89,10 +126,13 @@ impl RankState {
         let Some(keeper) = &mut direct.keeper else { return true };
         let guard = keeper.take(regions);
         direct.is_guard_awaited = guard == Guard::Busy;
-        if guard == Guard::Torn {
-            // The origin did not log, so a rollback follows its death.
+        if let Guard::InDoubt(origin) = guard {
+            direct.in_doubt = Some(origin);
+        }
+        if let Guard::Torn | Guard::InDoubt(_) = guard {
+            // A rollback follows the origin's death: it did not log, or this rank will ask for one.
             regions.touch_windows();
-            direct.keeper.take().into_iter().for_each(Keeper::close);
+            direct.close_gate();
             self.resume = Some(Resume::Wait);
         }
         let Some(keeper) = direct.keeper.as_mut().filter(|_| guard == Guard::Taken) else {
@@ -103,14 +143,13 @@ impl RankState {
         if state.index > 0 {
             logs.skip_to((state.step, state.index));
         }
-        let wants_drain = state.wants_drain != 0;
         if std::mem::take(&mut state.has_new_locks) != 0 {
             target.locks.import(keeper.locks());
         }
-        if let Some(newest) = keeper.copied_determinants() {
-            logs.acknowledge(newest, out);
+        if let Some((origin, newest)) = keeper.copied_determinants() {
+            logs.hand_over(origin, newest, out);
         }
-        if wants_drain {
+        if keeper.wants_drain() {
             keeper.drain_all(direct.drain_at, |origin, entries| absorb(logs, origin, entries, out));
         }
         true
@@ -119,11 +158,17 @@ impl RankState {
     /// Tells origins where the program is, and lets them in.
     #[inline]
     fn release_guard(&mut self) {
+        let place = self.position.local_accesses;
         let Self { direct, logs, target, position, .. } = self;
         let Some(keeper) = &mut direct.keeper else { return };
+        // Origins take the later of the two, so an edge of the step before must go.
+        if keeper.edge().load(Relaxed) > place {
+            keeper.edge().store(0, Relaxed);
+        }
         let state = keeper.state();
         state.step = position.step.filter(|_| position.is_open).unwrap_or(StepId::NEVER);
-        (state.epoch, state.local_accesses) = (position.epoch, position.local_accesses);
+        (state.epoch, state.local_accesses) = (position.epoch, place);
+        state.awaits_write = (direct.write_bars > 0).into();
         state.index = logs.newest_index(state.step);
         direct.has_shown_queue = target.has_flushes();
         state.has_queue = direct.has_shown_queue.into();
@@ -141,7 +186,9 @@ impl RankState {
 
     /// Tells them which windows are borrowed. It needs the guard unless a borrow has ended.
     pub(super) fn show_borrows(&mut self) {
-        self.direct.keeper.iter().for_each(|keeper| keeper.set_borrowed(self.regions.borrowed()));
+        if let Some(keeper) = &self.direct.keeper {
+            keeper.set_borrowed(self.regions.borrowed());
+        }
     }
 
     /// Whether this rank's idea of its locks is right even without the guard.
@@ -167,12 +214,32 @@ impl RankState {
         }
     }
 
-    /// A window is about to move, so origins have to be admitted again. The guard is held.
-    pub(super) fn close_gate_for_resize(&mut self) {
-        let Some(keeper) = self.direct.keeper.take() else { return };
-        keeper.close();
+    /// The windows that origins may map are about to change, so they have to be admitted again. The guard
+    /// is held.
+    pub(super) fn close_gate(&mut self) {
+        if self.has_gate() {
+            self.drain_journals();
+            self.direct.close_gate();
+            self.direct.delay = (2 * self.direct.delay).clamp(1, LONGEST_DELAY);
+        }
         self.direct.applicants.values_mut().for_each(|(_, flushes)| *flushes = 0);
-        self.direct.delay = (2 * self.direct.delay).clamp(1, LONGEST_DELAY);
+    }
+
+    /// Has all writes to this rank come by message, and so inside its calls, until the next method is
+    /// called. `None` if that has to wait.
+    pub fn bar_direct_writes(&mut self) -> Option<()> {
+        self.guarded(|rank| rank.direct.write_bars += 1)
+    }
+
+    /// Origins learn of it when the guard is next released, as it is for the next write.
+    pub fn allow_direct_writes(&mut self) {
+        self.direct.write_bars -= 1;
+    }
+
+    /// Why this rank's windows are of no use to a local recovery, if they are not.
+    pub(super) fn take_doubt(&mut self) -> Option<String> {
+        let (origin, own) = (self.direct.in_doubt.take()?, self.rank());
+        Some(format!("rank {origin} was lost in a store that rank {own} may have seen"))
     }
 
     /// Ends all direct access to this rank and by it, which must come before a view change is
@@ -180,10 +247,11 @@ impl RankState {
     pub fn end_direct_access(&mut self) -> bool {
         self.guarded(|rank| {
             rank.drain_journals();
-            rank.direct.keeper.take().into_iter().for_each(Keeper::close);
+            rank.direct.close_gate();
         });
         if self.direct.keeper.is_none() {
-            self.direct = Direct { host: self.direct.host.take(), ..Direct::default() };
+            let Direct { host, write_bars, in_doubt, .. } = std::mem::take(&mut self.direct);
+            self.direct = Direct { host, write_bars, in_doubt, ..Direct::default() };
         }
         self.direct.keeper.is_none()
     }
@@ -206,7 +274,7 @@ impl RankState {
             return;
         };
         *flushes = flushes.saturating_add(1);
-        if *flushes != direct.delay + 1 {
+        if *flushes != direct.delay + 1 || self.regions.shared_windows().is_empty() {
             return;
         }
         let capacity = (JOURNALS / self.plan.app_ranks()).max(SMALLEST_JOURNAL).min(self.out.chunk);
@@ -246,22 +314,20 @@ impl RankState {
     }
 
     /// The same for a flush of one word. False if it has to be tried as any other.
-    pub fn flush_word(
-        &mut self,
-        target: Rank,
-        word: &WordAccess,
-        fetched: &mut [u8; WORD],
-    ) -> bool {
+    pub fn flush_word(&mut self, target: Rank, word: &WordAccess, fetched: &mut Word) -> bool {
         if target == self.rank() {
             return self.flush_own_word(word, &mut fetched[..word.fetched_bytes()]).is_some();
         }
-        self.may_go_on() && self.flush_to(target, &mut word.flush(fetched)).is_ok()
+        self.may_go_on() && self.flush_to(target, &mut Flush::of_word(word, fetched)).is_ok()
     }
 
     #[inline(always)]
     fn flush_to(&mut self, target: Rank, flush: &mut Flush) -> Result<(), Refusal> {
         let (step, epoch, is_catching_up) =
             (self.step(), self.position.epoch, self.is_catching_up());
+        // A flush that only reads tells nobody anything.
+        let is_edge_shown = flush.writes != 0 || flush.lock.1 != LockChange::NONE;
+        let (is_on_layer, place) = (self.plan.program.is_carried(), self.position.local_accesses);
         let link = match self.direct.peers.get_mut(target.index()) {
             Some(Peer::Linked(link)) if !is_catching_up => link,
             _ => return Err(Refusal::Never),
@@ -278,6 +344,14 @@ impl RankState {
             is_undoable: is_logged || protocol == Protocol::Abft,
             unstable: self.logs.unstable().map_or(&[], |(bytes, _)| bytes),
             held,
+            may_be_polled: self.direct.may_be_polled,
+            leaves_determinant: is_on_layer,
+            edge: match &self.direct.keeper {
+                Some(keeper) if is_on_layer && is_edge_shown && is_logged => {
+                    Some((keeper.edge(), place))
+                }
+                _ => None,
+            },
         };
         let served = link.flush(flush, &record)?;
         let made = DirectFlush {
@@ -295,14 +369,17 @@ impl RankState {
         let region = self.regions.get_mut(word.window()).ok().filter(|r| !r.is_borrowed())?;
         let offset = word.offset_in(region.geometry())?;
         prefetch_at(region.address().wrapping_add(offset));
-        self.may_access().then_some(())?;
+        self.has_made_due_choices().then_some(())?;
         let applied = self.guarded(|rank| {
             let region = rank.regions.get_mut(word.window()).ok()?;
-            match word.writes() {
-                true => word.apply(region.bytes_mut()[offset..].first_chunk_mut()?, fetched),
-                false => fetched.copy_from_slice(&region.bytes()[offset..][..WORD]),
+            let bytes = offset..offset + word.width();
+            let old = read_word(&region.bytes()[bytes.clone()]);
+            copy_bytes(fetched, &old[..fetched.len()]);
+            let new = word.applied_to(old);
+            if new != old {
+                copy_bytes(&mut region.bytes_mut()[bytes], &new[..word.width()]);
             }
-            rank.position.local_accesses += 1;
+            rank.count_own_access();
             Some(())
         });
         applied.flatten()
@@ -310,7 +387,7 @@ impl RankState {
 
     /// It is a local access, as it would be in [`serve_own`](Self::serve_own).
     fn flush_own(&mut self, flush: &mut Flush) -> Result<Result<(), Refusal>> {
-        if !self.may_access() || flush.windows & self.regions.borrowed() != 0 {
+        if !self.has_made_due_choices() || flush.windows & self.regions.borrowed() != 0 {
             return Ok(Err(Refusal::Never));
         }
         let ((window, change), own) = (flush.lock, self.rank());
@@ -320,8 +397,8 @@ impl RankState {
         }
         let applied = self.guarded(|rank| {
             rank.target.locks.change(window, change).then(|| {
-                rank.position.local_accesses += 1;
-                apply_own(own, flush, &mut rank.regions)
+                rank.count_own_access();
+                flush.apply_own(own, &mut rank.regions)
             })
         });
         let Some(outcome) = applied.flatten() else {
@@ -351,10 +428,8 @@ impl RankState {
     }
 
     /// A flush is about to go to `target` by message.
-    pub fn apply_for_direct_access(&mut self, target: Rank) {
-        let Some(host) = self.direct.host.as_ref().filter(|_| target != self.out.rank) else {
-            return;
-        };
+    pub(super) fn apply_for_direct_access(&mut self, target: Rank) {
+        let Some(host) = &self.direct.host else { return };
         let peers = &mut self.direct.peers;
         peers.resize_with(peers.len().max(target.index() + 1), || Peer::Unasked);
         match &peers[target.index()] {

@@ -100,7 +100,7 @@ impl RankState {
         wish: Option<StopReason>,
     ) -> Result<Option<Passage>> {
         let step = self.step();
-        if !self.take_urgent()? {
+        if !self.take_urgent() {
             return Ok(None);
         } else if let Some(next) = self.boundaries.next.take() {
             return Ok(Some(Passage::EndStep(next)));
@@ -112,9 +112,9 @@ impl RankState {
             let is_held = !self.is_committed() && self.logs.is_fuller_than(PAUSE);
             return Ok((!is_held).then_some(Passage::GoOn));
         };
-        if !std::mem::replace(&mut self.boundaries.is_stopped, true) {
-            // If the step ends here, a replay has to get here too.
-            self.secure_determinants();
+        // If the step ends here, a replay has to get here too.
+        if !self.boundaries.is_stopped && self.secure_determinants().is_some() {
+            self.boundaries.is_stopped = true;
             let stop = Stop { step, iteration, reason, unclaimed: self.boundaries.unclaimed };
             let report = BoundaryReport::Stopped(stop);
             self.out.notify(ToSupervisor::Boundary(self.boundaries.attempt, report));

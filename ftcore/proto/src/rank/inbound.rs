@@ -57,6 +57,7 @@ impl RankState {
             PacketKind::APPLICATION if is_current => self.handle_application(&packet),
             PacketKind::ADMISSION if is_current => self.handle_admission(&packet),
             PacketKind::DETERMINANTS => self.logs.hold(&packet, &mut self.out),
+            PacketKind::LENT_DETERMINANTS if is_current => self.logs.hold_again(&packet, &self.out),
             PacketKind::RECEIPT if self.is_since_restart(&header) => {
                 self.logs.acknowledge((header.held_step, header.held_index), &mut self.out);
             }
@@ -103,7 +104,11 @@ impl RankState {
         if !self.is_since_restart(packet.header()) || !self.count(packet.view()) {
             return;
         }
-        let flushes = packet.header().kind == PacketKind::BATCH && packet.header().last != 0;
+        let Header { kind, last, .. } = *packet.header();
+        if kind == PacketKind::REPLY_RUN {
+            self.logs.hold_again(&packet, &self.out);
+        }
+        let flushes = kind == PacketKind::BATCH && last != 0 || kind == PacketKind::BATCH_RUN;
         self.deliver(packet);
         if flushes {
             self.serve();

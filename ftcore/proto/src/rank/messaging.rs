@@ -1,7 +1,7 @@
 //! When the pieces of messages are taken, relative to the program's calls.
 //!
-//! The start and the end of a call are each a local access. So is a take from the one peer that the
-//! program waits for, which therefore needs no determinant. Every other take has one.
+//! The start and the end of a call are each a local access. A take from the one peer that the program
+//! waits for is an edge, and needs no determinant. Every other take has one.
 
 use super::RankState;
 use crate::error::Result;
@@ -9,8 +9,7 @@ use crate::ids::{ProcessId, Rank};
 use crate::log::Choice;
 use crate::memory::Span;
 use crate::message::{
-    Destination, ExposedWindows, Inbox, Matcher, Pattern, Payload, Playback, Progress, Recorder,
-    SavedMessage, Slot,
+    Destination, Inbox, Matcher, Pattern, Playback, Progress, Recorder, SavedMessage, Slot,
 };
 use crate::packet::{
     Cutter, Envelope, NewPiece, PIECE_OVERHEAD, PacketBuilder, PacketKind, PacketView, Record, Tag,
@@ -24,9 +23,6 @@ const SHORT_PIECE: usize = 16 << 10;
 /// cannot poll for ever.
 const LOGGED_POLLS: u64 = 1 << 16;
 
-/// A determinant which says only that the program came this far with no other.
-const REACHED: Choice = Choice::Took(Rank(u32::MAX));
-
 /// Whose packets the program needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Want {
@@ -39,7 +35,7 @@ pub enum Want {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Take {
     Taken,
-    /// A replay must take one here, which has yet to arrive.
+    /// One has to be taken here, but not yet: a replay lacks a packet, or an origin has the guard.
     Due,
     Nothing,
 }
@@ -48,18 +44,17 @@ pub enum Take {
 pub(super) struct Messaging {
     pub inbox: Inbox,
     matcher: Matcher,
-    windows: ExposedWindows,
-    recorder: Option<Recorder>,
-    playback: Option<Playback>,
+    pub recorder: Option<Recorder>,
+    pub playback: Option<Playback>,
     /// Known to have neither of those, and no replay that is not over.
-    is_plain: bool,
+    pub is_plain: bool,
     /// Whether the program is outside its calls, so that another thread may take packets.
-    is_between_calls: bool,
+    pub is_between_calls: bool,
     /// Counts its local accesses. With the count that such a thread last saw.
     ticks: (u64, u64),
     pub empty_polls: u64,
-    /// Whether there has been one since the determinants were last secured.
-    has_polled: bool,
+    /// Whether there has been one, or a look at the rank's own windows, since the determinants were last secured.
+    pub has_polled: bool,
 }
 
 impl Messaging {
@@ -67,38 +62,46 @@ impl Messaging {
         self.playback.is_some()
     }
 
-    /// False in a playback, whose pieces go nowhere.
-    #[inline(never)]
-    fn record_sent(&mut self, to: Rank, piece: NewPiece) -> bool {
+    /// False in a playback, whose pieces and flushes go nowhere.
+    pub fn record_sent(&mut self, to: Rank, bytes: &[u8]) -> bool {
         if let Some(playback) = &mut self.playback {
-            playback.sent(to, &piece.to_vec());
+            playback.sent(to, bytes);
         } else if let Some(recorder) = &mut self.recorder {
-            recorder.sent(to, &piece.to_vec());
+            recorder.sent(to, bytes);
         }
         self.playback.is_none()
+    }
+
+    #[inline(never)]
+    fn record_piece(&mut self, to: Rank, piece: NewPiece) -> bool {
+        self.playback.is_none() && self.recorder.is_none() || self.record_sent(to, &piece.to_vec())
     }
 }
 
 impl RankState {
     #[inline]
     pub(super) fn pass_markers(&mut self) {
-        while self.due() == Some(REACHED) && !self.messaging.is_playing_back() {
-            self.choose(REACHED);
+        while self.due() == Some(Choice::REACHED) && !self.messaging.is_playing_back() {
+            self.choose(Choice::REACHED);
         }
     }
 
     /// Comes before anything that the world sees, and that a replay so must not undo. That a poll
-    /// found nothing has no determinant of its own, so one is made to vouch for it.
-    pub fn secure_determinants(&mut self) {
+    /// found nothing has no determinant of its own, so one is made to vouch for it. `None` if that has
+    /// to wait for the guard.
+    #[must_use]
+    pub fn secure_determinants(&mut self) -> Option<()> {
         let is_live = !self.is_catching_up() && !self.messaging.is_playing_back();
-        if std::mem::take(&mut self.messaging.has_polled) && is_live && self.position.is_open {
-            self.choose(REACHED);
+        if self.messaging.has_polled && is_live && self.position.is_open {
+            self.guarded(|rank| rank.choose(Choice::REACHED))?;
         }
+        self.messaging.has_polled = false;
         self.logs.secure(&mut self.out);
+        Some(())
     }
 
     #[inline(always)]
-    fn tick(&mut self) {
+    pub(super) fn tick(&mut self) {
         if !self.messaging.is_plain {
             return self.tick_in_any_state();
         }
@@ -110,6 +113,9 @@ impl RankState {
     fn tick_in_any_state(&mut self) {
         self.messaging.is_plain = self.messaging.recorder.is_none() && !self.is_replaying();
         self.pass_markers();
+        if self.messaging.is_playing_back() {
+            self.play_flushes();
+        }
         let Messaging { recorder, playback, ticks, .. } = &mut self.messaging;
         ticks.0 += 1;
         recorder.iter_mut().for_each(Recorder::tick);
@@ -120,7 +126,7 @@ impl RankState {
         }
     }
 
-    fn depart_from_record(&mut self) {
+    pub(super) fn depart_from_record(&mut self) {
         let why = "the set-up departed from the first run, so the program is not deterministic";
         self.abandon_rung(why.into());
     }
@@ -128,8 +134,11 @@ impl RankState {
     /// Does what the next two do, if the rank has nothing to take or to wait for. False otherwise.
     #[inline(always)]
     pub fn enter_idle_call(&mut self) -> bool {
-        let is_idle =
-            self.messaging.is_plain && self.may_go_on() && !self.messaging.inbox.has_urgent();
+        let is_idle = self.messaging.is_plain
+            && self.may_go_on()
+            && !(self.messaging.inbox.has_urgent()
+                | self.target.has_flushes()
+                | self.is_far_from_edge());
         if is_idle {
             self.messaging.is_between_calls = false;
             self.tick();
@@ -146,7 +155,8 @@ impl RankState {
     #[inline]
     pub fn enter_call(&mut self) -> Result<Option<()>> {
         self.messaging.is_between_calls = false;
-        if self.replay.is_some() && self.take_all(Self::take_due)? == Take::Due {
+        let is_behind = self.replay.is_some() && self.take_all(Self::take_due) == Take::Due;
+        if is_behind || self.is_far_from_edge() && self.pass_silent_edge().is_none() {
             return Ok(None);
         }
         self.tick();
@@ -156,8 +166,15 @@ impl RankState {
     /// Follows that, so that a program which never waits still serves.
     #[inline]
     pub fn serve_in_call(&mut self) -> Result<Option<()>> {
+        self.serve();
         let has_work = self.replay.is_some() || self.messaging.inbox.has_urgent();
-        Ok((!has_work || self.take_urgent()?).then(|| self.tick()))
+        Ok((!has_work || self.take_urgent()).then(|| self.tick()))
+    }
+
+    /// Whether a call may end: in a replay, once the flushes that came before its end are applied.
+    #[inline(always)]
+    pub fn may_leave_call(&mut self) -> bool {
+        self.messaging.is_plain || self.replay.is_none() || self.may_access()
     }
 
     #[inline(always)]
@@ -166,26 +183,51 @@ impl RankState {
         self.messaging.is_between_calls = true;
     }
 
-    /// Ends the part of a call that takes what there is, and waits for nothing.
-    pub fn end_poll(&mut self, is_empty: bool) {
-        self.tick();
-        if is_empty {
-            self.boundaries.note_blocked();
-            self.count_empty_poll();
+    /// Ends the part of a call that takes what there is, and waits for nothing. `None` if that has to wait.
+    pub fn end_poll(&mut self, is_empty: bool) -> Option<()> {
+        let end = |rank: &mut Self| {
+            rank.tick();
+            if is_empty {
+                rank.boundaries.note_blocked();
+                rank.count_empty_poll();
+            }
+        };
+        if is_empty && (self.messaging.empty_polls + 1).is_multiple_of(LOGGED_POLLS) {
+            return self.in_order(end);
         }
+        end(self);
+        Some(())
     }
 
     fn count_empty_poll(&mut self) {
         self.messaging.has_polled = true;
         self.messaging.empty_polls += 1;
         if self.messaging.empty_polls.is_multiple_of(LOGGED_POLLS) {
-            self.read_in_call(Some(0), false);
+            self.read_under_guard(Some(0), false);
         }
     }
 
-    /// Logs or replays a reading. One that `may_repeat` the last has no determinant if it does, and
-    /// is then `None`.
-    pub fn read_in_call(&mut self, fresh: Option<u64>, may_repeat: bool) -> Option<u64> {
+    /// Logs or replays a reading, or returns `None` if that has to wait. A reading that may repeat the
+    /// `last` has no determinant if it does, as it does when there is no `fresh` one.
+    pub fn read_in_call(&mut self, fresh: Option<u64>, last: Option<u64>) -> Option<u64> {
+        self.in_order(|rank| rank.read_under_guard(fresh, last.is_some()))?.or(last)
+    }
+
+    fn read_under_guard(&mut self, fresh: Option<u64>, may_repeat: bool) -> Option<u64> {
+        let value = self.repeat_or_record_reading(fresh, may_repeat);
+        self.messaging.recorder.iter_mut().zip(value).for_each(|(r, value)| r.read(value));
+        self.tick();
+        if value.is_none() && may_repeat {
+            self.count_empty_poll();
+        }
+        value
+    }
+
+    pub(super) fn repeat_or_record_reading(
+        &mut self,
+        fresh: Option<u64>,
+        may_repeat: bool,
+    ) -> Option<u64> {
         self.pass_markers();
         let is_replayed = self.messaging.is_playing_back() || self.is_catching_up();
         let value = match (self.due(), &mut self.messaging.playback) {
@@ -202,33 +244,29 @@ impl RankState {
             ),
             _ => {}
         }
-        self.messaging.recorder.iter_mut().zip(value).for_each(|(r, value)| r.read(value));
-        self.tick();
-        if value.is_none() && may_repeat {
-            self.count_empty_poll();
-        }
         value
     }
 
-    fn take_all(&mut self, mut take: impl FnMut(&mut Self) -> Result<Take>) -> Result<Take> {
+    fn take_all(&mut self, mut take: impl FnMut(&mut Self) -> Take) -> Take {
         loop {
-            match take(self)? {
+            match take(self) {
                 Take::Taken => {}
-                end => return Ok(end),
+                end => return end,
             }
         }
     }
 
     /// Takes what others wait for, while the program is stopped. False if a replay has more to take.
-    pub(super) fn take_urgent(&mut self) -> Result<bool> {
-        Ok(self.take_all(|state| state.take_packet(Want::Urgent))? == Take::Nothing)
+    pub(super) fn take_urgent(&mut self) -> bool {
+        self.take_all(|state| state.take_packet(Want::Urgent)) == Take::Nothing
     }
 
     /// Takes the packet that the first run took here, if it took any.
-    fn take_due(&mut self) -> Result<Take> {
+    fn take_due(&mut self) -> Take {
+        self.serve();
         if let Some(playback) = &mut self.messaging.playback {
             let Some((from, piece)) = playback.piece(&self.out.pool) else {
-                return Ok(Take::Nothing);
+                return Take::Nothing;
             };
             return self.absorb_kept(from, &piece);
         }
@@ -238,35 +276,40 @@ impl RankState {
                 self.choose(Choice::Took(from));
                 self.take_from(from)
             }
-            Some(Choice::Took(_)) => Ok(Take::Due),
-            _ => Ok(Take::Nothing),
+            Some(Choice::Took(_) | Choice::Served(_)) => Take::Due,
+            _ => Take::Nothing,
         }
     }
 
     /// Takes one packet.
     #[inline(always)]
-    pub fn take_packet(&mut self, want: Want) -> Result<Take> {
+    pub fn take_packet(&mut self, want: Want) -> Take {
         if !self.messaging.is_plain && self.replay.is_some() {
-            match self.take_due()? {
+            match self.take_due() {
                 Take::Nothing if !self.messaging.is_playing_back() => {}
-                outcome => return Ok(outcome),
+                outcome => return outcome,
             }
         }
         let now = self.now();
         match want {
-            _ if self.messaging.inbox.is_empty() => Ok(Take::Nothing),
+            _ if self.messaging.inbox.is_empty() => Take::Nothing,
             Want::From(from) if self.messaging.inbox.has(from, now) => {
-                self.position.local_accesses += 1;
+                self.pass_edge();
                 self.take_from(from)
             }
-            _ if self.is_catching_up() => Ok(Take::Nothing),
+            _ if self.is_catching_up() => Take::Nothing,
             _ => match self.messaging.inbox.next(want != Want::Any, now) {
-                Some(from) => {
-                    self.choose(Choice::Took(from));
-                    self.take_from(from)
-                }
-                None => Ok(Take::Nothing),
+                Some(from) => self.choose_and_take(from),
+                None => Take::Nothing,
             },
+        }
+    }
+
+    #[inline(never)]
+    fn choose_and_take(&mut self, from: Rank) -> Take {
+        match self.guarded(|rank| rank.choose(Choice::Took(from))) {
+            Some(()) => self.take_from(from),
+            None => Take::Due,
         }
     }
 
@@ -275,7 +318,7 @@ impl RankState {
     pub(super) fn is_awaited(&self, packet: PacketView, want: Want) -> bool {
         let header = packet.header;
         header.kind == PacketKind::MESSAGE
-            && (want == Want::From(header.from) || want == Want::Any)
+            && (want == Want::From(header.from) || want == Want::Any && !self.has_gate())
             && (header.step, header.epoch) == self.now()
             && self.messaging.inbox.is_clear_of(header.from)
             && self.may_go_on()
@@ -289,77 +332,58 @@ impl RankState {
         self.boundaries.note_packet();
         match want {
             Want::Any => self.choose(Choice::Took(from)),
-            _ => self.position.local_accesses += 1,
+            _ => self.pass_edge(),
         }
-        if let Err(error) = self.absorb(from, piece) {
-            self.keep_error(Err(error));
-        }
+        self.absorb(from, piece);
     }
 
     /// For a thread that serves while the program computes. It waits for a second look that finds the
     /// program in the same place: one that polls its window must see it change only inside calls.
     pub fn take_between_calls(&mut self) -> Take {
-        let Messaging { is_between_calls, inbox, ticks: (ticks, seen), .. } = &mut self.messaging;
-        let has_work = inbox.has_urgent() || self.replay.is_some();
+        let is_awaited = self.messaging.inbox.has_urgent() || self.may_serve();
+        let Messaging { is_between_calls, ticks: (ticks, seen), .. } = &mut self.messaging;
+        let has_work = is_awaited || self.replay.is_some();
         if !*is_between_calls || !has_work || self.resume.is_some() || self.error.is_some() {
             return Take::Nothing;
         } else if std::mem::replace(seen, *ticks) != *ticks {
-            return if inbox.has_urgent() { Take::Due } else { Take::Nothing };
+            return if is_awaited { Take::Due } else { Take::Nothing };
+        } else if self.serve_waiting() {
+            return Take::Taken;
         }
-        match self.take_packet(Want::Urgent) {
-            Ok(Take::Taken) => return Take::Taken,
-            Err(error) if self.is_catching_up() => {
-                self.abandon_rung(format!("the replay failed: {error}"));
-            }
-            outcome => self.keep_error(outcome.map(drop)),
-        }
-        Take::Nothing
+        Some(self.take_packet(Want::Urgent))
+            .filter(|&it| it == Take::Taken)
+            .unwrap_or(Take::Nothing)
     }
 
     /// Takes all of this epoch's packets, which are here, in the order of their senders.
-    pub(super) fn take_rest(&mut self) -> Result<()> {
+    pub(super) fn take_rest(&mut self) {
         let (now, mut from) = (self.now(), Rank::ROOT);
         while let Some(next) = self.messaging.inbox.first(from, now) {
             from = next;
-            self.take_from(from)?;
+            self.take_from(from);
         }
         self.messaging.inbox.end_epoch(now);
-        Ok(())
     }
 
     #[inline(never)]
-    fn take_from(&mut self, from: Rank) -> Result<Take> {
-        let Some(piece) = self.messaging.inbox.take(from) else { return Ok(Take::Nothing) };
+    fn take_from(&mut self, from: Rank) -> Take {
+        let Some(piece) = self.messaging.inbox.take(from) else { return Take::Nothing };
         self.absorb_kept(from, &piece)
     }
 
-    fn absorb_kept(&mut self, from: Rank, piece: &Span) -> Result<Take> {
+    fn absorb_kept(&mut self, from: Rank, piece: &Span) -> Take {
         let piece = Record::read(piece.borrow(), &mut 0).expect("it is a whole record");
-        self.absorb(from, piece).map(|()| Take::Taken)
+        self.absorb(from, piece);
+        Take::Taken
     }
 
     #[inline(always)]
-    fn absorb(&mut self, from: Rank, piece: Record) -> Result<()> {
+    fn absorb(&mut self, from: Rank, piece: Record) {
         if let Some(recorder) = &mut self.messaging.recorder {
             recorder.took(from, piece.bytes());
         }
-        let batch = self.messaging.matcher.absorb(from, piece, &self.out.pool);
-        if let Some((envelope, batch)) = batch {
-            self.serve_batch((from, envelope.context), batch)?;
-        }
+        self.messaging.matcher.absorb(from, piece, &self.out.pool);
         self.tell_of_matches();
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn serve_batch(&mut self, (from, context): (Rank, u64), batch: Payload) -> Result<()> {
-        let mut replies = Vec::new();
-        let reply = |origin, fetched| replies.push((origin, fetched));
-        self.messaging.windows.serve((from, context), batch, reply)?;
-        for (origin, fetched) in replies {
-            self.send_whole(origin, Envelope::new(context, Tag::REPLY, fetched.len()), &fetched);
-        }
-        Ok(())
     }
 
     #[inline(always)]
@@ -406,6 +430,8 @@ impl RankState {
         } else if to == self.rank() {
             return self.send_to_itself(*piece);
         }
+        self.pass_edge();
+        self.show_edge();
         let (now, process) = (self.now(), self.membership.process_of(to));
         let replay = self.replay.as_mut().filter(|_| !self.messaging.is_plain);
         let is_replayed = replay.is_some();
@@ -431,6 +457,8 @@ impl RankState {
     pub fn send_shared_piece(&mut self, ranks: &[Rank], piece: &NewPiece) {
         assert!(!ranks.contains(&self.rank()), "a rank shares no piece with itself");
         if ranks.iter().filter(|&&to| self.note_piece(to, piece)).count() > 0 {
+            self.pass_edge();
+            self.show_edge();
             let to = (ranks, self.now());
             self.logs.send_shared_piece(to, piece, self.replay.as_mut(), &mut self.out);
             self.check_replay();
@@ -440,7 +468,7 @@ impl RankState {
     /// False if the piece goes nowhere.
     #[inline(always)]
     fn note_piece(&mut self, to: Rank, piece: &NewPiece) -> bool {
-        if !self.messaging.is_plain && !self.messaging.record_sent(to, *piece) {
+        if !self.messaging.is_plain && !self.messaging.record_piece(to, *piece) {
             return false;
         }
         self.messaging.inbox.note_sent(to);
@@ -486,10 +514,6 @@ impl RankState {
         self.messaging.matcher.unmatched()
     }
 
-    pub fn exposed_windows(&mut self) -> &mut ExposedWindows {
-        &mut self.messaging.windows
-    }
-
     /// How many pieces of messages each peer must take in the gsync that now begins.
     pub fn take_message_counts(&mut self) -> Vec<(Rank, u32)> {
         self.messaging.inbox.take_counts()
@@ -533,7 +557,7 @@ impl RankState {
     }
 
     pub fn finish_playback(&mut self) -> Result<()> {
-        self.take_all(Self::take_due)?;
+        self.take_all(Self::take_due);
         if self.messaging.playback.take().is_some_and(|playback| !playback.is_complete()) {
             self.depart_from_record();
         }

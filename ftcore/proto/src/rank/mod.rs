@@ -8,7 +8,7 @@
 //! | `Target` | the batches that wait to be applied, and the windows' locks |
 //! | `Direct` | the gate that origins on this host use, and the targets that this rank has mapped |
 //! | `Mailbox` | the replies and messages that the program has yet to ask for |
-//! | `Messaging` | messages with tags, and windows in the program's own memory |
+//! | `Messaging` | messages with tags, and the record of a set-up |
 //! | `Boundaries` | where the rank is to stop, in a free loop |
 //! | `Logs` | what was sent to each peer, and the determinants |
 //! | `Replay` | what a replacement has yet to do again |
@@ -19,6 +19,7 @@
 
 mod boundary;
 mod direct;
+mod edges;
 mod faults;
 mod free_loop;
 mod inbound;
@@ -27,6 +28,7 @@ mod regions;
 mod rounds;
 mod serving;
 mod view_change;
+mod windows;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -381,11 +383,6 @@ impl RankState {
         signature: u64,
     ) -> Option<Message> {
         self.mailbox.message(from, kind, signature).inspect(|_| self.boundaries.unclaimed -= 1)
-    }
-
-    /// The next reply to this rank's batches.
-    pub fn take_reply(&mut self, from: Rank) -> Option<Packet> {
-        self.mailbox.reply(from).or_else(|| self.backlog.reply(from, &self.out.pool))
     }
 
     fn deliver(&mut self, packet: Packet) {

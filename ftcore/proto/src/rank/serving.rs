@@ -22,27 +22,43 @@ impl RankState {
         self.replay.as_ref()?.due(self.step(), self.position.local_accesses)
     }
 
-    /// Applies every flush that may be applied now.
+    /// Applies every flush that may be applied now. True if there was any.
     #[inline]
-    pub fn serve(&mut self) {
-        if self.is_guard_awaited() {
+    pub fn serve(&mut self) -> bool {
+        if self.needs_guard() {
             self.show_position();
         }
         self.backlog.feed(&mut self.target, &self.out.pool);
-        if self.target.has_flushes() {
-            self.serve_waiting();
+        // A program on a layer may poll its windows, so they change only inside its calls.
+        (self.target.has_flushes() || self.replay.is_some())
+            && !self.messaging.is_between_calls
+            && self.serve_waiting()
+    }
+
+    /// True if it applied any.
+    pub(super) fn serve_waiting(&mut self) -> bool {
+        if self.messaging.is_playing_back() {
+            return self.play_flushes();
+        }
+        let mut has_served = false;
+        loop {
+            self.backlog.feed(&mut self.target, &self.out.pool);
+            self.pass_markers();
+            if !self.may_serve() || self.guarded(Self::serve_next).flatten().is_none() {
+                return has_served;
+            }
+            has_served = true;
         }
     }
 
-    fn serve_waiting(&mut self) {
-        while self.target.has_flushes() && self.position.is_open && self.check().is_ok() {
-            // Polling the guard would slow down the very origin whose unlock is awaited.
-            let is_in_vain = self.knows_locks() && self.next_to_serve().is_none();
-            if is_in_vain || self.guarded(Self::serve_next).flatten().is_none() {
-                return;
-            }
-            self.backlog.feed(&mut self.target, &self.out.pool);
-        }
+    /// Whether taking the guard may let a flush be applied. To poll it in vain would slow down the very
+    /// origin whose unlock is awaited.
+    #[inline]
+    pub(super) fn may_serve(&self) -> bool {
+        self.target.has_flushes()
+            && self.position.is_open
+            && self.may_go_on()
+            && (!self.knows_locks() || self.next_to_serve().is_some())
     }
 
     fn next_to_serve(&self) -> Option<Rank> {
@@ -59,7 +75,10 @@ impl RankState {
     fn serve_next(&mut self) -> Option<()> {
         let (origin, is_fresh) = (self.next_to_serve()?, !self.is_catching_up());
         self.choose(Choice::Served(origin));
-        if is_fresh {
+        if let Some(recorder) = &mut self.messaging.recorder {
+            let batch = self.target.front(origin).filter(|batch| batch.header().last != 0);
+            recorder.received(batch.expect("on a layer, each batch is a flush"));
+        } else if is_fresh {
             self.consider_admitting(origin);
         }
         match self.apply_flush(origin) {
@@ -93,7 +112,9 @@ impl RankState {
     }
 
     fn reply(&mut self, replies: Vec<(Rank, PacketBuilder)>) {
-        replies.into_iter().for_each(|(origin, reply)| self.send(origin, reply));
+        for (origin, reply) in replies {
+            self.send(origin, reply);
+        }
     }
 
     /// Whether the next local access may be made: in a replay, once the flushes before it are applied.
@@ -103,9 +124,16 @@ impl RankState {
         self.may_go_on() && !self.awaits_flush()
     }
 
+    /// Whether a replay has yet to apply a flush that the first run applied before this place.
     #[inline]
     pub(super) fn awaits_flush(&self) -> bool {
-        matches!(self.due(), Some(Choice::Served(_)))
+        matches!(self.due(), Some(Choice::Served(_))) && !self.messaging.is_playing_back()
+    }
+
+    /// Does `work` under the guard, once the next local access may be made.
+    #[inline]
+    pub(super) fn in_order<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.may_access().then(|| self.guarded(work))?
     }
 
     /// Makes one local access, or returns `None` if it is too early.
@@ -113,10 +141,7 @@ impl RankState {
         &mut self,
         access: impl FnOnce(&mut Regions) -> Result<T>,
     ) -> Result<Option<T>> {
-        if !self.may_access() {
-            return Ok(None);
-        }
-        let made = self.guarded(|rank| {
+        let made = self.in_order(|rank| {
             rank.position.local_accesses += 1;
             let outcome = access(&mut rank.regions);
             rank.show_borrows();
@@ -150,16 +175,16 @@ impl RankState {
     /// Applies this rank's flush to itself, once its lock is free. Program order fixes when.
     pub fn serve_own(&mut self) -> Result<Option<()>> {
         let can_serve = |rank: &Self| rank.target.can_serve(rank.rank(), rank.now(), &rank.regions);
-        if !self.may_access() || self.knows_locks() && !can_serve(self) {
+        if !self.has_made_due_choices() || self.knows_locks() && !can_serve(self) {
             return Ok(None);
         }
         let served = self.guarded(|rank| {
             can_serve(rank).then(|| {
-                rank.position.local_accesses += 1;
+                rank.count_own_access();
                 rank.apply_flush(rank.rank())
             })
         });
-        Ok(served.flatten().transpose()?.inspect(|()| self.serve()))
+        Ok(served.flatten().transpose()?.inspect(|()| _ = self.serve()))
     }
 
     /// Ends a gsync: once all its `batches` and packets of messages are here, applies them and enters the next epoch,
@@ -178,18 +203,18 @@ impl RankState {
             return Ok(None);
         }
         let ended = self.guarded(|rank| rank.enter_next_epoch(closing, resize));
-        Ok(ended.transpose()?.inspect(|()| self.serve()))
+        Ok(ended.transpose()?.inspect(|()| _ = self.serve()))
     }
 
     fn enter_next_epoch(&mut self, closing: bool, resize: Option<(RegionId, usize)>) -> Result<()> {
         self.drain_journals();
         self.pass_markers();
-        self.take_rest()?;
+        self.take_rest();
         let mut replies = Vec::new();
         self.target.end_epoch(self.now(), &mut self.regions, &self.out.pool, &mut replies)?;
         self.reply(replies);
         if let Some((window, bytes)) = resize {
-            self.close_gate_for_resize();
+            self.close_gate();
             self.regions.get_mut(window)?.resize(bytes)?;
         }
         self.position.local_accesses += 1;

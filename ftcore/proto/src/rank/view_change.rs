@@ -45,7 +45,7 @@ impl RankState {
             let absent = if rolls_back { &unrestored } else { &lost };
             checkpointer.start_rebuild(&rebuilds, [absent, &unrestored], &self.out);
         }
-        let (mut holds_logs_for, mut gap) = (Vec::new(), None);
+        let (mut holds_logs_for, mut gap, doubt) = (Vec::new(), None, self.take_doubt());
         match restart {
             Restart::Adopt(_) | Restart::Wait => {}
             Restart::Rollback(from) => self.go_back(Resume::Restore(from)),
@@ -58,6 +58,7 @@ impl RankState {
                 self.boundaries.begin_replay(is_alone);
             }
             Restart::Replay(from) => {
+                gap = doubt;
                 for lost in lost {
                     match self.logs.send_replay_log(lost, from, &mut self.out) {
                         Ok(holds_log) => holds_logs_for.extend(holds_log.then_some(lost)),

@@ -3,12 +3,12 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use bytemuck::{cast_slice, pod_collect_to_vec, try_cast_slice_mut};
+use bytemuck::cast_slice;
 
 use super::access::{HEAD, Head, Verb, padded};
-use super::flush::Flush;
-use super::number::{Op, Scalar, combine, with_number};
+use super::number::Op;
 use super::region::{Geometry, Region, RegionId, Regions};
+use super::word::{WORD, Word, combine_words, copy_bytes, read_word};
 use crate::error::{Error, Result};
 use crate::ids::Rank;
 use crate::memory::{Pool, prefetch};
@@ -17,9 +17,6 @@ use crate::packet::{Packet, PacketBuilder, PacketKind};
 /// How many indexed blocks ahead to ask for memory.
 const LOOKAHEAD: usize = 24;
 const WORD_LOOKAHEAD: usize = 64;
-
-const WORD: usize = 8;
-type Word = [u8; WORD];
 
 /// Applies every access in order, and returns the reply if the batch needs one.
 pub(super) fn apply(
@@ -48,9 +45,7 @@ pub(super) fn apply(
 pub(super) fn avoids_loans(batch: &Packet, regions: &Regions) -> bool {
     let mut rest = batch.body();
     while !rest.is_empty() {
-        let Some(region) = regions.iter().nth(Decoded::next_window(rest).0 as usize) else {
-            return false;
-        };
+        let Ok(region) = regions.get(Decoded::next_window(rest)) else { return false };
         let access = Decoded::take(&mut rest, region.geometry());
         let ((blocks, bytes), first) = (access.blocks(), access.first_byte());
         let is_counter = blocks == 1 && region.open_counter() == Some((first, bytes));
@@ -59,19 +54,6 @@ pub(super) fn avoids_loans(batch: &Packet, regions: &Regions) -> bool {
         }
     }
     true
-}
-
-/// Applies a rank's flush to its own windows.
-#[inline]
-pub fn apply_own(rank: Rank, flush: &mut Flush, regions: &mut Regions) -> Result<()> {
-    let (mut rest, mut fetched) = (flush.body, &mut *flush.fetched);
-    while !rest.is_empty() {
-        let region = regions.get_mut(Decoded::next_window(rest))?;
-        let access = Decoded::take(&mut rest, region.geometry());
-        let out = fetched.split_off_mut(..access.fetched_bytes()).unwrap_or_default();
-        access.apply_to(region, rank, out)?;
-    }
-    Ok(())
 }
 
 /// One access of a batch.
@@ -168,11 +150,22 @@ impl<'a> Decoded<'a> {
 
     /// A region that is only read does not count as changed.
     #[inline]
-    fn apply_to(&self, region: &mut Region, origin: Rank, fetched: &mut [u8]) -> Result<()> {
-        let applied = match self.writes() {
-            _ if region.open_counter().is_some() => self.apply(region.bytes_beside_loan(), fetched),
-            true => self.apply(region.bytes_mut(), fetched),
-            false => read(&self.blocks, region.bytes(), fetched),
+    pub(super) fn apply_to(
+        &self,
+        region: &mut Region,
+        origin: Rank,
+        fetched: &mut [u8],
+    ) -> Result<()> {
+        let (blocks, bytes) = self.blocks();
+        let applied = if blocks == 1
+            && let Some((start, part)) = region.part_with(self.first_byte(), bytes)
+        {
+            let blocks = self.blocks.within(start, part.len());
+            Self { blocks, operands: self.operands }.apply(part, fetched)
+        } else if self.writes() {
+            self.apply(region.bytes_mut(), fetched)
+        } else {
+            read(&self.blocks, region.bytes(), fetched)
         };
         applied.map_err(|start| self.blocks.out_of_bounds(origin, start, region))
     }
@@ -206,10 +199,15 @@ impl<'a> Blocks<'a> {
         let Some(unit) = displacement_unit else {
             return Self { head, indices, element, base: 0, limit: elements };
         };
-        let element =
-            if head.verb.is_atomic() { with_number!(head.arithmetic, size_of()) } else { 1 };
+        let element = if head.verb.is_atomic() { head.arithmetic.number_type().size() } else { 1 };
         let base = (head.stride as usize).saturating_mul(unit);
         Self { head, indices, element, base, limit: elements.saturating_sub(base) / element }
+    }
+
+    /// The same blocks, counted in a part of the window that has them all.
+    fn within(&self, start: usize, len: usize) -> Self {
+        let limit = (start + len - self.base) / self.element;
+        Self { base: self.base.wrapping_sub(start), limit, ..*self }
     }
 
     /// Whether they have the commonest shape: single words at 32-bit indices.
@@ -220,7 +218,15 @@ impl<'a> Blocks<'a> {
     #[cold]
     fn out_of_bounds(&self, origin: Rank, start: usize, region: &Region) -> Error {
         let block = self.head.block as usize;
-        if region.displacement_unit.is_none() {
+        if region.is_unborrowed() {
+            return Error::program(format!(
+                "an access by rank {origin} is out of bounds: its {} has {block} bytes at byte {} of a \
+                 window that has {} here",
+                self.head.verb.name(),
+                start as isize,
+                region.reachable_bytes()
+            ));
+        } else if region.displacement_unit.is_none() {
             return out_of_bounds(origin, start, block, region);
         }
         Error::program(format!(
@@ -252,7 +258,7 @@ impl<'a> Blocks<'a> {
             if last.is_none_or(|last| start > last) {
                 return Err(start);
             }
-            let (here, there) = (self.base + start * element, index * bytes);
+            let (here, there) = (self.base.wrapping_add(start * element), index * bytes);
             // A constant length lets the compiler turn the commonest copies into moves.
             match bytes {
                 8 => visit(&mut window, here..here + 8, there..there + 8),
@@ -316,72 +322,52 @@ fn write(blocks: &Blocks, window: &mut [u8], operands: &[u8], fetched: &mut [u8]
                 *word = select_unpredictable(*word == expected[number], new[number], *word);
             })
         }
-        Verb::PUT => blocks.each(
+        _ if replaces => blocks.each(
             window,
             #[inline(always)]
             |window, here, there| {
                 window[here].copy_from_slice(&operands[there]);
             },
         ),
-        Verb::COMPARE_AND_SWAP => match blocks.element {
-            1 => swap::<1>(blocks, window, operands, fetched),
-            2 => swap::<2>(blocks, window, operands, fetched),
-            4 => swap::<4>(blocks, window, operands, fetched),
-            _ => swap::<8>(blocks, window, operands, fetched),
-        },
-        _ => with_number!(arithmetic, accumulate(blocks, window, operands, fetched)),
+        Verb::COMPARE_AND_SWAP => swap(blocks, window, operands, fetched),
+        _ => accumulate(blocks, window, operands, fetched),
     }
 }
 
-fn accumulate<T: Scalar>(
-    blocks: &Blocks,
-    window: &mut [u8],
-    new: &[u8],
-    old: &mut [u8],
-) -> Applied {
-    let op = blocks.head.arithmetic.op();
+fn accumulate(blocks: &Blocks, window: &mut [u8], new: &[u8], old: &mut [u8]) -> Applied {
+    let arithmetic = blocks.head.arithmetic;
+    let (kernel, is_word) = (arithmetic.kernel(), arithmetic.number_type().size() == WORD);
     blocks.each(
         window,
         #[inline(always)]
         |window, here, there| {
+            let (cells, new) = (&mut window[here], &new[there.clone()]);
             if !old.is_empty() {
-                old[there.clone()].copy_from_slice(&window[here.clone()]);
+                old[there].copy_from_slice(cells);
             }
-            let (cells, new) = (&mut window[here], cast_slice(&new[there]));
-            match try_cast_slice_mut(cells) {
-                Ok(aligned) => combine::<T>(op, aligned, new),
-                Err(_) => combine_unaligned(op, cells, new),
+            if is_word && cells.len() == WORD {
+                copy_bytes(cells, &combine_words(arithmetic, read_word(cells), read_word(new)));
+            } else {
+                kernel.onto_left(cells, new);
             }
         },
     )
 }
 
-/// A displacement can put a number at any byte of an untyped window.
-#[cold]
-fn combine_unaligned<T: Scalar>(op: Op, cells: &mut [u8], new: &[T]) {
-    let mut aligned = pod_collect_to_vec(cells);
-    combine(op, &mut aligned, new);
-    cells.copy_from_slice(cast_slice(&aligned));
-}
-
 /// Compares bits, so a NaN can be expected.
-fn swap<const N: usize>(
-    blocks: &Blocks,
-    window: &mut [u8],
-    operands: &[u8],
-    old: &mut [u8],
-) -> Applied {
+fn swap(blocks: &Blocks, window: &mut [u8], operands: &[u8], old: &mut [u8]) -> Applied {
     let (expected, new) = operands.split_at(operands.len() / 2);
+    let size = blocks.head.arithmetic.number_type().size();
     blocks.each(
         window,
         #[inline(always)]
         |window, here, there| {
             old[there.clone()].copy_from_slice(&window[here.clone()]);
-            let pairs =
-                expected[there.clone()].as_chunks::<N>().0.iter().zip(new[there].as_chunks().0);
-            for (cell, (expected, new)) in window[here].as_chunks_mut::<N>().0.iter_mut().zip(pairs)
-            {
-                *cell = if cell == expected { *new } else { *cell };
+            let pairs = expected[there.clone()].chunks(size).zip(new[there].chunks(size));
+            for (cell, (expected, new)) in window[here].chunks_mut(size).zip(pairs) {
+                if cell == expected {
+                    copy_bytes(cell, new);
+                }
             }
         },
     )

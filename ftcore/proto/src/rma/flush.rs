@@ -3,7 +3,9 @@
 use super::apply::Decoded;
 use super::lock::LockChange;
 use super::region::{RegionId, Regions};
-use super::word::WordAccess;
+use super::word::{Word, WordAccess};
+use crate::error::Result;
+use crate::ids::Rank;
 use crate::memory::prefetch_at;
 
 /// All of an origin's incomplete accesses to one target.
@@ -28,7 +30,33 @@ pub enum Refusal {
     Never,
 }
 
-impl Flush<'_> {
+impl<'a> Flush<'a> {
+    /// The flush that has this access alone.
+    #[inline(always)]
+    pub fn of_word(word: &'a WordAccess, fetched: &'a mut Word) -> Self {
+        Self {
+            body: word.body(),
+            word: Some(word),
+            windows: word.window().bit(),
+            writes: word.writes().into(),
+            lock: (RegionId(0), LockChange::NONE),
+            fetched: &mut fetched[..word.fetched_bytes()],
+        }
+    }
+
+    /// Applies it to the windows of its origin, which is `rank`.
+    #[inline]
+    pub fn apply_own(&mut self, rank: Rank, regions: &mut Regions) -> Result<()> {
+        let (mut rest, mut fetched) = (self.body, &mut *self.fetched);
+        while !rest.is_empty() {
+            let region = regions.get_mut(Decoded::next_window(rest))?;
+            let access = Decoded::take(&mut rest, region.geometry());
+            let out = fetched.split_off_mut(..access.fetched_bytes()).unwrap_or_default();
+            access.apply_to(region, rank, out)?;
+        }
+        Ok(())
+    }
+
     /// Asks for the memory of its first access, so that the miss overlaps with that on the guard.
     #[inline]
     pub fn prefetch(&self, regions: &mut Regions) {

@@ -15,6 +15,12 @@ impl LockChange {
     pub const EXCLUDE: Self = Self(2);
     pub const RELEASE: Self = Self(3);
 
+    /// Whether it may have to wait for another rank's program.
+    #[inline]
+    pub fn is_request(self) -> bool {
+        self == Self::SHARE || self == Self::EXCLUDE
+    }
+
     /// The lock afterwards, or `None` if the change has to wait.
     #[inline]
     pub fn applied_to(self, lock: u32) -> Option<u32> {
@@ -54,6 +60,15 @@ impl Locks {
         self.words.resize(self.words.len().max(window.0 as usize + 1), 0);
         (self.words[window.0 as usize], self.has_changed) = (lock, true);
         true
+    }
+
+    /// Frees the lock of each window that is gone, since another may get its number.
+    pub fn retain(&mut self, exists: impl Fn(RegionId) -> bool) {
+        for (window, lock) in (0..).map(RegionId).zip(&mut self.words) {
+            if *lock != 0 && !exists(window) {
+                (*lock, self.has_changed) = (0, true);
+            }
+        }
     }
 
     /// Whether there has been a change since the last call.

@@ -1,5 +1,5 @@
-//! Remote memory access by messages: an origin packs accesses into batches, and their target
-//! applies them.
+//! Remote memory access, for Rust, C, MPI and OpenSHMEM alike: an origin packs accesses into batches,
+//! and their target applies them.
 
 mod access;
 mod apply;
@@ -13,12 +13,13 @@ mod number;
 mod origin;
 mod owned;
 mod region;
+mod segment;
 mod target;
 mod wide_float;
 mod word;
 
 pub use access::{Access, Verb};
-pub use apply::{Decoded, apply_own, out_of_bounds};
+pub use apply::{Decoded, out_of_bounds};
 pub use at::At;
 pub use at::Shape;
 pub use flush::{Flush, Refusal};
@@ -30,5 +31,6 @@ pub use number::{Number, Op, Scalar};
 pub use origin::{Claim, Origin};
 pub use owned::{Anchored, Owned};
 pub use region::{Exposure, Geometry, Region, RegionId, Regions};
+pub use segment::Segment;
 pub use target::Target;
-pub use word::{WORD, WordAccess};
+pub use word::{WORD, Word, WordAccess, copy_bytes, read_word};

@@ -100,7 +100,7 @@ impl Number for f32 {}
 impl Number for f64 {}
 
 /// An operation on a type, in the form that travels.
-#[derive(Clone, Copy, Debug, Default, Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Arithmetic {
     pub number: u8,
@@ -149,23 +149,3 @@ pub fn combine<T: Scalar>(op: Op, old: &mut [T], new: &[T]) {
         kernel.onto_left(cast_slice_mut(old), cast_slice(new));
     }
 }
-
-/// Calls a generic function with the type that an [`Arithmetic`] names.
-macro_rules! with_number {
-    ($arithmetic:expr, $function:ident($($argument:expr),*)) => {
-        match $arithmetic.number {
-            0 => $function::<i32>($($argument),*),
-            1 => $function::<u32>($($argument),*),
-            2 => $function::<i64>($($argument),*),
-            3 => $function::<u64>($($argument),*),
-            4 => $function::<f32>($($argument),*),
-            5 => $function::<f64>($($argument),*),
-            6 => $function::<i8>($($argument),*),
-            7 => $function::<u8>($($argument),*),
-            8 => $function::<i16>($($argument),*),
-            9 => $function::<u16>($($argument),*),
-            other => unreachable!("the type {other} is not a Scalar"),
-        }
-    };
-}
-pub(super) use with_number;

@@ -9,7 +9,7 @@ use super::at::{At, Shape};
 use super::flush::{Flush, Refusal};
 use super::lock::LockChange;
 use super::region::RegionId;
-use super::word::{WORD, WordAccess};
+use super::word::{WORD, Word, WordAccess, copy_bytes};
 use crate::error::Result;
 use crate::ids::Rank;
 use crate::memory::Pool;
@@ -35,7 +35,8 @@ enum Reply {
     Packet(Packet),
     /// A part of its lane's `fetched`.
     Direct(Range<usize>),
-    Word([u8; WORD]),
+    /// A word, and its width.
+    Word(Word, usize),
 }
 
 /// The traffic with one target in this step.
@@ -119,6 +120,12 @@ struct Piece<'a> {
     first: usize,
 }
 
+/// The bytes of indices and operands that one access can have in a batch of `chunk` bytes.
+#[inline]
+fn room_in(chunk: usize) -> usize {
+    chunk - HEAD - 2 * ALIGN
+}
+
 impl Origin {
     pub fn new(pool: Pool, chunk: usize) -> Self {
         Self { pool, chunk, lanes: Lanes::default() }
@@ -157,7 +164,7 @@ impl Origin {
             Shape::Run { .. } => (&[][..], 0),
         };
         let sent = access.element * access.verb.operands();
-        let room_in_empty = self.chunk - HEAD - 2 * ALIGN;
+        let room_in_empty = room_in(self.chunk);
         let head = |index_width, (blocks, block), offset: usize| Head {
             verb: access.verb,
             arithmetic: access.arithmetic,
@@ -212,8 +219,29 @@ impl Origin {
         Ok(lane.claim(claim))
     }
 
-    /// Adds an access to one word, unless others to `target` are incomplete.
+    /// The most bytes that an access can send, with 8 for each index, or fetch, and yet be in one batch.
+    pub fn room(&self) -> usize {
+        room_in(self.chunk)
+    }
+
+    /// The bytes that the open batch to `target` has, and those that it fetches.
     #[inline]
+    pub fn load(&self, target: Rank) -> (usize, usize) {
+        match self.lanes.get(target) {
+            None => (0, 0),
+            Some(Lane { word: Some(word), .. }) => (word.body().len(), word.fetched_bytes()),
+            Some(lane) => (lane.used(), lane.fetching),
+        }
+    }
+
+    /// Whether `target` has yet to answer a batch.
+    #[inline]
+    pub fn awaits_reply(&self, target: Rank) -> bool {
+        self.lanes.get(target).is_some_and(|lane| lane.replies_due > 0)
+    }
+
+    /// Adds an access to one word, unless others to `target` are incomplete.
+    #[inline(always)]
     pub fn issue_word(&mut self, target: Rank, access: &WordAccess) -> Option<Claim> {
         let lane = self.lanes.get_mut(target).filter(|lane| !lane.is_incomplete())?;
         lane.word = Some(*access);
@@ -231,19 +259,15 @@ impl Origin {
     pub fn flush_word(
         &mut self,
         target: Rank,
-        apply: impl FnOnce(&WordAccess, &mut [u8; WORD]) -> bool,
+        apply: impl FnOnce(&WordAccess, &mut Word) -> bool,
     ) -> bool {
         let Some(lane) = self.lanes.get_mut(target) else { return false };
         let mut fetched = [0; WORD];
-        let Some(word) = lane.word.as_ref().filter(|word| apply(word, &mut fetched)) else {
-            return false;
-        };
-        if word.fetched_bytes() > 0 {
-            lane.replies.push((lane.returned, Reply::Word(fetched)));
-            lane.returned += WORD;
+        let is_applied = lane.word.as_ref().is_some_and(|word| apply(word, &mut fetched));
+        if is_applied {
+            lane.complete_word(fetched);
         }
-        lane.word = None;
-        true
+        is_applied
     }
 
     /// Whether accesses to `target` wait for a flush or a gsync.
@@ -270,6 +294,11 @@ impl Origin {
         let lane = self.lanes.entry(target);
         if lane.incomplete > 0 || lane.replies_due > 0 {
             return Ok(Err(Refusal::Never));
+        }
+        if let Some(word) = lane.word.as_ref().filter(|_| lock.1 == LockChange::NONE) {
+            let mut fetched = [0; WORD];
+            let outcome = apply(&mut Flush::of_word(word, &mut fetched))?;
+            return Ok(outcome.map(|()| lane.complete_word(fetched)));
         }
         lane.pack_word(&self.pool);
         let room = lane.fetched_len..lane.fetched_len + lane.fetching;
@@ -334,10 +363,10 @@ impl Origin {
     #[inline]
     pub fn take(&mut self, claim: Claim, out: &mut [u8]) -> bool {
         if let Some(lane) = self.lanes.get_mut(claim.target)
-            && let (1, &[(start, Reply::Word(word))]) = (lane.claims, &lane.replies[..])
-            && (start, out.len()) == (claim.start, WORD)
+            && let (1, &[(start, Reply::Word(word, width))]) = (lane.claims, &lane.replies[..])
+            && (start, out.len()) == (claim.start, width)
         {
-            out.copy_from_slice(&word);
+            copy_bytes(out, &word[..width]);
             // A word owns nothing, and dropping it by its type is a call.
             std::mem::forget(lane.replies.pop());
             lane.claims = 0;
@@ -359,7 +388,7 @@ impl Origin {
         for (start, reply) in &lane.replies[first..] {
             let bytes = match reply {
                 Reply::Packet(packet) => packet.body(),
-                Reply::Word(word) => word,
+                Reply::Word(word, width) => &word[..*width],
                 Reply::Direct(part) => &lane.fetched[part.clone()],
             };
             let bytes = &bytes[claim.start.saturating_sub(*start)..];
@@ -389,6 +418,15 @@ impl Lane {
     #[inline]
     fn is_incomplete(&self) -> bool {
         self.word.is_some() || self.used() > 0 || self.incomplete > 0
+    }
+
+    #[inline(always)]
+    fn complete_word(&mut self, fetched: Word) {
+        if let Some(width @ 1..) = self.word.as_ref().map(WordAccess::fetched_bytes) {
+            self.replies.push((self.returned, Reply::Word(fetched, width)));
+            self.returned += width;
+        }
+        self.word = None;
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::at::{At, Shape};
 use super::owned::Owned;
+use super::segment::Segment;
 use crate::error::{Error, Result};
 use crate::hash;
 use crate::memory::{Allocator, HostMemory, Pages};
@@ -31,6 +32,9 @@ pub enum Exposure {
     Scratch,
     /// Saved only.
     Private,
+    /// Open to remote access, and to the program's loads and stores with no borrow, as the windows
+    /// of MPI and OpenSHMEM are. It is made inside a step, and its layer saves it.
+    Unborrowed,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,6 +96,10 @@ pub struct Region {
     version: u64,
     /// The value that stands in for the pages, if there is one.
     owned: Option<Box<dyn Owned>>,
+    /// The memory of a window that has no pages, and whose positions are addresses.
+    attached: Vec<Segment>,
+    /// Whether the program polls it with plain loads, which rules out direct access.
+    is_polled: bool,
 }
 
 impl Region {
@@ -120,6 +128,8 @@ impl Region {
             open_counter: None,
             version: 0,
             owned: None,
+            attached: Vec::new(),
+            is_polled: false,
         })
     }
 
@@ -159,7 +169,52 @@ impl Region {
     }
 
     pub fn is_saved(&self) -> bool {
-        self.exposure != Exposure::Scratch
+        matches!(self.exposure, Exposure::Window | Exposure::Private)
+    }
+
+    /// Whether the program can see a store to it without taking the guard.
+    pub fn is_unborrowed(&self) -> bool {
+        self.exposure == Exposure::Unborrowed
+    }
+
+    /// Keeps it out of the next offers of direct access.
+    pub fn note_polling(&mut self) {
+        self.is_polled = true;
+    }
+
+    /// Makes this memory of the program's the window, whose positions count from its start. If it lies
+    /// in the memory that the process shares with its host, `shared_offset` says where.
+    ///
+    /// # Safety
+    /// The memory is initialised, and stays mapped until the region has other memory or is dropped. The
+    /// program neither writes bytes that an access is using, nor reads any that one is writing.
+    pub unsafe fn place_at(&mut self, memory: Segment, shared_offset: Option<u64>) {
+        let start = NonNull::new(memory.address as *mut u8).unwrap_or(NonNull::dangling());
+        // SAFETY: it is initialised and outlives the pages, and is used only as bytes.
+        let pages = unsafe { Pages::foreign(start) };
+        self.len = memory.len;
+        self.move_to(match shared_offset {
+            Some(offset) => pages.shared_at(offset),
+            None => pages,
+        });
+    }
+
+    /// Adds memory to an empty window, whose positions are then addresses.
+    ///
+    /// # Safety
+    /// As for [`place_at`](Self::place_at), until it is detached.
+    pub unsafe fn attach(&mut self, memory: Segment) {
+        assert_eq!((self.len, self.element), (0, 1), "only an empty window has attached memory");
+        self.attached.push(memory);
+    }
+
+    /// Its length, with all memory that is attached.
+    pub(super) fn reachable_bytes(&self) -> usize {
+        self.len + self.attached.iter().map(|memory| memory.len).sum::<usize>()
+    }
+
+    pub fn detach(&mut self, address: usize) {
+        self.attached.retain(|memory| memory.address != address);
     }
 
     pub fn is_window(&self) -> bool {
@@ -212,11 +267,12 @@ impl Region {
         Geometry { element, elements: self.elements(), displacement_unit }
     }
 
+    /// Where origins on this host can map it, if they may.
     pub fn shared_offset(&self) -> Option<u64> {
-        self.pages.shared_offset()
+        self.pages.shared_offset().filter(|_| !self.is_polled)
     }
 
-    /// For hints to the cache only.
+    /// For hints to the cache, and for the program to use a window that it need not borrow.
     pub fn address(&self) -> *const u8 {
         self.pages.start().as_ptr()
     }
@@ -312,11 +368,22 @@ impl Region {
         self.open_counter
     }
 
-    /// For an access to that counter, and to nothing else.
-    pub(super) fn bytes_beside_loan(&mut self) -> &mut [u8] {
-        assert!(self.open_counter.is_some(), "{} is borrowed", self.name);
-        // SAFETY: the pages hold `len` initialised bytes, and the borrower leaves the counter alone.
-        unsafe { std::slice::from_raw_parts_mut(self.pages.start().as_ptr(), self.len) }
+    /// Where the window as a whole cannot be had, the part with the `len` bytes at `position`, and its
+    /// own position: that counter, or attached memory.
+    #[inline]
+    pub(super) fn part_with(&mut self, position: usize, len: usize) -> Option<(usize, &mut [u8])> {
+        if self.open_counter == Some((position, len)) && position.saturating_add(len) <= self.len {
+            // SAFETY: the counter is inside the pages, and by `leave_open` the borrower has no
+            // reference to it.
+            let counter = unsafe { self.pages.start().add(position) };
+            // SAFETY: as above.
+            return Some((position, unsafe {
+                NonNull::slice_from_raw_parts(counter, len).as_mut()
+            }));
+        }
+        self.attached.iter().find(|memory| memory.contains(position, len))?;
+        // SAFETY: by `attach` the bytes are mapped, and the program leaves them to this access.
+        Some((position, unsafe { Segment { address: position, len }.bytes() }))
     }
 
     pub fn give_back(&mut self) {
@@ -329,6 +396,10 @@ impl Region {
             self.len = owned.bytes().len();
         }
     }
+}
+
+fn no_such_window() -> Error {
+    Error::program("an access names a window that this rank lacks")
 }
 
 fn about(name: &str) -> impl Fn(Error) -> Error {
@@ -345,12 +416,15 @@ fn allocate(source: &Source, name: &str, len: usize) -> Result<Pages> {
 pub struct Regions {
     allocator: Allocator,
     host: Option<Arc<dyn HostMemory>>,
+    /// What the set-up code has declared, which is all that a checkpoint knows of.
     all: Vec<Region>,
+    /// The windows of a program on a layer. Their numbers follow those of `all`, and are used again.
+    opened: Vec<Option<Region>>,
 }
 
 impl Regions {
     pub fn new(allocator: Allocator) -> Self {
-        Self { allocator, host: None, all: Vec::new() }
+        Self { allocator, host: None, all: Vec::new(), opened: Vec::new() }
     }
 
     /// Puts the windows that are declared from now on where the host's other ranks can map them.
@@ -383,6 +457,35 @@ impl Regions {
         self.add(region)
     }
 
+    /// Adds a window of `len` zeroed bytes that is [`Exposure::Unborrowed`].
+    pub fn open(&mut self, name: &str, len: usize) -> Result<RegionId> {
+        let shared = self.host.clone().filter(|_| len > 0);
+        let source = Source { private: self.allocator, shared };
+        let region = Region::new(source, name, Exposure::Unborrowed, 1, len)?;
+        let slot = self.opened.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.opened.push(None);
+            self.opened.len() - 1
+        });
+        self.opened[slot] = Some(region);
+        Ok(RegionId((self.all.len() + slot) as u32))
+    }
+
+    /// Removes such a window. Its memory lasts as long as the result.
+    pub fn close(&mut self, id: RegionId) -> Result<Region> {
+        let slot = (id.0 as usize).checked_sub(self.all.len());
+        slot.and_then(|slot| self.opened.get_mut(slot)?.take()).ok_or_else(no_such_window)
+    }
+
+    pub fn has_unborrowed_window(&self) -> bool {
+        self.opened.iter().any(Option::is_some)
+    }
+
+    /// The offset and the length of each window that origins may map.
+    pub fn shared_windows(&self) -> Vec<(u64, usize)> {
+        let all = self.all.iter().chain(self.opened.iter().flatten());
+        all.filter_map(|region| Some((region.shared_offset()?, region.len))).collect()
+    }
+
     /// The windows may have been written with no borrow.
     pub fn touch_windows(&mut self) {
         self.iter_mut().filter(|region| region.is_window()).for_each(|region| region.version += 1);
@@ -392,12 +495,15 @@ impl Regions {
     #[inline]
     pub fn touch(&mut self, mut windows: u64) {
         while windows != 0 {
-            self.all[windows.trailing_zeros() as usize].version += 1;
+            if let Some(region) = self.all.get_mut(windows.trailing_zeros() as usize) {
+                region.version += 1;
+            }
             windows &= windows - 1;
         }
     }
 
     fn add(&mut self, region: Region) -> Result<RegionId> {
+        assert!(self.opened.is_empty(), "state is declared before any window is opened");
         if self.iter().any(|other| other.name == region.name) {
             return Err(Error::program(format!("{:?} is declared twice", region.name)));
         }
@@ -407,13 +513,19 @@ impl Regions {
 
     #[inline]
     pub fn get_mut(&mut self, id: RegionId) -> Result<&mut Region> {
-        let region = self.all.get_mut(id.0 as usize);
-        region.ok_or_else(|| Error::program("an access names a window that this rank lacks"))
+        let region = match (id.0 as usize).checked_sub(self.all.len()) {
+            None => self.all.get_mut(id.0 as usize),
+            Some(slot) => self.opened.get_mut(slot).and_then(Option::as_mut),
+        };
+        region.ok_or_else(no_such_window)
     }
 
     pub fn get(&self, id: RegionId) -> Result<&Region> {
-        let region = self.all.get(id.0 as usize);
-        region.ok_or_else(|| Error::program("an access names a window that this rank lacks"))
+        let region = match (id.0 as usize).checked_sub(self.all.len()) {
+            None => self.all.get(id.0 as usize),
+            Some(slot) => self.opened.get(slot).and_then(Option::as_ref),
+        };
+        region.ok_or_else(no_such_window)
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, Region> {

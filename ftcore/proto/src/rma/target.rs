@@ -63,7 +63,7 @@ impl Target {
             return false;
         };
         let is_single = |batch: &&Packet| batch.header().last != 0;
-        let single = || self.queues.get(&origin)?.front().filter(is_single);
+        let single = || self.front(origin).filter(is_single);
         self.locks.allow(RegionId(last.window), LockChange(last.lock))
             && (windows & regions.borrowed() == 0
                 || single().is_some_and(|batch| avoids_loans(batch, regions)))
@@ -94,13 +94,29 @@ impl Target {
         while let Some(batch) = self.queues.get_mut(&origin).and_then(VecDeque::pop_front) {
             let header = batch.header();
             self.waiting.entry(time_of(header)).and_modify(|count| *count -= 1);
-            replies.extend(apply(&batch, regions, pool)?.map(|reply| (origin, reply)));
+            replies.extend(self.apply(&batch, regions, pool)?.map(|reply| (origin, reply)));
             if header.last != 0 {
-                self.locks.change(RegionId(header.window), LockChange(header.lock));
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Applies a batch and its change to a lock, and returns its reply if it needs one.
+    pub fn apply(
+        &mut self,
+        batch: &Packet,
+        regions: &mut Regions,
+        pool: &Pool,
+    ) -> Result<Option<PacketBuilder>> {
+        let (reply, header) = (apply(batch, regions, pool)?, batch.header());
+        self.locks.change(RegionId(header.window), LockChange(header.lock));
+        Ok(reply)
+    }
+
+    /// The next batch from `origin`.
+    pub fn front(&self, origin: Rank) -> Option<&Packet> {
+        self.queues.get(&origin)?.front()
     }
 
     /// How many batches of this epoch are here and not yet applied.

@@ -5,7 +5,7 @@ use crate::ids::{Rank, StepId};
 use crate::log::channel::{BATCHES, REPLIES};
 use crate::log::determinant::{Choice, Determinant, Key, records};
 use crate::log::run::RunWriter;
-use crate::packet::{Header, Outbox, PacketBuilder, PacketKind};
+use crate::packet::{Header, Outbox, Packet, PacketBuilder, PacketKind};
 use crate::plan::SMALL_CHUNK;
 use crate::settings::Protocol;
 
@@ -41,6 +41,11 @@ impl Logs {
         (self.usage.log_budget / 32).try_into().unwrap_or(usize::MAX)
     }
 
+    #[inline]
+    pub(super) fn longest_run(&self, out: &Outbox) -> usize {
+        self.unaccounted_limit().min(out.chunk).min(SMALL_CHUNK)
+    }
+
     /// This rank's determinants that no other process is known to hold, and the newest of them.
     #[inline]
     pub fn unstable(&mut self) -> Option<(&[u8], Key)> {
@@ -72,7 +77,7 @@ impl Logs {
     #[inline(always)]
     pub fn record_direct(&mut self, target: Rank, flush: DirectFlush, out: &mut Outbox) {
         let (DirectFlush { batch, body, hashes, served, .. }, logs) = (&flush, self.is_logging());
-        let limit = self.unaccounted_limit().min(out.chunk).min(SMALL_CHUNK);
+        let limit = self.longest_run(out);
         let Some(channel) = self.channels.get_mut(&target) else {
             unreachable!("an origin is admitted by a flush that it has sent");
         };
@@ -90,10 +95,8 @@ impl Logs {
         match RunWriter::room_for(body).filter(|&room| room <= limit) {
             _ if channel.dropped || !is_wanted => channel.lose(batch.step),
             Some(room) => {
-                if channel.run.as_ref().is_some_and(|run| !run.can_take(batch, room, limit)) {
-                    channel.seal_run(out);
-                }
-                channel.run.get_or_insert_default().push((batch, body), (hashes[0], room), *served);
+                let run = channel.run_for(batch, (room, limit), out);
+                run.push((batch, body), (hashes[0], room), Some([served.0, served.1]));
             }
             None => {
                 channel.seal_run(out);
@@ -109,8 +112,34 @@ impl Logs {
             self.keep_to_budget(batch.step, out);
         }
         if let Some(newest) = self.unstable.back() {
-            self.acknowledge(newest.key(), out);
+            self.hand_over(target, newest.key(), out);
         }
+    }
+
+    /// A direct flush has left every unstable determinant up to `newest` with `peer`.
+    #[inline(never)]
+    pub fn hand_over(&mut self, peer: Rank, newest: Key, out: &mut Outbox) {
+        if self.is_rebuilt {
+            let channel = self.channels.or_default(peer);
+            self.bytes -= channel.bytes();
+            for &determinant in self.unstable.iter().take_while(|it| it.key() <= newest) {
+                channel.lend(determinant);
+            }
+            self.bytes += channel.bytes();
+            self.keep_to_budget(newest.0, out);
+        }
+        self.acknowledge(newest, out);
+    }
+
+    /// Holds a peer's determinants that the lost process held. They come on their own, or in a run of replies.
+    pub fn hold_again(&mut self, packet: &Packet, out: &Outbox) {
+        if !self.is_rebuilt || !self.is_logging() {
+            return;
+        }
+        self.with_channel(packet.header().from, |channel| match packet.header().kind {
+            PacketKind::REPLY_RUN => channel.keep_run(packet.clone(), out),
+            _ => records(packet.body()).for_each(|determinant| channel.keep(determinant)),
+        });
     }
 
     /// `origin` has applied its own flushes here.

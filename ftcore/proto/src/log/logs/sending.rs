@@ -4,8 +4,9 @@ use super::{Logs, SharedPayload};
 use crate::hash;
 use crate::ids::{Epoch, Rank, StepId};
 use crate::log::channel::{Channel, OTHERS, lane};
-use crate::log::determinant::{DETERMINANT_BYTES, Determinant};
+use crate::log::determinant::{Choice, DETERMINANT_BYTES, Determinant, records};
 use crate::log::replay::Replay;
+use crate::log::run::RunWriter;
 use crate::packet::{
     Header, NewPiece, Outbox, Packet, PacketBuilder, PacketKind, PacketView, determinants_len,
     piece_fingerprint,
@@ -53,7 +54,9 @@ impl Logs {
             (Protocol::LogGets, PacketKind::BATCH) => header.writes == 0,
             _ => true,
         };
-        self.append(to, &packet, is_wanted, out);
+        if !(is_wanted && self.append_to_run(to, &packet, repeated.is_some(), out)) {
+            self.append(to, &packet, is_wanted, out);
+        }
         match repeated {
             Some(replay) => replay.compare(to, &header, packet.fingerprint()),
             None => self.transmit(to, packet, out),
@@ -220,6 +223,58 @@ impl Logs {
             }
         }
         self.channels.or_default(to).told = self.newest;
+    }
+
+    /// Logs a short flush or a reply of a program on a layer as it would a direct one. So the log that a
+    /// replay makes again is as small as the lost one. False, with nothing done, for any other packet.
+    fn append_to_run(
+        &mut self,
+        to: Rank,
+        packet: &Packet,
+        is_repeated: bool,
+        out: &mut Outbox,
+    ) -> bool {
+        let (header, body, limit) = (packet.header(), packet.body(), self.longest_run(out));
+        let room = match header.kind {
+            _ if !self.is_rebuilt || !self.is_logging() => None,
+            PacketKind::BATCH if header.last != 0 => RunWriter::room_for(body),
+            PacketKind::REPLY => RunWriter::room_for_reply(body),
+            _ => None,
+        };
+        let Some(room) =
+            room.filter(|&room| room <= limit && !self.channels.or_default(to).dropped)
+        else {
+            return false;
+        };
+        let mut served = None;
+        self.with_channel(to, |channel| {
+            let mut carried = records::<Determinant>(packet.view().determinants()).peekable();
+            while let Some(determinant) = carried.next() {
+                let is_own = header.kind == PacketKind::REPLY
+                    && carried.peek().is_none()
+                    && (determinant.step, determinant.choice())
+                        == (header.step, Choice::Served(to));
+                if is_own {
+                    served = Some(determinant);
+                } else {
+                    channel.lend(determinant);
+                }
+            }
+            let (run, hash) = (channel.run_for(header, (room, limit), out), packet.fingerprint());
+            if header.kind == PacketKind::REPLY {
+                let served = served.map(|it| [it.index, it.local_accesses()]);
+                run.push_reply((header, body), (hash, room), served);
+            } else {
+                run.push((header, body), (hash, room), None);
+            }
+        });
+        // The origin has had that determinant with the reply, and no packet of its will say so.
+        if let Some(served) = served.filter(|_| is_repeated) {
+            let newest = self.unstable.pop_back();
+            assert_eq!(newest.map(|it| it.key()), Some(served.key()), "a packet has the newest");
+        }
+        self.keep_to_budget(header.step, out);
+        true
     }
 
     fn append(&mut self, to: Rank, packet: &Packet, is_wanted: bool, out: &mut Outbox) {
