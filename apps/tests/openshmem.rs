@@ -106,6 +106,14 @@ fn a_program_with_no_checkpoints_recovers_locally() {
 }
 
 #[test]
+fn counters_in_the_heap_and_in_variables_lose_and_double_nothing() {
+    let program = Program::compile("apps/tests/c/shmem_counters.c", "");
+    let clean = program.run("--no-direct", "800", "").ok();
+    let killed = program.run("--spares 3", "800", "1@round150 0@round450 2@round700");
+    assert_recovered(&killed, &clean, &["local"; 3]);
+}
+
+#[test]
 fn threads_take_turns_and_a_loss_starts_them_again() {
     let killed = PLAIN.run("", "threads", "1@round5").ok();
     assert_eq!((killed.kinds(), lines(&killed.stderr)), (vec!["relaunch"], vec!["= 72 tickets"]));
