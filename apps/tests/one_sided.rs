@@ -40,6 +40,11 @@ fn a_rank_that_polls_its_own_window_serves_others() {
 }
 
 #[test]
+fn a_ranks_lock_on_itself_takes_its_turn() {
+    assert_right("-n 5", ["contended", "50"], "", &[]);
+}
+
+#[test]
 fn every_way_of_polling_is_replayed() {
     assert_right("-n 2", ["handoff", "20"], "1@235", &["local"]);
 }

@@ -125,6 +125,24 @@ static void handoff(long rounds) {
     if (rank == 0) puts("= handed on");
 }
 
+/* All others poll rank 0's flag under exclusive locks, and rank 0 needs that lock to set it. */
+static void contended(long rounds) {
+    MPI_Win win;
+    long *flag = make_window(1, 0, &win), seen = 0;
+    for (long round = 1; round <= rounds; round++) {
+        while (seen != round) {
+            MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+            if (rank == 0) seen = *flag = round;
+            else MPI_Get(&seen, 1, MPI_LONG, 0, 0, 1, MPI_LONG, win);
+            MPI_Win_unlock(0, win);
+        }
+        MPI_Barrier(WORLD);
+        if (rank == 0) usleep(1000);
+    }
+    if (rank == 0) puts("= set");
+    MPI_Win_free(&win);
+}
+
 /* Rank 0 draws tickets from rank 1 while that is stopped, which only direct access can do. */
 static void stopped_target(long rounds) {
     MPI_Win win;
@@ -207,6 +225,7 @@ int main(int argc, char **argv) {
     long rounds = atol(argv[2]);
     if (!strcmp(argv[1], "direct") || !strcmp(argv[1], "mixed")) counters(rounds, argv[1][0] == 'm');
     if (!strcmp(argv[1], "handoff")) handoff(rounds);
+    if (!strcmp(argv[1], "contended")) contended(rounds);
     if (!strcmp(argv[1], "stopped")) stopped_target(rounds);
     if (!strcmp(argv[1], "shapes")) shapes(rounds);
     MPI_Finalize();

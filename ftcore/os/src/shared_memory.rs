@@ -2,13 +2,14 @@
 //!
 //! It needs no room in `/dev/shm`, and goes with the last process that has it.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ftcore_proto::hash;
 use ftcore_proto::memory::{HostMemory, Identity, Pages, Pool};
@@ -19,6 +20,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::connection::host_name;
 use crate::host_command::start_time_of;
 use crate::huge_pages::{self, HUGE_PAGE, HUGE_PAGES};
+use crate::locked;
 use crate::pid::Pid;
 
 /// Linux has it from 6.1 on. It gives huge pages even where shared memory gets none by default.
@@ -27,10 +29,48 @@ const MADV_COLLAPSE: i32 = 25;
 const MOST_TOUCHED: usize = 1 << 30;
 
 pub struct SharedMemory {
-    file: Arc<File>,
-    /// The file's length, which only grows.
-    end: Mutex<u64>,
+    sparse: Arc<SparseFile>,
     identity: Identity,
+}
+
+struct SparseFile {
+    file: File,
+    extents: Mutex<Extents>,
+}
+
+#[derive(Default)]
+struct Extents {
+    /// The ends of those in use, by their offsets.
+    live: BTreeMap<u64, u64>,
+    /// The file's length, which only grows.
+    end: u64,
+}
+
+impl SparseFile {
+    /// Lengthens the file, and returns where the new part starts.
+    fn extend(&self, len: usize) -> io::Result<u64> {
+        let mut extents = locked(&self.extents);
+        let offset = extents.end.next_multiple_of(alignment(len) as u64);
+        let end = offset.checked_add(len as u64).ok_or(io::ErrorKind::OutOfMemory)?;
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.file.set_len(end)?;
+        extents.end = end;
+        extents.live.insert(offset, end);
+        Ok(offset)
+    }
+
+    /// Frees an extent, with the free ones around it: a peer that still maps one may have touched it since.
+    fn free(&self, offset: u64) {
+        let Extents { live, end } = &mut *locked(&self.extents);
+        live.remove(&offset);
+        let start = live.range(..offset).next_back().map_or(0, |(_, &end)| end);
+        let end = live.range(offset..).next().map_or(*end, |(&start, _)| start);
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        // If it fails, the memory goes with the process.
+        let _ = fallocate(&self.file, flags, start, end - start);
+    }
 }
 
 /// What `/proc` shows for the file. It tells it from any other that has the same descriptor.
@@ -79,15 +119,15 @@ impl SharedMemory {
         let file = File::from(memfd_create(name_of(pid, start_time), MemfdFlags::CLOEXEC)?);
         let host = this_host()?;
         let identity = Identity { host, pid, file: file.as_raw_fd() as u32, start_time };
-        Ok(Self { file: Arc::new(file), end: Mutex::new(0), identity })
+        Ok(Self { sparse: Arc::new(SparseFile { file, extents: Mutex::default() }), identity })
     }
 
     fn new_mapping(&self, len: usize) -> io::Result<(Mapping, u64)> {
         // The reservation comes first, since only private memory is refused for its size.
         let mut mapping = Mapping::reserve(len, libc::PROT_READ | libc::PROT_WRITE)?;
-        let offset = self.extend(mapping.len)?;
-        mapping.map(&self.file, offset)?;
-        mapping.extent = Some((self.file.clone(), offset));
+        let offset = self.sparse.extend(mapping.len)?;
+        mapping.extent = Some((self.sparse.clone(), offset));
+        mapping.map(&self.sparse.file, offset)?;
         Ok((mapping, offset))
     }
 
@@ -99,19 +139,6 @@ impl SharedMemory {
         // SAFETY: the advice changes no contents.
         unsafe { libc::madvise(mapping.start.as_ptr().cast(), mapping.len, libc::MADV_DONTFORK) };
         outcome.map(|()| mapping.into_pages().shared_at(offset))
-    }
-
-    /// Lengthens the file, and returns where the new part starts.
-    fn extend(&self, len: usize) -> io::Result<u64> {
-        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
-        let offset = end.next_multiple_of(alignment(len) as u64);
-        let new_end = offset.checked_add(len as u64).ok_or(io::ErrorKind::OutOfMemory)?;
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| new_end > limit) {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.file.set_len(new_end)?;
-        *end = new_end;
-        Ok(offset)
     }
 }
 
@@ -129,7 +156,7 @@ impl HostMemory for SharedMemory {
     }
 
     fn reserve(&self, len: usize) -> io::Result<u64> {
-        self.extend(len)
+        self.sparse.extend(len)
     }
 
     unsafe fn place(&self, offset: u64, memory: NonNull<[u8]>) -> io::Result<()> {
@@ -137,7 +164,7 @@ impl HostMemory for SharedMemory {
         // The pages are the caller's to unmap.
         let reserved = (start.as_ptr().cast(), len);
         let mapping = ManuallyDrop::new(Mapping { reserved, start, len, extent: None });
-        mapping.map(&self.file, offset)?;
+        mapping.map(&self.sparse.file, offset)?;
         if len <= MOST_TOUCHED {
             // Where the kernel has no huge pages, the program takes its page faults as it goes.
             huge_pages::note_touching(len, || _ = mapping.collapse());
@@ -168,7 +195,7 @@ struct Mapping {
     start: NonNull<u8>,
     len: usize,
     /// The file and the offset whose memory is freed with it, if it is this process's own.
-    extent: Option<(Arc<File>, u64)>,
+    extent: Option<(Arc<SparseFile>, u64)>,
 }
 
 // SAFETY: a mapping belongs to the process, and not to a thread.
@@ -237,9 +264,32 @@ impl Drop for Mapping {
         // SAFETY: nothing refers to the memory any more.
         unsafe { libc::munmap(self.reserved.0, self.reserved.1) };
         if let Some((file, offset)) = &self.extent {
-            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            // If it fails, the memory goes with the process.
-            let _ = fallocate(file, flags, *offset, self.len as u64);
+            file.free(*offset);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_that_a_peer_touches_after_they_were_freed_do_not_add_up() {
+        let memory = SharedMemory::new().unwrap();
+        let touched = |pages: Pages| {
+            // SAFETY: the page is mapped, and no reference to it exists.
+            unsafe { pages.start().write_volatile(7) };
+            pages
+        };
+        let kept = touched(memory.allocate(100).unwrap());
+        for _ in 0..100 {
+            let own = memory.allocate(100).unwrap();
+            let peers = memory.map(&memory.identity, own.shared_offset().unwrap(), 100).unwrap();
+            drop(own);
+            touched(peers);
+        }
+        assert_eq!(memory.sparse.file.metadata().unwrap().blocks() * 512, 2 * page_size() as u64);
+        // SAFETY: as above.
+        assert_eq!(unsafe { kept.start().read_volatile() }, 7);
     }
 }

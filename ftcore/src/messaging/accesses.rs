@@ -113,7 +113,7 @@ impl Endpoint {
         if accesses.targets[rank.index()].unconfirmed > UNCONFIRMED {
             self.finish_with(&mut accesses, rank);
         } else if !accesses.flusher.origin.awaits_reply(rank) {
-            accesses.deliver(rank);
+            accesses.deliver(rank).unwrap_or_else(|error| self.fail(&error));
         }
     }
 
@@ -184,6 +184,7 @@ impl Endpoint {
         if target.fetches && target.unconfirmed > 0 && rank != self.rank() {
             self.driver().state.hear_results();
         }
+        accesses.deliver(rank).unwrap_or_else(|error| self.fail(&error));
         accesses.close(rank);
     }
 

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 
+use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::{Claim, Verb};
@@ -118,24 +119,26 @@ impl Accesses {
         target.deliveries.push_back(Delivery::Run(work));
     }
 
-    /// All that has been asked of `rank` is here.
+    /// `rank` has answered all that it was asked. A replay that has departed may have got the answers
+    /// to other accesses.
     #[inline(always)]
-    pub fn deliver(&mut self, rank: Rank) {
+    pub fn deliver(&mut self, rank: Rank) -> Result<()> {
         while let Some(delivery) = self.targets[rank.index()].deliveries.pop_front() {
             match delivery {
                 Delivery::Copy(claim, mut result) => {
                     // SAFETY: by `Buffers::fetching` the memory is ours until this flush has returned.
-                    let is_here = self.flusher.origin.take(claim, unsafe { result.as_mut() });
-                    assert!(is_here, "a result is delivered only after its reply");
+                    if !self.flusher.origin.take(claim, unsafe { result.as_mut() }) {
+                        return Err(Error::lost("a reply is shorter than its access"));
+                    }
                 }
                 Delivery::Run(work) => work(),
             }
         }
+        Ok(())
     }
 
     #[inline(always)]
     pub fn close(&mut self, rank: Rank) {
-        self.deliver(rank);
         let target = &mut self.targets[rank.index()];
         (target.is_open, target.fetches, target.unconfirmed) = (false, false, 0);
         if let Some(index) = self.open.iter().rposition(|&open| open == rank) {

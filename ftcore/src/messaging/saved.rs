@@ -8,7 +8,7 @@ use ftcore_proto::control::{Replan, ToSupervisor};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::format::BLOCK;
 use ftcore_proto::ids::StepId;
-use ftcore_proto::message::SavedMessage;
+use ftcore_proto::message::{Playback, SavedMessage};
 use ftcore_proto::plan::ProgramKind;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::{RegionId, Segment};
@@ -104,6 +104,8 @@ impl MarkedState {
                 refusal = Some("the program has made a communicator since its first mark");
             } else if record.is_empty() {
                 refusal = Some("the set-up was too long to record");
+            } else if !Playback::can_play(&record) {
+                refusal = Some("the record of the set-up is from an older version");
             } else {
                 state.start_playback(record);
             }

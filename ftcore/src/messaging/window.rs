@@ -340,7 +340,7 @@ impl Window {
         let endpoint = &self.comm.endpoint;
         self.epochs.borrow_mut().locks.insert(target, change);
         self.toggle_lock(target);
-        endpoint.accesses.borrow_mut().polled_epochs += usize::from(change != LockChange::EXCLUDE);
+        endpoint.accesses.borrow_mut().polled_epochs += 1;
         if change != LockChange::NONE {
             endpoint.take_lock(self.comm.members[target], (self.members[target].region, change));
         }
@@ -356,9 +356,11 @@ impl Window {
 
     fn forget_lock(&self, target: usize) {
         let (endpoint, epochs) = (&self.comm.endpoint, &mut *self.epochs.borrow_mut());
-        let Some(change) = epochs.locks.remove(&target) else { return };
+        if epochs.locks.remove(&target).is_none() {
+            return;
+        }
         self.toggle_lock(target);
-        endpoint.accesses.borrow_mut().polled_epochs -= usize::from(change != LockChange::EXCLUDE);
+        endpoint.accesses.borrow_mut().polled_epochs -= 1;
         if target == self.comm.position && std::mem::take(&mut epochs.polls_under_lock) {
             endpoint.driver().state.allow_direct_writes();
         }

@@ -99,7 +99,12 @@ fn flush(
             held: Default::default(),
         };
         link.flush(flush, &record).map(|served| {
-            assert_eq!(served.local_accesses, if is_on_layer { LAST_EDGE } else { 0 });
+            let places = match (is_on_layer, accesses.len()) {
+                (false, _) => 0..=0,
+                (true, 1) => LAST_EDGE..=LAST_EDGE + EDGE,
+                (true, _) => LAST_EDGE..=LAST_EDGE,
+            };
+            assert!(places.contains(&served.local_accesses), "a flush is placed after it was seen");
             receipt = Some(Receipt {
                 index: served.index,
                 fetched: pod_collect_to_vec(flush.fetched),
@@ -155,6 +160,10 @@ impl Target {
         for (has_stored, edge) in [words[0] % 2 == 1, words[0] >= 100].into_iter().zip(&self.edges)
         {
             assert!(!has_stored || edge.load(Relaxed) == LAST_EDGE, "a store overtakes its edge");
+        }
+        if words[0] >= 100 {
+            // The program acts on the second origin's first store.
+            self.keeper.edge().store(LAST_EDGE + EDGE, Relaxed);
         }
         self.polled = Some(words);
     }

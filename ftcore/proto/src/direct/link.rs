@@ -190,6 +190,8 @@ impl Link {
             shown.store(edge, Release);
             self.may_be_preempted::<SIMULATED>();
         }
+        // A target that sees a store may pass its next edge at once, so this comes before any.
+        let edge = if record.leaves_determinant { self.gate().edge.value.load(Acquire) } else { 0 };
         self.begin::<SIMULATED>(record, batch.window);
         let mut change = None;
         match flush.word.zip(word) {
@@ -207,7 +209,7 @@ impl Link {
             None => self.apply::<SIMULATED>(flush, record),
         }
         let (index, local_accesses, hashes) =
-            self.finish::<SIMULATED>(flush, record, lock, batch_hash);
+            self.finish::<SIMULATED>(flush, record, (lock, edge), batch_hash);
         if let Some(change) = change {
             self.store_word::<SIMULATED>(change, record);
         }
@@ -358,7 +360,7 @@ impl Link {
         &mut self,
         flush: &Flush,
         record: &Record,
-        lock: Option<u32>,
+        (lock, edge): (Option<u32>, u64),
         batch_hash: u64,
     ) -> (u64, u64, [u64; 2]) {
         let [batch, reply] = &record.headers;
@@ -367,7 +369,6 @@ impl Link {
             self.may_be_preempted::<SIMULATED>();
             self.state().has_new_locks = 1;
         }
-        let edge = if record.leaves_determinant { self.gate().edge.value.load(Acquire) } else { 0 };
         let served = [self.state().index + 1, self.state().local_accesses.max(edge)];
         let tally = self.journal.tally();
         if tally.flushes == 0 {

@@ -158,11 +158,11 @@ impl Replay {
         ((next.step, next.local_accesses()) <= (step, local_accesses)).then(|| next.choice())
     }
 
-    /// Whether a choice is left at one of these places, other than a mere [`Choice::REACHED`].
+    /// Whether a choice is left at one of these places.
     pub fn has_choice_in(&self, step: StepId, places: RangeInclusive<u64>) -> bool {
         let is_early = |it: &&Determinant| (it.step, it.local_accesses()) <= (step, *places.end());
         let mut early = self.determinants.values().take_while(is_early);
-        early.any(|it| places.contains(&it.local_accesses()) && it.choice() != Choice::REACHED)
+        early.any(|it| places.contains(&it.local_accesses()))
     }
 
     /// The choice that was due has been made again, as the determinant with this key.

@@ -11,7 +11,7 @@ use crate::memory::{Pool, Span, SpanRef};
 use crate::packet::{Header, Packet, PacketBuilder, PacketKind};
 
 const HEAD: usize = size_of::<Entry>();
-// An entry of any other kind is never due, so its playback departs and the job is relaunched.
+// Kinds 0 and 1 are those of records that this version cannot play back.
 const READING: u32 = 2;
 const END: u32 = 3;
 const PIECE: u32 = 4;
@@ -94,6 +94,13 @@ pub struct Playback {
 impl Playback {
     pub fn new(bytes: Vec<u8>) -> Self {
         Self { bytes, offset: 0, position: 0, sent: 0 }
+    }
+
+    /// Whether a record is of this version. Each begins with the pieces of a barrier, or ends at once.
+    pub fn can_play(bytes: &[u8]) -> bool {
+        bytes
+            .get(..HEAD)
+            .is_some_and(|it| bytemuck::pod_read_unaligned::<Entry>(it).kind >= READING)
     }
 
     fn next(&self) -> Option<Entry> {

@@ -325,8 +325,6 @@ impl RankState {
     fn flush_to(&mut self, target: Rank, flush: &mut Flush) -> Result<(), Refusal> {
         let (step, epoch, is_catching_up) =
             (self.step(), self.position.epoch, self.is_catching_up());
-        // A flush that only reads tells nobody anything.
-        let is_edge_shown = flush.writes != 0 || flush.lock.1 != LockChange::NONE;
         let (is_on_layer, place) = (self.plan.program.is_carried(), self.position.local_accesses);
         let link = match self.direct.peers.get_mut(target.index()) {
             Some(Peer::Linked(link)) if !is_catching_up => link,
@@ -347,9 +345,7 @@ impl RankState {
             may_be_polled: self.direct.may_be_polled,
             leaves_determinant: is_on_layer,
             edge: match &self.direct.keeper {
-                Some(keeper) if is_on_layer && is_edge_shown && is_logged => {
-                    Some((keeper.edge(), place))
-                }
+                Some(keeper) if is_on_layer && is_logged => Some((keeper.edge(), place)),
                 _ => None,
             },
         };

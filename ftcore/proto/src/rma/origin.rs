@@ -243,7 +243,8 @@ impl Origin {
     /// Adds an access to one word, unless others to `target` are incomplete.
     #[inline(always)]
     pub fn issue_word(&mut self, target: Rank, access: &WordAccess) -> Option<Claim> {
-        let lane = self.lanes.get_mut(target).filter(|lane| !lane.is_incomplete())?;
+        // A replacement lacks the lanes of earlier steps, and must give the same answer.
+        let lane = Some(self.lanes.entry(target)).filter(|lane| !lane.is_incomplete())?;
         lane.word = Some(*access);
         Some(lane.claim(Claim { target, start: lane.claimed, bytes: access.fetched_bytes() }))
     }

@@ -69,12 +69,26 @@ impl Target {
                 || single().is_some_and(|batch| avoids_loans(batch, regions)))
     }
 
-    /// The origin, other than `own`, of the oldest flush that may be applied now.
+    /// The origin, other than `own`, of the oldest flush that may be applied now. It takes no lock
+    /// that `own` has asked for earlier and could have, or that request might wait for ever.
     pub fn next_to_serve(&self, own: Rank, now: Time, regions: &Regions) -> Option<Rank> {
-        self.flushes
-            .iter()
-            .map(|&(rank, _)| rank)
-            .find(|&rank| rank != own && self.can_serve(rank, now, regions))
+        let mut reserved = None;
+        for &(rank, _) in &self.flushes {
+            if !self.can_serve(rank, now, regions) {
+                continue;
+            } else if rank == own {
+                reserved = self.requested_lock(own);
+            } else if reserved.is_none() || self.requested_lock(rank) != reserved {
+                return Some(rank);
+            }
+        }
+        None
+    }
+
+    /// The window whose lock the next flush from `origin` asks for.
+    fn requested_lock(&self, origin: Rank) -> Option<RegionId> {
+        let last = self.queues.get(&origin)?.iter().map(Packet::header).find(|it| it.last != 0)?;
+        LockChange(last.lock).is_request().then_some(RegionId(last.window))
     }
 
     /// Applies the flush that `can_serve` allowed.
