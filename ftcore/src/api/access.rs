@@ -48,7 +48,8 @@ impl Step<'_> {
         let access = Access { verb, arithmetic, window: window.id, element: size_of::<T>() };
         let (place, ready) = ((target, at, len), ready.map(cast_slice));
         let mut fill = |first, bytes: &mut [u8]| fill(first, cast_slice_mut(bytes));
-        let may_be_word = self.closed.is_none() && self.job.holes.is_empty();
+        let may_be_word =
+            self.closed.is_none() && self.job.holes.is_empty() && self.job.plan.is_app_rank(target);
         let word = may_be_word.then(|| WordAccess::new(access, at, len, |out| fill(0, out)));
         let (claim, is_blank) = match word.flatten() {
             None => self.issue_any(place, access, Operands { fill: &mut fill, ready })?,
