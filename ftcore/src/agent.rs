@@ -62,6 +62,10 @@ impl Site for AgentHost {
         self.courier.iter().for_each(|courier| courier.forget(agent));
     }
 
+    fn renew(&self, process: ProcessId) {
+        self.courier.iter().for_each(|courier| courier.renew(process));
+    }
+
     fn leave(&self, supervisor: Reachability) {
         // On the supervisor's own host, the janitor does this.
         if self.host_lock.as_ref().is_some_and(|lock| lock.leaves_nobody(supervisor)) {

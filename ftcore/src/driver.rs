@@ -32,6 +32,8 @@ pub(crate) trait Transport: Send {
     fn receive_from(&mut self, sender: ProcessId, take: &mut dyn FnMut(PacketView)) -> bool;
     /// Gives up on all traffic with a dead process.
     fn forget(&mut self, dead: ProcessId);
+    /// Gives back to the pool the buffers that peers have finished reading.
+    fn reclaim(&mut self) {}
     /// How many packets have yet to leave.
     fn backlog(&self) -> usize;
     /// Whether a transfer is under way, and may need more calls to finish.
@@ -142,6 +144,7 @@ impl Driver {
     #[inline]
     pub fn review_memory(&mut self) {
         if let Some(meter) = self.memory.as_mut().filter(|meter| meter.is_due(&self.state)) {
+            self.io.transport.reclaim();
             meter.review(&mut self.state);
         }
     }
@@ -292,6 +295,8 @@ impl Driver {
         if let ToRank::ViewChange(view) = &message {
             view.membership.dead.iter().for_each(|&dead| self.io.transport.forget(dead));
         }
+        // The message may trim the log, or end it.
+        self.io.transport.reclaim();
         self.state.handle_message(message);
         self.measure_waste();
         while let Some(request) = self.state.poll_disk() {

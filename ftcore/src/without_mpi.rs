@@ -33,6 +33,8 @@ impl Courier {
     pub fn move_to(&self, _: CpuSet) {}
 
     pub fn forget(&self, _: ProcessId) {}
+
+    pub fn renew(&self, _: ProcessId) {}
 }
 
 pub(crate) fn hold_or_log() -> ! {

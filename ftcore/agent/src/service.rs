@@ -38,6 +38,8 @@ pub trait Site: Send + Sync {
     fn move_beside(&self, cores: CpuSet);
     /// The agent with this number is no more.
     fn forget(&self, agent: ProcessId);
+    /// The agent now stands for this process, and its earlier ones are dead.
+    fn renew(&self, process: ProcessId);
     /// The agent has no supervisor any more, and no command.
     fn leave(&self, supervisor: Reachability);
 }
@@ -145,6 +147,7 @@ fn follow(
     while let Ok((process, order)) = orders.next() {
         if process > current {
             (current, news, answered) = (process, SharedNews::default(), None);
+            site.renew(process);
         }
         match order {
             Order::Task(places, task) => {

@@ -30,6 +30,7 @@ const REST: Duration = Duration::from_millis(10);
 
 enum Order {
     Forget(ProcessId),
+    Renew(ProcessId),
     MoveTo(Box<CpuSet>),
 }
 
@@ -52,7 +53,7 @@ struct Carrier {
     pool: Pool,
     mail: Mail,
     delivery: Option<Delivery>,
-    /// The newest process that has given it anything.
+    /// The newest process that it knows of.
     sender: ProcessId,
 }
 
@@ -100,6 +101,12 @@ impl Courier {
         // As above.
         let _ = self.orders.send(Order::Forget(agent));
     }
+
+    /// Drops the rings of the agent's earlier processes, each of which keeps a dead one's log in memory.
+    pub fn renew(&self, process: ProcessId) {
+        // As above.
+        let _ = self.orders.send(Order::Renew(process));
+    }
 }
 
 impl Carrier {
@@ -116,6 +123,7 @@ impl Carrier {
             for order in orders.try_iter() {
                 match order {
                     Order::Forget(agent) => self.links.forget(agent),
+                    Order::Renew(process) => self.forget_before(process),
                     Order::MoveTo(cores) => rustix::thread::sched_setaffinity(None, &cores)?,
                 }
             }
@@ -151,6 +159,13 @@ impl Carrier {
         }
     }
 
+    fn forget_before(&mut self, process: ProcessId) {
+        while self.sender < process {
+            self.mail.forget(self.sender);
+            self.sender = self.sender.successor(self.agents);
+        }
+    }
+
     /// Sends what the process has written. False if that was nothing.
     fn collect(&mut self) -> io::Result<bool> {
         let mut has_moved = false;
@@ -163,10 +178,7 @@ impl Carrier {
             let Some((Label { from, to, .. }, _)) = Label::split(&frame) else {
                 continue;
             };
-            while self.sender < from {
-                self.mail.forget(self.sender);
-                self.sender = self.sender.successor(self.agents);
-            }
+            self.forget_before(from);
             self.links.send(ProcessId(to.agent(self.agents) as u32), frame);
         }
         Ok(has_moved)

@@ -9,6 +9,7 @@ use ftcore_os::rings::RingWriter;
 use ftcore_proto::ids::ProcessId;
 use ftcore_proto::memory::{Pool, Span, SpanRef};
 use ftcore_proto::packet::{FrameWriter, LONGEST_HEAD, Packet, PacketKind, PacketView};
+use ftcore_proto::plan::SMALL_CHUNK;
 
 use super::links::{Links, joined};
 use super::mpi::World;
@@ -120,11 +121,15 @@ impl RingRoute {
                 break;
             }
         }
+        self.reclaim();
+        position(self) != before
+    }
+
+    pub fn reclaim(&mut self) {
         if let Reader::Peer(ring) = &mut self.reader {
             let read = ring.reclaim();
             self.unread.drain(..self.unread.partition_point(|&end| end <= read));
         }
-        position(self) != before
     }
 
     /// False if the ring is full before all of the packet has gone.
@@ -179,10 +184,13 @@ impl MpiRoute {
     /// A long packet's head goes ahead, so that neither end has to copy its bytes.
     pub fn send(&mut self, to: ProcessId, packet: PacketView) {
         let first = if packet.bytes.bytes().len() > LONGEST_FRAME { 0 } else { LONGEST_FRAME };
+        // A run of the log is longer than a chunk.
+        let is_small = self.supervisor.welcome.plan.chunk <= SMALL_CHUNK;
+        let rest = if is_small { LONGEST_FRAME } else { usize::MAX };
         let writer = self.writers.entry(to).or_default();
         // The heartbeat then sees a call that never returns.
         self.supervisor.activity.mpi.bump();
-        writer.write(packet, true, [first, usize::MAX], |head, bytes, _| {
+        writer.write(packet, true, [first, rest], |head, bytes, _| {
             let frame = match head {
                 [] => bytes.to_span(&self.pool),
                 head => joined(&self.pool, [head, bytes.bytes()]),

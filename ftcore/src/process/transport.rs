@@ -351,6 +351,17 @@ impl Transport for HostTransport {
         }
     }
 
+    fn reclaim(&mut self) {
+        for peer in &mut self.peers {
+            if let Route::Ring(route) = &mut peer.route {
+                route.reclaim();
+            }
+        }
+        if let Some(ring) = &mut self.to_courier {
+            ring.reclaim();
+        }
+    }
+
     fn backlog(&self) -> usize {
         let of_peer = |to: &ProcessId| match &self.peers[to.index()].route {
             Route::Ring(route) => route.backlog(),

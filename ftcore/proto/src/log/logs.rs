@@ -432,8 +432,9 @@ impl Logs {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ids::Epoch;
     use crate::memory::Pool;
-    use crate::packet::PacketBuilder;
+    use crate::packet::{Envelope, NewPiece, PacketBuilder, Tag};
 
     #[test]
     fn a_log_that_has_given_way_serves_no_replay_though_logging_goes_on() {
@@ -453,5 +454,20 @@ mod tests {
         let gap = "rank 0's log has a gap, because memory was short";
         assert_eq!(logs.send_replay_log(peer, step, &mut out), Err(gap.into()));
         assert!(out.is_empty());
+    }
+
+    #[test]
+    fn a_log_that_has_given_way_keeps_no_count_of_shared_pieces() {
+        let (peers, now) = ([Rank(1), Rank(2)], (StepId::SETUP, Epoch::default()));
+        let mut logs = Logs::new(Protocol::Log, None, true);
+        let mut out = Outbox::new(Pool::default(), 4096, Rank::ROOT);
+        let envelope = Envelope::new(0, Tag(0), 2000);
+        let piece = NewPiece::whole(&envelope, &[1; 2000]);
+        logs.send_shared_piece((&peers, now), &piece, None, &mut out);
+        assert_eq!(logs.shared.len(), 1);
+        while out.pop_packet().is_some() {}
+        logs.give_way(now.0, &out);
+        logs.send_shared_piece((&peers, now), &piece, None, &mut out);
+        assert!(logs.shared.is_empty());
     }
 }

@@ -191,7 +191,7 @@ impl Logs {
                 None => self.transmit(to, packet, out),
             }
         }
-        if self.is_logging() {
+        if self.is_logging() && ranks.iter().any(|&to| !self.channels.or_default(to).dropped) {
             self.shared.push(SharedPayload { holders, size, share });
         }
     }
