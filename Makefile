@@ -35,6 +35,7 @@ lint: packages
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 	$(CARGO) clippy -p ftcore --no-default-features --locked -- -D warnings
 	scripts/check-proto
+	scripts/check-imports.py
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --locked
 	git grep -lE '^#!.*\<(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck -x
 
