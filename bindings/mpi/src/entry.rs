@@ -85,7 +85,7 @@ macro_rules! export {
     ($name:ident($($argument:ident: $type:ty),*) -> $result:ty, |$host:ident| $body:expr) => {
         #[unsafe(export_name = concat!("P", stringify!($name)))]
         pub unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
-            // SAFETY: the program's promise, which is that of MPI's standard.
+            // SAFETY: the program's arguments are valid by MPI's standard.
             let $host = || unsafe { ftcore_layer::next!(concat!("P", stringify!($name)), ($($argument: $type),*) -> $result) };
             $crate::trap::without_panics(|| $body)
         }

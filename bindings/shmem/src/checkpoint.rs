@@ -4,50 +4,12 @@
 //! one more set-up, and the restore is their first mark. Its checkpoint stays the job's until the
 //! next is committed, so a loss at any moment leads to the same place.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::ffi::c_int;
-
 use ftcore::Buffer;
 use ftcore::messaging::ToSupervisor;
-use ftcore_layer::Program;
 
 use crate::pe::Pe;
 use crate::pointers::{self, Pointer};
-
-/// What holds for a process once its set-up has ended.
-struct Setup {
-    /// Names the variables in a checkpoint, so that another build refuses them.
-    build: String,
-    pointers: Vec<Pointer>,
-}
-
-pub struct Checkpoints {
-    is_restore_due: Cell<bool>,
-    /// The PEs whose loss has made it so.
-    lost: RefCell<Vec<c_int>>,
-    setup: OnceCell<Setup>,
-}
-
-impl Checkpoints {
-    pub fn new(program: &Program) -> Self {
-        let failed = program.endpoint.failed_ranks().into_iter().map(|rank| rank.index());
-        let pes = failed.filter(|&rank| rank < program.endpoint.ranks() && program.is_restarted());
-        Self {
-            is_restore_due: program.is_restarted().into(),
-            lost: RefCell::new(pes.map(|pe| pe as c_int).collect()),
-            setup: OnceCell::new(),
-        }
-    }
-
-    pub fn is_restore_due(&self) -> bool {
-        self.is_restore_due.get()
-    }
-
-    /// Until the next checkpoint.
-    pub fn lost(&self) -> Vec<c_int> {
-        self.lost.borrow().clone()
-    }
-}
+use crate::restore_state::Setup;
 
 impl Pe {
     /// False if the state has to be restored first.
@@ -56,7 +18,7 @@ impl Pe {
             self.barrier();
             let may_save = !self.checkpoints.is_restore_due();
             if may_save {
-                self.checkpoints.lost.take();
+                self.checkpoints.note_checkpoint();
                 self.lend(|buffers| self.program.mark(buffers));
             }
             may_save
@@ -67,7 +29,7 @@ impl Pe {
         self.call(|| {
             self.barrier();
             let (blocks, saved) = self.lend(|buffers| {
-                if self.checkpoints.is_restore_due.take() {
+                if self.checkpoints.note_restore() {
                     return self.program.mark(buffers);
                 }
                 if !self.program.revert(buffers).unwrap_or_else(|error| self.fail(error)) {

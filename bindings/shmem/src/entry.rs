@@ -56,7 +56,7 @@ macro_rules! export {
             unsafe extern "C" fn function($($argument: $type),*) $(-> $result)? {
                 let $call: &'static str = concat!($($part),*);
                 #[allow(unused_unsafe, reason = "not every body has a pointer")]
-                // SAFETY: the program's promise.
+                // SAFETY: the program's arguments are valid by OpenSHMEM's standard.
                 unsafe { $body }
             }
         };

@@ -18,3 +18,4 @@ mod heap;
 mod pe;
 mod pointers;
 mod queues;
+mod restore_state;

@@ -12,10 +12,10 @@ use ftcore::messaging::{
 use ftcore::{Error, Rank};
 use ftcore_layer::Program;
 
-use crate::checkpoint::Checkpoints;
 use crate::executable::Executable;
 use crate::heap::{self, Heap};
 use crate::queues::Queues;
+use crate::restore_state::RestoreState;
 
 /// The first PE, the logarithm of the stride, the number of PEs, and the address of `pSync`.
 pub type ActiveSet = (c_int, c_int, c_int, usize);
@@ -29,7 +29,7 @@ pub struct Pe {
     pub queues: Queues,
     pub heap: RefCell<Heap>,
     pub executable: Executable,
-    pub checkpoints: Checkpoints,
+    pub checkpoints: RestoreState,
     /// The function that the program is in.
     pub call_name: Cell<&'static str>,
     pub contexts: Cell<usize>,
@@ -57,7 +57,7 @@ impl Pe {
             endpoint: endpoint.clone(),
             queues: Queues::new(endpoint.ranks()),
             heap: Heap::new(windows[0].host_memory()).into(),
-            checkpoints: Checkpoints::new(program),
+            checkpoints: RestoreState::new(program),
             call_name: Cell::new("shmem_init"),
             contexts: Cell::new(1),
             active_sets: RefCell::default(),

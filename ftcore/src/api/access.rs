@@ -193,7 +193,7 @@ impl Step<'_> {
     /// Whether a put to this rank can skip the batch without overtaking anything.
     fn is_free<T>(&self, window: &Window<T>) -> Result<bool> {
         let queued = self.job.data_path.borrow().is_incomplete(self.rank());
-        Ok(!queued && !self.job.runtime.lock().state.regions().get_mut(window.id)?.is_borrowed())
+        Ok(!queued && !self.job.runtime.lock().state.region(window.id)?.is_borrowed())
     }
 
     fn put_here<T: Pod>(
@@ -208,12 +208,12 @@ impl Step<'_> {
         for index in 0..blocks {
             let start = at.start(index);
             let Some(piece) = memory.get_mut(start..start.saturating_add(block)) else {
-                let mut driver = self.job.runtime.lock();
+                let driver = self.job.runtime.lock();
                 return Err(out_of_bounds(
                     self.rank(),
                     start,
                     block,
-                    driver.state.regions().get_mut(window.id)?,
+                    driver.state.region(window.id)?,
                 ));
             };
             fill(index * block, piece);

@@ -64,13 +64,13 @@ impl<'a, D: ?Sized> Local<'a, D> {
         in_step: bool,
     ) -> Result<Self> {
         let region = RegionId(handle.region());
-        let lend =
-            |regions: &mut Regions| regions.get_mut(region)?.lend_as(handle.owned(), exclusive);
         let bytes = if in_step {
+            let lend =
+                |regions: &mut Regions| regions.get_mut(region)?.lend_as(handle.owned(), exclusive);
             // The wait is for a replay to apply the flushes that came before this borrow.
             runtime.wait(Awaited::Peers("local"), |state| state.local_access(lend))?
         } else {
-            lend(runtime.lock().state.regions())?
+            runtime.lock().state.lend_region(region, handle.owned(), exclusive)?
         };
         Ok(Self { runtime, region, data: cast(handle, bytes) })
     }

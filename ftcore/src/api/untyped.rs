@@ -82,7 +82,7 @@ impl Job {
             return Err(Error::input("this program's windows need --engine messages"));
         }
         let id = self.window::<u8>(name, bytes)?.id;
-        self.runtime.lock().state.regions().get_mut(id)?.displacement_unit = Some(unit);
+        self.runtime.lock().state.set_displacement_unit(id, unit)?;
         Ok(UntypedWindow(Window::new(id)))
     }
 
@@ -98,9 +98,9 @@ impl Job {
         unit: usize,
     ) -> Result<UntypedWindow> {
         let window = self.untyped_window(name, memory.len(), unit)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the memory outlasts the loop, and the program uses it only under a borrow.
         let pages = unsafe { Pages::foreign(memory.cast()) };
-        self.runtime.lock().state.regions().get_mut(window.id)?.move_to(pages);
+        self.runtime.lock().state.move_region(window.id, pages)?;
         Ok(window)
     }
 }
@@ -134,12 +134,8 @@ impl Step<'_> {
         bytes: usize,
     ) -> Result<()> {
         self.job.runtime.call(|state| {
-            let region = state.regions().get_mut(window.id)?;
-            let offset = displacement.saturating_mul(region.displacement_unit.unwrap_or(1));
-            // SAFETY: the caller's promise.
-            unsafe { region.leave_open((offset, bytes)) };
-            state.serve();
-            Ok(())
+            // SAFETY: the caller uses the borrow only through raw pointers, and not at the counter.
+            unsafe { state.leave_counter_open(window.id, (displacement, bytes)) }
         })?
     }
 

@@ -60,7 +60,7 @@ fn among<T: 'static>(
 /// `source` has that many.
 unsafe fn packed(call: &'static str, source: Strided, count: usize, pes: c_int) -> Vec<u8> {
     let len = with(call, |pe| pe.bytes(pe.bytes(count, pes as usize), source.size));
-    // SAFETY: the caller's promise.
+    // SAFETY: `source` has that many elements.
     unsafe { source.gather(len / source.size) }
 }
 
@@ -82,11 +82,11 @@ unsafe fn broadcast(
     require(call, (0..set.2).contains(&root), "PE_root is not a place in the active set");
     among(call, set, async move |all| {
         if own == root as usize {
-            // SAFETY: the caller's promise.
+            // SAFETY: the root's `source` has `len` bytes.
             all.broadcast(unsafe { std::slice::from_raw_parts(start(source.address, len), len) })
                 .await;
         } else {
-            // SAFETY: the caller's promise.
+            // SAFETY: `dest` has room for `len` bytes.
             all.receive_broadcast(root as usize, unsafe { memory(dest, len) }).await;
         }
     });
@@ -107,12 +107,12 @@ unsafe fn collect(
     set: ActiveSet,
     is_fixed: bool,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `source` has `count` elements.
     let own = unsafe { packed(call, source, count, 1) };
     let len = own.len();
     let parts = among(call, set, async move |all| all.all_gather(&own).await);
     require(call, !is_fixed || parts.iter().all(|part| part.len() == len), UNEQUAL);
-    // SAFETY: the caller's promise.
+    // SAFETY: `dest` has room for the elements of all PEs.
     unsafe { array(dest, source.size).scatter(&parts.concat()) };
 }
 
@@ -126,7 +126,7 @@ unsafe fn all_to_all(
     set: ActiveSet,
 ) {
     with(call, |pe| pe.position_in(set));
-    // SAFETY: the caller's promise.
+    // SAFETY: `source` has `count` elements for each PE.
     let (sent, len) = (unsafe { packed(call, source, count, set.2) }, count * source.size);
     let parts = among(call, set, async move |all| {
         let mut parts = vec![Vec::<u8>::new(); set.2 as usize];
@@ -135,7 +135,7 @@ unsafe fn all_to_all(
         parts
     });
     require(call, parts.iter().all(|part| part.len() == len), UNEQUAL);
-    // SAFETY: the caller's promise.
+    // SAFETY: `dest` has room for as many, and each part has that length.
     unsafe { dest.scatter(&parts.concat()) };
 }
 
@@ -172,7 +172,7 @@ unsafe fn reduce(
     require(call, count >= 0, "nreduce is negative");
     let len = count as usize * op.element_size();
     let is_apart = dest.abs_diff(source) >= len;
-    // SAFETY: the caller's promise. Arrays that overlap are reduced in `dest` alone.
+    // SAFETY: each has `len` bytes. Arrays that overlap are reduced in `dest` alone.
     let (own, out) = unsafe {
         if !is_apart {
             std::ptr::copy(source as *const u8, dest as *mut u8, len);

@@ -1,4 +1,4 @@
-//! The body of a [`PacketKind::MESSAGE`] packet: records, in the same form on the wire and in the log.
+//! The body of a `MESSAGE` packet: records, in the same form on the wire and in the log.
 //!
 //! A record is a [`RecordHead`], perhaps an [`Envelope`], and bytes: a *piece* of a message, or
 //! determinants of its sender's. The pieces of a packet have its number and those that follow.
@@ -6,8 +6,6 @@
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use serde::{Deserialize, Serialize};
 
-#[cfg(doc)]
-use super::layout::PacketKind;
 use crate::hash;
 use crate::ids::Epoch;
 use crate::memory::{SpanRef, copy};

@@ -441,6 +441,23 @@ impl RankState {
         peers[target.index()] = Peer::Asked;
     }
 
+    /// Lets accesses to a counter through the borrow of its window.
+    ///
+    /// # Safety
+    /// As for [`Region::leave_open`](crate::rma::Region::leave_open).
+    pub unsafe fn leave_counter_open(
+        &mut self,
+        window: RegionId,
+        (displacement, bytes): (usize, usize),
+    ) -> Result<()> {
+        let region = self.regions.get_mut(window)?;
+        let offset = displacement.saturating_mul(region.displacement_unit.unwrap_or(1));
+        // SAFETY: the conditions are the same.
+        unsafe { region.leave_open((offset, bytes)) };
+        self.serve();
+        Ok(())
+    }
+
     /// Ends a borrow.
     pub fn give_back(&mut self, region: RegionId) {
         let Ok(region) = self.regions.get_mut(region) else { return };

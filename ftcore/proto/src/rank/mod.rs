@@ -264,10 +264,10 @@ impl RankState {
         self.has_ended
     }
 
-    /// The program's memory. Inside a step, reach a window through
+    /// The program's memory. Inside a step, the bytes of a window are reached only through
     /// [`local_access`](Self::local_access), which orders that against remote accesses.
-    pub fn regions(&mut self) -> &mut Regions {
-        &mut self.regions
+    pub fn regions(&self) -> &Regions {
+        &self.regions
     }
 
     /// The error that ends the job, if one has come up.

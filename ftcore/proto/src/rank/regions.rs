@@ -2,9 +2,13 @@
 //!
 //! None of this is a local access, so it is only for state that no other rank can reach meanwhile.
 
+use std::any::TypeId;
+use std::ptr::NonNull;
+
 use super::RankState;
 use crate::error::{Error, Result};
 use crate::hash;
+use crate::memory::Pages;
 use crate::rma::{Exposure, Owned, Region, RegionId};
 
 impl RankState {
@@ -58,6 +62,31 @@ impl RankState {
     /// Lets an empty region stand for `len` bytes that [`restore_into`](Self::restore_into) will give.
     pub fn defer_region(&mut self, id: RegionId, len: usize) -> Result<()> {
         self.regions.get_mut(id).map(|region| region.defer(len))
+    }
+
+    /// Has accesses to a window count their displacements in units of so many bytes.
+    pub fn set_displacement_unit(&mut self, id: RegionId, unit: usize) -> Result<()> {
+        self.regions.get_mut(id).map(|region| region.displacement_unit = Some(unit))
+    }
+
+    /// Has a region live in these pages, with the contents that they have.
+    pub fn move_region(&mut self, id: RegionId, pages: Pages) -> Result<()> {
+        self.regions.get_mut(id).map(|region| region.move_to(pages))
+    }
+
+    /// Copies a region back from any such pages.
+    pub fn take_region_back(&mut self, id: RegionId) -> Result<()> {
+        self.regions.get_mut(id)?.own_memory()
+    }
+
+    /// Begins a borrow before the loop or after it.
+    pub fn lend_region(
+        &mut self,
+        id: RegionId,
+        owned: Option<TypeId>,
+        exclusive: bool,
+    ) -> Result<NonNull<[u8]>> {
+        self.regions.get_mut(id)?.lend_as(owned, exclusive)
     }
 
     /// The program may have written its windows with no borrow.

@@ -104,10 +104,7 @@ impl WindowsEngine {
             self.call(runtime, |windows, state| {
                 windows.start_queued()?;
                 let is_own = target == windows.rank;
-                if is_own
-                    && (!windows.deferred.is_empty()
-                        || state.regions().get_mut(window)?.is_borrowed())
-                {
+                if is_own && (!windows.deferred.is_empty() || state.region(window)?.is_borrowed()) {
                     return piece.each_call(whole, |call| {
                         windows.deferred.push(*call);
                         Ok(())
@@ -174,7 +171,7 @@ impl WindowsEngine {
             "an access by rank {} is out of bounds: {block} elements at {start} in window {:?}, \
              which has {} on rank {target}",
             self.rank,
-            runtime.lock().state.regions().get_mut(window)?.name,
+            runtime.lock().state.region(window)?.name,
             part.len / element
         )))
     }

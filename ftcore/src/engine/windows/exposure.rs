@@ -2,7 +2,8 @@
 
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::memory::Pages;
-use ftcore_proto::rma::{Region, RegionId};
+use ftcore_proto::rank::RankState;
+use ftcore_proto::rma::RegionId;
 
 use super::control::control_bytes;
 use super::native::Slot;
@@ -35,26 +36,26 @@ impl WindowsEngine {
             let zeros = vec![0; control_bytes(regions)];
             // SAFETY: only MPI refers to the control window.
             unsafe { windows.allocate(Slot::CONTROL, &zeros)? };
-            let all = (0..).map(RegionId).zip(state.regions().iter_mut());
-            all.filter(|(_, region)| region.is_window())
-                .try_for_each(|(id, region)| windows.expose(id, region))
+            for id in (0..regions as u32).map(RegionId) {
+                if state.region(id)?.is_window() {
+                    windows.expose(id, state)?;
+                }
+            }
+            Ok(())
         })
     }
 
     /// Collective. Makes a window anew, after a gsync that has resized its region.
     pub fn resized(&mut self, runtime: &Runtime, window: RegionId) -> Result<()> {
         self.meet(runtime, "resize")?;
-        self.call(runtime, |windows, state| {
-            windows.expose(window, state.regions().get_mut(window)?)
-        })
+        self.call(runtime, |windows, state| windows.expose(window, state))
     }
 
-    fn expose(&mut self, window: RegionId, region: &mut Region) -> Result<()> {
-        region.own_memory()?;
+    fn expose(&mut self, window: RegionId, state: &mut RankState) -> Result<()> {
+        state.take_region_back(window)?;
         // SAFETY: the region has just left any window that it was in.
-        let pages = unsafe { self.allocate(Slot::of(window), region.bytes())? };
-        region.move_to(pages);
-        Ok(())
+        let pages = unsafe { self.allocate(Slot::of(window), state.region(window)?.bytes())? };
+        state.move_region(window, pages)
     }
 
     /// Collective. Returns this rank's part, which holds `contents` before any peer can reach it.

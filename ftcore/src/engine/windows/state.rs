@@ -134,7 +134,7 @@ impl WindowsEngine {
         self.forget_fetches();
         self.step += 1;
         self.call(runtime, |windows, state| {
-            state.regions().touch_windows();
+            state.touch_windows();
             windows.announce_step()
         })
     }
