@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use ftcore::messaging::{
-    Arithmetic, Buffers, Comm, LockChange, Marks, Members, Mode, NumberType, ProcessState,
+    AccessBuffers, Arithmetic, Comm, LockChange, Marks, Members, Mode, NumberType, ProcessState,
     ProgramKind, Refusal, Segment, StepId, Tag, Verb, Window, WindowPart,
 };
 use ftcore::sim::Sim;
@@ -245,7 +245,12 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
         let _ = send(right, 99, &round.to_ne_bytes(), Mode::Buffered);
         window.lock(right.index(), LockChange::EXCLUDE);
         let one = 1_u64.to_ne_bytes();
-        window.access(right.index(), sum_by(Verb::ACCUMULATE), (0, 8), Buffers::sending(&one));
+        window.access(
+            right.index(),
+            sum_by(Verb::ACCUMULATE),
+            (0, 8),
+            AccessBuffers::sending(&one),
+        );
         window.unlock(right.index());
         drop(call);
         let sum =
@@ -316,7 +321,9 @@ impl Words {
 
     fn send(&self, action: (Verb, Arithmetic), target: usize, word: usize, values: &[u64]) {
         let bytes = bytemuck::cast_slice(values);
-        self.call(|it| it.access(target, action, (8 * word, bytes.len()), Buffers::sending(bytes)));
+        self.call(|it| {
+            it.access(target, action, (8 * word, bytes.len()), AccessBuffers::sending(bytes))
+        });
     }
 
     fn put(&self, target: usize, word: usize, values: &[u64]) {
@@ -328,7 +335,7 @@ impl Words {
         let (ones, mut old) = (vec![1_u64; len * verb.operands()], vec![0_u64; len]);
         let result = NonNull::from(bytemuck::cast_slice_mut(&mut old));
         // SAFETY: `old` is used only after the flush.
-        let buffers = unsafe { Buffers::fetching(bytemuck::cast_slice(&ones), result) };
+        let buffers = unsafe { AccessBuffers::fetching(bytemuck::cast_slice(&ones), result) };
         self.call(|it| it.access(at.0, sum_by(verb), (8 * at.1, 8 * len), buffers));
         if is_request {
             self.call(|it| it.start_completion(at.0));

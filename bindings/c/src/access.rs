@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use ftcore::{Error, Op, Rank, Result, Scalar, Step, UntypedWindow};
 
-use crate::arguments::{self, Named, Span, bytes, named, non_negative, with_datatype};
+use crate::arguments::{self, Named, ProgramBytes, bytes, named, non_negative, with_datatype};
 use crate::boundary::call;
 use crate::constants::*;
 use crate::context::Context;
@@ -20,21 +20,26 @@ struct CheckedAccess<'a> {
 }
 
 impl CheckedAccess<'_> {
-    fn get(&mut self, result: Span) -> Result<()> {
+    fn get(&mut self, result: ProgramBytes) -> Result<()> {
         let fetch =
             self.step.get_untyped(&self.window, self.target, self.displacement, result.len)?;
         self.windows.queue_fetch(self.target, fetch, result);
         Ok(())
     }
 
-    fn accumulate<T: Scalar>(&self, origin: Span, op: Op) -> Result<()> {
+    fn accumulate<T: Scalar>(&self, origin: ProgramBytes, op: Op) -> Result<()> {
         // SAFETY: issuing an access writes none of the program's memory.
         let data = unsafe { origin.elements::<T>() };
         self.step.accumulate_untyped(&self.window, self.target, self.displacement, &data, op)
     }
 
     /// `origin` may be shorter than `result`, and is empty for `FTCORE_NO_OP`.
-    fn get_accumulate<T: Scalar>(&mut self, origin: Span, result: Span, op: Op) -> Result<()> {
+    fn get_accumulate<T: Scalar>(
+        &mut self,
+        origin: ProgramBytes,
+        result: ProgramBytes,
+        op: Op,
+    ) -> Result<()> {
         if origin.len < result.len {
             // No other access comes between the two, since one flush or fence applies both.
             self.get(result)?;
@@ -92,7 +97,7 @@ pub unsafe extern "C" fn ftcore_put(
         check_fits(("origin_count", sent), ("target_count", room))?;
         // SAFETY: `origin_addr` has `origin_count` elements, which are only read, and only during
         // this call.
-        let origin = unsafe { Span::new(named!(origin_addr), sent) }?;
+        let origin = unsafe { ProgramBytes::new(named!(origin_addr), sent) }?;
         // SAFETY: issuing an access writes none of the program's memory.
         let data = unsafe { origin.bytes() };
         access.step.put_untyped(&access.window, access.target, access.displacement, data)
@@ -117,7 +122,7 @@ pub unsafe extern "C" fn ftcore_get(
         check_fits(("target_count", fetched), ("origin_count", room))?;
         // SAFETY: `origin_addr` has `origin_count` elements, which the program leaves alone until
         // the epoch is closed.
-        access.get(unsafe { Span::new(("origin_addr", origin_addr), fetched) }?)
+        access.get(unsafe { ProgramBytes::new(("origin_addr", origin_addr), fetched) }?)
     })
 }
 
@@ -141,7 +146,7 @@ pub unsafe extern "C" fn ftcore_accumulate(
         check_fits(("origin_count", sent), ("target_count", room))?;
         let op = arguments::op(op, target_datatype)?;
         // SAFETY: `origin_addr` has `origin_count` elements, which are read during this call.
-        let origin = unsafe { Span::new(named!(origin_addr), sent) }?;
+        let origin = unsafe { ProgramBytes::new(named!(origin_addr), sent) }?;
         with_datatype!(named!(target_datatype), T => access.accumulate::<T>(origin, op))
     })
 }
@@ -177,8 +182,8 @@ pub unsafe extern "C" fn ftcore_get_accumulate(
         // alone until the epoch is closed.
         let (origin, result) = unsafe {
             (
-                Span::new(named!(origin_addr), sent)?,
-                Span::new(("result_addr", result_addr), fetched)?,
+                ProgramBytes::new(named!(origin_addr), sent)?,
+                ProgramBytes::new(("result_addr", result_addr), fetched)?,
             )
         };
         with_datatype!(named!(target_datatype), T => access.get_accumulate::<T>(origin, result, op))
@@ -205,7 +210,10 @@ pub unsafe extern "C" fn ftcore_fetch_and_op(
         // SAFETY: each buffer has one element. The program leaves the result alone until the epoch
         // is closed.
         let (origin, result) = unsafe {
-            (Span::new(named!(origin_addr), sent)?, Span::new(("result_addr", result_addr), size)?)
+            (
+                ProgramBytes::new(named!(origin_addr), sent)?,
+                ProgramBytes::new(("result_addr", result_addr), size)?,
+            )
         };
         with_datatype!(named!(datatype), T => access.get_accumulate::<T>(origin, result, op))
     })
@@ -227,7 +235,7 @@ pub unsafe extern "C" fn ftcore_compare_and_swap(
         let size = bytes(("", 1), named!(datatype))?;
         // SAFETY: each buffer has one element. The program leaves the result alone until the epoch
         // is closed.
-        let one = |address| unsafe { Span::new(address, size) };
+        let one = |address| unsafe { ProgramBytes::new(address, size) };
         let (new, expected) = (one(named!(origin_addr))?, one(named!(compare_addr))?);
         let result = one(("result_addr", result_addr))?;
         with_datatype!(named!(datatype), T => {

@@ -95,12 +95,12 @@ pub(crate) fn bytes(count: Named<c_int>, datatype: Named<ftcore_datatype>) -> Re
 /// The program's memory, of any alignment. Two spans may overlap, so the safe methods only copy, and
 /// those that give a reference are unsafe.
 #[derive(Clone, Copy)]
-pub(crate) struct Span {
+pub(crate) struct ProgramBytes {
     start: NonNull<u8>,
     pub len: usize,
 }
 
-impl Span {
+impl ProgramBytes {
     /// # Safety
     /// `start` is null, or stays valid for `len` bytes while the span or a copy of it is used, for
     /// writing too if it is written. No other thread uses that memory during a call of ftcore.
@@ -200,7 +200,7 @@ pub(crate) unsafe fn text(text: *const c_char) -> Result<String> {
 pub(crate) unsafe fn group(list: *const c_int, count: c_int, ranks: usize) -> Result<Vec<Rank>> {
     let len = non_negative("count", count)? * size_of::<c_int>();
     // SAFETY: `list` has `count` numbers, and the span ends with this function.
-    let span = unsafe { Span::new(("ranks", list.cast()), len) }?;
+    let span = unsafe { ProgramBytes::new(("ranks", list.cast()), len) }?;
     let member = |&number| peer(("an element of ranks", number), ranks).transpose();
     span.to_vec::<c_int>().iter().filter_map(member).collect()
 }

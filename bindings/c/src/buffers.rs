@@ -5,10 +5,10 @@ use std::ptr::NonNull;
 
 use ftcore::{Buffer, Error, Resizable, Result};
 
-use crate::arguments::Span;
+use crate::arguments::ProgramBytes;
 
 pub(crate) enum ProtectedMemory {
-    Fixed(Span),
+    Fixed(ProgramBytes),
     Resizable(Allocation),
 }
 
@@ -24,9 +24,11 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
-    fn span(&self) -> Result<Span> {
+    fn span(&self) -> Result<ProgramBytes> {
         // SAFETY: the program keeps its pointer and its size valid, and the pointer has that many bytes.
-        unsafe { Span::new(("the resizable buffer", self.pointer.read()), self.bytes.read()) }
+        unsafe {
+            ProgramBytes::new(("the resizable buffer", self.pointer.read()), self.bytes.read())
+        }
     }
 }
 
@@ -76,7 +78,7 @@ impl Buffers {
 
     pub fn lend(&mut self) -> Result<Vec<Buffer<'_>>> {
         self.is_fixed = true;
-        let mut spans: Vec<(&String, Span)> = Vec::new();
+        let mut spans: Vec<(&String, ProgramBytes)> = Vec::new();
         for (name, memory) in &self.named {
             let span = match memory {
                 ProtectedMemory::Fixed(span) => *span,

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 
 use ftcore::{Error, Group, Rank, Result, Step};
 
-use crate::arguments::{self, Span, bytes, is_in_place, named, with_datatype};
+use crate::arguments::{self, ProgramBytes, bytes, is_in_place, named, with_datatype};
 use crate::boundary::waiting_call;
 use crate::constants::*;
 use crate::context::Context;
@@ -16,7 +16,7 @@ type Message = (*const c_void, c_int, ftcore_datatype);
 /// A receive buffer with an equal block for each rank.
 #[derive(Clone, Copy)]
 struct Blocks {
-    span: Span,
+    span: ProgramBytes,
     block: usize,
 }
 
@@ -26,10 +26,10 @@ impl Blocks {
     unsafe fn new((recvbuf, recvcount, recvtype): Message, ranks: usize) -> Result<Self> {
         let block = bytes(named!(recvcount), named!(recvtype))?;
         // SAFETY: `recvbuf` has a block for each rank.
-        Ok(Self { span: unsafe { Span::new(named!(recvbuf), block * ranks) }?, block })
+        Ok(Self { span: unsafe { ProgramBytes::new(named!(recvbuf), block * ranks) }?, block })
     }
 
-    fn of(self, rank: usize) -> Span {
+    fn of(self, rank: usize) -> ProgramBytes {
         self.span.part(rank * self.block, self.block)
     }
 
@@ -65,7 +65,7 @@ impl Context {
     ) -> Result<()> {
         let (len, op) = (bytes(named!(count), named!(datatype))?, arguments::op(op, datatype)?);
         // SAFETY: each buffer that is used has `count` elements, which make `len` bytes.
-        let span = |buffer| unsafe { Span::new(buffer, len) };
+        let span = |buffer| unsafe { ProgramBytes::new(buffer, len) };
         let receives = root.is_none_or(|root| root == self.rank);
         let result = receives.then(|| span(named!(recvbuf))).transpose()?;
         let own =
@@ -96,7 +96,7 @@ impl Context {
             None => {
                 let len = bytes(named!(sendcount), named!(sendtype))?;
                 // SAFETY: `sendbuf` has `sendcount` elements.
-                unsafe { Span::new(named!(sendbuf), len) }?
+                unsafe { ProgramBytes::new(named!(sendbuf), len) }?
             }
         };
         let data = own.to_vec::<u8>();
@@ -125,8 +125,9 @@ pub unsafe extern "C" fn ftcore_bcast(
     waiting_call("ftcore_bcast", |context| {
         let root = arguments::rank(named!(root), context.ranks)?;
         // SAFETY: `buffer` has `count` elements.
-        let buffer =
-            unsafe { Span::new(("buffer", buffer), bytes(named!(count), named!(datatype))?) }?;
+        let buffer = unsafe {
+            ProgramBytes::new(("buffer", buffer), bytes(named!(count), named!(datatype))?)
+        }?;
         let mut data = buffer.to_vec::<u8>();
         context.collective(|step, all| step.broadcast(all, root, &mut data))?;
         if root != context.rank {
@@ -225,7 +226,7 @@ pub unsafe extern "C" fn ftcore_alltoall(
         if !is_in_place(sendbuf) {
             let block = bytes(named!(sendcount), named!(sendtype))?;
             // SAFETY: `sendbuf` has `sendcount` elements for each rank.
-            let span = unsafe { Span::new(named!(sendbuf), block * context.ranks) }?;
+            let span = unsafe { ProgramBytes::new(named!(sendbuf), block * context.ranks) }?;
             own = Blocks { span, block };
         }
         let parts: Vec<_> = (0..context.ranks).map(|rank| own.of(rank).to_vec::<u8>()).collect();

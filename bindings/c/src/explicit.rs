@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use ftcore::{Error, Explicit, Result, Standing};
 
-use crate::arguments::{self, Span, write_out};
+use crate::arguments::{self, ProgramBytes, write_out};
 use crate::boundary::{call, loop_call};
 use crate::constants::*;
 use crate::context::{Context, ProgramStage};
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn ftcore_query_fault(
         }
         // SAFETY: `ranks` has room for `capacity` numbers, which is enough, and `count` for one.
         unsafe {
-            Span::new(("ranks", ranks.cast()), size_of_val(&*lost))?.fill(&lost);
+            ProgramBytes::new(("ranks", ranks.cast()), size_of_val(&*lost))?.fill(&lost);
             write_out(count, len)
         }
     })

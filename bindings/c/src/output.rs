@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::time::UNIX_EPOCH;
 
-use crate::arguments::{Span, named, text, write_out};
+use crate::arguments::{ProgramBytes, named, text, write_out};
 use crate::boundary::call;
 use crate::context::ProgramStage;
 use crate::job::join_after_mpi_init;
@@ -29,7 +29,7 @@ pub unsafe extern "C" fn ftcore_digest(key: u64, data: *const c_void, bytes: usi
     join_after_mpi_init();
     call("ftcore_digest", |context| {
         // SAFETY: `data` has `bytes` bytes.
-        let data = unsafe { Span::new(named!(data), bytes) }?;
+        let data = unsafe { ProgramBytes::new(named!(data), bytes) }?;
         // SAFETY: a digest only reads.
         let data = unsafe { data.bytes() };
         context.state.output(|step| step.digest(key, data))

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use crate::buffers::{Allocation, ProtectedMemory};
 use ftcore::Error;
 
-use crate::arguments::{self, Span};
+use crate::arguments::{self, ProgramBytes};
 use crate::boundary::call_even_after_error;
 use crate::job::join_after_mpi_init;
 
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn ftcore_protect(
         // SAFETY: `name` ends in a NUL. `buffer` has `bytes` writable bytes until the job ends or
         // the name is given again.
         let (name, span) =
-            unsafe { (arguments::text(name)?, Span::new(("buffer", buffer), bytes)?) };
+            unsafe { (arguments::text(name)?, ProgramBytes::new(("buffer", buffer), bytes)?) };
         context.buffers.set(name, ProtectedMemory::Fixed(span))
     })
 }

@@ -13,7 +13,7 @@ use std::ffi::c_void;
 use bytemuck::Pod;
 use ftcore::{Error, Fetch, Job, LocalMut, Rank, Result, Step, UntypedWindow};
 
-use crate::arguments::Span;
+use crate::arguments::ProgramBytes;
 use crate::constants::{FTCORE_WIN_NULL, ftcore_win};
 
 pub(crate) struct WindowState {
@@ -72,7 +72,7 @@ impl WindowTable {
     pub unsafe fn create(
         &mut self,
         job: &mut Job,
-        memory: Span,
+        memory: ProgramBytes,
         unit: usize,
     ) -> Result<ftcore_win> {
         let name = format!("window {} (unit {unit})", self.windows.len() + 1);
@@ -170,7 +170,7 @@ impl WindowTable {
     }
 
     /// `into` has the size of what is fetched.
-    pub fn queue_fetch<T: Pod>(&mut self, target: Rank, fetch: Fetch<T>, mut into: Span) {
+    pub fn queue_fetch<T: Pod>(&mut self, target: Rank, fetch: Fetch<T>, mut into: ProgramBytes) {
         // SAFETY: the program has given the buffer for this result, and results are copied out one at a
         // time while it waits. A window that the buffer lies in is borrowed, so no access is applied to it.
         let copy_out =

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use ftcore::{Error, Job, Result};
 
-use crate::arguments::{Span, non_negative, write_out};
+use crate::arguments::{ProgramBytes, non_negative, write_out};
 use crate::boundary::{call, call_even_after_error};
 use crate::constants::{FTCORE_SUCCESS, FTCORE_WIN_NULL, ftcore_win};
 use crate::context::ProgramStage;
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn ftcore_win_create(
     call("ftcore_win_create", |context| unsafe {
         write_out(win, FTCORE_WIN_NULL)?;
         let (job, unit) = before_loop(&mut context.state, disp_unit)?;
-        let memory = Span::new(("base", base), non_negative("size", size)?)?;
+        let memory = ProgramBytes::new(("base", base), non_negative("size", size)?)?;
         write_out(win, context.windows.create(job, memory, unit)?)
     })
 }

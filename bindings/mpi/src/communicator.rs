@@ -11,7 +11,7 @@ use ftcore::messaging::{Comm, Endpoint, Members, Tag};
 use crate::host::*;
 use crate::raise::Raise;
 
-pub enum Topology {
+pub enum CommTopology {
     Cartesian {
         dims: Vec<c_int>,
         periods: Vec<bool>,
@@ -31,7 +31,7 @@ pub enum Topology {
 pub struct Communicator {
     pub comm: Comm,
     pub handle: MPI_Comm,
-    pub topology: Option<Rc<Topology>>,
+    pub topology: Option<Rc<CommTopology>>,
 }
 
 impl Communicator {
@@ -124,7 +124,7 @@ impl Communicators {
         &self,
         parent: MPI_Comm,
         comm: Option<Comm>,
-        topology: Option<Topology>,
+        topology: Option<CommTopology>,
     ) -> Outcome<MPI_Comm> {
         let Some(comm) = comm else { return Ok(COMM_NULL) };
         Ok(self.insert(Communicator {

@@ -10,10 +10,10 @@ use std::rc::{Rc, Weak};
 use ftcore::messaging::Memory;
 use ftcore_layer::next;
 
-use crate::flatten::Layout;
+use crate::flatten::FlatType;
 use crate::host::*;
 use crate::predefined::{is_predefined, kernel_of};
-use crate::shape::Shape;
+use crate::shape::TypeShape;
 use crate::trap::amid_call;
 
 /// The host counts bytes in an `int`.
@@ -69,7 +69,7 @@ pub struct Data {
     base: *mut u8,
     pub count: usize,
     datatype: MPI_Datatype,
-    shape: Shape,
+    shape: TypeShape,
     _hold: Option<Rc<Hold>>,
 }
 
@@ -84,7 +84,7 @@ impl Data {
         let (base, count) = (buffer.cast_mut().cast(), count_of(count)?);
         let is_null = datatype == DATATYPE_NULL;
         require(!is_null || count == 0, ERR_TYPE)?;
-        let shape = if is_null { Shape::NONE } else { Shape::of(datatype)? };
+        let shape = if is_null { TypeShape::NONE } else { TypeShape::of(datatype)? };
         require(
             count.checked_mul(shape.size).is_some_and(|len| isize::try_from(len).is_ok()),
             ERR_COUNT,
@@ -105,7 +105,7 @@ impl Data {
             base: std::ptr::null_mut(),
             count: 0,
             datatype: BYTE,
-            shape: Shape::NONE,
+            shape: TypeShape::NONE,
             _hold: None,
         }
     }
@@ -169,7 +169,7 @@ impl Data {
     /// The memory of so many elements in the order of packing, if one alone is more than the host can count.
     fn long_blocks(&self, elements: usize) -> Option<impl Iterator<Item = (*mut u8, usize)>> {
         let is_long = self.shape.size > c_int::MAX as usize;
-        let layout = is_long.then(|| expected(Layout::of(self.datatype, elements)))?;
+        let layout = is_long.then(|| expected(FlatType::of(self.datatype, elements)))?;
         let (base, blocks) = (self.base, layout.blocks);
         Some(
             blocks

@@ -23,7 +23,7 @@ thread_local! {
     pub static LAYER: Cell<Option<&'static Layer>> = const { Cell::new(None) };
 }
 
-pub enum Route {
+pub enum Dispatch {
     Host,
     /// To the host, from the thread that started MPI.
     Pass(&'static Layer),
@@ -31,19 +31,19 @@ pub enum Route {
 }
 
 #[inline(always)]
-pub fn route(name: &str) -> Route {
+pub fn route(name: &str) -> Dispatch {
     match (MODE.load(Relaxed), LAYER.get()) {
-        (_, Some(layer)) if layer.inside.cell().get() => Route::Host,
-        (CARRYING, Some(layer)) => Route::Carry(layer),
+        (_, Some(layer)) if layer.inside.cell().get() => Dispatch::Host,
+        (CARRYING, Some(layer)) => Dispatch::Carry(layer),
         (CARRYING, None) => route_from_other_thread(name),
-        (PASSING, Some(layer)) => Route::Pass(layer),
-        _ => Route::Host,
+        (PASSING, Some(layer)) => Dispatch::Pass(layer),
+        _ => Dispatch::Host,
     }
 }
 
 #[cold]
-fn route_from_other_thread(name: &str) -> Route {
-    if is_inside() { Route::Host } else { trap(format!("calls {name} from a second thread")) }
+fn route_from_other_thread(name: &str) -> Dispatch {
+    if is_inside() { Dispatch::Host } else { trap(format!("calls {name} from a second thread")) }
 }
 
 /// The layer, on the program's thread, whichever way its calls go.
@@ -158,7 +158,7 @@ macro_rules! calls {
             // SAFETY: the program's arguments are valid by MPI's standard.
             unsafe {
                 match $crate::entry::route(stringify!($name)) {
-                    $crate::entry::Route::Carry($layer) => {
+                    $crate::entry::Dispatch::Carry($layer) => {
                         let handle = $handle;
                         let outcome = $layer.run_inside(#[inline(always)] || -> $crate::host::Outcome {
                             let _call = calls!(@$kind $layer, stringify!($name));
@@ -166,7 +166,7 @@ macro_rules! calls {
                         });
                         outcome.map_or_else(|code| $crate::raise::Raise::raise(handle, stringify!($name), code), |()| 0)
                     }
-                    $($crate::entry::Route::Pass(layer) if layer.tally.is_kept => {
+                    $($crate::entry::Dispatch::Pass(layer) if layer.tally.is_kept => {
                         let ($tally, $pass) = (&layer.tally, host);
                         $passing
                     })?
@@ -184,7 +184,7 @@ macro_rules! trap {
     ($name:ident($($argument:ident),*)) => {
         export!($name($($argument: usize),*) -> std::ffi::c_int, |host| {
             match $crate::entry::route(stringify!($name)) {
-                $crate::entry::Route::Carry(_) => $crate::trap::trap(concat!("calls ", stringify!($name)).into()),
+                $crate::entry::Dispatch::Carry(_) => $crate::trap::trap(concat!("calls ", stringify!($name)).into()),
                 _ => host(),
             }
         });

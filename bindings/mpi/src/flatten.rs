@@ -5,11 +5,11 @@ use std::ffi::c_int;
 use ftcore::messaging::Block;
 
 use crate::host::*;
-use crate::shape::{Shape, envelope};
+use crate::shape::{TypeShape, envelope};
 use crate::trap::trap;
 
 /// The blocks of some elements, in the order of their type map.
-pub struct Layout {
+pub struct FlatType {
     pub blocks: Vec<Block>,
     /// The predefined type that it is made of, or one of them.
     pub basic: MPI_Datatype,
@@ -20,7 +20,7 @@ pub struct Layout {
 struct Contents {
     integers: Vec<i64>,
     addresses: Vec<i64>,
-    parts: Vec<Layout>,
+    parts: Vec<FlatType>,
 }
 
 fn is_predefined(combiner: c_int) -> bool {
@@ -45,7 +45,7 @@ impl Contents {
             )
         })?;
         let part = |mut datatype| {
-            let layout = Layout::of_one(datatype);
+            let layout = FlatType::of_one(datatype);
             if !is_predefined(envelope(datatype)?.1) {
                 // SAFETY: the host has made this handle for its caller to free.
                 checked(unsafe { ffi::PMPI_Type_free(&mut datatype) })?;
@@ -60,9 +60,9 @@ impl Contents {
     }
 }
 
-impl Layout {
+impl FlatType {
     pub fn of(datatype: MPI_Datatype, count: usize) -> Outcome<Self> {
-        let shape = Shape::of(datatype)?;
+        let shape = TypeShape::of(datatype)?;
         if shape.is_dense {
             let block = Block { offset: 0, len: (count * shape.size) as u64 };
             return Ok(Self { blocks: vec![block], basic: datatype, extent: 0 });
@@ -97,7 +97,7 @@ impl Layout {
     }
 
     fn of_one(datatype: MPI_Datatype) -> Outcome<Self> {
-        let (shape, (lengths, combiner)) = (Shape::of(datatype)?, envelope(datatype)?);
+        let (shape, (lengths, combiner)) = (TypeShape::of(datatype)?, envelope(datatype)?);
         let mut all = Self { blocks: Vec::new(), basic: datatype, extent: shape.extent as i64 };
         if datatype == SHORT_INT {
             [(0, 2), (4, 4)].into_iter().for_each(|(offset, len)| all.push(offset, len));

@@ -7,7 +7,7 @@ use ftcore::Op;
 use ftcore::messaging::{Arithmetic, Kernel, NumberType};
 
 use crate::host::*;
-use crate::shape::{Shape, envelope};
+use crate::shape::{TypeShape, envelope};
 
 /// The keys of a predefined operator and type that go together, and what they come to.
 type Known = ([usize; 2], Option<(Arithmetic, Kernel)>);
@@ -70,7 +70,7 @@ pub fn number_type(datatype: MPI_Datatype) -> Outcome<Option<NumberType>> {
     const HAS_X87: bool = cfg!(target_arch = "x86_64");
     const HAS_QUAD: bool = cfg!(all(target_arch = "aarch64", target_os = "linux"));
     require(datatype != DATATYPE_NULL, ERR_TYPE)?;
-    let size = Shape::of(datatype)?.size;
+    let size = TypeShape::of(datatype)?.size;
     let class = match class_of(datatype) {
         Some(class) => class,
         // Beyond double precision, Fortran has two kinds of one size.
@@ -154,7 +154,7 @@ fn look_up(
 ) -> Outcome<Option<(Arithmetic, Kernel)>> {
     let found = ask_arithmetic(op, datatype)?.map(|it| (it, it.kernel()));
     // Any other handle can be freed, and its key used again.
-    if found.is_some() || is_predefined(op) && Shape::of(datatype)?.is_named {
+    if found.is_some() || is_predefined(op) && TypeShape::of(datatype)?.is_named {
         KNOWN.with(|known| known[slot].set(([op.key(), datatype.key()], found)));
     }
     Ok(found)

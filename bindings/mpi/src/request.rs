@@ -6,7 +6,7 @@ use std::ptr;
 use std::rc::Rc;
 
 use ahash::AHashMap;
-use ftcore::messaging::{Completion, Endpoint, Memory, Receive, Sent, Spawned, Status};
+use ftcore::messaging::{Completion, Endpoint, Memory, MessageStatus, Receive, Sent, Spawned};
 
 use crate::communicator::Communicator;
 use crate::data::Data;
@@ -38,7 +38,7 @@ impl Done {
 
     /// A message, of which at most `room` bytes are received.
     #[inline(always)]
-    pub fn of(status: Status, on: &Communicator, room: usize) -> Self {
+    pub fn of(status: MessageStatus, on: &Communicator, room: usize) -> Self {
         let source = on.comm.peers().position_of(status.from).map_or(UNDEFINED, |at| at as c_int);
         let error = if status.len > room { ERR_TRUNCATE } else { 0 };
         Self {
@@ -131,14 +131,14 @@ impl Operation {
 }
 
 /// Begins a persistent request's operation.
-pub type Start = Rc<dyn Fn() -> Operation>;
+pub type StartOperation = Rc<dyn Fn() -> Operation>;
 
 pub struct Request {
     /// Whose error handler it has.
     pub comm: MPI_Comm,
     /// `None` while a persistent one is inactive.
     pub operation: Option<Operation>,
-    pub start: Option<Start>,
+    pub start: Option<StartOperation>,
 }
 
 impl Request {
@@ -239,7 +239,7 @@ impl Requests {
         self.sent
     }
 
-    pub fn add_persistent(&self, comm: MPI_Comm, start: Start) -> MPI_Request {
+    pub fn add_persistent(&self, comm: MPI_Comm, start: StartOperation) -> MPI_Request {
         self.insert(|| Request { comm, operation: None, start: Some(start) })
     }
 

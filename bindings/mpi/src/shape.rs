@@ -14,7 +14,7 @@ fn entry_of(key: u64) -> &'static AtomicU64 {
     &PLAIN[(key ^ key >> 9) as usize % PLAIN.len()]
 }
 
-/// The size of a predefined type with no gaps, if [`Shape::of`] has lately been asked about it.
+/// The size of a predefined type with no gaps, if [`TypeShape::of`] has lately been asked about it.
 #[inline(always)]
 pub fn plain_size(datatype: MPI_Datatype) -> Option<usize> {
     let key = datatype.key() as u64;
@@ -23,7 +23,7 @@ pub fn plain_size(datatype: MPI_Datatype) -> Option<usize> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct TypeShape {
     pub size: usize,
     pub extent: isize,
     /// Whether elements lie in memory as they do when packed.
@@ -31,7 +31,7 @@ pub struct Shape {
     pub is_named: bool,
 }
 
-impl Shape {
+impl TypeShape {
     pub const NONE: Self = Self { size: 0, extent: 0, is_dense: true, is_named: true };
 
     #[inline(always)]

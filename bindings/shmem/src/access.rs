@@ -6,15 +6,15 @@
 
 use std::ptr::NonNull;
 
-use ftcore::messaging::{Arithmetic, Buffers, Segment, Verb, Window};
+use ftcore::messaging::{AccessBuffers, Arithmetic, Segment, Verb, Window};
 
 use crate::pe::Pe;
-use crate::queues::{Action, UpdateKind};
+use crate::queues::{AccessKind, UpdateKind};
 
 /// The updates in a batch.
 const FULL: usize = 2048;
 
-fn plain(verb: Verb) -> Action {
+fn plain(verb: Verb) -> AccessKind {
     (verb, Arithmetic::default())
 }
 
@@ -80,7 +80,7 @@ impl Pe {
     fn release_updates(&self, target: usize) {
         let queue = &mut *self.queues.by_pe[target].borrow_mut();
         let Some(UpdateKind { window, action, width }) = queue.kind.take() else { return };
-        let operands = Buffers::sending(&queue.operands);
+        let operands = AccessBuffers::sending(&queue.operands);
         self.windows[window].access_each(target, action, (&queue.starts, width), operands);
         queue.starts.clear();
         queue.operands.clear();
@@ -103,7 +103,13 @@ impl Pe {
 
     /// Adds an access to the `len` symmetric bytes at `address`.
     #[inline]
-    fn add(&self, target: usize, action: Action, (address, len): (usize, usize), buffers: Buffers) {
+    fn add(
+        &self,
+        target: usize,
+        action: AccessKind,
+        (address, len): (usize, usize),
+        buffers: AccessBuffers,
+    ) {
         let (window, start) = self.require_symmetric(address, len);
         self.release_updates(target);
         self.windows[window].access(target, action, (start, len), buffers);
@@ -118,7 +124,14 @@ impl Pe {
     }
 
     /// Adds an access to each of `count` elements.
-    fn add_strided(&self, target: usize, verb: Verb, at: Strided, count: usize, buffers: Buffers) {
+    fn add_strided(
+        &self,
+        target: usize,
+        verb: Verb,
+        at: Strided,
+        count: usize,
+        buffers: AccessBuffers,
+    ) {
         let places: Vec<_> =
             at.addresses(count).map(|it| self.require_symmetric(it, at.size)).collect();
         let Some(&(window, _)) = places.first() else { return };
@@ -142,7 +155,7 @@ impl Pe {
 impl Pe {
     /// A put or an atomic that fetches nothing. `operand` is as wide as the word.
     #[inline]
-    pub fn update(&self, target: usize, address: usize, action: Action, operand: &[u8]) {
+    pub fn update(&self, target: usize, address: usize, action: AccessKind, operand: &[u8]) {
         let (window, start) = self.require_symmetric(address, operand.len());
         let kind = UpdateKind { window, action, width: operand.len() };
         if self.queues.count(target) {
@@ -167,7 +180,12 @@ impl Pe {
     fn send_update(&self, target: usize, kind: UpdateKind, start: usize, operand: &[u8]) {
         self.call(|| {
             let window = &self.windows[kind.window];
-            window.access(target, kind.action, (start, kind.width), Buffers::sending(operand));
+            window.access(
+                target,
+                kind.action,
+                (start, kind.width),
+                AccessBuffers::sending(operand),
+            );
             window.start_completion(target);
         });
     }
@@ -187,7 +205,7 @@ impl Pe {
         &self,
         target: usize,
         address: usize,
-        action: Action,
+        action: AccessKind,
         operands: &[u8],
         old: &mut [u8],
     ) {
@@ -195,7 +213,7 @@ impl Pe {
         self.call(|| {
             self.synchronise();
             // SAFETY: `old` is borrowed until the flush has returned.
-            let buffers = unsafe { Buffers::fetching(operands, NonNull::from(old)) };
+            let buffers = unsafe { AccessBuffers::fetching(operands, NonNull::from(old)) };
             self.add(target, action, (address, len), buffers);
             self.any_window().flush_local(target);
         });
@@ -219,7 +237,7 @@ impl Pe {
             return self.update(target, dest, plain(Verb::PUT), bytes);
         }
         self.call(|| {
-            self.add(target, plain(Verb::PUT), (dest, len), Buffers::sending(bytes));
+            self.add(target, plain(Verb::PUT), (dest, len), AccessBuffers::sending(bytes));
             self.send_if_eager(target);
         });
     }
@@ -246,7 +264,7 @@ impl Pe {
         }
         self.call(|| {
             // SAFETY: a quiet flushes every target.
-            let buffers = unsafe { Buffers::fetching(&[], NonNull::from(result)) };
+            let buffers = unsafe { AccessBuffers::fetching(&[], NonNull::from(result)) };
             self.add(target, plain(Verb::GET), (source, len), buffers);
             self.send_if_eager(target);
         });
@@ -269,7 +287,7 @@ impl Pe {
         // SAFETY: the conditions above.
         let packed = unsafe { source.gather(count) };
         self.call(|| {
-            self.add_strided(target, Verb::PUT, dest, count, Buffers::sending(&packed));
+            self.add_strided(target, Verb::PUT, dest, count, AccessBuffers::sending(&packed));
             if self.queues.count(target) || target == self.own() {
                 self.send(target);
             }
@@ -289,7 +307,7 @@ impl Pe {
             }
             let mut packed = vec![0_u8; count * size];
             // SAFETY: `packed` is not used before the flush has returned.
-            let buffers = unsafe { Buffers::fetching(&[], NonNull::from(&mut packed[..])) };
+            let buffers = unsafe { AccessBuffers::fetching(&[], NonNull::from(&mut packed[..])) };
             self.add_strided(target, Verb::GET, source, count, buffers);
             self.any_window().flush_local(target);
             packed

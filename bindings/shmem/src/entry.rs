@@ -23,7 +23,7 @@ const YIELDS: u32 = 200;
 const NAP: Duration = Duration::from_micros(100);
 
 /// What any thread may ask, also after `shmem_finalize`.
-pub struct Identity {
+pub struct PeIdentity {
     pub pe: c_int,
     pub pes: c_int,
     pub thread_level: c_int,
@@ -31,7 +31,7 @@ pub struct Identity {
     pub outlet: Outlet,
 }
 
-pub static IDENTITY: OnceLock<Identity> = OnceLock::new();
+pub static IDENTITY: OnceLock<PeIdentity> = OnceLock::new();
 /// Null before the start and after the end.
 static PE: AtomicPtr<Pe> = AtomicPtr::new(ptr::null_mut());
 
@@ -70,7 +70,7 @@ pub fn quit(why: &str) -> ! {
     std::process::exit(1)
 }
 
-pub fn identity(call: &str) -> &'static Identity {
+pub fn identity(call: &str) -> &'static PeIdentity {
     IDENTITY.get().unwrap_or_else(|| quit(&format!("{call} is called before shmem_init")))
 }
 
@@ -105,7 +105,7 @@ pub fn with<T>(call: &'static str, work: impl FnOnce(&'static Pe) -> T) -> T {
 /// Returns only to a second thread of a program that may have one.
 #[cold]
 fn admit(call: &str, is_open: bool) {
-    let Identity { pe, thread_level, outlet, .. } = identity(call);
+    let PeIdentity { pe, thread_level, outlet, .. } = identity(call);
     if !is_open {
         quit(&format!("{call} is called after shmem_finalize"));
     }

@@ -24,7 +24,7 @@ const RESERVED: usize = 3;
 /// flags, an address, and a size.
 type Record = [usize; 3];
 
-pub struct Executable {
+pub struct OwnExecutable {
     pub variables: Vec<Segment>,
     /// Its code and its constants.
     read_only: Vec<Segment>,
@@ -45,12 +45,12 @@ unsafe extern "C" fn keep_first(
     _: usize,
     out: *mut c_void,
 ) -> c_int {
-    // SAFETY: `out` is the local of `Executable::find`.
+    // SAFETY: `out` is the local of `OwnExecutable::find`.
     unsafe { *out.cast() = Some(*object) };
     1
 }
 
-impl Executable {
+impl OwnExecutable {
     /// `None` if it is position-independent.
     pub fn find() -> Option<Self> {
         let mut program: Option<libc::dl_phdr_info> = None;

@@ -12,7 +12,7 @@ use ftcore::messaging::{
 use ftcore::{Error, Rank};
 use ftcore_layer::Program;
 
-use crate::executable::Executable;
+use crate::executable::OwnExecutable;
 use crate::heap::{self, Heap};
 use crate::queues::Queues;
 use crate::restore_state::RestoreState;
@@ -28,7 +28,7 @@ pub struct Pe {
     pub windows: Vec<Window>,
     pub queues: Queues,
     pub heap: RefCell<Heap>,
-    pub executable: Executable,
+    pub executable: OwnExecutable,
     pub checkpoints: RestoreState,
     /// The function that the program is in.
     pub call_name: Cell<&'static str>,
@@ -38,7 +38,7 @@ pub struct Pe {
 
 impl Pe {
     /// Returns once all PEs can be accessed.
-    pub fn new(program: &'static Program, executable: Executable) -> Self {
+    pub fn new(program: &'static Program, executable: OwnExecutable) -> Self {
         let endpoint = &program.endpoint;
         let _call = endpoint.call("shmem_init");
         let all = Members::new((0..endpoint.ranks()).map(Rank::new));

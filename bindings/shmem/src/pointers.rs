@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use crate::executable::Executable;
+use crate::executable::OwnExecutable;
 use crate::heap;
 
 const WORD: usize = size_of::<usize>();
@@ -17,14 +17,14 @@ const WORD: usize = size_of::<usize>();
 /// The address of a variable, and its value at the end of the set-up.
 pub type Pointer = [usize; 2];
 
-fn is_private(executable: &Executable, address: usize) -> bool {
+fn is_private(executable: &OwnExecutable, address: usize) -> bool {
     !heap::ROOM.contains(address, 0)
         && !executable.is_constant(address, 0)
         && !executable.variables.iter().any(|segment| segment.contains(address, 0))
 }
 
 /// In the order of their addresses. It belongs inside a call.
-pub fn find(executable: &Executable) -> io::Result<Vec<Pointer>> {
+pub fn find(executable: &OwnExecutable) -> io::Result<Vec<Pointer>> {
     let number = |text| usize::from_str_radix(text, 16).ok();
     let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
     let ranges = maps.lines().filter_map(|line| line.split(' ').next()?.split_once('-'));
@@ -46,7 +46,11 @@ pub fn find(executable: &Executable) -> io::Result<Vec<Pointer>> {
 
 /// The variables have just got the values of a process that had found `saved`. They may have been
 /// exchanged or cleared since. `Err` is one that points anywhere else. It belongs inside a call.
-pub fn translate(executable: &Executable, saved: &[Pointer], own: &[Pointer]) -> Result<(), usize> {
+pub fn translate(
+    executable: &OwnExecutable,
+    saved: &[Pointer],
+    own: &[Pointer],
+) -> Result<(), usize> {
     let pair = |&[place, old]: &Pointer| {
         let [_, new] = own[own.binary_search_by_key(&place, |&[place, _]| place).ok()?];
         (new != old).then_some((place, (old, new)))

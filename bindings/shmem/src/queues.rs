@@ -8,13 +8,13 @@ use ftcore::messaging::{Arithmetic, Verb};
 const EAGER: u32 = 4;
 
 /// What an access does at its target.
-pub type Action = (Verb, Arithmetic);
+pub type AccessKind = (Verb, Arithmetic);
 
 /// What the updates of one run have in common.
 #[derive(Clone, Copy, PartialEq)]
 pub struct UpdateKind {
     pub window: usize,
-    pub action: Action,
+    pub action: AccessKind,
     pub width: usize,
 }
 

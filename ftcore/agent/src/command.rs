@@ -99,14 +99,14 @@ pub fn set_apart(command: &mut Command) {
 }
 
 /// What becomes of a command.
-pub enum Progress {
+pub enum CommandProgress {
     Started(u32),
     /// With the status that a shell would give.
     Ended(i32),
 }
 
 /// Returns once no child is left. The command ends with the calling thread.
-pub fn run(command: io::Result<Command>, mut tell: impl FnMut(Progress)) {
+pub fn run(command: io::Result<Command>, mut tell: impl FnMut(CommandProgress)) {
     // A thread that still waits for an earlier command's children would take this one's status.
     static WAITING: Mutex<()> = Mutex::new(());
     let _turn = locked(&WAITING);
@@ -114,7 +114,7 @@ pub fn run(command: io::Result<Command>, mut tell: impl FnMut(Progress)) {
         Ok(command) => command,
         Err(error) => {
             say(error);
-            return tell(Progress::Ended(126));
+            return tell(CommandProgress::Ended(126));
         }
     };
     // SAFETY: it makes one system call, and allocates nothing.
@@ -126,7 +126,7 @@ pub fn run(command: io::Result<Command>, mut tell: impl FnMut(Progress)) {
         Ok(child) => child.id(),
         Err(error) => {
             say(format_args!("cannot run {}: {error}", command.get_program().display()));
-            return tell(Progress::Ended(if error.kind() == io::ErrorKind::NotFound {
+            return tell(CommandProgress::Ended(if error.kind() == io::ErrorKind::NotFound {
                 127
             } else {
                 126
@@ -134,7 +134,7 @@ pub fn run(command: io::Result<Command>, mut tell: impl FnMut(Progress)) {
         }
     };
     drop(command);
-    tell(Progress::Started(child));
+    tell(CommandProgress::Started(child));
     loop {
         match rustix::process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid.as_raw_nonzero().get() as u32 == child => {
@@ -143,7 +143,7 @@ pub fn run(command: io::Result<Command>, mut tell: impl FnMut(Progress)) {
                     .exit_status()
                     .or(signal)
                     .into_iter()
-                    .for_each(|it| tell(Progress::Ended(it)));
+                    .for_each(|it| tell(CommandProgress::Ended(it)));
             }
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(_) => return,

@@ -15,7 +15,7 @@ use crate::link::{Sink, SupervisorLink};
 use crate::recorder::{ContentsSaver, Recorder};
 use crate::rehearsal::Rehearsal;
 use crate::requests::{SharedNews, WatchedCommand};
-use crate::scope::Scope;
+use crate::scope::WatchScope;
 use crate::seccomp::{SeccompListener, Stopped, SyscallAnswer};
 use crate::watch::Watch;
 use crate::wire::{Introduction, Watching};
@@ -76,7 +76,7 @@ impl SeccompFilter {
         }
         let recorder = Recorder::new(places.clone(), sink, rank, ContentsSaver::new(label));
         let (listener, scope) =
-            (self.listener.clone(), Scope::new(places, introduction.workspace.clone().into()));
+            (self.listener.clone(), WatchScope::new(places, introduction.workspace.clone().into()));
         let watch = Watch::new(listener.clone(), link.clone(), scope, recorder, rehearsal).into();
         let shared =
             Arc::new(WatchedCommand { listener, link, watch, is_busy: Default::default(), news });

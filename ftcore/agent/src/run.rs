@@ -10,7 +10,7 @@ use ftcore_os::{pid, signals};
 use ftcore_proto::ids::ProcessId;
 use rustix::process::WaitOptions;
 
-use crate::command::{self, Given, KILLED, Progress, report_end, say};
+use crate::command::{self, CommandProgress, Given, KILLED, report_end, say};
 use crate::family;
 use crate::invocation::Environment;
 use crate::service::{self, Join};
@@ -69,7 +69,7 @@ fn run(number: ProcessId, given: Given, join: Join) -> io::Result<()> {
     // SAFETY: no memory is involved. The command is in the group that Hydra signals.
     unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
     command::run(given.command(None), |progress| {
-        if let Progress::Ended(status) = progress {
+        if let CommandProgress::Ended(status) = progress {
             report_end(number, status);
             leave()
         }

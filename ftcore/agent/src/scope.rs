@@ -14,7 +14,7 @@ const SHARED_MEMORY: &str = "/dev/shm";
 const INSTALLED: [&str; 8] =
     ["/usr", "/lib", "/lib64", "/bin", "/sbin", "/etc", "/run", "/var/spool"];
 
-pub struct Scope {
+pub struct WatchScope {
     pub places: Places,
     /// The job's directory in memory.
     workspace: PathBuf,
@@ -27,7 +27,7 @@ fn is_under(path: &Path, directory: impl AsRef<Path>) -> bool {
     rest.is_some_and(|rest| rest.first().is_none_or(|&next| next == b'/'))
 }
 
-impl Scope {
+impl WatchScope {
     pub fn new(places: Places, workspace: PathBuf) -> Self {
         // On another host the directory is made later.
         let parent = workspace.parent().and_then(|parent| parent.canonicalize().ok());

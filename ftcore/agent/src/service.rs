@@ -16,7 +16,7 @@ use ftcore_proto::plan::Joining;
 use rustix::process::{Pid, Signal};
 use rustix::thread::CpuSet;
 
-use crate::command::{self, Given, KILLED, Progress, report_end, say};
+use crate::command::{self, CommandProgress, Given, KILLED, report_end, say};
 use crate::filter::SeccompFilter;
 use crate::link::{Orders, SupervisorLink};
 use crate::requests::{SharedNews, WatchedCommand};
@@ -53,7 +53,7 @@ enum AgentEvent {
     Start(ProcessId, Box<CommandStart>, Receiver<()>, SharedNews),
     /// Any other order that concerns a command.
     Order(ProcessId, Order),
-    Command(ProcessId, Progress),
+    Command(ProcessId, CommandProgress),
     /// No more orders will come.
     Orphaned(Reachability),
     Failed(io::Error),
@@ -271,22 +271,22 @@ impl Agent {
         Ok(())
     }
 
-    fn note(&mut self, process: ProcessId, progress: Progress) -> io::Result<()> {
+    fn note(&mut self, process: ProcessId, progress: CommandProgress) -> io::Result<()> {
         let Some(run) = self.run.as_mut().filter(|run| run.link.1 == process) else {
             return Ok(());
         };
         match progress {
-            Progress::Started(pid) => {
+            CommandProgress::Started(pid) => {
                 run.group = Pid::from_raw(pid as i32);
                 run.pass_signals();
                 // If the supervisor has gone, the orders end too.
                 let _ = run.link.send(&AgentReport::Started(pid));
             }
-            Progress::Ended(0) => {
+            CommandProgress::Ended(0) => {
                 run.has_succeeded = true;
                 self.await_children();
             }
-            Progress::Ended(status) => self.finish(status),
+            CommandProgress::Ended(status) => self.finish(status),
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use ftcore_proto::ids::Rank;
 use ftcore_proto::packet::PacketKind;
 use ftcore_proto::rma::{Arithmetic, Message, Op, Scalar};
 
-use super::group::{Call, Group, QUIET};
+use super::group::{CollectiveName, Group, QUIET};
 use super::step::Step;
 use crate::collective::{Collective, Link, Tree, wrapping_sum};
 
@@ -21,7 +21,7 @@ use crate::collective::{Collective, Link, Tree, wrapping_sum};
 /// A receive blocks, so a future over this link is pending only if the call has failed.
 struct Signed<'a> {
     step: &'a Step<'a>,
-    call: Call,
+    call: CollectiveName,
     signature: u64,
     /// `None` for all ranks.
     members: Option<Cow<'a, [Rank]>>,
@@ -64,7 +64,10 @@ impl Link for Signed<'_> {
     }
 
     fn send(&self, to: usize, bytes: &[u8]) {
-        let is_mutual = matches!(self.call, Call::Barrier | Call::AllGather | Call::AllReduce);
+        let is_mutual = matches!(
+            self.call,
+            CollectiveName::Barrier | CollectiveName::AllGather | CollectiveName::AllReduce
+        );
         let is_quiet = is_mutual && to != 0 && Some(to) != self.tree.parent();
         let signature = if is_quiet { self.signature | QUIET } else { self.signature };
         self.attempt(|| self.step.send(self.rank_at(to), signature, bytes, &[]));
@@ -100,7 +103,7 @@ impl<'a> Collective<Signed<'a>> {
 impl Step<'_> {
     fn collective<'a>(
         &'a mut self,
-        call: Call,
+        call: CollectiveName,
         group: &'a Group,
         root: Option<Rank>,
         arguments: [usize; 3],
@@ -165,7 +168,7 @@ impl Step<'_> {
     pub fn barrier(&mut self, group: &Group) -> Result<()> {
         // An all-reduce begins as a gsync does, so ranks that mix the two up are told so.
         let nothing = Arithmetic::of::<u8>(Op::Keep)?.kernel();
-        self.collective(Call::Barrier, group, None, [0; 3])?
+        self.collective(CollectiveName::Barrier, group, None, [0; 3])?
             .run(async |call| call.all_reduce_in_tree_order(None, &mut [], &nothing).await)
     }
 
@@ -188,13 +191,15 @@ impl Step<'_> {
             return Ok(());
         }
         let (is_root, arguments) = (root == self.rank(), [size_of::<T>(), data.len(), 0]);
-        self.collective(Call::Broadcast, group, Some(root), arguments)?.run(async |call| {
-            if is_root {
-                call.broadcast(cast_slice(data)).await;
-            } else {
-                call.receive_broadcast(0, cast_slice_mut(data)).await;
-            }
-        })
+        self.collective(CollectiveName::Broadcast, group, Some(root), arguments)?.run(
+            async |call| {
+                if is_root {
+                    call.broadcast(cast_slice(data)).await;
+                } else {
+                    call.receive_broadcast(0, cast_slice_mut(data)).await;
+                }
+            },
+        )
     }
 
     /// At the root, every member's `data`, of any lengths, in the group's order. Elsewhere nothing.
@@ -203,7 +208,7 @@ impl Step<'_> {
             return Ok(Vec::new());
         }
         let (call, own) = (
-            self.collective(Call::Gather, group, Some(root), [size_of::<T>(), 0, 0])?,
+            self.collective(CollectiveName::Gather, group, Some(root), [size_of::<T>(), 0, 0])?,
             cast_slice(data),
         );
         if call.link.position() != 0 {
@@ -231,7 +236,8 @@ impl Step<'_> {
     /// assert_eq!(report.result["parts"].to_string(), "[[],[1],[2,2]]");
     /// ```
     pub fn all_gather<T: Pod>(&mut self, group: &Group, data: &[T]) -> Result<Vec<Vec<T>>> {
-        let call = self.collective(Call::AllGather, group, None, [size_of::<T>(), 0, 0])?;
+        let call =
+            self.collective(CollectiveName::AllGather, group, None, [size_of::<T>(), 0, 0])?;
         let mut parts = vec![Vec::new(); call.link.size()];
         call.run(async |call| call.all_gather_into(Some(cast_slice(data)), &mut parts).await)?;
         Ok(self.with_holes(group, parts))
@@ -263,7 +269,7 @@ impl Step<'_> {
         let parts: Vec<&Vec<T>> = living.map(|(_, part)| part).collect();
         let sends = |index: usize| cast_slice(parts[index]).into();
         let mut received = vec![Vec::new(); parts.len()];
-        self.collective(Call::AllToAll, group, None, [size_of::<T>(), 0, 0])?
+        self.collective(CollectiveName::AllToAll, group, None, [size_of::<T>(), 0, 0])?
             .run(async |call| call.all_to_all(Some(sends), &mut received, None).await)?;
         Ok(self.with_holes(group, received))
     }
@@ -283,7 +289,7 @@ impl Step<'_> {
         let arguments = [arithmetic.number.into(), op as usize, values.len()];
         let bytes = cast_slice_mut(values);
         let (own, out) = if is_root { (None, bytes) } else { (Some(&*bytes), &mut [][..]) };
-        self.collective(Call::Reduce, group, Some(root), arguments)?
+        self.collective(CollectiveName::Reduce, group, Some(root), arguments)?
             .run(async |call| call.reduce(0, own, out, &arithmetic.kernel()).await)
     }
 
@@ -307,7 +313,7 @@ impl Step<'_> {
     pub fn all_reduce<T: Scalar>(&mut self, group: &Group, values: &mut [T], op: Op) -> Result<()> {
         let arithmetic = Arithmetic::of::<T>(op)?;
         let arguments = [arithmetic.number.into(), op as usize, values.len()];
-        self.collective(Call::AllReduce, group, None, arguments)?.run(async |call| {
+        self.collective(CollectiveName::AllReduce, group, None, arguments)?.run(async |call| {
             call.all_reduce_in_tree_order(None, cast_slice_mut(values), &arithmetic.kernel()).await
         })
     }

@@ -30,7 +30,7 @@ impl Group {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Call {
+pub(super) enum CollectiveName {
     Signal,
     Gsync,
     Close,
@@ -63,7 +63,7 @@ const NAMES: [&str; 11] = [
 /// a rank that finds a wrong message with this bit waits for the job to end.
 pub(super) const QUIET: u64 = 0x80;
 
-impl Call {
+impl CollectiveName {
     pub fn name(self) -> &'static str {
         NAMES[self as usize]
     }
@@ -83,7 +83,7 @@ impl Job {
     }
 
     fn name_of(&self, call: &'static str) -> &'static str {
-        let method = if call == Call::Close.name() { "close" } else { call };
+        let method = if call == CollectiveName::Close.name() { "close" } else { call };
         self.call_names.iter().find(|(known, _)| *known == method).map_or(call, |(_, name)| name)
     }
 

@@ -13,7 +13,7 @@ use ftcore_proto::ids::{Rank, StepId};
 use ftcore_proto::packet::PacketKind;
 use ftcore_proto::rma::{Arithmetic, Number, Op, RegionId, combine};
 
-use super::group::Call;
+use super::group::CollectiveName;
 use super::step::Step;
 use crate::collective::Tree;
 
@@ -22,7 +22,7 @@ type Counts = BTreeMap<u32, u32>;
 
 /// One gsync, as it goes through this rank.
 struct Fence<'a, T> {
-    call: Call,
+    call: CollectiveName,
     signature: u64,
     counts: Counts,
     values: &'a mut [T],
@@ -36,7 +36,7 @@ impl Step<'_> {
     /// target's memory. On [`Engine::Windows`](crate::Engine::Windows) they take effect at any time
     /// until here, and in any order.
     pub fn gsync(&mut self) -> Result<()> {
-        self.fence::<u64>(Call::Gsync, &mut [], Op::Keep, None)
+        self.fence::<u64>(CollectiveName::Gsync, &mut [], Op::Keep, None)
     }
 
     /// The gsync that ends the step, early, so that it doubles as the program's last one. Only
@@ -52,7 +52,7 @@ impl Step<'_> {
     pub fn close_with<T: Number>(&mut self, values: &mut [T], op: Op) -> Result<()> {
         if self.iteration.is_some() {
             if !values.is_empty() {
-                self.fence(Call::Gsync, values, op, None)?;
+                self.fence(CollectiveName::Gsync, values, op, None)?;
             }
             return self.close_iteration();
         }
@@ -64,7 +64,7 @@ impl Step<'_> {
             return Err(Error::program(format!("the step ends with a lock on rank {target} held")));
         }
         self.check_epochs_closed()?;
-        self.fence(Call::Close, values, op, None)
+        self.fence(CollectiveName::Close, values, op, None)
     }
 
     /// Closes the step with no checkpoint, unless each of `counts` comes to 0 over all ranks.
@@ -84,18 +84,18 @@ impl Step<'_> {
     }
 
     pub(super) fn gsync_and_resize(&mut self, window: RegionId, bytes: usize) -> Result<()> {
-        self.fence::<u64>(Call::Resize, &mut [], Op::Keep, Some((window, bytes)))
+        self.fence::<u64>(CollectiveName::Resize, &mut [], Op::Keep, Some((window, bytes)))
     }
 
     fn fence<T: Number>(
         &mut self,
-        call: Call,
+        call: CollectiveName,
         values: &mut [T],
         op: Op,
         resize: Option<(RegionId, usize)>,
     ) -> Result<()> {
         self.check_open(call.name())?;
-        let closing = matches!(call, Call::Close);
+        let closing = matches!(call, CollectiveName::Close);
         let arithmetic = Arithmetic::of::<T>(op)?;
         let all = closing && std::mem::take(&mut self.job.loop_state().wants_checkpoint);
         let sent = self.job.data_path.get_mut().start_gsync(&self.job.runtime)?;
@@ -143,7 +143,7 @@ impl Step<'_> {
             let (values, decision) = self.receive_from(fence, parent)?;
             fence.values.copy_from_slice(&values);
             fence.decision = decision;
-        } else if matches!(fence.call, Call::Close) {
+        } else if matches!(fence.call, CollectiveName::Close) {
             let next = self.next.filter(|_| self.id != StepId::REPAIR).unwrap_or_default();
             let requests = std::mem::take(&mut fence.decision);
             // A request that the process has by now counts for this boundary.

@@ -5,7 +5,7 @@ use ftcore_proto::ids::Rank;
 use ftcore_proto::packet::PacketKind;
 use ftcore_proto::rma::{LockChange, RegionId};
 
-use super::group::{Call, Group};
+use super::group::{CollectiveName, Group};
 use super::handle::Window;
 use super::step::{Scope, Step};
 
@@ -281,5 +281,5 @@ impl Step<'_> {
 }
 
 fn signature_of(scope: Scope) -> u64 {
-    Call::Signal.signature(scope.map(|window| window.0.into()).as_slice())
+    CollectiveName::Signal.signature(scope.map(|window| window.0.into()).as_slice())
 }

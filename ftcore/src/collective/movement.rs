@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::call::{Collective, FEW, Parts};
 use super::link::Link;
-use super::schedule::{Round, Source, Tree, powers_below, wrapping_sum};
+use super::schedule::{Pairing, Source, Tree, powers_below, wrapping_sum};
 
 /// A broadcast goes in pieces of this many bytes, so that all levels of its tree work at once.
 const PIECE: usize = 256 << 10;
@@ -253,7 +253,7 @@ impl<L: Link> Collective<L> {
         } else {
             run.extend(APART.to_ne_bytes())
         }
-        for round in Round::all(position, size) {
+        for round in Pairing::all(position, size) {
             run = match round.source() {
                 Source::Partner(partner) => {
                     self.link.send(partner, &run);

@@ -13,7 +13,7 @@ use ftcore_proto::rma::{Arithmetic, Kernel, Op, Scalar};
 
 use super::call::{Collective, FEW, Fit};
 use super::link::Link;
-use super::schedule::{Round, Source, Team, powers_below};
+use super::schedule::{Pairing, Source, Team, powers_below};
 use super::scratch::Scratch;
 
 /// An all-reduce of more bytes than this is cut into a slice for each member.
@@ -140,7 +140,7 @@ impl<L: Link> Collective<L> {
         if out.len() > SHORT && team.size > 1 && out.len() >= FEW * op.element_size() {
             return Box::pin(self.all_reduce_in_slices(team, own, out, op)).await;
         }
-        for round in Round::all(team.own, team.size) {
+        for round in Pairing::all(team.own, team.size) {
             match (round.source(), own.take()) {
                 (Source::Partner(partner), own) => {
                     self.link.send(team.position(partner), own.unwrap_or(out));

@@ -47,7 +47,7 @@ impl Tree {
 /// The last run may be short. Then only as many members of the run before it have a partner, and they
 /// pass the joined value on by doubling. Over all rounds that adds at most `log p` steps.
 #[derive(Clone, Copy)]
-pub(super) struct Round {
+pub(super) struct Pairing {
     own: usize,
     /// This member's place in the two runs.
     offset: usize,
@@ -64,7 +64,7 @@ pub(super) enum Source {
     Joined(usize),
 }
 
-impl Round {
+impl Pairing {
     /// Those in which the member `own` of `size` takes part.
     #[inline]
     pub fn all(own: usize, size: usize) -> impl Iterator<Item = Self> {

@@ -4,7 +4,7 @@
 use ftcore_proto::error::Result;
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::RankState;
-use ftcore_proto::rma::{LockChange, Origin, Refusal, RegionId};
+use ftcore_proto::rma::{FlushRefusal, LockChange, Origin, RegionId};
 
 use crate::driver::Driver;
 use crate::runtime::Scheduler;
@@ -97,7 +97,7 @@ impl Flusher {
             .flush_directly(target, lock, |flush| state.flush_directly(target, flush))?
         {
             Ok(()) => {}
-            Err(Refusal::NotYet) if may_wait => self.refused.push(target),
+            Err(FlushRefusal::NotYet) if may_wait => self.refused.push(target),
             Err(_) => self.send_flush(state, target, lock),
         }
         Ok(())

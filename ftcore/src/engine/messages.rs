@@ -4,7 +4,9 @@
 use ftcore_proto::error::Result;
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::RankState;
-use ftcore_proto::rma::{Access, At, Claim, LockChange, Origin, Refusal, RegionId, WordAccess};
+use ftcore_proto::rma::{
+    Access, At, Claim, FlushRefusal, LockChange, Origin, RegionId, WordAccess,
+};
 
 use super::data_path::{DataPath, Operands};
 use super::flusher::Flusher;
@@ -84,8 +86,8 @@ impl DataPath for Flusher {
         for _ in 0..runtime.scheduler.direct_tries() {
             match runtime.call(|state| state.put_directly(target, (access, at), data))? {
                 Ok(()) => return Ok(true),
-                Err(Refusal::NotYet) => drop(runtime.lock().progress()),
-                Err(Refusal::Never) => break,
+                Err(FlushRefusal::NotYet) => drop(runtime.lock().progress()),
+                Err(FlushRefusal::Never) => break,
             }
         }
         Ok(false)

@@ -11,7 +11,7 @@ mod windows;
 
 pub(crate) use data_path::{DataPath, Operands};
 pub(crate) use flusher::Flusher;
-pub(crate) use windows::{NativeWindows, Slot, Transfer};
+pub(crate) use windows::{NativeWindows, Transfer, WindowSlot};
 
 /// The `windows` engine if there are `native` windows, and else the `messages` engine.
 pub(crate) fn choose(

@@ -8,7 +8,7 @@ use ftcore_proto::rank::{RankState, Take, Want};
 use ftcore_proto::rma::{Access, At, LockChange, RegionId, WordAccess, copy_bytes};
 
 use super::endpoint::Endpoint;
-use super::origin::{Accesses, Buffers};
+use super::origin::{AccessBuffers, Accesses};
 
 pub(super) const NO_LOCK: (RegionId, LockChange) = (RegionId(0), LockChange::NONE);
 
@@ -33,7 +33,7 @@ impl Endpoint {
         &self,
         (rank, access): (Rank, Access),
         (start, len): (usize, usize),
-        buffers: &Buffers,
+        buffers: &AccessBuffers,
     ) -> bool {
         let fill = |out: &mut [u8]| {
             if !out.is_empty() {
@@ -52,7 +52,7 @@ impl Endpoint {
         &self,
         (rank, access): (Rank, Access),
         (starts, len): (&[usize], usize),
-        mut buffers: Buffers,
+        mut buffers: AccessBuffers,
     ) {
         let (verb, room) = (access.verb, self.accesses.borrow().flusher.origin.room());
         let number = if verb.is_atomic() { access.arithmetic.number_type().size() } else { 1 };
@@ -78,7 +78,7 @@ impl Endpoint {
         &self,
         (rank, access): (Rank, Access),
         (starts, len): (&[usize], usize),
-        Buffers { operands, result }: Buffers,
+        AccessBuffers { operands, result }: AccessBuffers,
     ) {
         let (at, indices) = match starts {
             &[start] => (At::from(start), 0),

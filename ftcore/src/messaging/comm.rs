@@ -9,7 +9,7 @@ use std::rc::Rc;
 use ftcore_proto::hash;
 use ftcore_proto::ids::Rank;
 
-use super::endpoint::{Endpoint, Handle};
+use super::endpoint::{CommState, Endpoint};
 
 /// Ranks of the job, in some order.
 #[derive(Debug)]
@@ -50,7 +50,7 @@ pub struct Comm {
     pub position: usize,
     /// The other side of an intercommunicator.
     pub remote: Option<Rc<Members>>,
-    pub(super) handle: Rc<Handle>,
+    pub(super) handle: Rc<CommState>,
 }
 
 impl Comm {
@@ -63,7 +63,7 @@ impl Comm {
     ) -> Self {
         let position =
             members.position_of(endpoint.rank()).expect("a rank is in its communicators");
-        let handle = Rc::<Handle>::default();
+        let handle = Rc::<CommState>::default();
         endpoint.handles.borrow_mut().insert(context, Rc::downgrade(&handle));
         Self { endpoint, context, members, position, remote, handle }
     }

@@ -88,7 +88,7 @@ struct Streak {
 
 /// What a checkpoint has of a communicator, and what it needs to know of a window.
 #[derive(Default)]
-pub(super) struct Handle {
+pub(super) struct CommState {
     /// The collectives that have been started on it.
     pub collectives: Cell<u64>,
     pub is_window: Cell<bool>,
@@ -112,7 +112,7 @@ pub struct Endpoint {
     pub(super) background: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
     streak: Cell<Option<Streak>>,
     /// By their contexts.
-    pub(super) handles: RefCell<BTreeMap<u64, Weak<Handle>>>,
+    pub(super) handles: RefCell<BTreeMap<u64, Weak<CommState>>>,
     /// How many contexts this rank has thought up.
     pub(super) contexts: Cell<u64>,
     pub(super) accesses: RefCell<Accesses>,

@@ -31,9 +31,9 @@ pub use ftcore_proto::rma::{Arithmetic, Kernel, LockChange, NumberType, Segment,
 pub use ftcore_proto::{hash, printed};
 pub use marks::Marks;
 pub use memory::Memory;
-pub use origin::Buffers;
+pub use origin::AccessBuffers;
 pub use process_state::ProcessState;
-pub use transfer::{Mode, Receive, Sent, Status};
+pub use transfer::{MessageStatus, Mode, Receive, Sent};
 pub use window::{Block, Completion, Window, WindowPart};
 
 pub use crate::collective::{Collective as CollectiveOver, Fit, Link, Operator, Parts};

@@ -15,12 +15,12 @@ use ftcore_proto::rma::{Claim, Verb};
 use crate::engine::Flusher;
 
 /// The program's memory that an access sends and fetches, packed.
-pub struct Buffers<'a> {
+pub struct AccessBuffers<'a> {
     pub(super) operands: &'a [u8],
     pub(super) result: NonNull<[u8]>,
 }
 
-impl<'a> Buffers<'a> {
+impl<'a> AccessBuffers<'a> {
     /// For an access that fetches nothing. The operands may be reused as soon as it has been added.
     #[inline]
     pub fn sending(operands: &'a [u8]) -> Self {
@@ -58,7 +58,7 @@ enum Delivery {
 }
 
 #[derive(Default)]
-pub(super) struct Target {
+pub(super) struct OpenTarget {
     is_open: bool,
     /// Whether it has been asked for a result since it was opened.
     pub fetches: bool,
@@ -70,7 +70,7 @@ pub(super) struct Target {
 pub(super) struct Accesses {
     pub flusher: Flusher,
     /// By rank.
-    pub targets: Vec<Target>,
+    pub targets: Vec<OpenTarget>,
     pub open: Vec<Rank>,
     pub own_uses: u32,
     /// The epochs in which a target's program may look for a store with plain loads.
@@ -79,7 +79,7 @@ pub(super) struct Accesses {
 
 impl Accesses {
     pub fn new(state: &RankState) -> Self {
-        let targets = (0..state.plan().app_ranks()).map(|_| Target::default()).collect();
+        let targets = (0..state.plan().app_ranks()).map(|_| OpenTarget::default()).collect();
         Self {
             flusher: Flusher::new(state),
             targets,
@@ -94,7 +94,7 @@ impl Accesses {
     }
 
     #[inline(always)]
-    pub fn open(&mut self, rank: Rank) -> &mut Target {
+    pub fn open(&mut self, rank: Rank) -> &mut OpenTarget {
         let target = &mut self.targets[rank.index()];
         if !std::mem::replace(&mut target.is_open, true) {
             self.open.push(rank);
@@ -126,7 +126,7 @@ impl Accesses {
         while let Some(delivery) = self.targets[rank.index()].deliveries.pop_front() {
             match delivery {
                 Delivery::Copy(claim, mut result) => {
-                    // SAFETY: by `Buffers::fetching` the memory is ours until this flush has returned.
+                    // SAFETY: by `AccessBuffers::fetching` the memory is ours until this flush has returned.
                     if !self.flusher.origin.take(claim, unsafe { result.as_mut() }) {
                         return Err(Error::lost("a reply is shorter than its access"));
                     }

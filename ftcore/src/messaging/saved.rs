@@ -14,7 +14,7 @@ use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::{RegionId, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::endpoint::{Endpoint, Handle};
+use super::endpoint::{CommState, Endpoint};
 use crate::api::{Buffer, Job, Step};
 
 /// Its layout is part of the checkpoint's format.
@@ -184,7 +184,7 @@ impl MarkedState {
             return Err(Error::program("every mark must have the buffers of the first"));
         }
         let handles = endpoint.handles.borrow();
-        let count = |(&context, handle): (_, &Weak<Handle>)| {
+        let count = |(&context, handle): (_, &Weak<CommState>)| {
             Some((context, handle.upgrade()?.collectives.get()))
         };
         let state = &mut endpoint.driver().state;

@@ -31,14 +31,14 @@ pub enum Mode {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Status {
+pub struct MessageStatus {
     pub from: Rank,
     pub tag: Tag,
     /// The message's, which may be more than was received.
     pub len: usize,
 }
 
-impl Status {
+impl MessageStatus {
     fn of((from, envelope): (Rank, Envelope)) -> Self {
         Self { from, tag: envelope.tag, len: envelope.len as usize }
     }
@@ -189,7 +189,7 @@ impl Endpoint {
         from: Option<Rank>,
         tag: Option<Tag>,
         memory: &mut [u8],
-    ) -> Status {
+    ) -> MessageStatus {
         // SAFETY: this returns only once the receive has ended.
         let mut receive = unsafe { self.post_into(context, from, tag, memory) };
         self.wait(
@@ -199,9 +199,14 @@ impl Endpoint {
     }
 
     /// The message that a receive would get now. Poll it in a wait or a test.
-    pub fn probe(&self, context: u64, from: Option<Rank>, tag: Option<Tag>) -> Option<Status> {
+    pub fn probe(
+        &self,
+        context: u64,
+        from: Option<Rank>,
+        tag: Option<Tag>,
+    ) -> Option<MessageStatus> {
         self.need(from);
-        self.driver().state.probe(&Pattern { context, from, tag }).map(Status::of)
+        self.driver().state.probe(&Pattern { context, from, tag }).map(MessageStatus::of)
     }
 }
 
@@ -239,21 +244,25 @@ impl Receive {
     /// Ends it once its message is whole, and drops the bytes that have not been directed anywhere.
     /// Once it has given a status, it must not be called again.
     #[inline(always)]
-    pub fn poll(&mut self, endpoint: &Endpoint) -> Option<Status> {
+    pub fn poll(&mut self, endpoint: &Endpoint) -> Option<MessageStatus> {
         self.poll_with(endpoint, |_, _| {})
     }
 
     /// The same for one that is directed nowhere, and whose bytes are returned.
-    pub fn poll_whole(&mut self, endpoint: &Endpoint) -> Option<(Status, Vec<u8>)> {
+    pub fn poll_whole(&mut self, endpoint: &Endpoint) -> Option<(MessageStatus, Vec<u8>)> {
         let mut bytes = Vec::new();
         let status = self.poll_with(endpoint, |_, piece| bytes.extend_from_slice(piece))?;
         Some((status, bytes))
     }
 
     #[inline(always)]
-    fn poll_with(&mut self, endpoint: &Endpoint, see: impl FnMut(usize, &[u8])) -> Option<Status> {
+    fn poll_with(
+        &mut self,
+        endpoint: &Endpoint,
+        see: impl FnMut(usize, &[u8]),
+    ) -> Option<MessageStatus> {
         match endpoint.driver().state.finish_receive(self.slot, see) {
-            Progress::Whole(from, envelope) => return Some(Status::of((from, envelope))),
+            Progress::Whole(from, envelope) => return Some(MessageStatus::of((from, envelope))),
             Progress::Partial(from) => self.from = Some(from),
             Progress::Unmatched => {}
         }
@@ -263,7 +272,7 @@ impl Receive {
 
     /// The future must not be forgotten once it has been polled.
     #[inline]
-    pub async fn finish(mut self, endpoint: &Endpoint, memory: &mut [u8]) -> Status {
+    pub async fn finish(mut self, endpoint: &Endpoint, memory: &mut [u8]) -> MessageStatus {
         let unfinished = Unfinished(endpoint, self.slot);
         // SAFETY: this future has the memory until it ends, or takes it back as it is dropped.
         unsafe { self.direct_to(endpoint, memory) };

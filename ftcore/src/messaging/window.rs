@@ -16,7 +16,7 @@ use ftcore_proto::rma::{Access, Arithmetic, LockChange, Region, RegionId, Segmen
 
 use super::accesses::NO_LOCK;
 use super::comm::Comm;
-use super::origin::Buffers;
+use super::origin::AccessBuffers;
 use super::transfer::{Mode, Receive};
 
 /// Bytes of a window, counted from the start of an access.
@@ -206,7 +206,7 @@ impl Window {
         target: usize,
         what: (Verb, Arithmetic),
         (start, len): (usize, usize),
-        buffers: &Buffers,
+        buffers: &AccessBuffers,
     ) -> bool {
         self.comm.endpoint.issue_word(self.address(target, what), (start, len), buffers)
     }
@@ -218,7 +218,7 @@ impl Window {
         target: usize,
         what: (Verb, Arithmetic),
         (start, len): (usize, usize),
-        buffers: Buffers,
+        buffers: AccessBuffers,
     ) {
         if !self.try_word(target, what, (start, len), &buffers) {
             self.comm.endpoint.issue(self.address(target, what), (&[start], len), buffers);
@@ -231,7 +231,7 @@ impl Window {
         target: usize,
         what: (Verb, Arithmetic),
         (starts, len): (&[usize], usize),
-        mut buffers: Buffers,
+        mut buffers: AccessBuffers,
     ) {
         // The blocks of one access lie in one piece of attached memory.
         if self.is_dynamic || starts.len() == 1 {
@@ -249,7 +249,7 @@ impl Window {
         target: usize,
         what: (Verb, Arithmetic),
         (start, blocks): (usize, &[Block]),
-        mut buffers: Buffers,
+        mut buffers: AccessBuffers,
     ) {
         let mut starts = Vec::new();
         for alike in blocks.chunk_by(|a, b| a.len == b.len) {

@@ -18,7 +18,7 @@ use ftcore_proto::ids::ProcessId;
 use ftcore_proto::memory::{Pool, Span};
 use rustix::thread::CpuSet;
 
-use super::links::{Links, joined};
+use super::links::{MpiLinks, joined};
 use super::mpi;
 use super::pacing::{CROWDED_SPIN, HANDOVER, LONGEST_SPIN, NAP, NUDGE_AFTER, SHORT_NAP};
 use super::routes::{COURIER_RING, Label};
@@ -49,7 +49,7 @@ struct Delivery {
 struct Carrier {
     number: ProcessId,
     agents: usize,
-    links: Links,
+    links: MpiLinks,
     pool: Pool,
     mail: Mail,
     delivery: Option<Delivery>,
@@ -71,7 +71,7 @@ impl Courier {
         }
         super::signals::ignore_news_of_deaths();
         let (pool, (orders, received)) = (Pool::default(), mpsc::channel());
-        let links = Links::new(world, pool.clone(), |_| {});
+        let links = MpiLinks::new(world, pool.clone(), |_| {});
         let carrier = Carrier { number, agents, links, pool, mail, delivery: None, sender: number };
         let has_come_round = Arc::new(AtomicBool::new(true));
         let (flag, spin) = (

@@ -38,7 +38,7 @@ struct Link {
     is_cut_off: bool,
 }
 
-pub(super) struct Links {
+pub(super) struct MpiLinks {
     world: World,
     pool: Pool,
     /// Only peers with something in progress have an entry.
@@ -52,7 +52,7 @@ pub(super) struct Links {
     on_send: Box<dyn Fn(ProcessId) + Send>,
 }
 
-impl Links {
+impl MpiLinks {
     pub fn new(world: World, pool: Pool, on_send: impl Fn(ProcessId) + Send + 'static) -> Self {
         let (links, on_send) = (vec![Link::default(); world.size], Box::new(on_send));
         let (outgoing, incoming, failed) = Default::default();

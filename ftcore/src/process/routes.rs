@@ -11,7 +11,7 @@ use ftcore_proto::memory::{Pool, Span, SpanRef};
 use ftcore_proto::packet::{FrameWriter, LONGEST_HEAD, Packet, PacketKind, PacketView};
 use ftcore_proto::plan::SMALL_CHUNK;
 
-use super::links::{Links, joined};
+use super::links::{MpiLinks, joined};
 use super::mpi::World;
 use super::supervisor::SupervisorConnection;
 
@@ -164,7 +164,7 @@ impl RingRoute {
 }
 
 pub(super) struct MpiRoute {
-    links: Links,
+    links: MpiLinks,
     writers: BTreeMap<ProcessId, FrameWriter>,
     pool: Pool,
     supervisor: Arc<SupervisorConnection>,
@@ -177,7 +177,7 @@ impl MpiRoute {
         let (doorbells, plan) = (supervisor.doorbells.clone(), &supervisor.welcome.plan);
         let is_polled = !plan.is_in_shared_memory() || plan.uses_mpi_itself();
         let wake = move |peer| doorbells.of(peer).program.ring_if_asleep();
-        let links = Links::new(world, pool.clone(), wake);
+        let links = MpiLinks::new(world, pool.clone(), wake);
         Self { links, writers: BTreeMap::new(), pool, supervisor, is_polled }
     }
 

@@ -11,7 +11,7 @@ use ftcore_proto::rma::{Op, Verb};
 use mpi::ffi;
 
 use super::supervisor::SupervisorConnection;
-use crate::engine::{NativeWindows, Slot, Transfer};
+use crate::engine::{NativeWindows, Transfer, WindowSlot};
 
 pub(super) struct MpiWindows {
     supervisor: Arc<SupervisorConnection>,
@@ -200,7 +200,7 @@ impl NativeWindows for MpiWindows {
         check("MPI_Allgather", code).map(|()| all)
     }
 
-    unsafe fn allocate(&mut self, slot: Slot, bytes: usize) -> Result<NonNull<u8>> {
+    unsafe fn allocate(&mut self, slot: WindowSlot, bytes: usize) -> Result<NonNull<u8>> {
         let mut base: *mut u8 = std::ptr::null_mut();
         // SAFETY: the pointers are live, and the old memory is the caller's concern.
         unsafe {
@@ -241,14 +241,14 @@ impl NativeWindows for MpiWindows {
         }
     }
 
-    fn flush_local(&mut self, slot: Slot, target: Rank) -> Result<()> {
+    fn flush_local(&mut self, slot: WindowSlot, target: Rank) -> Result<()> {
         self.wake(target);
         // SAFETY: the window is in a passive epoch.
         let code = unsafe { ffi::MPI_Win_flush_local(target.0 as c_int, self.windows[slot.0]) };
         check("MPI_Win_flush_local", code)
     }
 
-    fn flush(&mut self, slot: Slot, target: Rank) -> Result<()> {
+    fn flush(&mut self, slot: WindowSlot, target: Rank) -> Result<()> {
         self.wake(target);
         // SAFETY: the window is in a passive epoch.
         let code = unsafe { ffi::MPI_Win_flush(target.0 as c_int, self.windows[slot.0]) };

@@ -18,7 +18,7 @@ use ftcore_proto::report::Report;
 
 use super::host::SimHosts;
 use super::network::{End, SharedNetwork, SimIo, SimMessage};
-use super::process::{Pause, Preemptor, Program, SimProcess};
+use super::process::{Pause, Preemptor, SimProcess, SimProgram};
 use super::stores::Stores;
 use crate::driver::Driver;
 use crate::lifecycle;
@@ -60,7 +60,7 @@ pub(super) struct SimulatedOutcome {
 
 pub(super) struct Cluster<'p> {
     plan: Arc<Plan>,
-    program: Program<'p>,
+    program: SimProgram<'p>,
     coordinator: Coordinator,
     pub network: SharedNetwork,
     stores: Stores,
@@ -87,7 +87,7 @@ impl<'p> Cluster<'p> {
         plan: Arc<Plan>,
         seed: u64,
         faults: RandomFaults,
-        program: Program<'p>,
+        program: SimProgram<'p>,
     ) -> Result<Self> {
         let mut coordinator =
             Coordinator::new(plan.clone(), Duration::ZERO, &ftcore_launch::EnglishTimings);

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{cast_slice, pod_collect_to_vec, pod_read_unaligned};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
-use ftcore_proto::direct::{Guard, Keeper, Link, Record};
+use ftcore_proto::direct::{DirectLink, FlushRecord, Guard, Keeper};
 use ftcore_proto::ids::{Epoch, Rank, StepId};
 use ftcore_proto::log::{DETERMINANT_BYTES, EDGE};
 use ftcore_proto::memory::{Allocator, HostMemory, Pool};
@@ -69,7 +69,7 @@ struct Receipt {
 
 /// `None` if the guard was busy.
 fn flush(
-    link: &mut Link,
+    link: &mut DirectLink,
     accesses: &[(usize, u64)],
     mode: Mode,
     edge: &AtomicU64,
@@ -87,7 +87,7 @@ fn flush(
         let mut headers =
             [PacketKind::BATCH, PacketKind::REPLY].map(|k| Header::numbered(k, NOW, 0));
         (headers[0].tag, headers[0].writes) = (flush.windows, flush.writes);
-        let record = Record {
+        let record = FlushRecord {
             headers,
             is_logged: true,
             logs_fetched: true,
@@ -223,7 +223,7 @@ fn run(mode: Mode, mut choose: impl FnMut(usize) -> usize) -> [bool; 2] {
     let mut origins = [0, 1].map(|origin| {
         let own: Arc<dyn HostMemory> = host(origin);
         let offer = keeper.admit((Rank(origin), own.identity()), (256, 256), &regions).unwrap();
-        let mut link = Link::open(&*own, &offer).unwrap();
+        let mut link = DirectLink::open(&*own, &offer).unwrap();
         let edge = edges[origin as usize].clone();
         let stack = STACKS.with_borrow_mut(Vec::pop).unwrap_or_default();
         Some(Coroutine::with_stack(stack, move |yielder: &Yielder<(), ()>, ()| {

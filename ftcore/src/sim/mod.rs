@@ -44,7 +44,7 @@ use ftcore_proto::report::Report;
 use ftcore_proto::settings::OnFailure;
 
 use self::cluster::{Cluster, RandomFaults, SimulatedOutcome};
-use self::process::Program;
+use self::process::SimProgram;
 use crate::api::Job;
 
 /// A simulated job. [`check`](Self::check) tests a program with a kill at every step.
@@ -134,7 +134,7 @@ impl Sim {
         )
     }
 
-    fn try_run(&self, program: Program) -> Result<SimulatedOutcome> {
+    fn try_run(&self, program: SimProgram) -> Result<SimulatedOutcome> {
         if self.options.on_failure == OnFailure::Shrink {
             return Err(Error::input("the simulator cannot shrink a job"));
         }

@@ -27,7 +27,7 @@ pub(super) enum SimMessage {
 }
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct SimInbox {
     pub packets: VecDeque<Packet>,
     pub messages: VecDeque<ToRank>,
     /// Packets of its own that are on their way.
@@ -39,7 +39,7 @@ pub(super) struct Network {
     links: BTreeMap<(End, End), VecDeque<SimMessage>>,
     /// The links that have something on them.
     pub busy: Vec<(End, End)>,
-    pub inboxes: Vec<Inbox>,
+    pub inboxes: Vec<SimInbox>,
     pub now: Duration,
     pool: Pool,
     /// The bytes that each process's control connection would have carried.
@@ -52,7 +52,7 @@ pub(super) struct Network {
 
 impl Network {
     pub fn reset(&mut self, processes: usize) {
-        let inboxes = (0..processes).map(|_| Inbox::default()).collect();
+        let inboxes = (0..processes).map(|_| SimInbox::default()).collect();
         *self = Self { inboxes, now: self.now, ..Self::default() };
     }
 

@@ -25,7 +25,7 @@ thread_local! {
     static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) type Program<'p> = &'p dyn Fn(&mut Job) -> Result<()>;
+pub(super) type SimProgram<'p> = &'p dyn Fn(&mut Job) -> Result<()>;
 
 /// Why a process gave way.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -130,7 +130,7 @@ pub(super) struct SimProcess<'p> {
     driver: SharedDriver,
     occupation: Rc<Cell<Occupation>>,
     pub pause: Pause,
-    program: std::marker::PhantomData<Program<'p>>,
+    program: std::marker::PhantomData<SimProgram<'p>>,
 }
 
 impl<'p> SimProcess<'p> {
@@ -138,7 +138,7 @@ impl<'p> SimProcess<'p> {
         driver: Driver,
         preemptor: Arc<Preemptor>,
         seed: u64,
-        program: Program<'p>,
+        program: SimProgram<'p>,
     ) -> io::Result<Self> {
         let stack =
             STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK), Ok)?;

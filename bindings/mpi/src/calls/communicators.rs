@@ -109,7 +109,7 @@ macro_rules! queries {
             let is_world = comm == COMM_WORLD && MODE.load(Relaxed) == CARRYING;
             let value = match (!is_world).then(|| crate::entry::route(stringify!($name))) {
                 None => Ok(WORLD[$index].load(Relaxed)),
-                Some(crate::entry::Route::Carry(layer)) => layer.communicators.get(comm).map($value),
+                Some(crate::entry::Dispatch::Carry(layer)) => layer.communicators.get(comm).map($value),
                 Some(_) => return host(),
             };
             // SAFETY: `answer` has room for a number.

@@ -8,7 +8,7 @@ use super::collective::{MPI_Alltoallw, MPI_Ialltoallw};
 use super::neighborhood::{MPI_Ineighbor_alltoallw, MPI_Neighbor_alltoallw};
 use super::topology::neighbors;
 use crate::communicator::Communicator;
-use crate::entry::{Route, route};
+use crate::entry::{Dispatch, route};
 use crate::host::*;
 use crate::raise::Raise;
 
@@ -58,7 +58,7 @@ macro_rules! typed_collectives {
             recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const $start, recvtypes: *const c_int,
             comm: *const c_int $(, $request: *mut c_int)?
         ), |host| {
-            let Route::Carry(layer) = route(stringify!($in_c)) else { return host() };
+            let Dispatch::Carry(layer) = route(stringify!($in_c)) else { return host() };
             let (comm, sendbuf) = (ffi::RSMPI_Comm_f2c(*comm), in_c(sendbuf));
             let [sources, destinations] = match layer.communicators.get(comm).and_then(|on| $peers(&on)) {
                 Ok(both) => both,

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::collective::{collectives, moved};
 use super::topology::neighbors;
 use crate::blocks::Blocks;
-use crate::communicator::{Communicator, Topology};
+use crate::communicator::{CommTopology, Communicator};
 use crate::data::Data;
 use crate::host::*;
 
@@ -21,7 +21,7 @@ async fn among_neighbors(
         on.peer(peer)?;
     }
     // Where both neighbours on an axis are one rank, what goes up is what it gets from below.
-    let swap = usize::from(matches!(on.topology.as_deref(), Some(Topology::Cartesian { .. })));
+    let swap = usize::from(matches!(on.topology.as_deref(), Some(CommTopology::Cartesian { .. })));
     let call = on.comm.collective();
     call.exchange((&sends, existing(&destinations, swap)), (&mut receives, existing(&sources, 0)))
         .await;

@@ -5,15 +5,15 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 
 use ftcore::Op;
-use ftcore::messaging::{Arithmetic, Block, Buffers, Memory, NumberType, Verb, Window};
+use ftcore::messaging::{AccessBuffers, Arithmetic, Block, Memory, NumberType, Verb, Window};
 
 use crate::data::Data;
-use crate::flatten::Layout;
+use crate::flatten::FlatType;
 use crate::host::*;
 use crate::layer::Layer;
 use crate::predefined::{arithmetic_of, is_predefined};
 use crate::request::{Done, Operation};
-use crate::shape::Shape;
+use crate::shape::TypeShape;
 use crate::trap::trap;
 use crate::window::Win;
 
@@ -51,7 +51,7 @@ fn action(verb: Verb, op: MPI_Op, basic: MPI_Datatype) -> Outcome<(Verb, Arithme
 /// A swap needs only the size of an element, and a mere replacement works byte by byte.
 #[inline]
 fn replacement(verb: Verb, basic: MPI_Datatype) -> Outcome<Arithmetic> {
-    let shape = Shape::of(basic)?;
+    let shape = TypeShape::of(basic)?;
     let number = match shape.size {
         2 => NumberType::U16,
         4 => NumberType::U32,
@@ -91,7 +91,7 @@ impl Layer {
         let Access { name, verb, op, target: (rank, displacement, count, datatype), .. } = access;
         let Some(target) = win.target(rank)? else { return Ok(()) };
         require(datatype != DATATYPE_NULL, ERR_TYPE).and(require(op != OP_NULL, ERR_OP))?;
-        let (window, shape) = (&win.window, Shape::of(datatype)?);
+        let (window, shape) = (&win.window, TypeShape::of(datatype)?);
         let start = window.position(target, displacement);
         let len = count_of(count)?.saturating_mul(shape.size);
         let result = match &mut access.result {
@@ -108,7 +108,7 @@ impl Layer {
             return unsafe { issue_blocks(window, (target, start), access) };
         };
         // SAFETY: the target is flushed before the access counts as complete.
-        let buffers = unsafe { Buffers::fetching(access.operands, result) };
+        let buffers = unsafe { AccessBuffers::fetching(access.operands, result) };
         let what = action(verb, op, datatype)?;
         if self.is_amid_call.get() || !window.try_word(target, what, (start, len), &buffers) {
             let _call = self.call(name);
@@ -139,7 +139,7 @@ unsafe fn issue_blocks(
     access: Access,
 ) -> Outcome {
     let Access { verb, op, target: (.., count, datatype), operands, result, .. } = access;
-    let Layout { blocks, basic, .. } = Layout::of(datatype, count_of(count)?)?;
+    let FlatType { blocks, basic, .. } = FlatType::of(datatype, count_of(count)?)?;
     let len = blocks.iter().map(|block| block.len).sum::<u64>() as usize;
     let sent = operands.len() / verb.operands().max(1);
     require(sent <= len && result.as_ref().is_none_or(|it| len <= it.size()), ERR_TRUNCATE)?;
@@ -158,7 +158,7 @@ unsafe fn issue_blocks(
             false => ((Verb::GET, Arithmetic::default()), &[][..]),
         };
         // SAFETY: the bytes stay where they are until the closure that owns them has run.
-        let buffers = unsafe { Buffers::fetching(operands, NonNull::from(&mut packed[..])) };
+        let buffers = unsafe { AccessBuffers::fetching(operands, NonNull::from(&mut packed[..])) };
         window.access_blocks(target, what, (start, &blocks), buffers);
         window.after_fetching(target, move || result.unpack(&packed));
         if sent == len {
@@ -166,7 +166,12 @@ unsafe fn issue_blocks(
         }
     }
     let own = if own == Verb::GET_ACCUMULATE { Verb::ACCUMULATE } else { own };
-    window.access_blocks(target, (own, arithmetic), (start, &written), Buffers::sending(operands));
+    window.access_blocks(
+        target,
+        (own, arithmetic),
+        (start, &written),
+        AccessBuffers::sending(operands),
+    );
     Ok(())
 }
 

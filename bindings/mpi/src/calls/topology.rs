@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use ftcore::messaging::{Comm, Members};
 
-use crate::communicator::{Communicator, Topology};
+use crate::communicator::{CommTopology, Communicator};
 use crate::host::*;
 use crate::layer::Layer;
 
@@ -18,7 +18,7 @@ struct Grid<'a> {
 impl<'a> Grid<'a> {
     fn of(on: &'a Communicator) -> Outcome<Self> {
         match on.topology.as_deref() {
-            Some(Topology::Cartesian { dims, periods }) => Ok(Self { dims, periods }),
+            Some(CommTopology::Cartesian { dims, periods }) => Ok(Self { dims, periods }),
             _ => Err(ERR_TOPOLOGY),
         }
     }
@@ -52,7 +52,7 @@ fn size_of_grid(dims: &[c_int]) -> Outcome<c_int> {
 
 fn graph(on: &Communicator) -> Outcome<(&[c_int], &[c_int])> {
     match on.topology.as_deref() {
-        Some(Topology::Graph { index, edges }) => Ok((index, edges)),
+        Some(CommTopology::Graph { index, edges }) => Ok((index, edges)),
         _ => Err(ERR_TOPOLOGY),
     }
 }
@@ -67,7 +67,7 @@ type Edges = [Vec<(c_int, c_int)>; 2];
 
 fn distributed(on: &Communicator) -> Outcome<(&Edges, bool)> {
     match on.topology.as_deref() {
-        Some(Topology::Distributed { neighbors, is_weighted }) => Ok((neighbors, *is_weighted)),
+        Some(CommTopology::Distributed { neighbors, is_weighted }) => Ok((neighbors, *is_weighted)),
         _ => Err(ERR_TOPOLOGY),
     }
 }
@@ -75,13 +75,13 @@ fn distributed(on: &Communicator) -> Outcome<(&Edges, bool)> {
 /// This rank's sources and destinations, in the order of a neighbourhood collective's blocks.
 pub fn neighbors(on: &Communicator) -> Outcome<[Vec<c_int>; 2]> {
     let both = match on.topology.as_deref().ok_or(ERR_TOPOLOGY)? {
-        Topology::Distributed { neighbors, .. } => {
+        CommTopology::Distributed { neighbors, .. } => {
             return Ok(neighbors
                 .each_ref()
                 .map(|edges| edges.iter().map(|&(rank, _)| rank).collect()));
         }
-        Topology::Graph { .. } => graph_neighbors(on, on.rank())?.to_vec(),
-        Topology::Cartesian { dims, periods } => {
+        CommTopology::Graph { .. } => graph_neighbors(on, on.rank())?.to_vec(),
+        CommTopology::Cartesian { dims, periods } => {
             let sides = |axis| {
                 [-1, 1].map(|distance| Grid { dims, periods }.shift(on.rank(), axis, distance))
             };
@@ -113,7 +113,7 @@ impl Layer {
         &self,
         parent: MPI_Comm,
         size: Option<c_int>,
-        topology: Topology,
+        topology: CommTopology,
     ) -> Outcome<MPI_Comm> {
         let on = self.communicators.get(parent)?;
         let all = &on.intra()?.members;
@@ -130,9 +130,9 @@ calls! {
     local fn MPI_Topo_test(comm: MPI_Comm, kind: *mut c_int) on comm, |layer| {
         *kind = match layer.communicators.get(comm)?.topology.as_deref() {
             None => UNDEFINED,
-            Some(Topology::Cartesian { .. }) => CART,
-            Some(Topology::Graph { .. }) => GRAPH,
-            Some(Topology::Distributed { .. }) => DIST_GRAPH,
+            Some(CommTopology::Cartesian { .. }) => CART,
+            Some(CommTopology::Graph { .. }) => GRAPH,
+            Some(CommTopology::Distributed { .. }) => DIST_GRAPH,
         };
         Ok(())
     }
@@ -142,7 +142,7 @@ calls! {
     ) on comm, |layer| {
         let dims = array(dims, count_of(ndims)?).to_vec();
         let (size, periods) = (size_of_grid(&dims)?, array(periods, dims.len()).iter().map(|&wraps| wraps != 0).collect());
-        layer.with_topology(comm, Some(size), Topology::Cartesian { dims, periods }).map(|handle| *new = handle)
+        layer.with_topology(comm, Some(size), CommTopology::Cartesian { dims, periods }).map(|handle| *new = handle)
     }
 
     local fn MPI_Cart_map(comm: MPI_Comm, ndims: c_int, dims: *const c_int, _periods: *const c_int, rank: *mut c_int) on comm, |layer| {
@@ -193,7 +193,7 @@ calls! {
         let kept = (0..remain.len()).filter(|&axis| remain[axis] != 0);
         let (dims, periods) = kept.map(|axis| (grid.dims[axis], grid.periods[axis])).unzip();
         let part = Comm::new(layer.endpoint.clone(), on.comm.derive_context(members[0].index() as u64), members, None);
-        layer.communicators.add(comm, Some(part), Some(Topology::Cartesian { dims, periods })).map(|handle| *new = handle)
+        layer.communicators.add(comm, Some(part), Some(CommTopology::Cartesian { dims, periods })).map(|handle| *new = handle)
     }
 
     local fn MPI_Graph_create(
@@ -201,7 +201,7 @@ calls! {
     ) on comm, |layer| {
         let index = array(index, count_of(nodes)?).to_vec();
         let edges = array(edges, count_of(index.last().copied().unwrap_or(0))?).to_vec();
-        layer.with_topology(comm, Some(nodes), Topology::Graph { index, edges }).map(|handle| *new = handle)
+        layer.with_topology(comm, Some(nodes), CommTopology::Graph { index, edges }).map(|handle| *new = handle)
     }
 
     local fn MPI_Graph_map(comm: MPI_Comm, nodes: c_int, _index: *const c_int, _edges: *const c_int, rank: *mut c_int) on comm, |layer| {
@@ -234,7 +234,7 @@ calls! {
     ) on comm, |layer| {
         let neighbors = [weighted(sources, source_weights, count_of(indegree)?), weighted(dests, dest_weights, count_of(outdegree)?)];
         let is_weighted = source_weights != ftcore_unweighted();
-        layer.with_topology(comm, None, Topology::Distributed { neighbors, is_weighted }).map(|handle| *new = handle)
+        layer.with_topology(comm, None, CommTopology::Distributed { neighbors, is_weighted }).map(|handle| *new = handle)
     }
 
     carried fn MPI_Dist_graph_create(
@@ -249,7 +249,7 @@ calls! {
         let all = layer.endpoint.block_on(on.intra()?.collective().all_gather(cast_slice(&own)));
         let all = pod_collect_to_vec::<u8, [c_int; 3]>(&all.concat());
         let at = |end: usize| all.iter().filter(|edge| edge[end] == on.rank()).map(|edge| (edge[1 - end], edge[2])).collect();
-        let topology = Topology::Distributed { neighbors: [at(1), at(0)], is_weighted: weights != ftcore_unweighted() };
+        let topology = CommTopology::Distributed { neighbors: [at(1), at(0)], is_weighted: weights != ftcore_unweighted() };
         layer.with_topology(comm, None, topology).map(|handle| *new = handle)
     }
 

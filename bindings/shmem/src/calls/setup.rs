@@ -9,9 +9,9 @@ use ftcore::messaging::{
 use ftcore_layer::{Program, imports};
 
 use crate::entry::{
-    self, IDENTITY, Identity, THREAD_FUNNELED, THREAD_MULTIPLE, identity, quit, with,
+    self, IDENTITY, PeIdentity, THREAD_FUNNELED, THREAD_MULTIPLE, identity, quit, with,
 };
-use crate::executable::Executable;
+use crate::executable::OwnExecutable;
 use crate::pe::Pe;
 
 /// `SHMEM_CTX_SERIALIZED`, `SHMEM_CTX_PRIVATE` and `SHMEM_CTX_NOSTORE`.
@@ -40,7 +40,7 @@ fn start(call: &str, thread_level: c_int) -> c_int {
     if let Some(name) = ["MPI_Init", "MPI_Init_thread"].into_iter().find(|name| imports(&[name])) {
         quit(&format!("the program calls {name} beside OpenSHMEM, which ftrma does not carry"));
     }
-    let executable = Executable::find()
+    let executable = OwnExecutable::find()
         .unwrap_or_else(|| quit("an OpenSHMEM program must be linked by ftshcc, or with -no-pie"));
     let is_explicit = imports(&["shmem_checkpoint_all"]);
     let kind = if is_explicit { ProgramKind::Explicit } else { ProgramKind::Unmarked };
@@ -50,7 +50,7 @@ fn start(call: &str, thread_level: c_int) -> c_int {
     if thread_level > THREAD_FUNNELED {
         ftcore_layer::take_turns();
     }
-    IDENTITY.get_or_init(|| Identity {
+    IDENTITY.get_or_init(|| PeIdentity {
         pe: program.endpoint.rank().index() as c_int,
         pes: program.endpoint.ranks() as c_int,
         thread_level,

@@ -21,7 +21,7 @@ use crate::family;
 use crate::link::SupervisorLink;
 use crate::recorder::{CallingThread, Recorder};
 use crate::rehearsal::{Placeholders, Rehearsal};
-use crate::scope::Scope;
+use crate::scope::WatchScope;
 use crate::seccomp::{SeccompListener, Stopped, SyscallAnswer};
 use crate::thread::{Thread, Threads};
 use crate::wire::AgentReport;
@@ -60,7 +60,7 @@ struct Leftovers {
 pub struct Watch {
     listener: Arc<SeccompListener>,
     link: SupervisorLink,
-    scope: Scope,
+    scope: WatchScope,
     pub recorder: Recorder,
     rehearsal: Option<Rehearsal>,
     leftovers: Option<Leftovers>,
@@ -83,7 +83,7 @@ impl Watch {
     pub fn new(
         listener: Arc<SeccompListener>,
         link: SupervisorLink,
-        scope: Scope,
+        scope: WatchScope,
         recorder: Recorder,
         rehearsal: Option<Rehearsal>,
     ) -> Self {

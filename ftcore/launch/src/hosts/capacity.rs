@@ -103,7 +103,7 @@ pub(crate) struct MpiMemory {
 }
 
 /// How a job fits on its hosts.
-pub(crate) struct Fit {
+pub(crate) struct HostFit {
     /// Which of the directories for stores it takes.
     pub parent: usize,
     pub memory: MpiMemory,
@@ -214,7 +214,7 @@ pub(crate) fn fit(
     hosts: &[HostFacts],
     parents: &[PathBuf],
     launches: bool,
-) -> Result<Fit> {
+) -> Result<HostFit> {
     let limits = Limits::own();
     let own = [HostFacts {
         cores: cores(),
@@ -268,7 +268,7 @@ pub(crate) fn fit(
         )
     });
     let is_limited = shares.iter().any(|share| share.host.limits.address_space != u64::MAX);
-    Ok(Fit { parent, memory: MpiMemory { segment, is_limited }, warning })
+    Ok(HostFit { parent, memory: MpiMemory { segment, is_limited }, warning })
 }
 
 /// Sets the threads of each rank, to no more than the `most` of any host unless they were given.

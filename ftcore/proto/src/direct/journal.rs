@@ -14,7 +14,7 @@ use crate::rma::{Decoded, RegionId, Word};
 /// The flushes since the target last drained the journal. All are of one epoch.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Tally {
+pub struct FlushTally {
     pub step: StepId,
     /// The sums of the fingerprints that their batches and their replies would have had.
     pub hashes: [u64; 2],
@@ -32,7 +32,7 @@ pub struct Tally {
 
 /// A journal's contents.
 pub struct Entries<'a> {
-    pub tally: Tally,
+    pub tally: FlushTally,
     /// What each flush fetched, as the body of a run of replies.
     pub replies: &'a [u8],
     /// The origin's own determinants, which the flushes may depend on.
@@ -53,7 +53,7 @@ pub(super) const STORING: u32 = 4;
 #[repr(C)]
 pub(super) struct Before {
     pub state: GateState,
-    pub tally: Tally,
+    pub tally: FlushTally,
     /// A window, and its lock.
     pub lock: [u32; 2],
 }
@@ -63,7 +63,7 @@ struct JournalHead {
     stage: AtomicU32,
     /// How much of the undo area counts.
     saved: AtomicUsize,
-    tally: Tally,
+    tally: FlushTally,
     before: Before,
 }
 
@@ -82,12 +82,12 @@ const OFFSET: usize = size_of::<u64>();
 ///
 /// All but the stage belongs to its origin while that holds the guard in the target's epoch, and
 /// to the target when the origin cannot.
-pub(super) struct Journal {
+pub(super) struct FlushJournal {
     pages: Pages,
     pub capacity: usize,
 }
 
-impl Journal {
+impl FlushJournal {
     pub fn bytes(capacity: usize) -> usize {
         size_of::<JournalHead>() + 2 * capacity + capacity / 4
     }
@@ -114,7 +114,7 @@ impl Journal {
     }
 
     #[inline]
-    pub fn tally(&mut self) -> &mut Tally {
+    pub fn tally(&mut self) -> &mut FlushTally {
         // SAFETY: the head is in the pages, any bytes are valid, and the journal has one user.
         unsafe { &mut (*self.head()).tally }
     }

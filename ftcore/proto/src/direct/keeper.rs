@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use bytemuck::bytes_of;
 
 use super::gate::{CLOSED, FIRST_TICKET, FREE, Gate, GateState, GateTables, TARGET, WINDOWS};
-use super::journal::{Entries, Journal, STORING, STORING_WORD, UNDOABLE, UNTOUCHED};
+use super::journal::{Entries, FlushJournal, STORING, STORING_WORD, UNDOABLE, UNTOUCHED};
 use super::offer::{Offer, OfferedWindow};
 use crate::ids::Rank;
 use crate::log::{DETERMINANT_BYTES, Key};
@@ -33,7 +33,7 @@ pub enum Guard {
 struct Admitted {
     origin: Rank,
     identity: Identity,
-    journal: Journal,
+    journal: FlushJournal,
 }
 
 pub struct Keeper {
@@ -200,7 +200,7 @@ impl Keeper {
         Some((self.admitted[(copier - FIRST_TICKET) as usize].origin, newest))
     }
 
-    /// Gives an origin a journal, and returns what it needs to make its [`Link`](super::Link).
+    /// Gives an origin a journal, and returns what it needs to make its [`DirectLink`](super::DirectLink).
     pub fn admit(
         &mut self,
         (origin, identity): (Rank, Identity),
@@ -208,8 +208,9 @@ impl Keeper {
         regions: &Regions,
     ) -> io::Result<Vec<u8>> {
         // SAFETY: the pages are new, and have that length.
-        let journal =
-            unsafe { Journal::new(self.host.allocate(Journal::bytes(capacity))?, capacity) };
+        let journal = unsafe {
+            FlushJournal::new(self.host.allocate(FlushJournal::bytes(capacity))?, capacity)
+        };
         let offsets = self.gate.shared_offset().zip(journal.offset());
         let (gate, journal_offset) = offsets.ok_or(io::ErrorKind::Unsupported)?;
         let offer = Offer {

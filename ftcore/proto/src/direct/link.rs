@@ -7,14 +7,16 @@ use std::sync::atomic::{AtomicU64, fence};
 use bytemuck::pod_read_unaligned;
 
 use super::gate::{CLOSED, FREE, Gate, GateState, GateTables, WINDOWS};
-use super::journal::{Before, Journal, STORING, STORING_WORD, TORN, Tally, UNDOABLE, UNTOUCHED};
+use super::journal::{
+    Before, FlushJournal, FlushTally, STORING, STORING_WORD, TORN, UNDOABLE, UNTOUCHED,
+};
 use super::offer::{Offer, OfferedWindow};
 use crate::ids::{Epoch, StepId};
 use crate::log::{DETERMINANT_BYTES, Key, REPLY_OVERHEAD, write_reply};
 use crate::memory::{HostMemory, Pages, Preemption, prefetch_at};
 use crate::packet::Header;
 use crate::rma::{
-    Access, At, Decoded, Flush, Geometry, LockChange, Refusal, RegionId, Word, WordAccess,
+    Access, At, Decoded, Flush, FlushRefusal, Geometry, LockChange, RegionId, Word, WordAccess,
     copy_bytes, read_word,
 };
 
@@ -23,7 +25,7 @@ use crate::rma::{
 const LONGEST_POLLED: usize = (4 << 10) + 64;
 
 /// What a flush writes down besides its count.
-pub struct Record<'a> {
+pub struct FlushRecord<'a> {
     /// The headers that its batch and its reply would have had.
     pub headers: [Header; 2],
     /// Whether it is logged, and whether that includes what it fetches.
@@ -67,9 +69,9 @@ impl MappedWindow {
     }
 }
 
-pub struct Link {
+pub struct DirectLink {
     gate: Pages,
-    journal: Journal,
+    journal: FlushJournal,
     /// By their numbers.
     windows: Vec<Option<MappedWindow>>,
     ticket: u32,
@@ -79,7 +81,7 @@ pub struct Link {
     preemption: Option<Preemption>,
 }
 
-impl Link {
+impl DirectLink {
     /// Maps what [`Keeper::admit`](super::Keeper::admit) has offered.
     pub fn open(host: &dyn HostMemory, offer: &[u8]) -> io::Result<Self> {
         let (offer, offered) = offer.split_at(size_of::<Offer>());
@@ -93,11 +95,11 @@ impl Link {
             windows.push(Some(MappedWindow { pages, geometry }));
         }
         let capacity = capacity as usize;
-        let journal = host.map(&target, journal, Journal::bytes(capacity))?;
+        let journal = host.map(&target, journal, FlushJournal::bytes(capacity))?;
         Ok(Self {
             gate: host.map(&target, gate, Gate::BYTES)?,
             // SAFETY: the target made these pages for this journal.
-            journal: unsafe { Journal::new(journal, capacity) },
+            journal: unsafe { FlushJournal::new(journal, capacity) },
             windows,
             ticket,
             drain_at,
@@ -143,25 +145,29 @@ impl Link {
         &mut self,
         now: (StepId, Epoch),
         windows: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FlushRefusal> {
         self.journal.set_stage(UNTOUCHED);
         self.may_be_preempted::<SIMULATED>();
         match self.gate().take(self.ticket) {
             Ok(()) => self.may_be_preempted::<SIMULATED>(),
-            Err(CLOSED) => return Err(Refusal::Never),
-            Err(_) => return Err(Refusal::NotYet),
+            Err(CLOSED) => return Err(FlushRefusal::Never),
+            Err(_) => return Err(FlushRefusal::NotYet),
         }
         let GateState { step, epoch, .. } = *self.state();
         if (step, epoch) == now && self.gate().borrowed.load(Acquire) & windows == 0 {
             return Ok(());
         }
         self.gate().hand_to(FREE);
-        Err(Refusal::NotYet)
+        Err(FlushRefusal::NotYet)
     }
 
     /// Applies a flush in one move. The target has applied every earlier batch of this origin's.
     #[inline(always)]
-    pub fn flush(&mut self, flush: &mut Flush, record: &Record) -> Result<Served<'_>, Refusal> {
+    pub fn flush(
+        &mut self,
+        flush: &mut Flush,
+        record: &FlushRecord,
+    ) -> Result<Served<'_>, FlushRefusal> {
         match self.preemption {
             None => self.flush_as::<false>(flush, record),
             Some(_) => self.flush_as::<true>(flush, record),
@@ -172,10 +178,10 @@ impl Link {
     fn flush_as<const SIMULATED: bool>(
         &mut self,
         flush: &mut Flush,
-        record: &Record,
-    ) -> Result<Served<'_>, Refusal> {
+        record: &FlushRecord,
+    ) -> Result<Served<'_>, FlushRefusal> {
         let word = match flush.word {
-            Some(word) => Some(self.find_word(word).ok_or(Refusal::Never)?),
+            Some(word) => Some(self.find_word(word).ok_or(FlushRefusal::Never)?),
             None => self.check(flush, record).map(|()| None)?,
         };
         if record.leaves_determinant {
@@ -221,26 +227,26 @@ impl Link {
 
     /// What needs no guard. An access that is out of bounds is left for the target to report.
     #[inline(always)]
-    fn check(&self, flush: &Flush, record: &Record) -> Result<(), Refusal> {
+    fn check(&self, flush: &Flush, record: &FlushRecord) -> Result<(), FlushRefusal> {
         if record.may_be_polled && flush.writes != 0 && flush.body.len() > LONGEST_POLLED {
-            return Err(Refusal::Never);
+            return Err(FlushRefusal::Never);
         }
         let (mut rest, mut to_save) = (flush.body, 0);
         while !rest.is_empty() {
             let window = self.windows.get(Decoded::next_window(rest).0 as usize);
-            let window = window.and_then(Option::as_ref).ok_or(Refusal::Never)?;
+            let window = window.and_then(Option::as_ref).ok_or(FlushRefusal::Never)?;
             let access = Decoded::take(&mut rest, window.geometry);
             // The cache miss overlaps with that on the guard.
             prefetch_at(window.pages.start().as_ptr().wrapping_add(access.first_byte()));
             if !access.is_in_bounds() {
-                return Err(Refusal::Never);
+                return Err(FlushRefusal::Never);
             }
             if record.is_undoable && !record.may_be_polled && access.writes() {
-                to_save += Journal::room_to_save(&access);
+                to_save += FlushJournal::room_to_save(&access);
             }
         }
         let fits = to_save <= self.journal.capacity && (flush.lock.0.0 as usize) < WINDOWS;
-        fits.then_some(()).ok_or(Refusal::Never)
+        fits.then_some(()).ok_or(FlushRefusal::Never)
     }
 
     /// The offset and the address of an access's word, if it is in bounds.
@@ -256,13 +262,17 @@ impl Link {
 
     /// Whether the flush can be applied and written down now. Returns the lock's new state.
     #[inline(always)]
-    fn check_turn(&mut self, flush: &Flush, record: &Record) -> Result<Option<u32>, Refusal> {
+    fn check_turn(
+        &mut self,
+        flush: &Flush,
+        record: &FlushRecord,
+    ) -> Result<Option<u32>, FlushRefusal> {
         if self.journal.tally().flushes == u32::MAX || self.state().awaits_write & flush.writes != 0
         {
-            return Err(Refusal::Never);
+            return Err(FlushRefusal::Never);
         }
         if record.is_logged {
-            let Tally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
+            let FlushTally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
             let reply = REPLY_OVERHEAD + if record.logs_fetched { flush.fetched.len() } else { 0 };
             let unstable = self.state().unstable as usize * DETERMINANT_BYTES;
             let can_hold =
@@ -272,22 +282,22 @@ impl Link {
                     > self.journal.determinants().len()
                 || !can_hold
             {
-                return Err(Refusal::Never);
+                return Err(FlushRefusal::Never);
             }
         }
         match flush.lock {
             (_, LockChange::NONE) => Ok(None),
-            _ if self.state().has_queue != 0 => Err(Refusal::Never),
+            _ if self.state().has_queue != 0 => Err(FlushRefusal::Never),
             (window, change) => {
                 let lock = change.applied_to(self.tables().locks[window.0 as usize]);
-                lock.map(Some).ok_or(Refusal::NotYet)
+                lock.map(Some).ok_or(FlushRefusal::NotYet)
             }
         }
     }
 
     /// From here until the guard is free again, a death is the target's to clear up.
     #[inline(always)]
-    fn begin<const SIMULATED: bool>(&mut self, record: &Record, window: u32) {
+    fn begin<const SIMULATED: bool>(&mut self, record: &FlushRecord, window: u32) {
         if !record.is_undoable {
             self.journal.set_stage(TORN);
             return self.may_be_preempted::<SIMULATED>();
@@ -308,7 +318,7 @@ impl Link {
     fn store_word<const SIMULATED: bool>(
         &mut self,
         (window, offset, bytes, [old, new]): (RegionId, usize, *mut [u8], [Word; 2]),
-        record: &Record,
+        record: &FlushRecord,
     ) {
         if record.is_undoable {
             let saved = self.journal.save_word(window, offset, old, bytes.len());
@@ -328,7 +338,7 @@ impl Link {
     }
 
     #[inline(always)]
-    fn apply<const SIMULATED: bool>(&mut self, flush: &mut Flush, record: &Record) {
+    fn apply<const SIMULATED: bool>(&mut self, flush: &mut Flush, record: &FlushRecord) {
         let (mut rest, mut fetched, mut saved) = (flush.body, &mut *flush.fetched, 0);
         while !rest.is_empty() {
             let Some(window) = &self.windows[Decoded::next_window(rest).0 as usize] else { return };
@@ -340,7 +350,7 @@ impl Link {
                 // SAFETY: the window is mapped, and under the guard nobody else uses it.
                 self.journal.save(saved, &access, unsafe { &*bytes });
                 self.may_be_preempted::<SIMULATED>();
-                saved += Journal::room_to_save(&access);
+                saved += FlushJournal::room_to_save(&access);
                 self.journal.set_saved(saved);
                 self.may_be_preempted::<SIMULATED>();
             }
@@ -359,7 +369,7 @@ impl Link {
     fn finish<const SIMULATED: bool>(
         &mut self,
         flush: &Flush,
-        record: &Record,
+        record: &FlushRecord,
         (lock, edge): (Option<u32>, u64),
         batch_hash: u64,
     ) -> (u64, u64, [u64; 2]) {
@@ -386,7 +396,7 @@ impl Link {
         } else {
             tally.has_gap = 1;
         }
-        let Tally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
+        let FlushTally { reply_bytes, determinant_bytes, .. } = *self.journal.tally();
         if reply_bytes.max(4 * determinant_bytes) >= self.drain_at {
             self.gate().wants_drain.value.store(true, Relaxed);
         }
@@ -399,9 +409,14 @@ impl Link {
 
     /// Writes down the reply, and exchanges the determinants that have no second copy yet.
     #[inline(always)]
-    fn log<const SIMULATED: bool>(&mut self, fetched: &[u8], record: &Record, served: [u64; 2]) {
+    fn log<const SIMULATED: bool>(
+        &mut self,
+        fetched: &[u8],
+        record: &FlushRecord,
+        served: [u64; 2],
+    ) {
         let kept = if record.logs_fetched { fetched } else { &[] };
-        let Tally { reply_bytes, determinant_bytes, last, .. } = *self.journal.tally();
+        let FlushTally { reply_bytes, determinant_bytes, last, .. } = *self.journal.tally();
         let out = &mut self.journal.replies()[reply_bytes as usize..];
         let written = write_reply(out, kept, record.leaves_determinant.then_some([last, served]));
         let tally = self.journal.tally();
@@ -431,10 +446,10 @@ impl Link {
         now: (StepId, Epoch),
         (access, at): (Access, At),
         data: &[u8],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FlushRefusal> {
         let window = self.windows.get(access.window.0 as usize).and_then(Option::as_ref);
-        let window = window.ok_or(Refusal::Never)?;
-        let start = window.geometry.start_of_run(at, data.len()).ok_or(Refusal::Never)?;
+        let window = window.ok_or(FlushRefusal::Never)?;
+        let start = window.geometry.start_of_run(at, data.len()).ok_or(FlushRefusal::Never)?;
         let bytes = window.bytes();
         self.enter::<true>(now, access.window.bit())?;
         self.journal.set_stage(TORN);

@@ -11,6 +11,6 @@ mod link;
 mod offer;
 
 pub use gate::GateState;
-pub use journal::{Entries, Tally};
+pub use journal::{Entries, FlushTally};
 pub use keeper::{Guard, Keeper};
-pub use link::{Link, Record, Served};
+pub use link::{DirectLink, FlushRecord, Served};

@@ -18,7 +18,7 @@ use crate::by_rank::ByRank;
 use crate::checkpoint::CheckpointDecision;
 use crate::control::{LogUsage, ToSupervisor};
 use crate::ids::{Rank, StepId};
-use crate::memory::Holders;
+use crate::memory::SpanHolders;
 use crate::packet::{Header, Outbox, Packet, PacketKind, PacketView};
 use crate::settings::Protocol;
 
@@ -37,7 +37,7 @@ pub struct LogWork {
 
 /// Bytes that the logs of several peers share. Each log counts `share` of them.
 struct SharedPayload {
-    holders: Holders,
+    holders: SpanHolders,
     size: usize,
     share: usize,
 }

@@ -14,4 +14,4 @@ pub use host::{HostMemory, Identity, Preemption};
 pub use limit::Limit;
 pub use pages::{Allocator, Pages};
 pub use pool::{Pool, PooledBuffer, SharedArenas};
-pub use span::{Appender, Holders, Span, SpanRef};
+pub use span::{Appender, Span, SpanHolders, SpanRef};

@@ -31,8 +31,8 @@ impl Span {
         self.buffer.capacity()
     }
 
-    pub fn holders(&self) -> Holders {
-        Holders(Arc::downgrade(&self.buffer))
+    pub fn holders(&self) -> SpanHolders {
+        SpanHolders(Arc::downgrade(&self.buffer))
     }
 }
 
@@ -49,9 +49,9 @@ impl Deref for Span {
 }
 
 /// Counts the spans of a buffer, and does not keep it.
-pub struct Holders(Weak<PooledBuffer>);
+pub struct SpanHolders(Weak<PooledBuffer>);
 
-impl Holders {
+impl SpanHolders {
     pub fn count(&self) -> usize {
         self.0.strong_count()
     }

@@ -10,6 +10,6 @@ mod record;
 
 pub use inbox::Inbox;
 pub use matching::{Destination, Matcher, Pattern, Progress, SavedMessage, Slot};
-pub use record::{Playback, Recorder};
+pub use record::{Playback, SetupRecorder};
 
 pub use crate::packet::{Envelope, Tag};

@@ -34,7 +34,7 @@ fn add_sent(sum: u64, to: Rank, body: &[u8]) -> u64 {
     hash::of_words(&[sum, to.0.into(), hash::of_bytes(body)])
 }
 
-pub struct Recorder {
+pub struct SetupRecorder {
     /// `None` once it has outgrown its room.
     bytes: Option<Vec<u8>>,
     room: u64,
@@ -42,7 +42,7 @@ pub struct Recorder {
     sent: u64,
 }
 
-impl Recorder {
+impl SetupRecorder {
     pub fn new(room: u64) -> Self {
         Self { bytes: Some(Vec::new()), room, position: 0, sent: 0 }
     }

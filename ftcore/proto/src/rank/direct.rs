@@ -11,14 +11,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 
 use super::{RankState, Resume};
-use crate::direct::{Entries, Guard, Keeper, Link, Record};
+use crate::direct::{DirectLink, Entries, FlushRecord, Guard, Keeper};
 use crate::error::Result;
 use crate::ids::{Rank, StepId};
 use crate::log::{DirectFlush, DirectReplies, Logs};
 use crate::memory::{HostMemory, Identity, prefetch_at};
 use crate::packet::{Header, Outbox, Packet, PacketBuilder, PacketKind};
 use crate::rma::{
-    Access, At, Flush, LockChange, Refusal, RegionId, Word, WordAccess, copy_bytes, read_word,
+    Access, At, Flush, FlushRefusal, LockChange, RegionId, Word, WordAccess, copy_bytes, read_word,
 };
 use crate::settings::Protocol;
 
@@ -31,7 +31,7 @@ const LONGEST_DELAY: u32 = 1024;
 enum Peer {
     Unasked,
     Asked,
-    Linked(Box<Link>),
+    Linked(Box<DirectLink>),
 }
 
 #[derive(Default)]
@@ -298,7 +298,7 @@ impl RankState {
         let peer = self.direct.peers.get_mut(packet.header().from.index());
         if let Some((host, peer)) = self.direct.host.as_ref().zip(peer) {
             // A target that cannot be mapped is still reached by message.
-            let link = Link::open(&**host, packet.body());
+            let link = DirectLink::open(&**host, packet.body());
             *peer = link.map_or(Peer::Asked, |link| Peer::Linked(Box::new(link)));
         }
     }
@@ -309,7 +309,7 @@ impl RankState {
         &mut self,
         target: Rank,
         flush: &mut Flush,
-    ) -> Result<Result<(), Refusal>> {
+    ) -> Result<Result<(), FlushRefusal>> {
         if target == self.rank() { self.flush_own(flush) } else { Ok(self.flush_to(target, flush)) }
     }
 
@@ -322,20 +322,20 @@ impl RankState {
     }
 
     #[inline(always)]
-    fn flush_to(&mut self, target: Rank, flush: &mut Flush) -> Result<(), Refusal> {
+    fn flush_to(&mut self, target: Rank, flush: &mut Flush) -> Result<(), FlushRefusal> {
         let (step, epoch, is_catching_up) =
             (self.step(), self.position.epoch, self.is_catching_up());
         let (is_on_layer, place) = (self.plan.program.is_carried(), self.position.local_accesses);
         let link = match self.direct.peers.get_mut(target.index()) {
             Some(Peer::Linked(link)) if !is_catching_up => link,
-            _ => return Err(Refusal::Never),
+            _ => return Err(FlushRefusal::Never),
         };
         let ([batch_number, reply_number], held) = self.logs.next_flush(target, step);
         let mut batch = Header::numbered(PacketKind::BATCH, (step, epoch), batch_number);
         (batch.last, batch.tag, batch.writes) = (1, flush.windows, flush.writes);
         (batch.window, batch.lock) = (flush.lock.0.0, flush.lock.1.0);
         let (is_logged, protocol) = (self.logs.is_logging(), self.plan.protocol());
-        let record = Record {
+        let record = FlushRecord {
             headers: [batch, Header::numbered(PacketKind::REPLY, (step, epoch), reply_number)],
             is_logged,
             logs_fetched: protocol != Protocol::LogPuts,
@@ -382,9 +382,9 @@ impl RankState {
     }
 
     /// It is a local access, as it would be in [`serve_own`](Self::serve_own).
-    fn flush_own(&mut self, flush: &mut Flush) -> Result<Result<(), Refusal>> {
+    fn flush_own(&mut self, flush: &mut Flush) -> Result<Result<(), FlushRefusal>> {
         if !self.has_made_due_choices() || flush.windows & self.regions.borrowed() != 0 {
-            return Ok(Err(Refusal::Never));
+            return Ok(Err(FlushRefusal::Never));
         }
         let ((window, change), own) = (flush.lock, self.rank());
         let is_shared = self.direct.keeper.is_some();
@@ -398,7 +398,7 @@ impl RankState {
             })
         });
         let Some(outcome) = applied.flatten() else {
-            return Ok(Err(if is_shared { Refusal::NotYet } else { Refusal::Never }));
+            return Ok(Err(if is_shared { FlushRefusal::NotYet } else { FlushRefusal::Never }));
         };
         outcome?;
         if change == LockChange::RELEASE {
@@ -414,12 +414,12 @@ impl RankState {
         target: Rank,
         put: (Access, At),
         data: &[u8],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FlushRefusal> {
         let rolls_back = !self.logs.is_logging() && self.plan.protocol() != Protocol::Abft;
         let (now, is_allowed) = (self.now(), rolls_back && !self.is_catching_up());
         match self.direct.peers.get_mut(target.index()) {
             Some(Peer::Linked(link)) if is_allowed => link.put_unlogged(now, put, data),
-            _ => Err(Refusal::Never),
+            _ => Err(FlushRefusal::Never),
         }
     }
 

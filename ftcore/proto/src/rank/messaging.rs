@@ -9,7 +9,7 @@ use crate::ids::{ProcessId, Rank};
 use crate::log::Choice;
 use crate::memory::Span;
 use crate::message::{
-    Destination, Inbox, Matcher, Pattern, Playback, Progress, Recorder, SavedMessage, Slot,
+    Destination, Inbox, Matcher, Pattern, Playback, Progress, SavedMessage, SetupRecorder, Slot,
 };
 use crate::packet::{
     Cutter, Envelope, NewPiece, PIECE_OVERHEAD, PacketBuilder, PacketKind, PacketView, Record, Tag,
@@ -44,7 +44,7 @@ pub enum Take {
 pub(super) struct Messaging {
     pub inbox: Inbox,
     matcher: Matcher,
-    pub recorder: Option<Recorder>,
+    pub recorder: Option<SetupRecorder>,
     pub playback: Option<Playback>,
     /// Known to have neither of those, and no replay that is not over.
     pub is_plain: bool,
@@ -118,7 +118,7 @@ impl RankState {
         }
         let Messaging { recorder, playback, ticks, .. } = &mut self.messaging;
         ticks.0 += 1;
-        recorder.iter_mut().for_each(Recorder::tick);
+        recorder.iter_mut().for_each(SetupRecorder::tick);
         let Some(playback) = playback else { return self.position.local_accesses += 1 };
         playback.tick();
         if playback.has_departed() {
@@ -534,12 +534,12 @@ impl RankState {
 
     pub fn start_recording(&mut self) {
         self.messaging.is_plain = false;
-        self.messaging.recorder = Some(Recorder::new(self.plan.log_room));
+        self.messaging.recorder = Some(SetupRecorder::new(self.plan.log_room));
     }
 
     /// The record of the set-up. It is empty if it has outgrown the room for logs.
     pub fn finish_recording(&mut self) -> Vec<u8> {
-        self.messaging.recorder.take().map(Recorder::finish).unwrap_or_default()
+        self.messaging.recorder.take().map(SetupRecorder::finish).unwrap_or_default()
     }
 
     /// The program's calls are served from this record, and what it sends goes nowhere.

@@ -23,7 +23,7 @@ pub struct Flush<'a> {
 
 /// Why a flush was not applied directly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum FlushRefusal {
     /// The guard, a lock or a borrow is in its way, or the target is not in its epoch yet.
     NotYet,
     /// It has to go by message.

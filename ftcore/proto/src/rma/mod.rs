@@ -22,7 +22,7 @@ pub use access::{Access, Verb};
 pub use apply::{Decoded, out_of_bounds};
 pub use at::At;
 pub use at::Shape;
-pub use flush::{Flush, Refusal};
+pub use flush::{Flush, FlushRefusal};
 pub use kernel::Kernel;
 pub use lock::LockChange;
 pub use mailbox::{Mailbox, Message};

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::access::{ALIGN, Access, HEAD, Head, Verb, padded};
 use super::at::{At, Shape};
-use super::flush::{Flush, Refusal};
+use super::flush::{Flush, FlushRefusal};
 use super::lock::LockChange;
 use super::region::RegionId;
 use super::word::{WORD, Word, WordAccess, copy_bytes};
@@ -290,11 +290,11 @@ impl Origin {
         &mut self,
         target: Rank,
         lock: (RegionId, LockChange),
-        apply: impl FnOnce(&mut Flush) -> Result<Result<(), Refusal>>,
-    ) -> Result<Result<(), Refusal>> {
+        apply: impl FnOnce(&mut Flush) -> Result<Result<(), FlushRefusal>>,
+    ) -> Result<Result<(), FlushRefusal>> {
         let lane = self.lanes.entry(target);
         if lane.incomplete > 0 || lane.replies_due > 0 {
-            return Ok(Err(Refusal::Never));
+            return Ok(Err(FlushRefusal::Never));
         }
         if let Some(word) = lane.word.as_ref().filter(|_| lock.1 == LockChange::NONE) {
             let mut fetched = [0; WORD];

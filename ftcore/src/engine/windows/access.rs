@@ -6,7 +6,7 @@ use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rma::{Access, Arithmetic, At, Claim, Number, Op, Shape, Verb, combine};
 
-use super::native::{Slot, Transfer};
+use super::native::{Transfer, WindowSlot};
 use super::state::{Part, WindowsEngine};
 use crate::engine::data_path::Operands;
 use crate::runtime::Runtime;
@@ -47,7 +47,7 @@ impl WindowsEngine {
         if len == 0 {
             return Ok(claim);
         }
-        let (slot, (block, blocks)) = (Slot::of(window), at.blocks(len)?);
+        let (slot, (block, blocks)) = (WindowSlot::of(window), at.blocks(len)?);
         let part = self.locate(runtime, target, access, at, (block, blocks))?;
         if self.peers[target.index()].entered < self.step {
             self.await_entry(runtime, target)?;
@@ -158,7 +158,8 @@ impl WindowsEngine {
         at: At,
         (block, blocks): (usize, usize),
     ) -> Result<Part> {
-        let part = self.parts.get(Slot::of(window).0).and_then(|parts| parts.get(target.index()));
+        let part =
+            self.parts.get(WindowSlot::of(window).0).and_then(|parts| parts.get(target.index()));
         let part = *part.ok_or_else(|| Error::program("an access names an unknown window"))?;
         let start = match at.0 {
             Shape::Indexed { starts, .. } => starts.iter().copied().max().unwrap_or(0),

@@ -9,7 +9,7 @@ use ftcore_proto::error::Result;
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rma::{Arithmetic, LockChange, Op, RegionId, Verb};
 
-use super::native::{Slot, Transfer};
+use super::native::{Transfer, WindowSlot};
 use super::state::WindowsEngine;
 use crate::runtime::Runtime;
 
@@ -40,9 +40,9 @@ impl WindowsEngine {
             verb: if expected.is_some() { Verb::COMPARE_AND_SWAP } else { Verb::GET_ACCUMULATE },
             arithmetic: Arithmetic::of::<u64>(op)?,
             element: size_of::<u64>(),
-            slot: Slot::CONTROL,
+            slot: WindowSlot::CONTROL,
             target,
-            offset: self.parts[Slot::CONTROL.0][target.index()].offset + word * SPACING,
+            offset: self.parts[WindowSlot::CONTROL.0][target.index()].offset + word * SPACING,
             block: size_of::<u64>(),
             blocks: 1,
             stride: 0,
@@ -54,7 +54,7 @@ impl WindowsEngine {
         unsafe {
             memory.write([operand, expected.unwrap_or(0), 0]);
             self.native.start(&transfer)?;
-            self.native.flush(Slot::CONTROL, target)?;
+            self.native.flush(WindowSlot::CONTROL, target)?;
             Ok(memory.read()[2])
         }
     }
@@ -85,7 +85,7 @@ impl WindowsEngine {
         change: LockChange,
     ) -> Result<()> {
         self.flush(runtime, target)?;
-        let lock = (target, Slot::of(window).0);
+        let lock = (target, WindowSlot::of(window).0);
         match change {
             LockChange::SHARE => {
                 // The count stays raised during the wait, so no new exclusive holder gets in.

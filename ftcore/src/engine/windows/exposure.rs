@@ -6,7 +6,7 @@ use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::RegionId;
 
 use super::control::control_bytes;
-use super::native::Slot;
+use super::native::WindowSlot;
 use super::state::{Part, Peer, WindowsEngine};
 use crate::runtime::Runtime;
 
@@ -35,7 +35,7 @@ impl WindowsEngine {
             windows.parts = vec![Vec::new(); regions + 1];
             let zeros = vec![0; control_bytes(regions)];
             // SAFETY: only MPI refers to the control window.
-            unsafe { windows.allocate(Slot::CONTROL, &zeros)? };
+            unsafe { windows.allocate(WindowSlot::CONTROL, &zeros)? };
             for id in (0..regions as u32).map(RegionId) {
                 if state.region(id)?.is_window() {
                     windows.expose(id, state)?;
@@ -54,7 +54,8 @@ impl WindowsEngine {
     fn expose(&mut self, window: RegionId, state: &mut RankState) -> Result<()> {
         state.take_region_back(window)?;
         // SAFETY: the region has just left any window that it was in.
-        let pages = unsafe { self.allocate(Slot::of(window), state.region(window)?.bytes())? };
+        let pages =
+            unsafe { self.allocate(WindowSlot::of(window), state.region(window)?.bytes())? };
         state.move_region(window, pages)
     }
 
@@ -62,7 +63,7 @@ impl WindowsEngine {
     ///
     /// # Safety
     /// Nothing may refer to the slot's old memory.
-    unsafe fn allocate(&mut self, slot: Slot, contents: &[u8]) -> Result<Pages> {
+    unsafe fn allocate(&mut self, slot: WindowSlot, contents: &[u8]) -> Result<Pages> {
         let len = contents.len();
         // SAFETY: the old memory is the caller's concern. The new has room for the contents after
         // any padding, and lives until the slot's next call.

@@ -15,5 +15,5 @@ mod exposure;
 mod native;
 mod state;
 
-pub(crate) use native::{NativeWindows, Slot, Transfer};
+pub(crate) use native::{NativeWindows, Transfer, WindowSlot};
 pub(crate) use state::WindowsEngine;

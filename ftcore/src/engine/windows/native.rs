@@ -8,9 +8,9 @@ use ftcore_proto::rma::{Arithmetic, RegionId, Verb};
 
 /// A native window's number, the same on every rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(pub usize);
+pub(crate) struct WindowSlot(pub usize);
 
-impl Slot {
+impl WindowSlot {
     pub const CONTROL: Self = Self(0);
 
     pub fn of(window: RegionId) -> Self {
@@ -24,7 +24,7 @@ pub(crate) struct Transfer {
     pub verb: Verb,
     pub arithmetic: Arithmetic,
     pub element: usize,
-    pub slot: Slot,
+    pub slot: WindowSlot,
     pub target: Rank,
     pub offset: usize,
     pub block: usize,
@@ -50,12 +50,12 @@ pub(crate) trait NativeWindows {
     ///
     /// # Safety
     /// Nothing may refer to the old memory.
-    unsafe fn allocate(&mut self, slot: Slot, bytes: usize) -> Result<NonNull<u8>>;
+    unsafe fn allocate(&mut self, slot: WindowSlot, bytes: usize) -> Result<NonNull<u8>>;
     /// # Safety
     /// The transfer is within its window, and its pointers stay valid and unused until a flush.
     unsafe fn start(&mut self, transfer: &Transfer) -> Result<()>;
     /// Waits until MPI is done with the local memory of the transfers to `target`.
-    fn flush_local(&mut self, slot: Slot, target: Rank) -> Result<()>;
+    fn flush_local(&mut self, slot: WindowSlot, target: Rank) -> Result<()>;
     /// Waits until they have also taken effect.
-    fn flush(&mut self, slot: Slot, target: Rank) -> Result<()>;
+    fn flush(&mut self, slot: WindowSlot, target: Rank) -> Result<()>;
 }

@@ -9,7 +9,7 @@ use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::{Claim, RegionId};
 
 use super::arena::Arena;
-use super::native::{NativeWindows, Slot, Transfer};
+use super::native::{NativeWindows, Transfer, WindowSlot};
 use crate::runtime::{Awaited, Runtime};
 
 /// No doorbell tells of a change in a window. A wait for one spins this long, then naps, and only
@@ -29,7 +29,7 @@ pub(super) struct Peer {
     /// The last step that it is known to have entered.
     pub(super) entered: u64,
     /// The windows in which accesses to it wait for a flush.
-    pub(super) unflushed: Vec<Slot>,
+    pub(super) unflushed: Vec<WindowSlot>,
     /// The fetches with lower numbers than this are complete.
     pub(super) completed: usize,
 }
