@@ -321,9 +321,20 @@ impl Words {
 
     fn send(&self, action: (Verb, Arithmetic), target: usize, word: usize, values: &[u64]) {
         let bytes = bytemuck::cast_slice(values);
-        self.call(|it| {
-            it.access(target, action, (8 * word, bytes.len()), AccessBuffers::sending(bytes))
-        });
+        self.add(target, action, (8 * word, bytes.len()), AccessBuffers::sending(bytes));
+    }
+
+    /// As in MPI, an access to one word takes no call if it can do without.
+    fn add(
+        &self,
+        target: usize,
+        action: (Verb, Arithmetic),
+        at: (usize, usize),
+        buffers: AccessBuffers,
+    ) {
+        if !self.window.try_word(target, action, at, &buffers) {
+            self.call(|it| it.access(target, action, at, buffers));
+        }
     }
 
     fn put(&self, target: usize, word: usize, values: &[u64]) {
@@ -336,7 +347,7 @@ impl Words {
         let result = NonNull::from(bytemuck::cast_slice_mut(&mut old));
         // SAFETY: `old` is used only after the flush.
         let buffers = unsafe { AccessBuffers::fetching(bytemuck::cast_slice(&ones), result) };
-        self.call(|it| it.access(at.0, sum_by(verb), (8 * at.1, 8 * len), buffers));
+        self.add(at.0, sum_by(verb), (8 * at.1, 8 * len), buffers);
         if is_request {
             self.call(|it| it.start_completion(at.0));
         }

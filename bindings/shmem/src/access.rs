@@ -6,7 +6,7 @@
 
 use std::ptr::NonNull;
 
-use ftcore::messaging::{AccessBuffers, Arithmetic, Segment, Verb, Window};
+use ftcore::messaging::{AccessBuffers, Arithmetic, Segment, Verb, Window, prefetch_at};
 
 use crate::pe::Pe;
 use crate::queues::{AccessKind, UpdateKind};
@@ -76,10 +76,17 @@ impl Pe {
     }
 
     /// Hands a PE's updates to their window.
-    #[inline]
+    #[inline(always)]
     fn release_updates(&self, target: usize) {
+        let kind = self.queues.by_pe[target].borrow_mut().kind.take();
+        if let Some(kind) = kind {
+            self.release_run(target, kind);
+        }
+    }
+
+    #[inline(never)]
+    fn release_run(&self, target: usize, UpdateKind { window, action, width }: UpdateKind) {
         let queue = &mut *self.queues.by_pe[target].borrow_mut();
-        let Some(UpdateKind { window, action, width }) = queue.kind.take() else { return };
         let operands = AccessBuffers::sending(&queue.operands);
         self.windows[window].access_each(target, action, (&queue.starts, width), operands);
         queue.starts.clear();
@@ -146,7 +153,9 @@ impl Pe {
     /// Lets `work` load and store this PE's symmetric memory, after all of its own earlier accesses to it.
     #[inline]
     pub fn look<T>(&self, work: impl FnMut() -> T) -> T {
-        self.send(self.own());
+        if self.queues.by_pe[self.own()].borrow().accesses > 0 {
+            self.send(self.own());
+        }
         self.endpoint.look(work)
     }
 }
@@ -227,6 +236,8 @@ impl Pe {
             return;
         } else if target == self.own() {
             self.require_symmetric(dest, len);
+            // The cache miss then overlaps with that on the guard, and keeps no other PE waiting.
+            prefetch_at(dest as *const u8);
             // SAFETY: both are mapped, and may overlap.
             let copy = || unsafe { std::ptr::copy(source as *const u8, dest as *mut u8, len) };
             return self.call(|| self.look(copy));
@@ -250,6 +261,7 @@ impl Pe {
         if len == 0 {
             return;
         } else if self.reads_own(target, source, len) {
+            prefetch_at(source as *const u8);
             // SAFETY: both are mapped, and may overlap.
             let copy = || unsafe { std::ptr::copy(source as *const u8, dest as *mut u8, len) };
             return self.call(|| {

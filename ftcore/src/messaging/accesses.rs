@@ -102,12 +102,17 @@ impl Endpoint {
     }
 
     /// Sends what has gathered for `rank`, and waits only if that is far behind.
+    #[inline]
     pub(super) fn send_accesses(&self, rank: Rank) {
+        if self.accesses.borrow().flusher.origin.is_incomplete(rank) {
+            self.send_gathered(rank);
+        }
+    }
+
+    #[inline(never)]
+    fn send_gathered(&self, rank: Rank) {
         let mut accesses = self.accesses.borrow_mut();
         let (sending, fetching) = accesses.flusher.origin.load(rank);
-        if sending == 0 {
-            return;
-        }
         accesses.targets[rank.index()].unconfirmed += BATCH + sending + fetching;
         self.start_with(&mut accesses, rank, NO_LOCK);
         if accesses.targets[rank.index()].unconfirmed > UNCONFIRMED {
@@ -197,7 +202,7 @@ impl Endpoint {
     }
 
     /// Completes all accesses to `rank`, and gives up any lock of a window there.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&self, rank: Rank, lock: (RegionId, LockChange)) {
         let accesses = &mut *self.accesses.borrow_mut();
         self.start_with(accesses, rank, lock);
@@ -232,7 +237,7 @@ impl Endpoint {
 
     /// Does that for all ranks, or with `is_remote` completes all accesses.
     pub(super) fn flush_all(&self, is_remote: bool) {
-        let mut open = self.accesses.borrow().open.clone();
+        let mut open = self.accesses.borrow_mut().open_targets();
         // No target is everybody's first.
         open.sort_unstable_by_key(|&rank| (rank <= self.rank(), rank));
         for &rank in &open {
@@ -269,7 +274,8 @@ impl Endpoint {
     #[inline]
     pub fn look<T>(&self, mut work: impl FnMut() -> T) -> T {
         self.note_own_use(&mut self.accesses.borrow_mut());
-        self.until(|state| state.look(|| Some(work())))
+        let seen = self.driver().state.look(|| Some(work()));
+        seen.unwrap_or_else(|| self.until(|state| state.look(|| Some(work()))))
     }
 
     /// Waits until `ready`, which only loads from them, gives a value.

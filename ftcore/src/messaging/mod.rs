@@ -24,7 +24,7 @@ pub use comm::{Comm, Members};
 pub use endpoint::{Call, Endpoint, InsideFlag, Spawned, inside, inside_flag, is_inside, outside};
 pub use ftcore_proto::control::{Refusal, Replan, ToSupervisor};
 pub use ftcore_proto::ids::StepId;
-pub use ftcore_proto::memory::HostMemory;
+pub use ftcore_proto::memory::{HostMemory, prefetch_at};
 pub use ftcore_proto::message::Tag;
 pub use ftcore_proto::plan::{Plan, ProgramKind};
 pub use ftcore_proto::rma::{Arithmetic, Kernel, LockChange, NumberType, Segment, Verb};

@@ -60,10 +60,14 @@ enum Delivery {
 #[derive(Default)]
 pub(super) struct OpenTarget {
     is_open: bool,
+    /// Whether it is in [`Accesses::used`].
+    is_listed: bool,
     /// Whether it has been asked for a result since it was opened.
     pub fetches: bool,
     /// The bytes that have been sent and asked for since then.
     pub unconfirmed: usize,
+    /// The first delivery, which mostly is the only one, and those after it.
+    first: Option<(Claim, NonNull<[u8]>)>,
     deliveries: VecDeque<Delivery>,
 }
 
@@ -71,7 +75,8 @@ pub(super) struct Accesses {
     pub flusher: Flusher,
     /// By rank.
     pub targets: Vec<OpenTarget>,
-    pub open: Vec<Rank>,
+    /// The open targets, and some that have been closed since.
+    used: Vec<Rank>,
     pub own_uses: u32,
     /// The epochs in which a target's program may look for a store with plain loads.
     pub polled_epochs: usize,
@@ -83,21 +88,31 @@ impl Accesses {
         Self {
             flusher: Flusher::new(state),
             targets,
-            open: Vec::new(),
+            used: Vec::new(),
             own_uses: 0,
             polled_epochs: 0,
         }
     }
 
     pub fn are_complete(&self) -> bool {
-        self.open.is_empty()
+        self.used.iter().all(|rank| !self.targets[rank.index()].is_open)
+    }
+
+    pub fn open_targets(&mut self) -> Vec<Rank> {
+        self.used.retain(|rank| {
+            let target = &mut self.targets[rank.index()];
+            target.is_listed = target.is_open;
+            target.is_open
+        });
+        self.used.clone()
     }
 
     #[inline(always)]
     pub fn open(&mut self, rank: Rank) -> &mut OpenTarget {
         let target = &mut self.targets[rank.index()];
-        if !std::mem::replace(&mut target.is_open, true) {
-            self.open.push(rank);
+        target.is_open = true;
+        if !std::mem::replace(&mut target.is_listed, true) {
+            self.used.push(rank);
         }
         target
     }
@@ -106,8 +121,13 @@ impl Accesses {
     pub fn note(&mut self, claim: Claim, result: NonNull<[u8]>) {
         assert_eq!(claim.bytes, result.len(), "a result has the length of its access");
         let target = self.open(claim.target);
-        if claim.bytes > 0 {
-            target.fetches = true;
+        if claim.bytes == 0 {
+            return;
+        }
+        target.fetches = true;
+        if target.first.is_none() && target.deliveries.is_empty() {
+            target.first = Some((claim, result));
+        } else {
             target.deliveries.push_back(Delivery::Copy(claim, result));
         }
     }
@@ -123,14 +143,21 @@ impl Accesses {
     /// to other accesses.
     #[inline(always)]
     pub fn deliver(&mut self, rank: Rank) -> Result<()> {
+        if let Some((claim, result)) = self.targets[rank.index()].first.take() {
+            self.copy(claim, result)?;
+        }
+        if self.targets[rank.index()].deliveries.is_empty() {
+            Ok(())
+        } else {
+            self.deliver_rest(rank)
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_rest(&mut self, rank: Rank) -> Result<()> {
         while let Some(delivery) = self.targets[rank.index()].deliveries.pop_front() {
             match delivery {
-                Delivery::Copy(claim, mut result) => {
-                    // SAFETY: by `AccessBuffers::fetching` the memory is ours until this flush has returned.
-                    if !self.flusher.origin.take(claim, unsafe { result.as_mut() }) {
-                        return Err(Error::lost("a reply is shorter than its access"));
-                    }
-                }
+                Delivery::Copy(claim, result) => self.copy(claim, result)?,
                 Delivery::Run(work) => work(),
             }
         }
@@ -138,12 +165,16 @@ impl Accesses {
     }
 
     #[inline(always)]
+    fn copy(&mut self, claim: Claim, mut result: NonNull<[u8]>) -> Result<()> {
+        // SAFETY: by `AccessBuffers::fetching` the memory is ours until this flush has returned.
+        let is_here = self.flusher.origin.take(claim, unsafe { result.as_mut() });
+        if is_here { Ok(()) } else { Err(Error::lost("a reply is shorter than its access")) }
+    }
+
+    #[inline(always)]
     pub fn close(&mut self, rank: Rank) {
         let target = &mut self.targets[rank.index()];
         (target.is_open, target.fetches, target.unconfirmed) = (false, false, 0);
-        if let Some(index) = self.open.iter().rposition(|&open| open == rank) {
-            self.open.swap_remove(index);
-        }
     }
 
     /// True once `rank` owes no reply.

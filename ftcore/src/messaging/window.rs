@@ -268,6 +268,7 @@ impl Window {
     }
 
     /// Sends what has gathered for a target, and does not wait.
+    #[inline]
     pub fn start_completion(&self, target: usize) -> Completion {
         self.comm.endpoint.send_accesses(self.comm.members[target]);
         Completion(target)
@@ -284,7 +285,7 @@ impl Window {
 ///
 /// Accesses to one rank keep their order across all windows, so a flush completes those of the others too.
 impl Window {
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self, target: usize) {
         self.comm.endpoint.flush(self.comm.members[target], NO_LOCK);
     }

@@ -99,7 +99,7 @@ pub(super) struct Channel {
 
 impl Channel {
     /// The memory that the peer's next checkpoint would free.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> usize {
         self.log_bytes
             + self.messages.bytes()

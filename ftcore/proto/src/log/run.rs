@@ -181,7 +181,9 @@ impl RunWriter {
             );
         }
         out[mask_at] = mask as u8;
-        (1..count.div_ceil(8)).for_each(|byte| out[mask_at + byte] = (mask >> (8 * byte)) as u8);
+        for byte in 1..count.div_ceil(8) {
+            out[mask_at + byte] = (mask >> (8 * byte)) as u8;
+        }
         self.len += at;
     }
 

@@ -48,8 +48,8 @@ impl RankState {
         self.position.local_accesses & (EDGE / 2) != 0
     }
 
-    /// Passes an edge that only keeps the count of calls short. No peer checks that a replay passes it too, so a determinant
-    /// does, if any flush can depend on it.
+    /// Passes an edge that only keeps the count of calls short. No peer checks that a replay passes it
+    /// too, so a determinant does, if any flush can depend on it.
     pub(super) fn pass_silent_edge(&mut self) -> Option<()> {
         if self.regions.has_unborrowed_window() {
             self.in_order(|rank| rank.repeat_or_record_reading(Some(0), false))?;

@@ -59,6 +59,9 @@ struct Lane {
     claims: usize,
     /// Replies with their positions, kept until every claim is taken.
     replies: Vec<(usize, Reply)>,
+    /// The position, the bytes and the width of a fetched word, while its claim is the only one. Taking
+    /// it from here costs less than from `replies`.
+    only_word: Option<(usize, Word, usize)>,
     /// What direct flushes have fetched, in its first `fetched_len` bytes.
     fetched: Vec<u8>,
     fetched_len: usize,
@@ -364,13 +367,11 @@ impl Origin {
     #[inline]
     pub fn take(&mut self, claim: Claim, out: &mut [u8]) -> bool {
         if let Some(lane) = self.lanes.get_mut(claim.target)
-            && let (1, &[(start, Reply::Word(word, width))]) = (lane.claims, &lane.replies[..])
+            && let Some((start, word, width)) = lane.only_word
             && (start, out.len()) == (claim.start, width)
         {
             copy_bytes(out, &word[..width]);
-            // A word owns nothing, and dropping it by its type is a call.
-            std::mem::forget(lane.replies.pop());
-            lane.claims = 0;
+            (lane.only_word, lane.claims) = (None, 0);
             return true;
         }
         self.take_any(claim, out)
@@ -385,6 +386,7 @@ impl Origin {
         let Some(lane) = lane.filter(|lane| claim.start + claim.bytes <= lane.returned) else {
             return false;
         };
+        lane.file_word();
         let first = lane.replies.partition_point(|(start, _)| *start <= claim.start) - 1;
         for (start, reply) in &lane.replies[first..] {
             let bytes = match reply {
@@ -424,10 +426,20 @@ impl Lane {
     #[inline(always)]
     fn complete_word(&mut self, fetched: Word) {
         if let Some(width @ 1..) = self.word.as_ref().map(WordAccess::fetched_bytes) {
-            self.replies.push((self.returned, Reply::Word(fetched, width)));
+            self.only_word = Some((self.returned, fetched, width));
             self.returned += width;
+            if self.claims > 1 {
+                self.file_word();
+            }
         }
         self.word = None;
+    }
+
+    #[inline(never)]
+    fn file_word(&mut self) {
+        if let Some((start, word, width)) = self.only_word.take() {
+            self.replies.push((start, Reply::Word(word, width)));
+        }
     }
 
     #[inline]
@@ -442,8 +454,11 @@ impl Lane {
         self.fetching = word.fetched_bytes();
     }
 
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self, claim: Claim) -> Claim {
+        if self.only_word.is_some() && claim.bytes > 0 {
+            self.file_word();
+        }
         self.claimed += claim.bytes;
         self.claims += usize::from(claim.bytes > 0);
         claim
