@@ -137,8 +137,8 @@ fn the_logs_give_way_to_a_program_that_fills_its_cgroup() {
 fn a_store_that_would_overfill_its_cgroup_says_so() {
     let Some(group) = Cgroup::new(256) else { return };
     let outcome = group.run(&MARKED, "--interval 1", "mark mark mark");
-    let outcome = outcome.fails(3, "cannot write to the store: only");
-    assert!(outcome.stderr.contains("is left in the job's cgroup"), "{}", outcome.stderr);
+    // The one that finds no room is a store, or a rank's copy of its buffers.
+    outcome.fails(3, "of memory is left in the job's cgroup; give the job more");
 }
 
 #[test]

@@ -1,15 +1,28 @@
 //! How much more memory this process can have: under its ulimits, in its cgroups and on its host.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
+use std::{io, thread};
 
+use bytesize::ByteSize;
 use ftcore_proto::memory::Limit;
 use procfs::process::MountInfos;
 use procfs::{FromRead, ProcessCGroups};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
+
+/// Memory that grows by less than this does not look whether there is room.
+const SMALL_GROWTH: usize = 1 << 20;
+/// It looks again after each step, since other ranks may be growing at the same time.
+const STEP: usize = 4 << 20;
+/// What it leaves for their steps: a share of the limit, up to a size.
+const MARGIN: (u64, u64) = (16, 256 << 20);
+/// How often and how long it waits for other ranks' logs to give way.
+const WAITS: (usize, Duration) = (10, Duration::from_millis(50));
 
 /// The bytes that one limit allows, and those of them that are free or can be reclaimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +35,38 @@ pub struct MemoryRoom {
 /// The bytes that the kernel could give, within what is left in this process's control groups.
 pub fn available_memory() -> Option<u64> {
     Headroom::open().rooms().filter(|room| !room.limit.refuses()).map(|room| room.left).min()
+}
+
+/// Has `take` make these bytes real, for as long as there is room for the rest. A host or a cgroup that
+/// is full refuses nothing: the kernel kills a process, likely the program's.
+pub(crate) fn grow_in_steps(
+    bytes: Range<usize>,
+    mut take: impl FnMut(Range<usize>) -> io::Result<()>,
+) -> io::Result<()> {
+    for start in bytes.clone().step_by(STEP) {
+        if bytes.len() >= SMALL_GROWTH {
+            await_room((bytes.end - start) as u64)?;
+        }
+        take(start..bytes.end.min(start + STEP))?;
+    }
+    Ok(())
+}
+
+fn await_room(more: u64) -> io::Result<()> {
+    let is_full = |room: &MemoryRoom| {
+        !room.limit.refuses() && room.left < more + (room.total / MARGIN.0).min(MARGIN.1)
+    };
+    let mut waits = 0..WAITS.0;
+    while let Some(MemoryRoom { limit, left, .. }) = Headroom::own().rooms().find(is_full) {
+        if waits.next().is_none() {
+            return Err(io::Error::other(format!(
+                "only {} of memory is left {limit}; give the job more",
+                ByteSize(left)
+            )));
+        }
+        thread::sleep(WAITS.1);
+    }
+    Ok(())
 }
 
 /// Its files stay open, so that a look needs no descriptor and no memory.

@@ -1,6 +1,7 @@
 //! Large allocations in huge pages, which cost far fewer faults and TLB misses.
 
 use std::io;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use ftcore_proto::time::scaled;
 use rustix::param::page_size;
 
 use crate::cpu_time;
+use crate::headroom::grow_in_steps;
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
@@ -46,12 +48,17 @@ fn allocate(len: usize) -> io::Result<Pages> {
     let start = mapping.start;
     // SAFETY: the advice changes no contents. It is a hint that a kernel may refuse.
     unsafe { libc::madvise(start.as_ptr().cast(), mapping.len, libc::MADV_HUGEPAGE) };
-    note_touching(len, || {
-        for offset in (0..len).step_by(page_size()) {
-            // SAFETY: the offset is in the mapping.
-            unsafe { start.add(offset).write_volatile(0) };
-        }
-    });
+    let touch = |bytes: Range<usize>| {
+        note_touching(bytes.len(), || {
+            for offset in bytes.step_by(page_size()) {
+                // SAFETY: the offset is in the mapping.
+                unsafe { start.add(offset).write_volatile(0) };
+            }
+        });
+        Ok(())
+    };
+    // An arena of the log needs no look, since logs give way before memory is that short.
+    if len == HUGE_PAGE { touch(0..len) } else { grow_in_steps(0..len, touch) }?;
     // SAFETY: an anonymous map is zeroed, and lives until it is dropped.
     Ok(unsafe { Pages::owned_by(start, Box::new(mapping)) })
 }

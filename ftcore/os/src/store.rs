@@ -6,25 +6,16 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
 
-use bytesize::ByteSize;
 use ftcore_proto::checkpoint::{HeapReader, StoreBackend, StoreFactory};
 use ftcore_proto::ids::StoreId;
 use memmap2::{Advice, MmapMut, RemapOptions};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
-use crate::headroom::{Headroom, MemoryRoom};
+use crate::headroom::grow_in_steps;
 
 pub(crate) const HEAP: &str = "heap";
-/// A store that grows by less than this does not look whether there is room.
-const SMALL_GROWTH: u64 = 1 << 20;
-/// What it leaves for ranks that grow at the same time: a share of the limit, up to a size.
-const MARGIN: (u64, u64) = (16, 256 << 20);
-/// How often and how long it waits for other ranks' logs to give way.
-const WAITS: (usize, Duration) = (10, Duration::from_millis(50));
 
 struct HeapFile(Arc<File>);
 
@@ -62,24 +53,6 @@ fn map(file: &File) -> io::Result<MmapMut> {
     unsafe { MmapMut::map_mut(file) }
 }
 
-/// A host or a cgroup that is full refuses nothing: the kernel kills a process, likely the program's.
-fn await_room(more: u64) -> io::Result<()> {
-    let is_full = |room: &MemoryRoom| {
-        !room.limit.refuses() && room.left < more + (room.total / MARGIN.0).min(MARGIN.1)
-    };
-    let mut waits = 0..WAITS.0;
-    while let Some(MemoryRoom { limit, left, .. }) = Headroom::own().rooms().find(is_full) {
-        if waits.next().is_none() {
-            return Err(io::Error::other(format!(
-                "only {} of memory is left {limit}; give the job more",
-                ByteSize(left)
-            )));
-        }
-        thread::sleep(WAITS.1);
-    }
-    Ok(())
-}
-
 struct FileStore {
     directory: PathBuf,
     file: Arc<File>,
@@ -103,15 +76,14 @@ impl StoreBackend for FileStore {
 
     fn grow(&mut self, len: usize) -> io::Result<()> {
         let old = self.heap().len();
-        let (flags, more) = (FallocateFlags::empty(), (len - old) as u64);
-        if more >= SMALL_GROWTH {
-            await_room(more)?;
-        }
         // Allocating first turns a full file system into an error here, not a SIGBUS later.
-        match retry_on_intr(|| fallocate(&self.file, flags, old as u64, more)) {
-            Err(Errno::OPNOTSUPP) => self.file.write_all_at(&vec![0; len - old], old as u64)?,
-            outcome => outcome?,
-        }
+        grow_in_steps(old..len, |step| {
+            let (start, more) = (step.start as u64, step.len() as u64);
+            match retry_on_intr(|| fallocate(&self.file, FallocateFlags::empty(), start, more)) {
+                Err(Errno::OPNOTSUPP) => self.file.write_all_at(&vec![0; step.len()], start),
+                outcome => Ok(outcome?),
+            }
+        })?;
         let map = match &mut self.map {
             None => self.map.insert(map(&self.file)?),
             Some(map) => {

@@ -276,7 +276,9 @@ fn write_parts(
         SavedBuffer { name: buffer.name().into(), offset, len, first_len }
     };
     let parts: Vec<_> = buffers.iter().zip(first_lens).map(place).collect();
-    state.resize_region(region, end)?;
+    state
+        .resize_region(region, end)
+        .map_err(|it| Error::lost(format!("cannot take a checkpoint: {it}")))?;
     for (part, buffer) in parts.iter().zip(buffers) {
         state.write_region(region, part.offset, buffer.bytes())?;
     }
