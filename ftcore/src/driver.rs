@@ -214,17 +214,28 @@ impl Driver {
     /// As [`progress`](Self::progress), for a program that waits, and has found nothing in the inbox.
     #[inline(always)]
     pub fn look_for(&mut self, want: Want) -> Found {
-        if let Want::From(rank) = want
+        self.look_first_at(if let Want::From(rank) = want { Some(rank) } else { None }, Some(want))
+    }
+
+    /// As [`progress`](Self::progress), for a program that may be waiting for one peer.
+    #[inline]
+    pub fn progress_with(&mut self, peer: Option<Rank>) -> bool {
+        self.look_first_at(peer, None) != Found::Nothing
+    }
+
+    #[inline(always)]
+    fn look_first_at(&mut self, peer: Option<Rank>, want: Option<Want>) -> Found {
+        if let Some(rank) = peer
             && self.quick_takes < QUICK_TAKES
             && !self.state.has_blocks_to_send()
         {
-            let found = self.receive(Some(self.state.membership().process_of(rank)), Some(want));
+            let found = self.receive(Some(self.state.membership().process_of(rank)), want);
             if found != Found::Nothing {
                 self.quick_takes += 1;
                 return found;
             }
         }
-        self.look_everywhere(Some(want))
+        self.look_everywhere(want)
     }
 
     /// Does whatever can be done without the program. False if that was nothing.

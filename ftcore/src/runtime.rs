@@ -3,6 +3,7 @@
 use ftcore_os::biased_lock::{Owner, OwnerGuard};
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::Result;
+use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::RankState;
 
 use crate::driver::Driver;
@@ -50,25 +51,35 @@ impl Runtime {
         awaited: Awaited,
         ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
     ) -> Result<T> {
+        self.serve_until_heard(None, awaited, ready)
+    }
+
+    #[inline]
+    fn serve_until_heard<T>(
+        &self,
+        peer: Option<Rank>,
+        awaited: Awaited,
+        ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
+    ) -> Result<T> {
         let mut driver = self.lock();
-        let outcome = self.serve_with(&mut driver, awaited, ready);
+        let outcome = self.serve_with(&mut driver, (awaited, peer), ready);
         self.leave(driver);
         outcome
     }
 
-    /// The same for a caller that has the driver.
+    /// The same for a caller that has the driver. It looks first at the ring of any `peer`.
     #[inline]
     pub fn serve_with<T>(
         &self,
         driver: &mut Driver,
-        awaited: Awaited,
+        (awaited, peer): (Awaited, Option<Rank>),
         mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut polls = 0;
         loop {
             match driver.state.error().and_then(|()| ready(&mut driver.state)).transpose() {
                 Some(outcome) => break outcome,
-                None if driver.progress() => polls = 0,
+                None if driver.progress_with(peer) => polls = 0,
                 None => self.idle(driver, awaited, &mut polls),
             }
         }
@@ -99,9 +110,20 @@ impl Runtime {
     pub fn wait<T>(
         &self,
         awaited: Awaited,
+        ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.wait_for(None, awaited, ready)
+    }
+
+    /// The same where the packet that ends the wait may be known to come from one `peer`.
+    #[inline]
+    pub fn wait_for<T>(
+        &self,
+        peer: Option<Rank>,
+        awaited: Awaited,
         mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
     ) -> Result<T> {
-        self.serve_until(awaited, |state| {
+        self.serve_until_heard(peer, awaited, |state| {
             state.check()?;
             state.serve();
             match ready(state)? {

@@ -125,9 +125,10 @@ impl Step<'_> {
         kind: PacketKind,
         signature: u64,
     ) -> Result<Message> {
-        let message = self.job.runtime.wait(self.job.awaited_in(call), |state| {
-            Ok(state.take_message(from, kind, signature))
-        })?;
+        let message =
+            self.job.runtime.wait_for(Some(from), self.job.awaited_in(call), |state| {
+                Ok(state.take_message(from, kind, signature))
+            })?;
         let header = message.last().header();
         let is_quiet = kind == PacketKind::COLLECTIVE && header.tag & QUIET != 0;
         let tag = if is_quiet { header.tag ^ QUIET } else { header.tag };

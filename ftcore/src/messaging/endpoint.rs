@@ -226,7 +226,7 @@ impl Endpoint {
         mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
     ) -> T {
         let ready = |state: &mut RankState| state.check().and_then(|()| ready(state));
-        let outcome = self.runtime.serve_with(&mut self.driver(), awaited, ready);
+        let outcome = self.runtime.serve_with(&mut self.driver(), (awaited, None), ready);
         outcome.unwrap_or_else(|error| self.fail(&error))
     }
 
