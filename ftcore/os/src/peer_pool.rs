@@ -84,8 +84,12 @@ impl PeerPool {
         let len = end.checked_add(end / 4).and_then(|len| len.checked_next_multiple_of(HUGE_PAGE));
         let len = len.ok_or(io::ErrorKind::InvalidData)?;
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // UCX puts a hook of its own on the C library's `mremap`, and that drops the new address.
         // SAFETY: nothing is borrowed from the old mapping, and the new place was reserved for it.
-        let map = |at: *mut c_void| unsafe { libc::mremap(self.start, self.len, len, flags, at) };
+        let map = |at: *mut c_void| unsafe {
+            libc::syscall(libc::SYS_mremap, self.start, self.len, len, flags as usize, at)
+                as *mut c_void
+        };
         (self.start, self.len) = (place(len, map)?, len);
         Ok(())
     }
