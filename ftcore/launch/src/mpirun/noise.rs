@@ -1,11 +1,13 @@
 //! Leaves out what MPI prints about a death, which the supervisor reports anyway.
 
-const LINES: [&str; 19] = [
+const LINES: [&str; 20] = [
     "PMIX ERROR",
     "pmix_ptl_base",
     "[warn] Epoll ",
     "Read -1, expected",
     "mca_btl_tcp_",
+    // The rest of such a line, which another process's can tear off.
+    "Unable to find reachable pairing",
     "btl_tcp_frag.c",
     "btl_tcp_endpoint.c",
     " sock.c:",
