@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
-use ftcore::command::split_job_flags;
-use ftcore::{Footprint, Options, Protocol, Result, Status, Supervisor};
+use ftcore::command::{other_command, split_job_flags};
+use ftcore::{Error, Footprint, Options, Protocol, Result, Status, Supervisor};
 
 use crate::console::{Console, say};
 use crate::files;
@@ -26,6 +27,12 @@ pub fn sort_arguments(mut arguments: Vec<OsString>) -> Vec<OsString> {
 
 pub fn run_program(flags: &JobFlags, line: Vec<OsString>) -> Result<ExitCode> {
     let mut options = flags.options(Protocol::Log)?;
+    let resumed = options.checkpoint_dir.as_deref().filter(|_| options.resume);
+    if let Some(kept) = resumed.and_then(other_command) {
+        say(format_args!("another build of ftrma took the images, so {} goes on", kept.display()));
+        let error = Command::new(&kept).args(std::env::args_os().skip(1)).exec();
+        return Err(Error::lost(format!("cannot run {}: {error}", kept.display())));
+    }
     let program = options.set_mpirun_line(line)?;
     options.layer = ftcore_embed::shared_library_of!(ftcore_mpi);
     supervise(&options, program, Footprint::default())

@@ -286,9 +286,8 @@ fn odd_names_raw_calls_and_children_are_put_right() {
         for name in ["raw", "vectored", "by-shell", "by-pipe"] {
             assert_eq!(files.remove(name).unwrap().1, "1\n".repeat(30).as_bytes(), "{name}");
         }
-        // A set-up that runs again makes up another name, which the program may go on to use.
         assert!(files.keys().all(|name| name.starts_with("work-")), "{files:?}");
-        assert_eq!(files.len(), if flags.is_empty() { 1 } else { 3 });
+        assert_eq!(files.len(), 1);
     }
 }
 
@@ -308,9 +307,9 @@ fn the_files_of_a_program_that_starts_with_ftcore_init_mpi_are_put_right() {
 
 #[test]
 fn all_go_back_if_a_replay_would_find_another_ranks_later_files() {
-    assert_eq!(recovers(&PLAIN, "", "DIE=1@20 all_ask", &["relaunch"]), "2");
-    assert_eq!(recovers(&PLAIN, "", "DIE=1@20 all_measure", &["relaunch"]), "930");
-    recovers(&MARKED, "--kill 0@15", "all_measure", &["relaunch"]);
+    assert_eq!(recovers(&PLAIN, "", "DIE=1@20 all_ask", &["rollback"]), "2");
+    assert_eq!(recovers(&PLAIN, "", "DIE=1@20 all_measure", &["rollback"]), "930");
+    recovers(&MARKED, "--kill 0@15", "all_measure", &["rollback"]);
 }
 
 #[test]
@@ -327,14 +326,14 @@ fn a_sum_in_shared_memory_is_right_after_a_recovery() {
     assert_eq!(recovers(&PLAIN, "", &format!("DIE=0@20 {name}"), &["local"]), "435");
     assert_eq!(recovers(&MARKED, KILLS, &name, &["local", "relaunch"]), "435");
     let key = format!("in_shared_memory {}", 0x4600_0000 + std::process::id());
-    assert_eq!(recovers(&PLAIN, "", &format!("DIE=0@20 {key}"), &["relaunch"]), "435");
+    assert_eq!(recovers(&PLAIN, "", &format!("DIE=0@20 {key}"), &["rollback"]), "435");
     let outcome = Run::new().run(&MARKED, "--kill 0@25", &key).ok();
     assert!(result(&outcome) == "435" && outcome.stderr.contains("System V"), "{}", outcome.stderr);
 }
 
 #[test]
 fn all_go_back_if_they_share_a_segment_that_has_no_key() {
-    assert_eq!(recovers(&PLAIN, "", "DIE=1@20 all_attach", &["relaunch"]), "870");
+    assert_eq!(recovers(&PLAIN, "", "DIE=1@20 all_attach", &["rollback"]), "870");
 }
 
 #[test]
@@ -450,7 +449,7 @@ fn old_output_is_kept_out_of_memory_and_goes_with_the_job() {
     assert!(in_memory < 30 << 20, "{in_memory}");
     job.touch("go");
     job.finish().ok();
-    run.assert_clean(&run.run(&MARKED, SAVED, "dumps").ok(), "dumps");
+    run.assert_clean(&run.run(&MARKED, &format!("{SAVED} --images off"), "dumps").ok(), "dumps");
     assert!(size_of(&run.path.join("saved")) < 1 << 20);
 }
 

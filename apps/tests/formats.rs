@@ -53,3 +53,14 @@ fn a_journal_of_version_1_puts_its_files_back() {
         assert!(resumed.stderr.lines().any(|line| line == result), "{}", resumed.stderr);
     }
 }
+
+/// The fixture is an image of `squares.c` in step 20, without the memory and the description of its host.
+#[test]
+fn any_build_resumes_a_marked_program_from_the_buffers_in_its_image() {
+    let (program, copy) = (Program::compile("apps/tests/c/squares.c"), copy_of("image-1"));
+    plain([Path::new("inspect"), copy.path()]).ok();
+    let flags = format!("-n 1 --files leave --resume --checkpoint-dir {}", copy.path().display());
+    let resumed = program.run(&flags, &[]).fails(0, "goes on from the named buffers");
+    assert_eq!(resumed.report["resumed_from_step"], 20);
+    assert!(resumed.stderr.lines().any(|line| line == "= 8555"), "{}", resumed.stderr);
+}

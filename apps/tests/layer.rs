@@ -64,9 +64,9 @@ fn an_unmarked_program_prints_what_it_does_on_the_hosts_mpi_after_any_kills() {
     assert_eq!(killed.stderr.matches("= starting").count(), 3, "{}", killed.stderr);
     assert_recovered(killed, &native, &["local"; 3]);
     assert_recovered(plain("-n 3 --protocol ml", "tour", "1@9"), &native, &["local"]);
-    assert_recovered(plain("-n 3 --protocol checkpoint", "tour", "1@9"), &native, &["relaunch"]);
+    assert_recovered(plain("-n 3 --protocol checkpoint", "tour", "1@9"), &native, &["rollback"]);
 
-    let lapsed = plain("-n 3 --log-budget 16KiB", "tour", "1@28");
+    let lapsed = plain("-n 3 --images off --log-budget 16KiB", "tour", "1@28");
     assert!(lapsed.stderr.contains("the logs have reached their limit"), "{}", lapsed.stderr);
     assert_recovered(lapsed, &native, &["relaunch"]);
 }
@@ -96,10 +96,10 @@ fn what_a_program_sends_and_never_set_is_the_same_in_a_replay() {
 }
 
 #[test]
-fn a_program_that_depends_on_its_process_id_or_races_is_caught_and_starts_again() {
+fn a_program_that_depends_on_its_process_id_or_races_is_caught_and_rolled_back() {
     for (name, line) in [("pid", "= the same processes"), ("race", "= the same counts")] {
         let outcome = plain("-n 3", name, "0@5").ok();
-        assert_eq!((outcome.kinds(), lines(&outcome)), (vec!["relaunch"], vec![line, "= ended"]));
+        assert_eq!((outcome.kinds(), lines(&outcome)), (vec!["rollback"], vec![line, "= ended"]));
         assert!(outcome.stderr.contains("not deterministic"), "{}", outcome.stderr);
     }
 }
@@ -108,7 +108,7 @@ fn a_program_that_depends_on_its_process_id_or_races_is_caught_and_starts_again(
 fn files_are_as_a_run_with_no_failure_leaves_them() {
     for (name, kind, log) in [
         ("files", "local", "old 00 10 20 30 40 50 "),
-        ("shared", "relaunch", "old 00 01 10 11 20 21 30 31 40 41 50 51 "),
+        ("shared", "rollback", "old 00 01 10 11 20 21 30 31 40 41 50 51 "),
     ] {
         let files = Files::new();
         fs::write(files.0.path().join("log-0"), "old ").unwrap();
@@ -285,8 +285,7 @@ fn a_marked_program_keeps_its_checkpoints_on_the_hosts_mpi() {
     let (trapped, written) = marked("-n 2 --interval 10", &["60", "io"]);
     assert_eq!((trapped.digest(), &written), (clean.digest(), &trace));
     assert_recovered(trapped, &clean, &[]);
-    let (killed, written) =
-        marked("-n 2 --protocol checkpoint --interval 10 --kill 0@25", &["60", "io"]);
+    let (killed, written) = marked("-n 2 --own-mpi --interval 10 --kill 0@25", &["60", "io"]);
     assert_eq!((killed.digest(), written), (clean.digest(), trace));
     assert_eq!(killed.report["recoveries"][0]["from_step"], 20);
 }

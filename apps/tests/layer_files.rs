@@ -18,6 +18,8 @@ static PENDING: LazyLock<Program> = LazyLock::new(|| Program::compile("apps/test
 
 /// With one spare, the first kill is met by a replay and the second by a relaunch.
 const KILLS: &str = "--kill 0@15 --kill 0@25";
+/// The set-up runs again, and the named buffers are all that comes back.
+const BUFFERS: &str = "--images off --kill 0@25";
 const TO_DISK: &str = "--checkpoint-dir saved --disk-interval 10";
 
 /// The directory that a program runs in, with its inputs.
@@ -156,7 +158,7 @@ fn positions_updates_renames_threads_and_restart_files_are_put_right() {
     recovers(&FILES, KILLS, &ways, &ALL_CLEAN, &[("local", 10), ("relaunch", 20)]);
     recovers(
         &FILES,
-        "--protocol checkpoint --kill 1@15",
+        "--protocol checkpoint --images off --kill 1@15",
         ALL_WAYS,
         &ALL_CLEAN,
         &[("relaunch", 10)],
@@ -181,8 +183,10 @@ fn directories_links_and_copies_within_the_kernel_are_put_right() {
     let clean = clean(&program, "");
     assert_eq!((&*clean.0[0], &*clean.1["latest"]), ("= 0 135", "a link to step-27"));
     recovers(&program, "--kill 0@19 --kill 0@28", "", &clean, &[("local", 10), ("relaunch", 20)]);
-    // A scratch file that stays open sends the job back to its start.
-    recovers(&program, "--kill 0@25", "scratch", &clean, &[("relaunch", 0)]);
+    recovers(&program, BUFFERS, "", &clean, &[("relaunch", 20)]);
+    // Without an image, a scratch file that stays open sends the job back to its start.
+    recovers(&program, BUFFERS, "scratch", &clean, &[("relaunch", 0)]);
+    recovers(&program, "--kill 0@25", "scratch", &clean, &[("local", 20)]);
 
     let directory = Directory::new();
     directory.halt(&program, TO_DISK, "");
@@ -193,7 +197,7 @@ fn directories_links_and_copies_within_the_kernel_are_put_right() {
 #[test]
 fn a_file_that_another_rank_has_taken_away_is_not_left_behind_by_a_replay() {
     let program = Program::compile("apps/tests/c/snapshots.c");
-    recovers(&program, "--kill 1@19", "parts", &clean(&program, "parts"), &[("relaunch", 10)]);
+    recovers(&program, "--kill 1@19", "parts", &clean(&program, "parts"), &[("rollback", 10)]);
 }
 
 #[test]
@@ -203,7 +207,9 @@ fn duplicated_redirected_and_rotated_files_are_put_right() {
     assert!(clean.1["records"].starts_with("      30       1"), "{clean:?}");
     assert!(clean.1["merged"].starts_with("0;1;") && clean.1["output"].contains("28 29"));
     recovers(&program, KILLS, "", &clean, &[("local", 10), ("relaunch", 20)]);
-    let outcome = recovers(&program, "--kill 0@25", "truncated", &clean, &[("relaunch", 0)]);
+    recovers(&program, BUFFERS, "", &clean, &[("relaunch", 20)]);
+    recovers(&program, "--kill 0@25", "truncated", &clean, &[("local", 20)]);
+    let outcome = recovers(&program, BUFFERS, "truncated", &clean, &[("relaunch", 0)]);
     assert!(outcome.stderr.contains("/log, and keeps it open"), "{}", outcome.stderr);
 }
 
@@ -213,6 +219,7 @@ static EARLY_CLEAN: LazyLock<Results> = LazyLock::new(|| clean(&FILES, "early co
 fn files_that_are_used_before_mpi_init_count_once() {
     assert!(EARLY_CLEAN.1["early"].starts_with("start start 0 1 2"), "{:?}", *EARLY_CLEAN);
     // The relaunch reads what the loop has overwritten, and finds it as it first was.
+    recovers(&FILES, BUFFERS, "early counted", &EARLY_CLEAN, &[("relaunch", 20)]);
     recovers(&FILES, KILLS, "early counted", &EARLY_CLEAN, &[("local", 10), ("relaunch", 20)]);
     let mut expected = EARLY_CLEAN.clone();
     expected.0[0] = "= 0 0".into();
@@ -221,12 +228,14 @@ fn files_that_are_used_before_mpi_init_count_once() {
 }
 
 #[test]
-fn a_checkpoint_that_lacks_a_pipes_place_or_a_scratch_file_is_not_used() {
+fn a_pipes_place_or_a_scratch_file_needs_an_image() {
     for (ways, why) in [("stdin", "reads standard input"), ("scratch names", "a temporary file")] {
         let directory = Directory { has_pipe: true, ..Directory::new() };
-        let job = directory.start(&FILES, "--kill 0@25", ways);
-        let outcome = directory.recovers(job, &clean(&FILES, ways), &[("relaunch", 0)]);
+        let (job, clean) = (directory.start(&FILES, BUFFERS, ways), clean(&FILES, ways));
+        let outcome = directory.recovers(job, &clean, &[("relaunch", 0)]);
         assert!(outcome.stderr.contains(why), "{}", outcome.stderr);
+        let directory = Directory { has_pipe: true, ..Directory::new() };
+        directory.recovers(directory.start(&FILES, "--kill 0@25", ways), &clean, &[("local", 20)]);
     }
 }
 
@@ -236,8 +245,10 @@ fn cpp_streams_are_flushed_and_keep_their_places() {
     let clean = clean(&shared, "");
     assert_eq!((clean.0.len(), &*clean.0[29]), (30, "= 60"));
     recovers(&shared, KILLS, "", &clean, &[("local", 10), ("relaunch", 20)]);
+    recovers(&shared, BUFFERS, "", &clean, &[("relaunch", 20)]);
     let linked = Program::compile_with("apps/tests/c/streams.cc", &["-static-libstdc++"]);
-    let outcome = recovers(&linked, "--kill 0@15", "", &clean, &[("relaunch", 0)]);
+    recovers(&linked, "--kill 0@15", "", &clean, &[("local", 10)]);
+    let outcome = recovers(&linked, BUFFERS, "", &clean, &[("relaunch", 0)]);
     assert!(outcome.stderr.contains("a buffer that is out of reach"), "{}", outcome.stderr);
 }
 
@@ -246,21 +257,28 @@ fn fortran_units_keep_their_places() {
     let program = Program::compile("apps/tests/c/units.f90");
     let clean = clean(&program, "");
     assert_eq!((clean.0.len(), &*clean.0[29]), (30, "= 464"));
+    recovers(&program, BUFFERS, "", &clean, &[("relaunch", 20)]);
     recovers(&program, KILLS, "", &clean, &[("local", 10), ("relaunch", 20)]);
 }
 
 #[test]
-fn a_line_with_other_results_is_printed_again_and_one_with_other_timings_is_not() {
-    let (program, directory) = (Program::compile("apps/tests/c/seeded.c"), Directory::new());
-    let job = directory.start(&program, "--protocol checkpoint", "");
-    job.await_stderr("seed");
-    fs::write(directory.files.path().join("seen"), "").unwrap();
-    let outcome = job.finish().ok();
-    let lines = lines(&outcome);
-    let last_words: Vec<_> = lines.iter().filter_map(|line| line.rsplit(' ').next()).collect();
-    let [_, _, _, abandoned, seed, result] = last_words[..] else { panic!("{}", outcome.stderr) };
-    assert!(abandoned != seed && seed == result, "{}", outcome.stderr);
-    assert!(outcome.stderr.contains("prints other lines than before"), "{}", outcome.stderr);
+fn the_place_in_an_mpi_file_is_not_taken_for_saved() {
+    let program = Program::compile("apps/tests/c/mpi_file.c");
+    for (way, from) in [("pointer", 0), ("offsets", 20)] {
+        let outcome = recovers(
+            &program,
+            "--own-mpi --kill 1@25",
+            way,
+            &clean(&program, way),
+            &[("relaunch", from)],
+        );
+        assert_eq!(
+            outcome.stderr.contains("an MPI file that stays open"),
+            from == 0,
+            "{}",
+            outcome.stderr
+        );
+    }
 }
 
 #[test]
@@ -278,7 +296,8 @@ fn a_job_that_can_take_no_checkpoint_still_stops() {
 
 #[test]
 fn no_checkpoint_is_taken_while_persistent_requests_are_active() {
-    let outcome =
-        PENDING.run("-n 2 --interval 10 --protocol checkpoint --kill 0@11", &["some"]).ok();
+    let outcome = PENDING
+        .run("-n 2 --interval 10 --protocol checkpoint --images off --kill 0@11", &["some"])
+        .ok();
     assert_eq!((lines(&outcome), outcome.kinds()), (vec!["= 42".into()], vec!["relaunch"]));
 }

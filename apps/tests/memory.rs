@@ -24,7 +24,7 @@ fn run(limit: &str, program: &Program, flags: &str, orders: &str) -> Outcome {
     let job = format!("run -n 2 --log-budget 1GiB {flags} --json -- \"$1\" {orders}");
     command.args(["-c", &format!("{limit} && exec \"$0\" {job}"), env!("CARGO_BIN_EXE_ftrma")]);
     Running::command(command, |command, events| {
-        command.arg(program.path()).env("FTCORE_EVENTS", events);
+        command.arg(program.path()).env("FTCORE_EVENTS", events).env("EVENTS", events);
     })
     .finish()
 }
@@ -51,7 +51,7 @@ fn an_allocation_that_the_logs_are_in_the_way_of_succeeds() {
 #[test]
 fn a_loss_after_the_logs_gave_way_is_not_replayed() {
     let outcome = run(SPACE, &PLAIN, "", "measure send=40 malloc=-28 die send=2");
-    assert_ends(outcome, 42, UNDER_SPACE, &["relaunch"]);
+    assert_ends(outcome, 42, UNDER_SPACE, &["rollback"]);
 }
 
 #[test]
@@ -131,6 +131,20 @@ fn the_logs_give_way_to_a_program_that_fills_its_cgroup() {
     let Some(group) = Cgroup::new(384) else { return };
     let outcome = group.run(&PLAIN, "", "send=160 fill=240 send=2");
     assert_ends(outcome, 162, "memory is short in the job's cgroup", &[]);
+}
+
+#[test]
+fn the_images_of_a_program_that_fills_its_cgroup_go_to_disk() {
+    let Some(group) = Cgroup::new(512) else { return };
+    let saved = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let orders = "fill=300 image die send=2";
+    let flags = format!("--interval 1s --checkpoint-dir {}", saved.path().display());
+    let outcome = group.run(&PLAIN, &flags, orders);
+    assert!(outcome.report["recoveries"][0]["from_step"].as_u64() > Some(1), "{}", outcome.stderr);
+    assert!(!outcome.stderr.contains("can have no image"), "{}", outcome.stderr);
+    assert_ends(outcome, 2, "", &["local"]);
+    let outcome = group.run(&PLAIN, "--interval 200ms", "fill=300 image send=2");
+    assert_ends(outcome, 2, "there is no --checkpoint-dir on a disk; meanwhile", &[]);
 }
 
 #[test]

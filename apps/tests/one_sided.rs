@@ -30,7 +30,7 @@ fn each_rank_in_turn_is_replayed_from_logs_that_replays_have_made() {
 fn counters_are_right_without_direct_access_and_without_logs() {
     assert_right("-n 3 --no-direct", ["direct", "400"], "1@200", &["local"]);
     assert_right("-n 3 --protocol ml", ["direct", "400"], "1@200", &["local"]);
-    assert_right("-n 3 --protocol checkpoint", ["mixed", "400"], "1@200", &["relaunch"]);
+    assert_right("-n 3 --protocol checkpoint", ["mixed", "400"], "1@200", &["rollback"]);
 }
 
 /// A rank that served nobody while it polled would keep this job from ending.

@@ -101,7 +101,7 @@ fn a_program_with_no_checkpoints_recovers_locally() {
     assert_recovered(
         &PLAIN.run("--protocol checkpoint", "tour", "1@round5"),
         &clean,
-        &["relaunch"],
+        &["rollback"],
     );
 }
 
@@ -114,9 +114,9 @@ fn counters_in_the_heap_and_in_variables_lose_and_double_nothing() {
 }
 
 #[test]
-fn threads_take_turns_and_a_loss_starts_them_again() {
+fn threads_take_turns_and_a_loss_rolls_them_back() {
     let killed = PLAIN.run("", "threads", "1@round5").ok();
-    assert_eq!((killed.kinds(), lines(&killed.stderr)), (vec!["relaunch"], vec!["= 72 tickets"]));
+    assert_eq!((killed.kinds(), lines(&killed.stderr)), (vec!["rollback"], vec!["= 72 tickets"]));
     PLAIN.run("", "unannounced-threads", "").fails(1, "from a second thread");
 }
 
@@ -150,8 +150,11 @@ fn a_program_may_go_back_with_no_failure() {
 }
 
 #[test]
-fn a_pointer_that_no_restore_can_mend_starts_the_job_again() {
-    let killed = SUMS.run("", "10 stray", "1@step4").ok();
+fn a_pointer_to_private_memory_needs_an_image() {
+    let killed = SUMS.run("", "10 stray", "1@step4");
+    assert_recovered(&killed, &CLEAN_SUMS, &["relaunch"]);
+    assert_back(&killed, 4, 1);
+    let killed = SUMS.run("--images off", "10 stray", "1@step4").ok();
     assert_eq!(lines(&killed.stderr), lines(&CLEAN_SUMS.stderr), "{}", killed.stderr);
     assert!(killed.stderr.contains("points into private memory"), "{}", killed.stderr);
 }

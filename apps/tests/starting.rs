@@ -261,7 +261,7 @@ fn mpichs_files_are_removed_unless_a_process_holds_them() {
 fn a_program_is_known_by_its_symbols_and_not_by_its_constants() {
     for (flags, is_marked) in [(&[][..], false), (&["-DMARKED", "-no-pie"], true)] {
         let program = Program::compile_with("apps/tests/c/lookalike.c", flags);
-        let outcome = program.run("-n 2 --interval 1", &[]).ok();
+        let outcome = program.run("-n 2 --interval 1 --images off", &[]).ok();
         assert_eq!(outcome.stderr.matches("first line").count(), 2, "{}", outcome.stderr);
         assert_eq!(outcome.report["own_mpi"], false);
         assert_eq!(

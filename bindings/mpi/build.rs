@@ -1,5 +1,8 @@
 //! Reads the host's `mpi.h`: for its constants, and for the functions that have to be trapped.
 
+#[path = "../address.rs"]
+mod address;
+
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -57,6 +60,10 @@ const LOCAL: &str = r"^MPI_(\w+_(c2f|f2c|errhandler)|(Comm|Win)_(set|get)_(name|
 /// MPI-4's ways to make a datatype from large counts. The calls that describe a type refuse such a one.
 const LARGE_TYPES: &str = r"^MPI_Type_(contiguous|vector|indexed|create_\w+)_c$";
 
+/// The calls that move the place or the view of a file.
+const MOVES_FILE: &str =
+    r"^MPI_File_(i?(read|write)(_all|_shared|_ordered)?(_begin)?|seek(_shared)?|set_view)(_c)?$";
+
 /// What Open MPI 5 adds to the functions that have to be trapped, with the number of arguments of
 /// each. A layer that is built on 4.1 runs there too.
 const OPEN_MPI_5: &str = "Allgather_init 9 Allgatherv_init 10 Allreduce_init 8 Alltoall_init 9 \
@@ -74,6 +81,7 @@ fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libftcore.so.0");
     // Its own calls of the C library and of MPI must not go to a profiler's wrappers.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic-functions");
+    address::link_at(0x40f0_0000_0000);
     let mpi = build_probe_mpi::probe().expect("an MPI is installed");
     for directory in mpi.lib_paths.iter().filter(|directory| !directory.starts_with("/usr/lib")) {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{}", directory.display());
@@ -141,16 +149,18 @@ fn traps(header: &str) -> String {
     let handle = Regex::new(r"\bMPI_(Comm|Group|Win|Request|Message)\b").unwrap();
     let (local, mut known) = (Regex::new(LOCAL).unwrap(), carried(Path::new("src")));
     let (large_type, mut traps) = (Regex::new(LARGE_TYPES).unwrap(), String::new());
+    let moves_file = Regex::new(MOVES_FILE).unwrap();
     let mut add = |name: &str, count: usize| {
         if known.insert(name.into()) {
             let names: Vec<_> = (0..count).map(|index| format!("a{index}")).collect();
-            writeln!(traps, "trap!({name}({}));", names.join(", ")).unwrap();
+            let kind = if moves_file.is_match(name) { "moves_file" } else { "trap" };
+            writeln!(traps, "{kind}!({name}({}));", names.join(", ")).unwrap();
         }
     };
     for (_, [name, arguments]) in declaration.captures_iter(header).map(|found| found.extract()) {
         let is_function = !name.ends_with("_FN") && !name.ends_with("_function");
         let has_handle = is_function && handle.is_match(arguments) && !local.is_match(name);
-        if has_handle || large_type.is_match(name) {
+        if has_handle || large_type.is_match(name) || moves_file.is_match(name) {
             add(name, arguments.split(',').count());
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ftcore_os::biased_lock::BiasedLock;
 use ftcore_os::disk::read_rank_file;
+use ftcore_proto::checkpoint::ImageInspector;
 use ftcore_proto::checkpoint::{DiskRequest, DiskWrite};
 use ftcore_proto::control::{ToRank, ToSupervisor};
 use ftcore_proto::ids::{Generation, ProcessId, Rank};
@@ -86,6 +87,7 @@ pub(crate) struct Driver {
     overhead: Option<OverheadMeter>,
     memory: Option<MemoryMeter>,
     waste: WasteMeter,
+    pub inspector: Option<ImageInspector>,
     /// A view change that waits for an origin to leave this rank's windows.
     deferred: Option<ToRank>,
     /// The packets that have come by a quick look since the last look at everything.
@@ -110,8 +112,16 @@ impl Driver {
         let overhead =
             state.plan().max_overhead().map(|share| OverheadMeter::new(share, io.clock.now()));
         let (memory, waste) = (io.clock.memory_meter(&state), WasteMeter::default());
-        let mut driver =
-            Self { state, io, overhead, memory, waste, deferred: None, quick_takes: 0 };
+        let mut driver = Self {
+            state,
+            io,
+            overhead,
+            memory,
+            waste,
+            inspector: None,
+            deferred: None,
+            quick_takes: 0,
+        };
         driver.measure_waste();
         driver
     }
@@ -153,6 +163,11 @@ impl Driver {
     pub fn make_room_for_store(&mut self) {
         self.memory.iter_mut().for_each(MemoryMeter::hurry);
         self.review_memory();
+    }
+
+    /// Whether the store could take an image of this size, beside the program and its log.
+    pub fn check_room_for_image(&self, bytes: usize) -> Result<(), String> {
+        self.memory.as_ref().map_or(Ok(()), |meter| meter.check_room_for_image(&self.state, bytes))
     }
 
     /// Sends what the state machine has to say. True if the supervisor was told anything.
@@ -317,7 +332,7 @@ impl Driver {
                     let directory =
                         self.state.plan().settings.checkpoint_dir.clone().unwrap_or_default();
                     let (number, rank) = (read.number, read.rank.index());
-                    self.state.handle_disk_read(&read, |take| {
+                    self.state.handle_disk_read(&read, self.inspector, |take| {
                         read_rank_file(&directory, number, rank, &read.file, take)
                     });
                 }

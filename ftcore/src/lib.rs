@@ -47,6 +47,7 @@ pub mod command {
         FLAGS, Flag, Multipath, Needs, is_supervised, mpi_survives_death, mpirun_help,
         split_job_flags,
     };
+    pub use ftcore_os::disk::kept_build::other_command;
     pub use ftcore_os::signals::reset_signals;
 }
 
@@ -81,11 +82,13 @@ pub use ftcore_proto::daly::daly_interval;
 pub use ftcore_proto::error::{Error, Result, Status};
 pub use ftcore_proto::event::{Event, Level};
 pub use ftcore_proto::ids::Rank;
-pub use ftcore_proto::report::{CheckpointCost, Checkpoints, Rate, Recovery, Report, Rung};
+pub use ftcore_proto::report::{
+    CheckpointCost, CheckpointKind, Checkpoints, Rate, Recovery, Report, Rung,
+};
 pub use ftcore_proto::rma::{At, Number, Op, Scalar};
 pub use ftcore_proto::settings::{
-    Corruption, Engine, Files, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol,
-    Redundancy,
+    Corruption, Engine, Files, Holes, Images, Interval, Kill, Network, OnFailure, Placement,
+    Protocol, Redundancy,
 };
 #[cfg(feature = "ndarray")]
 pub use ndarray;

@@ -1,15 +1,20 @@
 //! Measures what fault tolerance costs a rank: logging while all is well, its memory, and a recovery.
 
+use std::fs::File;
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use ftcore_os::disk::{make_private, stores_in};
 use ftcore_os::headroom::{Headroom, MemoryRoom, trim_heap};
+use ftcore_os::store::is_in_memory;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::log::LogWork;
 use ftcore_proto::memory::Limit;
 use ftcore_proto::rank::{RankState, Resume};
 use ftcore_proto::time::scaled;
+use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 /// What logging may cost beyond its share, so that the first steps do not decide for a whole job.
@@ -189,6 +194,45 @@ impl MemoryMeter {
         })
     }
 
+    /// The error says what lacks room for a round with an image of this size. If memory does, the job's
+    /// stores go to its checkpoint directory.
+    pub fn check_room_for_image(&self, state: &RankState, bytes: usize) -> Result<(), String> {
+        let (needed, plan) = (state.store_growth_with(bytes) as u64, state.plan());
+        // The store grows by eighths.
+        let needed = if needed > 0 { needed + needed / 4 + SMALL_LOG } else { return Ok(()) };
+        let on_disk = plan.settings.checkpoint_dir.as_deref().map(stores_in);
+        let place = on_disk.as_ref().filter(|it| it.exists()).unwrap_or(&plan.directory);
+        let disk = rustix::fs::statvfs(place).ok();
+        // A store that is still in memory takes all that it has along.
+        let to_move = if *place == plan.directory { 0 } else { state.store_bytes() as u64 };
+        let takes_memory = |place: &Path| File::open(place).is_ok_and(is_in_memory);
+        let takes = |room: &MemoryRoom| {
+            room.limit == Limit::AddressSpace || takes_memory(place) && room.limit.is_shared()
+        };
+        let mut rooms = Headroom::own().rooms().filter(takes).map(|room| self.share(room));
+        let is_short =
+            |room: &MemoryRoom| room.left.saturating_sub(needed) < kept(state).max(room.total / 8);
+        let longest_file = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        if let Some(MemoryRoom { limit, .. }) = rooms.find(is_short) {
+            match &on_disk {
+                _ if !limit.is_shared() => Err(format!("it would not fit {limit}")),
+                Some(it) if !takes_memory(&it.with_file_name("")) => {
+                    make_private(it).map_err(|error| format!("{}: {error}", it.display()))?;
+                    self.check_room_for_image(state, bytes)
+                }
+                _ => Err(format!(
+                    "it would not fit {limit}, and there is no --checkpoint-dir on a disk"
+                )),
+            }
+        } else if disk.is_some_and(|it| it.f_bavail * it.f_frsize / self.ranks < needed + to_move) {
+            Err(format!("the file system of {} lacks room for it", place.display()))
+        } else if longest_file < 2 * needed {
+            Err("ulimit -f is too low for it".into())
+        } else {
+            Ok(())
+        }
+    }
+
     /// The limit that refuses an allocation, unless one would do so without `held` bytes too. Their
     /// bookkeeping can take as much again.
     fn refusal(&self, len: u64, held: u64) -> Option<Limit> {
@@ -200,7 +244,10 @@ impl MemoryMeter {
 
     #[cold]
     pub fn review(&mut self, state: &mut RankState) {
-        let (wanted, coming) = (self.wanted.get(), state.store_growth() as u64);
+        let directory = state.plan().settings.checkpoint_dir.as_deref();
+        let is_on_disk = directory.is_some_and(|it| stores_in(it).exists());
+        let (wanted, coming) =
+            (self.wanted.get(), if is_on_disk { 0 } else { state.store_growth() as u64 });
         let (mut limit, mut left) = self.look(kept(state), coming);
         if limit.is_some() || wanted.is_some() {
             state.pool().release();

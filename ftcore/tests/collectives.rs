@@ -1,9 +1,13 @@
 //! Every algorithm of the collectives against a plain reference, in the simulator. The sizes and the
 //! rank counts lie on both sides of each threshold in `docs/collectives.md`.
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
 use ftcore::messaging::{
-    Collective, Comm, Fit, Marks, Members, Operator, ProcessState, ProgramKind, Refusal, StepId,
+    Collective, Comm, Fit, Imager, Marks, Members, Operator, ProcessState, ProgramKind, Refusal,
+    StepId,
 };
 use ftcore::sim::Sim;
 use ftcore::{Group, Job, Op, Options, Rank, Report, Result, Rung, Status, Step};
@@ -11,13 +15,17 @@ use ftcore::{Group, Job, Op, Options, Rank, Report, Result, Rung, Status, Step};
 struct Nothing;
 
 impl ProcessState for Nothing {
-    fn begin(&mut self, _: Rank, _: Option<&[u8]>, _: bool) -> Result<(), Refusal> {
+    fn imager(&self) -> Option<Rc<dyn Imager>> {
+        None
+    }
+
+    fn begin(&mut self, _: Rank, _: Option<&[u8]>) -> Result<(), Refusal> {
         Ok(())
     }
 
     fn flush(&mut self) {}
 
-    fn save(&mut self) -> Vec<u8> {
+    fn save(&mut self, _: Option<Vec<Range<usize>>>) -> Vec<u8> {
         Vec::new()
     }
 

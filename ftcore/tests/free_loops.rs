@@ -1,12 +1,15 @@
 //! Free loops, and the messages that the layers are carried on, under random kills in the simulator.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::rc::Rc;
 
 use ftcore::messaging::{
-    AccessBuffers, Arithmetic, Comm, LockChange, Marks, Members, Mode, NumberType, ProcessState,
-    ProgramKind, Refusal, Segment, StepId, Tag, Verb, Window, WindowPart,
+    AccessBuffers, Arithmetic, Comm, Endpoint, Imager, LockChange, Marks, Members, Mode,
+    NumberType, ProcessState, ProgramKind, Refusal, Segment, StepId, Stopper, Tag, Verb, Window,
+    WindowPart,
 };
 use ftcore::sim::Sim;
 use ftcore::{Buffer, Group, Job, Lock, Op, Options, Phase, Rank, Report, Result, Rung, Status};
@@ -34,20 +37,14 @@ fn options(seed: u64) -> Options {
 /// Runs each seed with kills. Returns how many of the single kills were recovered from, and how many
 /// of those locally.
 fn campaign(
-    kind: ProgramKind,
+    sim: impl Fn(Options) -> Sim,
     program: impl Fn(&mut Job) -> Result<()>,
     check: impl Fn(&Report),
 ) -> (usize, usize) {
     let (mut recovered, mut local) = (0, 0);
     for seed in seeds() {
-        let (kills, mut options) = (1 + usize::from(seed % 3 == 0), options(seed));
-        options.log_budget.take_if(|_| kind == ProgramKind::Unmarked);
-        let report = Sim::new(options)
-            .carrying(kind)
-            .seed(seed)
-            .chunk(128)
-            .random_kills(kills)
-            .run(&program);
+        let kills = 1 + usize::from(seed % 3 == 0);
+        let report = sim(options(seed)).seed(seed).chunk(128).random_kills(kills).run(&program);
         if kills > 1 && report.status == Status::Lost {
             assert!(report.error.as_ref().unwrap().contains("parity"), "seed {seed}: {report:?}");
             continue;
@@ -113,7 +110,7 @@ fn counters(job: &mut Job) -> Result<()> {
 
 #[test]
 fn a_free_loop_loses_no_increment_and_prints_each_line_once() {
-    assert_mostly_local(campaign(ProgramKind::Native, counters, |report| {
+    assert_mostly_local(campaign(Sim::new, counters, |report| {
         let lines: BTreeSet<_> = report.output.iter().collect();
         assert_eq!(
             (lines.len(), report.output.len().into()),
@@ -137,7 +134,7 @@ fn a_free_loop_is_never_cut_inside_a_collective() {
             Ok(())
         })
     };
-    assert_mostly_local(campaign(ProgramKind::Native, program, |_| {}));
+    assert_mostly_local(campaign(Sim::new, program, |_| {}));
 }
 
 #[test]
@@ -163,13 +160,17 @@ fn a_checkpoint_that_cannot_gather_every_rank_is_put_off() {
 struct Nothing;
 
 impl ProcessState for Nothing {
-    fn begin(&mut self, _: Rank, _: Option<&[u8]>, _: bool) -> Result<(), Refusal> {
+    fn imager(&self) -> Option<Rc<dyn Imager>> {
+        None
+    }
+
+    fn begin(&mut self, _: Rank, _: Option<&[u8]>) -> Result<(), Refusal> {
         Ok(())
     }
 
     fn flush(&mut self) {}
 
-    fn save(&mut self) -> Vec<u8> {
+    fn save(&mut self, _: Option<Vec<Range<usize>>>) -> Vec<u8> {
         Vec::new()
     }
 
@@ -190,12 +191,87 @@ fn sum_by(verb: Verb) -> (Verb, Arithmetic) {
     (verb, Arithmetic::of::<u64>(Op::Sum).unwrap())
 }
 
+/// Stands in for a layer.
+struct Layer<'job> {
+    marks: RefCell<Marks<'job>>,
+    kind: Kind,
+    /// How many steps have ended at a stop.
+    steps: Cell<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Unmarked,
+    /// It has no marks, and stops inside its calls.
+    Stopping,
+    Marked,
+}
+
+impl Stopper for Layer<'_> {
+    fn can_stop(&self) -> bool {
+        true
+    }
+
+    fn stop(&self) -> bool {
+        let has_ended = self.marks.borrow_mut().stop(&mut Nothing);
+        self.steps.update(|steps| steps + u64::from(has_ended));
+        has_ended
+    }
+}
+
+impl Layer<'_> {
+    /// `program` returns what it has found wrong.
+    fn run(job: &mut Job, kind: Kind, program: fn(&Layer) -> Option<String>) -> Result<()> {
+        let marks = Marks::begin(job, &mut Nothing)?.into();
+        let layer = Layer { marks, kind, steps: Cell::new(0) };
+        let wrong = match kind {
+            Kind::Stopping => layer.endpoint().with_stops(&layer, || program(&layer)),
+            _ => program(&layer),
+        };
+        let mut marks = layer.marks.into_inner();
+        let step = marks.step().unwrap();
+        step.verify(wrong.is_none(), wrong.unwrap_or_default());
+        step.verify(kind != Kind::Stopping || layer.steps.get() > 0, "no step has ended at a stop");
+        marks.finish("the finish");
+        Ok(())
+    }
+
+    fn endpoint(&self) -> Rc<Endpoint> {
+        self.marks.borrow().endpoint().clone()
+    }
+
+    /// The top of the loop. One rank's wish for a checkpoint finds the others anywhere, mostly in a wait.
+    fn begin_round(&self, state: &mut [u64]) {
+        let endpoint = self.endpoint();
+        let is_own_turn = state[0] as usize % endpoint.ranks() == endpoint.rank().index();
+        match self.kind {
+            Kind::Marked => {
+                self.marks.borrow_mut().mark(&mut [Buffer::new("state", state)], &mut Nothing)
+            }
+            Kind::Stopping if is_own_turn => endpoint.wish_for_checkpoint(),
+            _ => {}
+        }
+    }
+}
+
+fn on_layer(kind: Kind, program: fn(&Layer) -> Option<String>) -> (usize, usize) {
+    let sim = |mut options: Options| {
+        // With no image, nothing could make room in a log.
+        options.log_budget.take_if(|_| kind != Kind::Marked);
+        match kind {
+            Kind::Unmarked => Sim::new(options).carrying(ProgramKind::Unmarked),
+            Kind::Stopping => Sim::new(options).stopping(),
+            Kind::Marked => Sim::new(options).carrying(ProgramKind::Marked),
+        }
+    };
+    campaign(sim, |job| Layer::run(job, kind, program), |_| {})
+}
+
 /// Wildcards, polls, synchronous and long messages, some of which cross a mark; collectives in the
 /// background; and atomics. Its communicator and its window come from a set-up that communicates.
-fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
+fn messages(layer: &Layer) -> Option<String> {
     const ROUNDS: u64 = 12;
-    let mut marks = Marks::begin(job, &mut Nothing)?;
-    let endpoint = marks.endpoint().clone();
+    let endpoint = layer.endpoint();
     let (own, ranks) = (endpoint.rank().index(), endpoint.ranks());
     let (left, right) = (Rank::new((own + ranks - 1) % ranks), Rank::new((own + 1) % ranks));
     let mut counter = Box::new(0_u64);
@@ -215,9 +291,7 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
     };
     let mut state = [0_u64; 3];
     while state[0] < ROUNDS {
-        if is_marked {
-            marks.mark(&mut [Buffer::new("state", &mut state)], &mut Nothing);
-        }
+        layer.begin_round(&mut state);
         let [round, gathered, passed] = &mut state;
         let call = endpoint.call("a round");
         let (on, mut bytes) = (comm.clone(), (*round + all).to_ne_bytes());
@@ -257,10 +331,9 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
             std::iter::repeat_with(|| (endpoint.call("a test"), endpoint.test(|| sum.take())).1)
                 .flatten()
                 .next();
-        marks
-            .step()
-            .unwrap()
-            .verify(number(&sum.unwrap()) == (*round + all) * ranks as u64, "a wrong sum");
+        if number(&sum.unwrap()) != (*round + all) * ranks as u64 {
+            return Some("a wrong sum".into());
+        }
         *round += 1;
     }
     let call = endpoint.call("the end");
@@ -269,19 +342,22 @@ fn messages(job: &mut Job, is_marked: bool) -> Result<()> {
     let triangle = |rounds: u64| rounds * (rounds - 1) / 2;
     let gathered = triangle(ROUNDS) * (ranks as u64 - 1) * u64::from(own == 0);
     let is_right = (state, *counter) == ([ROUNDS, gathered, triangle(ROUNDS - 1)], ROUNDS);
-    marks.step().unwrap().verify(is_right, format!("{state:?} and {counter}"));
-    marks.finish("the finish");
-    Ok(())
+    (!is_right).then(|| format!("{state:?} and {counter}"))
 }
 
 #[test]
 fn an_unmarked_program_is_replayed_from_its_start() {
-    assert_mostly_local(campaign(ProgramKind::Unmarked, |job| messages(job, false), |_| {}));
+    assert_mostly_local(on_layer(Kind::Unmarked, messages));
 }
 
 #[test]
-fn a_marked_program_plays_its_set_up_back_and_goes_on_from_a_checkpoint() {
-    assert_mostly_local(campaign(ProgramKind::Marked, |job| messages(job, true), |_| {}));
+fn a_replay_stops_inside_the_waits_that_the_first_run_did() {
+    assert_mostly_local(on_layer(Kind::Stopping, messages));
+}
+
+#[test]
+fn a_marked_program_goes_on_from_its_buffers() {
+    assert!(on_layer(Kind::Marked, messages).0 > 0);
 }
 
 /// A window of words, as an MPI program uses it. Each method is one call, or a plain load or store.
@@ -358,11 +434,10 @@ impl Words {
 
 /// Each way to synchronise, with plain loads and stores between: tickets under a lasting lock, a sum under
 /// exclusive locks, halos between fences, flags that are awaited and polled, and a window that comes and goes.
-fn windows(job: &mut Job, is_marked: bool) -> Result<()> {
+fn windows(layer: &Layer) -> Option<String> {
     const ROUNDS: u64 = 10;
     let [tickets, flag, polled, data] = [0, 1, 2, 3];
-    let mut marks = Marks::begin(job, &mut Nothing)?;
-    let endpoint = marks.endpoint().clone();
+    let endpoint = layer.endpoint();
     let (own, ranks) = (endpoint.rank().index(), endpoint.ranks());
     let (left, right) = ((own + ranks - 1) % ranks, (own + 1) % ranks);
     let comm = Comm::new(endpoint.clone(), 1, Members::new((0..ranks).map(Rank::new)), None);
@@ -374,9 +449,7 @@ fn windows(job: &mut Job, is_marked: bool) -> Result<()> {
 
     let mut state = [0, first, 0];
     while state[0] < ROUNDS {
-        if is_marked {
-            marks.mark(&mut [Buffer::new("state", &mut state)], &mut Nothing);
-        }
+        layer.begin_round(&mut state);
         let [round, drawn, wrong] = &mut state;
         let mut expect = |holds: bool| *wrong += u64::from(!holds);
         *round += 1;
@@ -427,22 +500,22 @@ fn windows(job: &mut Job, is_marked: bool) -> Result<()> {
     let bytes = bytemuck::cast_slice_mut(&mut sums);
     open.call(|_| endpoint.block_on(comm.collective().all_reduce(None, bytes, &add)));
     let (all, draws) = (ranks as u64 * ROUNDS, ranks as u64 * (3 * ROUNDS + 1));
-    marks
-        .step()
-        .unwrap()
-        .verify(sums == [draws * (draws - 1) / 2, all, all, 0], format!("{sums:?}"));
-    marks.finish("the finish");
-    Ok(())
+    (sums != [draws * (draws - 1) / 2, all, all, 0]).then(|| format!("{sums:?}"))
 }
 
 #[test]
 fn the_windows_of_an_unmarked_program_lose_and_double_nothing() {
-    assert_mostly_local(campaign(ProgramKind::Unmarked, |job| windows(job, false), |_| {}));
+    assert_mostly_local(on_layer(Kind::Unmarked, windows));
 }
 
 #[test]
 fn the_windows_of_a_marked_program_lose_and_double_nothing() {
-    assert_mostly_local(campaign(ProgramKind::Marked, |job| windows(job, true), |_| {}));
+    assert!(on_layer(Kind::Marked, windows).0 > 0);
+}
+
+#[test]
+fn stops_inside_epochs_and_under_locks_lose_and_double_nothing() {
+    assert_mostly_local(on_layer(Kind::Stopping, windows));
 }
 
 /// With no checkpoint between two kills, the second replay needs what the first has made again: the log
@@ -454,7 +527,8 @@ fn kills_among_the_direct_flushes_of_a_layer_are_recovered_locally() {
         let mut options = Options::new(2 + seed as usize % 3);
         options.set("spares", "3").unwrap();
         let sim = Sim::new(options).carrying(ProgramKind::Unmarked).seed(seed).chunk(1024);
-        let (report, marks) = sim.random_kills(2).run_marked(|job| windows(job, false));
+        let (report, marks) =
+            sim.random_kills(2).run_marked(|job| Layer::run(job, Kind::Unmarked, windows));
         let outcome = (report.status, report.verified, marks.contains("stall"));
         assert_eq!(outcome, (Status::Done, Some(true), false), "seed {seed}: {report:?}");
         let kinds: Vec<_> = report.recoveries.iter().map(|recovery| recovery.kind).collect();

@@ -363,7 +363,7 @@ int ftcore_stop(void);
 int ftcore_mark(void);
 
 // Returns 1 if the first `ftcore_mark` is going to overwrite the protected buffers, so that their
-// first values need not be computed, and else 0. A replacement is told what the lost process was.
+// first values need not be computed, and else 0.
 int ftcore_restarted(void);
 
 // Prints a line when the step completes, once however often the step is run.

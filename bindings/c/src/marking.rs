@@ -134,7 +134,7 @@ pub extern "C" fn ftcore_mark() -> c_int {
 }
 
 /// Returns 1 if the first `ftcore_mark` is going to overwrite the protected buffers, so that their
-/// first values need not be computed, and else 0. A replacement is told what the lost process was.
+/// first values need not be computed, and else 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn ftcore_restarted() -> c_int {
     join_after_mpi_init();

@@ -54,6 +54,25 @@ pub(crate) fn lead(clock: clockid_t) -> i64 {
     if lead == 0 || matches!(caller(), Caller::Other) { 0 } else { lead }
 }
 
+const STEADY_CLOCKS: [clockid_t; 3] =
+    [libc::CLOCK_MONOTONIC, libc::CLOCK_PROCESS_CPUTIME_ID, libc::CLOCK_THREAD_CPUTIME_ID];
+
+/// What the program would read from those. It is for the library's own code.
+pub(crate) fn steady_readings() -> [u64; 3] {
+    STEADY_CLOCKS.map(|clock| read(clock) + Skew::of(clock).map_or(0, |it| it.offset.load(Relaxed)))
+}
+
+/// Keeps them from going back in a restored process.
+pub(crate) fn go_on_from(readings: [u64; 3], is_logging: bool) {
+    for (clock, reading) in STEADY_CLOCKS.into_iter().zip(readings) {
+        let (skew, offset) =
+            (Skew::of(clock).expect("it is steady"), reading.saturating_sub(read(clock)));
+        skew.offset.store(offset, Relaxed);
+        skew.lead.store(offset as i64, Relaxed);
+    }
+    IS_LOGGING.store(is_logging, Relaxed);
+}
+
 /// Logs a clock's reading in nanoseconds, or replaces it.
 fn logged(clock: clockid_t, now: u64) -> u64 {
     let Caller::Program(endpoint) = caller() else { return now.saturating_add_signed(lead(clock)) };

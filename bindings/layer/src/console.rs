@@ -13,9 +13,9 @@ use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use ftcore::messaging::printed::{OutputPosition, Printed, Text};
-use ftcore::messaging::{Outlet, ToSupervisor, inside};
+use ftcore::messaging::{Outlet, ToSupervisor, inside, is_paused, pause_signal, start_service};
 use ftcore_os::connection::PARENT_VARIABLE;
-use ftcore_os::locked;
+use ftcore_os::{apart, locked, pid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, OFlags};
 use rustix::pipe::PipeFlags;
@@ -30,6 +30,7 @@ const BACKLOG: usize = 64;
 const CRASHES: [c_int; 5] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 
+#[unsafe(link_section = "ftcore_apart")]
 static CONSOLE: OnceLock<Console> = OnceLock::new();
 /// While this process keeps quiet: standard output, and what stands in its place.
 static MUTED: Mutex<Option<[OwnedFd; 2]>> = Mutex::new(None);
@@ -46,7 +47,7 @@ pub(crate) enum ConsoleState {
     At(OutputPosition, bool),
     /// In a set-up that all ranks run again.
     Repeating,
-    /// In one that is played back.
+    /// Before the process turns into an image.
     Hidden,
 }
 
@@ -93,8 +94,7 @@ pub(crate) fn unmute() -> io::Result<()> {
 fn redirect(old: BorrowedFd, new: BorrowedFd) -> io::Result<()> {
     let identity = |path: String| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let of = |number: c_int| identity(format!("/proc/self/fd/{number}"));
-    let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-    let numbers = Vec::from_iter(names.filter_map(|name| name.to_str()?.parse::<c_int>().ok()));
+    let numbers = pid::descriptors_of(std::process::id());
     let wanted = of(old.as_raw_fd());
     for number in numbers.into_iter().filter(|&it| it != old.as_raw_fd() && of(it) == wanted) {
         // SAFETY: no memory is involved, and the descriptor keeps its number and its flag.
@@ -117,15 +117,17 @@ pub(crate) fn capture(outlet: Outlet, position: ConsoleState) -> io::Result<()> 
     buffers::flush();
     let (pipe, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
     rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
-    let launcher = io::stdout().as_fd().try_clone_to_owned()?;
+    let [pipe, launcher] =
+        [pipe, io::stdout().as_fd().try_clone_to_owned()?].map(apart::descriptor);
     redirect(launcher.as_fd(), writer.as_fd())?;
+    ftcore_image::note_role(ftcore_image::CONSOLE, writer.as_raw_fd());
     // SAFETY: the stream has just been flushed. Lines then appear as they do on a launcher's terminal.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, 0) };
     let (stream, pid) =
         (Mutex::new(ConsoleStream { position, unsent: Vec::new() }), std::process::id());
     let console =
         CONSOLE.get_or_init(|| Console { pipe: pipe.into(), launcher, outlet, stream, pid });
-    thread::Builder::new().name("ftcore-output".into()).spawn(|| inside(|| console.forward()))?;
+    start_service("ftcore-output", || console.forward())?;
     CRASH_ACTIONS.get_or_init(|| CRASHES.map(catch));
     Ok(())
 }
@@ -133,8 +135,9 @@ pub(crate) fn capture(outlet: Outlet, position: ConsoleState) -> io::Result<()> 
 impl Console {
     fn forward(&self) {
         let patience = Timespec::try_from(PATIENCE).ok();
-        loop {
-            let mut pipe = [PollFd::new(&self.pipe, PollFlags::IN)];
+        while !is_paused() {
+            let mut pipe = [self.pipe.as_fd(), pause_signal()]
+                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
             let is_idle = poll(&mut pipe, patience.as_ref()) == Ok(0);
             let is_crashing = IS_CRASHING.load(SeqCst);
             let has_moved = self.pump(&mut locked(&self.stream), is_idle || is_crashing);
@@ -145,7 +148,7 @@ impl Console {
                 self.pump(&mut locked(&self.stream), true);
                 return;
             }
-            while self.outlet.waiting() > BACKLOG && !IS_CRASHING.load(SeqCst) {
+            while self.outlet.waiting() > BACKLOG && !IS_CRASHING.load(SeqCst) && !is_paused() {
                 thread::sleep(Duration::from_millis(1));
             }
         }

@@ -1,50 +1,19 @@
-//! Clears the memory that a logged program allocates. Many send buffers that they have filled only in
-//! part. The rest would hold old pointers, which differ in a replay, and its check would fail.
-//!
-//! An allocation that fails is tried again once the logs have given their memory back.
+//! Tries an allocation that has failed again, once the logs have given their memory back.
 //!
 //! Until one fails, nothing here may use a thread's own storage, since the loader allocates that on
 //! first use.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore::messaging::{Endpoint, is_inside, make_room, out_of_memory};
 
+use ftcore_image::Heap;
+
 use crate::clocks::IS_LOGGING;
 use crate::{current, next};
-
-/// From this length on, memory may come fresh from the kernel, and is then best left untouched.
-const LONG: usize = 128 << 10;
-/// From this one on, the C library's always does.
-const FRESH: usize = 32 << 20;
-const PIECE: usize = 4096;
-
-/// Clears a block from this offset to its end.
-///
-/// # Safety
-/// `block` is null, or has just come from the C library's allocator, so that nobody else uses it.
-#[inline]
-unsafe fn clear(block: *mut c_void, from: usize) -> *mut c_void {
-    if block.is_null() || !IS_LOGGING.load(Relaxed) {
-        return block;
-    }
-    // SAFETY: the block is live and not yet in use, and the allocator says how long it is.
-    let bytes = unsafe {
-        std::slice::from_raw_parts_mut(block.cast::<u8>(), libc::malloc_usable_size(block))
-    };
-    match bytes.get_mut(from..).unwrap_or_default() {
-        short if short.len() < LONG => short.fill(0),
-        long if long.len() < FRESH => long
-            .chunks_mut(PIECE)
-            .filter(|piece| **piece != [0; PIECE][..piece.len()])
-            .for_each(|piece| piece.fill(0)),
-        _ => {}
-    }
-    block
-}
 
 /// An allocation of this many bytes has failed. True if it is worth one more try.
 pub fn has_made_room(len: usize) -> bool {
@@ -71,14 +40,8 @@ fn with_room(len: usize, allocate: impl Fn() -> *mut c_void) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(len: usize) -> *mut c_void {
-    // SAFETY: the block is new.
-    unsafe {
-        if len >= LONG && IS_LOGGING.load(Relaxed) {
-            libc::calloc(1, len)
-        } else {
-            clear(with_room(len, || next!("malloc", (len: usize) -> *mut c_void)), 0)
-        }
-    }
+    // SAFETY: any argument is safe.
+    with_room(len, || unsafe { next!("malloc", (len: usize) -> *mut c_void) })
 }
 
 #[unsafe(no_mangle)]
@@ -101,13 +64,14 @@ unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(old: *mut c_void, len: usize) -> *mut c_void {
-    // SAFETY: `old` is null or a live block, and what follows its length is new. A failure leaves
-    // `old` as it was, unless the length is 0, which is not tried again.
+    // SAFETY: `old` is null or a live block. A failure leaves it as it was, unless the length is 0, which
+    // is not tried again.
     unsafe {
-        let kept =
-            if IS_LOGGING.load(Relaxed) { libc::malloc_usable_size(old) } else { usize::MAX };
         let allocate = || next!("realloc", (old: *mut c_void, len: usize) -> *mut c_void);
-        clear(with_room(len.saturating_sub(kept), allocate), kept)
+        let block = allocate();
+        let has_room =
+            || len > 0 && has_made_room(len.saturating_sub(libc::malloc_usable_size(old)));
+        if block.is_null() && has_room() { allocate() } else { block }
     }
 }
 
@@ -117,15 +81,13 @@ unsafe extern "C" fn posix_memalign(
     alignment: usize,
     len: usize,
 ) -> c_int {
-    // SAFETY: `block` has room for a pointer, and what that points to is new.
+    // SAFETY: `block` has room for a pointer.
     unsafe {
         let allocate = || next!("posix_memalign", (block: *mut *mut c_void, alignment: usize, len: usize) -> c_int);
-        let code = match allocate() {
+        match allocate() {
             libc::ENOMEM if has_made_room(len.saturating_add(alignment)) => allocate(),
             code => code,
-        };
-        (code == 0).then(|| clear(*block, 0));
-        code
+        }
     }
 }
 
@@ -133,10 +95,10 @@ macro_rules! aligned {
     ($($function:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $function(alignment: usize, len: usize) -> *mut c_void {
-            // SAFETY: the block is new.
+            // SAFETY: any arguments are safe.
             unsafe {
                 let allocate = || next!(stringify!($function), (alignment: usize, len: usize) -> *mut c_void);
-                clear(with_room(len.saturating_add(alignment), allocate), 0)
+                with_room(len.saturating_add(alignment), allocate)
             }
         }
     )*};
@@ -175,33 +137,34 @@ struct OwnHeap;
 static OWN_HEAP: OwnHeap = OwnHeap;
 
 #[inline]
-fn or_end_job(block: *mut u8, len: usize) -> *mut u8 {
+fn or_end_job(len: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
+    let block = with_room(len, || allocate().cast());
     if block.is_null() {
         out_of_memory(len);
     }
-    block
+    block.cast()
 }
 
-// SAFETY: each method is the system allocator's, and returns its block or ends the job.
+// SAFETY: each method is that heap's, and returns its block or ends the job.
 unsafe impl GlobalAlloc for OwnHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the layout has a size.
-        or_end_job(unsafe { System.alloc(layout) }, layout.size())
+        or_end_job(layout.size(), || unsafe { Heap.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the layout has a size.
-        or_end_job(unsafe { System.alloc_zeroed(layout) }, layout.size())
+        or_end_job(layout.size(), || unsafe { Heap.alloc_zeroed(layout) })
     }
 
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, len: usize) -> *mut u8 {
-        // SAFETY: `old` came from the system allocator with this layout, and the new length is not
+        // SAFETY: `old` came from it with this layout, and the new length is not
         // 0.
-        or_end_job(unsafe { System.realloc(old, layout, len) }, len)
+        or_end_job(len, || unsafe { Heap.realloc(old, layout, len) })
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: `block` came from the system allocator with this layout.
-        unsafe { System.dealloc(block, layout) }
+        // SAFETY: `block` came from it with this layout.
+        unsafe { Heap.dealloc(block, layout) }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A program that knows nothing of ftcore also deals with the world through the C library. So this
 //! crate takes the place of some of that library's functions: it logs what clocks give, keeps the
-//! place in each open file, and sends standard output to the supervisor.
+//! place in each open file, and sends standard output to the supervisor. It also takes the images of the process.
 
 #![allow(missing_docs, reason = "only the layers use it")]
 #![allow(clippy::missing_safety_doc, reason = "each function's contract is the C library's")]
@@ -12,18 +12,22 @@ mod clocks;
 mod console;
 mod current;
 mod deadlines;
+mod environment;
 mod files;
 mod heap;
+mod helpers;
+mod images;
 mod loaded;
 mod next;
 mod program;
 mod restarts;
 mod sockets;
 mod symbols;
+mod thread_ids;
 
 pub use clocks::monotonic_seconds;
 pub use current::{in_turn, take_turns, unlogged};
-pub use files::ProgramFiles;
+pub use files::{ProgramFiles, mpi_files};
 pub use heap::has_made_room;
 pub use loaded::imports;
 pub use next::{Next, Wrapper};

@@ -1,23 +1,26 @@
 //! A program's stay in its job.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore::messaging::printed::OutputPosition;
 use ftcore::messaging::{
-    Capabilities, Endpoint, Marks, Outlet, OwnFiles, ProcessState, ProgramKind, Refusal, StepId,
-    ToSupervisor, call_before_abort, inside, with_hidden_threads,
+    Capabilities, Endpoint, Imager, Marks, Outlet, OwnFiles, ProcessState, ProgramKind, Refusal,
+    StepId, Stopper, ToSupervisor, call_before_abort, inside, with_hidden_threads,
 };
 use ftcore::{Buffer, Error, Rank, Result, Session, Step};
 use ftcore_os::connection::{QUIET_VARIABLE, process_number};
 
 use crate::console::{self, ConsoleState};
 use crate::files::{ProgramFiles, SavedFiles};
+use crate::images::{self, Images};
 use crate::{buffers, clocks, current, loaded};
 
 /// For a library's constructor. A spare runs the program's first lines too, and so does a relaunch.
 pub fn before_main() {
+    images::before_main();
     let first = std::env::var(QUIET_VARIABLE).ok().and_then(|first| first.parse::<usize>().ok());
     let is_quiet = process_number().zip(first).is_some_and(|(own, first)| own.index() >= first);
     let has_mpi = || loaded::needs_library_in(&["libmpi", "libftcore-shmem"]);
@@ -47,27 +50,30 @@ extern "C" fn in_forked_child() {
 struct FilesAndOutput {
     outlet: Outlet,
     files: ProgramFiles,
+    images: Option<Rc<Images>>,
     /// What the checkpoint has that the first mark restores.
     restored: Option<(OutputPosition, SavedFiles)>,
     is_setup: bool,
 }
 
 impl ProcessState for FilesAndOutput {
-    fn begin(&mut self, rank: Rank, saved: Option<&[u8]>, is_alone: bool) -> Result<(), Refusal> {
+    fn imager(&self) -> Option<Rc<dyn Imager>> {
+        self.images.clone().map(|images| images as _)
+    }
+
+    fn begin(&mut self, rank: Rank, saved: Option<&[u8]>) -> Result<(), Refusal> {
         let saved = saved.map(postcard::from_bytes).transpose();
         self.restored = saved.map_err(|error| Refusal::StartOver(error.to_string()))?;
-        let (outlet, plan) = (self.outlet.clone(), self.outlet.plan());
+        let (outlet, plan) = (self.outlet, self.outlet.plan());
         let is_marked = plan.program != ProgramKind::Unmarked;
         let position = match &self.restored {
             None => ConsoleState::At(OutputPosition::default(), is_marked),
             Some((_, SavedFiles { obstacle: Some(why), .. })) => {
                 return Err(Refusal::StartOver(why.clone()));
             }
-            Some(_) if is_alone => ConsoleState::Hidden,
             Some(_) => ConsoleState::Repeating,
         };
-        console::capture(outlet.clone(), position)
-            .map_err(|error| Refusal::Lost(error.to_string()))?;
+        console::capture(outlet, position).map_err(|error| Refusal::Lost(error.to_string()))?;
         let warn = move |text| outlet.send(ToSupervisor::Warning(text));
         self.files.finish_joining(rank, plan, Box::new(warn)).map_err(Refusal::Lost)?;
         if self.restored.is_none() {
@@ -81,8 +87,10 @@ impl ProcessState for FilesAndOutput {
         buffers::flush();
     }
 
-    fn save(&mut self) -> Vec<u8> {
-        postcard::to_allocvec(&(console::place(), self.files.mark(false))).unwrap_or_default()
+    fn save(&mut self, in_image: Option<Vec<Range<usize>>>) -> Vec<u8> {
+        let files = self.files.mark(false, in_image.is_some());
+        self.images.iter().zip(in_image).for_each(|(images, it)| *images.wanted.borrow_mut() = it);
+        postcard::to_allocvec(&(console::place(), files)).unwrap_or_default()
     }
 
     fn restore(&mut self) -> Result<(), String> {
@@ -95,6 +103,16 @@ impl ProcessState for FilesAndOutput {
             console::move_to(ConsoleState::At(place, false));
         }
         self.files.enter(step).map_err(Error::lost)
+    }
+}
+
+impl Stopper for Program {
+    fn can_stop(&self) -> bool {
+        self.marks.borrow_mut().prepare_image()
+    }
+
+    fn stop(&self) -> bool {
+        self.marks.borrow_mut().stop(&mut *self.process.borrow_mut())
     }
 }
 
@@ -118,10 +136,13 @@ impl Program {
         });
         let join = || {
             call_before_abort(console::close);
+            ftcore_image::Heap::guard_forks();
+            let preparation = images::prepare();
             let (mut session, job) = Session::join_or_exit(capabilities);
-            let outlet = session.supervisor().clone();
+            let outlet = *session.supervisor();
+            let images = preparation.map(|it| it.finish(outlet, job.rank()).into());
             let mut process =
-                FilesAndOutput { outlet: outlet.clone(), files, restored: None, is_setup: true };
+                FilesAndOutput { outlet, files, images, restored: None, is_setup: true };
             let marks = Marks::begin(job, &mut process).unwrap_or_else(|error| {
                 // The supervisor says why.
                 let _ = session.leave(Err(error));
@@ -136,7 +157,22 @@ impl Program {
         // SAFETY: the handler is a function that stays loaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
         current::set(Some(&program.endpoint));
+        if program.outlet.plan().stops_anywhere() {
+            program.endpoint.stop_with(Some(program));
+        }
         program
+    }
+
+    /// Ends the call that has started the program, with its first image if it has no marks.
+    pub fn begin(&self, call: &'static str) {
+        if self.outlet.plan().stops_anywhere() {
+            inside(|| self.endpoint.checkpoint_in(call));
+        }
+    }
+
+    /// How often a process has turned into an image of this one.
+    pub fn restorations(&self) -> u32 {
+        self.marks.borrow().restorations()
     }
 
     pub fn mark(&self, buffers: &mut [Buffer]) {

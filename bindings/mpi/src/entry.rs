@@ -190,3 +190,16 @@ macro_rules! trap {
         });
     };
 }
+
+/// The same for a call that moves the place or the view of a file.
+macro_rules! moves_file {
+    ($name:ident($file:ident $(, $argument:ident)*)) => {
+        export!($name($file: usize $(, $argument: usize)*) -> std::ffi::c_int, |host| {
+            match $crate::entry::route(stringify!($name)) {
+                $crate::entry::Dispatch::Carry(_) => $crate::trap::trap(concat!("calls ", stringify!($name)).into()),
+                _ => ftcore_layer::mpi_files::note_moved($file),
+            }
+            host()
+        });
+    };
+}

@@ -1,8 +1,9 @@
 //! Checkpoints that the program takes and restores itself.
 //!
-//! A loss relaunches all PEs, so none ever runs on past a failure. What they do until the restore is
-//! one more set-up, and the restore is their first mark. Its checkpoint stays the job's until the
-//! next is committed, so a loss at any moment leads to the same place.
+//! A loss relaunches all PEs, so none ever runs on past a failure. Each comes back from the call that took
+//! its image, with the news of the loss. Without images, what they do until the restore is one more set-up,
+//! and the restore is their first mark. A checkpoint stays the job's until the next is committed, so a loss
+//! at any moment leads to the same place.
 
 use ftcore::Buffer;
 use ftcore::messaging::ToSupervisor;
@@ -16,12 +17,15 @@ impl Pe {
     pub fn checkpoint(&self) -> bool {
         self.call(|| {
             self.barrier();
-            let may_save = !self.checkpoints.is_restore_due();
-            if may_save {
+            if !self.checkpoints.is_restore_due() {
+                let before = self.program.restorations();
                 self.checkpoints.note_checkpoint();
                 self.lend(|buffers| self.program.mark(buffers));
+                if self.program.restorations() != before {
+                    self.checkpoints.note_loss(self.program, true);
+                }
             }
-            may_save
+            !self.checkpoints.is_restore_due()
         })
     }
 

@@ -27,7 +27,6 @@ pub struct PeIdentity {
     pub pe: c_int,
     pub pes: c_int,
     pub thread_level: c_int,
-    pub pid: u32,
     pub outlet: Outlet,
 }
 

@@ -1,10 +1,8 @@
 //! The symmetric heap. It grows as it is used, and every PE places the same blocks in it.
 
 use std::collections::BTreeMap;
-use std::ptr::NonNull;
-use std::sync::Arc;
 
-use ftcore::messaging::{HostMemory, Segment};
+use ftcore::messaging::{Growth, Segment};
 use ftcore::{Error, Resizable, Result};
 
 /// Far from where Linux puts anything unasked. Outside x86-64, addresses may have only 39 bits.
@@ -17,7 +15,6 @@ pub const ALIGNMENT: usize = 16;
 
 /// Offsets count from the start of `ROOM`. The books are not in the heap, where a stray put could
 /// reach them.
-#[derive(Default)]
 pub struct Heap {
     /// The length of each block and of each gap between two, by its offset.
     blocks: BTreeMap<usize, usize>,
@@ -27,21 +24,25 @@ pub struct Heap {
     mapped: usize,
     /// How much of that its window has.
     exposed: usize,
-    /// The memory that the PEs of this host can map, and the heap's offset there, while all of it is.
-    shared: Option<(Arc<dyn HostMemory>, u64)>,
+    growth: Growth,
 }
 
+// SAFETY: a buffer has to be both. The one that lends the heap ends with the call, on the thread whose turn
+// it is.
+unsafe impl Send for Heap {}
+// SAFETY: as above.
+unsafe impl Sync for Heap {}
+
 impl Heap {
-    pub fn new(host: Option<Arc<dyn HostMemory>>) -> Self {
-        let shared = host.and_then(|host| host.reserve(ROOM.len).ok().map(|offset| (host, offset)));
-        Self { shared, ..Self::default() }
+    pub fn new(growth: Growth) -> Self {
+        let (blocks, gaps) = Default::default();
+        Self { blocks, gaps, top: 0, mapped: 0, exposed: 0, growth }
     }
 
-    /// All that is mapped, and its offset in shared memory, if it has grown since the last call.
-    pub fn take_growth(&mut self) -> Option<(Segment, Option<u64>)> {
+    /// All that is mapped, if it has grown since the last call.
+    pub fn take_growth(&mut self) -> Option<Segment> {
         let has_grown = std::mem::replace(&mut self.exposed, self.mapped) < self.mapped;
-        let offset = self.shared.as_ref().map(|&(_, offset)| offset);
-        has_grown.then_some((Segment { len: self.mapped, ..ROOM }, offset))
+        has_grown.then_some(Segment { len: self.mapped, ..ROOM })
     }
 
     #[inline]
@@ -64,12 +65,8 @@ impl Heap {
                 }
                 libc::madvise(start, len, libc::MADV_HUGEPAGE);
             }
-            let new = NonNull::slice_from_raw_parts(NonNull::new(start.cast())?, len);
-            let place = |(host, offset): &mut (Arc<dyn HostMemory>, u64)| {
-                // SAFETY: the pages have just been mapped, and no block is in them yet.
-                unsafe { host.place(*offset + self.mapped as u64, new) }.is_err()
-            };
-            self.shared.take_if(place);
+            // SAFETY: the pages have just been mapped, and no block is in them yet.
+            unsafe { self.growth.prepare(Segment { address: start.addr(), len }) };
             self.mapped = end;
         }
         Some(())

@@ -56,7 +56,7 @@ impl Pe {
             program,
             endpoint: endpoint.clone(),
             queues: Queues::new(endpoint.ranks()),
-            heap: Heap::new(windows[0].host_memory()).into(),
+            heap: Heap::new(windows[0].make_room(heap::ROOM.len)).into(),
             checkpoints: RestoreState::new(program),
             call_name: Cell::new("shmem_init"),
             contexts: Cell::new(1),
@@ -136,9 +136,9 @@ impl Pe {
     /// Lets other PEs access what the heap has grown by. It belongs inside a call, before a barrier.
     pub fn expose_heap(&self) {
         let growth = self.heap.borrow_mut().take_growth();
-        if let Some((memory, shared_offset)) = growth {
-            // SAFETY: the heap is never unmapped, and has that offset. See `new` for the program's part.
-            unsafe { self.windows[0].grow(memory, shared_offset) };
+        if let Some(memory) = growth {
+            // SAFETY: the heap is never unmapped, and has prepared it. See `new` for the program's part.
+            unsafe { self.windows[0].grow(memory) };
         }
     }
 

@@ -16,6 +16,7 @@ pub struct Setup {
 
 pub struct RestoreState {
     is_restore_due: Cell<bool>,
+    has_image: Cell<bool>,
     /// The PEs whose loss has made it so.
     lost: RefCell<Vec<c_int>>,
     pub setup: OnceCell<Setup>,
@@ -23,13 +24,21 @@ pub struct RestoreState {
 
 impl RestoreState {
     pub fn new(program: &Program) -> Self {
-        let failed = program.endpoint.failed_ranks().into_iter().map(|rank| rank.index());
-        let pes = failed.filter(|&rank| rank < program.endpoint.ranks() && program.is_restarted());
-        Self {
-            is_restore_due: program.is_restarted().into(),
-            lost: RefCell::new(pes.map(|pe| pe as c_int).collect()),
-            setup: OnceCell::new(),
+        let (is_restore_due, has_image, lost, setup) = Default::default();
+        let state = Self { is_restore_due, has_image, lost, setup };
+        if program.is_restarted() {
+            state.note_loss(program, false);
         }
+        state
+    }
+
+    /// The process goes on from a checkpoint, and has all of it already if it `has_image`.
+    pub fn note_loss(&self, program: &Program, has_image: bool) {
+        let failed = program.endpoint.failed_ranks().into_iter().map(|rank| rank.index());
+        let pes = failed.filter(|&rank| rank < program.endpoint.ranks());
+        self.lost.replace(pes.map(|pe| pe as c_int).collect());
+        self.is_restore_due.set(true);
+        self.has_image.set(has_image);
     }
 
     pub fn is_restore_due(&self) -> bool {
@@ -45,8 +54,8 @@ impl RestoreState {
         self.lost.take();
     }
 
-    /// True if it was due.
+    /// True if it ends a set-up that has run again.
     pub fn note_restore(&self) -> bool {
-        self.is_restore_due.take()
+        self.is_restore_due.take() & !self.has_image.take()
     }
 }

@@ -7,12 +7,15 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
-use ftcore_os::connection::{LAYER_VARIABLE, LINK_VARIABLE, PARENT_VARIABLE, PROCESS_VARIABLE};
+use ftcore_os::connection::{
+    IMAGES_VARIABLE, LAYER_VARIABLE, LINK_VARIABLE, PARENT_VARIABLE, PROCESS_VARIABLE, RESTORES,
+};
 use ftcore_os::{locked, pid, signals, transfer};
 use ftcore_proto::ids::ProcessId;
 use rustix::process::{Signal, WaitOptions};
 
 use crate::invocation::{self, RankPlacement};
+use crate::wire::ImageUse;
 
 /// A program that has an agent in it holds parity or logs events if this is its first argument.
 pub const HOLDER_ARGUMENT: &str = "--ftcore-holder";
@@ -96,6 +99,26 @@ pub fn set_apart(command: &mut Command) {
     };
     // SAFETY: it makes only system calls, and allocates nothing.
     unsafe { command.process_group(0).pre_exec(unblock) };
+}
+
+/// Gives a process that takes images the addresses that any other has, so that a replay allocates what
+/// the first run did.
+pub fn prepare_for(images: ImageUse, command: &mut Command) {
+    let value = match images {
+        ImageUse::None => return,
+        ImageUse::Takes => "take",
+        ImageUse::Restores => RESTORES,
+    };
+    let fix_addresses = || {
+        // SAFETY: no memory is involved. Where a container refuses it, a replay only has other addresses.
+        unsafe {
+            let old = libc::personality(libc::c_ulong::from(u32::MAX));
+            libc::personality((old.max(0) | libc::ADDR_NO_RANDOMIZE) as libc::c_ulong);
+        }
+        Ok(())
+    };
+    // SAFETY: it makes only system calls, and allocates nothing.
+    unsafe { command.env(IMAGES_VARIABLE, value).pre_exec(fix_addresses) };
 }
 
 /// What becomes of a command.

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use ftcore_os::pid::threads_of;
 use ftcore_os::pid::{Pid, descendants_of};
+pub use ftcore_os::pid::{descriptors_of, threads_of};
 use procfs::process::{MMPermissions, MMapPath, Process};
 
 /// A process that is killed may have a child that it was just starting.
@@ -37,15 +37,13 @@ pub fn process_of(thread: u32) -> io::Result<u32> {
 
 /// The process and those that it descends from, up to the command.
 pub fn lineage(process: u32) -> Vec<u32> {
-    let parent = |&child: &u32| {
-        Some(stat(child)?.ppid as u32).filter(|&it| it > 1 && it != std::process::id())
-    };
-    std::iter::successors(Some(process), parent).collect()
+    lineage_below(std::process::id(), process)
 }
 
-pub fn descriptors_of(process: u32) -> Vec<i32> {
-    let entries = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+/// The same for another process than the agent.
+pub fn lineage_below(agent: u32, process: u32) -> Vec<u32> {
+    let parent = |&child: &u32| Some(stat(child)?.ppid as u32).filter(|&it| it > 1 && it != agent);
+    std::iter::successors(Some(process), parent).collect()
 }
 
 /// A mapping that is shared with a file.

@@ -32,7 +32,7 @@ pub mod binding;
 mod calls;
 mod change;
 mod command;
-mod family;
+pub mod family;
 mod filter;
 pub mod invocation;
 mod link;

@@ -73,7 +73,8 @@ impl WatchedCommand {
         let mut bytes = vec![0; len.min(LONGEST_REQUEST) as usize];
         thread.read(start, &mut bytes)?;
         let request = postcard::from_bytes(&bytes).map_err(|_| Errno::INVAL)?;
-        let (shared, waits) = (self.clone(), !matches!(request, AgentRequest::Enter(_)));
+        let waits = !matches!(request, AgentRequest::Enter(_) | AgentRequest::Threads { .. });
+        let shared = self.clone();
         let mut serve = move |request| {
             let reply =
                 shared.serve(request, &mut StoppedCall { stopped: &stopped, thread: &mut thread });
@@ -127,7 +128,16 @@ impl WatchedCommand {
             }
             AgentRequest::Mark { streams } => {
                 let stuck = drain_relays();
-                reply.problem = watch().mark(streams).or(stuck);
+                let mut watch = watch();
+                let open = watch.mark(streams);
+                reply.problem = watch.obstacle(&open).or(stuck);
+            }
+            AgentRequest::MarkImage => {
+                reply.problem = drain_relays();
+                watch().mark(None);
+            }
+            AgentRequest::Threads { inside_flag, threads } => {
+                watch().note_threads(inside_flag, threads)
             }
             AgentRequest::Enter(step) => watch().enter(step),
             AgentRequest::Sync => {

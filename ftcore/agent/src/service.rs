@@ -205,7 +205,7 @@ impl Agent {
 
     fn start(
         &mut self,
-        CommandStart { place, watch }: CommandStart,
+        CommandStart { place, watch, images }: CommandStart,
         ends: (SupervisorLink, Receiver<()>, SharedNews),
     ) -> io::Result<()> {
         if self.run.is_some() {
@@ -218,6 +218,7 @@ impl Agent {
             None => self.given.command(None),
         };
         command.iter_mut().for_each(command::set_apart);
+        command.iter_mut().for_each(|command| command::prepare_for(images, command));
         // If the rank cannot be bound, its command says so.
         let cores = place.and_then(|place| invocation::cores(place).ok()?);
         cores.into_iter().for_each(|cores| self.site.move_beside(cores));

@@ -92,6 +92,16 @@ pub struct CommandStart {
     /// `None` for a parity holder or a logger, which runs nothing of the user's.
     pub place: Option<RankPlacement>,
     pub watch: Option<Watching>,
+    pub images: ImageUse,
+}
+
+/// What a command does with images of its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ImageUse {
+    None,
+    Takes,
+    /// It turns into one as it joins, and then takes others.
+    Restores,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -293,6 +293,7 @@ impl Journal {
         target: &UndoTarget,
         label: &str,
         hosts: Hosts,
+        before_changes: impl FnOnce() -> io::Result<()>,
     ) -> Result<Vec<Name>, Refusal> {
         let broken = |error| {
             Refusal::Lost(format!("cannot keep the journal of the program's files: {error}"))
@@ -321,6 +322,7 @@ impl Journal {
             plans.extend(plan.changes_files().then_some((volume, plan)));
         }
         self.guard = guard;
+        before_changes().map_err(broken)?;
         if !plans.is_empty() {
             self.append(&JournalRecord::GoingBack)
                 .and_then(|()| self.log.sync_data())

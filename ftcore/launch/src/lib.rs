@@ -6,7 +6,6 @@
 //!
 //! | Module | What |
 //! |---|---|
-//! | `timings` | Which numbers in a program's output are timings |
 //! | `topology` | Host lists and failure domains, from their files |
 //! | `hosts` | What a host has, whether the job fits, and the job's directory there |
 //! | `options` | The job flags, and `mpirun`'s |
@@ -21,7 +20,6 @@ mod hosts;
 mod mpirun;
 mod options;
 mod supervisor;
-mod timings;
 mod topology;
 
 pub use hosts::capacity::Footprint;
@@ -34,5 +32,4 @@ pub use supervisor::{
     EXIT_LIMIT, Invitation, Signals, Supervisor, inspect, is_launched, is_supervised,
     start_embedded,
 };
-pub use timings::EnglishTimings;
 pub use topology::{hosts_of_file, read_topology};

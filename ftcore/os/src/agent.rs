@@ -49,6 +49,13 @@ pub enum AgentRequest {
     Mark {
         streams: Option<Vec<u8>>,
     },
+    /// The same for an image, which has the buffers.
+    MarkImage,
+    /// The flag of `Joining` and the threads that are not the program's are these from now on.
+    Threads {
+        inside_flag: u64,
+        threads: Vec<u32>,
+    },
     Enter(StepId),
     /// Make the files that the rank has changed durable.
     Sync,

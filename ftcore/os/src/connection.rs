@@ -37,6 +37,9 @@ pub const RUN_VARIABLE: &str = "FTCORE_RUN_DIRECTORY";
 pub const LINK_VARIABLE: &str = "FTCORE_LINK";
 /// Set if the job's standard input is a file, and so can be read to its end at once.
 pub const STDIN_FILE_VARIABLE: &str = "FTCORE_LAYER_STDIN_FILE";
+/// Set if the process takes images of itself. It is [`RESTORES`] in one that is to turn into one.
+pub const IMAGES_VARIABLE: &str = "FTCORE_LAYER_IMAGES";
+pub const RESTORES: &str = "restore";
 
 /// The longest line from a stranger, and from a process that has shown the token.
 pub const LONGEST_HELLO: usize = 4 << 10;

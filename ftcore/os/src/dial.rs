@@ -2,8 +2,11 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{SocketAddr, TcpStream};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 use crate::connection;
 use crate::interfaces::Interface;
@@ -112,8 +115,29 @@ impl ControlReader {
 
     pub fn wait_while_reachable(&mut self, limit: Duration) -> io::Result<()> {
         self.limit = Some(limit);
+        self.stream.set_read_timeout(None)
+    }
+
+    /// Waits until there is something to read. False if `interruption` has become readable first.
+    pub fn wait(&self, interruption: Option<BorrowedFd>) -> io::Result<bool> {
+        let Some(limit) = self.limit else { return Ok(true) };
         let is_local = self.supervisor.addresses[0].ip().is_loopback();
-        self.stream.set_read_timeout((!is_local).then_some(LOOK))
+        let (look, mut reached) = (Timespec::try_from(LOOK).ok(), Instant::now());
+        loop {
+            let both = [self.stream.as_fd(), interruption.unwrap_or(self.stream.as_fd())];
+            let mut both = both.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+            if retry_on_intr(|| poll(&mut both, look.as_ref().filter(|_| !is_local)))? > 0 {
+                return Ok(!both[0].revents().is_empty());
+            }
+            let is_overdue = reached.elapsed() > limit;
+            if self.is_acknowledged()
+                || is_overdue && self.supervisor.probe() == Reachability::There
+            {
+                reached = Instant::now();
+            } else if is_overdue {
+                return Err(ErrorKind::WouldBlock.into());
+            }
+        }
     }
 
     fn is_acknowledged(&self) -> bool {
@@ -126,22 +150,7 @@ impl ControlReader {
 
 impl Read for ControlReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut reached = Instant::now();
-        loop {
-            let (error, limit) = match (self.stream.read(buffer), self.limit) {
-                (Err(error), Some(limit)) if error.kind() == ErrorKind::WouldBlock => {
-                    (error, limit)
-                }
-                (outcome, _) => return outcome,
-            };
-            let is_overdue = reached.elapsed() > limit;
-            if self.is_acknowledged()
-                || is_overdue && self.supervisor.probe() == Reachability::There
-            {
-                reached = Instant::now();
-            } else if is_overdue {
-                return Err(error);
-            }
-        }
+        self.wait(None)?;
+        self.stream.read(buffer)
     }
 }

@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicU32, compiler_fence, fence};
 use std::time::Duration;
 
 use ftcore_proto::ids::ProcessId;
-use memmap2::MmapRaw;
 use rustix::thread::futex;
 
+use crate::apart::FileMap;
 use crate::connection::host_name;
 
 /// Longer than a processor keeps a store to itself.
@@ -48,7 +48,7 @@ impl Doorbells {
     }
 }
 
-pub struct DoorbellTable(MmapRaw);
+pub struct DoorbellTable(FileMap);
 
 impl DoorbellTable {
     /// `directory` is the launch's own. Hosts may share that, and then still share no doorbells.
@@ -57,12 +57,12 @@ impl DoorbellTable {
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         file.set_len((processes * size_of::<Doorbells>()) as u64)?;
-        MmapRaw::map_raw(&file).map(Self)
+        FileMap::new(&file).map(Self)
     }
 
     #[inline]
     pub fn of(&self, process: ProcessId) -> &Doorbells {
-        let count = self.0.len() / size_of::<Doorbells>();
+        let count = self.0.size() / size_of::<Doorbells>();
         // SAFETY: the map is page-aligned and holds `count` doorbells, which are only ever used as atomics.
         let doorbells =
             unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast::<Doorbells>(), count) };

@@ -15,6 +15,8 @@ use procfs::{FromRead, ProcessCGroups};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
+use crate::apart;
+
 /// Memory that grows by less than this does not look whether there is room.
 const SMALL_GROWTH: usize = 1 << 20;
 /// It looks again after each step, since other ranks may be growing at the same time.
@@ -81,6 +83,7 @@ pub struct Headroom {
 
 impl Headroom {
     pub fn own() -> &'static Self {
+        #[unsafe(link_section = "ftcore_apart")]
         static OWN: LazyLock<Headroom> = LazyLock::new(Headroom::open);
         &OWN
     }
@@ -90,8 +93,8 @@ impl Headroom {
         let text = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         let groups = groups_of(&text("/proc/self/cgroup"), &text("/proc/self/mountinfo"));
         Self {
-            statm: File::open("/proc/self/statm").ok(),
-            meminfo: File::open("/proc/meminfo").ok(),
+            statm: File::open("/proc/self/statm").ok().map(apart::descriptor),
+            meminfo: File::open("/proc/meminfo").ok().map(apart::descriptor),
             is_strict: text("/proc/sys/vm/overcommit_memory").trim() == "2",
             groups: groups.iter().filter_map(|(path, names)| Cgroup::open(path, names)).collect(),
         }
@@ -213,7 +216,7 @@ struct Cgroup {
 impl Cgroup {
     /// `None` unless it has a limit.
     fn open(directory: &Path, names: &'static Names) -> Option<Self> {
-        let open = |name| File::open(directory.join(name)).ok();
+        let open = |name| File::open(directory.join(name)).ok().map(apart::descriptor);
         let limit = open(names.limit)?;
         read(&limit, number).filter(|&limit| limit < LARGEST_LIMIT)?;
         Some(Self { names, limit, usage: open(names.usage)?, stat: open("memory.stat")? })

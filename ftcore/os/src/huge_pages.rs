@@ -2,26 +2,32 @@
 
 use std::io;
 use std::ops::Range;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use ftcore_proto::memory::{Allocator, Pages};
 use ftcore_proto::time::scaled;
+use rustix::mm::ProtFlags;
 use rustix::param::page_size;
 
+use crate::apart::{self, Holder};
 use crate::cpu_time;
 use crate::headroom::grow_in_steps;
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
-pub const HUGE_PAGES: Allocator = Allocator(allocate);
+pub const HUGE_PAGES: Allocator = Allocator {
+    own: |len| allocate(len, Holder::Library),
+    for_program: |len| allocate(len, Holder::Program),
+};
 
 /// A virtual machine's pages cost ten times as much once its host has to supply them, so only about
 /// this many of the latest bytes tell what the next will.
 const RECENT: u64 = 8 << 20;
 
 /// Those bytes, and the time that their page faults took.
+#[unsafe(link_section = "ftcore_apart")]
 static TOUCHED: Mutex<(u64, Duration)> = Mutex::new((0, Duration::ZERO));
 
 /// What a MiB of page faults has lately cost this process, or 0 if it has taken little memory.
@@ -40,11 +46,11 @@ pub(crate) fn note_touching(len: usize, touch: impl FnOnce()) {
     (*bytes, *time) = (kept + len as u64, scaled(*time, kept, (*bytes).max(1)) + taken);
 }
 
-fn allocate(len: usize) -> io::Result<Pages> {
+fn allocate(len: usize, holder: Holder) -> io::Result<Pages> {
     if len < HUGE_PAGE {
         return Pages::on_heap(len);
     }
-    let mapping = HugeMapping::new(len)?;
+    let mapping = HugeMapping::new(len, holder)?;
     let start = mapping.start;
     // SAFETY: the advice changes no contents. It is a hint that a kernel may refuse.
     unsafe { libc::madvise(start.as_ptr().cast(), mapping.len, libc::MADV_HUGEPAGE) };
@@ -73,18 +79,11 @@ pub struct HugeMapping {
 unsafe impl Send for HugeMapping {}
 
 impl HugeMapping {
-    pub fn new(len: usize) -> io::Result<Self> {
+    pub fn new(len: usize, holder: Holder) -> io::Result<Self> {
         let too_large = || io::ErrorKind::OutOfMemory;
         let len = len.checked_next_multiple_of(page_size()).ok_or_else(too_large)?;
         let padded = len.checked_add(HUGE_PAGE).ok_or_else(too_large)?;
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the kernel chooses addresses that are not in use.
-        let base = unsafe { libc::mmap(ptr::null_mut(), padded, protection, flags, -1, 0) };
-        if base == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        let base = NonNull::new(base.cast::<u8>()).ok_or_else(too_large)?;
+        let base = apart::map(padded, ProtFlags::READ | ProtFlags::WRITE, holder)?;
         // The highest start leaves no gap to the mapping before, so the kernel merges the two.
         let head = HUGE_PAGE - base.addr().get() % HUGE_PAGE;
         // SAFETY: `head` is no more than the padding, so all three parts are in the mapping.

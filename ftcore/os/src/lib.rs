@@ -5,10 +5,12 @@
 #![allow(missing_docs, reason = "what users see is documented, and the rest where it needs it")]
 
 pub mod agent;
+pub mod apart;
 pub mod biased_lock;
 pub mod connection;
 pub mod cpu_time;
 pub mod dial;
+pub mod directory;
 pub mod disk;
 pub mod doorbell;
 pub mod environment;

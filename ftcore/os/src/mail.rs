@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use ftcore_proto::ids::ProcessId;
 use ftcore_proto::memory::Identity;
 
+use crate::directory;
 use crate::doorbell::{Doorbell, DoorbellTable};
 use crate::rings::{RingReader, RingWriter};
 
@@ -110,15 +111,16 @@ impl Mail {
 
     #[cold]
     fn accept_offers(&mut self) -> io::Result<()> {
-        for entry in fs::read_dir(self.directory.join(self.own.name()))? {
-            let entry = entry?;
-            if let Some(from) = entry.file_name().to_str().and_then(Address::parse) {
+        let inbox = self.directory.join(self.own.name());
+        for name in directory::names(&inbox)? {
+            if let Some(from) = name.to_str().and_then(Address::parse) {
+                let path = inbox.join(name);
                 if !matches!(from, Address::Process(it) if self.dead.contains(&it)) {
-                    let file = File::options().read(true).write(true).open(entry.path())?;
+                    let file = File::options().read(true).write(true).open(&path)?;
                     let place = self.inbound.partition_point(|(other, _)| *other < from);
                     self.inbound.insert(place, (from, RingReader::open(&file)?));
                 }
-                fs::remove_file(entry.path())?;
+                fs::remove_file(path)?;
             }
         }
         Ok(())

@@ -5,8 +5,10 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use ftcore_proto::memory::Identity;
+use rustix::mm::ProtFlags;
 use rustix::process::{Resource, getrlimit};
 
+use crate::apart::{self, Holder};
 use crate::huge_pages::HUGE_PAGE;
 use crate::shared_memory::{open_file_of, this_host};
 
@@ -26,13 +28,10 @@ unsafe impl Send for PeerPool {}
 
 /// Has `map` make a mapping of this length at an address that huge pages can be mapped at.
 fn place(len: usize, map: impl FnOnce(*mut c_void) -> *mut c_void) -> io::Result<*mut c_void> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: the kernel chooses addresses that are not in use, and only those are given back.
+    let base = apart::map(len + HUGE_PAGE, ProtFlags::empty(), Holder::Library)?;
+    let base = base.as_ptr().cast::<c_void>();
+    // SAFETY: only addresses that have just been reserved are given back.
     unsafe {
-        let base = libc::mmap(std::ptr::null_mut(), len + HUGE_PAGE, libc::PROT_NONE, flags, -1, 0);
-        if base == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
         let head = HUGE_PAGE - base.addr() % HUGE_PAGE;
         let start = base.byte_add(head);
         if map(start) != start {

@@ -10,6 +10,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, PidfdFlags, Signal, WaitOptions};
 
+use crate::directory;
+
 pub struct Pid {
     pid: process::Pid,
     /// `None` on kernels before 5.3, or when descriptors have run out.
@@ -65,8 +67,8 @@ pub fn adopt_orphans() {
 }
 
 pub fn children_of(pid: u32) -> Vec<u32> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists = tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
+    let list = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok();
+    let lists = threads_of(pid).into_iter().filter_map(list);
     lists.collect::<String>().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
@@ -92,8 +94,11 @@ pub fn without_descriptors(command: &mut Command) -> &mut Command {
 }
 
 pub fn threads_of(pid: u32) -> Vec<u32> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect()
+    directory::numbers(format!("/proc/{pid}/task"))
+}
+
+pub fn descriptors_of(pid: u32) -> Vec<i32> {
+    directory::numbers(format!("/proc/{pid}/fd"))
 }
 
 /// Whether its first thread has ended.

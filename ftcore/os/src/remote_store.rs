@@ -31,7 +31,7 @@ pub struct JobStores(pub PathBuf);
 impl StoreFactory for JobStores {
     fn open(&self, store: StoreId) -> io::Result<Box<dyn StoreBackend>> {
         if heap_path(&self.0, store).exists() {
-            return StoreDirectory(self.0.clone()).open(store);
+            return StoreDirectory { path: self.0.clone(), on_disk: None }.open(store);
         }
         let mut records = (1..TRIES).fold(fetch(store), |outcome, _| {
             outcome.or_else(|_| {

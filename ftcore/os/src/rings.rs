@@ -13,9 +13,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use ftcore_proto::memory::{Identity, Span, SpanRef, copy, prefetch_at};
-use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
 
+use crate::apart::FileMap;
 use crate::peer_pool::PeerPool;
 use crate::pid::Pid;
 
@@ -51,15 +51,15 @@ const CLEARED_AHEAD: u64 = 8 * LINE as u64;
 const PREFETCHED: usize = 2 << 10;
 
 struct Memory {
-    map: MmapRaw,
+    map: FileMap,
     /// A power of two.
     capacity: usize,
 }
 
 impl Memory {
     fn map(file: &File) -> io::Result<Self> {
-        let map = MmapRaw::map_raw(file)?;
-        let capacity = map.len().checked_sub(FRONT).filter(|len| len.is_power_of_two());
+        let map = FileMap::new(file)?;
+        let capacity = map.size().checked_sub(FRONT).filter(|len| len.is_power_of_two());
         Ok(Self { capacity: capacity.ok_or(io::ErrorKind::InvalidData)?, map })
     }
 
@@ -89,7 +89,7 @@ impl Memory {
 
     #[inline]
     fn contents(&self, position: u64) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(FRONT + self.offset(position) + WORD)
+        self.map.as_ptr().wrapping_add(FRONT + self.offset(position) + WORD)
     }
 }
 

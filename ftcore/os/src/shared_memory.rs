@@ -8,15 +8,17 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use ftcore_proto::hash;
 use ftcore_proto::memory::{HostMemory, Identity, Pages, Pool};
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::mm::{self, MremapFlags, ProtFlags};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
+use crate::apart::{self, Holder};
 use crate::connection::host_name;
 use crate::host_command::start_time_of;
 use crate::huge_pages::{self, HUGE_PAGE, HUGE_PAGES};
@@ -73,6 +75,11 @@ impl SparseFile {
     }
 }
 
+/// Whether `/proc` shows this for the shared memory of some process.
+pub fn is_shared_memory(path: &[u8]) -> bool {
+    path.starts_with(b"/memfd:ftcore-")
+}
+
 /// What `/proc` shows for the file. It tells it from any other that has the same descriptor.
 fn name_of(pid: u32, start_time: u64) -> String {
     format!("ftcore-{pid}-{start_time}")
@@ -117,23 +124,31 @@ impl SharedMemory {
         let pid = std::process::id();
         let start_time = start_time_of(pid).ok_or(io::ErrorKind::Unsupported)?;
         let file = File::from(memfd_create(name_of(pid, start_time), MemfdFlags::CLOEXEC)?);
-        let host = this_host()?;
+        let (file, host) = (apart::descriptor(file), this_host()?);
         let identity = Identity { host, pid, file: file.as_raw_fd() as u32, start_time };
         Ok(Self { sparse: Arc::new(SparseFile { file, extents: Mutex::default() }), identity })
     }
 
-    fn new_mapping(&self, len: usize) -> io::Result<(Mapping, u64)> {
+    fn new_mapping(&self, len: usize, holder: Holder) -> io::Result<(Mapping, u64)> {
         // The reservation comes first, since only private memory is refused for its size.
-        let mut mapping = Mapping::reserve(len, libc::PROT_READ | libc::PROT_WRITE)?;
+        let mut mapping = Mapping::reserve(len, ProtFlags::READ | ProtFlags::WRITE, holder)?;
         let offset = self.sparse.extend(mapping.len)?;
         mapping.extent = Some((self.sparse.clone(), offset));
         mapping.map(&self.sparse.file, offset)?;
         Ok((mapping, offset))
     }
 
+    fn allocate_for(&self, len: usize, holder: Holder) -> io::Result<Pages> {
+        let (mapping, offset) = self.new_mapping(len, holder)?;
+        if len >= HUGE_PAGE {
+            huge_pages::note_touching(len, || mapping.touch());
+        }
+        Ok(mapping.into_pages().shared_at(offset))
+    }
+
     /// As `allocate`, in huge pages or not at all. A forked child does not get them.
     fn allocate_huge(&self, len: usize) -> io::Result<Pages> {
-        let (mapping, offset) = self.new_mapping(len)?;
+        let (mapping, offset) = self.new_mapping(len, Holder::Library)?;
         let mut outcome = Ok(());
         huge_pages::note_touching(len, || outcome = mapping.collapse());
         // SAFETY: the advice changes no contents.
@@ -148,11 +163,11 @@ impl HostMemory for SharedMemory {
     }
 
     fn allocate(&self, len: usize) -> io::Result<Pages> {
-        let (mapping, offset) = self.new_mapping(len)?;
-        if len >= HUGE_PAGE {
-            huge_pages::note_touching(len, || mapping.touch());
-        }
-        Ok(mapping.into_pages().shared_at(offset))
+        self.allocate_for(len, Holder::Library)
+    }
+
+    fn allocate_for_program(&self, len: usize) -> io::Result<Pages> {
+        self.allocate_for(len, Holder::Program)
     }
 
     fn reserve(&self, len: usize) -> io::Result<u64> {
@@ -172,8 +187,32 @@ impl HostMemory for SharedMemory {
         Ok(())
     }
 
+    unsafe fn adopt(&self, offset: u64, memory: NonNull<[u8]>) -> io::Result<Pages> {
+        let (start, len) = (memory.cast::<u8>(), memory.len().next_multiple_of(page_size()));
+        let copy = Mapping::reserve(len, ProtFlags::empty(), Holder::Library)?;
+        copy.map(&self.sparse.file, offset)?;
+        if len <= MOST_TOUCHED {
+            huge_pages::note_touching(len, || _ = copy.collapse());
+        }
+        for at in (0..len).step_by(page_size()) {
+            // SAFETY: both have this page, and the caller has the one to itself.
+            unsafe {
+                let page = NonNull::slice_from_raw_parts(start.add(at), page_size()).as_ref();
+                // A page that was never touched takes no memory in the copy either.
+                if page.iter().fold(0, |any, byte| any | byte) != 0 {
+                    copy.start.add(at).copy_from_nonoverlapping(start.add(at), page_size());
+                }
+            }
+        }
+        let (from, to) = (copy.start.as_ptr().cast(), start.as_ptr().cast());
+        // SAFETY: the same contents take the place of the caller's.
+        unsafe { mm::mremap_fixed(from, len, len, MremapFlags::MAYMOVE, to) }?;
+        let extent = Some((self.sparse.clone(), offset));
+        Ok(Mapping { reserved: (to, len), start, len, extent }.into_pages().shared_at(offset))
+    }
+
     fn map(&self, owner: &Identity, offset: u64, len: usize) -> io::Result<Pages> {
-        let mapping = Mapping::reserve(len, libc::PROT_NONE)?;
+        let mapping = Mapping::reserve(len, ProtFlags::empty(), Holder::Library)?;
         mapping.map(&open_file_of(owner)?, offset)?;
         Ok(mapping.into_pages())
     }
@@ -202,19 +241,14 @@ struct Mapping {
 unsafe impl Send for Mapping {}
 
 impl Mapping {
-    fn reserve(len: usize, protection: i32) -> io::Result<Self> {
+    fn reserve(len: usize, rights: ProtFlags, holder: Holder) -> io::Result<Self> {
         let too_large = || io::ErrorKind::OutOfMemory;
         let len = len.max(1).checked_next_multiple_of(page_size()).ok_or_else(too_large)?;
         let padded = len.checked_add(alignment(len) - page_size()).ok_or_else(too_large)?;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: the kernel chooses addresses that are not in use.
-        let base = unsafe { libc::mmap(ptr::null_mut(), padded, protection, flags, -1, 0) };
-        if base == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        let start = base.cast::<u8>().wrapping_add(base.cast::<u8>().align_offset(alignment(len)));
-        let start = NonNull::new(start).ok_or_else(too_large)?;
-        Ok(Self { reserved: (base, padded), start, len, extent: None })
+        let base = apart::map(padded, rights, holder)?;
+        // SAFETY: the padding has room for the alignment.
+        let start = unsafe { base.add(base.align_offset(alignment(len))) };
+        Ok(Self { reserved: (base.as_ptr().cast(), padded), start, len, extent: None })
     }
 
     fn map(&self, file: &File, offset: u64) -> io::Result<()> {

@@ -12,6 +12,7 @@ use crate::dial::SupervisorAddresses;
 pub const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
 
 /// With the launch's token. A process joins one job in its life.
+#[unsafe(link_section = "ftcore_apart")]
 static SUPERVISOR: OnceLock<(SupervisorAddresses, String)> = OnceLock::new();
 
 pub fn use_supervisor(addresses: &SupervisorAddresses, token: &str) {

@@ -149,6 +149,8 @@ pub struct Stop {
     pub reason: StopReason,
     /// The messages of collectives that it has sent in this step, less those that it has taken.
     pub unclaimed: i64,
+    /// Whether it has only waited since its last stop.
+    pub is_idle: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -330,6 +332,10 @@ pub enum ToSupervisor {
     Busy(bool),
     /// The program's marks do nothing.
     NoCheckpoints,
+    /// No image can be taken of the process for now, for this reason.
+    NoImage(String),
+    /// The rank's image cannot be restored here, for this reason.
+    ImageRefused(String),
     /// No rank can be replayed from now on, for this reason.
     Unreplayable(String),
     /// The program cannot be run in the way that it was started.

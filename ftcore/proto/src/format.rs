@@ -8,6 +8,9 @@ use crate::ids::StepId;
 /// The unit in which checkpoints are compared, stored and coded.
 pub const BLOCK: usize = 4096;
 
+/// The names of the parts that an image of a process adds to the regions.
+pub const PROCESS_PARTS: [&str; 3] = ["(pages)", "(slots)", "(process)"];
+
 /// Identifies a rank's checkpoint, so that a rebuilt one can be read and checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageDescriptor {
@@ -16,6 +19,10 @@ pub struct ImageDescriptor {
 }
 
 impl ImageDescriptor {
+    pub fn has_process(&self) -> bool {
+        self.parts.iter().any(|part| part.name == PROCESS_PARTS[0])
+    }
+
     pub fn state_bytes(&self) -> u64 {
         self.parts.iter().filter(|part| part.saved).map(|part| part.bytes).sum()
     }

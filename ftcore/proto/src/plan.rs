@@ -36,7 +36,7 @@ pub enum ProgramKind {
     /// It calls ftcore to start and to run its loop.
     #[default]
     Native,
-    /// A layer takes its MPI or OpenSHMEM calls. It has no checkpoint.
+    /// A layer takes its MPI or OpenSHMEM calls. Its only checkpoints are images of its processes.
     Unmarked,
     /// The same, and it marks the top of its loop.
     Marked,
@@ -298,6 +298,37 @@ impl Plan {
         let has_replacements = self.spares > 0
             || self.joining == Joining::ByAgents && self.settings.on_failure == OnFailure::Rebuild;
         self.protocol().logs() && self.relaunch_reason.is_none() && has_replacements
+    }
+
+    /// Whether anything is gained if a preloaded layer carries the program's calls.
+    pub fn needs_layer(&self) -> bool {
+        self.replays() || self.may_have_images() && self.relaunch_reason.is_none()
+    }
+
+    /// Whether its checkpoints have images of the processes, wherever one can be taken.
+    pub fn has_images(&self) -> bool {
+        self.program.is_carried() && self.may_have_images()
+    }
+
+    /// The same before the kind of the program is known.
+    pub fn may_have_images(&self) -> bool {
+        let Settings { images, own_mpi, redundancy, on_failure, .. } = &self.settings;
+        let has_stores =
+            self.protocol() != Protocol::None || self.settings.checkpoint_dir.is_some();
+        *images
+            && has_stores
+            && !own_mpi
+            && *redundancy != Redundancy::PartnerOnly
+            && *on_failure != OnFailure::Shrink
+    }
+
+    /// Whether it has checkpoints though its program has no marks.
+    pub fn stops_anywhere(&self) -> bool {
+        self.program == ProgramKind::Unmarked && self.has_images()
+    }
+
+    pub fn has_checkpoints(&self) -> bool {
+        self.program != ProgramKind::Unmarked || self.has_images()
     }
 
     pub fn protocol(&self) -> Protocol {

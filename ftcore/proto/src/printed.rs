@@ -49,19 +49,3 @@ pub struct Printed {
     pub is_setup: bool,
     pub text: Text,
 }
-
-/// The columns of the table that a line is in.
-#[derive(Clone, Copy, Default)]
-pub struct Columns {
-    pub count: u32,
-    /// A bit for each that has timings.
-    pub timed: u32,
-}
-
-/// Tells the results in a line from its timings, which may differ when the line is printed again.
-pub trait TimingFilter: Sync {
-    /// The columns of the line after this one, which may be a heading.
-    fn columns_after(&self, columns: Columns, line: &str) -> Columns;
-    /// The line without its timings and its padding.
-    fn results(&self, columns: Columns, line: &str) -> String;
-}

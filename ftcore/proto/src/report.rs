@@ -8,6 +8,17 @@ use crate::error::Status;
 use crate::ids::{Rank, name_ranks};
 use crate::settings::{Engine, Protocol};
 
+/// What a checkpoint has of each rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum CheckpointKind {
+    /// An image of its process.
+    Image,
+    /// The state that the program has named.
+    Buffers,
+}
+
 /// A rung of the recovery ladder. Each takes over when the one before cannot serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -37,6 +48,9 @@ pub struct Recovery {
     pub seconds: f64,
     /// From noticing the failure until every rank was computing again.
     pub restart_seconds: f64,
+    /// From noticing the failure until every rank was as far as it had been. Only the report has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_seconds: Option<f64>,
     /// The processor time that the application ranks used from then until the end of the step in
     /// which the failure had struck. Only the report has it, since it is known later than the event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -149,6 +163,9 @@ pub struct Report {
     pub rate: Option<Rate>,
     /// How many checkpoints were taken.
     pub checkpoints: Checkpoints,
+    /// What the last one had. `None` if there was none.
+    #[serde(default)]
+    pub checkpoint_kind: Option<CheckpointKind>,
     /// What the last coordinated one took.
     pub checkpoint_cost: Option<CheckpointCost>,
     /// The most that any rank's log held.

@@ -166,7 +166,7 @@ impl Step<'_> {
         self.before_waiting(true)?;
         let next = self.job.free().position.iteration;
         let wish = reason.or(self.job.loop_state().wants_checkpoint.then_some(StopReason::Asked));
-        let awaited = reason.map_or(Awaited::Supervisor, |_| Awaited::Peers("the end of its loop"));
+        let awaited = reason.map_or(Awaited::Supervisor, |_| Awaited::Peers(self.job.end_name));
         match self.job.runtime.wait(awaited, |state| state.pass_boundary(next, wish))? {
             Passage::GoOn => self.skip_boundary()?,
             Passage::EndStep(step) => {

@@ -13,6 +13,7 @@ use ftcore_proto::rma::{Exposure, Owned, RegionId};
 use ftcore_proto::settings::Protocol;
 
 use super::handle::{Array, Protected, Value, Window};
+use super::imager::Imager;
 use super::local::{Local, LocalMut};
 use super::loop_state::LoopState;
 use crate::engine::DataPath;
@@ -40,8 +41,16 @@ pub struct Job {
     pub(super) has_buffers: bool,
     /// What a binding calls this library's calls.
     pub(super) call_names: &'static [(&'static str, &'static str)],
+    /// What a rank that has left a free loop waits in.
+    pub(crate) end_name: &'static str,
     /// `None` until the loop starts.
     pub(super) loop_state: Option<LoopState>,
+    /// `None` unless checkpoints have images of the process.
+    pub(super) imager: Option<Rc<dyn Imager>>,
+    /// Whether the next one is to.
+    pub(super) has_image_due: bool,
+    /// How often a process has turned into this one.
+    pub(crate) restorations: u32,
     pub(super) probe: Option<Rc<RefCell<Trace>>>,
 }
 
@@ -59,7 +68,11 @@ impl Job {
             can_inherit: false,
             has_buffers: false,
             call_names: &[],
+            end_name: "the end of its loop",
             loop_state: None,
+            imager: None,
+            has_image_due: false,
+            restorations: 0,
             probe: None,
         }
     }

@@ -90,6 +90,12 @@ impl Job {
                     None => Ok((next.is_some() || state.has_ended()).then_some(None)),
                 }
             })?;
+            if matches!(resume, Some(Resume::Restore(_))) {
+                self.restore_image();
+                if self.runtime.lock().state.pending_resume().is_some() {
+                    continue;
+                }
+            }
             let rank = self.rank;
             let loop_state = self.loop_state();
             match (resume, next) {
@@ -162,11 +168,12 @@ impl Job {
 
     fn checkpoint(&mut self, decision: &CheckpointDecision, boundary: StepId) -> Result<()> {
         self.await_commit()?;
-        let mut driver = self.runtime.lock();
+        let runtime = self.runtime.clone();
+        let mut driver = runtime.lock();
         driver.state.check()?;
         driver.make_room_for_store();
         let start = driver.now();
-        let Some(stored) = driver.state.begin_round(decision, boundary)? else {
+        let Some(stored) = self.store(&mut driver, decision, boundary)? else {
             driver.flush();
             return Ok(());
         };

@@ -9,6 +9,7 @@ use ftcore_proto::rma::{Access, At, LockChange, RegionId, WordAccess, copy_bytes
 
 use super::endpoint::Endpoint;
 use super::origin::{AccessBuffers, Accesses};
+use crate::engine::Flusher;
 
 pub(super) const NO_LOCK: (RegionId, LockChange) = (RegionId(0), LockChange::NONE);
 
@@ -155,7 +156,7 @@ impl Endpoint {
         accesses.open(rank);
         let mut driver = self.driver();
         // A flush can go directly only once all earlier ones are answered.
-        if accesses.flusher.origin.awaits_reply(rank) && driver.state.may_take_replies_early() {
+        if accesses.flusher.origin.awaits_reply(rank) {
             driver.progress();
             accesses.collect(rank, &mut driver.state);
         }
@@ -217,7 +218,7 @@ impl Endpoint {
         self.start_with(accesses, rank, lock);
         let mut is_queued_here = accesses.flusher.has_own_flush();
         // The lock's holder may be waiting for a message of its own to be taken.
-        self.wait_and_take(|state| {
+        self.wait_and_take(false, |state| {
             if is_queued_here {
                 is_queued_here = state.serve_own()?.is_none();
             }
@@ -253,18 +254,41 @@ impl Endpoint {
 
     /// Waits until `ready` gives a value. It takes urgent messages, and keeps operations in the background
     /// going. Timing decides when it ends, so each take has a determinant.
-    fn wait_and_take<T>(&self, mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>) -> T {
+    fn wait_and_take<T>(
+        &self,
+        may_stop: bool,
+        mut ready: impl FnMut(&mut RankState) -> Result<Option<T>>,
+    ) -> T {
         loop {
             self.poll_background();
             let want = if self.has_background_work() { Want::Any } else { Want::Urgent };
             let outcome = self.serve(self.awaited(), |state| match ready(state)? {
-                Some(value) => Ok(Some(Some(value))),
-                None => Ok((state.take_packet(want) == Take::Taken).then_some(None)),
+                Some(value) => Ok(Some(Ok(value))),
+                None => Ok(match state.take_packet(want) {
+                    Take::Taken => Some(Err(Take::Taken)),
+                    Take::Stop if may_stop => Some(Err(Take::Stop)),
+                    Take::Nothing if may_stop && self.wants_stop(state) => Some(Err(Take::Stop)),
+                    _ => None,
+                }),
             });
-            if let Some(value) = outcome {
-                return value;
+            match outcome {
+                Ok(value) => return value,
+                Err(Take::Stop) => self.stop(),
+                Err(_) => {}
             }
         }
+    }
+
+    /// Completes all accesses, and forgets all that has a part in the rank's memory for packets.
+    pub(super) fn settle_accesses(&self) {
+        self.flush_all(true);
+        self.accesses.borrow_mut().flusher.origin.reset();
+    }
+
+    /// Follows that in a restored process, whose packets have other memory.
+    pub(super) fn renew_accesses(&self) {
+        let flusher = Flusher::new(&self.driver().state);
+        std::mem::forget(std::mem::replace(&mut self.accesses.borrow_mut().flusher, flusher));
     }
 }
 
@@ -297,7 +321,7 @@ impl Endpoint {
         }
         // A direct write would not wake this process.
         self.until(RankState::bar_direct_writes);
-        let value = self.wait_and_take(|state| Ok(look(state)));
+        let value = self.wait_and_take(true, |state| Ok(look(state)));
         self.driver().state.allow_direct_writes();
         value
     }

@@ -14,6 +14,7 @@ use ftcore_proto::rank::{RankState, Take, Want};
 use ftcore_proto::rma::Segment;
 
 use super::origin::Accesses;
+use super::stopper::Stops;
 use crate::api::Job;
 use crate::driver::{Driver, Found};
 use crate::lifecycle;
@@ -104,9 +105,9 @@ pub struct Endpoint {
     ranks: usize,
     pub(super) longest_piece: usize,
     /// The call that the program is in.
-    call: Cell<Option<&'static str>>,
+    pub(super) call: Cell<Option<&'static str>>,
     /// Whose packets the futures that were polled last wait for.
-    want: Cell<Option<Want>>,
+    pub(super) want: Cell<Option<Want>>,
     /// Whether the future that is being polled is all that the program waits for, and so may wait itself.
     pub(super) may_block: Cell<bool>,
     pub(super) background: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
@@ -120,6 +121,7 @@ pub struct Endpoint {
     pub(super) unfinished: Cell<usize>,
     /// The messages that the program has sent by the host's MPI, less those that it has received.
     pub on_their_way: Cell<i64>,
+    pub(super) stops: Stops,
     pub(super) tickets: Cell<u64>,
     /// The bytes of long messages that each peer has been sent since it last confirmed one.
     pub(super) unconfirmed: RefCell<BTreeMap<Rank, usize>>,
@@ -163,6 +165,7 @@ impl Endpoint {
             accesses: Accesses::new(state).into(),
             unfinished: Cell::default(),
             on_their_way: Cell::default(),
+            stops: Stops::default(),
             tickets: Cell::default(),
             unconfirmed: RefCell::default(),
         }
@@ -188,6 +191,16 @@ impl Endpoint {
     /// Every other method must be used inside such a call.
     #[inline(always)]
     pub fn call(&self, name: &'static str) -> Call<'_> {
+        self.enter(name, true)
+    }
+
+    /// The C library may be in the middle of anything when it is read from, so such a call cannot stop.
+    fn reading(&self) -> Call<'_> {
+        self.enter("a reading", false)
+    }
+
+    #[inline(always)]
+    fn enter(&self, name: &'static str, may_stop: bool) -> Call<'_> {
         if self.call.get().is_some() {
             return Call(None);
         }
@@ -195,15 +208,20 @@ impl Endpoint {
         self.streak.set(None);
         self.runtime.driver.hold();
         if !self.driver().state.enter_idle_call() {
-            self.enter_busy_call();
+            self.enter_busy_call(may_stop);
         }
         Call(Some(self))
     }
 
     #[inline(never)]
-    fn enter_busy_call(&self) {
+    fn enter_busy_call(&self, may_stop: bool) {
+        self.driver().state.name_call(self.call.get());
         self.serve(self.awaited(), RankState::enter_call);
         self.serve(self.awaited(), RankState::serve_in_call);
+        if may_stop {
+            self.stop_at_entry();
+        }
+        self.driver().state.begin_call();
     }
 
     #[inline(never)]
@@ -361,25 +379,31 @@ impl Endpoint {
         }
     }
 
-    /// Waits for one piece, and takes it.
+    /// Waits for one piece and takes it, or stops for a checkpoint.
     #[inline(never)]
     fn take(&self, want: Want) {
-        if let Err(error) = self.try_take(want) {
-            self.fail(&error);
+        match self.try_take(want) {
+            Ok(true) => {}
+            Ok(false) => self.stop(),
+            Err(error) => self.fail(&error),
         }
     }
 
+    /// False if the program is to stop instead.
     #[inline(always)]
-    fn try_take(&self, want: Want) -> Result<()> {
+    fn try_take(&self, want: Want) -> Result<bool> {
         let (driver, mut polls) = (&mut *self.driver(), 0);
         loop {
             driver.state.check()?;
-            if driver.state.take_packet(want) == Take::Taken {
-                return Ok(());
+            match driver.state.take_packet(want) {
+                Take::Taken => return Ok(true),
+                Take::Stop => return Ok(false),
+                Take::Due | Take::Nothing => {}
             }
             match driver.look_for(want) {
-                Found::Piece => return driver.state.error(),
+                Found::Piece => return driver.state.error().map(|()| true),
                 Found::Work => polls = 0,
+                Found::Nothing if self.wants_stop(&mut driver.state) => return Ok(false),
                 Found::Nothing => self.runtime.idle(driver, self.awaited(), &mut polls),
             }
         }
@@ -448,7 +472,7 @@ impl Endpoint {
 
     /// Logs something that the program has read from outside, or puts what was logged in its place.
     pub fn read(&self, words: &mut [u64]) {
-        let _call = self.call("a reading");
+        let _call = self.reading();
         for word in words {
             *word = self.until(|state| state.read_in_call(Some(*word), None));
         }
@@ -457,7 +481,7 @@ impl Endpoint {
     /// The same for one of the program's clocks, in nanoseconds.
     pub fn read_clock(&self, clock: i64, now: u64) -> u64 {
         let streak = self.streak.get().filter(|streak| streak.clock == clock);
-        let _call = self.call("a reading");
+        let _call = self.reading();
         let long = streak.filter(|streak| streak.count >= STREAK);
         let stands = |s: Streak| now.abs_diff(s.seen) < SPIN && now.abs_diff(s.given) < GRAIN;
         let fresh = (!long.is_some_and(stands)).then_some(now);

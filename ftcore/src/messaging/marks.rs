@@ -1,9 +1,11 @@
 //! The steps of a program that has no loop of ours.
 //!
-//! Its set-up, which is all of an unmarked program, lasts until its first mark. The rest is a free
-//! loop, or a loop of steps on the host's MPI and where each mark is a checkpoint. A process that goes
-//! on from a checkpoint begins in that checkpoint's step, runs the set-up there, and takes its state
-//! back at the first mark.
+//! Its set-up lasts until its first mark. The rest is a free loop, or a loop of steps on the host's MPI and
+//! where each mark is a checkpoint. A program with no marks has a free loop of [stops](super::stops) from
+//! its start, or without images is all set-up.
+//!
+//! A process that goes on from an image never comes back from its first pass of the loop. One that goes on
+//! from named buffers begins in their step, runs the set-up there, and takes them back at the first mark.
 
 use std::rc::Rc;
 
@@ -19,13 +21,10 @@ use super::comm::{Comm, Members};
 use super::endpoint::Endpoint;
 use super::process_state::ProcessState;
 use super::saved::{MarkedState, Saved};
-use crate::api::{Boundary, Buffer, Job, Loop, POSITION, Step};
-use crate::runtime::Awaited;
+use crate::api::{Boundary, Buffer, Group, Job, Loop, POSITION, Step};
 
 enum MarkStage {
     Setup,
-    /// The set-up is played back from its record, while the other ranks go on.
-    Playback(Saved),
     /// All ranks run their set-up again.
     Restart(Saved),
     Loop,
@@ -45,6 +44,8 @@ pub struct Marks<'job> {
     /// Whether each mark is a checkpoint.
     is_explicit: bool,
     busy: BusyMarks,
+    /// As many as the endpoint has been renewed for.
+    restorations: u32,
 }
 
 impl<'job> Marks<'job> {
@@ -64,12 +65,18 @@ impl<'job> Marks<'job> {
             // Both kinds of loop have the same regions, so either can resume the other's checkpoint.
             job.own_bytes(POSITION)?;
         }
+        job.use_images(process.imager());
         job.end_setup(u64::MAX, boundary)?;
         let mut steps = Loop::new(job);
         let step =
             steps.pass(Ok(()))?.ok_or_else(|| Error::program("the job ended before it began"))?;
-        let is_alone = step.job.runtime.lock().state.is_replacement();
-        let saved = state.prepare_setup(step, &endpoint, is_alone)?;
+        if plan.program == ProgramKind::Unmarked && step.id != StepId::SETUP {
+            return Err(Error::lost(
+                "the checkpoint has images of the processes, and this job takes none; resume it with \
+                 the --images, --problem and --protocol that it was taken with",
+            ));
+        }
+        let saved = state.load(step, &endpoint)?;
 
         let refuse = |refusal| match refusal {
             Refusal::StartOver(why) => endpoint.await_end(ToSupervisor::Unrestorable(why)),
@@ -79,7 +86,7 @@ impl<'job> Marks<'job> {
             }
         };
         let of_process = saved.as_ref().map(|saved| &saved.process[..]);
-        process.begin(endpoint.rank(), of_process, is_alone).unwrap_or_else(refuse);
+        process.begin(endpoint.rank(), of_process).unwrap_or_else(refuse);
         let all = Comm::new(
             endpoint.clone(),
             0,
@@ -88,18 +95,13 @@ impl<'job> Marks<'job> {
         );
         let call = endpoint.call("the start");
         endpoint.block_on(all.collective().barrier());
-        if plan.program == ProgramKind::Unmarked && endpoint.rank() == Rank::ROOT {
+        if !plan.has_checkpoints() && endpoint.rank() == Rank::ROOT {
             endpoint.announce(ToSupervisor::Progress(StepId::numbered(0)));
         }
-        drop(call);
 
-        let (is_restarted, stage) = match saved {
-            None => (false, MarkStage::Setup),
-            Some(saved) if is_alone => (saved.was_restarted, MarkStage::Playback(saved)),
-            Some(saved) => (true, MarkStage::Restart(saved)),
-        };
-        let busy = BusyMarks::default();
-        Ok(Self {
+        let (is_restarted, busy) = (saved.is_some(), BusyMarks::default());
+        let stage = saved.map_or(MarkStage::Setup, MarkStage::Restart);
+        let mut marks = Self {
             steps,
             boundary,
             stage,
@@ -109,14 +111,23 @@ impl<'job> Marks<'job> {
             is_on_host_mpi,
             is_explicit,
             busy,
-        })
+            restorations: 0,
+        };
+        if plan.stops_anywhere() {
+            // Its first checkpoint is taken at a stop, as all others are.
+            marks.with_step(|step| step.close_unless_busy(&mut [0, 1]));
+            marks.stage = MarkStage::Loop;
+            marks.leave_step(process);
+        }
+        drop(call);
+        Ok(marks)
     }
 
     pub fn endpoint(&self) -> &Rc<Endpoint> {
         &self.all.endpoint
     }
 
-    /// Whether the first mark restores the buffers, as the process that first ran this set-up was told.
+    /// Whether the first mark restores the buffers.
     pub fn is_restarted(&self) -> bool {
         self.is_restarted
     }
@@ -139,6 +150,45 @@ impl<'job> Marks<'job> {
             MarkStage::Loop => self.pass(buffers, process),
             first => self.pass_first(first, buffers, process),
         }
+    }
+
+    /// How often a process has turned into an image of this one.
+    pub fn restorations(&self) -> u32 {
+        self.restorations
+    }
+
+    /// Whether an image could be taken now. If not, the supervisor has been told.
+    pub fn prepare_image(&mut self) -> bool {
+        self.steps.step_mut().is_some_and(|step| step.job.prepare_image())
+    }
+
+    /// A program with no marks has stopped, inside a call. True if its step has ended there.
+    pub fn stop(&mut self, process: &mut impl ProcessState) -> bool {
+        if !self.with_step(|step| step.reach_boundary(None)) {
+            self.next_step();
+            return false;
+        }
+        self.endpoint().settle_accesses();
+        let has_images = process.imager().is_some();
+        self.with_step(|step| {
+            step.checkpoint();
+            step.close_free_step()?;
+            step.closed =
+                step.closed.take().filter(|_| has_images).or(Some(CheckpointDecision::default()));
+            Ok(())
+        });
+        self.leave_step(process);
+        true
+    }
+
+    /// Goes on to the next step of such a program. Its calls may be in the middle of collectives.
+    fn leave_step(&mut self, process: &mut impl ProcessState) {
+        self.next_step();
+        self.with_step(|step| {
+            process.enter(step.id)?;
+            // No rank writes to a file in this step before all have left the last.
+            step.barrier(&Group::all())
+        });
     }
 
     /// Puts the buffers back as this rank's last checkpoint has them. False if it has none.
@@ -168,23 +218,17 @@ impl<'job> Marks<'job> {
             endpoint
                 .announce(ToSupervisor::Warning(format!("{why}, so the job takes no checkpoints")));
             endpoint.announce(ToSupervisor::NoCheckpoints);
-            endpoint.driver().state.finish_recording();
             return self.stage = MarkStage::Unmarked;
         }
         process.flush();
-        match stage {
-            MarkStage::Playback(_) => {
-                endpoint.serve(Awaited::Supervisor, |state| state.finish_playback().map(Some))
-            }
-            MarkStage::Restart(_) => self.with_step(Step::gsync),
-            _ => self.with_step(Step::close),
-        }
-        if !matches!(stage, MarkStage::Playback(_)) {
-            self.state.keep_record(&endpoint);
-        }
+        self.with_step(if matches!(stage, MarkStage::Restart(_)) {
+            Step::gsync
+        } else {
+            Step::close
+        });
         self.state.note_first_mark(&endpoint, buffers);
         match stage {
-            MarkStage::Playback(saved) | MarkStage::Restart(saved) => {
+            MarkStage::Restart(saved) => {
                 let fits = self.state.restore(&endpoint, saved, buffers);
                 match fits.map(|fits| fits.and_then(|()| process.restore())) {
                     Ok(Ok(())) => self.enter_step(process),
@@ -221,12 +265,16 @@ impl<'job> Marks<'job> {
 
     /// Follows the gsync that closes a step.
     fn end_step(&mut self, buffers: &[Buffer], process: &mut impl ProcessState) {
-        let step = self.steps.step().expect("it has just been closed");
+        let step = self.steps.step_mut().expect("it has just been closed");
         let is_saved = step.closed.as_ref().expect("it is closed").starts_round();
         if is_saved {
+            let (endpoint, has_image) =
+                (&self.all.endpoint, step.job.has_imager() && step.job.prepare_image());
+            // A restored process has other memory for its packets.
+            endpoint.settle_accesses();
             let saved =
-                self.state.save(self.endpoint(), step, buffers, self.is_restarted, process.save());
-            saved.unwrap_or_else(|error| self.endpoint().fail(&error));
+                self.state.save(endpoint, step, (buffers, has_image), |it| process.save(it));
+            saved.unwrap_or_else(|error| endpoint.fail(&error));
         }
         let was_setup = step.id == StepId::SETUP;
         self.next_step();
@@ -239,6 +287,11 @@ impl<'job> Marks<'job> {
         let next =
             self.all.endpoint.released(|| Ok(self.steps.pass(Ok(()))?.map(|it| it.restores)));
         assert!(next.unwrap_or(0) == 0, "a program on a layer goes back only in a new process");
+        let restorations =
+            self.steps.step().map_or(self.restorations, |step| step.job.restorations);
+        if std::mem::replace(&mut self.restorations, restorations) != restorations {
+            self.endpoint().renew_accesses();
+        }
     }
 
     /// What follows must be the same after a restore.
@@ -257,6 +310,7 @@ impl<'job> Marks<'job> {
     /// Returns once every rank has finished, and no failure can undo that.
     pub fn finish(&mut self, name: &'static str) {
         let endpoint = self.endpoint().clone();
+        endpoint.stop_with(None);
         let _call = endpoint.call(name);
         endpoint.flush_all(true);
         if matches!(self.stage, MarkStage::Setup | MarkStage::Restart(_)) {
@@ -272,6 +326,7 @@ impl<'job> Marks<'job> {
             });
         } else {
             self.with_step(|step| {
+                step.job.end_name = name;
                 step.reach_boundary(Some(StopReason::Finished))?;
                 step.close_free_step()
             });

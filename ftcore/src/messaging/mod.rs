@@ -16,15 +16,19 @@ mod memory;
 mod origin;
 mod process_state;
 mod saved;
+mod stopper;
+mod stops;
 mod transfer;
 mod window;
 
 pub use collective::Collective;
 pub use comm::{Comm, Members};
 pub use endpoint::{Call, Endpoint, InsideFlag, Spawned, inside, inside_flag, is_inside, outside};
+pub use ftcore_agent::family;
+pub use ftcore_proto::checkpoint::{ProcessImage, Slot, StoredProcess};
 pub use ftcore_proto::control::{Refusal, Replan, ToSupervisor};
 pub use ftcore_proto::ids::StepId;
-pub use ftcore_proto::memory::{HostMemory, prefetch_at};
+pub use ftcore_proto::memory::prefetch_at;
 pub use ftcore_proto::message::Tag;
 pub use ftcore_proto::plan::{Plan, ProgramKind};
 pub use ftcore_proto::rma::{Arithmetic, Kernel, LockChange, NumberType, Segment, Verb};
@@ -33,12 +37,14 @@ pub use marks::Marks;
 pub use memory::Memory;
 pub use origin::AccessBuffers;
 pub use process_state::ProcessState;
+pub use stopper::Stopper;
 pub use transfer::{MessageStatus, Mode, Receive, Sent};
-pub use window::{Block, Completion, Window, WindowPart};
+pub use window::{Block, Completion, Growth, Window, WindowPart};
 
+pub use crate::api::{Continuation, Handover, Imager, RestoreFailure};
 pub use crate::collective::{Collective as CollectiveOver, Fit, Link, Operator, Parts};
 #[cfg(feature = "mpi")]
 pub use crate::process::{
-    Capabilities, Communication, Outlet, OwnFiles, call_before_abort, make_room, out_of_memory,
-    with_hidden_threads,
+    Capabilities, Communication, IMAGE_INSPECTOR, Outlet, OwnFiles, call_before_abort, is_paused,
+    make_room, out_of_memory, pause_signal, start_service, with_hidden_threads,
 };

@@ -1,14 +1,16 @@
-//! What a checkpoint has of a marked program. Its buffers and windows lie in one region, and all
-//! else is serialised into another.
+//! What a checkpoint has of a marked program, for a process that runs its set-up again. Its buffers and
+//! windows lie in the image of the process, or else in one region. All else is serialised into another.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Weak;
 
 use ftcore_proto::control::{Replan, ToSupervisor};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::format::BLOCK;
 use ftcore_proto::ids::StepId;
-use ftcore_proto::message::{Playback, SavedMessage};
+use ftcore_proto::message::SavedMessage;
 use ftcore_proto::plan::ProgramKind;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::{RegionId, Segment};
@@ -24,10 +26,7 @@ pub(super) struct Saved {
     is_on_host_mpi: bool,
     /// Whether the rank was at the iteration that the checkpoint is named for.
     is_in_step: bool,
-    /// What the set-up was told of whether it would be restored.
-    pub was_restarted: bool,
-    /// Whether it had communicators that its set-up does not make.
-    has_late_handles: bool,
+    reserved: [bool; 2],
     contexts: u64,
     /// Each context, and how many collectives it had had.
     collectives: Vec<(u64, u64)>,
@@ -39,7 +38,7 @@ pub(super) struct Saved {
     pub process: Vec<u8>,
 }
 
-/// Where a buffer is in its region.
+/// Where a buffer is in its region, or its address in an image.
 #[derive(Serialize, Deserialize)]
 struct SavedBuffer {
     name: String,
@@ -58,82 +57,47 @@ struct SetupWindows {
 
 /// Copies a marked program's state into the rank's regions, and back.
 pub(super) struct MarkedState {
-    /// The regions of the set-up's record, of the buffers, and of a [`Saved`].
-    record: RegionId,
+    /// The regions of the buffers, and of a [`Saved`].
     buffers: RegionId,
     rest: RegionId,
     /// False where the buffers have all that counts of the windows.
     saves_windows: bool,
-    /// These three are as they were at the first mark.
+    /// These two are as they were at the first mark.
     windows: SetupWindows,
-    contexts: Vec<u64>,
     first_lens: Vec<usize>,
 }
 
 impl MarkedState {
     pub fn declare(job: &mut Job) -> Result<Self> {
+        // The format has a region here, which is not read.
+        job.own_bytes("set-up")?;
         Ok(Self {
-            record: job.own_bytes("set-up")?,
             buffers: job.own_bytes("buffers")?,
             rest: job.own_bytes("messages")?,
             saves_windows: job.plan.program != ProgramKind::Explicit,
             windows: SetupWindows::default(),
-            contexts: Vec::new(),
             first_lens: Vec::new(),
         })
     }
 
-    /// Has the set-up recorded, or played back in a process that goes back alone. Returns the checkpoint
-    /// that the process's first `step` begins from, if any, and does not return if that cannot serve.
-    pub fn prepare_setup(
-        &self,
-        step: &Step,
-        endpoint: &Endpoint,
-        is_alone: bool,
-    ) -> Result<Option<Saved>> {
-        let (plan, mut driver) = (&step.job.plan, step.job.runtime.lock());
-        let state = &mut driver.state;
+    /// Returns the checkpoint that the process's first `step` begins from, if any, and does not return if
+    /// that cannot serve.
+    pub fn load(&self, step: &Step, endpoint: &Endpoint) -> Result<Option<Saved>> {
+        let driver = step.job.runtime.lock();
         let saved: Option<Saved> = match step.id {
             StepId::SETUP => None,
-            _ => postcard::from_bytes(state.region(self.rest)?.bytes()).ok(),
+            _ => postcard::from_bytes(driver.state.region(self.rest)?.bytes()).ok(),
         };
-        let mut refusal = None;
-        if let Some(saved) = saved.as_ref().filter(|_| is_alone) {
-            let record = state.region(self.record)?.bytes().to_vec();
-            if saved.has_late_handles {
-                refusal = Some("the program has made a communicator since its first mark");
-            } else if record.is_empty() {
-                refusal = Some("the set-up was too long to record");
-            } else if !Playback::can_play(&record) {
-                refusal = Some("the record of the set-up is from an older version");
-            } else {
-                state.start_playback(record);
-            }
-        } else if plan.program == ProgramKind::Marked && plan.protocol().logs() {
-            state.start_recording();
-        }
+        assert!(saved.is_none() || !driver.state.is_replacement(), "a replay begins from an image");
         drop(driver);
-        if let Some(why) = refusal {
-            endpoint.abandon_recovery(why.into());
-        }
         if let Some(saved) = &saved {
-            check_mode(endpoint, saved, plan.settings.own_mpi);
+            check_mode(endpoint, saved, step.job.plan.settings.own_mpi);
         }
         Ok(saved)
     }
 
-    /// Ends the record of the set-up, and makes it part of every checkpoint.
-    pub fn keep_record(&self, endpoint: &Endpoint) {
-        let state = &mut endpoint.driver().state;
-        let record = state.finish_recording();
-        if let Err(error) = state.assign_region(self.record, &record) {
-            state.notify(ToSupervisor::Warning(error.to_string()));
-        }
-    }
-
     pub fn note_first_mark(&mut self, endpoint: &Endpoint, buffers: &[Buffer]) {
         self.windows = self.current_windows(endpoint);
-        self.contexts = endpoint.handles.borrow().keys().copied().collect();
         self.first_lens = buffers.iter().map(|buffer| buffer.bytes().len()).collect();
         self.first_lens.extend(self.windows.segments.iter().map(|(_, segment)| segment.len));
     }
@@ -165,14 +129,13 @@ impl MarkedState {
         segments.map(|(_, segment)| Buffer::new("a window", unsafe { segment.bytes() })).collect()
     }
 
-    /// For the checkpoint that follows `step`. `process` is what the layer has saved.
+    /// For the checkpoint that follows `step`. `process` is as [`ProcessState::save`](super::ProcessState::save).
     pub fn save(
         &self,
         endpoint: &Endpoint,
         step: &Step,
-        buffers: &[Buffer],
-        was_restarted: bool,
-        process: Vec<u8>,
+        (buffers, has_image): (&[Buffer], bool),
+        process: impl FnOnce(Option<Vec<Range<usize>>>) -> Vec<u8>,
     ) -> Result<()> {
         assert!(
             !endpoint.has_unfinished_work(),
@@ -187,17 +150,19 @@ impl MarkedState {
         let count = |(&context, handle): (_, &Weak<CommState>)| {
             Some((context, handle.upgrade()?.collectives.get()))
         };
-        let state = &mut endpoint.driver().state;
         let all: Vec<_> = buffers.iter().chain(&windows).collect();
+        let range = |buffer: &&Buffer| buffer.bytes().as_ptr_range();
+        let ranges = all.iter().map(range).map(|it| it.start.addr()..it.end.addr());
+        let process = process(has_image.then(|| ranges.collect()));
+        let state = &mut endpoint.driver().state;
         let saved = Saved {
             is_on_host_mpi: step.job.plan.settings.own_mpi,
             is_in_step: step.ends_in_step(),
-            was_restarted,
-            has_late_handles: handles.keys().any(|c| !self.contexts.contains(c)),
+            reserved: [false; 2],
             contexts: endpoint.contexts.get(),
             collectives: handles.iter().filter_map(count).collect(),
             messages: state.unmatched_messages(),
-            parts: write_parts(&all, &self.first_lens, state, self.buffers)?,
+            parts: write_parts((&all, has_image), &self.first_lens, state, self.buffers)?,
             windows: windows.len(),
             process,
         };
@@ -227,11 +192,10 @@ impl MarkedState {
         endpoint.contexts.set(saved.contexts.max(endpoint.contexts.get()));
         let state = &mut endpoint.driver().state;
         state.restore_messages(saved.messages);
-        let bytes = state.region(self.buffers)?.bytes();
         let (own, of_windows) = saved.parts.split_at(saved.parts.len() - saved.windows);
-        let fits = read_parts(own, bytes, buffers)?;
+        let fits = self.read_parts(own, state, buffers)?;
         let mut windows = self.window_buffers();
-        Ok(fits.and(read_parts(of_windows, bytes, &mut windows)?))
+        Ok(fits.and(self.read_parts(of_windows, state, &mut windows)?))
     }
 
     /// Puts the buffers back as this rank's last checkpoint has them. False if it has none.
@@ -242,8 +206,24 @@ impl MarkedState {
         else {
             return Ok(false);
         };
-        let bytes = state.region(self.buffers)?.bytes();
-        Ok(read_parts(&parts[..parts.len() - windows], bytes, buffers)?.is_ok())
+        Ok(self.read_parts(&parts[..parts.len() - windows], state, buffers)?.is_ok())
+    }
+
+    fn read_parts(
+        &self,
+        parts: &[SavedBuffer],
+        state: &RankState,
+        buffers: &mut [Buffer],
+    ) -> Result<Result<(), String>> {
+        let (bytes, image) = (state.region(self.buffers)?.bytes(), state.process_image());
+        read_parts(parts, buffers, |&SavedBuffer { offset, len, .. }| {
+            if !state.has_process_image() {
+                return Ok(bytes[offset..][..len].into());
+            }
+            let mut copy = vec![0; len];
+            let is_whole = image.as_ref().is_some_and(|image| image.read(offset, &mut copy));
+            is_whole.then_some(copy.into()).ok_or(Error::lost("the checkpoint's image is damaged"))
+        })
     }
 }
 
@@ -263,7 +243,7 @@ fn check_mode(endpoint: &Endpoint, saved: &Saved, is_on_host_mpi: bool) {
 
 /// A long buffer begins a block, so that a change in another's size leaves its blocks whole.
 fn write_parts(
-    buffers: &[&Buffer],
+    (buffers, are_in_image): (&[&Buffer], bool),
     first_lens: &[usize],
     state: &mut RankState,
     region: RegionId,
@@ -272,14 +252,15 @@ fn write_parts(
     let place = |(buffer, &first_len): (&&Buffer, _)| {
         let len = buffer.bytes().len();
         let offset = if len >= BLOCK { end.next_multiple_of(BLOCK) } else { end };
-        end = offset + len;
+        end = if are_in_image { 0 } else { offset + len };
+        let offset = if are_in_image { buffer.bytes().as_ptr().addr() } else { offset };
         SavedBuffer { name: buffer.name().into(), offset, len, first_len }
     };
     let parts: Vec<_> = buffers.iter().zip(first_lens).map(place).collect();
     state
         .resize_region(region, end)
         .map_err(|it| Error::lost(format!("cannot take a checkpoint: {it}")))?;
-    for (part, buffer) in parts.iter().zip(buffers) {
+    for (part, buffer) in parts.iter().zip(buffers).filter(|_| !are_in_image) {
         state.write_region(region, part.offset, buffer.bytes())?;
     }
     Ok(parts)
@@ -287,10 +268,10 @@ fn write_parts(
 
 /// Overwrites the buffers. The inner `Err` says why not, if it is only that the program has since
 /// changed a size that a restore cannot.
-fn read_parts(
+fn read_parts<'s>(
     parts: &[SavedBuffer],
-    bytes: &[u8],
     buffers: &mut [Buffer],
+    read: impl Fn(&SavedBuffer) -> Result<Cow<'s, [u8]>>,
 ) -> Result<Result<(), String>> {
     let theirs: Vec<_> = parts.iter().map(|part| &*part.name).collect();
     let ours: Vec<_> = buffers.iter().map(|buffer| buffer.name()).collect();
@@ -298,8 +279,8 @@ fn read_parts(
         let why = format!("the checkpoint holds {theirs:?}, but the program protects {ours:?}");
         return Err(Error::input(why));
     }
-    for (SavedBuffer { name, offset, len, first_len }, buffer) in parts.iter().zip(buffers) {
-        if !buffer.overwrite(&bytes[*offset..][..*len])? {
+    for (part @ SavedBuffer { name, len, first_len, .. }, buffer) in parts.iter().zip(buffers) {
+        if !buffer.overwrite(&read(part)?)? {
             let here = buffer.bytes().len();
             let why = format!("{name:?} has {here} bytes, but {len} in the checkpoint");
             return if here == *first_len { Ok(Err(why)) } else { Err(Error::input(why)) };

@@ -3,19 +3,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 use ftcore_proto::error::Result;
 use ftcore_proto::hash;
 use ftcore_proto::ids::Rank;
-use ftcore_proto::memory::HostMemory;
 use ftcore_proto::message::Tag;
 use ftcore_proto::rank::RankState;
 use ftcore_proto::rma::{Access, Arithmetic, LockChange, Region, RegionId, Segment, Verb};
 
 use super::accesses::NO_LOCK;
 use super::comm::Comm;
+use super::endpoint::Endpoint;
 use super::origin::AccessBuffers;
 use super::transfer::{Mode, Receive};
 
@@ -35,6 +35,24 @@ pub struct WindowPart {
     region: RegionId,
     /// `None` if memory is attached to it later, and so positions are addresses.
     memory: Option<Segment>,
+}
+
+/// Prepares the memory that a window is going to grow by.
+pub struct Growth {
+    endpoint: Rc<Endpoint>,
+    region: RegionId,
+}
+
+impl Growth {
+    /// Puts it where the ranks of this host can map it.
+    ///
+    /// # Safety
+    /// It is whole pages within the window's room, which have just been mapped.
+    pub unsafe fn prepare(&self, memory: Segment) {
+        // SAFETY: the conditions are the same.
+        let shared = unsafe { self.endpoint.driver().state.share_growth(self.region, memory) };
+        shared.unwrap_or_else(|error| self.endpoint.fail(&error));
+    }
 }
 
 /// What an origin has to know of a member.
@@ -93,7 +111,7 @@ impl WindowPart {
     pub unsafe fn over(comm: &Comm, memory: Segment) -> Self {
         let Self { region, .. } = Self::dynamic(comm);
         // SAFETY: the conditions are the same.
-        expect_change(comm, |state| unsafe { state.place_window(region, memory, None) });
+        expect_change(comm, |state| unsafe { state.place_window(region, memory) });
         Self { region, memory: Some(memory) }
     }
 
@@ -145,22 +163,22 @@ impl Window {
         expect_change(&self.comm, |state| state.detach_memory(self.region(), address));
     }
 
-    /// Where to get memory for [`grow`](Self::grow), in a job with direct access.
-    pub fn host_memory(&self) -> Option<Arc<dyn HostMemory>> {
-        self.comm.endpoint.driver().state.host_memory()
+    /// Lets a window that was made over no memory grow in place, to `room` bytes.
+    pub fn make_room(&self, room: usize) -> Growth {
+        let (endpoint, region) = (self.comm.endpoint.clone(), self.region());
+        let reserved = endpoint.driver().state.reserve_window(region, room);
+        reserved.unwrap_or_else(|error| endpoint.fail(&error));
+        Growth { endpoint, region }
     }
 
-    /// Makes this the memory of a window that was made over less of it.
+    /// Makes this the memory of such a window. It begins where that did.
     ///
     /// # Safety
-    /// As for [`WindowPart::over`]. With a `shared_offset`, all of it is mapped from that place of
-    /// [`host_memory`](Self::host_memory).
-    pub unsafe fn grow(&self, memory: Segment, shared_offset: Option<u64>) {
+    /// As for [`WindowPart::over`]. All of it has been given to [`Growth::prepare`].
+    pub unsafe fn grow(&self, memory: Segment) {
         self.comm.handle.memory.replace(vec![memory]);
         // SAFETY: the conditions are the same.
-        expect_change(&self.comm, |state| unsafe {
-            state.place_window(self.region(), memory, shared_offset)
-        });
+        expect_change(&self.comm, |state| unsafe { state.grow_window(self.region(), memory.len) });
     }
 
     /// The program may be polling its part with plain loads. So from now on that changes only inside
@@ -180,6 +198,14 @@ impl Window {
         }
         self.comm.handle.memory.take();
         self.freed.set(Some(expect_change(&self.comm, |state| state.close_window(self.region()))));
+        self.comm.endpoint.stops.loans.update(|loans| loans + 1);
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        let freed = usize::from(self.freed.take().is_some());
+        self.comm.endpoint.stops.loans.update(|loans| loans - freed);
     }
 }
 
@@ -342,6 +368,7 @@ impl Window {
         self.epochs.borrow_mut().locks.insert(target, change);
         self.toggle_lock(target);
         endpoint.accesses.borrow_mut().polled_epochs += 1;
+        endpoint.stops.exclusive_locks.update(|it| it + usize::from(change == LockChange::EXCLUDE));
         if change != LockChange::NONE {
             endpoint.take_lock(self.comm.members[target], (self.members[target].region, change));
         }
@@ -357,9 +384,8 @@ impl Window {
 
     fn forget_lock(&self, target: usize) {
         let (endpoint, epochs) = (&self.comm.endpoint, &mut *self.epochs.borrow_mut());
-        if epochs.locks.remove(&target).is_none() {
-            return;
-        }
+        let Some(change) = epochs.locks.remove(&target) else { return };
+        endpoint.stops.exclusive_locks.update(|it| it - usize::from(change == LockChange::EXCLUDE));
         self.toggle_lock(target);
         endpoint.accesses.borrow_mut().polled_epochs -= 1;
         if target == self.comm.position && std::mem::take(&mut epochs.polls_under_lock) {

@@ -1,7 +1,7 @@
 //! The real clocks, and what memory costs on this host.
 
 use std::hint::black_box;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use ftcore_os::cpu_time;
@@ -25,7 +25,7 @@ static TIME_PER_HASHED_MIB: LazyLock<Duration> = LazyLock::new(|| {
     tries.min().unwrap_or_default() * 8
 });
 
-pub(super) struct SystemClock(pub Arc<SupervisorConnection>);
+pub(super) struct SystemClock(pub &'static SupervisorConnection);
 
 impl Clock for SystemClock {
     fn now(&self) -> Duration {
@@ -41,7 +41,7 @@ impl Clock for SystemClock {
     }
 
     fn memory_meter(&self, state: &RankState) -> Option<MemoryMeter> {
-        let wanted = memory::watch(self.0.clone());
+        let wanted = memory::watch(self.0);
         state.pool().set_relief(memory::relieve_pool);
         Some(MemoryMeter::new(state, wanted, memory::renew_reserve))
     }

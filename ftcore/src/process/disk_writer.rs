@@ -1,8 +1,7 @@
 //! Writes a rank's file of a checkpoint while the program goes on.
 
-use std::sync::Arc;
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{io, thread};
 
 use ftcore_os::agent::{self, AgentRequest};
 use ftcore_os::disk::write_rank_file;
@@ -11,6 +10,7 @@ use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::ids::Generation;
 
 use super::supervisor::SupervisorConnection;
+use super::threads::start_errand;
 use crate::driver::DiskWriter;
 
 /// A checkpoint on disk is of no use without the files as they were when it was taken.
@@ -19,11 +19,11 @@ fn sync_program_files() -> io::Result<()> {
 }
 
 /// Starts a thread for each file.
-pub(super) struct WriterThreads(pub Arc<SupervisorConnection>);
+pub(super) struct WriterThreads(pub &'static SupervisorConnection);
 
 impl DiskWriter for WriterThreads {
     fn start(&self, write: DiskWrite) {
-        let (supervisor, number) = (self.0.clone(), write.number);
+        let (supervisor, number) = (self.0, write.number);
         let report = move |supervisor: &SupervisorConnection, file: io::Result<_>| {
             let file = file.map_err(|error| error.to_string());
             supervisor.notify(Generation::default(), ToSupervisor::Written { number, file });
@@ -35,11 +35,11 @@ impl DiskWriter for WriterThreads {
             let file = write_rank_file(&directory, &write);
             drop(write);
             let file = file.and_then(|file| sync_program_files().map(|()| file));
-            report(&supervisor, file);
+            report(supervisor, file);
             supervisor.activity.writers.fetch_sub(1, Relaxed);
         };
-        if let Err(error) = thread::Builder::new().name("ftcore-disk".into()).spawn(run) {
-            report(&self.0, Err(error));
+        if let Err(error) = start_errand("ftcore-disk", run) {
+            report(self.0, Err(error));
         }
     }
 }

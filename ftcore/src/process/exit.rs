@@ -1,7 +1,9 @@
 //! Tells the supervisor when a program ends by itself, so that it is not taken for a lost process.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore_os::connection::{ADDRESS_VARIABLE, UNSEEN_VARIABLE};
 use ftcore_proto::control::Termination;
@@ -9,9 +11,7 @@ use mpi::ffi::MPI_Comm;
 
 use super::supervisor::SupervisorConnection;
 
-/// With the id of its process: a forked child has the connection too, but no place in the job.
-static SUPERVISOR: OnceLock<(u32, Arc<SupervisorConnection>)> = OnceLock::new();
-
+static IS_SUPERVISED: AtomicBool = AtomicBool::new(false);
 static BEFORE_ABORT: OnceLock<fn()> = OnceLock::new();
 
 unsafe extern "C" {
@@ -19,11 +19,11 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-pub(super) fn report_through(supervisor: Arc<SupervisorConnection>) {
-    if SUPERVISOR.set((std::process::id(), supervisor)).is_ok() {
-        // SAFETY: the handler is a function that stays loaded, and ignores its argument.
-        unsafe { on_exit(exiting, std::ptr::null_mut()) };
-    }
+/// For a process that has joined with a supervisor of its own.
+pub(super) fn report_exits() {
+    IS_SUPERVISED.store(true, Relaxed);
+    // SAFETY: the handler is a function that stays loaded, and ignores its argument.
+    unsafe { on_exit(exiting, std::ptr::null_mut()) };
 }
 
 /// A launcher would take a rank that leaves its peers waiting for a lost one, and the job would run again.
@@ -55,7 +55,7 @@ pub fn call_before_abort(function: fn()) {
 }
 
 fn report(exit: Termination) {
-    if let Some((_, supervisor)) = SUPERVISOR.get().filter(|(pid, _)| *pid == std::process::id()) {
+    if let Some(supervisor) = SupervisorConnection::own().filter(|_| IS_SUPERVISED.load(Relaxed)) {
         supervisor.report_exit(exit);
     }
 }

@@ -1,13 +1,15 @@
 //! How a process meets its supervisor, starts MPI, takes a rank and leaves.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ftcore_launch::{Options, Signals};
 use ftcore_os::biased_lock::Owner;
 use ftcore_os::connection::{ADDRESS_VARIABLE, TOKEN_VARIABLE, process_number};
+use ftcore_os::disk::stores_in;
 use ftcore_os::shared_memory::{SharedMemory, shared_pool};
 use ftcore_os::store::StoreDirectory;
+use ftcore_proto::checkpoint::ImageInspector;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result, Status};
 use ftcore_proto::ids::{Generation, Rank};
@@ -29,6 +31,9 @@ use crate::engine::{self, DataPath};
 use crate::lifecycle;
 use crate::runtime::Runtime;
 
+/// Set before it joins by a process that is to be restored. It sees an image from disk before the job changes anything.
+pub static IMAGE_INSPECTOR: OnceLock<ImageInspector> = OnceLock::new();
+
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
@@ -47,7 +52,7 @@ fn dismiss_layer() {
 
 /// A process's stay in a job, from its start to its last word.
 pub(super) struct JobProcess {
-    pub supervisor: Arc<SupervisorConnection>,
+    pub supervisor: &'static SupervisorConnection,
     progress_thread: Option<ProgressThread>,
     /// Caught only where the supervisor is a thread of process 0.
     signals: Option<Signals>,
@@ -81,14 +86,14 @@ impl JobProcess {
             Err(error.status())
         })?;
         let with_rank =
-            world.and_then(|world| take_rank(world, &process.supervisor)).and_then(|parts| {
+            world.and_then(|world| take_rank(world, process.supervisor)).and_then(|parts| {
                 let is_on_host_mpi = process.supervisor.welcome.plan.settings.own_mpi;
                 if let Some((runtime, _)) = &parts
                     && capabilities.allows_progress_thread(is_on_host_mpi)
                 {
-                    let supervisor = process.supervisor.clone();
+                    let driver = runtime.driver.for_visitors();
                     process.progress_thread =
-                        Some(ProgressThread::start(runtime.driver.for_visitors(), supervisor)?);
+                        Some(ProgressThread::start(driver, process.supervisor)?);
                 }
                 Ok(parts)
             });
@@ -101,10 +106,10 @@ impl JobProcess {
     /// The job's status is the supervisor's, and any other would only make `mpirun` complain.
     pub fn end(self, outcome: Result<()>) -> Status {
         drop(self.progress_thread);
-        leave(&self.supervisor, outcome);
+        leave(self.supervisor, outcome);
         // `MPI_Finalize` can hang after a death, so it is called only where the launcher needs it.
         if self.signals.is_some() {
-            unsupervised::leave(&self.supervisor);
+            unsupervised::leave(self.supervisor);
         } else if self.supervisor.welcome.plan.must_finalize() && self.supervisor.has_ended() {
             mpi::finish();
         }
@@ -124,7 +129,7 @@ fn supervised(address: &str, token: String, capabilities: Capabilities) -> Resul
         process_number().ok_or_else(|| Error::input("the launcher gave this process no rank"))?;
     // The connection comes first, so that the supervisor sees a death inside MPI's start-up.
     let supervisor = SupervisorConnection::connect(address, token, process, capabilities, true)?;
-    exit::report_through(supervisor.clone());
+    exit::report_exits();
     let world = match supervisor.welcome.plan.joining {
         Joining::ByAgents if !capabilities.needs_local_mpi() => Ok(None),
         Joining::ByAgents => {
@@ -160,7 +165,7 @@ fn leave(supervisor: &SupervisorConnection, outcome: Result<()>) {
 /// `None` for a spare that was never needed.
 fn take_rank(
     world: Option<mpi::World>,
-    supervisor: &Arc<SupervisorConnection>,
+    supervisor: &'static SupervisorConnection,
 ) -> Result<Option<RankParts>> {
     let plan = Arc::new(supervisor.welcome.plan.clone());
     if let Some(world) = &world
@@ -180,26 +185,29 @@ fn take_rank(
     if view.rank == Rank::ROOT && lacks_stdin {
         supervisor.fetch_stdin()?;
     }
-    let store =
-        lifecycle::open_store(&StoreDirectory(supervisor.welcome.directory.clone()), &view)?;
+    let on_disk = plan.settings.checkpoint_dir.as_deref().map(stores_in);
+    let stores = StoreDirectory { path: supervisor.welcome.directory.clone(), on_disk };
+    let store = lifecycle::open_store(&stores, &view)?;
     if store.is_some() {
         supervisor.watch_store(view.store);
     }
     let is_native = plan.settings.engine == Engine::Windows;
-    let native = is_native.then(|| MpiWindows::new(supervisor.clone())).transpose()?;
+    let native = is_native.then(|| MpiWindows::new(supervisor)).transpose()?;
     let (pool, shared) = shared_pool();
     let state = RankState::new(plan, pool.clone(), store, *view)
         .on_host(|| Some(Arc::new(SharedMemory::new().ok()?)));
     let data_path = engine::choose(&state, native.map(|native| Box::new(native) as _));
-    let transport = Box::new(HostTransport::new(supervisor.clone(), world, (pool, shared))?);
+    let transport = Box::new(HostTransport::new(supervisor, world, (pool, shared))?);
     let io = RankIo {
         transport,
-        control: Box::new(supervisor.clone()),
-        disk: Box::new(WriterThreads(supervisor.clone())),
-        clock: Box::new(SystemClock(supervisor.clone())),
+        control: Box::new(supervisor),
+        disk: Box::new(WriterThreads(supervisor)),
+        clock: Box::new(SystemClock(supervisor)),
     };
-    let driver = Owner::new(Driver::new(state, io));
+    let mut driver = Driver::new(state, io);
+    driver.inspector = IMAGE_INSPECTOR.get().copied();
+    let driver = Owner::new(driver);
     // MPI and the peers may still read some of the driver's buffers, so it is never dropped.
     std::mem::forget(driver.for_visitors());
-    Ok(Some((Runtime { driver, scheduler: Box::new(Pacer::new(supervisor.clone())) }, data_path)))
+    Ok(Some((Runtime { driver, scheduler: Box::new(Pacer::new(supervisor)) }, data_path)))
 }

@@ -5,10 +5,11 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ftcore_os::apart::Holder;
 use ftcore_os::headroom::Headroom;
 use ftcore_os::huge_pages::HugeMapping;
 use ftcore_os::locked;
@@ -27,13 +28,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_INSIDE: Duration = Duration::from_secs(1);
 const NAP: Duration = Duration::from_micros(200);
 
+#[unsafe(link_section = "ftcore_apart")]
 static PROCESS: OnceLock<Process> = OnceLock::new();
+#[unsafe(link_section = "ftcore_apart")]
 static WANTED: Wanted = Wanted::new();
 
 struct Process {
     /// A forked child has all this too, but no thread that would answer.
     pid: u32,
-    supervisor: Arc<SupervisorConnection>,
+    supervisor: &'static SupervisorConnection,
     reserve: Mutex<Option<HugeMapping>>,
     /// Freed to have room for the last words.
     paper: Mutex<Vec<u8>>,
@@ -44,12 +47,12 @@ fn process() -> Option<&'static Process> {
 }
 
 /// Returns where this process's threads say what they want.
-pub(super) fn watch(supervisor: Arc<SupervisorConnection>) -> &'static Wanted {
+pub(super) fn watch(supervisor: &'static SupervisorConnection) -> &'static Wanted {
     Headroom::own();
     PROCESS.get_or_init(|| Process {
         pid: std::process::id(),
         supervisor,
-        reserve: Mutex::new(HugeMapping::new(RESERVE).ok()),
+        reserve: Mutex::new(HugeMapping::new(RESERVE, Holder::Library).ok()),
         paper: Mutex::new(Vec::with_capacity(64 << 10)),
     });
     &WANTED
@@ -58,7 +61,7 @@ pub(super) fn watch(supervisor: Arc<SupervisorConnection>) -> &'static Wanted {
 /// The logs have answered, so there may be room for a reserve again.
 pub(super) fn renew_reserve() {
     if let Some(mut reserve) = process().map(|it| locked(&it.reserve)).filter(|it| it.is_none()) {
-        *reserve = HugeMapping::new(RESERVE).ok();
+        *reserve = HugeMapping::new(RESERVE, Holder::Library).ok();
     }
 }
 

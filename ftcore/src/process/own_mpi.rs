@@ -78,7 +78,7 @@ impl OwnMpi {
         let (mut session, job) = inside(|| Session::join_or_exit(capabilities));
         let (rank, ranks) = (job.rank(), job.ranks());
         if let Some(files) = &mut files {
-            let supervisor = session.supervisor().clone();
+            let supervisor = *session.supervisor();
             let warn = move |text| supervisor.send(ToSupervisor::Warning(text));
             if let Err(why) =
                 begun.and_then(|()| files.finish_joining(rank, &job.plan, Box::new(warn)))

@@ -1,10 +1,10 @@
 //! When a process spins and when it sleeps, and the progress thread that serves while it computes.
 
 use std::cell::{Cell, OnceCell};
-use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use ftcore_os::doorbell::GRACE;
@@ -14,8 +14,8 @@ use ftcore_proto::plan::Joining;
 use ftcore_proto::rank::Take;
 
 use super::supervisor::SupervisorConnection;
+use super::threads;
 use crate::driver::{Driver, SharedDriver};
-use crate::messaging::inside;
 use crate::runtime::{Awaited, Scheduler};
 
 /// How long to spin with a core to oneself. The time shrinks whenever spinning was in vain, since
@@ -55,7 +55,7 @@ fn finds_work(driver: &mut Driver) -> bool {
 }
 
 pub(super) struct Pacer {
-    supervisor: Arc<SupervisorConnection>,
+    supervisor: &'static SupervisorConnection,
     idle_since: Cell<Instant>,
     spin: Cell<Duration>,
     has_slept: Cell<bool>,
@@ -64,7 +64,7 @@ pub(super) struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(supervisor: Arc<SupervisorConnection>) -> Self {
+    pub fn new(supervisor: &'static SupervisorConnection) -> Self {
         Self {
             supervisor,
             idle_since: Cell::new(Instant::now()),
@@ -175,29 +175,29 @@ impl Scheduler for Pacer {
     }
 }
 
+const PROGRESS_THREAD: &str = "ftcore-progress";
+/// The driver that the thread serves.
+static DRIVER: Mutex<Option<SharedDriver>> = Mutex::new(None);
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+
 /// Stops the thread when dropped.
-pub(super) struct ProgressThread {
-    supervisor: Arc<SupervisorConnection>,
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-}
+pub(super) struct ProgressThread(&'static SupervisorConnection);
 
 impl ProgressThread {
-    pub fn start(driver: SharedDriver, supervisor: Arc<SupervisorConnection>) -> Result<Self> {
-        let stop = Arc::new(AtomicBool::new(false));
-        let (own_supervisor, own_stop) = (supervisor.clone(), stop.clone());
-        let builder = thread::Builder::new().name("ftcore-progress".into());
-        let thread =
-            builder.spawn(move || inside(|| make_progress(&driver, &own_supervisor, &own_stop)))?;
-        Ok(Self { supervisor, stop, thread: Some(thread) })
+    pub fn start(driver: SharedDriver, supervisor: &'static SupervisorConnection) -> Result<Self> {
+        *locked(&DRIVER) = Some(driver);
+        // After a restore it finds the image's, into which this process's has been moved.
+        let serve = || locked(&DRIVER).iter().for_each(|driver| make_progress(driver, supervisor));
+        threads::start_service(PROGRESS_THREAD, serve)?;
+        Ok(Self(supervisor))
     }
 }
 
-fn make_progress(driver: &SharedDriver, supervisor: &SupervisorConnection, stop: &AtomicBool) {
+fn make_progress(driver: &SharedDriver, supervisor: &SupervisorConnection) {
     let rest = if doorbells_suffice(supervisor) { SLEEP } else { NAP };
     let mut rung = false;
     driver.bias();
-    while !stop.load(SeqCst) {
+    while !IS_ENDING.load(SeqCst) && !threads::is_paused() {
         let limit = match driver.try_lock() {
             // The program is in a call, and serves by itself unless that call is a short one.
             None if rung => 2 * SHORT_NAP,
@@ -226,8 +226,8 @@ fn make_progress(driver: &SharedDriver, supervisor: &SupervisorConnection, stop:
 
 impl Drop for ProgressThread {
     fn drop(&mut self) {
-        self.stop.store(true, SeqCst);
-        self.supervisor.own_doorbells().progress_thread.ring();
-        self.thread.take().map(JoinHandle::join);
+        IS_ENDING.store(true, SeqCst);
+        self.0.own_doorbells().progress_thread.ring();
+        threads::end_service(PROGRESS_THREAD);
     }
 }

@@ -1,7 +1,6 @@
 //! How the frames for one peer leave: through its ring, through the courier's, or by this process's MPI.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 use ftcore_os::connection::LinkFault;
@@ -167,13 +166,13 @@ pub(super) struct MpiRoute {
     links: MpiLinks,
     writers: BTreeMap<ProcessId, FrameWriter>,
     pool: Pool,
-    supervisor: Arc<SupervisorConnection>,
+    supervisor: &'static SupervisorConnection,
     /// Whether anything can come by MPI, or the program's own MPI calls need it to make progress.
     is_polled: bool,
 }
 
 impl MpiRoute {
-    pub fn new(world: World, supervisor: Arc<SupervisorConnection>, pool: Pool) -> Self {
+    pub fn new(world: World, supervisor: &'static SupervisorConnection, pool: Pool) -> Self {
         let (doorbells, plan) = (supervisor.doorbells.clone(), &supervisor.welcome.plan);
         let is_polled = !plan.is_in_shared_memory() || plan.uses_mpi_itself();
         let wake = move |peer| doorbells.of(peer).program.ring_if_asleep();

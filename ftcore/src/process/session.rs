@@ -44,7 +44,7 @@ pub(super) fn join(
         let _ = lifecycle::run(runtime, data_path, |_| Ok(()));
         return Err(process.end(Ok(())));
     }
-    let supervisor = Outlet(process.supervisor.clone());
+    let supervisor = Outlet(process.supervisor);
     let session =
         Session { process: Some(process), driver: runtime.driver.for_visitors(), supervisor };
     Ok((session, Job::new(runtime, data_path)))

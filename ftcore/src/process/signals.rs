@@ -1,31 +1,34 @@
 //! The signals that a supervised process leaves to its supervisor.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock};
 
 use rustix::process::{Resource, getrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// A scheduler sends its signal to every process at once, and the ranks have to live to take the
 /// checkpoint. So the signal is only noted, and the supervisor decides what it means.
-pub(super) struct Deferred(Arc<AtomicUsize>);
+pub(super) struct Deferred;
+
+/// It is part of an image, as the handlers are that write it.
+static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 impl Deferred {
     /// Leaves alone a signal that the program handles itself.
     pub fn catch() -> io::Result<Self> {
-        let caught = Arc::new(AtomicUsize::new(0));
+        LazyLock::force(&CAUGHT);
         for number in [SIGHUP, SIGINT, SIGTERM] {
             if ftcore_os::signals::disposition(number) == libc::SIG_DFL {
-                signal_hook::flag::register_usize(number, caught.clone(), number as usize)?;
+                signal_hook::flag::register_usize(number, CAUGHT.clone(), number as usize)?;
             }
         }
-        Ok(Self(caught))
+        Ok(Self)
     }
 
     pub fn take(&self) -> Option<i32> {
-        Some(self.0.swap(0, SeqCst) as i32).filter(|&number| number != 0)
+        Some(CAUGHT.swap(0, SeqCst) as i32).filter(|&number| number != 0)
     }
 }
 

@@ -5,6 +5,7 @@ mod hello;
 mod orders;
 
 use std::collections::VecDeque;
+use std::fs;
 use std::io::{self, BufReader};
 use std::net::TcpStream;
 use std::path::PathBuf;
@@ -12,27 +13,34 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
-use std::{fs, thread};
 
 use ftcore_launch::{EXIT_LIMIT, HostLock};
 use ftcore_os::connection::{self, FromProcess, Hello, LONGEST_LINE, LinkFault, Welcome};
 use ftcore_os::dial::{ControlReader, SupervisorAddresses};
 use ftcore_os::doorbell::{DoorbellTable, Doorbells};
 use ftcore_os::store::heap_path;
-use ftcore_os::{host_command, locked, transfer};
+use ftcore_os::{apart, host_command, locked, transfer};
 use ftcore_proto::control::{Termination, ToRank, ToSupervisor, ViewChange};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::{Generation, ProcessId, StoreId};
 
+use self::heartbeat::Beats;
 use self::hello::hello;
 use super::activity::Activity;
 use super::capabilities::Capabilities;
 use super::signals::Deferred;
+use super::threads::start_service;
 use crate::driver::Control;
 
 const GREETING_LIMIT: Duration = Duration::from_secs(60);
 
+/// A process joins one job in its life. A restored one finds its own here, where the image's was.
+#[unsafe(link_section = "ftcore_apart")]
+static CONNECTION: OnceLock<SupervisorConnection> = OnceLock::new();
+
 pub(super) struct SupervisorConnection {
+    /// A forked child has the connection too, but no place in the job.
+    pid: u32,
     pub process: ProcessId,
     pub welcome: Welcome,
     pub doorbells: Arc<DoorbellTable>,
@@ -44,6 +52,7 @@ pub(super) struct SupervisorConnection {
     /// `None` in a job on one host.
     host_lock: Option<HostLock>,
     signals: Option<Deferred>,
+    beats: Mutex<Beats>,
     /// The file whose absence shows that this process's store has been deleted.
     store: OnceLock<PathBuf>,
     has_ended: AtomicBool,
@@ -55,6 +64,11 @@ pub(super) struct SupervisorConnection {
 }
 
 impl SupervisorConnection {
+    /// That of this process, if it has joined a job.
+    pub fn own() -> Option<&'static Self> {
+        CONNECTION.get().filter(|connection| connection.pid == std::process::id())
+    }
+
     /// It is not `is_supervised` where the supervisor is a thread of process 0.
     pub fn connect(
         address: &str,
@@ -62,21 +76,22 @@ impl SupervisorConnection {
         process: ProcessId,
         capabilities: Capabilities,
         is_supervised: bool,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<&'static Self> {
         let hello = hello(token, process, capabilities, is_supervised);
         Self::try_connect(address, hello, is_supervised).map_err(|error| {
             Error::lost(format!("cannot join the supervisor at {address}: {error}"))
         })
     }
 
-    fn try_connect(address: &str, hello: Hello, is_supervised: bool) -> io::Result<Arc<Self>> {
+    fn try_connect(address: &str, hello: Hello, is_supervised: bool) -> io::Result<&'static Self> {
         let mut addresses = SupervisorAddresses::new(address, &hello.token)?;
-        let stream = addresses.dial()?;
+        let stream = apart::descriptor(addresses.dial()?);
         transfer::use_supervisor(&addresses, &hello.token);
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(GREETING_LIMIT))?;
         connection::write_line(&stream, &hello)?;
-        let mut reader = BufReader::new(ControlReader::new(stream.try_clone()?, addresses));
+        let copy = apart::descriptor(stream.try_clone()?);
+        let mut reader = BufReader::new(ControlReader::new(copy, addresses));
         let welcome: Welcome = connection::read_line(&mut reader, LONGEST_LINE)?;
         reader.get_mut().wait_while_reachable(welcome.plan.settings.patience.saturating_mul(2))?;
         let host_lock =
@@ -86,9 +101,11 @@ impl SupervisorConnection {
         // With no checkpoint to take, an MPI program has its signals to itself.
         let defers = welcome.plan.settings.checkpoint_dir.is_some() || !hello.program.is_carried();
         let signals = (is_supervised && defers).then(Deferred::catch).transpose()?;
-        let supervisor = Arc::new(Self {
+        let connection = Self {
+            pid: std::process::id(),
             process: hello.process,
             signals,
+            beats: Beats::new().into(),
             store: OnceLock::new(),
             has_ended: AtomicBool::new(false),
             doorbells: DoorbellTable::open(&files, welcome.plan.processes())?.into(),
@@ -101,13 +118,14 @@ impl SupervisorConnection {
             messages: Mutex::default(),
             has_messages: AtomicBool::new(false),
             held: Default::default(),
-        });
+        };
+        CONNECTION
+            .set(connection)
+            .map_err(|_| io::Error::other("the process has joined before"))?;
+        let (supervisor, reader) = (CONNECTION.wait(), Mutex::new(reader));
         supervisor.own_doorbells().announce();
-        let (listener, beater) = (supervisor.clone(), supervisor.clone());
-        thread::Builder::new()
-            .name("ftcore-control".into())
-            .spawn(move || listener.listen(reader))?;
-        thread::Builder::new().name("ftcore-beat".into()).spawn(move || beater.beat())?;
+        start_service("ftcore-control", move || supervisor.listen(&mut locked(&reader)))?;
+        start_service("ftcore-beat", || supervisor.beat())?;
         for &command in &supervisor.welcome.host_commands {
             host_command::run(command, &supervisor.welcome.directory, EXIT_LIMIT);
         }
@@ -196,7 +214,7 @@ impl SupervisorConnection {
     }
 }
 
-impl Control for Arc<SupervisorConnection> {
+impl Control for &'static SupervisorConnection {
     fn send(&self, generation: Generation, message: ToSupervisor) {
         self.notify(generation, message);
     }

@@ -6,7 +6,6 @@
 //! relaunches the job.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ftcore_os::connection::LinkFault;
@@ -53,7 +52,7 @@ struct Peer {
 }
 
 pub(super) struct HostTransport {
-    supervisor: Arc<SupervisorConnection>,
+    supervisor: &'static SupervisorConnection,
     pool: Pool,
     mail: Mail,
     /// By process.
@@ -79,13 +78,13 @@ fn peer(peers: &mut Vec<Peer>, process: ProcessId) -> &mut Peer {
 impl HostTransport {
     /// `shared` is where peers find the pool, if they can.
     pub fn new(
-        supervisor: Arc<SupervisorConnection>,
+        supervisor: &'static SupervisorConnection,
         world: Option<World>,
         (pool, shared): (Pool, Option<Identity>),
     ) -> io::Result<Self> {
         let own = Address::Process(supervisor.process);
         let mail = Mail::open(&supervisor.files(), supervisor.doorbells.clone(), own, shared)?;
-        let mpi = world.map(|world| MpiRoute::new(world, supervisor.clone(), pool.clone()));
+        let mpi = world.map(|world| MpiRoute::new(world, supervisor, pool.clone()));
         let (peers, busy, to_courier, retired) = Default::default();
         Ok(Self { supervisor, pool, mail, peers, busy, to_courier, mpi, retired })
     }

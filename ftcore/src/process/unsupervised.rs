@@ -1,7 +1,5 @@
 //! A process that a bare `mpirun` or `srun` started, or no launcher at all.
 
-use std::sync::Arc;
-
 use ftcore_launch::{Invitation, Options, Signals, start_embedded};
 use ftcore_proto::control::ToRank;
 use ftcore_proto::error::{Result, Status};
@@ -10,7 +8,7 @@ use super::capabilities::Capabilities;
 use super::mpi::{self, World};
 use super::supervisor::SupervisorConnection;
 
-type Connected = (Arc<SupervisorConnection>, Signals, World);
+type Connected = (&'static SupervisorConnection, Signals, World);
 
 /// The inner `Err` is how to exit if the job has nothing to do, or cannot start.
 pub(super) fn join(

@@ -3,7 +3,6 @@
 use std::ffi::{c_int, c_void};
 use std::mem::transmute_copy;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::{ProcessId, Rank};
@@ -14,7 +13,7 @@ use super::supervisor::SupervisorConnection;
 use crate::engine::{NativeWindows, Transfer, WindowSlot};
 
 pub(super) struct MpiWindows {
-    supervisor: Arc<SupervisorConnection>,
+    supervisor: &'static SupervisorConnection,
     /// The application ranks, each with its own rank: no spare ever takes one.
     app_ranks: ffi::MPI_Comm,
     windows: Vec<ffi::MPI_Win>,
@@ -64,7 +63,7 @@ fn replace_and_no_op() -> Result<[ffi::MPI_Op; 2]> {
 
 impl MpiWindows {
     /// Collective over all processes, and blocks.
-    pub fn new(supervisor: Arc<SupervisorConnection>) -> Result<Self> {
+    pub fn new(supervisor: &'static SupervisorConnection) -> Result<Self> {
         let [replace, no_op] = replace_and_no_op()?;
         let is_app_rank = supervisor.process.index() < supervisor.welcome.plan.app_ranks();
         // SAFETY: the handles are MPI's own constants, and the pointer is to a live local.

@@ -89,8 +89,7 @@ impl<'p> Cluster<'p> {
         faults: RandomFaults,
         program: SimProgram<'p>,
     ) -> Result<Self> {
-        let mut coordinator =
-            Coordinator::new(plan.clone(), Duration::ZERO, &ftcore_launch::EnglishTimings);
+        let mut coordinator = Coordinator::new(plan.clone(), Duration::ZERO);
         let open = |path| CheckpointDir::open(path, &plan, String::new());
         let mut checkpoint_dir = plan.settings.checkpoint_dir.as_deref().map(open).transpose()?;
         if let Some(directory) = &mut checkpoint_dir {

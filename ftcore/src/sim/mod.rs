@@ -64,6 +64,7 @@ pub struct Sim {
     random_kills: usize,
     random_stop: bool,
     program: ProgramKind,
+    has_stops: bool,
     ignored: BTreeSet<String>,
 }
 
@@ -77,6 +78,7 @@ impl Sim {
             random_kills: 0,
             random_stop: false,
             program: ProgramKind::Native,
+            has_stops: false,
             ignored: BTreeSet::new(),
         }
     }
@@ -99,6 +101,14 @@ impl Sim {
     #[doc(hidden)]
     pub fn carrying(self, program: ProgramKind) -> Self {
         Self { program, ..self }
+    }
+
+    /// For one with no marks that stops anywhere. No image is taken of it, so its steps end with no
+    /// checkpoint.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn stopping(self) -> Self {
+        Self { has_stops: true, ..self.carrying(ProgramKind::Unmarked) }
     }
 
     /// Also kills up to `count` processes at random moments, and destroys their stores. The job
@@ -139,7 +149,7 @@ impl Sim {
             return Err(Error::input("the simulator cannot shrink a job"));
         }
         let mut plan = Plan { chunk: self.chunk, ends_with_loop: true, ..self.options.plan()? };
-        plan.program = self.program;
+        (plan.program, plan.settings.images) = (self.program, self.has_stops);
         // Simulated costs are made up, so they limit logging only where a test asks for it.
         plan.settings.max_overhead = self.options.max_overhead;
         let cluster = |plan, faults| Cluster::new(Arc::new(plan), self.seed, faults, program);

@@ -1,13 +1,30 @@
 //! The units of gfortran's shared runtime.
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::{mem, ptr};
 
-/// The runtime has no list of its units, so numbers are tried. `newunit` counts down from -10.
-const USUAL: [Range<c_int>; 2] = [-2000..-9, 0..10_000];
-const UNUSUAL: Range<c_int> = 10_000..1 << 21;
+/// The numbers that are tried if the runtime names another unit of the same file. Negative ones may be
+/// those of internal files, which it cannot be asked about.
+const NUMBERS: Range<c_int> = 0..1 << 21;
+const STANDARD_INPUT: c_int = 5;
+const HAS_STATUS: c_int = 1 << 5;
+const HAS_NUMBER: c_int = 1 << 9;
+const HAS_FILE: c_int = 1 << 14;
+
+/// The beginning of what the compiler gives the runtime for an `inquire`.
+#[repr(C)]
+struct Inquiry {
+    flags: [c_int; 2],
+    source: [usize; 4],
+    status: *mut c_int,
+    existence: [usize; 2],
+    number: *mut c_int,
+    other_answers: [usize; 4],
+    file: *const u8,
+    file_len: usize,
+    rest: [usize; 128],
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct FortranUnit(c_int);
@@ -39,20 +56,28 @@ pub(super) fn flush() {
     }
 }
 
-/// By their descriptors.
-pub(super) fn usual_units() -> BTreeMap<c_int, FortranUnit> {
-    let Some(descriptor_of) = descriptor_of() else { return BTreeMap::new() };
-    let units =
-        USUAL.into_iter().flatten().map(|number| (descriptor_of(&number), FortranUnit(number)));
-    units.filter(|&(descriptor, _)| descriptor >= 0).collect()
-}
-
-/// Searches further, if the descriptor is closed on `exec` as the runtime's are.
-pub(super) fn unusual_unit(descriptor: c_int) -> Option<FortranUnit> {
-    // SAFETY: no memory is involved.
-    let is_private = unsafe { libc::fcntl(descriptor, libc::F_GETFD) } == libc::FD_CLOEXEC;
-    let descriptor_of = descriptor_of().filter(|_| is_private)?;
-    UNUSUAL.into_iter().find(|number| descriptor_of(number) == descriptor).map(FortranUnit)
+/// The unit that has a descriptor. `None` if no unit has its file, and an inner one if it cannot be found.
+pub(super) fn unit_of(descriptor: c_int) -> Option<Option<FortranUnit>> {
+    // SAFETY: that is its signature.
+    let inquire = unsafe { function::<extern "C" fn(&mut Inquiry)>(c"_gfortran_st_inquire") }?;
+    let (descriptor_of, path) = (descriptor_of()?, format!("/proc/self/fd/{descriptor}"));
+    let (mut status, mut number) = (0, -1);
+    inquire(&mut Inquiry {
+        flags: [HAS_STATUS | HAS_NUMBER | HAS_FILE, 0],
+        source: [0; 4],
+        status: &raw mut status,
+        existence: [0; 2],
+        number: &raw mut number,
+        other_answers: [0; 4],
+        file: path.as_ptr(),
+        file_len: path.len(),
+        rest: [0; 128],
+    });
+    // The runtime knows standard input by the file that it first was.
+    let named = Some(number).filter(|&number| status == 0 && number != -1);
+    let named = named.or((descriptor == 0).then_some(STANDARD_INPUT))?;
+    let unit = [named].into_iter().chain(NUMBERS).find(|it| descriptor_of(it) == descriptor);
+    Some(unit.map(FortranUnit)).filter(|it| it.is_some() || descriptor != 0)
 }
 
 impl FortranUnit {

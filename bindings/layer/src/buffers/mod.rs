@@ -4,7 +4,6 @@ pub(crate) mod c;
 pub(crate) mod cpp;
 pub(crate) mod fortran;
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
@@ -40,7 +39,6 @@ pub(crate) fn flush() {
 #[derive(Default)]
 pub(crate) struct StreamBuffers {
     filebufs: Option<Vec<cpp::Filebuf>>,
-    units: Option<BTreeMap<c_int, FortranUnit>>,
 }
 
 /// Those of one descriptor. Standard input has one in each language.
@@ -66,12 +64,10 @@ impl StreamBuffers {
         filebufs.retain(|filebuf| !is_standard || filebuf.has_read());
         let is_unused = filebufs.is_empty() && !has_buffer;
         let may_be_unit = !has_stream || descriptor == 0 && is_unused;
-        let units = may_be_unit.then(|| self.units.get_or_insert_with(fortran::usual_units));
-        let unit = units.and_then(|units| {
-            units.get(&descriptor).copied().or_else(|| fortran::unusual_unit(descriptor))
-        });
+        let found = may_be_unit.then(|| fortran::unit_of(descriptor)).flatten();
+        let unit = found.flatten();
         let are_hidden = filebufs.iter().any(|filebuf| !filebuf.is_within_reach())
-            || may_be_unit && unit.is_none() && *HAS_OTHER_RUNTIME
+            || may_be_unit && unit.is_none() && (found.is_some() || *HAS_OTHER_RUNTIME)
             || has_stream
                 && filebufs.is_empty()
                 && (is_unused && *HAS_STATIC_CPP || *HAS_OTHER_CPP);

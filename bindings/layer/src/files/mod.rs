@@ -3,6 +3,7 @@
 //! The agent and the supervisor put the files themselves back. What only this process can do is to
 //! flush its buffers, find each place behind them, and go there again when a checkpoint takes over.
 
+pub mod mpi_files;
 mod stdin;
 mod streams;
 
@@ -13,14 +14,17 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use ftcore::Rank;
 use ftcore::messaging::{OwnFiles, Plan, StepId, inside_flag, outside};
 use ftcore_os::agent::{self, AgentReply, AgentRequest, FileMapping};
-use ftcore_os::connection::{RUN_VARIABLE, STDIN_FILE_VARIABLE};
+use ftcore_os::apart::Inode;
+use ftcore_os::connection::RUN_VARIABLE;
 use serde::{Deserialize, Serialize};
 
-use self::streams::{Inode, LengthAndDate, OpenFile, OpenFileKey, OpenFileTable, TEMPORARY};
+pub(crate) use self::stdin::settle as settle_stdin;
+use self::streams::{LengthAndDate, OpenFile, OpenFileKey, OpenFileTable, TEMPORARY};
 use crate::buffers::{self, StreamBuffers};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,7 +58,6 @@ struct First {
 
 #[derive(Default)]
 pub struct ProgramFiles {
-    run: PathBuf,
     survey: OpenFileTable,
     /// Those that were open before the process joined.
     earlier: BTreeSet<Inode>,
@@ -66,8 +69,30 @@ pub struct ProgramFiles {
     warn: Option<Box<dyn Fn(String)>>,
 }
 
-fn ask(request: &AgentRequest) -> Result<AgentReply, String> {
+pub(crate) fn ask(request: &AgentRequest) -> Result<AgentReply, String> {
     agent::ask(request).map_err(|error| format!("the agent does not answer: {error}"))
+}
+
+/// A restored process has the image's environment and directory, and a run may have been moved.
+pub(crate) fn run_directory() -> Result<&'static Path, String> {
+    #[unsafe(link_section = "ftcore_apart")]
+    static RUN: OnceLock<io::Result<PathBuf>> = OnceLock::new();
+    let find =
+        || std::env::var_os(RUN_VARIABLE).map_or_else(std::env::current_dir, |run| Ok(run.into()));
+    RUN.get_or_init(find)
+        .as_deref()
+        .map_err(|error| format!("the working directory cannot be found: {error}"))
+}
+
+fn note_joined(rank: Rank, plan: &Plan) -> Result<(), String> {
+    let is_marked = plan.program != ftcore::messaging::ProgramKind::Unmarked;
+    ask(&AgentRequest::Joined { rank, is_marked }).map(drop)
+}
+
+/// For a process that is about to turn into an image. Returns once the files are as that has them.
+pub(crate) fn end_rehearsal(rank: Rank, plan: &Plan) -> Result<(), String> {
+    note_joined(rank, plan)?;
+    ask(&AgentRequest::TakeOver { renamed: Vec::new() }).map(drop)
 }
 
 fn shown(name: &[u8]) -> impl std::fmt::Display {
@@ -87,31 +112,34 @@ fn remap(FileMapping { start, len, offset, is_writable, path }: FileMapping) -> 
     if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+fn run() -> &'static Path {
+    run_directory().expect("it was found as the process joined")
+}
+
 impl ProgramFiles {
-    fn stored(&self, name: &[u8]) -> Vec<u8> {
-        let within = Path::new(OsStr::from_bytes(name)).strip_prefix(&self.run);
+    fn stored(name: &[u8]) -> Vec<u8> {
+        let within = Path::new(OsStr::from_bytes(name)).strip_prefix(run());
         within.map_or(name.into(), |within| [b"./", within.as_os_str().as_bytes()].concat())
     }
 
-    fn loaded(&self, name: &[u8]) -> Vec<u8> {
-        let within =
-            name.strip_prefix(b"./").map(|within| self.run.join(OsStr::from_bytes(within)));
+    fn loaded(name: &[u8]) -> Vec<u8> {
+        let within = name.strip_prefix(b"./").map(|within| run().join(OsStr::from_bytes(within)));
         within.map_or(name.into(), |path| path.into_os_string().into_vec())
     }
 
     /// Lets a marked program's place in standard input be saved, if it can be.
     pub(crate) fn adopt_stdin(&mut self, rank: Rank, plan: &Plan) -> io::Result<()> {
         if rank.index() == 0 && !streams::is_file(0) {
-            let may_spool = std::env::var_os(STDIN_FILE_VARIABLE).is_some();
-            self.follows_stdin =
-                !(may_spool && stdin::spool(&plan.directory, plan.settings.patience)?);
+            self.follows_stdin = !stdin::is_from_file() || stdin::has_been_read();
+            (!self.follows_stdin).then(|| stdin::spool(plan)).transpose()?;
             self.follows_stdin.then(stdin::follow);
         }
         Ok(())
     }
 
-    /// The program's buffers have been flushed. With `is_in_journal`, the agent records the result.
-    pub(crate) fn mark(&mut self, is_in_journal: bool) -> SavedFiles {
+    /// The program's buffers have been flushed. With `is_in_journal`, the agent records the result. An
+    /// obstacle matters little to a checkpoint that `has_image`.
+    pub(crate) fn mark(&mut self, is_in_journal: bool, has_image: bool) -> SavedFiles {
         let (mut saved, mut buffers) = (SavedFiles::default(), StreamBuffers::default());
         if self
             .first
@@ -121,6 +149,7 @@ impl ProgramFiles {
         {
             saved.obstacle = Some("the loop reads standard input, which is no file".to_owned());
         }
+        saved.obstacle = saved.obstacle.or(self.first.as_ref().and(mpi_files::obstacle()));
         let streams = self.survey.streams();
         let is_open = |key: &OpenFileKey| streams.iter().any(|stream| stream.key == *key);
         let has_closed_one =
@@ -143,11 +172,11 @@ impl ProgramFiles {
             } else if first == Some(None) && !comes_back && (stream.is_writable() || position > 0) {
                 saved.obstacle = Some(format!("the loop has opened {name}, and keeps it open"));
             }
-            let (key, path) = ((self.stored(&stream.key.0), stream.key.1), stream.path.as_ref());
+            let (key, path) = ((Self::stored(&stream.key.0), stream.key.1), stream.path.as_ref());
             saved.written.extend(has_changed.then(|| key.0.clone()));
             saved.streams.push(SavedStream {
                 key,
-                path: path.map(|path| self.stored(path)),
+                path: path.map(|path| Self::stored(path)),
                 position,
             });
         }
@@ -159,7 +188,9 @@ impl ProgramFiles {
             saved.obstacle =
                 saved.obstacle.or(bytes.map_or_else(Some, |bytes| problem(Some(bytes))));
         }
-        if let Some((why, warn)) = saved.obstacle.as_ref().zip(self.warn.as_ref()) {
+        if let Some((why, warn)) =
+            saved.obstacle.as_ref().zip(self.warn.as_ref()).filter(|_| !has_image)
+        {
             warn(format!("{why}, so a loss or a resume starts the job again"));
         }
         saved
@@ -168,7 +199,7 @@ impl ProgramFiles {
     /// Ends a rehearsal, and goes to the checkpoint's place in each file. The error is why the
     /// checkpoint cannot serve.
     pub(crate) fn take_over(&mut self, saved: &SavedFiles) -> Result<(), String> {
-        let os_string = |name: &[u8]| OsString::from_vec(self.loaded(name));
+        let os_string = |name: &[u8]| OsString::from_vec(Self::loaded(name));
         let renamed = saved
             .streams
             .iter()
@@ -185,7 +216,7 @@ impl ProgramFiles {
         }
         let (streams, mut buffers) = (self.survey.streams(), StreamBuffers::default());
         let is_pair = |saved: &SavedStream, stream: &OpenFile| {
-            (self.loaded(&saved.key.0), saved.key.1) == stream.key
+            (Self::loaded(&saved.key.0), saved.key.1) == stream.key
         };
         for stream in &streams {
             let name = shown(&stream.key.0);
@@ -232,19 +263,15 @@ impl OwnFiles for ProgramFiles {
         warn: Box<dyn Fn(String)>,
     ) -> Result<(), String> {
         let own = &streams::open_inodes() - &self.earlier;
-        let run =
-            std::env::var_os(RUN_VARIABLE).map_or_else(std::env::current_dir, |run| Ok(run.into()));
-        self.run =
-            run.map_err(|error| format!("the working directory cannot be found: {error}"))?;
+        run_directory()?;
         (self.survey, self.warn) = (OpenFileTable::new(own, plan), Some(warn));
         self.are_left = plan.settings.files == ftcore::Files::Leave;
-        let is_marked = plan.program != ftcore::messaging::ProgramKind::Unmarked;
-        ask(&AgentRequest::Joined { rank, is_marked }).map(drop)
+        note_joined(rank, plan)
     }
 
     fn save(&mut self) {
         buffers::flush();
-        self.mark(true);
+        self.mark(true, false);
     }
 
     fn restore(&mut self) -> Result<(), String> {
@@ -257,6 +284,7 @@ impl OwnFiles for ProgramFiles {
 
     fn enter(&mut self, step: StepId) -> Result<(), String> {
         if self.first.is_none() {
+            mpi_files::note_first_mark();
             let streams = self.survey.streams();
             self.first = Some(First {
                 stamps: streams.iter().map(|stream| (stream.key.clone(), stream.stamp)).collect(),

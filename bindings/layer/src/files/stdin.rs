@@ -1,4 +1,4 @@
-//! A marked program's place in its standard input.
+//! A program's place in its standard input.
 //!
 //! If the job's is a file, rank 0 gets a copy that it can seek in, like any other input. In a pipe or
 //! a terminal no place can be restored, so it is only noticed whether the loop has read from it.
@@ -6,12 +6,14 @@
 use std::ffi::{c_int, c_void};
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
-use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
 
+use ftcore::Rank;
+use ftcore::messaging::Plan;
+use ftcore_os::connection::STDIN_FILE_VARIABLE;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use crate::buffers::c::{CStream, OpenStreams};
@@ -37,13 +39,39 @@ unsafe extern "C-unwind" fn read(fd: c_int, data: *mut c_void, mut len: usize) -
     count
 }
 
-/// Replaces standard input by a file with all of it, unless some has been read.
-pub(super) fn spool(scratch: &Path, patience: Duration) -> io::Result<bool> {
-    if BYTES_READ.load(Relaxed) > 0 || OpenStreams::lock().stdin().is_some_and(CStream::has_buffer)
-    {
-        return Ok(false);
+/// Whether the job's is a file, so that it is sure to end.
+pub(super) fn is_from_file() -> bool {
+    std::env::var_os(STDIN_FILE_VARIABLE).is_some()
+}
+
+pub(super) fn has_been_read() -> bool {
+    BYTES_READ.load(Relaxed) > 0 || OpenStreams::lock().stdin().is_some_and(CStream::has_buffer)
+}
+
+/// Lets an image have the rest of it, or else all of it once more. The error is why it can have neither.
+pub(crate) fn settle(rank: Rank, plan: &Plan) -> Result<(), String> {
+    let stdin = rustix::stdio::stdin();
+    let kind = rustix::fs::fstat(stdin).map(|it| FileType::from_raw_mode(it.st_mode));
+    let mut end = [PollFd::new(&stdin, PollFlags::RDHUP)];
+    let has_ended = poll(&mut end, Some(&Timespec::default())) == Ok(1);
+    // Hydra gives the other ranks a pipe that never ends.
+    let is_given_file = rank.index() == 0 && is_from_file();
+    match kind {
+        _ if !ftcore_image::is_inherited(0) => Ok(()),
+        Ok(FileType::Fifo) if has_ended => Ok(()),
+        Ok(FileType::Fifo | FileType::Socket) if has_ended || is_given_file => spool(plan)
+            .map_err(|error| format!("standard input cannot be read to its end: {error}")),
+        Ok(FileType::Fifo | FileType::Socket) if has_been_read() => {
+            Err("the program reads standard input, which has not ended and is no file".into())
+        }
+        _ => Ok(()),
     }
-    let path = scratch.join(format!("stdin-{}", std::process::id()));
+}
+
+/// Replaces standard input by a file with the rest of it.
+pub(super) fn spool(plan: &Plan) -> io::Result<()> {
+    let (path, patience) =
+        (plan.directory.join(format!("stdin-{}", std::process::id())), plan.settings.patience);
     let mut file = File::create(&path)?;
     let mut copy = File::open(&path)?;
     fs::remove_file(path)?;
@@ -62,8 +90,7 @@ pub(super) fn spool(scratch: &Path, patience: Duration) -> io::Result<bool> {
         }
     }
     copy.rewind()?;
-    rustix::stdio::dup2_stdin(copy)?;
-    Ok(true)
+    Ok(rustix::stdio::dup2_stdin(copy)?)
 }
 
 /// From now on [`progress`] sees every read of gfortran's, whose buffer it cannot look into.

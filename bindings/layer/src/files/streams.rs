@@ -11,14 +11,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ftcore::messaging::Plan;
+use ftcore_os::apart::{self, Inode};
+use ftcore_os::pid;
 use rustix::fs::OFlags;
 
 const STDIN: &[u8] = b"standard input";
 /// Such files have no name.
 pub(super) const TEMPORARY: &[u8] = b"a temporary file";
 
-/// A device and a number.
-pub(super) type Inode = (u64, u64);
 /// The path that a file had when it was first seen open, and which of that path's descriptors this is.
 pub(super) type OpenFileKey = (Vec<u8>, usize);
 /// A length, and a date in seconds and nanoseconds.
@@ -64,10 +64,8 @@ pub(super) fn is_file(descriptor: c_int) -> bool {
 
 /// The descriptors of regular files, in order. Another thread may close one at any time.
 fn open_files() -> Vec<(c_int, fs::Metadata)> {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let mut descriptors =
-        Vec::from_iter(entries.filter_map(|it| it.file_name().to_str()?.parse().ok()));
-    descriptors.sort_unstable();
+    let mut descriptors = pid::descriptors_of(std::process::id());
+    descriptors.retain(|&descriptor| !apart::is_own(descriptor));
     let describe = |descriptor| {
         Some((descriptor, borrow(descriptor).metadata().ok().filter(|it| it.is_file())?))
     };

@@ -95,10 +95,11 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
     });
     WORLD[0].store(layer.endpoint.rank().index() as c_int, Relaxed);
     WORLD[1].store(layer.endpoint.ranks() as c_int, Relaxed);
-    OUTLET.get_or_init(|| program.outlet.clone());
+    OUTLET.get_or_init(|| program.outlet);
     LAYER.set(Some(layer));
     AMID_CALL.set(Some(&layer.is_amid_call));
     MODE.store(if plan.settings.own_mpi { PASSING } else { CARRYING }, Relaxed);
+    program.begin("MPI_Init");
     Some(layer)
 }
 

@@ -54,12 +54,12 @@ fn start(call: &str, thread_level: c_int) -> c_int {
         pe: program.endpoint.rank().index() as c_int,
         pes: program.endpoint.ranks() as c_int,
         thread_level,
-        pid: std::process::id(),
-        outlet: program.outlet.clone(),
+        outlet: program.outlet,
     });
     entry::open(inside(|| Pe::new(program, executable)));
     // SAFETY: the handler is a function that stays loaded, and ignores its argument.
     unsafe { on_exit(exiting, ptr::null_mut()) };
+    ftcore_layer::in_turn(|| program.begin("shmem_init"));
     thread_level
 }
 
@@ -80,7 +80,7 @@ fn finish(call: &'static str) {
 
 /// A program may leave `shmem_finalize` out, as those of `start_pes` do.
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
-    if status == 0 && !is_inside() && identity("exit").pid == std::process::id() {
+    if status == 0 && !is_inside() && identity("exit").outlet.is_of_this_process() {
         finish("exit");
     }
 }

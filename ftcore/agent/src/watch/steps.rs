@@ -28,7 +28,7 @@ const CACHED_FORMATS: [(&[u8], &str); 3] =
 /// For a change that the agent makes itself.
 const AGENT: CallingThread = CallingThread { thread: 0, number: 0 };
 
-struct OpenFile {
+pub struct OpenFile {
     process: u32,
     file: Existing,
     description: FileDescription,
@@ -63,6 +63,12 @@ impl Watch {
             self.enter(StepId::SETUP);
         }
         (self.recorder.rank, self.recorder.is_marked) = (rank, is_marked);
+    }
+
+    pub fn note_threads(&mut self, inside_flag: u64, threads: Vec<u32>) {
+        if let Some(program) = &mut self.program {
+            (program.inside_flag, program.threads) = (inside_flag, threads.into_iter().collect());
+        }
     }
 
     /// The program's files that its processes have open.
@@ -147,10 +153,10 @@ impl Watch {
         }
     }
 
-    /// A checkpoint is being taken. Returns why it cannot serve, if it cannot.
-    pub fn mark(&mut self, streams: Option<Vec<u8>>) -> Option<String> {
+    /// A checkpoint is being taken. Returns the files that are open for writing.
+    pub fn mark(&mut self, streams: Option<Vec<u8>>) -> Vec<OpenFile> {
         if self.is_left {
-            return None;
+            return Vec::new();
         }
         let mut open = self.open_files();
         open.retain(|it| it.description.is_writable());
@@ -163,11 +169,12 @@ impl Watch {
         }
         let outcome = self.recorder.seal_all();
         self.survives(outcome);
-        self.obstacle(&open)
+        open
     }
 
-    fn obstacle(&self, open: &[OpenFile]) -> Option<String> {
-        let program = self.program.as_ref()?;
+    /// Why a checkpoint of named buffers cannot serve, if it cannot.
+    pub fn obstacle(&self, open: &[OpenFile]) -> Option<String> {
+        let program = self.program.as_ref().filter(|_| !self.is_left)?;
         let lineage = family::lineage(program.process);
         let is_shared_with_lineage = |file: &Existing| {
             open.iter().any(|it| lineage.contains(&it.process) && it.file.path == file.path)

@@ -146,7 +146,7 @@ impl HostLock {
         if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
             return Err(io::Error::other(format!("{} is another user's", path.display())));
         }
-        let lock = File::create(path.join(HOST_LOCK))?;
+        let lock = ftcore_os::apart::descriptor(File::create(path.join(HOST_LOCK))?);
         lock.lock_shared()?;
         path.parent().into_iter().for_each(clear_dead_jobs);
         Ok(Self(lock))

@@ -64,6 +64,8 @@ pub(crate) struct Exits {
     is_wrapped: BTreeMap<ProcessId, bool>,
     pending: BTreeMap<ProcessId, Departure>,
     judged: VecDeque<(ProcessId, Verdict)>,
+    /// The processes whose agents the launcher may have ended, and since when.
+    orphans: VecDeque<(ProcessId, Duration)>,
     next_scan: Duration,
     /// When the launcher ended, and whether by itself.
     launcher: Option<(Duration, bool)>,
@@ -90,10 +92,16 @@ impl Exits {
         self.pending.entry(process).or_default().seen = Some((now, exit));
     }
 
+    /// It counts as killed, unless word comes of another's failure that the launcher has answered.
+    pub fn orphaned(&mut self, process: ProcessId, now: Duration) {
+        self.orphans.push_back((process, now));
+    }
+
     /// A dead process needs no verdict.
     pub fn forget(&mut self, process: ProcessId) {
         self.pending.remove(&process);
         self.judged.retain(|&(other, _)| other != process);
+        self.orphans.retain(|&(other, _)| other != process);
     }
 
     pub fn has_departures(&self) -> bool {
@@ -131,6 +139,14 @@ impl Exits {
 
     /// The next process whose end can be judged. `is_ending` says that its loop is over.
     pub fn poll(&mut self, now: Duration, is_ending: bool) -> Option<(ProcessId, Verdict)> {
+        if let Some(&(process, since)) = self.orphans.front()
+            && now.saturating_sub(since) >= GRACE
+        {
+            self.orphans.pop_front();
+            if !self.has_failure() {
+                return Some((process, Verdict::Exited(KILLED)));
+            }
+        }
         if self.judged.is_empty() && (self.pending.len() <= FEW || now >= self.next_scan) {
             (self.judged, self.next_scan) = (self.scan(now, is_ending), now + SCAN_PERIOD);
         }

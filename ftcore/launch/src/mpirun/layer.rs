@@ -16,12 +16,20 @@ use tempfile::NamedTempFile;
 
 use super::implementation::MpiImplementation;
 
+/// Its path under the prefix that ftrma is installed in.
+pub(crate) fn installed_name(mpi: MpiImplementation) -> &'static str {
+    if mpi.is_open_mpi() {
+        "lib/ftrma/libftcore-openmpi.so"
+    } else {
+        "lib/ftrma/libftcore-mpich.so"
+    }
+}
+
 /// The layer for this MPI: where `make install` puts it, beside a command that has just been built, or
 /// else the one that is `embedded` in the command.
 pub(crate) fn find(mpi: MpiImplementation, embedded: &[u8]) -> Result<Option<PathBuf>> {
     let directory = std::env::current_exe()?.with_file_name("");
-    let family = if mpi.is_open_mpi() { "openmpi" } else { "mpich" };
-    let installed = directory.with_file_name(format!("lib/ftrma/libftcore-{family}.so"));
+    let installed = directory.with_file_name(installed_name(mpi));
     let is_built =
         MpiImplementation::own().is_some_and(|own| own.is_open_mpi() == mpi.is_open_mpi());
     let built = ["deps/libftcore_mpi.so", "libftcore_mpi.so"].map(|name| directory.join(name));

@@ -76,10 +76,14 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.keep = count(v)?;
     "resume" None, "Go on from the newest checkpoint in --checkpoint-dir",
         |o, v| o.resume = switch(v)?;
+    "resume-from" Some("N"), "Go on from the checkpoint of this number, and give up the newer ones",
+        |o, v| (o.resume, o.resume_from) = (true, Some(count(v)? as u64));
     "problem" Some("NAME"), "Names the problem that checkpoints belong to, so that a run can be extended [default: the program and its arguments]",
         |o, v| o.problem = v.into();
     "input" Some("FILE"), "A file whose contents are part of the problem, and must not change; repeatable",
         |o, v| o.inputs.push(v.into());
+    "images" Some("on|off"), "Whether a checkpoint of an MPI or OpenSHMEM program is an image of its process, or has only its named buffers [default: on, unless there is a --problem]",
+        |o, v| o.images = v.parse()?;
     "files" Some("undo|leave"), "Whether an MPI or OpenSHMEM program's files are watched, and put back when it goes back [default: undo]",
         |o, v| o.files = v.parse()?;
     "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long [default: just before a Slurm allocation ends]",

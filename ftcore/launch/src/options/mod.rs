@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use ftcore_proto::ids::Rank;
 use ftcore_proto::settings::{
-    Corruption, Engine, Files, Holes, Interval, Kill, Network, OnFailure, Placement, Protocol,
-    Redundancy,
+    Corruption, Engine, Files, Holes, Images, Interval, Kill, Network, OnFailure, Placement,
+    Protocol, Redundancy,
 };
 use ftcore_proto::topology::{Host, Topology};
 use serde::{Deserialize, Serialize};
@@ -88,6 +88,8 @@ pub struct Options {
     pub keep: usize,
     /// Whether to go on from the newest.
     pub resume: bool,
+    /// The number of the one to go on from instead.
+    pub resume_from: Option<u64>,
     /// When to checkpoint and stop.
     pub time_limit: Option<Duration>,
     /// Names what the job computes, so that it never resumes another's checkpoints. If empty, it
@@ -95,6 +97,8 @@ pub struct Options {
     pub problem: String,
     /// What becomes of the files of an MPI or OpenSHMEM program when it goes back.
     pub files: Files,
+    /// Whether its checkpoints are images of its processes. A named problem has none.
+    pub images: Images,
     /// Files whose contents are part of the problem, and must not change while the job runs.
     #[serde(skip)]
     pub inputs: Vec<PathBuf>,
@@ -179,9 +183,11 @@ impl Options {
             disk_interval: None,
             keep: 2,
             resume: false,
+            resume_from: None,
             time_limit: None,
             problem: String::new(),
             files: Files::Undo,
+            images: Images::On,
             inputs: Vec::new(),
             outputs: Vec::new(),
             settings_files: Vec::new(),

@@ -9,13 +9,12 @@ use ftcore_proto::error::{Error, Result};
 use ftcore_proto::placement;
 use ftcore_proto::plan::Plan;
 use ftcore_proto::report::Report;
-use ftcore_proto::settings::{Interval, Network, Protocol, Settings};
+use ftcore_proto::settings::{Images, Interval, Network, Protocol, Settings};
 
 use super::Options;
 use super::check::check;
 use crate::hosts::capacity::{self, Footprint};
 use crate::hosts::{allocation, workspace};
-use crate::timings::EnglishTimings;
 
 const DEFAULT_MAX_OVERHEAD: f64 = 0.1;
 
@@ -54,6 +53,7 @@ impl Options {
                 == (Protocol::Log, Interval::Daly, None);
         Settings {
             max_overhead: self.max_overhead.or(is_default.then_some(DEFAULT_MAX_OVERHEAD)),
+            images: self.images == Images::On && self.problem.is_empty(),
             is_overhead_chosen: self.max_overhead.is_some(),
             ranks: self.ranks,
             checksum_ranks: self.checksum_ranks,
@@ -76,6 +76,7 @@ impl Options {
             disk_interval: self.disk_interval,
             keep: self.keep,
             resume: self.resume,
+            resume_from: self.resume_from,
             problem: self.problem,
             files: self.files,
             ranks_per_node: self.ranks_per_node,
@@ -94,8 +95,7 @@ impl Options {
 /// The report of a job that was refused.
 pub fn refusal(error: &Error) -> Report {
     let smallest = Options { protocol: Protocol::None, ..Options::new(1) }.into_settings();
-    let mut coordinator =
-        Coordinator::new(Arc::new(Plan::new(smallest)), Duration::ZERO, &EnglishTimings);
+    let mut coordinator = Coordinator::new(Arc::new(Plan::new(smallest)), Duration::ZERO);
     coordinator.handle_error(error);
     coordinator.report()
 }

@@ -58,7 +58,7 @@ fn protection(plan: &Plan) -> String {
             "{ranks}; {why}, so after a loss the command runs again, with its files {files}"
         );
     }
-    if plan.program == ProgramKind::Unmarked {
+    if !plan.has_checkpoints() {
         return unmarked(plan);
     }
     match plan.settings.checkpoint_dir.as_ref().zip(plan.disk_interval()) {
@@ -87,18 +87,19 @@ fn in_memory(plan: &Plan) -> String {
     }
     let (interval, m, size) =
         (plan.settings.interval, plan.settings.parity, largest.ranks().count());
+    let checkpoints = if plan.has_images() { "images of the processes" } else { "checkpoints" };
     let how = match plan.protocol() {
         Protocol::Abft => format!(
             "the program's own checksums on {}",
             count(plan.settings.checksum_ranks, "more rank")
         ),
         _ if plan.program == ProgramKind::Explicit => "the program's own checkpoints".into(),
-        Protocol::Checkpoint => format!("checkpoints {interval}"),
+        Protocol::Checkpoint => format!("{checkpoints} {interval}"),
         Protocol::Ml => format!(
-            "message logs with {}, and checkpoints {interval}",
+            "message logs with {}, and {checkpoints} {interval}",
             count(plan.loggers, "logger")
         ),
-        protocol => format!("access logs ({protocol}) and checkpoints {interval}"),
+        protocol => format!("access logs ({protocol}) and {checkpoints} {interval}"),
     };
     let how = match plan.max_overhead() {
         Some(share) => format!(

@@ -108,7 +108,7 @@ impl Supervisor {
         {
             plan.recover_by_relaunch("no watch on the program's files can be had".into());
         }
-        if linkage == Linkage::Mpi && !own_mpi && !plan.replays() {
+        if linkage == Linkage::Mpi && !own_mpi && !plan.needs_layer() {
             *plan = plan.on_host_mpi("is not logged");
         } else if let Linkage::OpenShmem(program) = linkage {
             *plan = plan.for_openshmem(program)?;
@@ -196,6 +196,7 @@ impl Supervisor {
             matches!(&start, Start::Launcher(l) if l.aborts_on_closed_socket());
         plan.launcher_needs_finalize = !plan.ends_with_loop
             && matches!(&start, Start::Launcher(launcher) if launcher.mpirun.is_srun);
+        plan.settings.images &= plan.joining == Joining::ByAgents;
         plan.inputs = inputs.describe();
         let program = command.first().and_then(|program| Path::new(program).file_name());
         let program = program.unwrap_or_default().to_string_lossy();
@@ -302,6 +303,9 @@ impl Supervisor {
                 Err(error) => (refusal(&error), Default::default()),
             };
         drop(self.workspace);
+        if let Some(Err(error)) = self.checkpoint_dir.as_ref().map(|it| it.remove_stores(None)) {
+            observe(&Event::warning(format!("the stores on disk cannot be removed: {error}")));
+        }
         (report.app, report.mpi, report.transport) = (self.name, mpi, transport);
         report.wall_seconds = self.started.elapsed().as_secs_f64();
         let checkpoint_dir = self.checkpoint_dir.filter(|checkpoint_dir| {

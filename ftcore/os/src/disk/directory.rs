@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use ftcore_proto::coordinator::{Coordinator, DiskCommand};
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::format::{InputFile, Manifest};
+use ftcore_proto::ids::StoreId;
 use ftcore_proto::plan::Plan;
 use ftcore_proto::report::Report;
 use ftcore_proto::restart_source::RestartSource;
 use serde::{Deserialize, Serialize};
 
 use super::inspect;
-use super::layout::{self, DiskState, FINISHED, LOCK, MANIFEST, RETIRED};
+use super::layout::{self, BUILD, DiskState, FINISHED, LOCK, MANIFEST, RETIRED, STORES};
 use super::manifest::{self, Unreadable};
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub struct CheckpointDir {
     is_extended: bool,
     /// The checkpoints to resume from, oldest first.
     manifests: Vec<Manifest>,
+    /// The newer ones that `--resume-from` passes over.
+    passed_over: Vec<u64>,
     /// Above the number of every checkpoint there has been.
     next: u64,
     /// The report of the job, if it had finished.
@@ -58,13 +61,18 @@ impl CheckpointDir {
             lock,
             is_extended: false,
             manifests: Vec::new(),
+            passed_over: Vec::new(),
             next: listed.last().map_or(1, |(number, _)| number.saturating_add(1)),
             finished: None,
             warnings: warning.into_iter().collect(),
         };
         let damage = checkpoint_dir.survey(&listed)?;
+        if let Some(number) = plan.settings.resume_from {
+            checkpoint_dir.choose(number, &damage)?;
+        }
         let has_checkpoints = listed.iter().any(|(_, state)| *state != DiskState::Partial);
         checkpoint_dir.prepare(plan, has_checkpoints, damage)?;
+        checkpoint_dir.remove_stores(None).map_err(unusable)?;
         Ok(checkpoint_dir)
     }
 
@@ -101,6 +109,30 @@ impl CheckpointDir {
             }
         }
         Ok(damage)
+    }
+
+    /// Makes this checkpoint the newest to resume from.
+    fn choose(&mut self, number: u64, damage: &[String]) -> Result<()> {
+        let numbers = Vec::from_iter(self.manifests.iter().map(|it| it.number));
+        if !numbers.contains(&number) {
+            let others = numbers.iter().map(|it| format!("; it has checkpoint {it}"));
+            let others: String = others.chain(damage.iter().map(|it| format!("; {it}"))).collect();
+            let name = self.directory.display();
+            return Err(Error::input(format!(
+                "{name} has no checkpoint {number} to resume from{others}"
+            )));
+        }
+        self.passed_over = numbers.into_iter().filter(|&it| it > number).collect();
+        self.manifests.retain(|it| it.number <= number);
+        self.is_extended = true;
+        Ok(())
+    }
+
+    /// Returns what gives those up, for a job that is about to change the files that they need.
+    pub fn giving_up_newer(&self) -> impl FnOnce() -> io::Result<()> + use<> {
+        let path = |&number| DiskState::Committed.path(&self.directory, number);
+        let paths = Vec::from_iter(self.passed_over.iter().rev().map(path));
+        move || paths.iter().try_for_each(|path| retire(path).and_then(|()| layout::sync(path)))
     }
 
     fn check_problem(&self, problem: &str, inputs: Option<&[InputFile]>) -> Result<()> {
@@ -300,6 +332,21 @@ impl CheckpointDir {
         }
     }
 
+    /// Frees the room of a store that was kept here, or with `None` of all.
+    pub fn remove_stores(&self, store: Option<StoreId>) -> io::Result<()> {
+        for entry in
+            unless_missing(fs::read_dir(self.directory.join(STORES)))?.into_iter().flatten()
+        {
+            let path = entry?.path();
+            if store
+                .is_none_or(|store| path.extension().is_some_and(|it| *it == *store.to_string()))
+            {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Records that the job has finished, so that resuming it does nothing.
     pub fn finish(mut self, report: &Report) -> io::Result<()> {
         self.reclaim()?;
@@ -310,7 +357,16 @@ impl CheckpointDir {
             report: report.clone(),
         };
         manifest::write(&self.directory.join(FINISHED), &finished)?;
-        layout::sync(&self.directory)
+        layout::sync(&self.directory)?;
+        let remove = |name| unless_missing(fs::remove_dir_all(self.directory.join(name))).map(drop);
+        [BUILD, STORES].into_iter().try_for_each(remove)
+    }
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 pub(super) const LOCK: &str = "ftcore-checkpoints.lock";
 pub(super) const FINISHED: &str = "ftcore-finished";
+pub(super) const BUILD: &str = "ftcore-build";
+pub(super) const STORES: &str = "ftcore-stores";
 pub(super) const MANIFEST: &str = "manifest";
 /// What a manifest is renamed to when its checkpoint is retired.
 pub(super) const RETIRED: &str = "retired";
@@ -61,6 +63,11 @@ pub(super) fn list(directory: &Path) -> io::Result<Vec<(u64, DiskState)>> {
     }
     found.sort_unstable();
     Ok(found)
+}
+
+/// Where stores go that memory has no room for. Once it exists, every store of the job goes there.
+pub fn stores_in(directory: &Path) -> PathBuf {
+    directory.join(STORES)
 }
 
 /// Makes the names in a directory durable.

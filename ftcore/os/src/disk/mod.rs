@@ -6,11 +6,12 @@
 
 mod directory;
 mod inspect;
+pub mod kept_build;
 mod layout;
 mod manifest;
 mod rank_file;
 
 pub use directory::CheckpointDir;
 pub use inspect::{Inspected, inspect};
-pub use layout::{create_private, make_private, sync};
+pub use layout::{create_private, make_private, stores_in, sync};
 pub use rank_file::{read_rank_file, write_rank_file};

@@ -13,6 +13,7 @@ use super::changes::Changes;
 use super::deltas::PendingDeltas;
 use super::disk::DiskWrite;
 use super::image::Image;
+use super::process::StoredProcess;
 use super::speculation::Speculation;
 use super::store::{Store, StoredBlock, Table};
 use super::stream::BlockStream;
@@ -146,8 +147,21 @@ impl Checkpointer {
     /// Copies a region of the latest checkpoint to `bytes`. False if it is damaged.
     pub fn read_region(&self, name: &str, bytes: &mut [u8]) -> bool {
         let image = &self.latest.image;
-        let part = image.descriptor.parts.iter().position(|part| part.name == name);
-        part.is_some_and(|part| image.read(part, bytes, &self.store))
+        image.part_named(name).is_some_and(|part| image.read(part, bytes, &self.store))
+    }
+
+    pub fn has_process(&self) -> bool {
+        self.latest.image.descriptor.has_process()
+    }
+
+    /// The process in the latest checkpoint. `None` if it is damaged.
+    pub fn process(&self) -> Option<StoredProcess<'_>> {
+        StoredProcess::new(&self.latest.image, &self.store)
+    }
+
+    /// The same in the one that has just been loaded.
+    pub fn loaded_process(&self) -> Option<StoredProcess<'_>> {
+        StoredProcess::new(&self.coordinated.image, &self.store)
     }
 
     /// A new generation: drops whatever is not committed.
@@ -159,7 +173,7 @@ impl Checkpointer {
         self.streams.clear();
         self.rebuild = None;
         self.speculation.abandon();
-        self.degraded =
+        self.degraded |=
             lacks_parity || self.group.ranks().any(|rank| lost_since_commit.contains(&rank));
         if roll_back {
             self.latest = self.coordinated.clone();
@@ -255,6 +269,7 @@ impl Checkpointer {
     pub fn begin_speculating(&mut self) {
         if self.attempt.is_none()
             && self.group.keeps_images()
+            && !self.has_process()
             && !self.latest.image.descriptor.parts.is_empty()
         {
             self.speculation.begin(&self.latest.image);
@@ -308,6 +323,10 @@ impl Checkpointer {
             _ => self.receive_share(&packet, out),
         }
         .map_err(store_error)
+    }
+
+    pub fn store_bytes(&self) -> usize {
+        self.store.backend.heap().len()
     }
 
     /// The most that a round adds to the store, if all of the group's images have this size.

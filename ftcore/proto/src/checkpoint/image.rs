@@ -6,7 +6,7 @@ use std::io;
 use super::store::{Store, StoredBlock, Table, ZEROS};
 use crate::error::{Error, Result};
 use crate::format::blocks_of;
-use crate::format::{BLOCK, ImageDescriptor, RegionDescriptor};
+use crate::format::{BLOCK, ImageDescriptor, PROCESS_PARTS, RegionDescriptor};
 use crate::rma::Regions;
 
 #[derive(Clone, Default)]
@@ -29,7 +29,22 @@ impl Image {
         (table.hash() == descriptor.hash).then_some(Self { table, descriptor, versions })
     }
 
-    fn blocks(&self, part: usize) -> &[StoredBlock] {
+    pub(super) fn part_named(&self, name: &str) -> Option<usize> {
+        self.descriptor.parts.iter().position(|part| part.name == name)
+    }
+
+    /// Describes the blocks that have been added since the last part.
+    pub(super) fn describe_part(&mut self, name: &str, bytes: usize) {
+        let part = RegionDescriptor {
+            name: name.into(),
+            bytes: bytes as u64,
+            saved: true,
+            declared: None,
+        };
+        self.descriptor.parts.push(part);
+    }
+
+    pub(super) fn blocks(&self, part: usize) -> &[StoredBlock] {
         let parts = &self.descriptor.parts;
         let Some(own) = parts.get(part) else { return &[] };
         &self.table.0[parts[..part].iter().map(blocks_of).sum()..][..blocks_of(own)]
@@ -79,7 +94,8 @@ impl Image {
     /// Puts the regions back as they were. False if a block does not match its hash.
     pub(super) fn restore(&mut self, regions: &mut Regions, store: &Store) -> Result<bool> {
         let ours: Vec<_> = regions.iter().map(|region| &region.name).collect();
-        let theirs: Vec<_> = self.descriptor.parts.iter().map(|part| &part.name).collect();
+        let mut theirs: Vec<_> = self.descriptor.parts.iter().map(|part| &part.name).collect();
+        theirs.retain(|name| !PROCESS_PARTS.contains(&name.as_str()));
         if ours != theirs {
             return Err(Error::input(format!(
                 "the checkpoint holds {theirs:?}, but the set-up code declared {ours:?}"

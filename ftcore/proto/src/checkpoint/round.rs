@@ -9,6 +9,7 @@ use std::io;
 use super::checkpointer::{Checkpointer, OpenRound, record_name, store_error};
 use super::decision::CheckpointDecision;
 use super::image::Image;
+use super::process::ProcessImage;
 use super::store::{StoredBlock, Table, ZEROS, hash_block};
 use super::stream::{BlockSource, BlockStream, RowBlock};
 use crate::control::ToSupervisor;
@@ -26,10 +27,10 @@ impl Checkpointer {
         &mut self,
         round: Round,
         decision: &CheckpointDecision,
-        regions: &Regions,
+        (regions, process): (&Regions, Option<&dyn ProcessImage>),
         out: &Outbox,
     ) -> Result<(ImageDescriptor, u64)> {
-        let (image, written) = self.copy(regions).map_err(store_error)?;
+        let (image, written) = self.copy(regions, process).map_err(store_error)?;
         if decision.all && self.group.keeps_images() {
             self.record(round, &image).map_err(store_error)?;
         }
@@ -46,8 +47,13 @@ impl Checkpointer {
     }
 
     /// The new image, and how many blocks it has that are new.
-    fn copy(&mut self, regions: &Regions) -> io::Result<(Image, u64)> {
+    fn copy(
+        &mut self,
+        regions: &Regions,
+        process: Option<&dyn ProcessImage>,
+    ) -> io::Result<(Image, u64)> {
         if !self.group.keeps_images() {
+            assert!(process.is_none(), "a process does not stand still until its parity is sent");
             // Nothing is stored, so the place says only whether there is anything to send.
             let hash_only = |bytes: &[u8], _| {
                 Ok(StoredBlock { place: u64::from(bytes != ZEROS), hash: hash_block(bytes) })
@@ -61,9 +67,11 @@ impl Checkpointer {
             self.initial.as_ref().filter(|_| latest.descriptor.parts.is_empty()).unwrap_or(latest);
         let base = self.speculation.image().unwrap_or(base);
         let (mut written, mut writer) = (0, self.store.writer());
-        let image = Image::take(regions, base, |bytes, old| {
+        let mut save = |bytes: &[u8], old| {
             writer.write_if_changed(bytes, old).inspect(|new| written += u64::from(*new != old))
-        })?;
+        };
+        let mut image = Image::take(regions, base, &mut save)?;
+        process.map(|process| image.add_process(process, base, save)).transpose()?;
         self.speculation.settle(latest, &image);
         Ok((image, written))
     }

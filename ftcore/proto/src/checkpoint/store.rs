@@ -123,20 +123,30 @@ impl Store {
     }
 
     pub fn writer(&mut self) -> Writer<'_> {
-        Writer(self)
+        Writer(self, false)
     }
 }
 
-/// Adds blocks to a store. They can be read once it has been dropped.
-pub(super) struct Writer<'a>(&'a mut Store);
+/// Adds blocks to a store. They can be read once it has been dropped. The flag is whether the last block
+/// was unchanged.
+pub(super) struct Writer<'a>(&'a mut Store, bool);
 
 impl Writer<'_> {
     /// `old` if it equals `bytes`, and otherwise a new block. The hash only spares reading an `old`
-    /// that is sure to differ.
+    /// that is sure to differ, so after an unchanged block the comparison comes first.
     pub fn write_if_changed(&mut self, bytes: &[u8], old: StoredBlock) -> io::Result<StoredBlock> {
         // The processor's own prefetching pauses at each hash, which halves the speed.
         (BLOCK..2 * BLOCK).step_by(64).for_each(|offset| prefetch(bytes, offset));
-        self.write(bytes, old, bytes.as_ptr().wrapping_add(2 * BLOCK))
+        if self.1 && old.place != 0 {
+            let stored = self.0.read(old);
+            (BLOCK..2 * BLOCK).step_by(64).for_each(|offset| prefetch(stored, offset));
+            if bytes == stored {
+                return Ok(old);
+            }
+        }
+        let new = self.write(bytes, old, bytes.as_ptr().wrapping_add(2 * BLOCK))?;
+        self.1 = new == old;
+        Ok(new)
     }
 
     /// `next` is what will be read next.

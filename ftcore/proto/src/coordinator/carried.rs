@@ -34,6 +34,7 @@ impl Coordinator {
         {
             match outcome {
                 GatheringAction::Order(rank, order) => self.send(rank, ToRank::Boundary(order)),
+                GatheringAction::Failed if self.plan.stops_anywhere() => {}
                 GatheringAction::Failed => self.commands.warn(
                     "a checkpoint was put off, because not every rank came to the top of its loop \
                      while the others waited there"
@@ -60,10 +61,14 @@ impl Coordinator {
         let ranks = self.app_ranks().filter(|&rank| goes_back(rank));
         let ranks = Vec::from_iter(ranks.map(|rank| (rank, self.rank_map.process_of(rank))));
         if !ranks.is_empty() {
-            let is_alone = replaying.is_some();
-            self.commands.push(Command::Files(FilesCommand::GoBack { ranks, from, is_alone }));
+            let (is_alone, is_in_place) =
+                (replaying.is_some(), self.program.keeps_stores.take().is_some());
+            let command = FilesCommand::GoBack { ranks, from, is_alone, is_in_place };
+            self.commands.push(Command::Files(command));
         }
-        self.results.note_going_back(replaying.as_deref());
+        if replaying.is_none() {
+            self.results.note_rollback();
+        }
         let past = |rank| {
             let held = self.determinants.get(&rank).into_iter().flatten();
             let determinants = held.filter(|record| StepId(record[0]) >= from).copied().collect();
@@ -134,12 +139,22 @@ impl Coordinator {
             lost.iter().any(|&rank| !self.plan.is_app_rank(rank) && !self.plan.is_holder(rank));
         self.losses.take();
         self.finish_recovery();
+        // The loss may have undone the round that was due.
+        if self.plan.stops_anywhere() && self.catalog.deadline().is_none() {
+            self.catalog.schedule(&self.plan, self.now);
+        }
     }
 
     /// A replay from a rank's own checkpoint would not make its older logs again, and no replay
     /// brings back the parity that it held for another's.
     pub(super) fn replays_rebuild_everything(&self) -> bool {
-        self.plan.program.is_carried() && self.catalog.is_empty()
+        let is_replayed = |rank: &Rank| self.plan.is_app_rank(*rank);
+        // An image costs more than most checkpoints, and needs a call of every rank.
+        let has_only_coordinated = self.plan.stops_anywhere()
+            && self.recovery.as_ref().is_some_and(|it| it.rung() == Rung::Local)
+            && self.losses.since_commit().iter().all(is_replayed)
+            && self.catalog.has_only_coordinated();
+        self.plan.program.is_carried() && self.catalog.is_empty() || has_only_coordinated
     }
 
     /// Whether replacements that have made their logs again leave the job as safe as it was.
@@ -152,13 +167,20 @@ impl Coordinator {
     /// Why the processes that are there cannot serve for this rung, if they cannot.
     pub(super) fn needs_new_processes(&self, rung: Rung) -> Option<String> {
         let recovery = self.recovery.as_ref().filter(|_| self.plan.program.is_carried())?;
+        let lacks_image =
+            |&rank: &Rank| self.plan.is_app_rank(rank) && !self.catalog.has_process(rank);
+        let has_buffers = !self.catalog.is_empty()
+            && (self.program.refuses_images || self.losses.since_commit().iter().any(lacks_image));
         let fallback = match self.results.is_logging_stopped() {
+            _ if has_buffers => "the checkpoint has no image to replay from",
             true => "the logs had lapsed",
             false if self.program.has_lost_logger => "an event logger had been lost",
             false => "a process was lost during a recovery",
         };
-        let is_needed =
-            rung >= Rung::Rollback || recovery.is_under_way() || self.program.has_lost_logger;
+        let is_needed = rung >= Rung::Rollback
+            || recovery.is_under_way()
+            || self.program.has_lost_logger
+            || has_buffers;
         let why = is_needed.then(|| recovery.reason().unwrap_or(fallback).to_owned());
         self.program.unreplayable.clone().or(self.forwarded.obstacle()).or(why)
     }
@@ -190,6 +212,9 @@ impl Coordinator {
     }
 
     pub(super) fn launch_as(&mut self, plan: Plan) {
+        if self.plan.stops_anywhere() {
+            self.forget_checkpoints();
+        }
         if plan.groups() != self.plan.groups() {
             self.commands.remove(self.catalog.clear(&plan));
         }
@@ -208,12 +233,13 @@ impl Coordinator {
             None => "--log-budget",
         };
         let remedy = match self.plan.is_openshmem {
+            _ if self.plan.has_images() => "an image would have kept them short",
             true => "shmem_checkpoint_all would need none",
             false => "ftcore_protect and ftcore_mark would keep them short",
         };
+        let loss = self.loss_without_logs();
         self.commands.announce(Event::protection(format!(
-            "the logs have reached their limit ({limit}), so from now on a lost rank starts the \
-             job again; {remedy}"
+            "the logs have reached their limit ({limit}), so from now on a lost rank {loss}; {remedy}"
         )));
     }
 }

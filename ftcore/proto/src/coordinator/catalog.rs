@@ -14,7 +14,7 @@ use crate::format::ImageDescriptor;
 use crate::ids::{Rank, Round, StepId, StoreId};
 use crate::parity::ParityGroup;
 use crate::plan::Plan;
-use crate::report::{CheckpointCost, Checkpoints};
+use crate::report::{CheckpointCost, CheckpointKind, Checkpoints};
 use crate::settings::Protocol;
 
 /// A rank's newest checkpoint in a set. `None` is the state that the set-up code makes.
@@ -173,7 +173,25 @@ impl CheckpointCatalog {
         self.round.is_none() && self.latest.iter().all(Option::is_none)
     }
 
+    /// That of the coordinated checkpoint.
+    pub fn kind(&self) -> Option<CheckpointKind> {
+        let are_images = self.coordinated.iter().flatten().all(|(_, image)| image.has_process());
+        self.round.map(|_| if are_images { CheckpointKind::Image } else { CheckpointKind::Buffers })
+    }
+
+    /// Whether the rank's latest checkpoint has an image of its process.
+    pub fn has_process(&self, rank: Rank) -> bool {
+        self.latest[rank.index()].as_ref().is_some_and(|(_, image)| image.has_process())
+    }
+
     /// Where a replay of this rank starts.
+    /// Whether it has a coordinated checkpoint with its parity, and no rank has a newer one.
+    pub fn has_only_coordinated(&self) -> bool {
+        let is_of =
+            |round: Round| self.latest.iter().flatten().all(|(it, _)| *it == round.boundary);
+        !self.lacks_parity && self.round.is_some_and(is_of)
+    }
+
     pub fn boundary_of(&self, rank: Rank) -> StepId {
         self.latest[rank.index()].as_ref().map_or(StepId::SETUP, |(boundary, _)| *boundary)
     }

@@ -10,7 +10,8 @@ use crate::error::Status;
 use crate::event::{Event, Level};
 use crate::format::{Manifest, RankFile};
 use crate::ids::{Rank, Round, StepId};
-use crate::plan::{Joining, ProgramKind};
+use crate::plan::Joining;
+use crate::report::Rung;
 
 /// A stop waits this many times the patience for a program to come to a mark, or to its end.
 const STOP_LIMIT: u32 = 30;
@@ -42,7 +43,7 @@ impl Coordinator {
                 self.disk.begin_stop(why, self.now);
             }
             return;
-        } else if self.plan.program == ProgramKind::Unmarked {
+        } else if !self.plan.has_checkpoints() {
             return self.end(Status::Lost, format!("{why}, with no ftcore_mark to resume from"));
         } else if self.plan.settings.checkpoint_dir.is_none() {
             let why = format!("{why}, with no --checkpoint-dir to resume from");
@@ -55,6 +56,7 @@ impl Coordinator {
             return self.announce_stop();
         }
         self.request_checkpoint(self.disk.request());
+        self.gathering.hurry();
         self.gather();
         self.send(self.rank_map.membership().root(), ToRank::AcknowledgeStop);
     }
@@ -75,15 +77,18 @@ impl Coordinator {
         let why = if waited > patience.saturating_mul(STOP_LIMIT) {
             match is_ending {
                 true => "the program has not ended in time",
+                false if self.plan.stops_anywhere() => "the ranks have not all made a call in time",
                 false => "the ranks have not all come to an ftcore_mark in time",
             }
         } else if is_ending {
             return;
-        } else if self.plan.program == ProgramKind::Unmarked
+        } else if !self.plan.has_checkpoints()
             || self.program.takes_no_checkpoints
             || self.plan.joining == Joining::Unseen
         {
             "the program takes no checkpoints"
+        } else if waited > patience && self.program.has_obstacle {
+            "no image can be taken"
         } else if waited > patience && !self.program.busy.is_empty() {
             "the program has something under way at every ftcore_mark"
         } else {
@@ -135,10 +140,22 @@ impl Coordinator {
         self.commands.remove(inherited.flat_map(|source| source.stores()));
         self.commands.remove(commit.obsolete);
         self.catalog.schedule(&self.plan, self.now);
-        self.note_progress(round.boundary);
+        // A replay has come as far as the lost rank had, and a rollback nowhere.
+        if !self.plan.stops_anywhere()
+            || self.recovery.as_ref().is_none_or(|it| it.rung() == Rung::Local)
+        {
+            self.count_progress(round.boundary);
+        }
+        (self.program.has_obstacle, self.program.refuses_images) = (false, false);
+        self.results.note_commit(step, self.now);
         self.results.settle(round.boundary, &mut self.commands);
         self.losses.take();
         self.finish_recovery();
+        // Without images no rank is replayed from a checkpoint.
+        if self.plan.program.is_carried() && !self.plan.has_images() && self.plan.protocol().logs()
+        {
+            self.end_logging(round.boundary);
+        }
         self.disk.handle_commit(&self.plan, round);
         self.start_writing();
     }

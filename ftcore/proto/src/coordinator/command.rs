@@ -25,8 +25,9 @@ pub enum Command {
 /// What to do about the program's own files. A driver that does not watch them does nothing.
 #[derive(Debug)]
 pub enum FilesCommand {
-    /// Put them back as these ranks had them at a boundary, or else answer with `handle_refusal`.
-    GoBack { ranks: Vec<(Rank, ProcessId)>, from: StepId, is_alone: bool },
+    /// Put them back as these ranks had them at a boundary, or else answer with `handle_refusal`. It
+    /// `is_in_place` if all go back within one launch.
+    GoBack { ranks: Vec<(Rank, ProcessId)>, from: StepId, is_alone: bool, is_in_place: bool },
     /// The ranks that went back alone have caught up.
     EndReplay,
     /// No run will go back to another checkpoint than these, the last of which is the newest.

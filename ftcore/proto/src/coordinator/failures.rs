@@ -170,7 +170,8 @@ impl Coordinator {
         };
         // A peer's death can make MPI or the program give up, and so can data that a recovery has yet
         // to put right. A failure of the program's own comes again afterwards.
-        let has_excuse = self.recovery.is_some() && self.rank_map.has_deaths();
+        let is_recovering = self.recovery.as_ref().is_some_and(|it| !it.lacks_only_image);
+        let has_excuse = is_recovering && self.rank_map.has_deaths();
         if has_excuse && self.stage == Stage::Running && exit.crash().is_some() {
             self.suspect_mpi();
         }

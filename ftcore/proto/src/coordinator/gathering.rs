@@ -19,6 +19,10 @@ const BACK_OFF: u32 = 4;
 /// Ranks that are at most this many iterations apart are taken to move in step.
 const CLOSE: u64 = 2;
 
+/// After so many checkpoints in a row between which all ranks have only waited, the next is put off. It
+/// would hide a deadlock.
+const MOST_IDLE: u32 = 3;
+
 /// What the coordinator is to do.
 pub(super) enum GatheringAction {
     Order(Rank, BoundaryOrder),
@@ -56,19 +60,36 @@ pub(super) struct Gathering {
     has_finished: bool,
     attempt: Option<GatheringAttempt>,
     failures: u32,
+    /// The attempts in a row that an obstacle to an image has ended.
+    refusals: u32,
     retry_at: Duration,
+    idle_steps: u32,
+    /// How long a job has to be left alone for a deadlock to show.
+    quiet: Duration,
     /// Each step that has ended, the next, and the iteration of each rank.
     ends: Vec<(StepId, StepId, BTreeMap<Rank, u64>)>,
     outcomes: VecDeque<GatheringAction>,
 }
 
 impl Gathering {
-    pub fn enable(&mut self) {
-        self.is_enabled = true;
+    pub fn enable(&mut self, quiet: Duration) {
+        (self.is_enabled, self.quiet) = (true, quiet);
+    }
+
+    /// A rank can have no image now, so the attempt ends, and the next is made later.
+    pub fn put_off(&mut self, now: Duration) {
+        (self.is_wanted, self.retry_at) = (true, now + FIRST_LIMIT * (1 << self.refusals.min(5)));
+        self.refusals += 1;
+        self.end_attempt(BoundaryOrder::GoOn);
     }
 
     pub fn want(&mut self) {
         self.is_wanted = true;
+    }
+
+    /// Ends the wait that follows an attempt.
+    pub fn hurry(&mut self) {
+        (self.retry_at, self.refusals) = (Duration::ZERO, 0);
     }
 
     /// A generation begins, in which some of the `ranks` replay or (`None`) all go back.
@@ -172,6 +193,11 @@ impl Gathering {
             };
         } else if are_all_stopped && self.stopped.values().map(|s| s.unclaimed).sum::<i64>() == 0 {
             let first = self.stopped.values().map(|stop| stop.iteration).min().unwrap_or(0);
+            let are_idle = self.stopped.values().all(|stop| stop.is_idle);
+            (self.idle_steps, self.refusals) = (if are_idle { self.idle_steps + 1 } else { 0 }, 0);
+            if self.idle_steps >= MOST_IDLE {
+                self.retry_at = now + self.quiet;
+            }
             return self.end_step(|step| step.next().max(StepId::numbered(first)));
         }
         let Some(mut attempt) = self.attempt.take() else {

@@ -19,6 +19,9 @@ impl Coordinator {
         if self.injector.has_dying() {
             return;
         }
+        if self.program.keeps_stores.is_some() {
+            return self.adopt_in_place();
+        }
         let cause = format!("{} failed", name_ranks(&self.losses.since_commit()));
         if self.gives_up(&cause) {
             return;
@@ -42,7 +45,11 @@ impl Coordinator {
         self.recovery().descend(rung, why);
         let rung = self.recovery().rung();
         if let Some(why) = self.needs_new_processes(rung) {
-            return self.relaunch(why);
+            return if self.can_roll_back_in_place() {
+                self.end_survivors(why)
+            } else {
+                self.relaunch(why)
+            };
         }
         if rung >= Rung::Rollback {
             self.catalog.roll_back();
@@ -178,6 +185,7 @@ impl Coordinator {
     pub(super) fn launch_again(&mut self) {
         self.recovery.iter_mut().for_each(ActiveRecovery::cancel_decision);
         (self.stage, self.program.has_joined) = (Stage::Launching, false);
+        self.program.keeps_stores = None;
         self.forwarded.settle(self.now);
         self.catalog.abandon();
         self.disk.abandon_write();
@@ -241,11 +249,15 @@ impl Coordinator {
     /// Gives up every checkpoint, since the program cannot take them back.
     pub(super) fn start_over(&mut self, why: String) {
         self.commands.warn(format!("{why}, so the job starts again"));
+        self.forget_checkpoints();
+        self.relaunch(why);
+    }
+
+    pub(super) fn forget_checkpoints(&mut self) {
         self.commands.remove(self.catalog.clear(&self.plan));
         self.disk.disown();
         self.results.start_from(ResultSummary::default());
         self.results.forget_resume();
-        self.relaunch(why);
     }
 
     pub(super) fn roll_back(&mut self) {
@@ -331,21 +343,30 @@ impl Coordinator {
         self.catalog.open_rounds().into_iter().for_each(|round| self.try_commit(round));
     }
 
-    /// Logging costs a rank too much. It ends for all, here first, so that no replay follows.
-    pub(super) fn stop_logging(&mut self, step: StepId, limit: Option<crate::memory::Limit>) {
-        if !self.results.note_logging_stopped(step) {
-            return;
+    /// Ends logging for all, here first, so that no replay follows. False if it has ended before.
+    pub(super) fn end_logging(&mut self, step: StepId) -> bool {
+        let is_news = self.results.note_logging_stopped(step);
+        if is_news {
+            self.all_ranks().for_each(|rank| self.send(rank, ToRank::StopLogging));
         }
-        self.all_ranks().for_each(|rank| self.send(rank, ToRank::StopLogging));
-        if let Some(limit) = limit {
-            return self.commands.announce(Event::protection(limit.lapse(self.plan.program)));
+        is_news
+    }
+
+    /// Logging costs a rank too much.
+    pub(super) fn stop_logging(&mut self, step: StepId, limit: Option<crate::memory::Limit>) {
+        if !self.end_logging(step) {
+            return;
+        } else if let Some(limit) = limit {
+            return self
+                .commands
+                .announce(Event::protection(limit.lapse(self.loss_without_logs())));
         } else if self.plan.program == ProgramKind::Unmarked {
             return self.announce_lapse();
         }
-        let rung = if self.plan.program.is_carried() { "relaunch" } else { "rollback" };
+        let loss = self.loss_without_logs();
         let percent = (self.plan.max_overhead().unwrap_or_default() * 1e4).round() / 100.0;
         self.commands.announce(Event::protection(format!(
-            "logging would cost more than {percent}% (--max-overhead), so from {step} on a lost rank means a {rung}"
+            "logging would cost more than {percent}% (--max-overhead), so from {step} on a lost rank {loss}"
         )));
     }
 
@@ -380,7 +401,7 @@ impl Coordinator {
         }
         let from = recovery.resumed_at().unwrap_or(self.retry_limit.furthest());
         let recovery = recovery.finish(self.results.index_of(from), self.now);
-        self.results.note_recovery(recovery.clone());
+        self.results.note_recovery(recovery.clone(), self.now);
         self.commands.announce(Event::Recovered(recovery));
     }
 }

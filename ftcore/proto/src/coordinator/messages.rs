@@ -60,7 +60,9 @@ impl Coordinator {
                 self.send(rank, ToRank::RecreateStore);
             }
             ToSupervisor::Unrestorable(why) if self.stage == Stage::Running => self.start_over(why),
-            ToSupervisor::FreeLoop => self.gathering.enable(),
+            ToSupervisor::FreeLoop => {
+                self.gathering.enable(self.plan.settings.patience.saturating_mul(3))
+            }
             ToSupervisor::Printed(printed) => {
                 self.results.handle_printed(rank, &printed, &mut self.commands)
             }
@@ -86,7 +88,7 @@ impl Coordinator {
             {
                 self.handle_restored(rank, generation)
             }
-            ToSupervisor::Wasted(recovery, cpu) => self.results.note_waste(recovery, cpu),
+            ToSupervisor::Wasted(recovery, cpu) => self.results.note_waste(recovery, cpu, self.now),
             ToSupervisor::Progress(step) => self.handle_progress(step),
             ToSupervisor::LastStep(step) => self.results.note_last_step(step),
             ToSupervisor::Corrupted(flip) => self.injector.note_corrupted(flip),
@@ -146,6 +148,10 @@ impl Coordinator {
                 self.gathering.handle_report(rank, attempt, report);
                 self.gather();
             }
+            (Stage::Running, ToSupervisor::NoImage(why)) => self.handle_no_image(rank, &why),
+            (Stage::Loading | Stage::Running, ToSupervisor::ImageRefused(why)) => {
+                self.refuse_image(rank, &why)
+            }
             (Stage::Running, ToSupervisor::CaughtUp(packets)) => {
                 self.handle_caught_up(rank, packets);
                 self.gather();
@@ -180,6 +186,13 @@ impl Coordinator {
 
     /// The job has got this far.
     pub(super) fn note_progress(&mut self, step: StepId) {
+        // Its steps count its stops, of which each recovery makes one.
+        if !self.plan.stops_anywhere() {
+            self.count_progress(step);
+        }
+    }
+
+    pub(super) fn count_progress(&mut self, step: StepId) {
         if self.recovery.as_ref().is_some_and(ActiveRecovery::is_restarting) {
             self.retry_limit.locate_failure(step);
         }

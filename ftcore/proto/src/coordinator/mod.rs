@@ -27,6 +27,7 @@ mod failures;
 mod gathering;
 mod host_map;
 mod hosts;
+mod images;
 mod injector;
 mod ladder;
 mod losses;
@@ -64,7 +65,6 @@ use crate::error::{Error, Status};
 use crate::event::Event;
 use crate::ids::{Generation, ProcessId, Rank};
 use crate::plan::{Joining, Plan};
-use crate::printed::TimingFilter;
 use crate::report::Report;
 
 pub use self::command::{Command, DiskCommand, FilesCommand};
@@ -119,7 +119,6 @@ pub struct Coordinator {
     answered: BTreeSet<Rank>,
     program: ProgramTraits,
     forwarded: Forwarded,
-    timings: &'static dyn TimingFilter,
 }
 
 /// What running the program has shown about it, which limits the choice of a recovery.
@@ -140,11 +139,19 @@ struct ProgramTraits {
     /// The ranks that keep passing marks at which they cannot stop.
     busy: BTreeSet<Rank>,
     takes_no_checkpoints: bool,
+    /// Whether a rank has put off an image since the last checkpoint.
+    has_obstacle: bool,
+    /// Those that the user has been told of.
+    obstacles: BTreeSet<String>,
+    /// Whether the images of that checkpoint cannot be restored, so that its named buffers have to serve.
+    refuses_images: bool,
+    /// While all ranks get new processes for a rollback: those whose stores are still there.
+    keeps_stores: Option<Vec<Rank>>,
 }
 
 impl Coordinator {
     /// Its first command launches the job.
-    pub fn new(plan: Arc<Plan>, now: Duration, timings: &'static dyn TimingFilter) -> Self {
+    pub fn new(plan: Arc<Plan>, now: Duration) -> Self {
         let mut commands = Commands::default();
         commands.push(Command::Launch(0));
         Self {
@@ -160,21 +167,20 @@ impl Coordinator {
             retry_limit: RetryLimit::default(),
             mpi_record: MpiRecord::default(),
             injector: Injector::new(&plan),
-            results: Results::new(&plan, timings),
+            results: Results::new(&plan),
             losses: Losses::default(),
             gathering: Gathering::default(),
             determinants: BTreeMap::new(),
             answered: BTreeSet::new(),
             program: ProgramTraits::default(),
             forwarded: Forwarded::default(),
-            timings,
             plan,
         }
     }
 
     /// Starts afresh with another plan for the same ranks, before any process has been welcomed.
     pub fn replan(&mut self, plan: Arc<Plan>) {
-        let old = std::mem::replace(self, Self::new(plan, self.now, self.timings));
+        let old = std::mem::replace(self, Self::new(plan, self.now));
         (self.disk, self.results, self.commands) = (old.disk, old.results, old.commands);
         self.rank_map = RankMap::new(&self.plan, old.rank_map.launch() + 1);
         self.commands.push(Command::Launch(self.rank_map.launch()));

@@ -67,6 +67,10 @@ impl RankMap {
         self.stores = stores.to_vec();
     }
 
+    pub fn use_store(&mut self, rank: Rank, store: StoreId) {
+        self.stores[rank.index()] = store;
+    }
+
     fn record(&self, process: ProcessId) -> &ProcessRecord {
         &self.processes[process.agent(self.processes.len())]
     }

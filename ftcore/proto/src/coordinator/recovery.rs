@@ -25,6 +25,8 @@ pub(super) struct ActiveRecovery {
     stopped: BTreeSet<Rank>,
     restarted: Option<Duration>,
     from: Option<StepId>,
+    /// The ranks compute again, but the image that would end it cannot be taken.
+    pub lacks_only_image: bool,
 }
 
 impl ActiveRecovery {
@@ -42,6 +44,7 @@ impl ActiveRecovery {
             stopped: BTreeSet::new(),
             restarted: None,
             from: None,
+            lacks_only_image: false,
         }
     }
 
@@ -71,6 +74,7 @@ impl ActiveRecovery {
     /// `needs_repair` if the rank had live state.
     pub fn note_loss(&mut self, rank: Rank, needs_repair: bool) {
         self.lost.insert(rank);
+        self.lacks_only_image = false;
         self.unrepaired.extend(needs_repair.then_some(rank));
     }
 
@@ -162,6 +166,7 @@ impl ActiveRecovery {
             from_step,
             seconds: since(now),
             restart_seconds: since(self.restarted.unwrap_or(self.started)),
+            lost_seconds: None,
             wasted_cpu_seconds: None,
             ranks: self.lost(),
             reason: self.reason,

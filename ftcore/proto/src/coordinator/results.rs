@@ -13,9 +13,9 @@ use crate::event::Event;
 use crate::format::ResultSummary;
 use crate::hash;
 use crate::ids::{ProcessId, Rank, StepId};
-use crate::plan::Plan;
-use crate::printed::{Printed, TimingFilter};
-use crate::report::{Rate, Recovery, Report};
+use crate::plan::{Plan, ProgramKind};
+use crate::printed::Printed;
+use crate::report::{Rate, Recovery, Report, Rung};
 use crate::settings::Protocol;
 
 #[derive(Clone, Default)]
@@ -36,9 +36,12 @@ pub(super) struct Results {
     last_step: Option<StepId>,
     /// The last step that any rank is known to have been in.
     latest: StepId,
-    recoveries: Vec<Recovery>,
-    /// The processor time that each of those has cost, by its place.
-    waste: BTreeMap<usize, Duration>,
+    /// Each with the time at which it began.
+    recoveries: Vec<(Recovery, Duration)>,
+    /// The processor time that each of those has cost, by its place, and when the last rank had caught up.
+    waste: BTreeMap<usize, (Duration, Duration)>,
+    /// When the job first had each of its checkpoints, by their steps.
+    commits: BTreeMap<u64, Duration>,
     logged_until: Option<StepId>,
     running_since: Option<Duration>,
     finished_at: Option<Duration>,
@@ -58,10 +61,10 @@ pub(super) struct Results {
 }
 
 impl Results {
-    pub fn new(plan: &Plan, timings: &'static dyn TimingFilter) -> Self {
+    pub fn new(plan: &Plan) -> Self {
         Self {
             ranks: vec![RankResults::default(); plan.app_ranks()],
-            streams: vec![OutputStream::new(timings); plan.app_ranks()],
+            streams: vec![OutputStream::default(); plan.app_ranks()],
             ..Self::default()
         }
     }
@@ -132,13 +135,8 @@ impl Results {
         self.streams[rank.index()].handle(rank, printed, commands);
     }
 
-    /// These ranks are replayed, or (`None`) all go back.
-    pub fn note_going_back(&mut self, replaying: Option<&[Rank]>) {
-        for (index, stream) in self.streams.iter_mut().enumerate() {
-            if replaying.is_none_or(|ranks| ranks.contains(&Rank::new(index))) {
-                stream.is_replayed = replaying.is_some();
-            }
-        }
+    pub fn note_rollback(&mut self) {
+        self.streams.iter_mut().for_each(OutputStream::roll_back);
     }
 
     pub fn has_run(&self) -> bool {
@@ -202,10 +200,34 @@ impl Results {
         }
     }
 
-    pub fn note_recovery(&mut self, recovery: Recovery) {
+    pub fn note_recovery(&mut self, recovery: Recovery, now: Duration) {
         // Positions are only good for the recovery that they were given in.
         self.ranks.iter_mut().for_each(|results| results.position = None);
-        self.recoveries.push(recovery);
+        let began = now.saturating_sub(Duration::from_secs_f64(recovery.seconds));
+        self.recoveries.push((recovery, began));
+    }
+
+    pub fn note_commit(&mut self, step: u64, now: Duration) {
+        self.commits.entry(step).or_insert(now);
+    }
+
+    /// A program that stops anywhere has no steps to tell how far it was. Its replay lasts until it is there.
+    /// After a rollback it is taken to need as long as it first did.
+    fn timed_recoveries(&self, plan: &Plan) -> Vec<Recovery> {
+        let timed = |(place, (recovery, began)): (usize, &(Recovery, Duration))| {
+            let (waste, from) = (self.waste.get(&place), self.commits.get(&recovery.from_step));
+            let since = from.copied().or(self.running_since).unwrap_or(*began);
+            let lost = match waste {
+                Some((_, end)) if plan.program != ProgramKind::Unmarked => {
+                    end.saturating_sub(*began).as_secs_f64().max(recovery.restart_seconds)
+                }
+                _ if recovery.kind <= Rung::Local => recovery.seconds,
+                _ => recovery.restart_seconds + began.saturating_sub(since).as_secs_f64(),
+            };
+            let wasted_cpu_seconds = waste.map(|(cpu, _)| cpu.as_secs_f64());
+            Recovery { lost_seconds: Some(lost), wasted_cpu_seconds, ..recovery.clone() }
+        };
+        self.recoveries.iter().enumerate().map(timed).collect()
     }
 
     /// What the recovery in progress has to do again.
@@ -213,8 +235,9 @@ impl Results {
         Redo { recovery: self.recoveries.len(), until: self.latest }
     }
 
-    pub fn note_waste(&mut self, recovery: usize, cpu: Duration) {
-        *self.waste.entry(recovery).or_default() += cpu;
+    pub fn note_waste(&mut self, recovery: usize, cpu: Duration, now: Duration) {
+        let waste = self.waste.entry(recovery).or_default();
+        *waste = (waste.0 + cpu, now);
     }
 
     /// True the first time.
@@ -314,14 +337,12 @@ impl Results {
     }
 
     pub fn into_report(
-        mut self,
+        self,
         plan: &Plan,
         catalog: &CheckpointCatalog,
         warnings: Vec<String>,
     ) -> Report {
-        for (place, recovery) in self.recoveries.iter_mut().enumerate() {
-            recovery.wasted_cpu_seconds = self.waste.get(&place).map(Duration::as_secs_f64);
-        }
+        let recoveries = self.timed_recoveries(plan);
         let logged_until_step = self.logged_until.map(|step| self.index_of(step));
         let protocol = logged_until_step.map_or(plan.protocol(), |_| Protocol::Checkpoint);
         let (start, stop) =
@@ -359,13 +380,14 @@ impl Results {
             peak_memory_bytes: self.peak_memory,
             rate: rate.filter(|_| finished),
             checkpoints: catalog.counts(),
+            checkpoint_kind: catalog.kind(),
             checkpoint_cost: catalog.cost(),
             log_peak_bytes: self.usage.log_peak,
             log_budget_bytes: (logs && finished).then_some(self.usage.log_budget),
             nondeterministic_share: (logs && finished)
                 .then(|| self.usage.determinants as f64 / self.usage.events.max(1) as f64),
             steps_repeated: compute_ranks.iter().map(|results| results.repeated).collect(),
-            recoveries: self.recoveries,
+            recoveries,
             resumed_from_step: self.resumed_from,
             set_aside: None,
             result,

@@ -50,6 +50,7 @@ impl RetryLimit {
         if step > self.furthest {
             self.furthest = step;
             self.failures.clear();
+            self.work.clear();
             self.crashes.retain(|_| in_recovery);
         }
     }

@@ -6,60 +6,56 @@ use super::command::Commands;
 use crate::event::Event;
 use crate::hash;
 use crate::ids::Rank;
-use crate::printed::{Columns, OutputPosition, Printed, TimingFilter};
+use crate::printed::{OutputPosition, Printed};
 
 /// The most lines of a set-up that are remembered, and the most of the latest ones.
 const SETUP_LINES: usize = 10_000;
 const RECENT_LINES: usize = 100_000;
+const OTHER_LINES: &str = "the program prints other lines than before it went back, so some of what it \
+                           printed then may no longer hold";
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct OutputStream {
-    timings: &'static dyn TimingFilter,
     delivered: OutputPosition,
     /// Each of the last lines that were delivered, if it came whole.
     recent: VecDeque<Option<LineHashes>>,
     /// The hashes of the set-up's lines.
     setup: BTreeSet<u64>,
-    columns: Columns,
-    /// Whether the rank last went back in a replay, which is checked against the first run.
-    pub is_replayed: bool,
+    /// How far the rank has got since all last went back. Only a replay prints anything before that.
+    reached: OutputPosition,
+    /// The wordings of the lines that have had other numbers since then.
+    changed: BTreeSet<u64>,
 }
 
-/// Hashes of a line: without its timings, and without any numbers.
+/// Hashes of a line: as it is, and without any numbers.
 #[derive(Clone, Copy)]
 struct LineHashes {
-    columns: Columns,
-    results: u64,
+    whole: u64,
     wording: u64,
 }
 
 impl LineHashes {
-    fn new(timings: &dyn TimingFilter, text: &str, columns: Columns) -> Self {
-        let is_word = |word: &&str| !word.bytes().any(|byte| byte.is_ascii_digit());
-        let words: Vec<_> = text.split_whitespace().filter(is_word).collect();
-        let [results, wording] = [timings.results(columns, text), words.join(" ")]
-            .map(|text| hash::of_bytes(text.as_bytes()));
-        Self { columns, results, wording }
+    fn new(line: &[u8]) -> Self {
+        let is_word = |word: &&[u8]| !word.is_empty() && !word.iter().any(u8::is_ascii_digit);
+        let words = Vec::from_iter(line.split(u8::is_ascii_whitespace).filter(is_word));
+        Self { whole: hash::of_bytes(line), wording: hash::of_bytes(&words.join(&b' ')) }
     }
 }
 
 impl OutputStream {
-    pub fn new(timings: &'static dyn TimingFilter) -> Self {
-        let (delivered, recent, setup, columns) = Default::default();
-        Self { timings, delivered, recent, setup, columns, is_replayed: false }
+    pub fn roll_back(&mut self) {
+        (self.reached, self.changed) = Default::default();
     }
 
     pub fn handle(&mut self, rank: Rank, printed: &Printed, commands: &mut Commands) {
         let mut place = printed.place;
         for line in printed.text.bytes().split_inclusive(|&byte| byte == b'\n') {
-            let text = String::from_utf8_lossy(line);
-            let is_known = printed.is_setup && self.remember(&text);
+            let is_known = printed.is_setup && self.remember(line);
             match place {
-                Some(start) => place = Some(self.handle_line(rank, start, line, &text, commands)),
+                Some(start) => place = Some(self.handle_line(rank, start, line, commands)),
                 None if is_known => {}
                 None => commands.announce(event_of(rank, line)),
             }
-            self.columns = self.timings.columns_after(self.columns, &text);
         }
     }
 
@@ -69,30 +65,29 @@ impl OutputStream {
         rank: Rank,
         start: OutputPosition,
         line: &[u8],
-        text: &str,
         commands: &mut Commands,
     ) -> OutputPosition {
         let end = start.after(line);
-        let own = (start.column == 0 && end.column == 0)
-            .then(|| LineHashes::new(self.timings, text, self.columns));
+        let own = (start.column == 0 && end.column == 0).then(|| LineHashes::new(line));
         let behind = self.delivered.line.saturating_sub(start.line) as usize;
         let index = self.recent.len().checked_sub(behind);
         let earlier = index.and_then(|index| *self.recent.get(index)?);
-        let differs = |(own, earlier): (LineHashes, LineHashes)| match self.is_replayed {
-            true => own.wording != earlier.wording,
-            false => {
-                LineHashes::new(self.timings, text, earlier.columns).results != earlier.results
+        let is_replayed = end <= self.reached;
+        self.reached = self.reached.max(end);
+        if let Some(((own, earlier), index)) = own.zip(earlier).zip(index) {
+            if own.wording != earlier.wording {
+                // A run that has taken another course must not lose its lines to the old ones.
+                commands.warn(OTHER_LINES.into());
+                self.recent.truncate(index);
+                (self.delivered, self.reached) = (start, end);
+            } else if !is_replayed
+                && (own.whole != earlier.whole || self.changed.contains(&own.wording))
+            {
+                commands.warn(OTHER_LINES.into());
+                commands.announce(event_of(rank, line));
+                self.changed.insert(own.wording);
+                self.recent[index] = Some(own);
             }
-        };
-        // A run that has gone back and taken another course must not lose its lines to the old ones.
-        if own.zip(earlier).is_some_and(differs) {
-            commands.warn(
-                "the program prints other lines than before it went back, so some of what it printed \
-                 then may no longer hold"
-                    .into(),
-            );
-            self.recent.truncate(index.unwrap_or(0));
-            self.delivered = start;
         }
         if end > self.delivered {
             let is_begun = start.line == self.delivered.line;
@@ -107,9 +102,8 @@ impl OutputStream {
     }
 
     /// True if the line was known.
-    fn remember(&mut self, line: &str) -> bool {
-        self.setup.len() >= SETUP_LINES
-            || !self.setup.insert(LineHashes::new(self.timings, line, self.columns).results)
+    fn remember(&mut self, line: &[u8]) -> bool {
+        self.setup.len() >= SETUP_LINES || !self.setup.insert(hash::of_bytes(line))
     }
 }
 

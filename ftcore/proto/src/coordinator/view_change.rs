@@ -27,7 +27,7 @@ impl Coordinator {
         request.all |=
             (self.recovery.is_some() || lacks_parity || is_inherited) && self.needs_checkpoint();
         let mut pasts = self.pasts(&restart);
-        if request.all {
+        if request.all || unsaved && self.recovery.is_some() && self.plan.stops_anywhere() {
             self.gathering.want();
         }
         let failed = self.recovery.as_ref().map(|recovery| recovery.lost()).unwrap_or_default();

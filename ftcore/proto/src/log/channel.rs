@@ -15,6 +15,9 @@ pub(super) const BATCHES: usize = 0;
 pub(super) const REPLIES: usize = 1;
 pub(super) const OTHERS: usize = 2;
 
+/// A program that departs mostly does so soon, so only so many pieces of a step leave a trail.
+const TRAIL: usize = 4096;
+
 /// Calls follow the program's order and replies the peer's, and a direct flush can overtake any call
 /// but a batch. So each of the three has numbers of its own.
 #[inline]
@@ -69,6 +72,8 @@ impl TrafficSummary {
 pub(super) struct Channel {
     pub sent: TrafficSummary,
     received: TrafficSummary,
+    /// A byte of the fingerprint of each of its first pieces. It only serves to name one that differs.
+    trail: Vec<u8>,
     /// `received`, for earlier steps.
     earlier: VecDeque<TrafficSummary>,
     log: VecDeque<Packet>,
@@ -198,7 +203,9 @@ impl Channel {
         let (count, hash) = match header.kind {
             PacketKind::MESSAGE => self.read_records(packet, keep),
             kind if kind.of_run().is_some() => (header.window, header.tag),
-            _ => (1, if keep { packet.fingerprint() } else { 0 }),
+            _ if !keep => (1, 0),
+            _ if lane == OTHERS => (1, self.trace(header.number, packet.fingerprint())),
+            _ => (1, packet.fingerprint()),
         };
         (self.count_many((header.step, lane), count, hash, keep) == header.number).then_some(count)
     }
@@ -216,8 +223,19 @@ impl Channel {
             let hash = packet.body_hash.unwrap_or_else(|| hash::of_bytes(packet.bytes.bytes()));
             let fingerprint = piece_fingerprint(header.epoch, header.number, hash);
             summary.hash[OTHERS] = summary.hash[OTHERS].wrapping_add(fingerprint);
+            self.trace(header.number, fingerprint);
         }
         is_next
+    }
+
+    /// Adds to the trail, and returns the fingerprint.
+    #[inline(always)]
+    fn trace(&mut self, number: u32, fingerprint: u64) -> u64 {
+        if (number as usize) < TRAIL {
+            self.trail.resize(number as usize, 0);
+            self.trail.push(fingerprint as u8);
+        }
+        fingerprint
     }
 
     /// Holds the determinants among a packet's records. Returns how many pieces it has, and if they
@@ -234,7 +252,9 @@ impl Channel {
                 let given = packet.body_hash.filter(|_| is_all);
                 let hash = given.unwrap_or_else(|| hash::of_bytes(record.bytes()));
                 let number = header.number.wrapping_add(count);
-                sum = sum.wrapping_add(piece_fingerprint(header.epoch, number, hash));
+                sum = sum.wrapping_add(
+                    self.trace(number, piece_fingerprint(header.epoch, number, hash)),
+                );
             }
             count += 1;
         }
@@ -340,6 +360,7 @@ impl Channel {
         let summaries =
             self.earlier.iter().chain([&self.received]).filter(|summary| summary.step >= from);
         out.send_records(peer, PacketKind::SUMMARIES, &summaries.copied().collect::<Vec<_>>());
+        out.send_records(peer, PacketKind::TRAIL, &self.trail);
         let log: VecDeque<_> =
             self.log.iter().filter(|packet| packet.header().step >= from).cloned().collect();
         let mut held: Vec<_> = self.held.iter().filter(|held| held.step >= from).copied().collect();

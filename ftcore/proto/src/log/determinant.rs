@@ -27,6 +27,8 @@ pub enum Choice {
 impl Choice {
     /// Says only that the program came this far with no other choice.
     pub const REACHED: Self = Self::Took(Rank(u32::MAX));
+    /// The program stopped for a checkpoint.
+    pub const STOPPED: Self = Self::Took(Rank(u32::MAX - 1));
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -260,11 +260,14 @@ impl Logs {
         if !self.is_logging() {
             return;
         }
-        if self.usage.determinants == 0 {
-            out.notify(ToSupervisor::Nondeterministic);
+        // The supervisor is given each stop.
+        if choice != Choice::STOPPED {
+            if self.usage.determinants == 0 {
+                out.notify(ToSupervisor::Nondeterministic);
+            }
+            self.usage.events += u64::from(matches!(choice, Choice::Read(_)));
+            self.usage.determinants += 1;
         }
-        self.usage.events += u64::from(matches!(choice, Choice::Read(_)));
-        self.usage.determinants += 1;
         self.recorded += 1;
         let determinant = Determinant::new(self.next_key(step), local_accesses, choice);
         self.unstable.push_back(determinant);
@@ -294,10 +297,10 @@ impl Logs {
         }
     }
 
-    /// Whether the log has, or has had, more than this share of its budget.
-    pub fn is_fuller_than(&self, (parts, whole): (u64, u64)) -> bool {
-        let bytes = (self.bytes as u64).max(self.recorded * size_of::<Determinant>() as u64);
-        self.is_logging() && (self.has_dropped || bytes >= self.usage.log_budget / whole * parts)
+    /// Whether the log has, or has had, so many bytes.
+    pub fn has_reached(&self, limit: u64) -> bool {
+        let bytes = (self.bytes() as u64).max(self.recorded * size_of::<Determinant>() as u64);
+        self.is_logging() && (self.has_dropped || bytes >= limit)
     }
 
     /// For a rank that takes no checkpoints: whether it has outgrown its budget.

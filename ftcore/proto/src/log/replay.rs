@@ -8,11 +8,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Range, RangeInclusive};
 
-use super::channel::{TrafficSummary, lane};
+use super::channel::{OTHERS, TrafficSummary, lane};
 use super::determinant::{Choice, Determinant, Key, records};
 use crate::control::{Past, StepEnd};
 use crate::ids::{Rank, StepId};
-use crate::packet::{Header, Outbox, Packet, PacketKind};
+use crate::packet::{Envelope, Header, Outbox, Packet, PacketKind};
 
 /// The part of a holder's log that has arrived last.
 #[derive(Default)]
@@ -30,10 +30,27 @@ pub struct Replay {
     portions: BTreeMap<Rank, Portion>,
     /// What each peer has that is yet to be made again: the counts, and what is left of the hashes.
     owed: BTreeMap<Rank, VecDeque<TrafficSummary>>,
+    /// The trail of each peer's last summary, and the first piece that has strayed from it.
+    trails: BTreeMap<Rank, (Vec<u8>, Option<String>)>,
+    /// The call that the program is in, if it is on a layer.
+    pub call: Option<&'static str>,
     determinants: BTreeMap<Key, Determinant>,
     /// Where the rank ended its steps, in a free loop.
     ends: VecDeque<StepEnd>,
     departure: Option<String>,
+}
+
+/// Names what the program sends. The tags of collectives are not its own.
+fn describe(call: Option<&str>, to: Rank, header: &Header, of: Option<&Envelope>) -> String {
+    let what = match of {
+        Some(Envelope { tag, len, .. }) if tag.0 >= 0 => {
+            format!("the message of {len} bytes with tag {}", tag.0)
+        }
+        Some(Envelope { len, .. }) => format!("the message of {len} bytes"),
+        None if lane(header) == OTHERS => "the message".into(),
+        None => "the flush".into(),
+    };
+    format!("{what} that {} sent rank {to}", call.unwrap_or("it"))
 }
 
 impl Replay {
@@ -45,6 +62,8 @@ impl Replay {
             started: BTreeSet::new(),
             portions: BTreeMap::new(),
             owed: BTreeMap::new(),
+            trails: BTreeMap::new(),
+            call: None,
             determinants: held.map(|d| (d.key(), d)).collect(),
             ends: past.ends.into(),
             departure: None,
@@ -65,6 +84,7 @@ impl Replay {
                     self.owed.entry(from).or_default().push_back(summary);
                 }
             }
+            PacketKind::TRAIL => self.trails.entry(from).or_default().0.extend(packet.body()),
             PacketKind::HELD_DETERMINANTS => {
                 self.determinants
                     .extend(records::<Determinant>(packet.body()).map(|d| (d.key(), d)));
@@ -132,14 +152,22 @@ impl Replay {
     }
 
     /// Takes a packet or a piece that `was_delivered` off what is owed.
-    pub fn compare(&mut self, to: Rank, header: &Header, fingerprint: u64) {
-        let lane = lane(header);
+    pub fn compare(&mut self, to: Rank, header: &Header, fingerprint: u64, of: Option<&Envelope>) {
+        let (lane, call) = (lane(header), self.call);
         let Some(summaries) = self.owed.get_mut(&to) else { return };
+        let (trail, stray) = self.trails.entry(to).or_default();
+        let first_run =
+            trail.get(header.number as usize).filter(|_| lane == OTHERS && summaries.len() == 1);
+        if stray.is_none() && first_run.is_some_and(|&byte| byte != fingerprint as u8) {
+            *stray = Some(describe(call, to, header, of));
+        }
         let summary = &mut summaries[0];
         summary.hash[lane] = summary.hash[lane].wrapping_sub(fingerprint);
         let is_last = header.number + 1 == summary.count[lane];
         if summary.step != header.step || is_last && summary.hash[lane] != 0 {
-            return self.depart(header.step, &format!("it sent rank {to} something else"));
+            let last = || format!("{}, or something before it,", describe(call, to, header, of));
+            let what = stray.take().unwrap_or_else(last);
+            return self.note_departure(header.step, &format!("{what} was not the same"));
         }
         if is_last {
             summary.count[lane] = 0;
@@ -195,7 +223,16 @@ impl Replay {
         }
     }
 
+    /// A piece that has strayed is the cause of whatever follows.
     pub fn depart(&mut self, step: StepId, how: &str) {
+        let stray = self.trails.values_mut().find_map(|(_, stray)| stray.take());
+        let place = self.call.map_or(String::new(), |call| format!(", in {call}"));
+        let how =
+            stray.map_or_else(|| format!("{how}{place}"), |it| format!("{it} was not the same"));
+        self.note_departure(step, &how);
+    }
+
+    fn note_departure(&mut self, step: StepId, how: &str) {
         // Ranks that replay together can also differ in what only the other had seen.
         let verdict = if self.alone { ", so the program is not deterministic" } else { "" };
         self.departure.get_or_insert_with(|| {

@@ -32,6 +32,11 @@ pub trait HostMemory: Send + Sync {
     /// is given out twice, so a peer that still maps freed pages reaches nothing that is in use.
     fn allocate(&self, len: usize) -> io::Result<Pages>;
 
+    /// The same for memory that is part of an image of the process.
+    fn allocate_for_program(&self, len: usize) -> io::Result<Pages> {
+        self.allocate(len)
+    }
+
     /// The first of `len` offsets for memory that grows in place. They take no memory yet.
     fn reserve(&self, _len: usize) -> io::Result<u64> {
         Err(io::ErrorKind::Unsupported.into())
@@ -42,6 +47,14 @@ pub trait HostMemory: Send + Sync {
     /// # Safety
     /// `memory` is whole pages that the caller has mapped, and nothing refers to their contents.
     unsafe fn place(&self, _offset: u64, _memory: NonNull<[u8]>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// The same for memory that keeps its contents, and is unmapped with the result.
+    ///
+    /// # Safety
+    /// `memory` begins a page, and the caller has mapped it and has it to itself.
+    unsafe fn adopt(&self, _offset: u64, _memory: NonNull<[u8]>) -> io::Result<Pages> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::ProgramKind;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     AddressSpace,
@@ -27,13 +25,8 @@ impl Limit {
         !matches!(self, Self::ControlGroup | Self::Host)
     }
 
-    /// What the user is told when it ends the logging of this kind of program.
-    pub fn lapse(self, program: ProgramKind) -> String {
-        let loss = match program {
-            ProgramKind::Native => "means a rollback",
-            ProgramKind::Unmarked => "starts the job again",
-            ProgramKind::Marked | ProgramKind::Explicit => "means a relaunch",
-        };
+    /// What the user is told when it ends a job's logging, with what a `loss` then does.
+    pub fn lapse(self, loss: &str) -> String {
         format!(
             "memory is short {self}, so the logs have given theirs back, and from now on a lost rank {loss}"
         )

@@ -8,17 +8,21 @@ const ALIGN: usize = 64;
 
 /// Where [`Pages`] of a given length come from. A real process has the kernel give it huge pages.
 #[derive(Clone, Copy)]
-pub struct Allocator(pub fn(usize) -> io::Result<Pages>);
+pub struct Allocator {
+    pub own: fn(usize) -> io::Result<Pages>,
+    /// For memory that is part of an image of the process.
+    pub for_program: fn(usize) -> io::Result<Pages>,
+}
 
 impl Default for Allocator {
     fn default() -> Self {
-        Self(Pages::on_heap)
+        Self { own: Pages::on_heap, for_program: Pages::on_heap }
     }
 }
 
 impl Allocator {
     pub fn zeroed(self, len: usize) -> io::Result<Pages> {
-        self.0(len)
+        (self.own)(len)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::payload::Payload;
 use crate::ids::Rank;
-use crate::memory::{Pool, copy};
+use crate::memory::{Pool, SpanRef, copy};
 use crate::packet::{Envelope, Record, Tag};
 
 /// A receive, or a message that has none yet.
@@ -263,6 +263,21 @@ impl Matcher {
     /// Whether some receive has not been read to its end.
     pub fn has_receives(&self) -> bool {
         self.slots.len() > self.free.len() + self.unexpected.len()
+    }
+
+    /// By slot, the bytes that have no destination yet.
+    pub fn payloads(&self) -> Vec<Vec<u8>> {
+        self.slots.iter().map(|entry| entry.payload.to_vec()).collect()
+    }
+
+    /// Puts copies of those in the place of the ones that it has, whose memory is gone.
+    pub fn replace_payloads(&mut self, payloads: Vec<Vec<u8>>, pool: &Pool, longest: usize) {
+        for (entry, bytes) in self.slots.iter_mut().zip(payloads) {
+            std::mem::forget(std::mem::take(&mut entry.payload));
+            bytes
+                .chunks(longest)
+                .for_each(|it| entry.payload.push(SpanRef::from(it).to_span(pool)));
+        }
     }
 
     pub fn unmatched(&self) -> Vec<SavedMessage> {

@@ -6,10 +6,8 @@
 mod inbox;
 mod matching;
 mod payload;
-mod record;
 
 pub use inbox::Inbox;
 pub use matching::{Destination, Matcher, Pattern, Progress, SavedMessage, Slot};
-pub use record::{Playback, SetupRecorder};
 
 pub use crate::packet::{Envelope, Tag};

@@ -41,6 +41,8 @@ impl PacketKind {
     /// The sender's determinants that the lost rank held, for its replacement to hold again.
     pub const LENT_DETERMINANTS: Self = Self(12);
 
+    /// A byte for each of the first pieces that the last of the summaries counts.
+    pub const TRAIL: Self = Self(19);
     /// What a log holder received from the lost rank.
     pub const SUMMARIES: Self = Self(20);
     /// The lost rank's determinants that a log holder holds.
@@ -76,7 +78,7 @@ impl PacketKind {
 
     /// Whether packets of this kind go from a log holder to a replacement.
     pub fn is_for_replay(self) -> bool {
-        (Self::SUMMARIES..=Self::LOG_END).contains(&self)
+        (Self::TRAIL..=Self::LOG_END).contains(&self)
     }
 
     /// Whether packets of this kind are numbered, logged and replayed.

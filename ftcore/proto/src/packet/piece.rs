@@ -121,6 +121,10 @@ impl<'a> NewPiece<'a> {
         Self { head: RecordHead { layout, tag, context: envelope.context }, envelope, parts }
     }
 
+    pub fn envelope(&self) -> &Envelope {
+        self.envelope
+    }
+
     #[inline]
     pub fn is_urgent(&self) -> bool {
         self.head.layout & URGENT != 0

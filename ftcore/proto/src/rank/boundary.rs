@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Position, RankState};
-use crate::checkpoint::{CheckpointDecision, Checkpointer};
+use crate::checkpoint::{CheckpointDecision, Checkpointer, ProcessImage};
 use crate::control::{CheckpointRequest, StepOutput, ToSupervisor};
 use crate::error::{Error, Result};
 use crate::format::ImageDescriptor;
@@ -38,6 +38,7 @@ impl RankState {
     pub fn begin_step(&mut self, step: StepId) {
         self.position = Position { step: Some(step), is_open: true, ..Position::default() };
         (self.boundaries.unclaimed, self.messaging.empty_polls) = (0, 0);
+        self.watch_for_stop();
         self.show_position();
         self.request_logs();
         self.serve();
@@ -89,6 +90,8 @@ impl RankState {
     pub fn checkpoint_requests(&self, all: bool) -> CheckpointDecision {
         let mut ranks = self.logs.demands(self.rank());
         ranks.retain(|&peer| self.plan.is_app_rank(peer));
+        // A rollback needs the images of one round.
+        let all = all || self.plan.program.is_carried() && !std::mem::take(&mut ranks).is_empty();
         let mut requests = CheckpointDecision::default();
         let veto = self.is_catching_up();
         requests.merge(CheckpointDecision { all, ranks, veto, ..CheckpointDecision::default() });
@@ -118,12 +121,20 @@ impl RankState {
         self.rounds.is_committed()
     }
 
-    /// Starts the round that was decided, if it still counts, and stores this rank's state if it
-    /// takes part. The round before must be committed.
+    /// Whether the round that was decided still counts, and has this rank's state.
+    pub fn is_stored_in(&self, decision: &CheckpointDecision) -> bool {
+        decision.generation == self.out.generation
+            && self.checkpointer.is_some()
+            && decision.includes(self.rank())
+    }
+
+    /// Starts the round that was decided, if it still counts, and stores this rank's state and any
+    /// `process` if it takes part. The round before must be committed.
     pub fn begin_round(
         &mut self,
         decision: &CheckpointDecision,
         boundary: StepId,
+        process: Option<&dyn ProcessImage>,
     ) -> Result<Option<StoredImage>> {
         if decision.generation != self.out.generation {
             return Ok(None);
@@ -146,7 +157,7 @@ impl RankState {
         };
         self.regions.encode()?;
         let (descriptor, written) =
-            checkpointer.take(round, &decision, &self.regions, &self.out)?;
+            checkpointer.take(round, &decision, (&self.regions, process), &self.out)?;
         Ok(Some(StoredImage { round, descriptor, written }))
     }
 
@@ -177,8 +188,8 @@ impl RankState {
     }
 
     /// Sizes the log for the state as it is now.
-    fn size_log(&mut self) {
-        self.logs.set_budget(self.plan.log_budget(self.regions.state_bytes() as u64));
+    pub(super) fn size_log(&mut self) {
+        self.logs.set_budget(self.plan.log_budget(self.state_bytes() as u64));
     }
 
     /// The `--kill` that this rank sets off at a moment which `is_now`.

@@ -37,7 +37,7 @@ enum Peer {
 #[derive(Default)]
 pub(super) struct Direct {
     /// `None` in a job without direct access.
-    host: Option<Arc<dyn HostMemory>>,
+    pub host: Option<Arc<dyn HostMemory>>,
     /// By rank, as far as this rank has flushed to them.
     peers: Vec<Peer>,
     /// The origins on this host, and their flushes by message since the gate last closed.
@@ -51,7 +51,7 @@ pub(super) struct Direct {
     has_shown_queue: bool,
     is_guard_awaited: bool,
     /// How many reasons the program has to want all writes by message.
-    write_bars: u32,
+    pub write_bars: u32,
     /// An origin whose last store this rank's program may or may not have seen.
     in_doubt: Option<Rank>,
     /// Whether the target of the flush in progress may be polling with plain loads.
@@ -96,11 +96,6 @@ impl RankState {
     #[inline]
     pub fn has_gate(&self) -> bool {
         self.direct.keeper.is_some()
-    }
-
-    /// Where a layer puts a window that has to be at an address of its own, if origins may map it.
-    pub fn host_memory(&self) -> Option<Arc<dyn HostMemory>> {
-        self.direct.host.clone()
     }
 
     /// Does `work` with no origin in this rank's windows, or returns `None` if one is.

@@ -19,19 +19,16 @@ impl RankState {
     #[inline(always)]
     pub(super) fn pass_edge(&mut self) {
         self.messaging.empty_polls = 0;
-        if self.messaging.is_plain || self.check_before_edge() {
-            let last = self.position.local_accesses | (EDGE - 1);
-            self.position.local_accesses = last.wrapping_add(1);
+        if !self.messaging.is_plain {
+            self.check_before_edge();
         }
+        let last = self.position.local_accesses | (EDGE - 1);
+        self.position.local_accesses = last.wrapping_add(1);
     }
 
-    /// A replay has got to every determinant before the edge, or it has departed. False in a playback,
-    /// which counts no places.
+    /// A replay has got to every determinant before the edge, or it has departed.
     #[inline(never)]
-    fn check_before_edge(&mut self) -> bool {
-        if self.messaging.is_playing_back() {
-            return false;
-        }
+    fn check_before_edge(&mut self) {
         let (step, place) = (self.step(), self.position.local_accesses);
         if let Some(replay) = &mut self.replay
             && replay.has_choice_in(step, place + 1..=place | (EDGE - 1))
@@ -39,7 +36,6 @@ impl RankState {
             replay.depart(step, "it made fewer calls than before");
             self.check_replay();
         }
-        true
     }
 
     /// Whether so many calls have followed the last edge that their count could run into the next.
@@ -100,10 +96,7 @@ impl RankState {
     }
 
     fn awaits_take(&self) -> bool {
-        match &self.messaging.playback {
-            Some(playback) => playback.has_piece(),
-            None => matches!(self.due(), Some(Choice::Took(_))),
-        }
+        matches!(self.due(), Some(Choice::Took(_)))
     }
 
     /// Ends a wait whose length timing has decided, once a replay has taken what the first run took in it.
@@ -133,9 +126,7 @@ impl RankState {
     /// Sends a flush that could not be applied directly.
     pub fn send_flush(&mut self, target: Rank, batch: PacketBuilder) {
         if target != self.rank() {
-            if !self.messaging.record_sent(target, batch.body()) {
-                return;
-            } else if self.plan.program.is_carried() {
+            if self.plan.program.is_carried() {
                 self.show_edge();
             }
             self.apply_for_direct_access(target);
@@ -145,39 +136,6 @@ impl RankState {
 
     /// The next reply to this rank's batches.
     pub fn take_reply(&mut self, from: Rank) -> Option<Packet> {
-        let is_remote = from != self.rank();
-        if is_remote && self.messaging.is_playing_back() {
-            self.play_flushes();
-            return self.messaging.playback.as_mut()?.reply(from, &self.out.pool);
-        }
-        let reply =
-            self.mailbox.reply(from).or_else(|| self.backlog.reply(from, &self.out.pool))?;
-        if is_remote && let Some(recorder) = &mut self.messaging.recorder {
-            recorder.received(&reply);
-        }
-        Some(reply)
-    }
-
-    /// Whether replies may be taken whenever they are here. The record of a set-up has each at the place
-    /// where the program waited for it.
-    #[inline]
-    pub fn may_take_replies_early(&self) -> bool {
-        self.messaging.recorder.is_none() && !self.messaging.is_playing_back()
-    }
-
-    /// Applies the flushes that the set-up served here. Their origins have the replies. True if there
-    /// were any.
-    #[cold]
-    pub(super) fn play_flushes(&mut self) -> bool {
-        let mut has_played = false;
-        while let Some(playback) = &mut self.messaging.playback
-            && let Some(batch) = playback.batch(&self.out.pool)
-        {
-            has_played = true;
-            if self.target.apply(&batch, &mut self.regions, &self.out.pool).is_err() {
-                self.depart_from_record();
-            }
-        }
-        has_played
+        self.mailbox.reply(from).or_else(|| self.backlog.reply(from, &self.out.pool))
     }
 }

@@ -7,10 +7,9 @@ use crate::error::Result;
 use crate::ids::StepId;
 use crate::settings::Protocol;
 
-/// The shares of its budget at which a log wants a checkpoint, and at which the program waits for
-/// the one that is under way.
-const DEMAND: (u64, u64) = (1, 2);
-const PAUSE: (u64, u64) = (3, 4);
+/// A log wants an image once it has this many times as much, and at least the second.
+const LOG_PER_IMAGE: u64 = 4;
+const SMALLEST_DEMAND: u64 = 128 << 20;
 
 /// What comes of a boundary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +19,6 @@ pub enum Passage {
     EndStep(StepId),
 }
 
-#[derive(Default)]
 pub(super) struct Boundaries {
     /// The one that the program is in, once its free loop has begun.
     pub iteration: Option<u64>,
@@ -38,9 +36,46 @@ pub(super) struct Boundaries {
     pub unclaimed: i64,
     /// Whether the supervisor has yet to hear that the replay is over.
     owes_word: bool,
+    /// For a program that stops anywhere: the size of the log from which on a call looks whether it should.
+    pub stops_from: usize,
+    /// Whether it wants a checkpoint for no other reason.
+    pub has_wish: bool,
+    /// What it had done when it left its last stop, and whether that was all at the next.
+    pub activity: u64,
+    pub is_idle: bool,
+}
+
+impl Default for Boundaries {
+    fn default() -> Self {
+        Self {
+            iteration: None,
+            attempt: 0,
+            stop_at: None,
+            is_stopped: false,
+            is_excused: false,
+            next: None,
+            has_waited: false,
+            has_received: false,
+            unclaimed: 0,
+            owes_word: false,
+            stops_from: usize::MAX,
+            has_wish: false,
+            activity: 0,
+            is_idle: false,
+        }
+    }
 }
 
 impl Boundaries {
+    /// The rank takes no further part in this attempt, and begins none.
+    pub fn excuse(&mut self) {
+        (self.stop_at, self.is_excused, self.has_wish) = (None, true, false);
+    }
+
+    pub fn is_excused(&self) -> bool {
+        self.is_excused
+    }
+
     pub fn note_blocked(&mut self) {
         self.has_waited = true;
     }
@@ -63,6 +98,7 @@ impl Boundaries {
     fn end_attempt(&mut self, next: Option<StepId>) {
         (self.attempt, self.stop_at, self.is_stopped) = (self.attempt + 1, None, false);
         (self.is_excused, self.next) = (next.is_none(), next.or(self.next));
+        self.has_wish = false;
     }
 }
 
@@ -109,13 +145,13 @@ impl RankState {
         }
         self.report_replay();
         let Some(reason) = self.reason_to_stop(iteration, wish) else {
-            let is_held = !self.is_committed() && self.logs.is_fuller_than(PAUSE);
-            return Ok((!is_held).then_some(Passage::GoOn));
+            return Ok((!self.is_held_by_log()).then_some(Passage::GoOn));
         };
         // If the step ends here, a replay has to get here too.
         if !self.boundaries.is_stopped && self.secure_determinants().is_some() {
             self.boundaries.is_stopped = true;
-            let stop = Stop { step, iteration, reason, unclaimed: self.boundaries.unclaimed };
+            let Boundaries { unclaimed, is_idle, .. } = self.boundaries;
+            let stop = Stop { step, iteration, reason, unclaimed, is_idle };
             let report = BoundaryReport::Stopped(stop);
             self.out.notify(ToSupervisor::Boundary(self.boundaries.attempt, report));
         }
@@ -141,16 +177,48 @@ impl RankState {
             _ if own.is_stopped => Some(StopReason::Asked),
             _ if own.is_excused || self.checkpointer.is_none() => None,
             _ if self.is_scheduled(iteration) => Some(StopReason::Scheduled),
-            _ => wish.or((self.is_committed() && self.logs.is_fuller_than(DEMAND))
-                .then_some(StopReason::Asked)),
+            _ => wish.or((own.has_wish || self.is_demanded_by_log()).then_some(StopReason::Asked)),
         }
+    }
+
+    /// The size at which the log wants a checkpoint, or has the program wait for the one that is under way.
+    fn log_limit(&self) -> u64 {
+        let budget = self.logs.usage().log_budget;
+        let for_image = (LOG_PER_IMAGE * self.image_bytes as u64).max(SMALLEST_DEMAND);
+        match self.is_committed() {
+            true if self.plan.stops_anywhere() => for_image.min(budget / 2),
+            true => budget / 2,
+            false if self.plan.stops_anywhere() => (2 * for_image).min(budget / 4 * 3),
+            false => budget / 4 * 3,
+        }
+    }
+
+    fn is_demanded_by_log(&self) -> bool {
+        self.is_committed() && self.logs.has_reached(self.log_limit())
+    }
+
+    fn is_held_by_log(&self) -> bool {
+        !self.is_committed() && self.logs.has_reached(self.log_limit())
+    }
+
+    /// The size of the log at which the next may change.
+    pub(super) fn next_log_limit(&self) -> usize {
+        let is_heeded = !(self.is_committed() && self.boundaries.is_excused);
+        if is_heeded && self.logs.is_logging() { self.log_limit() as usize } else { usize::MAX }
+    }
+
+    pub(super) fn would_wait_at_boundary(&self) -> bool {
+        let own = &self.boundaries;
+        let is_wanted = !own.is_excused && (own.has_wish || self.is_demanded_by_log());
+        own.next.is_some() || own.stop_at.is_some() || is_wanted || self.is_held_by_log()
     }
 
     /// Whether an interval of steps comes round before this iteration.
     pub fn is_scheduled(&self, iteration: u64) -> bool {
         let (boundary, plan) = (StepId::numbered(iteration), &self.plan);
-        plan.protocol() != Protocol::None && plan.settings.interval.falls_on(boundary)
-            || plan.disk_interval().is_some_and(|interval| interval.falls_on(boundary))
+        let is_due = plan.protocol() != Protocol::None && plan.settings.interval.falls_on(boundary)
+            || plan.disk_interval().is_some_and(|interval| interval.falls_on(boundary));
+        is_due && !plan.stops_anywhere()
     }
 
     /// Says once that the replay is over. A checkpoint may have done away with it by then.
@@ -158,7 +226,6 @@ impl RankState {
     pub(super) fn report_replay(&mut self) {
         if self.boundaries.owes_word
             && self.resume.is_none()
-            && !self.messaging.is_playing_back()
             && self.replay.as_ref().is_none_or(|replay| replay.is_over())
         {
             self.boundaries.owes_word = false;

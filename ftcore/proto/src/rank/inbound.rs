@@ -3,6 +3,7 @@
 use std::io;
 
 use super::{RankState, Want};
+use crate::checkpoint::ImageInspector;
 use crate::checkpoint::{DiskRead, DiskRequest};
 use crate::control::{ToRank, ToSupervisor};
 use crate::ids::{Rank, Round};
@@ -160,6 +161,7 @@ impl RankState {
             | ToRank::SendStore(..)
             | ToRank::AcknowledgeStop => {}
         }
+        self.watch_for_stop();
     }
 
     /// The answer to a [`DiskRequest::Read`]: `blocks` passes on the image, or says what is wrong
@@ -167,10 +169,17 @@ impl RankState {
     pub fn handle_disk_read(
         &mut self,
         read: &DiskRead,
+        inspector: Option<ImageInspector>,
         blocks: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> Result<(), String>,
     ) {
         let Some(checkpointer) = &mut self.checkpointer else { return };
         self.out.notify(match checkpointer.load(read.number, &read.file.descriptor, blocks) {
+            Ok(None) => {
+                match inspector.zip(checkpointer.loaded_process()).map(|(check, it)| check(&it)) {
+                    Some(Err(why)) => ToSupervisor::ImageRefused(why),
+                    _ => ToSupervisor::Loaded { damage: None },
+                }
+            }
             Ok(damage) => ToSupervisor::Loaded { damage },
             Err(error) => {
                 ToSupervisor::Failed { status: error.status(), message: error.to_string() }

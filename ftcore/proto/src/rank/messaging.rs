@@ -7,10 +7,7 @@ use super::RankState;
 use crate::error::Result;
 use crate::ids::{ProcessId, Rank};
 use crate::log::Choice;
-use crate::memory::Span;
-use crate::message::{
-    Destination, Inbox, Matcher, Pattern, Playback, Progress, SavedMessage, SetupRecorder, Slot,
-};
+use crate::message::{Destination, Inbox, Matcher, Pattern, Progress, SavedMessage, Slot};
 use crate::packet::{
     Cutter, Envelope, NewPiece, PIECE_OVERHEAD, PacketBuilder, PacketKind, PacketView, Record, Tag,
 };
@@ -37,16 +34,16 @@ pub enum Take {
     Taken,
     /// One has to be taken here, but not yet: a replay lacks a packet, or an origin has the guard.
     Due,
+    /// None is taken before the program has stopped, as the first run did here.
+    Stop,
     Nothing,
 }
 
 #[derive(Default)]
 pub(super) struct Messaging {
     pub inbox: Inbox,
-    matcher: Matcher,
-    pub recorder: Option<SetupRecorder>,
-    pub playback: Option<Playback>,
-    /// Known to have neither of those, and no replay that is not over.
+    pub matcher: Matcher,
+    /// Known to have no replay that is not over.
     pub is_plain: bool,
     /// Whether the program is outside its calls, so that another thread may take packets.
     pub is_between_calls: bool,
@@ -58,30 +55,15 @@ pub(super) struct Messaging {
 }
 
 impl Messaging {
-    pub fn is_playing_back(&self) -> bool {
-        self.playback.is_some()
-    }
-
-    /// False in a playback, whose pieces and flushes go nowhere.
-    pub fn record_sent(&mut self, to: Rank, bytes: &[u8]) -> bool {
-        if let Some(playback) = &mut self.playback {
-            playback.sent(to, bytes);
-        } else if let Some(recorder) = &mut self.recorder {
-            recorder.sent(to, bytes);
-        }
-        self.playback.is_none()
-    }
-
-    #[inline(never)]
-    fn record_piece(&mut self, to: Rank, piece: NewPiece) -> bool {
-        self.playback.is_none() && self.recorder.is_none() || self.record_sent(to, &piece.to_vec())
+    pub fn ticks(&self) -> u64 {
+        self.ticks.0
     }
 }
 
 impl RankState {
     #[inline]
     pub(super) fn pass_markers(&mut self) {
-        while self.due() == Some(Choice::REACHED) && !self.messaging.is_playing_back() {
+        while self.due() == Some(Choice::REACHED) {
             self.choose(Choice::REACHED);
         }
     }
@@ -91,8 +73,7 @@ impl RankState {
     /// to wait for the guard.
     #[must_use]
     pub fn secure_determinants(&mut self) -> Option<()> {
-        let is_live = !self.is_catching_up() && !self.messaging.is_playing_back();
-        if self.messaging.has_polled && is_live && self.position.is_open {
+        if self.messaging.has_polled && !self.is_catching_up() && self.position.is_open {
             self.guarded(|rank| rank.choose(Choice::REACHED))?;
         }
         self.messaging.has_polled = false;
@@ -103,41 +84,26 @@ impl RankState {
     #[inline(always)]
     pub(super) fn tick(&mut self) {
         if !self.messaging.is_plain {
-            return self.tick_in_any_state();
+            self.follow_replay();
         }
         self.messaging.ticks.0 += 1;
         self.position.local_accesses += 1;
     }
 
     #[inline(never)]
-    fn tick_in_any_state(&mut self) {
-        self.messaging.is_plain = self.messaging.recorder.is_none() && !self.is_replaying();
+    fn follow_replay(&mut self) {
+        self.messaging.is_plain = !self.is_replaying();
         self.pass_markers();
-        if self.messaging.is_playing_back() {
-            self.play_flushes();
-        }
-        let Messaging { recorder, playback, ticks, .. } = &mut self.messaging;
-        ticks.0 += 1;
-        recorder.iter_mut().for_each(SetupRecorder::tick);
-        let Some(playback) = playback else { return self.position.local_accesses += 1 };
-        playback.tick();
-        if playback.has_departed() {
-            self.depart_from_record();
-        }
     }
 
-    pub(super) fn depart_from_record(&mut self) {
-        let why = "the set-up departed from the first run, so the program is not deterministic";
-        self.abandon_rung(why.into());
-    }
-
-    /// Does what the next two do, if the rank has nothing to take or to wait for. False otherwise.
+    /// Does what the next three do, if the rank has nothing to take or to wait for. False otherwise.
     #[inline(always)]
     pub fn enter_idle_call(&mut self) -> bool {
         let is_idle = self.messaging.is_plain
             && self.may_go_on()
             && !(self.messaging.inbox.has_urgent()
                 | self.target.has_flushes()
+                | self.may_want_stop()
                 | self.is_far_from_edge());
         if is_idle {
             self.messaging.is_between_calls = false;
@@ -148,7 +114,7 @@ impl RankState {
     }
 
     fn is_replaying(&self) -> bool {
-        self.messaging.is_playing_back() || self.replay.as_ref().is_some_and(|it| !it.is_over())
+        self.replay.as_ref().is_some_and(|it| !it.is_over())
     }
 
     /// Begins a call, once a replay has taken what was taken before it.
@@ -163,12 +129,23 @@ impl RankState {
         Ok(Some(()))
     }
 
+    /// For the message of a replay that departs.
+    pub fn name_call(&mut self, call: Option<&'static str>) {
+        self.replay.iter_mut().for_each(|replay| replay.call = call);
+    }
+
     /// Follows that, so that a program which never waits still serves.
     #[inline]
     pub fn serve_in_call(&mut self) -> Result<Option<()>> {
         self.serve();
         let has_work = self.replay.is_some() || self.messaging.inbox.has_urgent();
-        Ok((!has_work || self.take_urgent()).then(|| self.tick()))
+        Ok((!has_work || self.take_urgent()).then_some(()))
+    }
+
+    /// Follows that, and any stop.
+    #[inline]
+    pub fn begin_call(&mut self) {
+        self.tick();
     }
 
     /// Whether a call may end: in a replay, once the flushes that came before its end are applied.
@@ -215,7 +192,6 @@ impl RankState {
 
     fn read_under_guard(&mut self, fresh: Option<u64>, may_repeat: bool) -> Option<u64> {
         let value = self.repeat_or_record_reading(fresh, may_repeat);
-        self.messaging.recorder.iter_mut().zip(value).for_each(|(r, value)| r.read(value));
         self.tick();
         if value.is_none() && may_repeat {
             self.count_empty_poll();
@@ -229,14 +205,12 @@ impl RankState {
         may_repeat: bool,
     ) -> Option<u64> {
         self.pass_markers();
-        let is_replayed = self.messaging.is_playing_back() || self.is_catching_up();
-        let value = match (self.due(), &mut self.messaging.playback) {
-            (_, Some(playback)) => playback.reading(),
-            (Some(Choice::Read(logged)), _) => Some(logged),
-            _ => fresh.filter(|_| !is_replayed),
+        let value = match self.due() {
+            Some(Choice::Read(logged)) => Some(logged),
+            _ => fresh.filter(|_| !self.is_catching_up()),
         };
         match value {
-            Some(value) if !self.messaging.is_playing_back() => self.choose(Choice::Read(value)),
+            Some(value) => self.choose(Choice::Read(value)),
             None if !may_repeat => self.abandon_rung(
                 "the replay read a clock or polled where the first run did not, so the program is \
                  not deterministic"
@@ -258,20 +232,15 @@ impl RankState {
 
     /// Takes what others wait for, while the program is stopped. False if a replay has more to take.
     pub(super) fn take_urgent(&mut self) -> bool {
-        self.take_all(|state| state.take_packet(Want::Urgent)) == Take::Nothing
+        self.take_all(|state| state.take_packet(Want::Urgent)) != Take::Due
     }
 
     /// Takes the packet that the first run took here, if it took any.
     fn take_due(&mut self) -> Take {
         self.serve();
-        if let Some(playback) = &mut self.messaging.playback {
-            let Some((from, piece)) = playback.piece(&self.out.pool) else {
-                return Take::Nothing;
-            };
-            return self.absorb_kept(from, &piece);
-        }
         self.pass_markers();
         match self.due() {
+            Some(Choice::STOPPED) => Take::Stop,
             Some(Choice::Took(from)) if self.messaging.inbox.has(from, self.now()) => {
                 self.choose(Choice::Took(from));
                 self.take_from(from)
@@ -286,7 +255,7 @@ impl RankState {
     pub fn take_packet(&mut self, want: Want) -> Take {
         if !self.messaging.is_plain && self.replay.is_some() {
             match self.take_due() {
-                Take::Nothing if !self.messaging.is_playing_back() => {}
+                Take::Nothing => {}
                 outcome => return outcome,
             }
         }
@@ -355,12 +324,15 @@ impl RankState {
             .unwrap_or(Take::Nothing)
     }
 
-    /// Takes all of this epoch's packets, which are here, in the order of their senders.
+    /// Takes all of this epoch's packets, which are here, in the order of their senders. A sender that
+    /// waits for its match is told in the next epoch.
     pub(super) fn take_rest(&mut self) {
         let (now, mut from) = (self.now(), Rank::ROOT);
         while let Some(next) = self.messaging.inbox.first(from, now) {
             from = next;
-            self.take_from(from);
+            let piece = self.messaging.inbox.take(from).expect("it has just been found");
+            let piece = Record::read(piece.borrow(), &mut 0).expect("it is a whole record");
+            self.messaging.matcher.absorb(from, piece, &self.out.pool);
         }
         self.messaging.inbox.end_epoch(now);
     }
@@ -368,10 +340,6 @@ impl RankState {
     #[inline(never)]
     fn take_from(&mut self, from: Rank) -> Take {
         let Some(piece) = self.messaging.inbox.take(from) else { return Take::Nothing };
-        self.absorb_kept(from, &piece)
-    }
-
-    fn absorb_kept(&mut self, from: Rank, piece: &Span) -> Take {
         let piece = Record::read(piece.borrow(), &mut 0).expect("it is a whole record");
         self.absorb(from, piece);
         Take::Taken
@@ -379,15 +347,12 @@ impl RankState {
 
     #[inline(always)]
     fn absorb(&mut self, from: Rank, piece: Record) {
-        if let Some(recorder) = &mut self.messaging.recorder {
-            recorder.took(from, piece.bytes());
-        }
         self.messaging.matcher.absorb(from, piece, &self.out.pool);
         self.tell_of_matches();
     }
 
     #[inline(always)]
-    fn tell_of_matches(&mut self) {
+    pub(super) fn tell_of_matches(&mut self) {
         if self.messaging.matcher.has_matches_to_tell() {
             self.send_matches();
         }
@@ -425,7 +390,7 @@ impl RankState {
         piece: &NewPiece,
         wire: impl FnOnce(ProcessId, &PacketView) -> bool,
     ) {
-        if !self.note_piece(to, piece) {
+        if !self.note_piece(to) {
             return;
         } else if to == self.rank() {
             return self.send_to_itself(*piece);
@@ -456,7 +421,7 @@ impl RankState {
     /// The same for a piece that goes to several other ranks, and is logged once.
     pub fn send_shared_piece(&mut self, ranks: &[Rank], piece: &NewPiece) {
         assert!(!ranks.contains(&self.rank()), "a rank shares no piece with itself");
-        if ranks.iter().filter(|&&to| self.note_piece(to, piece)).count() > 0 {
+        if ranks.iter().filter(|&&to| self.note_piece(to)).count() > 0 {
             self.pass_edge();
             self.show_edge();
             let to = (ranks, self.now());
@@ -467,10 +432,7 @@ impl RankState {
 
     /// False if the piece goes nowhere.
     #[inline(always)]
-    fn note_piece(&mut self, to: Rank, piece: &NewPiece) -> bool {
-        if !self.messaging.is_plain && !self.messaging.record_piece(to, *piece) {
-            return false;
-        }
+    fn note_piece(&mut self, to: Rank) -> bool {
         self.messaging.inbox.note_sent(to);
         self.resume.is_none()
     }
@@ -530,37 +492,5 @@ impl RankState {
                 }
             }
         }
-    }
-
-    pub fn start_recording(&mut self) {
-        self.messaging.is_plain = false;
-        self.messaging.recorder = Some(SetupRecorder::new(self.plan.log_room));
-    }
-
-    /// The record of the set-up. It is empty if it has outgrown the room for logs.
-    pub fn finish_recording(&mut self) -> Vec<u8> {
-        self.messaging.recorder.take().map(SetupRecorder::finish).unwrap_or_default()
-    }
-
-    /// The program's calls are served from this record, and what it sends goes nowhere.
-    pub fn start_playback(&mut self, record: Vec<u8>) {
-        self.messaging.is_plain = false;
-        self.messaging.playback = Some(Playback::new(record));
-    }
-
-    /// The program waits, and nothing can be taken.
-    #[inline]
-    pub(super) fn block_playback(&mut self) {
-        if self.messaging.is_playing_back() {
-            self.depart_from_record();
-        }
-    }
-
-    pub fn finish_playback(&mut self) -> Result<()> {
-        self.take_all(Self::take_due);
-        if self.messaging.playback.take().is_some_and(|playback| !playback.is_complete()) {
-            self.depart_from_record();
-        }
-        self.check()
     }
 }

@@ -8,7 +8,7 @@
 //! | `Target` | the batches that wait to be applied, and the windows' locks |
 //! | `Direct` | the gate that origins on this host use, and the targets that this rank has mapped |
 //! | `Mailbox` | the replies and messages that the program has yet to ask for |
-//! | `Messaging` | messages with tags, and the record of a set-up |
+//! | `Messaging` | messages with tags |
 //! | `Boundaries` | where the rank is to stop, in a free loop |
 //! | `Logs` | what was sent to each peer, and the determinants |
 //! | `Replay` | what a replacement has yet to do again |
@@ -27,6 +27,7 @@ mod messaging;
 mod regions;
 mod rounds;
 mod serving;
+mod stops;
 mod view_change;
 mod windows;
 
@@ -49,8 +50,10 @@ use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::plan::{Plan, ProgramKind};
 use crate::rma::{Mailbox, Message, Regions, Target};
 
+pub use self::boundary::StoredImage;
 pub use self::free_loop::Passage;
 pub use self::messaging::{Take, Want};
+pub use self::stops::UnreadMessages;
 
 /// Where the program is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -119,6 +122,8 @@ pub struct RankState {
     failed: Vec<Rank>,
     redo: Option<Redo>,
     has_asked_to_stop_logging: bool,
+    /// About how much the process's next image has, if it takes any.
+    image_bytes: usize,
     /// Packets from a generation that this process has yet to hear of, and all that came after.
     premature: Vec<Packet>,
     /// An error that came up outside the program's calls.
@@ -156,6 +161,7 @@ impl RankState {
             failed: Vec::new(),
             redo: None,
             has_asked_to_stop_logging: false,
+            image_bytes: 0,
             premature: Vec::new(),
             error: None,
             has_ended: false,
@@ -195,7 +201,11 @@ impl RankState {
     #[inline]
     pub fn work_in_background(&mut self) -> bool {
         self.report_replay();
-        if self.plan.program == ProgramKind::Unmarked && self.logs.has_lapsed() {
+        let has_no_checkpoints = !self.plan.has_images() || self.boundaries.is_excused();
+        if self.plan.program == ProgramKind::Unmarked
+            && has_no_checkpoints
+            && self.logs.has_lapsed()
+        {
             self.ask_to_stop_logging();
         }
         match &mut self.checkpointer {
@@ -323,8 +333,22 @@ impl RankState {
 
     /// The most that the next round can add to the store, or 0 while one is in progress.
     pub fn store_growth(&self) -> usize {
-        let checkpointer = self.checkpointer.as_ref().filter(|_| self.rounds.is_committed());
-        checkpointer.map_or(0, |it| it.growth_for(self.regions.state_bytes()))
+        if self.rounds.is_committed() { self.store_growth_with(self.image_bytes) } else { 0 }
+    }
+
+    pub fn store_bytes(&self) -> usize {
+        self.checkpointer.as_ref().map_or(0, |it| it.store_bytes())
+    }
+
+    /// The most that a round adds to the store, with an image of the process of this size.
+    pub fn store_growth_with(&self, image: usize) -> usize {
+        let bytes = self.regions.state_bytes() + image;
+        self.checkpointer.as_ref().map_or(0, |it| it.growth_for(bytes))
+    }
+
+    /// The next checkpoint has an image of the process of about this size, or with 0 none.
+    pub fn expect_image(&mut self, bytes: usize) {
+        self.image_bytes = bytes;
     }
 
     /// The step that the program is in, as its user counts them.

@@ -96,7 +96,7 @@ impl RankState {
 
     /// The bytes that a checkpoint saves.
     pub fn state_bytes(&self) -> usize {
-        self.regions.state_bytes()
+        self.regions.state_bytes() + self.image_bytes
     }
 
     /// The name and the hash of each region that a checkpoint saves.

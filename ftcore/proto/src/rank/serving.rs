@@ -37,9 +37,6 @@ impl RankState {
 
     /// True if it applied any.
     pub(super) fn serve_waiting(&mut self) -> bool {
-        if self.messaging.is_playing_back() {
-            return self.play_flushes();
-        }
         let mut has_served = false;
         loop {
             self.backlog.feed(&mut self.target, &self.out.pool);
@@ -75,10 +72,7 @@ impl RankState {
     fn serve_next(&mut self) -> Option<()> {
         let (origin, is_fresh) = (self.next_to_serve()?, !self.is_catching_up());
         self.choose(Choice::Served(origin));
-        if let Some(recorder) = &mut self.messaging.recorder {
-            let batch = self.target.front(origin).filter(|batch| batch.header().last != 0);
-            recorder.received(batch.expect("on a layer, each batch is a flush"));
-        } else if is_fresh {
+        if is_fresh {
             self.consider_admitting(origin);
         }
         match self.apply_flush(origin) {
@@ -127,7 +121,7 @@ impl RankState {
     /// Whether a replay has yet to apply a flush that the first run applied before this place.
     #[inline]
     pub(super) fn awaits_flush(&self) -> bool {
-        matches!(self.due(), Some(Choice::Served(_))) && !self.messaging.is_playing_back()
+        matches!(self.due(), Some(Choice::Served(_)))
     }
 
     /// Does `work` under the guard, once the next local access may be made.

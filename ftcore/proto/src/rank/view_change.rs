@@ -123,9 +123,15 @@ impl RankState {
         is_whole
     }
 
-    fn report_damage(&mut self) {
+    /// Says that the checkpoint is damaged, and waits for the relaunch.
+    pub fn report_damage(&mut self) {
+        self.refuse(ToSupervisor::Damaged);
+    }
+
+    /// Says why the rank cannot go on from its checkpoint, and waits for what follows.
+    pub fn refuse(&mut self, why: ToSupervisor) {
         self.resume = Some(Resume::Wait);
-        self.out.notify(ToSupervisor::Damaged);
+        self.out.notify(why);
     }
 
     /// Says that the rung in progress cannot serve, and waits for the next view change.
@@ -180,7 +186,6 @@ impl RankState {
     pub fn handle_blocked(&mut self) {
         let step = self.step();
         self.boundaries.note_blocked();
-        self.block_playback();
         self.replay.iter_mut().for_each(|replay| replay.blocked(step));
         self.check_replay();
     }

@@ -21,14 +21,36 @@ impl RankState {
     ///
     /// # Safety
     /// As for [`Region::place_at`].
-    pub unsafe fn place_window(
-        &mut self,
-        window: RegionId,
-        memory: Segment,
-        shared_offset: Option<u64>,
-    ) -> Option<Result<()>> {
+    pub unsafe fn place_window(&mut self, window: RegionId, memory: Segment) -> Option<Result<()>> {
         // SAFETY: the conditions are the same.
-        self.change_window(window, |region| unsafe { region.place_at(memory, shared_offset) })
+        self.change_window(window, |region| unsafe { region.place_at(memory) })
+    }
+
+    /// As [`Region::reserve`]. Origins see nothing of it yet, and so nothing of the next.
+    pub fn reserve_window(&mut self, window: RegionId, room: usize) -> Result<()> {
+        self.regions.get_mut(window).map(|region| region.reserve(self.direct.host.as_deref(), room))
+    }
+
+    /// # Safety
+    /// As for [`Region::share`].
+    pub unsafe fn share_growth(&mut self, window: RegionId, memory: Segment) -> Result<()> {
+        let region = self.regions.get_mut(window)?;
+        // SAFETY: the conditions are the same.
+        self.direct.host.iter().for_each(|host| unsafe { region.share(&**host, memory) });
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Region::grow`].
+    pub unsafe fn grow_window(&mut self, window: RegionId, len: usize) -> Option<Result<()>> {
+        self.access_own(|rank| {
+            // Origins have mapped too little of it.
+            if rank.regions.get(window).is_ok_and(|region| region.is_shareable()) {
+                rank.close_gate();
+            }
+            // SAFETY: the conditions are the same.
+            Some(rank.regions.get_mut(window).map(|region| unsafe { region.grow(len) }))
+        })
     }
 
     /// Adds memory to a window that was opened with none.

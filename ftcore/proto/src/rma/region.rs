@@ -71,6 +71,8 @@ struct Source {
     private: Allocator,
     /// Tried first, for a window that the ranks of its host may access directly.
     shared: Option<Arc<dyn HostMemory>>,
+    /// Whether they are part of an image of the process.
+    is_programs: bool,
 }
 
 pub struct Region {
@@ -100,6 +102,8 @@ pub struct Region {
     attached: Vec<Segment>,
     /// Whether the program polls it with plain loads, which rules out direct access.
     is_polled: bool,
+    /// The offsets that it has in shared memory, if it is memory of the program's that grows in place.
+    room: usize,
 }
 
 impl Region {
@@ -130,6 +134,7 @@ impl Region {
             owned: None,
             attached: Vec::new(),
             is_polled: false,
+            room: 0,
         })
     }
 
@@ -182,21 +187,79 @@ impl Region {
         self.is_polled = true;
     }
 
-    /// Makes this memory of the program's the window, whose positions count from its start. If it lies
-    /// in the memory that the process shares with its host, `shared_offset` says where.
+    /// Makes this memory of the program's the window, whose positions count from its start.
     ///
     /// # Safety
     /// The memory is initialised, and stays mapped until the region has other memory or is dropped. The
     /// program neither writes bytes that an access is using, nor reads any that one is writing.
-    pub unsafe fn place_at(&mut self, memory: Segment, shared_offset: Option<u64>) {
+    pub unsafe fn place_at(&mut self, memory: Segment) {
         let start = NonNull::new(memory.address as *mut u8).unwrap_or(NonNull::dangling());
-        // SAFETY: it is initialised and outlives the pages, and is used only as bytes.
-        let pages = unsafe { Pages::foreign(start) };
         self.len = memory.len;
-        self.move_to(match shared_offset {
-            Some(offset) => pages.shared_at(offset),
-            None => pages,
-        });
+        // SAFETY: it is initialised and outlives the pages, and is used only as bytes.
+        self.move_to(unsafe { Pages::foreign(start) });
+    }
+
+    /// Lets an empty window grow in place to `room` bytes, in memory that the `host` can map.
+    pub fn reserve(&mut self, host: Option<&dyn HostMemory>, room: usize) {
+        self.room = room;
+        if let Some(Ok(offset)) = host.map(|host| host.reserve(room)) {
+            // SAFETY: the start is that of its memory, of which it has none yet.
+            self.move_to(unsafe { Pages::foreign(self.pages.start()) }.shared_at(offset));
+        }
+    }
+
+    /// Puts memory that such a window is about to grow by where the host can map it.
+    ///
+    /// # Safety
+    /// As for [`HostMemory::place`]. The memory lies in the window's room.
+    pub unsafe fn share(&mut self, host: &dyn HostMemory, memory: Segment) {
+        let Some(first) = self.pages.shared_offset() else { return };
+        let offset = first + (memory.address - self.address().addr()) as u64;
+        // SAFETY: the same conditions.
+        self.is_polled |= unsafe { host.place(offset, memory.bytes().into()) }.is_err();
+    }
+
+    /// Gives such a window this length.
+    ///
+    /// # Safety
+    /// As for [`place_at`](Self::place_at).
+    pub unsafe fn grow(&mut self, len: usize) {
+        assert!(len <= self.room, "a window grows within its room");
+        self.len = len;
+    }
+
+    /// Shares its memory again in a restored process. What it had of the old process is left alone.
+    ///
+    /// # Safety
+    /// Its memory is mapped where it was.
+    unsafe fn restore(&mut self, source: Source) -> Result<()> {
+        std::mem::forget(std::mem::replace(&mut self.source, source));
+        if self.pages.shared_offset().is_none() {
+            return Ok(());
+        }
+        let (start, is_own) = (self.pages.start(), !self.pages.is_foreign());
+        // SAFETY: the condition above.
+        std::mem::forget(std::mem::replace(&mut self.pages, unsafe { Pages::foreign(start) }));
+        let Some(host) = self.source.shared.clone() else { return Ok(()) };
+        if self.len == 0 {
+            self.reserve(Some(&*host), self.room);
+            return Ok(());
+        }
+        let memory = NonNull::slice_from_raw_parts(start, self.len);
+        // SAFETY: no origin has mapped it yet, and the program's other threads are stopped.
+        let adopt = |offset| Ok((offset, unsafe { host.adopt(offset, memory) }?));
+        let (offset, pages) =
+            host.reserve(self.room.max(self.len)).and_then(adopt).map_err(|error| {
+                Error::lost(format!("cannot share a window of {} bytes again: {error}", self.len))
+            })?;
+        if is_own {
+            self.pages = pages;
+        } else {
+            std::mem::forget(pages);
+            // SAFETY: as above.
+            self.pages = unsafe { Pages::foreign(start) }.shared_at(offset);
+        }
+        Ok(())
     }
 
     /// Adds memory to an empty window, whose positions are then addresses.
@@ -267,9 +330,14 @@ impl Region {
         Geometry { element, elements: self.elements(), displacement_unit }
     }
 
+    /// Whether origins on this host may have mapped it.
+    pub fn is_shareable(&self) -> bool {
+        self.pages.shared_offset().is_some()
+    }
+
     /// Where origins on this host can map it, if they may.
     pub fn shared_offset(&self) -> Option<u64> {
-        self.pages.shared_offset().filter(|_| !self.is_polled)
+        self.pages.shared_offset().filter(|_| !self.is_polled && (self.room == 0 || self.len > 0))
     }
 
     /// For hints to the cache, and for the program to use a window that it need not borrow.
@@ -407,9 +475,16 @@ fn about(name: &str) -> impl Fn(Error) -> Error {
 }
 
 fn allocate(source: &Source, name: &str, len: usize) -> Result<Pages> {
-    let shared = source.shared.as_ref().and_then(|host| host.allocate(len).ok());
+    let Source { private, shared, is_programs } = source;
+    let shared = shared.as_ref().and_then(|host| match is_programs {
+        true => host.allocate_for_program(len).ok(),
+        false => host.allocate(len).ok(),
+    });
     shared
-        .map_or_else(|| source.private.zeroed(len), Ok)
+        .map_or_else(
+            || if *is_programs { (private.for_program)(len) } else { private.zeroed(len) },
+            Ok,
+        )
         .map_err(|error| Error::input(format!("cannot allocate {len} bytes for {name:?}: {error}")))
 }
 
@@ -434,7 +509,7 @@ impl Regions {
 
     fn source(&self, exposure: Exposure) -> Source {
         let shared = self.host.clone().filter(|_| exposure != Exposure::Private);
-        Source { private: self.allocator, shared }
+        Source { private: self.allocator, shared, is_programs: exposure == Exposure::Unborrowed }
     }
 
     /// Adds a region of `len` zeroed elements.
@@ -459,8 +534,8 @@ impl Regions {
 
     /// Adds a window of `len` zeroed bytes that is [`Exposure::Unborrowed`].
     pub fn open(&mut self, name: &str, len: usize) -> Result<RegionId> {
-        let shared = self.host.clone().filter(|_| len > 0);
-        let source = Source { private: self.allocator, shared };
+        let mut source = self.source(Exposure::Unborrowed);
+        source.shared.take_if(|_| len == 0);
         let region = Region::new(source, name, Exposure::Unborrowed, 1, len)?;
         let slot = self.opened.iter().position(Option::is_none).unwrap_or_else(|| {
             self.opened.push(None);
@@ -474,6 +549,17 @@ impl Regions {
     pub fn close(&mut self, id: RegionId) -> Result<Region> {
         let slot = (id.0 as usize).checked_sub(self.all.len());
         slot.and_then(|slot| self.opened.get_mut(slot)?.take()).ok_or_else(no_such_window)
+    }
+
+    /// Takes over the windows that a restored process had opened.
+    ///
+    /// # Safety
+    /// Their memory is mapped where it was, and nothing else of `old` is used.
+    pub unsafe fn take_over(&mut self, old: &mut Self) -> Result<()> {
+        let source = self.source(Exposure::Unborrowed);
+        std::mem::swap(&mut self.opened, &mut old.opened);
+        // SAFETY: the same conditions.
+        self.opened.iter_mut().flatten().try_for_each(|it| unsafe { it.restore(source.clone()) })
     }
 
     pub fn has_unborrowed_window(&self) -> bool {

@@ -73,6 +73,16 @@ choice! {
     }
 }
 
+choice! {
+    /// What a checkpoint of an MPI or OpenSHMEM program has.
+    Images {
+        /// An image of each process.
+        On = "on",
+        /// Only the buffers that the program has named.
+        Off = "off",
+    }
+}
+
 impl Protocol {
     #[doc(hidden)]
     pub fn logs(self) -> bool {

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::ids::Rank;
 
 pub use self::choices::{
-    Engine, Files, Holes, Interval, Network, OnFailure, Placement, Protocol, Redundancy, duration,
+    Engine, Files, Holes, Images, Interval, Network, OnFailure, Placement, Protocol, Redundancy,
+    duration,
 };
 pub use self::faults::{Corruption, Kill, Moment, Victims, merge_kills};
 
@@ -45,8 +46,11 @@ pub struct Settings {
     pub disk_interval: Option<Interval>,
     pub keep: usize,
     pub resume: bool,
+    pub resume_from: Option<u64>,
     pub problem: String,
     pub files: Files,
+    /// Whether a program on a layer is to have images of its processes.
+    pub images: bool,
     pub ranks_per_node: Option<usize>,
     /// Whether ranks go to the hosts in turn, and not in blocks.
     pub is_cyclic: bool,

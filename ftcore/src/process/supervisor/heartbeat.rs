@@ -1,30 +1,49 @@
 //! The thread that tells the supervisor that this process lives, and what it has noticed.
 
-use std::thread;
+use std::time::Instant;
 
-use ftcore_os::connection::{FromProcess, HEARTBEAT_PERIOD};
+use ftcore_launch::HostLock;
+use ftcore_os::connection::{FromProcess, HEARTBEAT_PERIOD, Heartbeat};
 use ftcore_os::interfaces::Interface;
+use ftcore_os::locked;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::ids::Generation;
 
 use super::SupervisorConnection;
 use crate::process::activity::ActivitySample;
 use crate::process::signals::Deferred;
-use crate::process::threads::follow_last_thread;
+use crate::process::threads::{self, follow_last_thread};
+
+/// What the last heartbeat has said.
+pub(super) struct Beats {
+    sample: ActivitySample,
+    links: Vec<String>,
+    last: Instant,
+}
+
+impl Beats {
+    pub fn new() -> Self {
+        Self { sample: ActivitySample::default(), links: Vec::new(), last: Instant::now() }
+    }
+}
 
 impl SupervisorConnection {
     pub(super) fn beat(&self) {
-        let (mut sample, mut links) = (ActivitySample::default(), Vec::new());
+        let Beats { sample, links, last } = &mut *locked(&self.beats);
         loop {
             if let Some(host_lock) = &self.host_lock {
                 host_lock.renew();
                 let up: Vec<String> = Interface::all_up().into_iter().map(|up| up.name).collect();
-                if up != links {
+                if up != *links {
                     links.clone_from(&up);
                     self.write(&FromProcess::Links(up));
                 }
             }
-            thread::sleep(HEARTBEAT_PERIOD);
+            threads::sleep(HEARTBEAT_PERIOD.saturating_sub(last.elapsed()));
+            if threads::is_paused() {
+                return;
+            }
+            *last = Instant::now();
             if self.has_ended() {
                 follow_last_thread();
             }
@@ -34,7 +53,18 @@ impl SupervisorConnection {
             if self.store.get().is_some_and(|heap| !heap.exists()) && !self.has_ended() {
                 self.notify(Generation::default(), ToSupervisor::StoreDeleted);
             }
-            self.write(&FromProcess::Heartbeat(self.activity.heartbeat(&mut sample)));
+            self.write(&FromProcess::Heartbeat(self.activity.heartbeat(sample)));
+        }
+    }
+
+    /// For the program's thread, while that is the only one. It is at work.
+    pub fn beat_if_due(&self) {
+        let last = &mut locked(&self.beats).last;
+        if last.elapsed() >= HEARTBEAT_PERIOD {
+            *last = Instant::now();
+            self.host_lock.iter().for_each(HostLock::renew);
+            let heartbeat = self.activity.heartbeat(&mut ActivitySample::default());
+            self.write(&FromProcess::Heartbeat(Heartbeat { idle: false, call: None, ..heartbeat }));
         }
     }
 }

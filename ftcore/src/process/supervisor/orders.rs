@@ -1,10 +1,10 @@
 //! The thread that reads the supervisor's messages. It carries out those that must not wait for the
 //! program, and queues the others for the rank.
 
+use std::fs;
 use std::io::BufReader;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
-use std::{fs, thread};
 
 use ftcore_os::connection::{self, LONGEST_LINE};
 use ftcore_os::dial::{ControlReader, Reachability};
@@ -14,10 +14,20 @@ use ftcore_proto::error::Status;
 use ftcore_proto::ids::{Generation, StoreId};
 
 use super::SupervisorConnection;
+use crate::process::threads::{pause_signal, start_errand};
 
 impl SupervisorConnection {
-    pub(super) fn listen(&self, mut reader: BufReader<ControlReader>) {
-        while let Ok(message) = connection::read_line(&mut reader, LONGEST_LINE) {
+    pub(super) fn listen(&self, reader: &mut BufReader<ControlReader>) {
+        loop {
+            let has_more = !reader.buffer().is_empty();
+            let message =
+                match if has_more { Ok(true) } else { reader.get_ref().wait(Some(pause_signal())) }
+                {
+                    Ok(true) => connection::read_line(reader, LONGEST_LINE),
+                    Ok(false) => return,
+                    Err(error) => Err(error),
+                };
+            let Ok(message) = message else { break };
             match message {
                 ToRank::Die(store) => self.die(store),
                 ToRank::Dismiss(Status::Done) => self.clear(),
@@ -36,7 +46,7 @@ impl SupervisorConnection {
                     let directory = self.welcome.directory.clone();
                     let send = move || remote_store::send(&directory, store, request);
                     // Whoever wants the store asks again if this fails.
-                    let _ = thread::Builder::new().name("ftcore-store".into()).spawn(send);
+                    let _ = start_errand("ftcore-store", move || _ = send());
                     continue;
                 }
                 _ => {}

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use ftcore_agent::invocation::RankPlacement;
-use ftcore_agent::wire::{AgentReport, CommandStart, Introduction, Order};
+use ftcore_agent::wire::{AgentReport, CommandStart, ImageUse, Introduction, Order};
 use ftcore_os::connection::Hello;
 use ftcore_os::locked;
 use ftcore_proto::control::{Refusal, ToRank, ToSupervisor};
@@ -177,7 +177,12 @@ impl EventLoop<'_> {
         let Some((agent, launch)) = agent.zip(self.launch.as_ref()) else { return };
         let place = self.seating.seat(rank, &agent.host);
         let watch = place.and_then(|_| self.files.watching(agent, rank, is_replacement));
-        agent.send(&Order::Start(CommandStart { place, watch }.into()));
+        let images = match self.plan.may_have_images() && place.is_some() {
+            false => ImageUse::None,
+            true if self.coordinator.restores_image(rank) => ImageUse::Restores,
+            true => ImageUse::Takes,
+        };
+        agent.send(&Order::Start(CommandStart { place, watch, images }.into()));
         locked(&self.ranks_of_agents).insert(process.agent(self.plan.processes()), rank);
         let phase = AgentPhase::Started(launch.stalls.clock());
         self.files.agents.of(process).into_iter().for_each(|agent| agent.phase = phase);
@@ -249,8 +254,10 @@ impl EventLoop<'_> {
             return;
         };
         // A launcher that ends the others after a rank's own failure has not caused that.
-        if self.coordinator.is_alive(process) && !self.awaits_unseen_failure() {
-            self.judge(process, Verdict::Exited(KILLED));
+        match self.plan.joining {
+            _ if !self.coordinator.is_alive(process) => {}
+            Joining::Unseen => self.exits.orphaned(process, self.now()),
+            _ => self.judge(process, Verdict::Exited(KILLED)),
         }
     }
 

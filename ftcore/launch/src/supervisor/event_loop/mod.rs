@@ -34,7 +34,6 @@ use crate::hosts::workspace::Workspace;
 use crate::mpirun::exits::{Exits, Verdict};
 use crate::mpirun::route::Route;
 use crate::mpirun::stdin::Stdin;
-use crate::timings::EnglishTimings;
 
 mod agents;
 mod departures;
@@ -115,7 +114,7 @@ impl<'a> EventLoop<'a> {
     ) -> Result<Self> {
         pid::adopt_orphans();
         let (plan, time) = (Arc::new(plan), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let mut coordinator = Coordinator::new(plan.clone(), time, &EnglishTimings);
+        let mut coordinator = Coordinator::new(plan.clone(), time);
         warnings.into_iter().for_each(|warning| coordinator.handle_warning(warning));
         let reach = match &start {
             Start::Launcher(launcher) if matches!(launcher.route, Route::Multipath(_)) => {
@@ -412,10 +411,10 @@ impl<'a> EventLoop<'a> {
             self.coordinator.handle_program(hello.program);
             self.plan = self.coordinator.plan().clone();
         }
-        // With no logs to keep, a preloaded layer leaves the program's calls to the host's MPI.
+        // With no logs or images to keep, a preloaded layer leaves the program's calls to the host's MPI.
         let is_unlogged = self.plan.program.is_carried()
             && self.plan.layer.is_some()
-            && !self.plan.replays()
+            && !self.plan.needs_layer()
             && !self.coordinator.has_run();
         if (hello.own_mpi || is_unlogged) && !self.plan.settings.own_mpi {
             self.admit_own_mpi();
@@ -530,6 +529,12 @@ impl<'a> EventLoop<'a> {
                 self.show(Sign::Removed(process.index()));
             }
             Command::Remove(store) => {
+                if let Some(Err(error)) =
+                    self.checkpoint_dir.as_ref().map(|it| it.remove_stores(Some(store)))
+                {
+                    self.coordinator
+                        .handle_warning(format!("a store on disk cannot be removed: {error}"));
+                }
                 host_command::run(
                     HostCommand::Remove(store),
                     self.workspace.path(),
@@ -545,6 +550,7 @@ impl<'a> EventLoop<'a> {
             Command::Announce(event) => {
                 let now = self.now();
                 if let (Event::Progress { step, .. }, Some(walltime)) = (&event, &mut self.walltime)
+                    && !self.plan.stops_anywhere()
                 {
                     walltime.note_step(now, *step);
                 }

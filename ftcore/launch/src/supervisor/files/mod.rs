@@ -66,6 +66,8 @@ pub(super) struct Files {
     /// Until the files have been checked against the journal of an earlier job.
     is_resumed: bool,
     resumes_checkpoint: bool,
+    /// For the checkpoints that `--resume-from` passes over.
+    give_up_newer: Option<Box<dyn FnOnce() -> std::io::Result<()> + Send>>,
     /// False if the user has named the problem, and so vouches for what the set-up reads.
     checks_setup: bool,
     /// For the user.
@@ -92,6 +94,7 @@ impl Files {
             is_followed,
             is_resumed,
             resumes_checkpoint,
+            give_up_newer: None,
             checks_setup,
             warnings,
         }
@@ -259,7 +262,7 @@ impl Files {
         &mut self,
         ranks: &[(Rank, ProcessId)],
         from: StepId,
-        is_alone: bool,
+        [is_alone, is_in_place]: [bool; 2],
         is_dead: impl Fn(ProcessId) -> bool,
     ) -> Result<(), Refusal> {
         self.check_watch()?;
@@ -271,7 +274,7 @@ impl Files {
         }
         self.agents.stop(is_dead);
         // Commands that have run for real have started on the right files.
-        if is_alone || self.launch.is_rehearsed {
+        if is_alone || is_in_place || self.launch.is_rehearsed {
             self.put_back(ranks, from, is_alone)?;
         }
         for &(rank, process) in ranks {
@@ -308,9 +311,12 @@ impl Files {
         self.count += u32::from(journal.has_changes());
         let (label, system_v) =
             (format!("{}-{}", self.label, self.count), journal.system_v_since(from));
-        let doubtful = journal.go_back(&target, &label, &mut |volume, places, task| {
-            agents.run(volume, places, &task, *patience)
-        })?;
+        let doubtful = journal.go_back(
+            &target,
+            &label,
+            &mut |volume, places, task| agents.run(volume, places, &task, *patience),
+            || self.give_up_newer.take().map_or(Ok(()), |give_up| give_up()),
+        )?;
         for agent in agents.living().filter(|_| system_v.is_some()) {
             let outcome =
                 system_v.clone().and_then(|task| agent.run(journal.places(), task, *patience));

@@ -76,6 +76,7 @@ impl Files {
             }
             let position = newest.and_then(Manifest::journal_position);
             files.journal = Journal::resume(places.clone(), &plan.settings.problem, position)?;
+            files.give_up_newer = checkpoints.map(|it| Box::new(it.giving_up_newer()) as _);
             (files.is_resumed, files.resumes_checkpoint) = (true, is_followed);
         }
         if files.journal.is_none() {

@@ -35,7 +35,7 @@ impl Logs {
         let header = *header;
         let mut repeated = replay.filter(|replay| replay.was_delivered(to, &header));
         if let Some(replay) = repeated.take_if(|_| !self.is_rebuilt) {
-            return replay.compare(to, &header, out.seal(builder).fingerprint());
+            return replay.compare(to, &header, out.seal(builder).fingerprint(), None);
         }
         if self.is_logging() {
             builder.shrink(&out.pool);
@@ -58,7 +58,7 @@ impl Logs {
             self.append(to, &packet, is_wanted, out);
         }
         match repeated {
-            Some(replay) => replay.compare(to, &header, packet.fingerprint()),
+            Some(replay) => replay.compare(to, &header, packet.fingerprint(), None),
             None => self.transmit(to, packet, out),
         }
     }
@@ -133,7 +133,7 @@ impl Logs {
                 if let Some(replay) = repeated {
                     let made =
                         piece_fingerprint(header.epoch, header.number, hash::of_bytes(record));
-                    return replay.compare(to, header, made);
+                    return replay.compare(to, header, made, Some(piece.envelope()));
                 } else if len >= HASHED_FROM && is_logging && room == len {
                     packet.body_hash = Some(hash::of_bytes(record));
                 }
@@ -186,7 +186,8 @@ impl Logs {
             match repeated {
                 Some(replay) => {
                     let hash = packet.view().hash_of_body();
-                    replay.compare(to, &header, piece_fingerprint(now.1, header.number, hash));
+                    let made = piece_fingerprint(now.1, header.number, hash);
+                    replay.compare(to, &header, made, Some(piece.envelope()));
                 }
                 None => self.transmit(to, packet, out),
             }
