@@ -13,9 +13,9 @@ cd "$work"
 
 # The first images make the store grow, so only the last third of a run counts.
 for percent in 5 100; do
-    "$ftrma" run -n 2 --interval 500ms --events events -- ./images "$mib" $percent "$steps" 2>messages >steps ||
+    "$ftrma" run -n 2 --interval 500ms --events events -- ./images "$mib" $percent "$steps" 2>messages >output ||
         fail "$(cat messages)"
-    tail -n $((steps / 3)) steps | cut -d ' ' -f 3 |
+    tail -n $((steps / 3)) output | cut -d ' ' -f 3 |
         jq -rs --arg percent $percent '"the longest stop, with \($percent)% changed: \(max) ms"'
 done
 
@@ -25,7 +25,7 @@ trap 'rm -rf "$work" "$saved"' EXIT
 # stops FLAG...: runs the program until its time limit.
 stops() {
     "$ftrma" run -n 2 --checkpoint-dir "$saved/run" --events events "$@" -- ./images "$mib" 5 100000 \
-        2>messages >steps || (($? == 75)) || fail "$(cat messages)"
+        2>messages >output || (($? == 75)) || fail "$(cat messages)"
 }
 
 # Each timed run follows an untimed one of its own kind.
@@ -39,4 +39,4 @@ for _ in untimed timed; do
     start=$EPOCHREALTIME
     stops --resume --time-limit 1s
 done
-head -n 1 steps | cut -d ' ' -f 2 | jq -r "\"from the command that resumes until it computes: \((. - $start) * 1e3 | round) ms\""
+head -n 1 output | cut -d ' ' -f 2 | jq -r "\"from the command that resumes until it computes: \((. - $start) * 1e3 | round) ms\""
