@@ -113,10 +113,12 @@ impl Runner {
         let status = loop {
             let status = child.0.try_wait()?;
             log.catch_up()?;
+            // Before its first event the signal would end it at once, with its directory still there.
+            let can_end = !log.events.is_empty() || start.elapsed() > GRACE;
             match (status, told) {
                 (Some(status), _) => break status,
                 (None, Some(told)) if told.elapsed() > GRACE => child.0.kill()?,
-                (None, None) if is_interrupted() || start.elapsed() > self.timeout => {
+                (None, None) if is_interrupted() && can_end || start.elapsed() > self.timeout => {
                     kill_process(Pid::from_child(&child.0), Signal::TERM)
                         .map_err(io::Error::from)?;
                     told = Some(Instant::now());
