@@ -2,6 +2,7 @@
  * The argument adds a way to its steps, and DIE=RANK@STEP kills a rank once. With HOLD=STEP it stays
  * in that step, until it is resumed without. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fenv.h>
@@ -92,6 +93,8 @@ static int is_held(void) {
 
 int main(int argc, char **argv) {
     struct timeval start;
+    /* Nothing has called `realloc` yet, as `dlerror` does. */
+    EXPECT(!dlopen("/absent.so", RTLD_NOW) && strstr(dlerror(), "absent.so") && !dlerror());
     gettimeofday(&start, NULL);
     srand(start.tv_usec);
     int provided, ends[2], victim = -1, fatal = -1, value, event = eventfd(0, 0);

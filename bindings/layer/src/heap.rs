@@ -13,6 +13,7 @@ use ftcore::messaging::{Endpoint, is_inside, make_room, out_of_memory};
 use ftcore_image::Heap;
 
 use crate::clocks::IS_LOGGING;
+use crate::next::{CALLOC, MALLOC, REALLOC};
 use crate::{current, next};
 
 /// An allocation of this many bytes has failed. True if it is worth one more try.
@@ -41,7 +42,7 @@ fn with_room(len: usize, allocate: impl Fn() -> *mut c_void) -> *mut c_void {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(len: usize) -> *mut c_void {
     // SAFETY: any argument is safe.
-    with_room(len, || unsafe { next!("malloc", (len: usize) -> *mut c_void) })
+    with_room(len, || unsafe { next!(@MALLOC, (len: usize) -> *mut c_void) })
 }
 
 #[unsafe(no_mangle)]
@@ -54,7 +55,7 @@ unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
         return std::ptr::null_mut();
     }
     // SAFETY: any arguments are safe.
-    let allocate = || unsafe { next!("calloc", (count: usize, size: usize) -> *mut c_void) };
+    let allocate = || unsafe { next!(@CALLOC, (count: usize, size: usize) -> *mut c_void) };
     let block = with_room(count.saturating_mul(size), allocate);
     if !is_known {
         IS_KNOWN.store(true, Relaxed);
@@ -67,7 +68,7 @@ unsafe extern "C" fn realloc(old: *mut c_void, len: usize) -> *mut c_void {
     // SAFETY: `old` is null or a live block. A failure leaves it as it was, unless the length is 0, which
     // is not tried again.
     unsafe {
-        let allocate = || next!("realloc", (old: *mut c_void, len: usize) -> *mut c_void);
+        let allocate = || next!(@REALLOC, (old: *mut c_void, len: usize) -> *mut c_void);
         let block = allocate();
         let has_room =
             || len > 0 && has_made_room(len.saturating_sub(libc::malloc_usable_size(old)));

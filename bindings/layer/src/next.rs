@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::loaded;
 
@@ -40,8 +40,17 @@ impl Next {
     }
 }
 
+pub(crate) static MALLOC: Next = Next::new("malloc\0");
+pub(crate) static CALLOC: Next = Next::new("calloc\0");
+pub(crate) static REALLOC: Next = Next::new("realloc\0");
+
 /// Null if there is none. `name` ends in a NUL.
 fn next_symbol(name: &str) -> *mut c_void {
+    // `dlerror` allocates, and a look-up from inside it would free the error that it is describing.
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    if !HAS_BEGUN.swap(true, Relaxed) {
+        [&MALLOC, &CALLOC, &REALLOC].into_iter().for_each(Next::prepare);
+    }
     // Before glibc 2.36, `dlsym` gives these in an old version, which takes other types.
     let version = match name {
         "pthread_cond_timedwait\0" if cfg!(target_arch = "x86_64") => Some(c"GLIBC_2.3.2"),

@@ -16,7 +16,7 @@ pub(super) const REPLIES: usize = 1;
 pub(super) const OTHERS: usize = 2;
 
 /// A program that departs mostly does so soon, so only so many pieces of a step leave a trail.
-const TRAIL: usize = 4096;
+const TRAIL: usize = 2048;
 
 /// Calls follow the program's order and replies the peer's, and a direct flush can overtake any call
 /// but a batch. So each of the three has numbers of its own.
@@ -72,8 +72,8 @@ impl TrafficSummary {
 pub(super) struct Channel {
     pub sent: TrafficSummary,
     received: TrafficSummary,
-    /// A byte of the fingerprint of each of its first pieces. It only serves to name one that differs.
-    trail: Vec<u8>,
+    /// Half of the fingerprint of each of its first pieces. It only serves to name one that differs.
+    trail: Vec<u32>,
     /// `received`, for earlier steps.
     earlier: VecDeque<TrafficSummary>,
     log: VecDeque<Packet>,
@@ -233,7 +233,7 @@ impl Channel {
     fn trace(&mut self, number: u32, fingerprint: u64) -> u64 {
         if (number as usize) < TRAIL {
             self.trail.resize(number as usize, 0);
-            self.trail.push(fingerprint as u8);
+            self.trail.push(fingerprint as u32);
         }
         fingerprint
     }

@@ -31,7 +31,7 @@ pub struct Replay {
     /// What each peer has that is yet to be made again: the counts, and what is left of the hashes.
     owed: BTreeMap<Rank, VecDeque<TrafficSummary>>,
     /// The trail of each peer's last summary, and the first piece that has strayed from it.
-    trails: BTreeMap<Rank, (Vec<u8>, Option<String>)>,
+    trails: BTreeMap<Rank, (Vec<u32>, Option<String>)>,
     /// The call that the program is in, if it is on a layer.
     pub call: Option<&'static str>,
     determinants: BTreeMap<Key, Determinant>,
@@ -84,7 +84,9 @@ impl Replay {
                     self.owed.entry(from).or_default().push_back(summary);
                 }
             }
-            PacketKind::TRAIL => self.trails.entry(from).or_default().0.extend(packet.body()),
+            PacketKind::TRAIL => {
+                self.trails.entry(from).or_default().0.extend(records::<u32>(packet.body()))
+            }
             PacketKind::HELD_DETERMINANTS => {
                 self.determinants
                     .extend(records::<Determinant>(packet.body()).map(|d| (d.key(), d)));
@@ -158,7 +160,7 @@ impl Replay {
         let (trail, stray) = self.trails.entry(to).or_default();
         let first_run =
             trail.get(header.number as usize).filter(|_| lane == OTHERS && summaries.len() == 1);
-        if stray.is_none() && first_run.is_some_and(|&byte| byte != fingerprint as u8) {
+        if stray.is_none() && first_run.is_some_and(|&half| half != fingerprint as u32) {
             *stray = Some(describe(call, to, header, of));
         }
         let summary = &mut summaries[0];

@@ -41,7 +41,7 @@ impl PacketKind {
     /// The sender's determinants that the lost rank held, for its replacement to hold again.
     pub const LENT_DETERMINANTS: Self = Self(12);
 
-    /// A byte for each of the first pieces that the last of the summaries counts.
+    /// Half a fingerprint for each of the first pieces that the last of the summaries counts.
     pub const TRAIL: Self = Self(19);
     /// What a log holder received from the lost rank.
     pub const SUMMARIES: Self = Self(20);
