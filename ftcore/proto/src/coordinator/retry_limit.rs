@@ -58,7 +58,7 @@ impl RetryLimit {
     /// A replay has had this many packets. If that is more than before, the job has got further.
     pub fn note_work(&mut self, rank: Rank, packets: u64) {
         let most = self.work.entry(rank).or_default();
-        if *most > 0 && packets > *most {
+        if packets > *most {
             self.failures.retain(|&(who, _)| who != Some(rank));
         }
         *most = packets.max(*most);
