@@ -1,6 +1,7 @@
 //! Checkpoints that are images of a program's processes.
 
 mod harness;
+mod test_hosts;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -11,6 +12,7 @@ use std::time::SystemTime;
 
 use harness::{Outcome, Program, Running, assert_same, await_some, signal, tree};
 use tempfile::TempDir;
+use test_hosts::TestHosts;
 
 const SOURCE: &str = "apps/tests/c/imaged.c";
 static PLAIN: LazyLock<Program> = LazyLock::new(|| Program::compile_with(SOURCE, &["-lm"]));
@@ -21,11 +23,11 @@ const OFTEN: &str = "--interval 30ms";
 const SAVED: &str = "--interval 30ms --checkpoint-dir saved";
 
 /// The directory of a run.
-struct Run(TempDir);
+struct Run(TempDir, Option<TestHosts>);
 
 impl Run {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), None)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -40,6 +42,7 @@ impl Run {
             command.args(["run", "-n", "2", "--json", "--events"]).arg(events);
             command.args(flags.split_whitespace()).arg("--").arg(program).args(arguments);
             command.envs(variables.iter().filter_map(|it| it.split_once('='))).current_dir(&self.0);
+            self.1.iter().for_each(|hosts| hosts.enter(command));
         })
     }
 
@@ -134,6 +137,12 @@ fn a_replay_gets_the_same_addresses() {
 }
 
 #[test]
+fn a_restored_process_keeps_its_id() {
+    let (outcome, _) = recovers(&PLAIN, "", "DIE=1@10 id", "local");
+    assert!(!outcome.stderr.contains("warning"), "{}", outcome.stderr);
+}
+
+#[test]
 fn a_departure_is_named_and_all_roll_back_inside_the_job() {
     let (outcome, _) = recovers(&PLAIN, "", "DIE=1@10 pid", "rollback");
     let words = "the message of 24 bytes with tag 105 that MPI_Send sent rank 0 was not the same";
@@ -210,6 +219,57 @@ fn a_job_resumes_twice_in_another_directory_with_its_new_environment() {
     moved.assert_right(moved.start(PLAIN.path(), &resume, "NOTE=new named").finish(), &printed);
     assert_eq!(fs::read_to_string(moved.path("later-1/end")).unwrap(), "new");
     assert!(!moved.path("saved/ftcore-build").exists());
+}
+
+#[test]
+fn images_outlive_a_host_and_resume_on_others_on_test_hosts() {
+    let Some(hosts) = TestHosts::new(4, 1, "") else { return };
+    let run = Run(tempfile::tempdir().unwrap(), Some(hosts));
+    let flags = format!("{SAVED} --hosts n1,n2,n3 --spare-nodes 1 -x HOLD --patience 3s");
+    let job = run.start(PLAIN.path(), &flags, "HOLD=30 id");
+    await_some("the last step", || {
+        job.events().iter().filter(|it| it["event"] == "output").nth(29).map(drop)
+    });
+    run.1.iter().for_each(|hosts| hosts.switch_off("n2"));
+    assert!(job.await_event("recovered", 1)["from_step"].as_u64() > Some(1));
+    signal(job.pid(), libc::SIGTERM);
+    let stopped = job.finish().fails(75, "SIGTERM");
+    let flags = format!("{SAVED} --resume --hosts n4,n1");
+    run.assert_right(run.start(PLAIN.path(), &flags, "id").finish(), &stopped.stderr);
+}
+
+#[test]
+fn a_changed_library_is_refused_by_name() {
+    let (run, resume) = (Run::new(), format!("{SAVED} --resume"));
+    let build = |value: u32| {
+        fs::write(run.path("own.c"), format!("int value = {value};")).unwrap();
+        let mut cc = Command::new("cc");
+        assert!(
+            cc.args(["-shared", "own.c", "-o", "own.so"])
+                .current_dir(&run.0)
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    build(1);
+    let printed = run.stop(PLAIN.path(), SAVED, "LIBRARY=./own.so HOLD=30", 1).stderr;
+    build(2);
+    run.start(PLAIN.path(), &resume, "").finish().fails(3, "own.so has changed since");
+    build(1);
+    run.assert_right(run.start(PLAIN.path(), &resume, "").finish(), &printed);
+}
+
+#[test]
+fn a_users_file_among_the_stores_is_left_alone() {
+    let run = Run::new();
+    let printed = run.stop(PLAIN.path(), SAVED, "HOLD=30", 1).stderr;
+    fs::create_dir(run.path("saved/ftcore-stores")).unwrap();
+    let [ours, theirs] =
+        ["old.store-0-1", "notes.txt"].map(|it| run.path("saved/ftcore-stores").join(it));
+    [&ours, &theirs].iter().for_each(|it| fs::write(it, "").unwrap());
+    run.assert_right(run.start(PLAIN.path(), &format!("{SAVED} --resume"), "").finish(), &printed);
+    assert!(theirs.exists() && !ours.exists());
 }
 
 fn numbers_on_disk(run: &Run) -> Vec<u64> {

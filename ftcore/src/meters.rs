@@ -202,7 +202,7 @@ impl MemoryMeter {
         let needed = if needed > 0 { needed + needed / 4 + SMALL_LOG } else { return Ok(()) };
         let on_disk = plan.settings.checkpoint_dir.as_deref().map(stores_in);
         let place = on_disk.as_ref().filter(|it| it.exists()).unwrap_or(&plan.directory);
-        let disk = rustix::fs::statvfs(place).ok();
+        let disk = rustix::fs::statvfs(place).map_err(|it| format!("{}: {it}", place.display()))?;
         // A store that is still in memory takes all that it has along.
         let to_move = if *place == plan.directory { 0 } else { state.store_bytes() as u64 };
         let takes_memory = |place: &Path| File::open(place).is_ok_and(is_in_memory);
@@ -224,7 +224,7 @@ impl MemoryMeter {
                     "it would not fit {limit}, and there is no --checkpoint-dir on a disk"
                 )),
             }
-        } else if disk.is_some_and(|it| it.f_bavail * it.f_frsize / self.ranks < needed + to_move) {
+        } else if disk.f_bavail * disk.f_frsize / self.ranks < needed + to_move {
             Err(format!("the file system of {} lacks room for it", place.display()))
         } else if longest_file < 2 * needed {
             Err("ulimit -f is too low for it".into())

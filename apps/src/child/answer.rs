@@ -76,9 +76,10 @@ impl<'a> Answer<'a> {
         if let Some((line, wanted)) = self.lines.iter().find(|&(line, &n)| times(line) != n) {
             return Some(format!("it printed {line:?} {} times and not {wanted}", times(line)));
         }
-        // After a rollback, a line whose timings differ is printed again.
-        let has_gone_back =
-            report.recoveries.iter().any(|recovery| recovery.kind >= Rung::Rollback);
+        // After a rollback, a line whose timings differ is printed again, with a warning.
+        let is_warning = |it: &Event| matches!(it, Event::Warning { text, .. } if text.contains("prints other lines"));
+        let has_gone_back = ended.events.iter().any(|timed| is_warning(&timed.event))
+            && report.recoveries.iter().any(|recovery| recovery.kind >= Rung::Rollback);
         let most = |wanted| wanted + if has_gone_back { wanted - count(&self.lines) } else { 0 };
         let wanted = self.line_count.filter(|&it| !(it..=most(it)).contains(&count(&printed)))?;
         Some(format!("it printed {} lines and not {wanted}", count(&printed)))

@@ -13,6 +13,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/personality.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -69,8 +70,26 @@ static void block_images(void) {
     if (is("child") && step == 30) EXPECT(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 7);
 }
 
+/* It is another in each process, which no log sees. */
+static int kernels_id(void) { return syscall(SYS_getpid); }
+
+/* The id that `getpid` gives stays the same, and goes on naming this process. */
+static void use_process_id(int first) {
+    char path[64], link[2][256] = {{0}};
+    int shown, status;
+    struct stat about;
+    EXPECT(getpid() == first && !kill(first, 0) && getpgid(first) == getpgrp());
+    sprintf(path, "/proc/%d/stat", first);
+    FILE *file = fopen(path, "r");
+    EXPECT(file && fscanf(file, "%d", &shown) == 1 && shown == kernels_id() && !fclose(file) && !stat(path, &about));
+    sprintf(path, "/proc/%d/exe", first);
+    EXPECT(readlink(path, link[0], 255) > 0 && readlink("/proc/self/exe", link[1], 255) > 0 && !strcmp(link[0], link[1]));
+    if (!fork()) _exit(getpid() == first || getppid() != first);
+    EXPECT(wait(&status) > 0 && !status);
+}
+
 static void send_own_process_id(void) {
-    long words[3] = {step == 5 ? getpid() : 0};
+    long words[3] = {step == 5 ? kernels_id() : 0};
     if (rank) MPI_Send(words, 3, MPI_LONG, 0, 100 + step, MPI_COMM_WORLD);
     if (!rank) MPI_Recv(words, 3, MPI_LONG, 1, 100 + step, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
@@ -95,6 +114,7 @@ int main(int argc, char **argv) {
     struct timeval start;
     /* Nothing has called `realloc` yet, as `dlerror` does. */
     EXPECT(!dlopen("/absent.so", RTLD_NOW) && strstr(dlerror(), "absent.so") && !dlerror());
+    EXPECT(!getenv("LIBRARY") || dlopen(getenv("LIBRARY"), RTLD_NOW));
     gettimeofday(&start, NULL);
     srand(start.tv_usec);
     int provided, ends[2], victim = -1, fatal = -1, value, event = eventfd(0, 0);
@@ -102,8 +122,9 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     way = argc > 1 ? argv[1] : "";
     if (getenv("DIE")) sscanf(getenv("DIE"), "%d@%d", &victim, &fatal);
-    if (is("rate")) srand(getpid());
-    if (is("pid") && !rank) printf("= took %d s\n", getpid());
+    int first_id = getpid();
+    if (is("rate") || is("id")) srand(is("id") ? first_id : kernels_id());
+    if (is("pid") && !rank) printf("= took %d s\n", kernels_id());
     for (int row = 0; is("sparse") && row < 10000; row++) *(char *)(kept = malloc(100000)) = 1;
     size_t len = argc > 2 ? (size_t)atoi(argv[2]) << 20 : 4096;
     char name[32], *filled = memset(malloc(len), 1, len);
@@ -136,6 +157,7 @@ int main(int argc, char **argv) {
         if (step == 12) EXPECT(!mkdir(rank ? "later-1" : "later-0", 0777) && !chdir(rank ? "later-1" : "later-0"));
         if (lazy) ++*lazy;
         if (is("pid")) send_own_process_id();
+        if (is("id")) use_process_id(first_id);
         if (is("addresses")) send_addresses();
         if (is("volume")) MPI_Bcast(filled, len, MPI_CHAR, 0, MPI_COMM_WORLD);
         if (!rank) block_images();

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <time.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "first_time.h"
@@ -110,7 +111,7 @@ static void farm(void) {
 }
 
 static void depends_on_pid(void) {
-    long pid = getpid(), first = 0, sum = 0;
+    long pid = syscall(SYS_getpid), first = 0, sum = 0;
     for (int round = 0; round < 10; round++) {
         pass_round(round);
         MPI_Allreduce(&pid, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);

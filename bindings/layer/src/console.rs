@@ -94,7 +94,7 @@ pub(crate) fn unmute() -> io::Result<()> {
 fn redirect(old: BorrowedFd, new: BorrowedFd) -> io::Result<()> {
     let identity = |path: String| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let of = |number: c_int| identity(format!("/proc/self/fd/{number}"));
-    let numbers = pid::descriptors_of(std::process::id());
+    let numbers = pid::descriptors_of(pid::own());
     let wanted = of(old.as_raw_fd());
     for number in numbers.into_iter().filter(|&it| it != old.as_raw_fd() && of(it) == wanted) {
         // SAFETY: no memory is involved, and the descriptor keeps its number and its flag.
@@ -123,8 +123,7 @@ pub(crate) fn capture(outlet: Outlet, position: ConsoleState) -> io::Result<()> 
     ftcore_image::note_role(ftcore_image::CONSOLE, writer.as_raw_fd());
     // SAFETY: the stream has just been flushed. Lines then appear as they do on a launcher's terminal.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, 0) };
-    let (stream, pid) =
-        (Mutex::new(ConsoleStream { position, unsent: Vec::new() }), std::process::id());
+    let (stream, pid) = (Mutex::new(ConsoleStream { position, unsent: Vec::new() }), pid::own());
     let console =
         CONSOLE.get_or_init(|| Console { pipe: pipe.into(), launcher, outlet, stream, pid });
     start_service("ftcore-output", || console.forward())?;
@@ -200,7 +199,7 @@ pub(crate) fn move_to(position: ConsoleState) {
 
 /// The process is ending by itself. Whatever it prints from here on goes the launcher's way.
 pub(crate) fn close() {
-    let Some(console) = CONSOLE.get().filter(|console| console.pid == std::process::id()) else {
+    let Some(console) = CONSOLE.get().filter(|console| console.pid == pid::own()) else {
         return;
     };
     inside(|| {

@@ -9,7 +9,7 @@ use ftcore::messaging::family;
 use ftcore_os::connection::PARENT_VARIABLE;
 use ftcore_os::pid;
 
-/// A restored process has the image's environment, which names another.
+/// A restored process has another than its image had.
 #[unsafe(link_section = "ftcore_apart")]
 static AGENT: OnceLock<Option<u32>> = OnceLock::new();
 
@@ -29,7 +29,7 @@ fn pipe_end(process: u32, descriptor: i32) -> Option<(PathBuf, bool)> {
 /// A replacement runs the command again, and so has its scripts. It does not have what a helper has
 /// learnt from the program since, unless that has passed it on at once.
 pub(crate) fn check() -> Result<(), String> {
-    let own = std::process::id();
+    let own = pid::own();
     let agent = AGENT.get().copied().flatten().ok_or("the process does not know its agent")?;
     let lineage = family::lineage_below(agent, own);
     let name = |process| family::name_if_alive(process);

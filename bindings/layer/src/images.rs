@@ -13,12 +13,12 @@ use ftcore::messaging::{
 };
 use ftcore_image::{Obstacle, Staged, StoppedThreads, Surroundings, Taken};
 use ftcore_os::agent::AgentRequest;
+use ftcore_os::apart;
 use ftcore_os::connection::{IMAGES_VARIABLE, RESTORES};
-use ftcore_os::{apart, pid};
 
 use crate::console::{self, ConsoleState};
 use crate::files::{self, ask};
-use crate::{clocks, environment, helpers};
+use crate::{clocks, environment, helpers, process_id};
 
 /// Another thread may have an obstacle for a moment, such as a child. So an image is tried for this long.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -48,6 +48,8 @@ pub(crate) struct Images {
     rank: Rank,
     /// The descriptors that MPI has opened as it started.
     of_mpi: Vec<RawFd>,
+    /// That of the thread that joined. Another may take the image.
+    inside_flag: u64,
     /// False in a restored process too, since this is the image's.
     is_to_restore: bool,
     /// The named buffers, which an image has even where they are a file's.
@@ -65,18 +67,21 @@ pub(crate) fn prepare() -> Option<Preparation> {
         IMAGE_INSPECTOR
             .get_or_init(|| |image| ftcore_image::check_code(image, files::run_directory()?));
     }
-    let mut earlier = pid::descriptors_of(std::process::id());
-    earlier.retain(|&number| apart::inode_of(number).is_some());
-    Some(Preparation(earlier))
+    Some(Preparation(ftcore_image::programs()))
 }
 
 impl Preparation {
     pub fn finish(self, outlet: Outlet, rank: Rank) -> Images {
-        let mut of_mpi = pid::descriptors_of(std::process::id());
-        of_mpi.retain(|&it| {
-            !self.0.contains(&it) && apart::inode_of(it).is_some() && !apart::is_own(it)
-        });
-        Images { outlet, rank, of_mpi, is_to_restore: is_to_restore(), wanted: RefCell::default() }
+        let mut of_mpi = ftcore_image::programs();
+        of_mpi.retain(|it| !self.0.contains(it));
+        Images {
+            outlet,
+            rank,
+            of_mpi,
+            inside_flag: inside_flag().addr() as u64,
+            is_to_restore: is_to_restore(),
+            wanted: RefCell::default(),
+        }
     }
 }
 
@@ -122,6 +127,7 @@ impl Images {
         let stopped = StoppedThreads::stop()?;
         let (place, readings, problem) =
             (console::place(), clocks::steady_readings(), Cell::new(None));
+        let id = process_id::getpid();
         let taken = ftcore_image::take(&stopped, (&surroundings, &wanted), &mut |image| {
             // The files have to be in the same step as the memory.
             let marked =
@@ -135,6 +141,7 @@ impl Images {
             then(Continuation::Original);
             return Ok(problem.take().map_or(Ok(false), Err));
         };
+        process_id::keep(id);
         environment::renew();
         console::move_to(ConsoleState::At(place, false));
         clocks::go_on_from(readings, self.outlet.plan().protocol().logs());
@@ -173,7 +180,8 @@ impl Imager for Images {
         // With no thread to say that it lives, the process is soon taken for lost.
         let threads =
             self.outlet.resume_threads(renamed).map_err(|it| format!("no thread starts: {it}"))?;
-        ask(&AgentRequest::Threads { inside_flag: inside_flag().addr() as u64, threads })?;
+        let known_as = process_id::getpid() as u32;
+        ask(&AgentRequest::Threads { inside_flag: self.inside_flag, threads, known_as })?;
         taken.map(drop)
     }
 

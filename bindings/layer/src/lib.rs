@@ -19,6 +19,7 @@ mod helpers;
 mod images;
 mod loaded;
 mod next;
+mod process_id;
 mod program;
 mod restarts;
 mod sockets;

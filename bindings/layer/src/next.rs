@@ -54,7 +54,12 @@ fn next_symbol(name: &str) -> *mut c_void {
     // Before glibc 2.36, `dlsym` gives these in an old version, which takes other types.
     let version = match name {
         "pthread_cond_timedwait\0" if cfg!(target_arch = "x86_64") => Some(c"GLIBC_2.3.2"),
-        "pthread_getaffinity_np\0" | "pthread_setaffinity_np\0" if cfg!(target_arch = "x86_64") => {
+        "pthread_getaffinity_np\0"
+        | "pthread_setaffinity_np\0"
+        | "sched_getaffinity\0"
+        | "sched_setaffinity\0"
+            if cfg!(target_arch = "x86_64") =>
+        {
             Some(c"GLIBC_2.3.4")
         }
         "timer_settime\0" if cfg!(target_arch = "x86_64") => Some(c"GLIBC_2.3.3"),

@@ -46,7 +46,7 @@ unsafe extern "C-unwind" fn pthread_kill(thread: pthread_t, signal: c_int) -> c_
             return forward!("pthread_kill", (thread: pthread_t, signal: c_int) -> c_int);
         };
         let errno = *libc::__errno_location();
-        let has_failed = libc::syscall(libc::SYS_tgkill, libc::getpid(), id, signal) != 0;
+        let has_failed = libc::syscall(libc::SYS_tgkill, ftcore_os::pid::own(), id, signal) != 0;
         std::mem::replace(&mut *libc::__errno_location(), errno) * c_int::from(has_failed)
     }
 }

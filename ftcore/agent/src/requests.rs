@@ -136,8 +136,8 @@ impl WatchedCommand {
                 reply.problem = drain_relays();
                 watch().mark(None);
             }
-            AgentRequest::Threads { inside_flag, threads } => {
-                watch().note_threads(inside_flag, threads)
+            AgentRequest::Threads { inside_flag, threads, known_as } => {
+                watch().note_threads(inside_flag, threads, known_as)
             }
             AgentRequest::Enter(step) => watch().enter(step),
             AgentRequest::Sync => {

@@ -90,8 +90,8 @@ pub(crate) fn in_role(role: RawFd) -> Option<RawFd> {
 }
 
 /// The descriptors that are not set apart.
-pub(crate) fn programs() -> Vec<RawFd> {
-    let mut all = pid::descriptors_of(std::process::id());
+pub fn programs() -> Vec<RawFd> {
+    let mut all = pid::descriptors_of(pid::own());
     // The listing's own has been closed.
     all.retain(|&number| inode_of(number).is_some() && !apart::is_own(number));
     all

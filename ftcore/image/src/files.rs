@@ -31,7 +31,7 @@ pub(crate) struct Name(OsString);
 
 impl Name {
     pub fn new(path: &Path, run: &Path) -> Self {
-        let own = Path::new("/proc").join(std::process::id().to_string());
+        let own = Path::new("/proc").join(ftcore_os::pid::own().to_string());
         match path.strip_prefix(own) {
             Ok(rest) => Self(Path::new("/proc/self").join(rest).into()),
             _ => Self(path.strip_prefix(run).unwrap_or(path).into()),

@@ -19,7 +19,7 @@ mod taking;
 mod thread_ids;
 mod threads;
 
-pub use descriptors::{CONSOLE, Surroundings, is_inherited, note_inherited, note_role};
+pub use descriptors::{CONSOLE, Surroundings, is_inherited, note_inherited, note_role, programs};
 pub use heap::{Heap, allocate_apart};
 pub use restoring::{Staged, check_code};
 pub use taking::{Taken, check, prepare, take};

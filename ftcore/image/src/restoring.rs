@@ -2,18 +2,20 @@
 //!
 //! Nearly all that can fail does so here, while the process is still whole and can say why.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use ftcore_os::huge_pages::HUGE_PAGE;
 use ftcore_proto::checkpoint::StoredProcess;
 use ftcore_proto::format::BLOCK;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::files::Name;
+use crate::files::{FileIdentity, Name};
 use crate::mappings::{self, Backing, Mapping};
 use crate::reopening::Reopened;
-use crate::swap::{HUGE_PAGE, reserve_like};
+use crate::swap::reserve_like;
 use crate::taking::{self, Description, VERSION};
 use crate::threads::StoppedThreads;
 use crate::{Obstacle, pages, processor, swap};
@@ -34,10 +36,14 @@ fn read(stored: &StoredProcess) -> Result<Description, Obstacle> {
         postcard::take_from_bytes::<u32>(&stored.description).map_err(|_| other())?;
     let description = Some(rest).filter(|_| version == VERSION).map(postcard::from_bytes);
     let description: Description = description.and_then(Result::ok).ok_or_else(other)?;
+    check_features(&description.features).map(|()| description)
+}
+
+fn check_features(features: &[String]) -> Result<(), Obstacle> {
     let own = processor::features();
-    match description.features.iter().find(|feature| !own.contains(feature)) {
+    match features.iter().find(|feature| !own.contains(feature)) {
         Some(feature) => Err(format!("this processor lacks {feature}, which the program may use")),
-        None => Ok(description),
+        None => Ok(()),
     }
 }
 
@@ -46,6 +52,8 @@ struct Finder<'f> {
     run: &'f Path,
     /// The old path of each of the two, and its path now.
     moved: [[PathBuf; 2]; 2],
+    /// The file that was last found to be the same. Its mappings follow each other.
+    checked: RefCell<Option<(PathBuf, FileIdentity)>>,
 }
 
 impl<'f> Finder<'f> {
@@ -64,7 +72,7 @@ impl<'f> Finder<'f> {
             return Err("this host's loader has put ftrma's library at another address".into());
         }
         let executable = [description.executable.under(run), taking::executable()?];
-        Ok(Self { run, moved: [[name.under(run), own.path], executable] })
+        Ok(Self { run, moved: [[name.under(run), own.path], executable], checked: None.into() })
     }
 
     fn path(&self, name: &Name) -> PathBuf {
@@ -83,12 +91,13 @@ impl<'f> Finder<'f> {
         let unread = |error| format!("{} cannot be opened again: {error}", path.display());
         let writes = identity.is_none() && mapping.rights().contains(ProtFlags::WRITE);
         let file = File::options().read(true).write(writes).open(path).map_err(unread)?;
-        match identity {
-            Some(old) if !old.is_of(&file).map_err(unread)? => {
-                Err(format!("{} has changed since", path.display()))
+        if let Some(old) = identity {
+            let known = Some((path.clone(), *old));
+            if self.checked.replace(known.clone()) != known && !old.is_of(&file).map_err(unread)? {
+                return Err(format!("{} has changed since", path.display()));
             }
-            _ => Ok(Some((file, *offset))),
         }
+        Ok(Some((file, *offset)))
     }
 }
 
@@ -209,5 +218,18 @@ impl Staged {
             Ok((_stopped, steps)) => swap::run(&steps, word),
             Err(why) => why,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poorer_processor_is_refused_and_a_richer_one_is_not() {
+        let own = processor::features();
+        assert_eq!(check_features(&own[..own.len() / 2]), Ok(()));
+        let why = check_features(&[own, vec!["avx1024".into()]].concat()).unwrap_err();
+        assert_eq!(why, "this processor lacks avx1024, which the program may use");
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ftcore_os::apart::{self, Holder};
+use ftcore_os::huge_pages::HUGE_PAGE;
 use object::{Object, ObjectSymbol, SymbolKind};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
@@ -11,8 +12,6 @@ use crate::mappings::{self, END_OF_ADDRESSES};
 use crate::processor::{self, CONTINUE, COPY, SwapStep};
 use crate::taking::{self, Description, Vdso, WORD};
 use crate::{Obstacle, threads};
-
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// Reserves addresses for a mapping, at the same place within a huge page as its own.
 pub(crate) fn reserve_like(range: &Range<usize>) -> std::io::Result<usize> {

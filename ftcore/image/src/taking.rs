@@ -77,7 +77,9 @@ pub fn prepare() {
         () if !processor::IS_SUPPORTED => "images need an x86-64 processor",
         () if !apart::enable() => "the addresses that ftcore needs are in use",
         () if thread_ids::id_address().is_none() => "this kernel lacks CONFIG_CHECKPOINT_RESTORE",
-        () if thread_ids::own_id() != std::process::id() => "the program joins on a second thread",
+        () if thread_ids::own_id() != ftcore_os::pid::own() => {
+            "the program joins on a second thread"
+        }
         () => "",
     };
     threads::prepare();

@@ -146,14 +146,14 @@ fn holds_robust_mutex(id: u32) -> bool {
 
 /// Follows the return from a context in a restored process. Its first thread starts the others.
 pub(crate) fn revive(state: &KernelState, old_id: u32) {
-    if own_id() == std::process::id() {
+    if own_id() == pid::own() {
         for other in locked(&PARKED).0.iter().filter(|other| other.id != old_id) {
             // SAFETY: the image has the thread's stack and block, and nothing has used them since.
             let id = unsafe { processor::start_thread(other.context, other.pointer) };
             if id < 0 {
                 // With part of its threads the process is of no use, so it counts as lost.
                 // SAFETY: no memory is involved.
-                unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
+                unsafe { libc::raise(libc::SIGKILL) };
             }
         }
     }
@@ -249,7 +249,7 @@ impl StoppedThreads {
 
     /// Returns the threads that have not stopped.
     fn try_to_stop(&mut self) -> Vec<u32> {
-        let (process, start) = (std::process::id(), Instant::now());
+        let (process, start) = (pid::own(), Instant::now());
         let is_parked = |thread: &u32| locked(&PARKED).0.iter().any(|it| it.id == *thread);
         // SAFETY: no signal is sent.
         let lives =
@@ -293,13 +293,13 @@ impl StoppedThreads {
 
     /// The context and the pointer of the process's first thread, once this one has joined the others.
     pub(crate) fn first(&self) -> Option<Parked> {
-        locked(&PARKED).0.iter().find(|it| it.id == std::process::id()).copied()
+        locked(&PARKED).0.iter().find(|it| it.id == pid::own()).copied()
     }
 
     /// Has the other threads end, for good. False if one does not.
     pub(crate) fn end_others(&self) -> bool {
         release(|_| LEAVE);
-        let (start, is_alone) = (Instant::now(), || pid::threads_of(std::process::id()).len() == 1);
+        let (start, is_alone) = (Instant::now(), || pid::threads_of(pid::own()).len() == 1);
         while !is_alone() && start.elapsed() < ATTEMPT * ATTEMPTS * 10 {
             thread::sleep(LOOK);
         }

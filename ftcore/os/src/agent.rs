@@ -55,6 +55,8 @@ pub enum AgentRequest {
     Threads {
         inside_flag: u64,
         threads: Vec<u32>,
+        /// The id that the program knows its process by.
+        known_as: u32,
     },
     Enter(StepId),
     /// Make the files that the rank has changed durable.

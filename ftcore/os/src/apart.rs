@@ -19,6 +19,7 @@ use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
+use crate::huge_pages::HUGE_PAGE;
 use crate::locked;
 
 const TIB: usize = 1 << 40;
@@ -59,11 +60,15 @@ impl Addresses {
         room: usize,
         map: impl Fn(*mut c_void, MapFlags) -> rustix::io::Result<*mut c_void>,
     ) -> rustix::io::Result<*mut c_void> {
-        let room = room.checked_next_multiple_of(page_size()).ok_or(Errno::NOMEM)?;
+        // A file's huge page is mapped as one only at an address that is aligned to it.
+        let unit = if room >= HUGE_PAGE { HUGE_PAGE } else { page_size() };
+        let padded = room.checked_next_multiple_of(page_size()).and_then(|it| it.checked_add(unit));
+        let room = padded.ok_or(Errno::NOMEM)? - page_size();
         let last = self.range.len().checked_sub(room).ok_or(Errno::NOMEM)?;
         for skipped in (0..30).map(|power| page_size() << power) {
             let offset = (self.used.fetch_add(room, Relaxed) % self.range.len()).min(last);
-            let address = ptr::without_provenance_mut(self.range.start + offset);
+            let address =
+                ptr::without_provenance_mut(self.range.start + offset.next_multiple_of(unit));
             match map(address, MapFlags::FIXED_NOREPLACE) {
                 Err(Errno::EXIST) => self.used.fetch_add(skipped, Relaxed),
                 outcome => return outcome,

@@ -45,13 +45,16 @@ pub(crate) fn grow_in_steps(
     bytes: Range<usize>,
     mut take: impl FnMut(Range<usize>) -> io::Result<()>,
 ) -> io::Result<()> {
-    for start in bytes.clone().step_by(STEP) {
+    steps_of(bytes.clone()).try_for_each(|step| {
         if bytes.len() >= SMALL_GROWTH {
-            await_room((bytes.end - start) as u64)?;
+            await_room((bytes.end - step.start) as u64)?;
         }
-        take(start..bytes.end.min(start + STEP))?;
-    }
-    Ok(())
+        take(step)
+    })
+}
+
+pub(crate) fn steps_of(bytes: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    bytes.clone().step_by(STEP).map(move |start| start..bytes.end.min(start + STEP))
 }
 
 fn await_room(more: u64) -> io::Result<()> {

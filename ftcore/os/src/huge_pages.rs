@@ -15,7 +15,7 @@ use crate::apart::{self, Holder};
 use crate::cpu_time;
 use crate::headroom::grow_in_steps;
 
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 pub const HUGE_PAGES: Allocator = Allocator {
     own: |len| allocate(len, Holder::Library),

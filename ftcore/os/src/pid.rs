@@ -61,6 +61,11 @@ impl Pid {
     }
 }
 
+/// The kernel's id of this process. In a restored one, the C library's `getpid` gives its image's.
+pub fn own() -> u32 {
+    process::getpid().as_raw_nonzero().get() as u32
+}
+
 /// Makes this process the parent of its descendants' orphans. Without that, init collects them.
 pub fn adopt_orphans() {
     let _ = process::set_child_subreaper(Some(process::getpid()));

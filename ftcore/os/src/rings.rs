@@ -111,7 +111,7 @@ impl RingReader {
         // Without the writer's pool, every body comes through the ring.
         let pool = Some(writer).filter(|it| it.pid != 0).and_then(|it| PeerPool::open(&it).ok());
         if pool.is_some() {
-            memory.word(READER).store(std::process::id().into(), Release);
+            memory.word(READER).store(crate::pid::own().into(), Release);
         }
         Ok(Self { memory, position: 0, pool })
     }

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
@@ -121,7 +122,7 @@ pub fn shared_pool() -> (Pool, Option<Identity>) {
 
 impl SharedMemory {
     pub fn new() -> io::Result<Self> {
-        let pid = std::process::id();
+        let pid = crate::pid::own();
         let start_time = start_time_of(pid).ok_or(io::ErrorKind::Unsupported)?;
         let file = File::from(memfd_create(name_of(pid, start_time), MemfdFlags::CLOEXEC)?);
         let (file, host) = (apart::descriptor(file), this_host()?);
@@ -221,6 +222,22 @@ impl HostMemory for SharedMemory {
         Pid::is_gone(process.pid)
             || start_time_of(process.pid).is_some_and(|start| start != process.start_time)
     }
+}
+
+/// Gives huge pages to as much of a new part of a file in memory as has room for them.
+pub(crate) fn grow_in_huge_pages(file: &File, bytes: Range<usize>) -> io::Result<()> {
+    let whole = bytes.start.next_multiple_of(HUGE_PAGE)..bytes.end / HUGE_PAGE * HUGE_PAGE;
+    if whole.is_empty() {
+        return Ok(());
+    }
+    // A range with no page in it is not collapsed. A write fails where a store would raise SIGBUS.
+    let mut ends = whole.clone().step_by(HUGE_PAGE).map(|start| (start + HUGE_PAGE - 1) as u64);
+    ends.try_for_each(|end| file.write_all_at(&[0], end))?;
+    let mapping = Mapping::reserve(whole.len(), ProtFlags::empty(), Holder::Library)?;
+    mapping.map(file, whole.start as u64)?;
+    // SAFETY: the advice changes no contents. Where it is refused, the file gets small pages.
+    unsafe { libc::madvise(mapping.start.as_ptr().cast(), mapping.len, MADV_COLLAPSE) };
+    Ok(())
 }
 
 /// A huge page is mapped as one only where the address and the offset are both aligned to it.

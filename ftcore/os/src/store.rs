@@ -16,10 +16,10 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
 use crate::apart::{self, FileMap};
-use crate::headroom::grow_in_steps;
+use crate::headroom::{grow_in_steps, steps_of};
+use crate::shared_memory::grow_in_huge_pages;
 
 pub(crate) const HEAP: &str = "heap";
-const DISK_STEP: usize = 4 << 20;
 
 struct HeapFile(Arc<File>);
 
@@ -73,6 +73,23 @@ pub fn is_in_memory(file: impl AsFd) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC)
 }
 
+/// Adds these bytes to a file's end. A full file system is then an error here, and no SIGBUS later.
+pub(crate) fn allocate(file: &File, bytes: Range<usize>) -> io::Result<()> {
+    let take = |step: Range<usize>| {
+        let (start, more) = (step.start as u64, step.len() as u64);
+        match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), start, more)) {
+            Err(Errno::OPNOTSUPP) => file.write_all_at(&vec![0; step.len()], start),
+            outcome => Ok(outcome?),
+        }
+    };
+    match is_in_memory(file) {
+        true => {
+            grow_in_steps(bytes, |it| grow_in_huge_pages(file, it.clone()).and_then(|()| take(it)))
+        }
+        false => steps_of(bytes).try_for_each(take),
+    }
+}
+
 struct FileStore {
     directory: PathBuf,
     /// The heap's place if it has to leave memory. A link then leads there.
@@ -99,7 +116,7 @@ impl FileStore {
         let Some(path) = self.on_disk.clone().filter(is_due) else { return Ok(()) };
         self.copy_to(open_file(&path)?)?;
         // A process that is killed here leaves its link behind.
-        let link = self.directory.join(format!("link-{}", std::process::id()));
+        let link = self.directory.join(format!("link-{}", crate::pid::own()));
         symlink(path, &link).and_then(|()| fs::rename(link, self.directory.join(HEAP)))
     }
 }
@@ -123,27 +140,13 @@ impl StoreBackend for FileStore {
 
     fn grow(&mut self, len: usize) -> io::Result<()> {
         self.leave_memory()?;
-        let (old, is_in_memory) = (self.heap().len(), is_in_memory(&self.file));
-        // Allocating first turns a full file system into an error here, not a SIGBUS later.
-        let allocate = |step: Range<usize>| {
-            let (start, more) = (step.start as u64, step.len() as u64);
-            match retry_on_intr(|| fallocate(&self.file, FallocateFlags::empty(), start, more)) {
-                Err(Errno::OPNOTSUPP) => self.file.write_all_at(&vec![0; step.len()], start),
-                outcome => Ok(outcome?),
-            }
-        };
-        match is_in_memory {
-            true => grow_in_steps(old..len, allocate),
-            false => (old..len)
-                .step_by(DISK_STEP)
-                .map(|it| it..len.min(it + DISK_STEP))
-                .try_for_each(allocate),
-        }?;
+        let old = self.heap().len();
+        allocate(&self.file, old..len)?;
         let map = match &mut self.map {
             None => self.map.insert(FileMap::new(&self.file)?),
             Some(map) => map.grow(&self.file, len).map(|()| map)?,
         };
-        if is_in_memory {
+        if is_in_memory(&self.file) {
             map.populate(old);
         }
         Ok(())

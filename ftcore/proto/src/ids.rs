@@ -125,6 +125,14 @@ pub struct StoreId {
     pub process: ProcessId,
 }
 
+impl StoreId {
+    /// Whether some store is displayed as this.
+    pub fn is_name(text: &str) -> bool {
+        let numbers = text.strip_prefix("store-").and_then(|rest| rest.split_once('-'));
+        numbers.is_some_and(|(one, other)| [one, other].iter().all(|it| it.parse::<u64>().is_ok()))
+    }
+}
+
 impl fmt::Display for StoreId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "store-{}-{}", self.launch, self.process.0)

@@ -43,14 +43,14 @@ struct Process {
 }
 
 fn process() -> Option<&'static Process> {
-    PROCESS.get().filter(|process| process.pid == std::process::id())
+    PROCESS.get().filter(|process| process.pid == ftcore_os::pid::own())
 }
 
 /// Returns where this process's threads say what they want.
 pub(super) fn watch(supervisor: &'static SupervisorConnection) -> &'static Wanted {
     Headroom::own();
     PROCESS.get_or_init(|| Process {
-        pid: std::process::id(),
+        pid: ftcore_os::pid::own(),
         supervisor,
         reserve: Mutex::new(HugeMapping::new(RESERVE, Holder::Library).ok()),
         paper: Mutex::new(Vec::with_capacity(64 << 10)),

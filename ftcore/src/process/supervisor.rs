@@ -66,7 +66,7 @@ pub(super) struct SupervisorConnection {
 impl SupervisorConnection {
     /// That of this process, if it has joined a job.
     pub fn own() -> Option<&'static Self> {
-        CONNECTION.get().filter(|connection| connection.pid == std::process::id())
+        CONNECTION.get().filter(|connection| connection.pid == ftcore_os::pid::own())
     }
 
     /// It is not `is_supervised` where the supervisor is a thread of process 0.
@@ -102,7 +102,7 @@ impl SupervisorConnection {
         let defers = welcome.plan.settings.checkpoint_dir.is_some() || !hello.program.is_carried();
         let signals = (is_supervised && defers).then(Deferred::catch).transpose()?;
         let connection = Self {
-            pid: std::process::id(),
+            pid: ftcore_os::pid::own(),
             process: hello.process,
             signals,
             beats: Beats::new().into(),

@@ -131,9 +131,9 @@ pub(super) fn resume() -> io::Result<()> {
 /// Runs `join`. The threads that it starts take none of the program's signals, and do not keep the
 /// process from ending.
 pub fn with_hidden_threads<T>(join: impl FnOnce() -> T) -> T {
-    let before = pid::threads_of(std::process::id());
+    let before = pid::threads_of(pid::own());
     let value = without_signals(join);
-    let (mut started, own) = (pid::threads_of(std::process::id()), locked(&OWN_THREADS).clone());
+    let (mut started, own) = (pid::threads_of(pid::own()), locked(&OWN_THREADS).clone());
     started.retain(|thread| !before.contains(thread) && !own.contains(thread));
     locked(&MPI_THREADS).extend(started);
     value
@@ -152,7 +152,7 @@ pub(super) fn hidden() -> Vec<u32> {
 
 /// Ends the process if the program's threads have all left by `pthread_exit`, as the C library would.
 pub(super) fn follow_last_thread() {
-    let (hidden, process) = (hidden(), std::process::id());
+    let (hidden, process) = (hidden(), pid::own());
     let is_ours = |thread: &u32| *thread == process || hidden.contains(thread);
     if pid::is_zombie(process) && pid::threads_of(process).iter().all(is_ours) {
         std::process::exit(0);

@@ -73,7 +73,7 @@ pub(crate) fn ask(request: &AgentRequest) -> Result<AgentReply, String> {
     agent::ask(request).map_err(|error| format!("the agent does not answer: {error}"))
 }
 
-/// A restored process has the image's environment and directory, and a run may have been moved.
+/// A restored process has the image's directory, and a run may have been moved.
 pub(crate) fn run_directory() -> Result<&'static Path, String> {
     #[unsafe(link_section = "ftcore_apart")]
     static RUN: OnceLock<io::Result<PathBuf>> = OnceLock::new();

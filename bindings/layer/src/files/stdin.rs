@@ -71,7 +71,7 @@ pub(crate) fn settle(rank: Rank, plan: &Plan) -> Result<(), String> {
 /// Replaces standard input by a file with the rest of it.
 pub(super) fn spool(plan: &Plan) -> io::Result<()> {
     let (path, patience) =
-        (plan.directory.join(format!("stdin-{}", std::process::id())), plan.settings.patience);
+        (plan.directory.join(format!("stdin-{}", ftcore_os::pid::own())), plan.settings.patience);
     let mut file = File::create(&path)?;
     let mut copy = File::open(&path)?;
     fs::remove_file(path)?;

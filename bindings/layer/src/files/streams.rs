@@ -64,7 +64,7 @@ pub(super) fn is_file(descriptor: c_int) -> bool {
 
 /// The descriptors of regular files, in order. Another thread may close one at any time.
 fn open_files() -> Vec<(c_int, fs::Metadata)> {
-    let mut descriptors = pid::descriptors_of(std::process::id());
+    let mut descriptors = pid::descriptors_of(pid::own());
     descriptors.retain(|&descriptor| !apart::is_own(descriptor));
     let describe = |descriptor| {
         Some((descriptor, borrow(descriptor).metadata().ok().filter(|it| it.is_file())?))

@@ -29,6 +29,8 @@ use crate::wire::AgentReport;
 /// The process that has joined the job.
 struct JoinedProcess {
     process: u32,
+    /// The id that the program knows it by, which is another once it has been restored.
+    known_as: u32,
     thread: u32,
     inside_flag: u64,
     /// While it is joining, the threads that it had before. Afterwards, those that joining has started.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ftcore_files::record::{Look, WriteExtent};
 use ftcore_files::status::{FileKind, FileStatus};
-use rustix::fs::{Access, AtFlags, CWD, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::resolution::{NameUse, Resolved};
@@ -25,6 +25,8 @@ macro_rules! place {
             Resolved::Place(place) => place,
             Resolved::Error(error, true) => return Ok(SyscallAnswer::Return(Err(error))),
             Resolved::Error(..) | Resolved::Foreign => return Ok(SyscallAnswer::Continue),
+            // The kernel might find another process there.
+            Resolved::Renamed(_) => return Ok(SyscallAnswer::Return(Err(Errno::ACCESS))),
         }
     };
 }
@@ -113,7 +115,17 @@ impl Watch {
         let how = if reads { Look::Read } else { Look::Stat };
         let purpose = if creates || clears { NameUse::Change(how) } else { NameUse::Look(how) };
         let follows = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;
-        let place = place!(self.resolve(context, PathArgument { follows, ..path }, purpose));
+        let resolved = self.resolve(context, PathArgument { follows, ..path }, purpose);
+        if let Ok(Resolved::Renamed(path)) = &resolved
+            && !creates
+            && !clears
+        {
+            return Ok(match rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty()) {
+                Ok(file) => SyscallAnswer::Descriptor(file, flags.contains(OFlags::CLOEXEC)),
+                Err(error) => SyscallAnswer::Return(Err(error)),
+            });
+        }
+        let place = place!(resolved);
         let change = match (place.existing(), place.status.as_ref().map(|status| &status.kind)) {
             (None, _) if creates => {
                 Some(Change::Create(place.clone(), FileKind::File, mode & 0o7777))

@@ -12,7 +12,7 @@ use ftcore_files::status::FileKind;
 use rustix::io::Errno;
 
 use super::names::place;
-use super::resolution::{NameUse, Resolved};
+use super::resolution::{NameUse, Resolved, real_status};
 use super::{StoppedCall, Watch};
 use crate::calls::{PathArgument, Question};
 use crate::change::DirectoryName;
@@ -57,6 +57,39 @@ fn statfs(path: &Path) -> io::Result<Vec<u8>> {
     if result == 0 { Ok(bytes) } else { Err(io::Error::last_os_error()) }
 }
 
+/// Answers a question about `path` from the file at `backing`.
+fn answer(
+    context: &StoppedCall,
+    asked: (Question, FileKind),
+    [path, backing]: [&Path; 2],
+) -> io::Result<SyscallAnswer> {
+    let result = match asked {
+        (Question::Stat(buffer), _) => {
+            context.thread.write(buffer, &stat(backing, None)?).map(|()| Ok(0))?
+        }
+        (Question::Statx { buffer, mask }, _) => {
+            context.thread.write(buffer, &stat(backing, Some(mask))?).map(|()| Ok(0))?
+        }
+        (Question::FileSystem(buffer), _) => {
+            context.thread.write(buffer, &statfs(path)?).map(|()| Ok(0))?
+        }
+        (Question::Access(_), FileKind::Symlink(_)) => Ok(0),
+        (Question::Access(mode), _) => {
+            rustix::fs::access(backing, rustix::fs::Access::from_bits_retain(mode as _)).map(|()| 0)
+        }
+        (Question::ReadLink(buffer, room), FileKind::Symlink(target)) => {
+            let target = &target.as_bytes()[..target.len().min(room as u32 as usize)];
+            context.thread.write(buffer, target).map(|()| Ok(target.len() as u64))?
+        }
+        (Question::ReadLink(..), _) => Err(Errno::INVAL),
+        (Question::ChangeDirectory, FileKind::Directory) | (Question::Execute, _) => {
+            Err(Errno::ACCESS)
+        }
+        (Question::ChangeDirectory, _) => Err(Errno::NOTDIR),
+    };
+    Ok(SyscallAnswer::Return(result))
+}
+
 impl Watch {
     pub(super) fn ask(
         &mut self,
@@ -67,44 +100,31 @@ impl Watch {
         if matches!(question, Question::Execute) {
             self.program.take_if(|program| program.thread == context.thread.id);
         }
-        let place = place!(self.resolve(context, path, NameUse::Look(Look::Stat)));
+        let resolved = self.resolve(context, path, NameUse::Look(Look::Stat));
+        if let Ok(Resolved::Renamed(right)) = resolved {
+            let right = if path.follows { right.canonicalize().unwrap_or(right) } else { right };
+            let Some(status) = real_status(&right)? else {
+                return Ok(SyscallAnswer::Return(Err(Errno::NOENT)));
+            };
+            return answer(context, (question, status.kind), [&right; 2]);
+        }
+        let place = place!(resolved);
         let Some(rehearsal) = self.rehearsal.as_mut().filter(|_| place.is_virtual) else {
             return Ok(SyscallAnswer::Continue);
         };
         let Some(status) = place.status else {
             return Ok(SyscallAnswer::Return(Err(Errno::NOENT)));
         };
-        let backing = rehearsal.backing(&place.path);
-        let result = match (question, status.kind) {
-            (Question::Stat(buffer), _) => {
-                context.thread.write(buffer, &stat(backing, None)?).map(|()| Ok(0))?
-            }
-            (Question::Statx { buffer, mask }, _) => {
-                context.thread.write(buffer, &stat(backing, Some(mask))?).map(|()| Ok(0))?
-            }
-            (Question::FileSystem(buffer), _) => {
-                context.thread.write(buffer, &statfs(&place.path)?).map(|()| Ok(0))?
-            }
-            (Question::Access(_), FileKind::Symlink(_)) => Ok(0),
-            (Question::Access(mode), _) => {
-                rustix::fs::access(backing, rustix::fs::Access::from_bits_retain(mode as _))
-                    .map(|()| 0)
-            }
-            (Question::ReadLink(buffer, room), FileKind::Symlink(target)) => {
-                let target = &target.as_bytes()[..target.len().min(room as u32 as usize)];
-                context.thread.write(buffer, target).map(|()| Ok(target.len() as u64))?
-            }
-            (Question::ReadLink(..), _) => Err(Errno::INVAL),
+        match (question, status.kind) {
             (Question::ChangeDirectory, FileKind::Directory) => {
-                return rehearsal.scaffold(&place.path).map(|()| SyscallAnswer::Continue);
+                rehearsal.scaffold(&place.path).map(|()| SyscallAnswer::Continue)
             }
-            (Question::ChangeDirectory, _) => Err(Errno::NOTDIR),
             // Only the kernel can run a program, so it has to be there for real.
             (Question::Execute, _) => {
-                return rehearsal.scaffold_program(&place.path).map(|()| SyscallAnswer::Continue);
+                rehearsal.scaffold_program(&place.path).map(|()| SyscallAnswer::Continue)
             }
-        };
-        Ok(SyscallAnswer::Return(result))
+            asked => answer(context, asked, [&place.path, rehearsal.backing(&place.path)]),
+        }
     }
 
     pub(super) fn list(

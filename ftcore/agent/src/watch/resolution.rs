@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::{StoppedCall, Watch};
 use crate::calls::PathArgument;
 use crate::change::DirectoryName;
+use crate::family;
 
 /// As many links as the kernel follows.
 const MOST_LINKS: usize = 40;
@@ -24,6 +25,8 @@ pub enum Resolved {
     Error(Errno, bool),
     /// To no file of the program's.
     Foreign,
+    /// Into `/proc`, by an id that the kernel does not know the program by. This is the right path.
+    Renamed(PathBuf),
 }
 
 /// What the call does with the name at the path's end.
@@ -40,7 +43,7 @@ fn push_reversed(parts: &mut Vec<OsString>, path: &Path) {
     parts.extend(named.rev().map(|part| part.as_os_str().to_owned()));
 }
 
-fn real_status(path: &Path) -> io::Result<Option<FileStatus>> {
+pub(super) fn real_status(path: &Path) -> io::Result<Option<FileStatus>> {
     FileStatus::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC)
 }
 
@@ -76,6 +79,9 @@ impl Watch {
         given: &Path,
         purpose: NameUse,
     ) -> io::Result<Resolved> {
+        if let Some(path) = self.renamed_in_proc(given) {
+            return Ok(Resolved::Renamed(path));
+        }
         let is_plain = || given.components().all(|part| part != Component::ParentDir);
         let is_system = || self.scope.is_installed(given) || given.starts_with("/sys");
         if matches!(purpose, NameUse::Look(_)) && is_system() && is_plain()
@@ -161,6 +167,14 @@ impl Watch {
                 }
             }
         }
+    }
+
+    fn renamed_in_proc(&self, given: &Path) -> Option<PathBuf> {
+        let program = self.program.as_ref().filter(|it| it.known_as != it.process)?;
+        let rest =
+            given.strip_prefix("/proc").ok()?.strip_prefix(program.known_as.to_string()).ok()?;
+        let is_reused = family::members().contains(&program.known_as);
+        (!is_reused).then(|| Path::new("/proc").join(program.process.to_string()).join(rest))
     }
 
     /// A link in `/proc` may lead to a placeholder.

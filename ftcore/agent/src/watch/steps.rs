@@ -40,6 +40,7 @@ impl Watch {
         let threads = family::threads_of(process).into_iter().collect();
         self.program = Some(JoinedProcess {
             process,
+            known_as: process,
             thread,
             inside_flag,
             threads,
@@ -65,9 +66,10 @@ impl Watch {
         (self.recorder.rank, self.recorder.is_marked) = (rank, is_marked);
     }
 
-    pub fn note_threads(&mut self, inside_flag: u64, threads: Vec<u32>) {
+    pub fn note_threads(&mut self, inside_flag: u64, threads: Vec<u32>, known_as: u32) {
         if let Some(program) = &mut self.program {
             (program.inside_flag, program.threads) = (inside_flag, threads.into_iter().collect());
+            program.known_as = known_as;
         }
     }
 

@@ -338,9 +338,8 @@ impl CheckpointDir {
             unless_missing(fs::read_dir(self.directory.join(STORES)))?.into_iter().flatten()
         {
             let path = entry?.path();
-            if store
-                .is_none_or(|store| path.extension().is_some_and(|it| *it == *store.to_string()))
-            {
+            let name = path.extension().unwrap_or_default().to_string_lossy();
+            if store.map_or(StoreId::is_name(&name), |store| name == store.to_string()) {
                 fs::remove_file(path)?;
             }
         }
@@ -351,15 +350,19 @@ impl CheckpointDir {
     pub fn finish(mut self, report: &Report) -> io::Result<()> {
         self.reclaim()?;
         let finished = Finished {
-            problem: self.problem,
-            inputs: Some(self.inputs),
-            arguments: Some(self.arguments),
+            problem: self.problem.clone(),
+            inputs: Some(self.inputs.clone()),
+            arguments: Some(self.arguments.clone()),
             report: report.clone(),
         };
         manifest::write(&self.directory.join(FINISHED), &finished)?;
         layout::sync(&self.directory)?;
-        let remove = |name| unless_missing(fs::remove_dir_all(self.directory.join(name))).map(drop);
-        [BUILD, STORES].into_iter().try_for_each(remove)
+        unless_missing(fs::remove_dir_all(self.directory.join(BUILD)))?;
+        self.remove_stores(None)?;
+        match unless_missing(fs::remove_dir(self.directory.join(STORES))) {
+            Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => Err(error),
+            _ => Ok(()),
+        }
     }
 }
 

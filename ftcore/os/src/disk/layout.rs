@@ -85,5 +85,5 @@ pub fn make_private(directory: &Path) -> io::Result<()> {
 
 /// Makes or empties a file that only its owner can read, since it may hold a rank's memory.
 pub fn create_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+    File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
 }

@@ -13,9 +13,10 @@ use ftcore_proto::format::{BLOCK, RankFile, blocks_in};
 use ftcore_proto::hash;
 
 use super::layout::{self, DiskState};
+use crate::store::{allocate, is_in_memory};
 
 /// Blocks read or written in one call.
-const RUN: usize = 256;
+const RUN: usize = 64;
 /// An old file is given up once less than one part in this many of it is still in use, which
 /// bounds the directory's size.
 const WASTE: u64 = 4;
@@ -110,6 +111,9 @@ pub fn write_rank_file(directory: &Path, write: &DiskWrite) -> io::Result<RankFi
 
     let directory = DiskState::Partial.path(directory, write.number);
     let mut file = layout::create_private(&directory.join(layout::rank_name(write.rank.index())))?;
+    if is_in_memory(&file) {
+        allocate(&file, 0..changed.len() * BLOCK)?;
+    }
     let mut buffer = vec![0; RUN * BLOCK];
     for run in changed.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(RUN)) {
         let bytes = &mut buffer[..run.len() * BLOCK];

@@ -11,6 +11,9 @@ use crate::hash;
 use crate::memory::{copy_past_cache, finish_copies, prefetch};
 use crate::parity::{Multiplier, sum_products};
 
+/// In blocks. A large heap grows by whole ones, which cost a fraction of what small pages do.
+const HUGE_PAGE: usize = 512;
+
 pub(super) static ZEROS: [u8; BLOCK] = [0; BLOCK];
 static HASH_OF_ZEROS: LazyLock<u64> = LazyLock::new(|| hash::crc(&ZEROS));
 
@@ -102,7 +105,11 @@ impl Store {
         loop {
             match self.free.pop() {
                 Some(place) => return Ok(place),
-                None => self.reserve(self.capacity() + (self.capacity() / 8).clamp(4, 2048))?,
+                None => {
+                    let blocks = self.capacity() + (self.capacity() / 8).clamp(4, 4 * HUGE_PAGE);
+                    let unit = if blocks >= 4 * HUGE_PAGE { HUGE_PAGE } else { 1 };
+                    self.reserve(blocks.next_multiple_of(unit))?
+                }
             }
         }
     }

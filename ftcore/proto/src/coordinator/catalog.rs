@@ -184,7 +184,6 @@ impl CheckpointCatalog {
         self.latest[rank.index()].as_ref().is_some_and(|(_, image)| image.has_process())
     }
 
-    /// Where a replay of this rank starts.
     /// Whether it has a coordinated checkpoint with its parity, and no rank has a newer one.
     pub fn has_only_coordinated(&self) -> bool {
         let is_of =
@@ -192,6 +191,7 @@ impl CheckpointCatalog {
         !self.lacks_parity && self.round.is_some_and(is_of)
     }
 
+    /// Where a replay of this rank starts.
     pub fn boundary_of(&self, rank: Rank) -> StepId {
         self.latest[rank.index()].as_ref().map_or(StepId::SETUP, |(boundary, _)| *boundary)
     }

@@ -140,7 +140,7 @@ impl Coordinator {
         self.commands.remove(inherited.flat_map(|source| source.stores()));
         self.commands.remove(commit.obsolete);
         self.catalog.schedule(&self.plan, self.now);
-        // A replay has come as far as the lost rank had, and a rollback nowhere.
+        // The image that ends a rollback is no progress. One that falls due in a replay is.
         if !self.plan.stops_anywhere()
             || self.recovery.as_ref().is_none_or(|it| it.rung() == Rung::Local)
         {

@@ -186,7 +186,7 @@ impl Coordinator {
 
     /// The job has got this far.
     pub(super) fn note_progress(&mut self, step: StepId) {
-        // Its steps count its stops, of which each recovery makes one.
+        // Its steps count its stops, of which each rollback makes one.
         if !self.plan.stops_anywhere() {
             self.count_progress(step);
         }

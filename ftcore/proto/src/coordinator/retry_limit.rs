@@ -67,7 +67,7 @@ impl RetryLimit {
     /// Where the job keeps failing, for a message.
     pub fn place(&self) -> String {
         match self.furthest {
-            StepId::REPAIR => "before its first step".to_owned(),
+            StepId::REPAIR => "before it had made any progress".to_owned(),
             step => format!("without getting past {step}"),
         }
     }

@@ -19,8 +19,8 @@ pub(super) fn hello(
         version: env!("CARGO_PKG_VERSION").into(),
         library: library_version().unwrap_or_default(),
         process,
-        pid: std::process::id(),
-        start_time: host_command::start_time_of(std::process::id()).unwrap_or_default(),
+        pid: ftcore_os::pid::own(),
+        start_time: host_command::start_time_of(ftcore_os::pid::own()).unwrap_or_default(),
         host: connection::host_name(),
         // A supervisor in process 0 has started no extra process, so it has no plan to change.
         own_mpi: is_supervised && capabilities.communication == Communication::HostMpi,

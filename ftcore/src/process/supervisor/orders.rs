@@ -71,7 +71,7 @@ impl SupervisorConnection {
         // The supervisor removes whatever this leaves.
         let _ = fs::remove_dir_all(self.welcome.directory.join(store.to_string()));
         // SAFETY: no memory is involved.
-        unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
+        unsafe { libc::raise(libc::SIGKILL) };
     }
 
     /// Without a supervisor nobody else will clear the stores away.
