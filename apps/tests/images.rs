@@ -1,17 +1,17 @@
 //! Checkpoints that are images of a program's processes.
 
 mod harness;
+mod runs;
 mod test_hosts;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use harness::{Outcome, Program, Running, assert_same, await_some, signal, tree};
-use tempfile::TempDir;
+use harness::{Outcome, Program, assert_same, await_some, signal, tree};
+use runs::Run;
 use test_hosts::TestHosts;
 
 const SOURCE: &str = "apps/tests/c/imaged.c";
@@ -22,39 +22,11 @@ static MARKED: LazyLock<Program> =
 const OFTEN: &str = "--interval 30ms";
 const SAVED: &str = "--interval 30ms --checkpoint-dir saved";
 
-/// The directory of a run.
-struct Run(TempDir, Option<TestHosts>);
+trait Judge {
+    fn assert_right(&self, outcome: Outcome, printed: &str) -> Outcome;
+}
 
-impl Run {
-    fn new() -> Self {
-        Self(tempfile::tempdir().unwrap(), None)
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    /// `words` are variables and arguments.
-    fn start(&self, program: &Path, flags: &str, words: &str) -> Running {
-        let (variables, arguments): (Vec<_>, Vec<_>) =
-            words.split_whitespace().partition(|it| it.contains('='));
-        Running::spawn(|command: &mut Command, events| {
-            command.args(["run", "-n", "2", "--json", "--events"]).arg(events);
-            command.args(flags.split_whitespace()).arg("--").arg(program).args(arguments);
-            command.envs(variables.iter().filter_map(|it| it.split_once('='))).current_dir(&self.0);
-            self.1.iter().for_each(|hosts| hosts.enter(command));
-        })
-    }
-
-    /// Stops the job once it has this many checkpoints on disk.
-    fn stop(&self, program: &Path, flags: &str, words: &str, checkpoints: u64) -> Outcome {
-        let job = self.start(program, flags, words);
-        let count = || job.events().iter().filter(|event| event["level"] == "disk").count() as u64;
-        await_some("a checkpoint on disk", || (count() >= checkpoints).then_some(()));
-        signal(job.pid(), libc::SIGTERM);
-        job.finish().fails(75, "SIGTERM")
-    }
-
+impl Judge for Run {
     /// Asserts that the job has ended well, with its files whole. `printed` is the output of all its runs.
     #[track_caller]
     fn assert_right(&self, outcome: Outcome, printed: &str) -> Outcome {

@@ -133,7 +133,7 @@ fn a_long_input_that_the_program_has_overwritten_is_put_back() {
 fn a_call_that_is_not_carried_is_named_and_runs_on_the_hosts_mpi() {
     let files = Files::new();
     let outcome = files.run(&PLAIN, "-n 3", &["trap"], "1@0").ok();
-    assert!(outcome.stderr.contains("calls MPI_File_open"), "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("calls MPI_Comm_disconnect"), "{}", outcome.stderr);
     assert_eq!(lines(&outcome), ["= before", "= after, on 3 ranks", "= ended"]);
     assert_eq!((&*files.read("parallel"), outcome.kinds()), ("abc", vec!["relaunch"]));
     assert_eq!(outcome.report["protocol"], "checkpoint");
@@ -281,11 +281,11 @@ fn a_marked_program_is_relaunched_and_resumed_from_its_checkpoint() {
 
 #[test]
 fn a_marked_program_keeps_its_checkpoints_on_the_hosts_mpi() {
-    let (clean, trace) = marked("-n 2 --protocol none", &["60", "io"]);
-    let (trapped, written) = marked("-n 2 --interval 10", &["60", "io"]);
+    let (clean, trace) = marked("-n 2 --protocol none", &["60", "trap"]);
+    let (trapped, written) = marked("-n 2 --interval 10", &["60", "trap"]);
     assert_eq!((trapped.digest(), &written), (clean.digest(), &trace));
     assert_recovered(trapped, &clean, &[]);
-    let (killed, written) = marked("-n 2 --own-mpi --interval 10 --kill 0@25", &["60", "io"]);
+    let (killed, written) = marked("-n 2 --own-mpi --interval 10 --kill 0@25", &["60", "trap"]);
     assert_eq!((killed.digest(), written), (clean.digest(), trace));
     assert_eq!(killed.report["recoveries"][0]["from_step"], 20);
 }

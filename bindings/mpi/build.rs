@@ -11,7 +11,7 @@ use std::{env, fs};
 use regex::Regex;
 
 /// A type in C and in Rust, and the constants that have it, without their `MPI_`.
-const CONSTANTS: [(&str, &str, &str); 11] = [
+const CONSTANTS: [(&str, &str, &str); 13] = [
     (
         "int",
         "c_int",
@@ -26,8 +26,14 @@ const CONSTANTS: [(&str, &str, &str); 11] = [
          ERR_ARG ERR_NO_MEM \
          ERR_COMM ERR_COUNT ERR_DIMS ERR_GROUP ERR_IN_STATUS ERR_OP ERR_OTHER ERR_RANK ERR_REQUEST \
          ERR_RMA_FLAVOR ERR_RMA_SYNC ERR_ROOT ERR_SIZE ERR_TAG ERR_TOPOLOGY ERR_TRUNCATE ERR_TYPE \
-         ERR_WIN ERR_KEYVAL",
+         ERR_WIN ERR_KEYVAL COMBINER_DARRAY DISTRIBUTE_BLOCK DISTRIBUTE_CYCLIC DISTRIBUTE_DFLT_DARG \
+         THREAD_MULTIPLE MODE_RDONLY MODE_WRONLY MODE_RDWR MODE_CREATE MODE_EXCL MODE_APPEND \
+         MODE_DELETE_ON_CLOSE MODE_SEQUENTIAL SEEK_SET SEEK_CUR SEEK_END ERR_FILE ERR_AMODE \
+         ERR_ACCESS ERR_BAD_FILE ERR_FILE_EXISTS ERR_NO_SUCH_FILE ERR_NO_SPACE ERR_QUOTA ERR_READ_ONLY \
+         ERR_IO ERR_NOT_SAME ERR_UNSUPPORTED_DATAREP ERR_UNSUPPORTED_OPERATION MAX_INFO_KEY MAX_INFO_VAL",
     ),
+    ("MPI_Offset", "MPI_Offset", "DISPLACEMENT_CURRENT"),
+    ("MPI_File", "MPI_File", "FILE_NULL"),
     ("MPI_Comm", "MPI_Comm", "COMM_WORLD COMM_SELF COMM_NULL"),
     ("MPI_Datatype", "MPI_Datatype", "BYTE SHORT_INT DATATYPE_NULL"),
     (
@@ -36,7 +42,7 @@ const CONSTANTS: [(&str, &str, &str); 11] = [
         "OP_NULL REPLACE NO_OP MAX MIN SUM PROD LAND BAND LOR BOR LXOR BXOR MAXLOC MINLOC",
     ),
     ("MPI_Group", "MPI_Group", "GROUP_NULL GROUP_EMPTY"),
-    ("MPI_Info", "MPI_Info", "INFO_ENV"),
+    ("MPI_Info", "MPI_Info", "INFO_ENV INFO_NULL"),
     ("MPI_Request", "MPI_Request", "REQUEST_NULL"),
     ("MPI_Message", "MPI_Message", "MESSAGE_NULL MESSAGE_NO_PROC"),
     ("MPI_Win", "MPI_Win", "WIN_NULL"),
@@ -57,22 +63,13 @@ const NUMBERS: &str = "CHAR SIGNED_CHAR SHORT INT LONG LONG_LONG INT8_T INT16_T 
 /// Functions that take one of the layer's handles, and do the right thing with the host's stand-in.
 const LOCAL: &str = r"^MPI_(\w+_(c2f|f2c|errhandler)|(Comm|Win)_(set|get)_(name|info)|Errhandler_[gs]et|Win_(set|delete)_attr|Comm_delete_attr|Attr_delete|Comm_get_parent|Pack(_size)?(_c)?|Unpack(_c)?|Abort)$";
 
-/// MPI-4's ways to make a datatype from large counts. The calls that describe a type refuse such a one.
-const LARGE_TYPES: &str = r"^MPI_Type_(contiguous|vector|indexed|create_\w+)_c$";
-
-/// The calls that move the place or the view of a file.
-const MOVES_FILE: &str =
-    r"^MPI_File_(i?(read|write)(_all|_shared|_ordered)?(_begin)?|seek(_shared)?|set_view)(_c)?$";
-
 /// What Open MPI 5 adds to the functions that have to be trapped, with the number of arguments of
 /// each. A layer that is built on 4.1 runs there too.
-const OPEN_MPI_5: &str = "Allgather_init 9 Allgatherv_init 10 Allreduce_init 8 Alltoall_init 9 \
-    Alltoallv_init 11 Alltoallw_init 11 Barrier_init 3 Bcast_init 7 Exscan_init 8 Gather_init 10 \
-    Gatherv_init 11 Neighbor_allgather_init 9 Neighbor_allgatherv_init 10 Neighbor_alltoall_init 9 \
-    Neighbor_alltoallv_init 11 Neighbor_alltoallw_init 11 Reduce_init 9 Reduce_scatter_block_init 8 \
-    Reduce_scatter_init 8 Scan_init 8 Scatter_init 10 Scatterv_init 11 Comm_create_from_group 5 \
-    Comm_idup_with_info 4 Group_from_session_pset 3 Intercomm_create_from_groups 8 Isendrecv 12 \
-    Isendrecv_replace 9 Precv_init 9 Psend_init 9";
+const OPEN_MPI_5: [(&str, usize); 3] = [
+    ("MPI_Comm_create_from_group", 5),
+    ("MPI_Group_from_session_pset", 3),
+    ("MPI_Intercomm_create_from_groups", 8),
+];
 
 fn main() {
     println!("cargo::rerun-if-env-changed=MPICC");
@@ -94,6 +91,10 @@ fn main() {
     compiler.includes(&mpi.include_paths).file(out.join("constants.c"));
     let header = String::from_utf8_lossy(&compiler.expand()).into_owned();
     println!("cargo::rustc-check-cfg=cfg(open_mpi)");
+    println!("cargo::rustc-check-cfg=cfg(large_counts)");
+    if header.contains("MPI_Send_c") {
+        println!("cargo::rustc-cfg=large_counts");
+    }
     if is_open_mpi(&header) {
         println!("cargo::rustc-cfg=open_mpi");
     }
@@ -102,9 +103,9 @@ fn main() {
 }
 
 fn constants() -> (String, String) {
-    let mut in_c =
-        "#include <mpi.h>\nconst int *ftcore_unweighted(void) { return MPI_UNWEIGHTED; }\n"
-            .to_owned();
+    let mut in_c = "#include <mpi.h>\n#ifdef OPEN_MPI\n#include <mpi-ext.h>\n#endif\n\
+        const int *ftcore_unweighted(void) { return MPI_UNWEIGHTED; }\n"
+        .to_owned();
     let mut in_rust =
         "unsafe extern \"C\" {\npub safe fn ftcore_unweighted() -> *const c_int;\n".to_owned();
     for (c, rust, names) in CONSTANTS {
@@ -123,10 +124,11 @@ fn constants() -> (String, String) {
     (in_c, in_rust + "}\n")
 }
 
-/// The functions that the sources define.
+/// The functions that the sources define. One with `+ "_c"` has a form with large counts, and so have all
+/// of a family, whose names have `/` between them.
 fn carried(directory: &Path) -> BTreeSet<String> {
-    let definition =
-        Regex::new(r"(?:\bfn |export!\()(MPI_\w+)(?: / (MPI_\w+))?(?: / (MPI_\w+))?").unwrap();
+    let definition = r#"(?:\bfn |export!\()(MPI_\w+(?: / MPI_\w+)*)( \+ "_c")?"#;
+    let definition = Regex::new(definition).unwrap();
     let mut names = BTreeSet::new();
     for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
@@ -134,7 +136,12 @@ fn carried(directory: &Path) -> BTreeSet<String> {
             continue;
         }
         for found in definition.captures_iter(&fs::read_to_string(path).unwrap()) {
-            names.extend(found.iter().skip(1).flatten().map(|name| name.as_str().to_owned()));
+            let is_counted = found.get(2).is_some() || found[1].contains('/');
+            for name in found[1].split(" / ") {
+                names.extend(
+                    is_counted.then(|| format!("{name}_c")).into_iter().chain([name.into()]),
+                );
+            }
         }
     }
     names
@@ -146,29 +153,32 @@ fn is_open_mpi(header: &str) -> bool {
 
 fn traps(header: &str) -> String {
     let declaration = Regex::new(r"\bint\s+(MPIX?_\w+)\s*\(([^()]*)\)").unwrap();
-    let handle = Regex::new(r"\bMPI_(Comm|Group|Win|Request|Message)\b").unwrap();
+    let handle = Regex::new(r"\bMPI_(Comm|Group|Win|Request|Message|File)\b").unwrap();
     let (local, mut known) = (Regex::new(LOCAL).unwrap(), carried(Path::new("src")));
-    let (large_type, mut traps) = (Regex::new(LARGE_TYPES).unwrap(), String::new());
-    let moves_file = Regex::new(MOVES_FILE).unwrap();
+    let mut traps = String::new();
     let mut add = |name: &str, count: usize| {
-        if known.insert(name.into()) {
-            let names: Vec<_> = (0..count).map(|index| format!("a{index}")).collect();
-            let kind = if moves_file.is_match(name) { "moves_file" } else { "trap" };
-            writeln!(traps, "{kind}!({name}({}));", names.join(", ")).unwrap();
+        let arguments = Vec::from_iter((0..count).map(|index| format!("a{index}"))).join(", ");
+        // Open MPI 4 has the persistent collectives as extensions.
+        let standard = name.replace("MPIX_", "MPI_");
+        let is_renamed = name.ends_with("_init") && known.contains(&standard);
+        match known.insert(name.into()) {
+            true if is_renamed => {
+                writeln!(traps, "renamed!({name}({arguments}) = \"P{standard}\");")
+            }
+            true => writeln!(traps, "trap!({name}({arguments}));"),
+            false => Ok(()),
         }
+        .unwrap()
     };
     for (_, [name, arguments]) in declaration.captures_iter(header).map(|found| found.extract()) {
         let is_function = !name.ends_with("_FN") && !name.ends_with("_function");
-        let has_handle = is_function && handle.is_match(arguments) && !local.is_match(name);
-        if has_handle || large_type.is_match(name) || moves_file.is_match(name) {
+        if is_function && handle.is_match(arguments) && !local.is_match(name) {
             add(name, arguments.split(',').count());
         }
     }
     if is_open_mpi(header) {
-        for pair in Vec::from_iter(OPEN_MPI_5.split_whitespace()).chunks(2) {
-            add(&format!("MPI_{}", pair[0]), pair[1].parse().unwrap());
-        }
+        OPEN_MPI_5.into_iter().for_each(|(name, count)| add(name, count));
     }
-    assert!(traps.contains("MPI_File_open"), "mpi.h was not understood");
+    assert!(traps.contains("MPI_Comm_spawn"), "mpi.h was not understood");
     traps
 }

@@ -27,6 +27,8 @@ pub(crate) trait Scheduler {
     fn direct_tries(&self) -> u32;
     /// The program has polled and found nothing, and may well poll again.
     fn relax(&self) {}
+    /// Ends the sleep of the thread that is in `idle`. Any thread may call it.
+    fn wake(&self) {}
     /// The cores that this process may run on.
     fn cores(&self) -> usize;
     /// A fresh random number.

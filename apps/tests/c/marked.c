@@ -24,8 +24,8 @@ int main(int argc, char **argv) {
     FILE *trace = rank == 0 ? fopen(path, "w") : NULL;
     if (trace) fputs("rounds:", trace);
     MPI_Comm_rank(ring, &rank);
-    int right = (rank + 1) % size, left = (rank + size - 1) % size, uses_io = argc > 2;
-    if (!uses_io) {
+    int right = (rank + 1) % size, left = (rank + size - 1) % size, is_trapped = argc > 2;
+    if (!is_trapped) {
         /* MPICH 4.0 misplaces the parts of a window unless their sizes are multiples of 16. */
         MPI_Win_allocate(4 * sizeof *hits, sizeof *hits, MPI_INFO_NULL, ring, &hits, &win);
         *hits = 0;
@@ -40,14 +40,12 @@ int main(int argc, char **argv) {
         ftcore_mark();
         MPI_Sendrecv(cells, CELLS, MPI_UNSIGNED, right, 0, halo, CELLS, MPI_UNSIGNED, left, 0, ring, MPI_STATUS_IGNORE);
         for (int i = 0; i < CELLS; i++) cells[i] = cells[i] * 31 + halo[(i + 1) % CELLS] + round;
-        if (!uses_io) MPI_Accumulate(&one, 1, MPI_UNSIGNED, right, 0, 1, MPI_UNSIGNED, MPI_SUM, win), MPI_Win_flush(right, win);
+        if (!is_trapped) MPI_Accumulate(&one, 1, MPI_UNSIGNED, right, 0, 1, MPI_UNSIGNED, MPI_SUM, win), MPI_Win_flush(right, win);
         if (trace && round % 10 == 0) fprintf(trace, " %d", round), printf("= round %d: %u\n", round, cells[5]);
     }
-    if (uses_io) {
-        MPI_File file;
-        snprintf(path, sizeof path, "%s/parallel", getenv("FILES"));
-        MPI_File_open(ring, path, MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
-        MPI_File_close(&file);
+    if (is_trapped) {
+        MPI_Comm copy;
+        MPI_Comm_dup(ring, &copy), MPI_Comm_disconnect(&copy);
     } else {
         MPI_Win_unlock_all(win);
         MPI_Barrier(ring);

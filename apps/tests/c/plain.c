@@ -187,7 +187,8 @@ static void trapped(void) {
     MPI_File file;
     snprintf(path, sizeof path, "%s/parallel", getenv("FILES"));
     if (rank == 0) puts("= before");
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Comm copy;
+    MPI_Comm_dup(MPI_COMM_WORLD, &copy), MPI_Barrier(copy), MPI_Comm_disconnect(&copy);
     MPI_File_open(MPI_COMM_WORLD, path, MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
     MPI_File_write_at_all(file, rank, &"abcdefgh"[rank], 1, MPI_CHAR, MPI_STATUS_IGNORE);
     MPI_File_close(&file);

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
 
-use ftcore::messaging::{Endpoint, inside, is_inside};
+use ftcore::messaging::{Endpoint, Outlet, inside, is_inside};
+use ftcore_os::turns::{self, Turn};
 
 use crate::forward;
 
@@ -20,20 +21,19 @@ thread_local! {
 static JOINED: AtomicUsize = AtomicUsize::new(0);
 static IS_IN_HANDLER: AtomicBool = AtomicBool::new(false);
 
-static TAKES_TURNS: AtomicBool = AtomicBool::new(false);
-static TURN: Mutex<()> = Mutex::new(());
-
-/// From now on other threads may use the endpoint too, each [`in_turn`].
-pub fn take_turns() {
-    TAKES_TURNS.store(true, Relaxed);
-}
+/// That of the job, once the process has joined it.
+pub static OUTLET: OnceLock<Outlet> = OnceLock::new();
 
 /// Runs `work` while no other thread of the program's uses the endpoint.
 #[inline]
 pub fn in_turn<T>(work: impl FnOnce() -> T) -> T {
-    let lock = || TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let _turn = TAKES_TURNS.load(Relaxed).then(lock);
+    let _turn = turns::are_taken().then(|| Turn::take(wake_caller));
     work()
+}
+
+/// Ends the sleep of the thread whose turn it is.
+pub fn wake_caller() {
+    OUTLET.get().into_iter().for_each(Outlet::wake_caller);
 }
 
 fn this_thread() -> usize {
@@ -91,7 +91,7 @@ pub(crate) fn own() -> Option<&'static Endpoint> {
     if matches!(caller(), Caller::Handler) {
         return None;
     }
-    ENDPOINT.get().filter(|_| is_inside() || !TAKES_TURNS.load(Relaxed))
+    ENDPOINT.get().filter(|_| is_inside() || !turns::are_taken())
 }
 
 /// For calls of the host's MPI, which reads clocks as often as its timing makes it.

@@ -18,6 +18,7 @@ use ftcore_os::connection::{IMAGES_VARIABLE, RESTORES};
 
 use crate::console::{self, ConsoleState};
 use crate::files::{self, ask};
+use crate::segments::{self, Phase};
 use crate::{clocks, environment, helpers, process_id};
 
 /// Another thread may have an obstacle for a moment, such as a child. So an image is tried for this long.
@@ -113,7 +114,7 @@ fn as_program(work: &mut dyn FnMut()) {
 impl Images {
     fn surroundings(&self) -> Result<Surroundings, Obstacle> {
         let (run, mpi_files) = (files::run_directory()?.into(), Some(self.outlet.files()));
-        Ok(Surroundings { run, mpi_files, of_mpi: self.of_mpi.clone() })
+        Ok(Surroundings { run, mpi_files, of_mpi: self.of_mpi.clone(), shared: segments::ranges() })
     }
 
     /// The outer error may pass. Returns whether this is a restored process.
@@ -123,12 +124,14 @@ impl Images {
         store: &mut dyn FnMut(&dyn ProcessImage),
         then: &mut dyn FnMut(Continuation),
     ) -> Result<Result<bool, Obstacle>, Obstacle> {
-        let (surroundings, wanted) = (self.surroundings()?, self.wanted.borrow().clone());
+        let (surroundings, wanted) =
+            (self.surroundings()?, [self.wanted.borrow().clone(), segments::own_slices()].concat());
         let stopped = StoppedThreads::stop()?;
         let (place, readings, problem) =
             (console::place(), clocks::steady_readings(), Cell::new(None));
         let id = process_id::getpid();
         let taken = ftcore_image::take(&stopped, (&surroundings, &wanted), &mut |image| {
+            segments::meet(boundary, Phase::Stopped, self.outlet);
             // The files have to be in the same step as the memory.
             let marked =
                 ask(&AgentRequest::MarkImage).and_then(|it| it.problem.map_or(Ok(()), Err));
@@ -136,6 +139,7 @@ impl Images {
                 Ok(_) => store(&Beating(image, self.outlet, Cell::new(0))),
                 Err(why) => problem.set(Some(why)),
             }
+            segments::meet(boundary, Phase::Stored, self.outlet);
         })?;
         let Taken::Restored(word) = taken else {
             then(Continuation::Original);
@@ -148,7 +152,8 @@ impl Images {
         // SAFETY: it is the box that `stage` has made, which is set apart.
         let handover =
             unsafe { Box::from_raw(std::ptr::with_exposed_provenance_mut::<Handover>(word)) };
-        then(Continuation::Restored(*handover));
+        let mut reunion = segments::Reunion::new(boundary, self.outlet);
+        then(Continuation::Restored(*handover, &mut |generation| reunion.poll(generation)));
         Ok(Ok(true))
     }
 }
@@ -183,6 +188,10 @@ impl Imager for Images {
         let known_as = process_id::getpid() as u32;
         ask(&AgentRequest::Threads { inside_flag: self.inside_flag, threads, known_as })?;
         taken.map(drop)
+    }
+
+    fn shares_memory(&self) -> bool {
+        !segments::ranges().is_empty()
     }
 
     fn is_to_restore(&self) -> bool {

@@ -14,6 +14,7 @@ mod current;
 mod deadlines;
 mod environment;
 mod files;
+pub mod gpu;
 mod heap;
 mod helpers;
 mod images;
@@ -22,17 +23,19 @@ mod next;
 mod process_id;
 mod program;
 mod restarts;
+mod segments;
 mod sockets;
 mod symbols;
 mod thread_ids;
 
 pub use clocks::monotonic_seconds;
-pub use current::{in_turn, take_turns, unlogged};
+pub use current::{OUTLET, in_turn, unlogged, wake_caller};
 pub use files::{ProgramFiles, mpi_files};
 pub use heap::has_made_room;
 pub use loaded::imports;
 pub use next::{Next, Wrapper};
 pub use program::{Program, before_main, stand_aside};
+pub use segments::SharedSegment;
 
 /// AddressSanitizer insists on being the first library. It need not be, since this one passes every
 /// allocation on.

@@ -8,7 +8,17 @@ use crate::symbols::LoadedFile;
 
 /// How the names begin of the libraries that are MPI's own or ftcore's, and so say nothing of the
 /// program.
-const RUNTIMES: [&str; 4] = ["libmpi", "libopen-", "libftcore", "libmca_"];
+const RUNTIMES: [&str; 9] = [
+    "libmpi",
+    "libopen-",
+    "libftcore",
+    "libmca_",
+    "mca_",
+    "libuct",
+    "libucm",
+    "libfabric",
+    "libhwloc",
+];
 
 /// Shows `visit` the program and then each library, until it returns true.
 fn any_file(mut visit: impl FnMut(&LoadedFile) -> bool) -> bool {
@@ -28,10 +38,34 @@ fn any_file(mut visit: impl FnMut(&LoadedFile) -> bool) -> bool {
 
 /// The same for the program and its own libraries.
 fn any_of_program(mut visit: impl FnMut(&LoadedFile) -> bool) -> bool {
+    any_file(|file| !is_runtime(file.path) && visit(file))
+}
+
+pub(crate) fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
+pub(crate) fn is_runtime(path: &CStr) -> bool {
+    begins_with_any(file_name(path.to_bytes()), &RUNTIMES)
+}
+
+fn paths_where(is_wanted: impl Fn(&LoadedFile) -> bool) -> Vec<CString> {
+    let mut paths = Vec::new();
     any_file(|file| {
-        let name = file.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        !RUNTIMES.iter().any(|runtime| name.starts_with(runtime.as_bytes())) && visit(file)
-    })
+        paths.extend(is_wanted(file).then(|| file.path.into()));
+        false
+    });
+    paths
+}
+
+/// Those of the program, which is empty, and of all libraries.
+pub(crate) fn paths() -> Vec<CString> {
+    paths_where(|_| true)
+}
+
+/// Those that are linked with the library of this name.
+pub(crate) fn users_of(library: &str) -> Vec<CString> {
+    paths_where(|file| file.needed().any(|name| file_name(name) == library.as_bytes()))
 }
 
 fn begins_with_any(name: &[u8], prefixes: &[&str]) -> bool {
@@ -95,16 +129,11 @@ pub(crate) fn program_contains(text: &[u8]) -> bool {
 /// A symbol of a library that was loaded for one module alone, as Python loads them, or null. `name`
 /// ends in a NUL.
 pub(crate) fn private_symbol(name: &str) -> *mut c_void {
-    let mut paths = Vec::<CString>::new();
-    any_file(|file| {
-        paths.push(file.path.into());
-        false
-    });
     // SAFETY: the names end in a NUL. Only loaded libraries are opened, and the one that has the symbol
     // stays so.
     unsafe {
         let own = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast());
-        for path in paths {
+        for path in paths() {
             let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
             if library.is_null() {
                 continue;

@@ -16,7 +16,7 @@ use ftcore_os::connection::{QUIET_VARIABLE, process_number};
 use crate::console::{self, ConsoleState};
 use crate::files::{ProgramFiles, SavedFiles};
 use crate::images::{self, Images};
-use crate::{buffers, clocks, current, loaded};
+use crate::{buffers, clocks, current, loaded, segments};
 
 /// For a library's constructor. A spare runs the program's first lines too, and so does a relaunch.
 pub fn before_main() {
@@ -102,6 +102,7 @@ impl ProcessState for FilesAndOutput {
             let place = self.restored.take().map_or_else(console::place, |(place, _)| place);
             console::move_to(ConsoleState::At(place, false));
         }
+        segments::pass(step);
         self.files.enter(step).map_err(Error::lost)
     }
 }
@@ -156,6 +157,7 @@ impl Program {
         clocks::IS_LOGGING.store(program.outlet.plan().protocol().logs(), Relaxed);
         // SAFETY: the handler is a function that stays loaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+        current::OUTLET.get_or_init(|| program.outlet);
         current::set(Some(&program.endpoint));
         if program.outlet.plan().stops_anywhere() {
             program.endpoint.stop_with(Some(program));

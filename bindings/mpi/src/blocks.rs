@@ -1,7 +1,7 @@
 //! A buffer of the program's that has a block for each rank.
 
 use std::borrow::Cow;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
 use ftcore::messaging::{CollectiveOver, Link, Memory, Parts};
 
@@ -21,7 +21,7 @@ impl Blocks {
     #[inline]
     pub unsafe fn equal(
         buffer: *const c_void,
-        each: c_int,
+        each: impl Number,
         datatype: MPI_Datatype,
     ) -> Outcome<Self> {
         // SAFETY: the buffer has the first block, as it has every other.
@@ -34,17 +34,24 @@ impl Blocks {
     /// Both arrays have `count` entries, and the buffer has those blocks for as long as this is used.
     pub unsafe fn varied(
         buffer: *const c_void,
-        [counts, starts]: [*const c_int; 2],
+        (counts, starts): (*const impl Number, *const impl Number),
         datatype: MPI_Datatype,
         count: usize,
     ) -> Outcome<Self> {
         // SAFETY: both arrays have `count` entries.
         let (counts, starts) = unsafe { (array(counts, count), array(starts, count)) };
         // SAFETY: only blocks that the buffer has are used. The longest block has the type checked.
-        let all =
-            unsafe { Data::new(buffer, counts.iter().copied().max().unwrap_or(0), datatype) }?;
-        let block = |(&count, &start)| Ok(all.part(start as isize, count_of(count)?));
-        counts.iter().zip(starts).map(block).collect::<Outcome<_>>().map(Self::Listed)
+        let all = unsafe {
+            Data::new(buffer, counts.iter().map(|it| it.get()).max().unwrap_or(0), datatype)
+        }?;
+        let block = |(count, start)| Ok(all.part(start, count_of(count)?));
+        counts
+            .iter()
+            .map(|it| it.get())
+            .zip(starts.iter().map(|it| it.get()))
+            .map(block)
+            .collect::<Outcome<_>>()
+            .map(Self::Listed)
     }
 
     /// The same with a type for each, and displacements in bytes.
@@ -53,7 +60,7 @@ impl Blocks {
     /// There are as many `types` as `counts`, and the buffer has those blocks for as long as this is used.
     pub unsafe fn typed(
         buffer: *const c_void,
-        counts: &[c_int],
+        counts: &[impl Number],
         starts: impl Iterator<Item = isize>,
         types: *const MPI_Datatype,
     ) -> Outcome<Self> {

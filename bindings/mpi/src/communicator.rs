@@ -134,7 +134,11 @@ impl Communicators {
         }))
     }
 
-    pub fn remove(&self, handle: MPI_Comm) {
-        self.others.borrow_mut().remove(&handle.key());
+    /// The host may have given the handle to another thread's communicator already.
+    pub fn remove(&self, handle: MPI_Comm, freed: &Rc<Communicator>) {
+        let others = &mut *self.others.borrow_mut();
+        if others.get(&handle.key()).is_some_and(|it| Rc::ptr_eq(it, freed)) {
+            others.remove(&handle.key());
+        }
     }
 }

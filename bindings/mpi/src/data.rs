@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::mem::ManuallyDrop;
 use std::rc::{Rc, Weak};
 
 use ftcore::messaging::Memory;
@@ -19,19 +18,22 @@ use crate::trap::amid_call;
 /// The host counts bytes in an `int`.
 const MOST_AT_ONCE: usize = 1 << 30;
 
-thread_local! {
-    static HOLDS: ManuallyDrop<RefCell<BTreeMap<usize, Weak<Hold>>>> = ManuallyDrop::default();
-}
+struct Holds(RefCell<BTreeMap<usize, Weak<Hold>>>);
+
+// SAFETY: only a thread that has the layer uses it.
+unsafe impl Sync for Holds {}
+
+static HOLDS: Holds = Holds(RefCell::new(BTreeMap::new()));
 
 /// Keeps a derived type alive while an operation uses it.
-struct Hold {
+pub struct Hold {
     datatype: MPI_Datatype,
     is_freed: Cell<bool>,
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        HOLDS.with(|holds| holds.borrow_mut().remove(&self.datatype.key()));
+        HOLDS.0.borrow_mut().remove(&self.datatype.key());
         if self.is_freed.get() {
             let datatype = &raw mut self.datatype;
             // SAFETY: the program has freed it, and nothing uses it any more.
@@ -49,26 +51,24 @@ impl Drop for Hold {
 
 /// Puts off the freeing of a type that is in use. False if it is not.
 pub fn free_later(datatype: MPI_Datatype) -> bool {
-    let hold = HOLDS.with(|holds| holds.borrow().get(&datatype.key()).and_then(Weak::upgrade));
+    let hold = HOLDS.0.borrow().get(&datatype.key()).and_then(Weak::upgrade);
     hold.inspect(|hold| hold.is_freed.set(true)).is_some()
 }
 
-fn hold(datatype: MPI_Datatype) -> Rc<Hold> {
-    HOLDS.with(|holds| {
-        let holds = &mut *holds.borrow_mut();
-        holds.get(&datatype.key()).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let hold = Rc::new(Hold { datatype, is_freed: false.into() });
-            holds.insert(datatype.key(), Rc::downgrade(&hold));
-            hold
-        })
+pub fn hold(datatype: MPI_Datatype) -> Rc<Hold> {
+    let holds = &mut *HOLDS.0.borrow_mut();
+    holds.get(&datatype.key()).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let hold = Rc::new(Hold { datatype, is_freed: false.into() });
+        holds.insert(datatype.key(), Rc::downgrade(&hold));
+        hold
     })
 }
 
 #[derive(Clone)]
 pub struct Data {
-    base: *mut u8,
+    pub base: *mut u8,
     pub count: usize,
-    datatype: MPI_Datatype,
+    pub datatype: MPI_Datatype,
     shape: TypeShape,
     _hold: Option<Rc<Hold>>,
 }
@@ -78,7 +78,7 @@ impl Data {
     #[inline(always)]
     pub unsafe fn new(
         buffer: *const c_void,
-        count: c_int,
+        count: impl Number,
         datatype: MPI_Datatype,
     ) -> Outcome<Self> {
         let (base, count) = (buffer.cast_mut().cast(), count_of(count)?);

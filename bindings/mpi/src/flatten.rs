@@ -1,49 +1,58 @@
-//! Turns a datatype into blocks of bytes, for a target that does not have it.
+//! Turns a datatype into blocks of bytes, for a file, or a target that does not have the type.
 
 use std::ffi::c_int;
 
 use ftcore::messaging::Block;
 
 use crate::host::*;
-use crate::shape::{TypeShape, envelope};
-use crate::trap::trap;
+use crate::shape::{Length, TypeShape, envelope};
 
 /// The blocks of some elements, in the order of their type map.
 pub struct FlatType {
     pub blocks: Vec<Block>,
     /// The predefined type that it is made of, or one of them.
     pub basic: MPI_Datatype,
-    extent: i64,
+    pub extent: i64,
 }
 
 /// How a derived type was made.
 struct Contents {
-    integers: Vec<i64>,
-    addresses: Vec<i64>,
+    /// In the order of its constructor's arguments.
+    numbers: Vec<i64>,
     parts: Vec<FlatType>,
 }
 
-fn is_predefined(combiner: c_int) -> bool {
+pub fn is_predefined(combiner: c_int) -> bool {
     [COMBINER_NAMED, COMBINER_F90_REAL, COMBINER_F90_COMPLEX, COMBINER_F90_INTEGER]
         .contains(&combiner)
 }
 
 impl Contents {
-    fn of(datatype: MPI_Datatype, [i, a, t]: [c_int; 3]) -> Outcome<Self> {
+    fn of(datatype: MPI_Datatype, ([i, a, c, t], combiner): ([Length; 4], c_int)) -> Outcome<Self> {
         let (mut integers, mut addresses) = (vec![0; i as usize], vec![0; a as usize]);
-        let mut types = vec![DATATYPE_NULL; t as usize];
+        let (mut counts, mut types) = (vec![0_i64; c as usize], vec![DATATYPE_NULL; t as usize]);
+        let (to_i, to_a, _to_c, to_t) = (
+            integers.as_mut_ptr(),
+            addresses.as_mut_ptr(),
+            counts.as_mut_ptr(),
+            types.as_mut_ptr(),
+        );
+        #[cfg(large_counts)]
         // SAFETY: the arrays have the lengths that the envelope gave.
         checked(unsafe {
-            ffi::PMPI_Type_get_contents(
-                datatype,
-                i,
-                a,
-                t,
-                integers.as_mut_ptr(),
-                addresses.as_mut_ptr(),
-                types.as_mut_ptr(),
-            )
+            ffi::PMPI_Type_get_contents_c(datatype, i, a, c, t, to_i, to_a, _to_c, to_t)
         })?;
+        #[cfg(not(large_counts))]
+        // SAFETY: the same.
+        checked(unsafe { ffi::PMPI_Type_get_contents(datatype, i, a, t, to_i, to_a, to_t) })?;
+        let mut numbers = Vec::from_iter(integers.into_iter().map(i64::from));
+        numbers.extend(addresses.into_iter().map(|address: ffi::MPI_Aint| address as i64));
+        let before_counts = if combiner == COMBINER_DARRAY {
+            3
+        } else {
+            usize::from(combiner == COMBINER_SUBARRAY)
+        };
+        numbers.splice(before_counts..before_counts, counts);
         let part = |mut datatype| {
             let layout = FlatType::of_one(datatype);
             if !is_predefined(envelope(datatype)?.1) {
@@ -52,11 +61,7 @@ impl Contents {
             }
             layout
         };
-        Ok(Self {
-            integers: integers.into_iter().map(i64::from).collect(),
-            addresses: addresses.into_iter().map(|address: ffi::MPI_Aint| address as i64).collect(),
-            parts: types.into_iter().map(part).collect::<Outcome<_>>()?,
-        })
+        Ok(Self { numbers, parts: types.into_iter().map(part).collect::<Outcome<_>>()? })
     }
 }
 
@@ -96,7 +101,7 @@ impl FlatType {
         }
     }
 
-    fn of_one(datatype: MPI_Datatype) -> Outcome<Self> {
+    pub fn of_one(datatype: MPI_Datatype) -> Outcome<Self> {
         let (shape, (lengths, combiner)) = (TypeShape::of(datatype)?, envelope(datatype)?);
         let mut all = Self { blocks: Vec::new(), basic: datatype, extent: shape.extent as i64 };
         if datatype == SHORT_INT {
@@ -104,58 +109,92 @@ impl FlatType {
         } else if is_predefined(combiner) {
             all.push(0, shape.size as u64);
         } else {
-            all.add_derived(combiner, &Contents::of(datatype, lengths)?);
+            all.add_derived(combiner, &Contents::of(datatype, (lengths, combiner))?)?;
         }
         Ok(all)
     }
 
-    fn add_derived(&mut self, combiner: c_int, Contents { integers, addresses, parts }: &Contents) {
-        let count = integers.first().map_or(1, |&count| count as usize);
-        let Some(part) = parts.first() else { return };
+    fn add_derived(&mut self, combiner: c_int, Contents { numbers, parts }: &Contents) -> Outcome {
+        let count = numbers.first().map_or(1, |&count| count as usize);
+        let Some(part) = parts.first() else { return Ok(()) };
         let mut each = |place: &dyn Fn(usize) -> (i64, i64)| {
             (0..count).map(place).for_each(|(start, len)| self.add(part, start, len));
         };
+        let is_in_bytes =
+            [COMBINER_HVECTOR, COMBINER_HINDEXED, COMBINER_HINDEXED_BLOCK].contains(&combiner);
+        let unit = if is_in_bytes { 1 } else { part.extent };
         match combiner {
             c if c == COMBINER_DUP || c == COMBINER_RESIZED => self.add(part, 0, 1),
             c if c == COMBINER_CONTIGUOUS => self.add(part, 0, count as i64),
-            c if c == COMBINER_VECTOR => {
-                each(&|i| (i as i64 * integers[2] * part.extent, integers[1]))
+            c if c == COMBINER_VECTOR || c == COMBINER_HVECTOR => {
+                each(&|i| (i as i64 * numbers[2] * unit, numbers[1]))
             }
-            c if c == COMBINER_HVECTOR => each(&|i| (i as i64 * addresses[0], integers[1])),
-            c if c == COMBINER_INDEXED => {
-                each(&|i| (integers[1 + count + i] * part.extent, integers[1 + i]))
+            c if c == COMBINER_INDEXED || c == COMBINER_HINDEXED => {
+                each(&|i| (numbers[1 + count + i] * unit, numbers[1 + i]))
             }
-            c if c == COMBINER_HINDEXED => each(&|i| (addresses[i], integers[1 + i])),
-            c if c == COMBINER_INDEXED_BLOCK => {
-                each(&|i| (integers[2 + i] * part.extent, integers[1]))
+            c if c == COMBINER_INDEXED_BLOCK || c == COMBINER_HINDEXED_BLOCK => {
+                each(&|i| (numbers[2 + i] * unit, numbers[1]))
             }
-            c if c == COMBINER_HINDEXED_BLOCK => each(&|i| (addresses[i], integers[1])),
             c if c == COMBINER_STRUCT => {
-                (0..count).for_each(|i| self.add(&parts[i], addresses[i], integers[1 + i]))
+                (0..count).for_each(|i| self.add(&parts[i], numbers[1 + count + i], numbers[1 + i]))
             }
             c if c == COMBINER_SUBARRAY => {
-                let axis = |i| [0, 1, 2].map(|array| integers[1 + array * count + i]);
-                let mut axes: Vec<_> = (0..count).map(axis).collect();
-                if integers[1 + 3 * count] != i64::from(ORDER_C) {
-                    axes.reverse();
-                }
-                self.add_subarray(part, &axes, 0);
+                let axis = |i| {
+                    let [size, len, start] = [0, 1, 2].map(|array| numbers[1 + array * count + i]);
+                    Axis { size, start, len, stride: size.max(1) }
+                };
+                self.add_array(part, (0..count).map(axis).collect(), numbers[1 + 3 * count]);
             }
-            _ => {
-                trap("uses a distributed array's datatype in a window, or one of over 2 GiB".into())
+            c if c == COMBINER_DARRAY => {
+                let (mut rank, count) = (numbers[1], numbers[2] as usize);
+                // The grid of ranks is in C's order, whatever the array's is.
+                let axis = |i| {
+                    let [size, kind, given, ranks] =
+                        [0, 1, 2, 3].map(|array| numbers[3 + array * count + i]);
+                    let position = rank % ranks;
+                    rank /= ranks;
+                    let len = match kind as c_int {
+                        kind if kind != DISTRIBUTE_BLOCK && kind != DISTRIBUTE_CYCLIC => size,
+                        _ if given != i64::from(DISTRIBUTE_DFLT_DARG) => given,
+                        kind if kind == DISTRIBUTE_BLOCK => (size + ranks - 1) / ranks,
+                        _ => 1,
+                    };
+                    Axis { size, start: position * len, len, stride: (ranks * len).max(1) }
+                };
+                let mut axes: Vec<_> = (0..count).rev().map(axis).collect();
+                axes.reverse();
+                self.add_array(part, axes, numbers[3 + 4 * count]);
             }
+            _ => return Err(ERR_TYPE),
         }
+        Ok(())
     }
 
-    /// Each axis is a size, a length and a start, the slowest first. `outer` is the index so far.
-    fn add_subarray(&mut self, part: &Self, axes: &[[i64; 3]], outer: i64) {
-        match *axes {
-            [] => {}
-            [[size, len, start]] => self.add(part, (outer * size + start) * part.extent, len),
-            [[size, len, start], ref inner @ ..] => {
-                (start..start + len)
-                    .for_each(|index| self.add_subarray(part, inner, outer * size + index));
+    fn add_array(&mut self, part: &Self, mut axes: Vec<Axis>, order: i64) {
+        if order != i64::from(ORDER_C) {
+            axes.reverse();
+        }
+        self.add_rows(part, &axes, 0);
+    }
+
+    /// The slowest axis comes first. `outer` is the index so far.
+    fn add_rows(&mut self, part: &Self, axes: &[Axis], outer: i64) {
+        let [Axis { size, start, len, stride }, ref inner @ ..] = *axes else { return };
+        for start in (start..size).step_by(stride as usize) {
+            let (first, len) = (outer * size + start, len.min(size - start));
+            match inner {
+                [] => self.add(part, first * part.extent, len),
+                _ => (first..first + len).for_each(|index| self.add_rows(part, inner, index)),
             }
         }
     }
+}
+
+/// The indices that a part of an array has: `len` of them from `start` on, and again after each `stride`.
+#[derive(Clone, Copy)]
+struct Axis {
+    size: i64,
+    start: i64,
+    len: i64,
+    stride: i64,
 }

@@ -3,13 +3,16 @@
 //! Inside the layer every function of [`ffi`] goes to the host, also those that the layer defines. The
 //! layer calls them by their `PMPI_` names, so that no profiler takes its calls for the program's.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use ftcore_os::environment;
 pub use mpi::ffi::{
-    self, MPI_Comm, MPI_Count, MPI_Datatype, MPI_Errhandler, MPI_Group, MPI_Info, MPI_Message,
-    MPI_Op, MPI_Request, MPI_Status, MPI_Win,
+    self, MPI_Comm, MPI_Count, MPI_Datatype, MPI_Errhandler, MPI_File, MPI_Group, MPI_Info,
+    MPI_Message, MPI_Offset, MPI_Op, MPI_Request, MPI_Status, MPI_Win,
 };
 
 include!(concat!(env!("OUT_DIR"), "/constants.rs"));
@@ -17,6 +20,28 @@ include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 /// MPICH has it as a `long`, which is the same to the processor.
 #[allow(non_camel_case_types, reason = "the name is MPI's")]
 pub type MPI_Aint = isize;
+
+/// What a function's form with large counts has wider.
+pub type Count = c_int;
+pub type Displacement = c_int;
+
+/// One of those, in either form.
+pub trait Number: Copy {
+    fn get(self) -> isize;
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl Number for $type {
+            #[inline(always)]
+            fn get(self) -> isize {
+                self as isize
+            }
+        }
+    )*};
+}
+
+numbers!(i32, i64, isize);
 
 pub type Outcome<T = ()> = Result<T, c_int>;
 
@@ -37,6 +62,12 @@ macro_rules! handles {
 }
 
 handles!(MPI_Comm, MPI_Datatype, MPI_Group, MPI_Op, MPI_Request, MPI_Message, MPI_Win);
+
+impl Handle for MPI_File {
+    fn key(self) -> usize {
+        self.addr()
+    }
+}
 
 /// The result that `call` writes through its pointer.
 ///
@@ -86,6 +117,22 @@ pub fn blank() -> MPI_Comm {
     BLANK.0
 }
 
+/// A file of this process alone, for its error handler and its number in Fortran.
+pub fn stand_in_file() -> Outcome<MPI_File> {
+    static HAS_OPENED: AtomicBool = AtomicBool::new(false);
+    // SAFETY: the name ends in a NUL, and the pointer is to a live local.
+    let open = || unsafe {
+        out(|file| {
+            ffi::PMPI_File_open(blank(), c"/dev/null".as_ptr(), MODE_RDONLY, INFO_NULL, file)
+        })
+    };
+    match HAS_OPENED.swap(true, Relaxed) {
+        true => open(),
+        // Open MPI reads this at its first file. Its other ways to share a pointer make more files.
+        false => environment::with(c"OMPI_MCA_sharedfp=individual", open),
+    }
+}
+
 /// For a call that may fail, and that has no communicator of ours. The host would tell the handler of
 /// the world or of this process, by its version.
 pub fn quietly<T>(call: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
@@ -109,8 +156,9 @@ pub fn require(holds: bool, error: c_int) -> Outcome {
     if holds { Ok(()) } else { Err(error) }
 }
 
-pub fn count_of(count: c_int) -> Outcome<usize> {
-    usize::try_from(count).map_err(|_| ERR_COUNT)
+#[inline(always)]
+pub fn count_of(count: impl Number) -> Outcome<usize> {
+    usize::try_from(count.get()).map_err(|_| ERR_COUNT)
 }
 
 /// An array of the program's.
@@ -138,6 +186,19 @@ pub unsafe fn fill(start: *mut c_int, room: c_int, values: impl IntoIterator<Ite
         // SAFETY: the index is below `room`.
         unsafe { start.add(index).write(value) };
     }
+}
+
+/// The value of a hint.
+pub fn hint(info: MPI_Info, key: &CStr) -> Outcome<Option<CString>> {
+    let (mut value, mut is_set) = (vec![0_u8; MAX_INFO_VAL as usize + 1], 0);
+    if info != INFO_NULL {
+        let room = value.as_mut_ptr().cast();
+        // SAFETY: the key ends in a NUL, and the value has the length that MPI asks for.
+        handled(unsafe {
+            ffi::PMPI_Info_get(info, key.as_ptr(), MAX_INFO_VAL - 1, room, &mut is_set)
+        })?;
+    }
+    Ok(CStr::from_bytes_until_nul(&value).ok().filter(|_| is_set != 0).map(CString::from))
 }
 
 pub fn is_in_place(buffer: *const c_void) -> bool {

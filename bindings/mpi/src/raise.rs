@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 
+use ftcore::messaging::inside;
 use ftcore_layer::{next, unlogged};
 
 use crate::host::*;
@@ -70,6 +71,25 @@ impl Raise for MPI_Win {
         }
         // SAFETY: the host's function has this signature, and the handle is the host's.
         unsafe { next!("PMPI_Win_call_errhandler", (win: MPI_Win, code: c_int) -> c_int) };
+    }
+}
+
+impl Raise for MPI_File {
+    fn handler(self) -> Outcome<MPI_Errhandler> {
+        // SAFETY: it is a handle of the host's. The null one has the default handler.
+        unsafe { out(|handler| ffi::PMPI_File_get_errhandler(self, handler)) }
+    }
+
+    fn call_handler(self, code: c_int) {
+        // Open MPI does not call that for the null handle, but a new file has the same.
+        let new = (self == FILE_NULL).then(|| inside(stand_in_file).ok()).flatten();
+        let file = new.unwrap_or(self);
+        // SAFETY: the host's function has this signature, and the handles are the host's.
+        unsafe {
+            next!("PMPI_File_call_errhandler", (file: MPI_File, code: c_int) -> c_int);
+            new.into_iter()
+                .for_each(|mut new| expect_success(inside(|| ffi::PMPI_File_close(&mut new))));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The buffers and the operator of a reduction, as the packed bytes that the algorithms work on.
 
 use std::borrow::Cow;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
 use ftcore::messaging::{Kernel, Memory, Operator};
 
@@ -55,7 +55,7 @@ impl Reduction {
     #[inline]
     pub unsafe fn new(
         [sendbuf, recvbuf]: [*const c_void; 2],
-        count: c_int,
+        count: impl Number,
         datatype: MPI_Datatype,
         op: MPI_Op,
     ) -> Outcome<Self> {

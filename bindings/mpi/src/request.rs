@@ -1,16 +1,20 @@
 //! The program's requests and matched messages.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::ptr;
 use std::rc::Rc;
 
 use ahash::AHashMap;
 use ftcore::messaging::{Completion, Endpoint, Memory, MessageStatus, Receive, Sent, Spawned};
+use ftcore_layer::next;
+use ftcore_os::turns;
 
 use crate::communicator::Communicator;
 use crate::data::Data;
 use crate::host::*;
+use crate::trap::amid_call;
 use crate::window::Win;
 
 /// What goes into an `MPI_Status`.
@@ -30,6 +34,28 @@ impl Done {
 
     pub fn of_outcome(outcome: Outcome) -> Self {
         Self { error: outcome.err().unwrap_or(0), ..Self::empty() }
+    }
+
+    /// An access to a file.
+    pub fn of_bytes(bytes: usize) -> Self {
+        Self { bytes, ..Self::empty() }
+    }
+
+    /// What `ask` has the host say of a generalized request, through the program's functions.
+    #[cold]
+    pub fn of_generalized(ask: impl FnOnce(*mut MPI_Status) -> c_int) -> Self {
+        // SAFETY: a status is plain data, and the pointers are to live locals.
+        unsafe {
+            let status: &mut MPI_Status = &mut std::mem::zeroed();
+            expected(Self::empty().write(status));
+            let error = quietly(|| checked(amid_call(|| ask(status)))).err().unwrap_or(0);
+            let bytes =
+                expected(out::<MPI_Count>(|bytes| ffi::PMPI_Get_elements_x(status, BYTE, bytes)))
+                    as usize;
+            let is_cancelled =
+                expected(out::<c_int>(|flag| ffi::PMPI_Test_cancelled(status, flag))) != 0;
+            Self { source: status.MPI_SOURCE, tag: status.MPI_TAG, bytes, error, is_cancelled }
+        }
     }
 
     pub fn of_nobody() -> Self {
@@ -83,6 +109,12 @@ pub enum Operation {
     ReceiveAndUnpack(Receive, Box<Data>, Rc<Communicator>),
     Collective(Spawned<Outcome>),
     Access(Rc<Win>, Completion),
+    /// A send, and a receive.
+    Exchange(Box<(Sent, Operation)>),
+    /// A send whose partitions with these numbers are not yet ready.
+    Partitions(Box<BTreeSet<c_int>>, StartOperation),
+    /// The host's own request, and whether the program has completed it.
+    Generalized(MPI_Request, bool),
 }
 
 impl Operation {
@@ -99,7 +131,9 @@ impl Operation {
     pub fn poll(&mut self, endpoint: &Endpoint) -> Option<Done> {
         let done = match self {
             Self::Done(done) => Some(*done),
-            Self::Send(sent) => sent.poll(endpoint).map(|()| Done::empty()),
+            Self::Send(sent) => {
+                sent.poll(endpoint).map(|is_cancelled| Done { is_cancelled, ..Done::empty() })
+            }
             Self::ReceiveInPlace(receive, room, on) => {
                 receive.poll(endpoint).map(|status| Done::of(status, on, *room))
             }
@@ -110,23 +144,24 @@ impl Operation {
             }
             Self::Collective(spawned) => spawned.take().map(Done::of_outcome),
             Self::Access(win, completion) => win.window.poll(*completion).map(|()| Done::empty()),
+            Self::Exchange(both) => both.0.poll(endpoint).and(both.1.poll(endpoint)),
+            Self::Partitions(..) => None,
+            Self::Generalized(_, is_complete) => return is_complete.then(Done::empty),
         }?;
         *self = Self::Done(done);
         Some(done)
     }
 
-    /// False for a send that waits for its match, which cannot be taken back.
-    pub fn cancel(&mut self, endpoint: &Endpoint) -> bool {
+    pub fn cancel(&mut self, endpoint: &Endpoint) {
         match self {
             Self::ReceiveInPlace(receive, ..) | Self::ReceiveAndUnpack(receive, ..)
                 if receive.cancel(endpoint) =>
             {
                 *self = Self::Done(Done { is_cancelled: true, ..Done::empty() });
             }
-            Self::Send(sent) => return sent.poll(endpoint).is_some(),
+            Self::Send(sent) => sent.cancel(endpoint),
             _ => {}
         }
-        true
     }
 }
 
@@ -154,6 +189,8 @@ pub struct Requests {
     /// Each handle that has been made, with its request while the program has it.
     slots: RefCell<Vec<(MPI_Request, Option<Request>)>>,
     unused: RefCell<Vec<usize>>,
+    /// Those that have had a generalized request, and have no handle now.
+    vacant: RefCell<Vec<usize>>,
     /// The slots by their handles, and the one that was filled last.
     places: RefCell<AHashMap<usize, usize>>,
     newest: Cell<usize>,
@@ -163,11 +200,16 @@ pub struct Requests {
     unused_messages: RefCell<Vec<MPI_Message>>,
     /// The communicator of the last request that failed.
     pub culprit: Cell<MPI_Comm>,
+    /// Each persistent collective has a reference.
+    pub operator_users: Rc<()>,
+    /// How many partitioned sends, or receives, have been made for each route.
+    pub channels: RefCell<AHashMap<(u64, bool), u64>>,
 }
 
 impl Requests {
     pub fn new(endpoint: Rc<Endpoint>) -> Self {
         let (slots, unused, places, newest, messages, unused_messages) = Default::default();
+        let (vacant, operator_users, channels) = Default::default();
         let (sent, culprit) = (REQUEST_NULL, COMM_WORLD.into());
         let mut own = Self {
             endpoint,
@@ -179,6 +221,9 @@ impl Requests {
             messages,
             unused_messages,
             culprit,
+            vacant,
+            operator_users,
+            channels,
         };
         own.sent = own.insert(|| Request::of(COMM_WORLD, Operation::Done(Done::empty())));
         own
@@ -239,6 +284,26 @@ impl Requests {
         self.sent
     }
 
+    /// The handle is that of a generalized request which the host has just made.
+    pub fn adopt(&self, handle: MPI_Request) {
+        let slots = &mut *self.slots.borrow_mut();
+        let place = self.vacant.borrow_mut().pop().unwrap_or(slots.len());
+        slots.resize_with(slots.len().max(place + 1), || (REQUEST_NULL, None));
+        slots[place] =
+            (handle, Some(Request::of(COMM_WORLD, Operation::Generalized(handle, false))));
+        self.places.borrow_mut().insert(handle.key(), place);
+        self.endpoint.add_unfinished(1);
+    }
+
+    /// For a generalized request: whether the program has completed it.
+    pub fn generalized(&self, handle: MPI_Request) -> Option<bool> {
+        let state = |request: &mut Request| match request.operation {
+            Some(Operation::Generalized(_, is_complete)) => Some(is_complete),
+            _ => None,
+        };
+        self.with(handle, state).ok().flatten()
+    }
+
     pub fn add_persistent(&self, comm: MPI_Comm, start: StartOperation) -> MPI_Request {
         self.insert(|| Request { comm, operation: None, start: Some(start) })
     }
@@ -272,6 +337,9 @@ impl Requests {
     /// Waits until a request is done, and ends it. One that is null or inactive is done.
     #[inline(always)]
     pub fn finish(&self, handle: &mut MPI_Request) -> Done {
+        if turns::are_taken() {
+            self.await_in_place(*handle);
+        }
         let Some((operation, comm)) = self.end(handle, false) else { return Done::empty() };
         let done = match operation {
             Operation::ReceiveInPlace(mut receive, room, on) => {
@@ -281,12 +349,25 @@ impl Requests {
                 );
                 Done::of(status, &on, room)
             }
+            Operation::Generalized(mut own, true) => {
+                let request = &raw mut own;
+                // SAFETY: it is the host's, and is complete.
+                Done::of_generalized(|status| unsafe {
+                    next!("PMPI_Wait", (request: *mut MPI_Request, status: *mut MPI_Status) -> c_int)
+                })
+            }
             mut other => self.endpoint.wait(|| other.poll(&self.endpoint)),
         };
         if done.error != 0 {
             self.culprit.set(comm);
         }
         done
+    }
+
+    /// Another thread may cancel or complete it meanwhile.
+    #[inline(never)]
+    fn await_in_place(&self, handle: MPI_Request) {
+        self.endpoint.wait(|| self.poll(handle));
     }
 
     /// Frees a request. Returns its operation, if that may still be under way.
@@ -303,10 +384,14 @@ impl Requests {
             return None;
         }
         let place = self.place_of(*handle)?;
-        let slot = &mut self.slots.borrow_mut()[place].1;
+        let (own, slot) = &mut self.slots.borrow_mut()[place];
         let request = slot.as_mut()?;
         let (operation, comm) = (request.operation.take(), request.comm);
-        if is_freed || request.start.is_none() {
+        if let Some(Operation::Generalized(..)) = operation {
+            self.places.borrow_mut().remove(&own.key());
+            (*own, *slot, *handle) = (REQUEST_NULL, None, REQUEST_NULL);
+            self.vacant.borrow_mut().push(place);
+        } else if is_freed || request.start.is_none() {
             (*slot, *handle) = (None, REQUEST_NULL);
             self.unused.borrow_mut().push(place);
         }

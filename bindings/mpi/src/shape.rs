@@ -64,20 +64,25 @@ impl TypeShape {
     }
 }
 
-/// How many integers, addresses and types a type was made from, and how.
-pub fn envelope(datatype: MPI_Datatype) -> Outcome<([c_int; 3], c_int)> {
-    let [mut integers, mut addresses, mut types] = [0; 3];
+/// How many integers, addresses, large counts and types a type was made from, and how.
+pub fn envelope(datatype: MPI_Datatype) -> Outcome<([Length; 4], c_int)> {
+    let mut lengths = [0; 4];
+    let [integers, addresses, _counts, types] = &mut lengths;
     // SAFETY: the pointers are to live locals.
     let combiner = unsafe {
         out(|combiner| {
-            ffi::PMPI_Type_get_envelope(
-                datatype,
-                &mut integers,
-                &mut addresses,
-                &mut types,
-                combiner,
-            )
+            #[cfg(large_counts)]
+            return ffi::PMPI_Type_get_envelope_c(
+                datatype, integers, addresses, _counts, types, combiner,
+            );
+            #[cfg(not(large_counts))]
+            ffi::PMPI_Type_get_envelope(datatype, integers, addresses, types, combiner)
         })
     }?;
-    Ok(([integers, addresses, types], combiner))
+    Ok((lengths, combiner))
 }
+
+#[cfg(large_counts)]
+pub type Length = MPI_Count;
+#[cfg(not(large_counts))]
+pub type Length = c_int;

@@ -1,16 +1,13 @@
 //! Stops what the layer cannot carry: a call that it lacks, or an exception in the middle of one.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use ftcore::messaging::{Outlet, Replan, ToSupervisor, inside, outside};
-use ftcore_layer::unlogged;
-
-pub static OUTLET: OnceLock<Outlet> = OnceLock::new();
+use ftcore::messaging::{Replan, ToSupervisor, inside, outside};
+use ftcore_layer::{OUTLET, unlogged};
 
 thread_local! {
-    /// The layer's `is_amid_call`, on the thread that started MPI.
+    /// The layer's `is_amid_call`, on the thread that has the layer.
     pub static AMID_CALL: Cell<Option<&'static Cell<bool>>> = const { Cell::new(None) };
 }
 

@@ -5,14 +5,14 @@ use std::ffi::{c_int, c_void};
 use std::rc::Rc;
 
 use ahash::AHashMap;
-use ftcore::messaging::Window;
-use memmap2::MmapRaw;
+use ftcore::messaging::{Endpoint, Window};
+use ftcore_layer::SharedSegment;
 
 use crate::host::*;
 
 /// The memory of `MPI_Win_allocate_shared`, and each member's offset, size and unit in it.
 pub struct Shared {
-    pub map: MmapRaw,
+    pub segment: SharedSegment,
     pub parts: Vec<[usize; 3]>,
 }
 
@@ -34,8 +34,8 @@ impl Win {
     }
 }
 
-#[derive(Default)]
 pub struct Windows {
+    endpoint: Rc<Endpoint>,
     /// By the keys of their handles.
     all: RefCell<AHashMap<usize, Rc<Win>>>,
     /// The one that was named last, which the next call is likely to name too.
@@ -43,8 +43,13 @@ pub struct Windows {
 }
 
 impl Windows {
+    pub fn new(endpoint: Rc<Endpoint>) -> Self {
+        Self { endpoint, all: RefCell::default(), last: RefCell::default() }
+    }
+
     #[inline(always)]
     pub fn get(&self, handle: MPI_Win) -> Outcome<Rc<Win>> {
+        self.endpoint.await_windows();
         if let Some((key, win)) = &*self.last.borrow()
             && *key == handle.key()
         {
@@ -61,11 +66,16 @@ impl Windows {
     }
 
     pub fn insert(&self, handle: MPI_Win, win: Win) {
+        self.last.take();
         self.all.borrow_mut().insert(handle.key(), win.into());
     }
 
-    pub fn remove(&self, handle: MPI_Win) {
+    /// The host may have given the handle to another thread's window already.
+    pub fn remove(&self, handle: MPI_Win, freed: &Rc<Win>) {
         self.last.take();
-        self.all.borrow_mut().remove(&handle.key());
+        let all = &mut *self.all.borrow_mut();
+        if all.get(&handle.key()).is_some_and(|it| Rc::ptr_eq(it, freed)) {
+            all.remove(&handle.key());
+        }
     }
 }

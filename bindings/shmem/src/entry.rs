@@ -111,7 +111,8 @@ fn admit(call: &str, is_open: bool) {
     let deed = format!("PE {pe} calls {call} from a second thread");
     if *thread_level > THREAD_FUNNELED {
         let why = format!("{deed}, and no replay could keep the order of threads");
-        inside(|| outlet.send(ToSupervisor::Unreplayable(why)));
+        // SAFETY: it is never freed, and this thread has its turn.
+        in_turn(|| inside(|| unsafe { &*PE.load(Acquire) }.endpoint.forbid_replays(why)));
         return IS_ADMITTED.set(true);
     }
     let message = format!("{deed}, which needs SHMEM_THREAD_SERIALIZED of shmem_init_thread");

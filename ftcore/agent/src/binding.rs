@@ -67,10 +67,14 @@ impl Processors {
         if let Some(own) = OWN.get() {
             return Ok(own);
         }
+        Self::allowed().map(|own| OWN.get_or_init(|| own))
+    }
+
+    /// Those that this thread may use now.
+    pub fn allowed() -> io::Result<Self> {
         let allowed = rustix::thread::sched_getaffinity(None)?;
         let numbers = (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number));
-        let own = Self::read("/sys/devices/system/cpu".as_ref(), numbers)?;
-        Ok(OWN.get_or_init(|| own))
+        Self::read("/sys/devices/system/cpu".as_ref(), numbers)
     }
 
     fn read(root: &Path, numbers: impl Iterator<Item = usize>) -> io::Result<Self> {
@@ -94,6 +98,11 @@ impl Processors {
         let mut seen = BTreeSet::new();
         let names = self.0.iter().filter(|cpu| is_meant(cpu)).map(|cpu| cpu[level as usize]);
         names.filter(|&name| seen.insert(name)).collect()
+    }
+
+    /// The name of the part at `level` that has them all, if one has.
+    pub fn enclosing(&self, level: HardwareLevel) -> Option<usize> {
+        <[usize; 1]>::try_from(self.parts(level, |_| true)).ok().map(|[name]| name)
     }
 
     pub fn count(&self, level: HardwareLevel) -> usize {

@@ -73,7 +73,10 @@ impl WatchedCommand {
         let mut bytes = vec![0; len.min(LONGEST_REQUEST) as usize];
         thread.read(start, &mut bytes)?;
         let request = postcard::from_bytes(&bytes).map_err(|_| Errno::INVAL)?;
-        let waits = !matches!(request, AgentRequest::Enter(_) | AgentRequest::Threads { .. });
+        let waits = !matches!(
+            request,
+            AgentRequest::Enter(_) | AgentRequest::Threads { .. } | AgentRequest::HandOver
+        );
         let shared = self.clone();
         let mut serve = move |request| {
             let reply =
@@ -140,6 +143,13 @@ impl WatchedCommand {
                 watch().note_threads(inside_flag, threads, known_as)
             }
             AgentRequest::Enter(step) => watch().enter(step),
+            AgentRequest::HandOver => {
+                let mut watch = watch();
+                let outcome = watch.recorder.hand_over();
+                if !watch.survives(outcome) {
+                    return Err(io::Error::other("the journal is out of reach"));
+                }
+            }
             AgentRequest::Sync => {
                 let unsynced = std::mem::take(&mut watch().recorder.unsynced);
                 reply.problem = unsynced.sync().err();

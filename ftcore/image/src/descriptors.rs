@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, c_int};
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,9 @@ pub struct Surroundings {
     pub mpi_files: Option<PathBuf>,
     /// The descriptors that this MPI has opened as it started.
     pub of_mpi: Vec<RawFd>,
+    /// Memory that it shares with other ranks. Its image has only the pages that are asked for, and a
+    /// restored process has them to itself.
+    pub shared: Vec<Range<usize>>,
 }
 
 impl Surroundings {

@@ -128,8 +128,10 @@ impl Mapping {
         let (path, offset, is_shared) = (&*listed.path, listed.offset, listed.rights[3] == b's');
         let (shown, name) = (path.display(), Name::new(path, &surroundings.run));
         let is_window = is_shared_memory(path.as_os_str().as_bytes());
+        let is_segment = surroundings.shared.iter().any(|it| it.contains(&listed.range.start));
         let unnamed = ["/dev/zero", "/anon_hugepage"].map(Path::new);
         let backing = match removed(path) {
+            _ if is_segment => Backing::Anonymous,
             _ if listed.has_flag("ss") => return Err("the program has a shadow stack".into()),
             _ if listed.has_flag("io") || listed.has_flag("pf") => {
                 return Err(format!("the program has mapped the device {shown}"));
@@ -164,7 +166,7 @@ impl Mapping {
             range: listed.range.clone(),
             rights: rights.fold(0, |all, (right, _)| all | right.bits()),
             backing,
-            is_shared: is_shared && !is_window,
+            is_shared: is_shared && !is_window && !is_segment,
             grows_down: listed.has_flag("gd"),
             is_huge: listed.has_flag("hg"),
             is_unreserved: listed.has_flag("nr"),

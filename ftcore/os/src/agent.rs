@@ -59,6 +59,8 @@ pub enum AgentRequest {
         known_as: u32,
     },
     Enter(StepId),
+    /// Other ranks are about to learn that this one has written a file which they share.
+    HandOver,
     /// Make the files that the rank has changed durable.
     Sync,
 }

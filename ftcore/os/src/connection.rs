@@ -172,6 +172,8 @@ pub struct Heartbeat {
     /// Packets to and from dead peers are left out.
     pub sent: u64,
     pub received: u64,
+    /// Whether a thread of the program's that does not wait may yet make a call.
+    pub has_free_threads: bool,
     /// One MPI call, none of which should block, has lasted for seconds.
     pub stuck: bool,
 }

@@ -44,9 +44,18 @@ pub fn remove(names: &[&str]) {
 /// Runs `work` with no variables but `replacement`, each of which is a `NAME=value`. Other threads see
 /// the same meanwhile.
 pub fn with_only<T>(replacement: impl Iterator<Item = CString>, work: impl FnOnce() -> T) -> T {
-    let own = entries();
     // Whoever calls `getenv` may keep the pointer.
-    publish(replacement.map(|entry| entry.into_raw().cast_const()).collect());
+    while_published(replacement.map(|entry| entry.into_raw().cast_const()).collect(), work)
+}
+
+/// The same with one `NAME=value` ahead of the others.
+pub fn with<T>(entry: &'static CStr, work: impl FnOnce() -> T) -> T {
+    while_published([vec![entry.as_ptr()], entries()].concat(), work)
+}
+
+fn while_published<T>(replacement: Vec<*const c_char>, work: impl FnOnce() -> T) -> T {
+    let own = entries();
+    publish(replacement);
     let value = work();
     publish(own);
     value

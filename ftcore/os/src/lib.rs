@@ -29,6 +29,7 @@ pub mod shared_memory;
 pub mod signals;
 pub mod store;
 pub mod transfer;
+pub mod turns;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

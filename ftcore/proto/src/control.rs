@@ -338,6 +338,8 @@ pub enum ToSupervisor {
     ImageRefused(String),
     /// No rank can be replayed from now on, for this reason.
     Unreplayable(String),
+    /// This restored rank shares memory with that one, and waits for it.
+    SharesMemory(Rank),
     /// The program cannot be run in the way that it was started.
     Replan(Replan),
     /// The rung in progress cannot serve.

@@ -6,10 +6,11 @@
 use std::mem::{self, ManuallyDrop};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ftcore_proto::checkpoint::CheckpointDecision;
 use ftcore_proto::control::ToSupervisor;
-use ftcore_proto::error::Result;
+use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::StepId;
 use ftcore_proto::rank::StoredImage;
 
@@ -17,6 +18,12 @@ use super::imager::{Continuation, Handover, Imager, RestoreFailure};
 use super::job::Job;
 use crate::driver::{Driver, SharedDriver};
 use crate::engine;
+
+fn rest_unless(has_worked: bool) {
+    if !has_worked {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}
 
 impl Job {
     /// Lets the next checkpoint have an image of the process. False, after a word to the supervisor, if it cannot.
@@ -46,6 +53,10 @@ impl Job {
         let Some(imager) = self.imager.clone().filter(|_| is_due) else {
             return driver.state.begin_round(decision, boundary, None);
         };
+        // Those ranks are waited for with no progress, so they must have all that they need of this one.
+        while imager.shares_memory() && driver.backlog() > 0 {
+            rest_unless(driver.progress());
+        }
         let mut unread = Some(driver.state.unread_messages());
         let (mut stored, mut restored) = (Ok(None), Ok(()));
         // Both closures reach it, one after the other.
@@ -57,11 +68,21 @@ impl Job {
                 stored = unsafe { &mut *at }.state.begin_round(decision, boundary, Some(image))
             },
             &mut |continuation| {
-                let Continuation::Restored(Handover(new)) = continuation else { return };
+                let Continuation::Restored(Handover(new), may_go_on) = continuation else { return };
                 let unread = unread.take().expect("a process is restored once");
                 // SAFETY: as above. The new driver is never used or dropped where it was, and the old
                 // one refers to what the old process had set apart.
-                restored = unsafe { self.take_over(&mut *at, new, unread) };
+                let driver = unsafe { &mut *at };
+                // SAFETY: the same.
+                restored = unsafe { self.take_over(driver, new, unread) };
+                // A lost rank may need this one's parity before it can come to share memory again.
+                while restored.is_ok() && driver.state.error().is_ok() {
+                    match may_go_on(driver.state.generation()) {
+                        Ok(true) => break,
+                        Ok(false) => rest_unless(driver.progress()),
+                        Err(why) => restored = Err(Error::lost(why)),
+                    }
+                }
             },
         );
         if let Err(why) = taken {

@@ -1,7 +1,7 @@
 //! What a layer gives a job, so that its checkpoints are images of the process.
 
 use ftcore_proto::checkpoint::{ProcessImage, StoredProcess};
-use ftcore_proto::ids::StepId;
+use ftcore_proto::ids::{Generation, StepId};
 
 use crate::driver::SharedDriver;
 
@@ -9,11 +9,12 @@ use crate::driver::SharedDriver;
 pub struct Handover(pub(crate) SharedDriver);
 
 /// Which process has come back from taking an image.
-pub enum Continuation {
+pub enum Continuation<'c> {
     /// The one that has stored it.
     Original,
-    /// One that has turned into it.
-    Restored(Handover),
+    /// One that has turned into it. It is given its generation again and again, until it says that it
+    /// may go on.
+    Restored(Handover, &'c mut dyn FnMut(Generation) -> Result<bool, String>),
 }
 
 /// Why a process cannot turn into an image.
@@ -37,6 +38,9 @@ pub trait Imager {
         store: &mut dyn FnMut(&dyn ProcessImage),
         then: &mut dyn FnMut(Continuation),
     ) -> Result<(), String>;
+
+    /// Whether other ranks' images have parts of memory that this process maps.
+    fn shares_memory(&self) -> bool;
 
     /// Whether this process has been started to be restored.
     fn is_to_restore(&self) -> bool;

@@ -2,6 +2,7 @@
 //!
 //! Each batch is a flush, so a target applies it without waiting for more, and answers it.
 
+use ftcore_os::turns;
 use ftcore_proto::error::Result;
 use ftcore_proto::ids::Rank;
 use ftcore_proto::rank::{RankState, Take, Want};
@@ -217,16 +218,36 @@ impl Endpoint {
         let accesses = &mut *self.accesses.borrow_mut();
         self.start_with(accesses, rank, lock);
         let mut is_queued_here = accesses.flusher.has_own_flush();
+        // Other threads may make calls meanwhile, but none of those may stop or use a window.
+        self.threads.is_locking.set(true);
         // The lock's holder may be waiting for a message of its own to be taken.
-        self.wait_and_take(false, |state| {
+        let is_granted = |state: &mut RankState| {
             if is_queued_here {
                 is_queued_here = state.serve_own()?.is_none();
             }
             state.serve();
             let is_granted = !is_queued_here && accesses.collect(rank, state);
             Ok(is_granted.then(|| state.end_wait()).flatten())
-        });
+        };
+        self.without_stops(|| self.wait_and_take(false, is_granted));
+        self.threads.is_locking.set(false);
         self.finish_with(accesses, rank);
+    }
+
+    /// Comes before any use of a window. It waits while another thread waits for a lock.
+    #[inline(always)]
+    pub fn await_windows(&self) {
+        if self.threads.is_locking.get() {
+            self.await_lock();
+        }
+    }
+
+    #[cold]
+    fn await_lock(&self) {
+        turns::note_change();
+        while self.threads.is_locking.get() {
+            self.give_way();
+        }
     }
 
     /// Sends all accesses to `rank`, and waits for what they fetch.
@@ -261,20 +282,23 @@ impl Endpoint {
     ) -> T {
         loop {
             self.poll_background();
-            let want = if self.has_background_work() { Want::Any } else { Want::Urgent };
+            let takes_all = self.has_background_work() || self.threads.are_several.get();
+            let want = if takes_all { Want::Any } else { Want::Urgent };
             let outcome = self.serve(self.awaited(), |state| match ready(state)? {
                 Some(value) => Ok(Some(Ok(value))),
                 None => Ok(match state.take_packet(want) {
                     Take::Taken => Some(Err(Take::Taken)),
                     Take::Stop if may_stop => Some(Err(Take::Stop)),
                     Take::Nothing if may_stop && self.wants_stop(state) => Some(Err(Take::Stop)),
+                    Take::Nothing if !may_stop && turns::is_wanted() => Some(Err(Take::Nothing)),
                     _ => None,
                 }),
             });
             match outcome {
                 Ok(value) => return value,
                 Err(Take::Stop) => self.stop(),
-                Err(_) => {}
+                Err(Take::Nothing) => self.give_way(),
+                Err(_) => turns::note_change(),
             }
         }
     }

@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use ftcore_os::biased_lock::OwnerGuard;
+use ftcore_os::turns;
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::error::{Error, Result};
 use ftcore_proto::ids::Rank;
@@ -122,9 +123,21 @@ pub struct Endpoint {
     /// The messages that the program has sent by the host's MPI, less those that it has received.
     pub on_their_way: Cell<i64>,
     pub(super) stops: Stops,
+    pub(super) threads: Threads,
     pub(super) tickets: Cell<u64>,
     /// The bytes of long messages that each peer has been sent since it last confirmed one.
     pub(super) unconfirmed: RefCell<BTreeMap<Rank, usize>>,
+}
+
+/// What the threads of a program need to wait side by side.
+#[derive(Default)]
+pub(super) struct Threads {
+    /// Whether one has ever wanted its turn while another waited.
+    pub are_several: Cell<bool>,
+    /// Whether one waits for a window's lock.
+    pub is_locking: Cell<bool>,
+    /// Why no rank can be replayed.
+    pub unreplayable: RefCell<Option<String>>,
 }
 
 /// A call of the program's. It has the rank to itself until this is dropped.
@@ -166,6 +179,7 @@ impl Endpoint {
             unfinished: Cell::default(),
             on_their_way: Cell::default(),
             stops: Stops::default(),
+            threads: Threads::default(),
             tickets: Cell::default(),
             unconfirmed: RefCell::default(),
         }
@@ -382,11 +396,57 @@ impl Endpoint {
     /// Waits for one piece and takes it, or stops for a checkpoint.
     #[inline(never)]
     fn take(&self, want: Want) {
+        if self.threads.are_several.get() {
+            return self.take_for_threads();
+        }
         match self.try_take(want) {
             Ok(true) => {}
             Ok(false) => self.stop(),
             Err(error) => self.fail(&error),
         }
+    }
+
+    /// The same for all threads that wait. Or it lets another thread have its turn, which may do as much.
+    #[cold]
+    fn take_for_threads(&self) {
+        let take = self.serve(self.awaited(), |state| {
+            Ok(match state.take_packet(Want::Any) {
+                Take::Nothing if turns::is_wanted() => Some(Take::Nothing),
+                Take::Nothing => self.wants_stop(state).then_some(Take::Stop),
+                take => Some(take).filter(|&it| it != Take::Due),
+            })
+        });
+        match take {
+            Take::Stop => self.stop(),
+            Take::Taken => {}
+            _ => return self.give_way(),
+        }
+        turns::note_change();
+    }
+
+    /// Leaves the call while other threads have their turns.
+    #[cold]
+    pub(super) fn give_way(&self) {
+        self.threads.are_several.set(true);
+        let (name, could_block, want) = (self.call.get(), self.may_block.take(), self.want.get());
+        drop(name.map(|_| Call(Some(self))));
+        turns::give_way(|| self.scheduler().wake());
+        std::mem::forget(name.map(|name| self.enter(name, false)));
+        self.may_block.set(could_block);
+        self.want.set(want);
+    }
+
+    pub fn has_forbidden_replays(&self) -> bool {
+        self.threads.unreplayable.borrow().is_some()
+    }
+
+    /// The program is about to do something that no log sees. It needs no call around it.
+    pub fn forbid_replays(&self, why: String) {
+        self.threads.unreplayable.replace(Some(why.clone()));
+        if self.is_replaying() {
+            self.abandon_recovery(why);
+        }
+        self.announce(ToSupervisor::Unreplayable(why));
     }
 
     /// False if the program is to stop instead.
@@ -404,6 +464,11 @@ impl Endpoint {
                 Found::Piece => return driver.state.error().map(|()| true),
                 Found::Work => polls = 0,
                 Found::Nothing if self.wants_stop(&mut driver.state) => return Ok(false),
+                // The caller looks again, and then gives way to the program's second thread.
+                Found::Nothing if turns::is_wanted() => {
+                    self.threads.are_several.set(true);
+                    return Ok(true);
+                }
                 Found::Nothing => self.runtime.idle(driver, self.awaited(), &mut polls),
             }
         }

@@ -291,6 +291,9 @@ impl<'job> Marks<'job> {
             self.steps.step().map_or(self.restorations, |step| step.job.restorations);
         if std::mem::replace(&mut self.restorations, restorations) != restorations {
             self.endpoint().renew_accesses();
+            // The supervisor may be another than the one that was told.
+            let why = self.endpoint().threads.unreplayable.take();
+            why.into_iter().for_each(|why| self.endpoint().forbid_replays(why));
         }
     }
 

@@ -35,6 +35,14 @@ impl Endpoint {
         work()
     }
 
+    /// No call stops while `work` runs.
+    pub fn without_stops<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.stops.loans.update(|loans| loans + 1);
+        let value = work();
+        self.stops.loans.update(|loans| loans - 1);
+        value
+    }
+
     /// Has the job take a checkpoint as soon as it can. It needs no call around it.
     pub fn wish_for_checkpoint(&self) {
         self.driver().state.wish_for_checkpoint();

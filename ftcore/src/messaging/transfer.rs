@@ -64,7 +64,14 @@ impl Drop for Unfinished<'_> {
 
 /// A send, which must be polled to its end.
 #[must_use]
-pub struct Sent(Option<Receive>);
+pub struct Sent(Option<Confirmation>);
+
+/// The word that a message has been matched.
+struct Confirmation {
+    receive: Receive,
+    context: u64,
+    ticket: u64,
+}
 
 /// Makes a future of a function that is polled.
 pub(super) fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
@@ -114,7 +121,10 @@ impl Endpoint {
             let backlog = self.driver().send_piece(to, &piece);
             self.keep_up(backlog);
         }
-        let confirmation = |ticket| self.post(context, Some(to), Some(Tag::of_ticket(ticket)));
+        let confirmation = |ticket| {
+            let receive = self.post(context, Some(to), Some(Tag::of_ticket(ticket)));
+            Confirmation { receive, context, ticket }
+        };
         Sent((envelope.ticket != 0).then(|| confirmation(envelope.ticket)))
     }
 
@@ -218,10 +228,27 @@ impl Sent {
         self.0.is_none()
     }
 
+    /// Once it is complete: whether it has been cancelled.
     #[inline(always)]
-    pub fn poll(&mut self, endpoint: &Endpoint) -> Option<()> {
-        self.0.take_if(|confirmation| confirmation.poll(endpoint).is_some());
-        self.0.is_none().then_some(())
+    pub fn poll(&mut self, endpoint: &Endpoint) -> Option<bool> {
+        let Some(confirmation) = &mut self.0 else { return Some(false) };
+        let word = confirmation.receive.poll(endpoint)?;
+        self.0 = None;
+        Some(word.len > 0)
+    }
+
+    /// Asks its receiver to drop the message, unless that is matched.
+    pub fn cancel(&self, endpoint: &Endpoint) {
+        let Some(Confirmation { receive: Receive { from: Some(to), .. }, context, ticket }) =
+            self.0
+        else {
+            return;
+        };
+        let envelope = Envelope { ticket, ..Envelope::new(context, Tag::RECALL, 0) };
+        for piece in Cutter::new(&envelope, [&[], &[]], endpoint.longest_piece) {
+            let backlog = endpoint.driver().send_piece(to, &piece);
+            endpoint.keep_up(backlog);
+        }
     }
 
     pub async fn finish(mut self, endpoint: &Endpoint) {

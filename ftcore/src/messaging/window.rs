@@ -302,8 +302,7 @@ impl Window {
 
     /// It waits for the results, since a test that could fail would need a determinant.
     pub fn poll(&self, Completion(target): Completion) -> Option<()> {
-        self.flush_local(target);
-        Some(())
+        (!self.comm.endpoint.threads.is_locking.get()).then(|| self.flush_local(target))
     }
 }
 

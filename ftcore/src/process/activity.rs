@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use ftcore_os::connection::Heartbeat;
+use ftcore_os::turns;
 
 /// The heartbeats for which one MPI call may last. Counting them, and not the time, excuses a process
 /// that was merely suspended.
@@ -75,6 +76,9 @@ impl Activity {
             call: call.map(str::to_owned),
             sent,
             received,
+            has_free_threads: idle
+                && turns::blocked_threads()
+                    .is_some_and(|blocked| super::threads::of_program() > blocked),
             stuck: heartbeats_in_mpi >= HEARTBEATS_IN_MPI,
         }
     }

@@ -166,6 +166,10 @@ impl Scheduler for Pacer {
         }
     }
 
+    fn wake(&self) {
+        self.supervisor.own_doorbells().program.ring();
+    }
+
     fn cores(&self) -> usize {
         *self.cores.get_or_init(|| thread::available_parallelism().map_or(1, usize::from))
     }

@@ -54,6 +54,11 @@ impl Outlet {
         threads::pause(|| self.0.own_doorbells().progress_thread.ring());
     }
 
+    /// Ends the sleep of the thread that waits in a call.
+    pub fn wake_caller(&self) {
+        self.0.own_doorbells().program.ring();
+    }
+
     /// Shows the supervisor meanwhile that the process lives.
     pub fn beat_if_due(&self) {
         self.0.beat_if_due();

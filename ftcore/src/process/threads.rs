@@ -150,6 +150,11 @@ pub(super) fn hidden() -> Vec<u32> {
     [locked(&MPI_THREADS).clone(), locked(&OWN_THREADS).clone()].concat()
 }
 
+pub(super) fn of_program() -> usize {
+    let hidden = hidden();
+    pid::threads_of(pid::own()).iter().filter(|thread| !hidden.contains(thread)).count()
+}
+
 /// Ends the process if the program's threads have all left by `pthread_exit`, as the C library would.
 pub(super) fn follow_last_thread() {
     let (hidden, process) = (hidden(), pid::own());

@@ -1,4 +1,4 @@
-//! The files of the host's MPI whose place or view has changed since the first mark. No checkpoint has those.
+//! The MPI files whose place or view has changed since the first mark. Only an image has those.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

@@ -5,12 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, c_int, c_void};
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ftcore::messaging::inside;
 
-use crate::entry::{CARRYING, MODE, joined};
+use crate::entry::{is_carrying, with_layer};
 use crate::host::*;
 
 type AttributeValue = *mut c_void;
@@ -40,7 +39,11 @@ fn note_key(key: c_int, copier: Copier) {
 
 fn note_attribute(comm: MPI_Comm, key: c_int) {
     keys().of_world.extend((comm == COMM_WORLD).then_some(key));
-    joined().filter(|_| comm == COMM_SELF).inspect(|layer| layer.self_keys.borrow_mut().push(key));
+    if comm == COMM_SELF {
+        with_layer("MPI_Comm_set_attr", |layer| {
+            layer.inspect(|it| it.self_keys.borrow_mut().push(key))
+        });
+    }
 }
 
 /// The key may have been freed since the attribute was set.
@@ -104,7 +107,7 @@ pub fn describe_job(ranks: c_int, universe: c_int, command: c_int) {
 fn is_predefined(comm: MPI_Comm, key: c_int) -> bool {
     [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, UNIVERSE_SIZE, LASTUSEDCODE, APPNUM].contains(&key)
         && comm != COMM_NULL
-        && MODE.load(Relaxed) == CARRYING
+        && is_carrying()
 }
 
 /// Every communicator has the world's.
@@ -251,7 +254,7 @@ calls! {
 
 fortran!("win_get_attr" / "WIN_GET_ATTR" (win: *const c_int, key: *const c_int, value: *mut MPI_Aint, flag: *mut c_int), |host| {
     let (in_c, mut answer) = ((*key).wrapping_sub(FORTRAN_OFFSET), ptr::null::<c_void>());
-    if ![WIN_BASE, WIN_SIZE, WIN_CREATE_FLAVOR].contains(&in_c) || MODE.load(Relaxed) != CARRYING {
+    if ![WIN_BASE, WIN_SIZE, WIN_CREATE_FLAVOR].contains(&in_c) || !is_carrying() {
         return host();
     }
     let code = MPI_Win_get_attr(ffi::RSMPI_Win_f2c(*win), in_c, (&raw mut answer).cast(), flag);

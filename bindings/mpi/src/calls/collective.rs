@@ -1,31 +1,32 @@
 //! Collectives. Each checks its arguments, and runs one of the algorithms of `ftcore`'s `collective/`.
 //! A call with a wrong argument does not count as one of its communicator's collectives.
 
+use std::any::Any;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::Ordering::Relaxed;
+use std::rc::Rc;
 
-use ftcore::messaging::{
-    Collective, Comm, Fit, Memory, Operator, Parts, Spawned, inside, is_inside,
-};
+use ftcore::messaging::{Collective, Comm, Fit, Memory, Operator, Parts, Spawned, inside};
 
 use crate::blocks::Blocks;
-use crate::data::Data;
-use crate::entry::{CARRYING, LAYER, MODE};
+use crate::data::{Data, Hold, hold};
+use crate::entry::{Dispatch, has_layer, in_turn, is_carrying, route};
 use crate::host::*;
+use crate::layer::Layer;
 use crate::predefined::kernel_of;
 use crate::reduction::Reduction;
 use crate::request::{Done, Operation};
 
-/// Defines a collective and its non-blocking form. The body has its `Communicator`, and must have read
-/// its arguments before it first waits.
+/// Defines a collective, and its non-blocking and persistent forms. The body has its `Communicator`, and
+/// must have read its arguments before it first waits. After `keeps` are its arrays of types, with their lengths.
 macro_rules! collectives {
-    ($(fn $blocking:ident / $immediate:ident($($argument:ident: $type:ty),* $(,)?) |$on:ident| $body:block)*) => {$(calls! {
-        carried fn $blocking($($argument: $type,)* comm: MPI_Comm) on comm, |layer| {
+    ($(fn $blocking:ident / $immediate:ident / $persistent:ident($($argument:ident: $type:ty),* $(,)?) |$on:ident|
+        $(keeps [$($types:ident: $len:expr),*])? $body:block)*) => {$(calls! {
+        carried fn $blocking + "_c"($($argument: $type,)* comm: MPI_Comm) on comm, |layer| {
             let $on = &*layer.communicators.get(comm)?;
             layer.endpoint.block_on(async move $body)
         }
 
-        carried fn $immediate($($argument: $type,)* comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
+        carried fn $immediate + "_c"($($argument: $type,)* comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
             let held = layer.communicators.get(comm)?;
             let spawned = layer.endpoint.spawn(async move {
                 let $on = &*held;
@@ -34,9 +35,57 @@ macro_rules! collectives {
             *request = layer.requests.add(comm, $crate::calls::collective::started(spawned)?);
             Ok(())
         } => passing |tally, host| { tally.begins(request, host) }
+
+        local fn $persistent + "_c"($($argument: $type,)* comm: MPI_Comm, _info: MPI_Info, request: *mut MPI_Request) on comm, |layer| {
+            // Ranks may start such requests in different orders, so each has a context of its own.
+            let parent = layer.communicators.get(comm)?;
+            let held = std::rc::Rc::new($crate::communicator::Communicator { comm: parent.comm.duplicate(), ..(*parent).clone() });
+            #[allow(unused_mut, reason = "a barrier has no arguments")]
+            let mut kept = $crate::calls::collective::Kept::new(layer);
+            $(kept.argument(&$argument);)*
+            $(let $on = &*held; $(let $types = kept.array(array($types, $len));)*)?
+            let start = move || {
+                let (held, _) = (held.clone(), &kept);
+                let spawned = layer.endpoint.spawn(async move {
+                    let $on = &*held;
+                    $body
+                });
+                $crate::request::Operation::Collective(spawned)
+            };
+            *request = layer.requests.add_persistent(comm, std::rc::Rc::new(start));
+            Ok(())
+        } => passing |tally, host| { tally.prepares(request, (0, PROC_NULL), host) }
     })*};
 }
 pub(super) use collectives;
+
+/// The types of a persistent collective, which the program may free before the request.
+pub struct Kept {
+    holds: Vec<Rc<Hold>>,
+    arrays: Vec<Vec<MPI_Datatype>>,
+    _operator: Rc<()>,
+}
+
+impl Kept {
+    pub fn new(layer: &Layer) -> Self {
+        Self {
+            holds: Vec::new(),
+            arrays: Vec::new(),
+            _operator: layer.requests.operator_users.clone(),
+        }
+    }
+
+    pub fn argument(&mut self, argument: &dyn Any) {
+        self.holds.extend(argument.downcast_ref().copied().map(hold));
+    }
+
+    /// Returns a copy that lasts as long as this.
+    pub fn array(&mut self, types: &[MPI_Datatype]) -> *const MPI_Datatype {
+        self.holds.extend(types.iter().copied().map(hold));
+        self.arrays.push(types.into());
+        self.arrays[self.arrays.len() - 1].as_ptr()
+    }
+}
 
 /// The operation of a non-blocking collective, or the error in its arguments.
 pub fn started(spawned: Spawned<Outcome>) -> Outcome<Operation> {
@@ -294,134 +343,137 @@ export!(MPI_Reduce_local(left: *const c_void, right: *mut c_void, count: c_int, 
         let is_apart = !left.overlaps(&right);
         Ok(is_apart.then(|| right.in_place()).flatten().map(|right| kernel.onto_right(&left.packed(), right)))
     };
-    let is_carried = MODE.load(Relaxed) == CARRYING && LAYER.get().is_some() && !is_inside();
-    if is_carried && inside(apply) == Ok(Some(())) { 0 } else { host() }
+    let name = "MPI_Reduce_local";
+    let is_carried = is_carrying() && has_layer() && !matches!(route(name), Dispatch::Host);
+    if is_carried && in_turn(name, || inside(apply)) == Ok(Some(())) { 0 } else { host() }
 });
 
 collectives! {
-    fn MPI_Barrier / MPI_Ibarrier() |on| { barrier(&on.comm).await }
+    fn MPI_Barrier / MPI_Ibarrier / MPI_Barrier_init() |on| { barrier(&on.comm).await }
 
-    fn MPI_Bcast / MPI_Ibcast(buffer: *mut c_void, count: c_int, datatype: MPI_Datatype, root: c_int) |on| {
+    fn MPI_Bcast / MPI_Ibcast / MPI_Bcast_init(buffer: *mut c_void, count: Count, datatype: MPI_Datatype, root: c_int) |on| {
         let role = role(&on.comm, root)?;
         let data = if role == Role::Bystander { Data::nothing() } else { Data::new(buffer, count, datatype)? };
         broadcast(&on.comm, role, data).await
     }
 
-    fn MPI_Gather / MPI_Igather(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
+    fn MPI_Gather / MPI_Igather / MPI_Gather_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
         let own = || unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype));
         gather(&on.comm, (root, true), || Blocks::equal(recvbuf, recvcount, recvtype), own).await
     }
 
-    fn MPI_Gatherv / MPI_Igatherv(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcounts: *const c_int, displs: *const c_int, recvtype: MPI_Datatype, root: c_int,
+    fn MPI_Gatherv / MPI_Igatherv / MPI_Gatherv_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcounts: *const Count, displs: *const Displacement, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
-        let all = || Blocks::varied(recvbuf, [recvcounts, displs], recvtype, on.comm.peers().len());
+        let all = || Blocks::varied(recvbuf, (recvcounts, displs), recvtype, on.comm.peers().len());
         let own = || unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype));
         gather(&on.comm, (root, false), all, own).await
     }
 
-    fn MPI_Scatter / MPI_Iscatter(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
+    fn MPI_Scatter / MPI_Iscatter / MPI_Scatter_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
         let own = || unless_in_place(recvbuf, || Data::new(recvbuf, recvcount, recvtype));
         scatter(&on.comm, (root, true), || Blocks::equal(sendbuf, sendcount, sendtype), own).await
     }
 
-    fn MPI_Scatterv / MPI_Iscatterv(
-        sendbuf: *const c_void, sendcounts: *const c_int, displs: *const c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
+    fn MPI_Scatterv / MPI_Iscatterv / MPI_Scatterv_init(
+        sendbuf: *const c_void, sendcounts: *const Count, displs: *const Displacement, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype, root: c_int,
     ) |on| {
-        let all = || Blocks::varied(sendbuf, [sendcounts, displs], sendtype, on.comm.peers().len());
+        let all = || Blocks::varied(sendbuf, (sendcounts, displs), sendtype, on.comm.peers().len());
         let own = || unless_in_place(recvbuf, || Data::new(recvbuf, recvcount, recvtype));
         scatter(&on.comm, (root, false), all, own).await
     }
 
-    fn MPI_Allgather / MPI_Iallgather(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
+    fn MPI_Allgather / MPI_Iallgather / MPI_Allgather_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype,
     ) |on| {
         let all = Blocks::equal(recvbuf, recvcount, recvtype)?;
         all_gather(&on.comm, unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype))?, all).await
     }
 
-    fn MPI_Allgatherv / MPI_Iallgatherv(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcounts: *const c_int, displs: *const c_int, recvtype: MPI_Datatype,
+    fn MPI_Allgatherv / MPI_Iallgatherv / MPI_Allgatherv_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcounts: *const Count, displs: *const Displacement, recvtype: MPI_Datatype,
     ) |on| {
-        let all = Blocks::varied(recvbuf, [recvcounts, displs], recvtype, on.comm.peers().len())?;
+        let all = Blocks::varied(recvbuf, (recvcounts, displs), recvtype, on.comm.peers().len())?;
         all_gather(&on.comm, unless_in_place(sendbuf, || Data::new(sendbuf, sendcount, sendtype))?, all).await
     }
 
-    fn MPI_Alltoall / MPI_Ialltoall(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
+    fn MPI_Alltoall / MPI_Ialltoall / MPI_Alltoall_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype,
     ) |on| {
         let sends = unless_in_place(sendbuf, || Blocks::equal(sendbuf, sendcount, sendtype))?;
         all_to_all(&on.comm, sends.as_ref(), &mut Blocks::equal(recvbuf, recvcount, recvtype)?).await
     }
 
-    fn MPI_Alltoallv / MPI_Ialltoallv(
-        sendbuf: *const c_void, sendcounts: *const c_int, sdispls: *const c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const c_int, recvtype: MPI_Datatype,
+    fn MPI_Alltoallv / MPI_Ialltoallv / MPI_Alltoallv_init(
+        sendbuf: *const c_void, sendcounts: *const Count, sdispls: *const Displacement, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcounts: *const Count, rdispls: *const Displacement, recvtype: MPI_Datatype,
     ) |on| {
         let ranks = on.comm.peers().len();
-        let sends = unless_in_place(sendbuf, || Blocks::varied(sendbuf, [sendcounts, sdispls], sendtype, ranks))?;
-        all_to_all(&on.comm, sends.as_ref(), &mut Blocks::varied(recvbuf, [recvcounts, rdispls], recvtype, ranks)?).await
+        let sends = unless_in_place(sendbuf, || Blocks::varied(sendbuf, (sendcounts, sdispls), sendtype, ranks))?;
+        all_to_all(&on.comm, sends.as_ref(), &mut Blocks::varied(recvbuf, (recvcounts, rdispls), recvtype, ranks)?).await
     }
 
-    fn MPI_Alltoallw / MPI_Ialltoallw(
-        sendbuf: *const c_void, sendcounts: *const c_int, sdispls: *const c_int, sendtypes: *const MPI_Datatype,
-        recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const c_int, recvtypes: *const MPI_Datatype,
-    ) |on| {
+    fn MPI_Alltoallw / MPI_Ialltoallw / MPI_Alltoallw_init(
+        sendbuf: *const c_void, sendcounts: *const Count, sdispls: *const Displacement, sendtypes: *const MPI_Datatype,
+        recvbuf: *mut c_void, recvcounts: *const Count, rdispls: *const Displacement, recvtypes: *const MPI_Datatype,
+    ) |on| keeps [
+        sendtypes: if is_in_place(sendbuf) { 0 } else { on.comm.peers().len() }, recvtypes: on.comm.peers().len()
+    ] {
         let ranks = on.comm.peers().len();
         let blocks = |buffer, counts, starts, types| {
-            Blocks::typed(buffer, array(counts, ranks), array::<c_int>(starts, ranks).iter().map(|&start| start as isize), types)
+            Blocks::typed(buffer, array::<Count>(counts, ranks), array::<Displacement>(starts, ranks).iter().map(|start| start.get()), types)
         };
         let sends = unless_in_place(sendbuf, || blocks(sendbuf, sendcounts, sdispls, sendtypes))?;
         all_to_all(&on.comm, sends.as_ref(), &mut blocks(recvbuf, recvcounts, rdispls, recvtypes)?).await
     }
 
-    fn MPI_Reduce / MPI_Ireduce(
-        sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op, root: c_int,
+    fn MPI_Reduce / MPI_Ireduce / MPI_Reduce_init(
+        sendbuf: *const c_void, recvbuf: *mut c_void, count: Count, datatype: MPI_Datatype, op: MPI_Op, root: c_int,
     ) |on| {
         let role = role(&on.comm, root)?;
         reduce(&on.comm, role, Reduction::new([sendbuf, recvbuf], count, datatype, op)?).await
     }
 
-    fn MPI_Allreduce / MPI_Iallreduce(
-        sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    fn MPI_Allreduce / MPI_Iallreduce / MPI_Allreduce_init(
+        sendbuf: *const c_void, recvbuf: *mut c_void, count: Count, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
         all_reduce(&on.comm, &mut Reduction::new([sendbuf, recvbuf], count, datatype, op)?).await
     }
 
-    fn MPI_Reduce_scatter / MPI_Ireduce_scatter(
-        sendbuf: *const c_void, recvbuf: *mut c_void, counts: *const c_int, datatype: MPI_Datatype, op: MPI_Op,
+    fn MPI_Reduce_scatter / MPI_Ireduce_scatter / MPI_Reduce_scatter_init(
+        sendbuf: *const c_void, recvbuf: *mut c_void, counts: *const Count, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
         let counts = array(counts, on.comm.members.len()).iter().copied();
         let (most, counts) = (counts.clone().max().unwrap_or(0), counts.map(count_of).collect::<Outcome<_>>()?);
         reduce_scatter(&on.comm, Reduction::new([sendbuf, recvbuf], most, datatype, op)?, counts).await
     }
 
-    fn MPI_Reduce_scatter_block / MPI_Ireduce_scatter_block(
-        sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    fn MPI_Reduce_scatter_block / MPI_Ireduce_scatter_block / MPI_Reduce_scatter_block_init(
+        sendbuf: *const c_void, recvbuf: *mut c_void, count: Count, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
         let counts = vec![count_of(count)?; on.comm.members.len()];
         reduce_scatter(&on.comm, Reduction::new([sendbuf, recvbuf], count, datatype, op)?, counts).await
     }
 
-    fn MPI_Scan / MPI_Iscan(
-        sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    fn MPI_Scan / MPI_Iscan / MPI_Scan_init(
+        sendbuf: *const c_void, recvbuf: *mut c_void, count: Count, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
         scan(on.intra()?, Reduction::new([sendbuf, recvbuf], count, datatype, op)?, true).await
     }
 
-    fn MPI_Exscan / MPI_Iexscan(
-        sendbuf: *const c_void, recvbuf: *mut c_void, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    fn MPI_Exscan / MPI_Iexscan / MPI_Exscan_init(
+        sendbuf: *const c_void, recvbuf: *mut c_void, count: Count, datatype: MPI_Datatype, op: MPI_Op,
     ) |on| {
         scan(on.intra()?, Reduction::new([sendbuf, recvbuf], count, datatype, op)?, false).await
     }

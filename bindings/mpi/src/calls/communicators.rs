@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use ftcore::Rank;
-use ftcore::messaging::{Comm, Members, Mode, Tag, hash, outside};
-use ftcore_layer::{next, unlogged};
-use ftcore_os::connection::host_name;
+use ftcore::messaging::{Comm, Members, Mode, Tag};
+use ftcore_layer::next;
 
 use super::attributes::copy_from_world;
 use super::environment::WORLD;
 use super::groups::compare;
 use crate::communicator::{Communicator, tag_of};
-use crate::entry::{CARRYING, MODE};
+use crate::entry::{Dispatch, calling_back, in_turn, is_carrying, route};
+use crate::hardware;
 use crate::host::*;
 use crate::layer::Layer;
 use crate::request::{Done, Operation};
@@ -27,6 +27,11 @@ fn encode(context: u64, members: &[Rank]) -> Vec<u8> {
 fn decode(bytes: &[u8]) -> Outcome<(u64, Vec<Rank>)> {
     let (context, members) = bytes.split_first_chunk().ok_or(ERR_OTHER)?;
     Ok((u64::from_ne_bytes(*context), pod_collect_to_vec(members)))
+}
+
+/// Threads that make communicators at the same time give different tags.
+fn meeting_place(comm: &Comm, tag: c_int) -> Outcome<(u64, Tag)> {
+    Ok((comm.context.wrapping_add(tag_of(tag)?.0 as u64), Tag::INTRODUCTION))
 }
 
 impl Layer {
@@ -63,11 +68,11 @@ impl Layer {
         // The program's own functions copy the attributes, and may call MPI.
         if parent == COMM_WORLD {
             handle = self.communicators.new_handle(parent)?;
-            if let Err(code) = outside(|| copy_from_world(handle)) {
+            if let Err(code) = calling_back(|| copy_from_world(handle)) {
                 let new = &raw mut handle;
                 // SAFETY: nothing else has the handle.
                 let free = || unsafe { next!("PMPI_Comm_free", (new: *mut MPI_Comm) -> c_int) };
-                return handled(unlogged(|| outside(free))).and(Err(code));
+                return handled(calling_back(free)).and(Err(code));
             }
         } else {
             let new = &raw mut handle;
@@ -75,7 +80,7 @@ impl Layer {
             let copy = || unsafe {
                 next!("PMPI_Comm_dup", (parent: MPI_Comm, new: *mut MPI_Comm) -> c_int)
             };
-            handled(unlogged(|| outside(copy)))?;
+            handled(calling_back(copy))?;
         }
         Ok(self.communicators.insert(Communicator { comm, handle, topology: old.topology.clone() }))
     }
@@ -106,10 +111,12 @@ impl Layer {
 macro_rules! queries {
     ($(fn $name:ident: $index:literal, $value:expr;)*) => {$(
         export!($name(comm: MPI_Comm, answer: *mut c_int) -> c_int, |host| {
-            let is_world = comm == COMM_WORLD && MODE.load(Relaxed) == CARRYING;
-            let value = match (!is_world).then(|| crate::entry::route(stringify!($name))) {
+            let is_world = comm == COMM_WORLD && is_carrying();
+            let value = match (!is_world).then(|| route(stringify!($name))) {
                 None => Ok(WORLD[$index].load(Relaxed)),
-                Some(crate::entry::Dispatch::Carry(layer)) => layer.communicators.get(comm).map($value),
+                Some(Dispatch::Carry(caller)) => caller.layer.communicators.get(comm).map($value),
+                // SAFETY: these are the program's arguments.
+                Some(Dispatch::Queue) => return in_turn(stringify!($name), || unsafe { $name(comm, answer) }),
                 Some(_) => return host(),
             };
             // SAFETY: `answer` has room for a number.
@@ -160,7 +167,7 @@ calls! {
 
     local fn MPI_Comm_dup_with_info(comm: MPI_Comm, info: MPI_Info, new: *mut MPI_Comm) on comm, |layer| {
         *new = layer.duplicate(comm)?;
-        if info == ffi::RSMPI_INFO_NULL { Ok(()) } else { handled(ffi::PMPI_Comm_set_info(*new, info)) }
+        if info == INFO_NULL { Ok(()) } else { handled(ffi::PMPI_Comm_set_info(*new, info)) }
     }
 
     local fn MPI_Comm_idup(comm: MPI_Comm, new: *mut MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
@@ -169,12 +176,18 @@ calls! {
         Ok(())
     }
 
+    local fn MPI_Comm_idup_with_info(comm: MPI_Comm, info: MPI_Info, new: *mut MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
+        *new = layer.duplicate(comm)?;
+        *request = layer.requests.add(comm, Operation::Done(Done::empty()));
+        if info == INFO_NULL { Ok(()) } else { handled(ffi::PMPI_Comm_set_info(*new, info)) }
+    }
+
     local fn MPI_Comm_free(comm: *mut MPI_Comm) on *comm, |layer| {
         let old = *comm;
-        require(old != COMM_WORLD && old != COMM_SELF, ERR_COMM).and(layer.communicators.get(old))?;
+        let on = require(old != COMM_WORLD && old != COMM_SELF, ERR_COMM).and(layer.communicators.get(old))?;
         // The program's own functions delete the attributes, and may still use it.
-        handled(unlogged(|| outside(|| next!("PMPI_Comm_free", (comm: *mut MPI_Comm) -> c_int))))?;
-        layer.communicators.remove(old);
+        handled(calling_back(|| next!("PMPI_Comm_free", (comm: *mut MPI_Comm) -> c_int)))?;
+        layer.communicators.remove(old, &on);
         Ok(())
     }
 
@@ -184,14 +197,13 @@ calls! {
         layer.communicators.add(comm, part, None).map(|handle| *new = handle)
     }
 
-    carried fn MPI_Comm_split_type(comm: MPI_Comm, kind: c_int, key: c_int, _info: MPI_Info, new: *mut MPI_Comm) on comm, |layer| {
-        if kind != COMM_TYPE_SHARED && kind != UNDEFINED {
-            crate::trap::trap("splits a communicator by a kind of hardware".into());
-        }
-        let mut host = [hash::of_bytes(host_name().as_bytes())];
-        layer.endpoint.read(&mut host);
-        let part = layer.split(&layer.communicators.get(comm)?.comm, (kind != UNDEFINED).then_some(host[0]), key);
-        layer.communicators.add(comm, part, None).map(|handle| *new = handle)
+    carried fn MPI_Comm_split_type(comm: MPI_Comm, kind: c_int, key: c_int, info: MPI_Info, new: *mut MPI_Comm) on comm, |layer| {
+        let on = layer.communicators.get(comm)?;
+        hardware::split(&on.comm, (kind, info), |color| layer.split(&on.comm, color, key))
+            .and_then(|(part, resource)| {
+                *new = layer.communicators.add(comm, part, None)?;
+                resource.filter(|_| *new != COMM_NULL).map_or(Ok(()), |name| hardware::note_resource(*new, name))
+            })
     }
 
     carried fn MPI_Comm_create(comm: MPI_Comm, group: MPI_Group, new: *mut MPI_Comm) on comm, |layer| {
@@ -203,9 +215,9 @@ calls! {
         layer.communicators.add(comm, part, None).map(|handle| *new = handle)
     }
 
-    carried fn MPI_Comm_create_group(comm: MPI_Comm, group: MPI_Group, _tag: c_int, new: *mut MPI_Comm) on comm, |layer| {
+    carried fn MPI_Comm_create_group(comm: MPI_Comm, group: MPI_Group, tag: c_int, new: *mut MPI_Comm) on comm, |layer| {
         let (on, members) = (layer.communicators.get(comm)?, layer.groups.get(group)?);
-        let (me, place) = (layer.endpoint.rank(), (on.intra()?.context, Tag::INTRODUCTION));
+        let (me, place) = (layer.endpoint.rank(), meeting_place(on.intra()?, tag)?);
         let context = match members.split_first().filter(|_| members.contains(&me)) {
             None => None,
             Some((&leader, _)) if leader != me => Some(decode(&layer.hear(leader, place))?.0),
@@ -223,9 +235,8 @@ calls! {
         require((leader as usize) < on.intra()?.members.len(), ERR_RANK)?;
         let meet = || -> Outcome<Vec<u8>> {
             let bridge = layer.communicators.get(bridge)?;
-            let (other, place) = (bridge.peer(remote_leader)?.ok_or(ERR_RANK)?, (bridge.comm.context, Tag::INTRODUCTION));
+            let (other, place) = (bridge.peer(remote_leader)?.ok_or(ERR_RANK)?, meeting_place(&bridge.comm, tag)?);
             let own = on.comm.invent_context();
-            tag_of(tag)?;
             layer.tell(other, place, &encode(own, &on.comm.members));
             decode(&layer.hear(other, place)).map(|(theirs, members)| encode(own ^ theirs, &members))
         };

@@ -2,15 +2,17 @@
 
 use std::ffi::c_int;
 use std::future::poll_fn;
-use std::sync::atomic::Ordering::Relaxed;
+use std::rc::Rc;
 use std::task::Poll;
 
+use ftcore_layer::next;
+
 use crate::data::free_later;
-use crate::entry::{CARRYING, MODE, joined};
+use crate::entry::{is_carrying, with_layer};
 use crate::host::*;
 use crate::layer::Layer;
-use crate::request::Done;
-use crate::trap::trap;
+use crate::request::{Done, Operation};
+use crate::trap::amid_call;
 
 impl Layer {
     fn wait_or_test<T>(&self, waits: bool, ready: impl FnMut() -> Option<T>) -> Option<T> {
@@ -186,13 +188,22 @@ calls! {
     carried fn MPI_Request_get_status(request: MPI_Request, flag: *mut c_int, status: *mut MPI_Status) on COMM_WORLD, |layer| {
         let done = layer.endpoint.test(|| layer.requests.poll(request));
         *flag = done.is_some().into();
+        let ask = |status| next!("PMPI_Request_get_status", (request: MPI_Request, flag: *mut c_int, status: *mut MPI_Status) -> c_int);
+        let done = done.map(|done| layer.requests.generalized(request).map_or(done, |_| Done::of_generalized(ask)));
         done.map_or(Ok(()), |done| done.write(status))
     }
 
     carried fn MPI_Request_free(request: *mut MPI_Request) on COMM_WORLD, |layer| {
         require(*request != REQUEST_NULL, ERR_REQUEST)?;
-        if let Some(mut operation) = layer.requests.remove(&mut *request) {
-            layer.endpoint.spawn(poll_fn(move |_| operation.poll(&layer.endpoint).map_or(Poll::Pending, Poll::Ready)));
+        match layer.requests.remove(&mut *request) {
+            Some(Operation::Generalized(mut own, _)) => {
+                let request = &raw mut own;
+                return handled(amid_call(|| next!("PMPI_Request_free", (request: *mut MPI_Request) -> c_int)));
+            }
+            Some(mut operation) => {
+                layer.endpoint.spawn(poll_fn(move |_| operation.poll(&layer.endpoint).map_or(Poll::Pending, Poll::Ready)));
+            }
+            None => {}
         }
         Ok(())
     } => passing |tally, host| { tally.ends((request, 1), host, |_| true) }
@@ -200,10 +211,10 @@ calls! {
     carried fn MPI_Cancel(request: *mut MPI_Request) on COMM_WORLD, |layer| {
         // What has arrived is matched first, as it would have been in the host's MPI.
         layer.endpoint.test(|| layer.requests.poll(*request));
-        let cancel = |request: &mut crate::request::Request| {
-            request.operation.as_mut().is_none_or(|operation| operation.cancel(&layer.endpoint))
-        };
-        if layer.requests.with(*request, cancel)? { Ok(()) } else { trap("cancels a send".into()) }
+        if layer.requests.generalized(*request).is_some() {
+            return handled(amid_call(|| next!("PMPI_Cancel", (request: *mut MPI_Request) -> c_int)));
+        }
+        layer.requests.with(*request, |it| it.operation.iter_mut().for_each(|it| it.cancel(&layer.endpoint)))
     } => passing |tally, host| {
         let code = host();
         (code == 0).then(|| tally.cancels(*request));
@@ -227,7 +238,7 @@ calls! {
 
 export!(MPI_Type_free(datatype: *mut MPI_Datatype) -> c_int, |host| {
     // SAFETY: MPI's standard has it point to a handle.
-    match unsafe { datatype.as_mut() }.filter(|datatype| joined().is_some() && free_later(**datatype)) {
+    match unsafe { datatype.as_mut() }.filter(|datatype| with_layer("MPI_Type_free", |layer| layer.is_some() && free_later(**datatype))) {
         Some(datatype) => *datatype = DATATYPE_NULL,
         None => return host(),
     }
@@ -236,7 +247,9 @@ export!(MPI_Type_free(datatype: *mut MPI_Datatype) -> c_int, |host| {
 
 // A collective that is under way may use it, and an operator takes little memory.
 export!(MPI_Op_free(op: *mut MPI_Op) -> c_int, |host| {
-    let is_in_use = MODE.load(Relaxed) == CARRYING && joined().is_some_and(|layer| layer.endpoint.has_background_work());
+    let is_in_use = is_carrying() && with_layer("MPI_Op_free", |layer| {
+        layer.is_some_and(|it| it.endpoint.has_background_work() || Rc::strong_count(&it.requests.operator_users) > 1)
+    });
     // SAFETY: MPI's standard has it point to a handle.
     match unsafe { op.as_mut() }.filter(|_| is_in_use) {
         Some(op) => *op = OP_NULL,

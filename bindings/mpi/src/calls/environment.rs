@@ -1,28 +1,34 @@
 //! The start and the end, clocks and names, and the calls of `ftcore.h`.
 
 use std::ffi::{c_char, c_int};
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use ftcore::messaging::{
-    Capabilities, Communication, OwnFiles, ProgramKind, Replan, inside, is_inside,
+    Capabilities, Communication, OwnFiles, ProgramKind, Replan, inside, is_inside, outside,
 };
 use ftcore::{Buffer, Error, Step};
 use ftcore_c::carrier::{CARRIER, MpiLayer};
-use ftcore_layer::{Program, ProgramFiles, imports, monotonic_seconds, next, unlogged};
+use ftcore_layer::{Program, ProgramFiles, gpu, imports, monotonic_seconds, next};
 use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
 use super::attributes::{describe_job, is_set};
 use crate::communicator::Communicators;
-use crate::entry::{ASIDE, CARRYING, IDLE, LAYER, MODE, PASSING, joined};
+use crate::entry::{
+    self, ASIDE, CARRYING, IDLE, MODE, PASSING, has_layer, is_carrying, with_layer,
+};
 use crate::host::*;
 use crate::layer::Layer;
 use crate::request::Requests;
 use crate::tally::Tally;
-use crate::trap::{AMID_CALL, OUTLET, replan};
+use crate::trap::replan;
+use crate::window::Windows;
 
 /// This rank and the number of ranks, which any thread may ask for.
 pub static WORLD: [AtomicI32; 2] = [AtomicI32::new(0), AtomicI32::new(0)];
+
+static THREAD_LEVEL: AtomicI32 = AtomicI32::new(0);
+static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn before_main() {
     if std::env::var_os(LAYER_VARIABLE).is_some() {
@@ -61,6 +67,7 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
     // The host's start may set these to what it knows.
     let [universe, command] = ["OMPI_UNIVERSE_SIZE", "FTCORE_APPNUM"]
         .map(|name| std::env::var(name).ok().and_then(|text| text.parse().ok()));
+    let gpu = gpu::in_use();
     let program = Program::join(Capabilities {
         program: if imports(&["ftcore_mark"]) {
             ProgramKind::Marked
@@ -76,13 +83,10 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
             communicators: Communicators::new(&endpoint),
             groups: Default::default(),
             requests: Requests::new(endpoint.clone()),
-            windows: Default::default(),
+            windows: Windows::new(endpoint.clone()),
             tally: Tally::new(endpoint.clone(), plan.program == ProgramKind::Marked),
-            thread_level,
+            files: Default::default(),
             self_keys: Default::default(),
-            is_finalized: false.into(),
-            // SAFETY: no other thread finds the layer.
-            inside: unsafe { ftcore::messaging::InsideFlag::of_this_thread() },
             is_amid_call: false.into(),
             endpoint,
         };
@@ -95,11 +99,16 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
     });
     WORLD[0].store(layer.endpoint.rank().index() as c_int, Relaxed);
     WORLD[1].store(layer.endpoint.ranks() as c_int, Relaxed);
-    OUTLET.get_or_init(|| program.outlet);
-    LAYER.set(Some(layer));
-    AMID_CALL.set(Some(&layer.is_amid_call));
-    MODE.store(if plan.settings.own_mpi { PASSING } else { CARRYING }, Relaxed);
-    program.begin("MPI_Init");
+    THREAD_LEVEL.store(thread_level.clamp(THREAD_SINGLE, THREAD_MULTIPLE), Relaxed);
+    if plan.settings.own_mpi {
+        entry::open(layer, PASSING, None);
+    } else {
+        gpu.into_iter().for_each(entry::refuse_gpu);
+        gpu::excuse_loaded();
+        let has_threads = thread_level >= THREAD_SERIALIZED;
+        entry::open(layer, CARRYING, has_threads.then_some(thread_level >= THREAD_MULTIPLE));
+    }
+    entry::in_turn("MPI_Init", || program.begin("MPI_Init"));
     Some(layer)
 }
 
@@ -108,14 +117,14 @@ fn finish(layer: &Layer) -> Outcome {
     let (comm, mut outcome) = (COMM_SELF, Ok(()));
     while let Some(key) = { layer.self_keys.borrow_mut().pop() } {
         // SAFETY: the handles are the host's. The program's functions may communicate.
-        outcome = outcome.and(unlogged(|| unsafe {
+        outcome = outcome.and(entry::calling_back(|| unsafe {
             checked(ffi::PMPI_Comm_set_errhandler(comm, ERRORS_RETURN))?;
             let delete = || next!("PMPI_Comm_delete_attr", (comm: MPI_Comm, key: c_int) -> c_int);
             if is_set(comm, key)? { checked(delete()) } else { Ok(()) }
         }));
     }
     layer.program.finish("MPI_Finalize");
-    layer.is_finalized.set(true);
+    IS_FINALIZED.store(true, Relaxed);
     outcome
 }
 
@@ -128,30 +137,32 @@ export!(MPI_Init_thread(argc: *mut c_int, argv: ArgvPointer, required: c_int, pr
     start(required).map_or_else(host, |_| unsafe { MPI_Query_thread(provided) })
 });
 
-export!(MPI_Finalize() -> c_int, |host| joined().map(finish).map_or_else(host, |outcome| outcome.err().unwrap_or(0)));
-
-export!(MPI_Finalized(flag: *mut c_int) -> c_int, |host| match LAYER.get() {
-    Some(layer) => {
-        // SAFETY: `flag` has room for a number.
-        unsafe { flag.write(layer.is_finalized.get().into()) };
-        0
-    }
-    None => host(),
+export!(MPI_Finalize() -> c_int, |host| {
+    with_layer("MPI_Finalize", |layer| layer.map(finish)).map_or_else(host, |outcome| outcome.err().unwrap_or(0))
 });
 
-export!(MPI_Query_thread(provided: *mut c_int) -> c_int, |host| match joined() {
-    Some(layer) if MODE.load(Relaxed) == CARRYING => {
-        // SAFETY: `provided` has room for a number.
-        unsafe { provided.write(layer.thread_level) };
-        0
+export!(MPI_Finalized(flag: *mut c_int) -> c_int, |host| {
+    if MODE.load(Relaxed) < PASSING {
+        return host();
     }
-    _ => host(),
+    // SAFETY: `flag` has room for a number.
+    unsafe { flag.write(IS_FINALIZED.load(Relaxed).into()) };
+    0
 });
 
-export!(MPI_Wtime() -> f64, |host| if MODE.load(Relaxed) == CARRYING { monotonic_seconds() } else { host() });
+export!(MPI_Query_thread(provided: *mut c_int) -> c_int, |host| {
+    if !is_carrying() || is_inside() {
+        return host();
+    }
+    // SAFETY: `provided` has room for a number.
+    unsafe { provided.write(THREAD_LEVEL.load(Relaxed)) };
+    0
+});
 
-export!(MPI_Get_processor_name(name: *mut c_char, len: *mut c_int) -> c_int, |host| {
-    let Some(layer) = joined().filter(|layer| MODE.load(Relaxed) == CARRYING && !layer.is_finalized.get()) else {
+export!(MPI_Wtime() -> f64, |host| if is_carrying() { monotonic_seconds() } else { host() });
+
+export!(MPI_Get_processor_name(name: *mut c_char, len: *mut c_int) -> c_int, |host| with_layer("MPI_Get_processor_name", |layer| {
+    let Some(layer) = layer.filter(|_| is_carrying() && !IS_FINALIZED.load(Relaxed)) else {
         return host();
     };
     // A replacement may be on another host.
@@ -164,19 +175,23 @@ export!(MPI_Get_processor_name(name: *mut c_char, len: *mut c_int) -> c_int, |ho
         name.copy_from_nonoverlapping(words.as_ptr().cast(), *len as usize + 1);
     });
     0
-});
+}));
 
 struct ThisLayer;
 
 impl ThisLayer {
-    fn layer(&self) -> &'static Layer {
-        LAYER.get().expect("ftcore is called from the thread that started MPI")
+    fn with<T>(&self, work: impl FnOnce(&'static Layer) -> T) -> T {
+        let work = |layer: Option<_>| {
+            work(layer.expect("ftcore is called from a thread that may call MPI"))
+        };
+        // An error may be reported from inside.
+        outside(|| with_layer("ftcore", work))
     }
 }
 
 impl MpiLayer for ThisLayer {
     fn is_active(&self) -> bool {
-        LAYER.get().is_some()
+        has_layer()
     }
 
     fn is_wanted(&self) -> bool {
@@ -193,30 +208,31 @@ impl MpiLayer for ThisLayer {
     }
 
     fn finish(&self) {
-        if let Err(code) = finish(self.layer()) {
+        if let Err(code) = self.with(finish) {
             ftcore::say(format!("deleting an attribute of MPI_COMM_SELF gave the error {code}"));
         }
     }
 
     fn attach(&self) -> (usize, usize) {
-        let endpoint = &self.layer().endpoint;
-        (endpoint.rank().index(), endpoint.ranks())
+        self.with(|layer| (layer.endpoint.rank().index(), layer.endpoint.ranks()))
     }
 
     fn mark(&self, buffers: &mut [Buffer]) {
-        let program = self.layer().program;
-        if program.outlet.plan().program != ProgramKind::Marked {
-            replan(Replan::Marked);
-        }
-        program.mark(buffers);
+        self.with(|Layer { program, endpoint, .. }| {
+            if program.outlet.plan().program != ProgramKind::Marked {
+                replan(Replan::Marked);
+            }
+            inside(|| endpoint.await_windows());
+            program.mark(buffers);
+        });
     }
 
     fn is_restarted(&self) -> bool {
-        self.layer().program.is_restarted()
+        self.with(|layer| layer.program.is_restarted())
     }
 
     fn output(&self, tell: &mut dyn FnMut(&Step)) {
-        self.layer().program.output(tell);
+        self.with(|layer| layer.program.output(tell));
     }
 
     fn print(&self, line: &str) {
@@ -227,9 +243,10 @@ impl MpiLayer for ThisLayer {
     }
 
     fn fail(&self, error: &Error) {
-        let layer = self.layer();
-        if !layer.program.has_finished() {
-            inside(|| layer.endpoint.fail(error));
-        }
+        self.with(|layer| {
+            if !layer.program.has_finished() {
+                inside(|| layer.endpoint.fail(error));
+            }
+        });
     }
 }

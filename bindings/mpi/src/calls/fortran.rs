@@ -4,11 +4,13 @@
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;
 
-use super::collective::{MPI_Alltoallw, MPI_Ialltoallw};
-use super::neighborhood::{MPI_Ineighbor_alltoallw, MPI_Neighbor_alltoallw};
+use super::collective::{MPI_Alltoallw, MPI_Alltoallw_init, MPI_Ialltoallw};
+use super::neighborhood::{
+    MPI_Ineighbor_alltoallw, MPI_Neighbor_alltoallw, MPI_Neighbor_alltoallw_init,
+};
 use super::topology::neighbors;
 use crate::communicator::Communicator;
-use crate::entry::{Dispatch, route};
+use crate::entry::{is_carrying, with_layer};
 use crate::host::*;
 use crate::raise::Raise;
 
@@ -52,15 +54,17 @@ fn degrees(on: &Communicator) -> Outcome<[usize; 2]> {
 }
 
 macro_rules! typed_collectives {
-    ($($lower:literal $upper:literal: $in_c:ident($start:ty $(, $request:ident)?), $peers:ident;)*) => {$(
+    ($($lower:literal $upper:literal: $in_c:ident($start:ty $(, $request:ident $(with $info:ident)?)?), $peers:ident;)*) => {$(
         fortran!($lower / $upper (
             sendbuf: *mut c_void, sendcounts: *const c_int, sdispls: *const $start, sendtypes: *const c_int,
             recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const $start, recvtypes: *const c_int,
-            comm: *const c_int $(, $request: *mut c_int)?
+            comm: *const c_int $($(, $info: *const c_int)?, $request: *mut c_int)?
         ), |host| {
-            let Dispatch::Carry(layer) = route(stringify!($in_c)) else { return host() };
+            if !is_carrying() {
+                return host();
+            }
             let (comm, sendbuf) = (ffi::RSMPI_Comm_f2c(*comm), in_c(sendbuf));
-            let [sources, destinations] = match layer.communicators.get(comm).and_then(|on| $peers(&on)) {
+            let [sources, destinations] = match with_layer(stringify!($in_c), |layer| $peers(&*layer.ok_or(ERR_OTHER)?.communicators.get(comm)?)) {
                 Ok(both) => both,
                 Err(code) => return comm.raise(stringify!($in_c), code),
             };
@@ -69,7 +73,7 @@ macro_rules! typed_collectives {
             $(let mut $request = ($request, REQUEST_NULL);)?
             let code = $in_c(
                 sendbuf, sendcounts, sdispls, sendtypes.as_ptr(),
-                in_c(recvbuf), recvcounts, rdispls, recvtypes.as_ptr(), comm $(, &mut $request.1)?
+                in_c(recvbuf), recvcounts, rdispls, recvtypes.as_ptr(), comm $($(, ffi::RSMPI_Info_f2c(*$info))?, &mut $request.1)?
             );
             $(*$request.0 = ffi::RSMPI_Request_c2f($request.1);)?
             code
@@ -80,6 +84,8 @@ macro_rules! typed_collectives {
 typed_collectives! {
     "alltoallw" "ALLTOALLW": MPI_Alltoallw(c_int), all_peers;
     "ialltoallw" "IALLTOALLW": MPI_Ialltoallw(c_int, request), all_peers;
+    "alltoallw_init" "ALLTOALLW_INIT": MPI_Alltoallw_init(c_int, request with info), all_peers;
+    "neighbor_alltoallw_init" "NEIGHBOR_ALLTOALLW_INIT": MPI_Neighbor_alltoallw_init(MPI_Aint, request with info), degrees;
     "neighbor_alltoallw" "NEIGHBOR_ALLTOALLW": MPI_Neighbor_alltoallw(MPI_Aint), degrees;
     "ineighbor_alltoallw" "INEIGHBOR_ALLTOALLW": MPI_Ineighbor_alltoallw(MPI_Aint, request), degrees;
 }

@@ -38,43 +38,43 @@ fn existing(neighbors: &[c_int], swap: usize) -> impl Iterator<Item = (usize, us
 }
 
 collectives! {
-    fn MPI_Neighbor_allgather / MPI_Ineighbor_allgather(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
+    fn MPI_Neighbor_allgather / MPI_Ineighbor_allgather / MPI_Neighbor_allgather_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype,
     ) |on| {
         let own = Data::new(sendbuf, sendcount, sendtype)?;
         among_neighbors(on, move |count| Ok(Blocks::Listed(vec![own; count])), move |_| Blocks::equal(recvbuf, recvcount, recvtype)).await
     }
 
-    fn MPI_Neighbor_allgatherv / MPI_Ineighbor_allgatherv(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcounts: *const c_int, displs: *const c_int, recvtype: MPI_Datatype,
+    fn MPI_Neighbor_allgatherv / MPI_Ineighbor_allgatherv / MPI_Neighbor_allgatherv_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcounts: *const Count, displs: *const Displacement, recvtype: MPI_Datatype,
     ) |on| {
         let own = Data::new(sendbuf, sendcount, sendtype)?;
-        let receives = move |count| Blocks::varied(recvbuf, [recvcounts, displs], recvtype, count);
+        let receives = move |count| Blocks::varied(recvbuf, (recvcounts, displs), recvtype, count);
         among_neighbors(on, move |count| Ok(Blocks::Listed(vec![own; count])), receives).await
     }
 
-    fn MPI_Neighbor_alltoall / MPI_Ineighbor_alltoall(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype,
+    fn MPI_Neighbor_alltoall / MPI_Ineighbor_alltoall / MPI_Neighbor_alltoall_init(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype,
     ) |on| {
         let sends = move |_| Blocks::equal(sendbuf, sendcount, sendtype);
         among_neighbors(on, sends, move |_| Blocks::equal(recvbuf, recvcount, recvtype)).await
     }
 
-    fn MPI_Neighbor_alltoallv / MPI_Ineighbor_alltoallv(
-        sendbuf: *const c_void, sendcounts: *const c_int, sdispls: *const c_int, sendtype: MPI_Datatype,
-        recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const c_int, recvtype: MPI_Datatype,
+    fn MPI_Neighbor_alltoallv / MPI_Ineighbor_alltoallv / MPI_Neighbor_alltoallv_init(
+        sendbuf: *const c_void, sendcounts: *const Count, sdispls: *const Displacement, sendtype: MPI_Datatype,
+        recvbuf: *mut c_void, recvcounts: *const Count, rdispls: *const Displacement, recvtype: MPI_Datatype,
     ) |on| {
-        let sends = move |count| Blocks::varied(sendbuf, [sendcounts, sdispls], sendtype, count);
-        among_neighbors(on, sends, move |count| Blocks::varied(recvbuf, [recvcounts, rdispls], recvtype, count)).await
+        let sends = move |count| Blocks::varied(sendbuf, (sendcounts, sdispls), sendtype, count);
+        among_neighbors(on, sends, move |count| Blocks::varied(recvbuf, (recvcounts, rdispls), recvtype, count)).await
     }
 
-    fn MPI_Neighbor_alltoallw / MPI_Ineighbor_alltoallw(
-        sendbuf: *const c_void, sendcounts: *const c_int, sdispls: *const MPI_Aint, sendtypes: *const MPI_Datatype,
-        recvbuf: *mut c_void, recvcounts: *const c_int, rdispls: *const MPI_Aint, recvtypes: *const MPI_Datatype,
-    ) |on| {
+    fn MPI_Neighbor_alltoallw / MPI_Ineighbor_alltoallw / MPI_Neighbor_alltoallw_init(
+        sendbuf: *const c_void, sendcounts: *const Count, sdispls: *const MPI_Aint, sendtypes: *const MPI_Datatype,
+        recvbuf: *mut c_void, recvcounts: *const Count, rdispls: *const MPI_Aint, recvtypes: *const MPI_Datatype,
+    ) |on| keeps [sendtypes: neighbors(on)?[1].len(), recvtypes: neighbors(on)?[0].len()] {
         let sends = move |count| Blocks::typed(sendbuf, array(sendcounts, count), array(sdispls, count).iter().copied(), sendtypes);
         let receives = move |count| Blocks::typed(recvbuf, array(recvcounts, count), array(rdispls, count).iter().copied(), recvtypes);
         among_neighbors(on, sends, receives).await

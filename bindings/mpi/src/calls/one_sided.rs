@@ -18,7 +18,7 @@ use crate::trap::trap;
 use crate::window::Win;
 
 /// A rank, a displacement, a count and a datatype.
-type Target = (c_int, MPI_Aint, c_int, MPI_Datatype);
+type Target = (c_int, MPI_Aint, isize, MPI_Datatype);
 
 /// The blocks of the first `len` bytes.
 fn first_bytes(blocks: &[Block], mut len: u64) -> Vec<Block> {
@@ -182,7 +182,7 @@ unsafe fn issue_blocks(
 #[inline(always)]
 unsafe fn operands(
     buffer: *const c_void,
-    count: c_int,
+    count: impl Number,
     datatype: MPI_Datatype,
     op: MPI_Op,
 ) -> Outcome<Data> {
@@ -194,12 +194,12 @@ unsafe fn operands(
 /// result, its verb and operator, and its target.
 macro_rules! accesses {
     ($(fn $plain:ident / $with_request:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(calls! {
-        local fn $plain($($argument: $type,)* handle: MPI_Win) on handle, |layer| {
+        local fn $plain + "_c"($($argument: $type,)* handle: MPI_Win) on handle, |layer| {
             let (win, ((origin, result), (verb, op), target)) = (layer.windows.get(handle)?, $body);
             layer.issue(&win, Access { name: stringify!($plain), verb, op, target, operands: &origin.packed(), result })
         }
 
-        carried fn $with_request($($argument: $type,)* handle: MPI_Win, request: *mut MPI_Request) on handle, |layer| {
+        carried fn $with_request + "_c"($($argument: $type,)* handle: MPI_Win, request: *mut MPI_Request) on handle, |layer| {
             let (win, ((origin, result), (verb, op), target)) = (layer.windows.get(handle)?, $body);
             layer.issue(&win, Access { name: stringify!($with_request), verb, op, target, operands: &origin.packed(), result })?;
             layer.request_for(win, target.0).map(|made| *request = made)
@@ -209,36 +209,36 @@ macro_rules! accesses {
 
 accesses! {
     fn MPI_Put / MPI_Rput(
-        origin: *const c_void, origin_count: c_int, origin_type: MPI_Datatype,
-        rank: c_int, displacement: MPI_Aint, count: c_int, datatype: MPI_Datatype,
+        origin: *const c_void, origin_count: Count, origin_type: MPI_Datatype,
+        rank: c_int, displacement: MPI_Aint, count: Count, datatype: MPI_Datatype,
     ) {
         let origin = Data::new(origin, origin_count, origin_type)?;
-        ((origin, None), (Verb::PUT, REPLACE), (rank, displacement, count, datatype))
+        ((origin, None), (Verb::PUT, REPLACE), (rank, displacement, count.get(), datatype))
     }
 
     fn MPI_Get / MPI_Rget(
-        origin: *mut c_void, origin_count: c_int, origin_type: MPI_Datatype,
-        rank: c_int, displacement: MPI_Aint, count: c_int, datatype: MPI_Datatype,
+        origin: *mut c_void, origin_count: Count, origin_type: MPI_Datatype,
+        rank: c_int, displacement: MPI_Aint, count: Count, datatype: MPI_Datatype,
     ) {
         let result = Data::new(origin, origin_count, origin_type)?;
-        ((Data::nothing(), Some(result)), (Verb::GET, NO_OP), (rank, displacement, count, datatype))
+        ((Data::nothing(), Some(result)), (Verb::GET, NO_OP), (rank, displacement, count.get(), datatype))
     }
 
     fn MPI_Accumulate / MPI_Raccumulate(
-        origin: *const c_void, origin_count: c_int, origin_type: MPI_Datatype,
-        rank: c_int, displacement: MPI_Aint, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+        origin: *const c_void, origin_count: Count, origin_type: MPI_Datatype,
+        rank: c_int, displacement: MPI_Aint, count: Count, datatype: MPI_Datatype, op: MPI_Op,
     ) {
         let origin = operands(origin, origin_count, origin_type, op)?;
-        ((origin, None), (Verb::ACCUMULATE, op), (rank, displacement, count, datatype))
+        ((origin, None), (Verb::ACCUMULATE, op), (rank, displacement, count.get(), datatype))
     }
 
     fn MPI_Get_accumulate / MPI_Rget_accumulate(
-        origin: *const c_void, origin_count: c_int, origin_type: MPI_Datatype,
-        result: *mut c_void, result_count: c_int, result_type: MPI_Datatype,
-        rank: c_int, displacement: MPI_Aint, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+        origin: *const c_void, origin_count: Count, origin_type: MPI_Datatype,
+        result: *mut c_void, result_count: Count, result_type: MPI_Datatype,
+        rank: c_int, displacement: MPI_Aint, count: Count, datatype: MPI_Datatype, op: MPI_Op,
     ) {
         let (origin, result) = (operands(origin, origin_count, origin_type, op)?, Data::new(result, result_count, result_type)?);
-        ((origin, Some(result)), (Verb::GET_ACCUMULATE, op), (rank, displacement, count, datatype))
+        ((origin, Some(result)), (Verb::GET_ACCUMULATE, op), (rank, displacement, count.get(), datatype))
     }
 }
 

@@ -18,9 +18,13 @@ type Pattern = Option<(Option<Rank>, Option<Tag>)>;
 
 /// The bytes of a buffer of a predefined type with no gaps, as most are. `None` for any other.
 #[inline(always)]
-fn plain_bytes(buffer: *const c_void, count: c_int, datatype: MPI_Datatype) -> Option<*mut [u8]> {
-    let size = plain_size(datatype).filter(|_| count > 0)?;
-    Some(slice_from_raw_parts_mut(buffer.cast_mut().cast(), count as usize * size))
+fn plain_bytes(
+    buffer: *const c_void,
+    count: impl Number,
+    datatype: MPI_Datatype,
+) -> Option<*mut [u8]> {
+    let size = plain_size(datatype).filter(|_| (1..1 << 48).contains(&count.get()))?;
+    Some(slice_from_raw_parts_mut(buffer.cast_mut().cast(), count.get() as usize * size))
 }
 
 #[inline(always)]
@@ -31,14 +35,25 @@ fn send_bytes(on: &Communicator, bytes: &[u8], (to, tag): (Option<Rank>, Tag), m
 }
 
 #[inline(never)]
-fn send(on: &Communicator, data: &Data, to: (Option<Rank>, Tag), mode: Mode) -> Sent {
+pub(super) fn send(on: &Communicator, data: &Data, to: (Option<Rank>, Tag), mode: Mode) -> Sent {
     if to.0.is_none() { Sent::COMPLETE } else { send_bytes(on, &data.packed(), to, mode) }
 }
 
 #[inline(never)]
-fn receive(on: Rc<Communicator>, data: Data, pattern: Pattern) -> Operation {
+pub(super) fn receive(on: Rc<Communicator>, data: Data, pattern: Pattern) -> Operation {
     let Some((from, tag)) = pattern else { return Operation::Done(Done::of_nobody()) };
     Operation::receive(on.comm.endpoint.post(on.comm.context, from, tag), data, on)
+}
+
+/// The message is copied before the receive is posted, so the two may have one buffer.
+#[inline(always)]
+fn exchange(
+    on: Rc<Communicator>,
+    (out, to): (Data, (c_int, c_int)),
+    (data, from): (Data, (c_int, c_int)),
+) -> Outcome<(Sent, Operation)> {
+    let (to, from) = ((on.peer(to.0)?, tag_of(to.1)?), on.pattern(from.0, from.1)?);
+    Ok((send(&on, &out, to, Mode::Standard), receive(on, data, from)))
 }
 
 impl Layer {
@@ -47,7 +62,7 @@ impl Layer {
     #[inline(always)]
     unsafe fn start_send(
         &self,
-        (buffer, count, datatype): (*const c_void, c_int, MPI_Datatype),
+        (buffer, count, datatype): (*const c_void, impl Number, MPI_Datatype),
         (dest, tag, comm): (c_int, c_int, MPI_Comm),
         mode: Mode,
     ) -> Outcome<Sent> {
@@ -72,19 +87,6 @@ impl Layer {
     #[inline(never)]
     fn complete(&self, mut operation: Operation) -> Done {
         self.endpoint.wait(|| operation.poll(&self.endpoint))
-    }
-
-    fn exchange(
-        &self,
-        on: Rc<Communicator>,
-        (out, to): (Data, (c_int, c_int)),
-        (data, from): (Data, (c_int, c_int)),
-    ) -> Outcome<Done> {
-        let (to, from) = ((on.peer(to.0)?, tag_of(to.1)?), on.pattern(from.0, from.1)?);
-        let sent = send(&on, &out, to, Mode::Standard);
-        let done = self.complete(receive(on, data, from));
-        self.complete_send(sent);
-        Ok(done)
     }
 
     /// What a probe finds, if anything, and with `is_matched` the message's handle.
@@ -112,7 +114,7 @@ impl Layer {
 
 macro_rules! sends {
     ($(fn $blocking:ident / $immediate:ident / $persistent:ident: $mode:expr;)*) => {$(calls! {
-        carried fn $blocking(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm) on comm, |layer| {
+        carried fn $blocking + "_c"(buf: *const c_void, count: Count, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm) on comm, |layer| {
             layer.complete_send(layer.start_send((buf, count, datatype), (dest, tag, comm), $mode)?);
             Ok(())
         } => passing |tally, host| {
@@ -120,7 +122,7 @@ macro_rules! sends {
             host()
         }
 
-        carried fn $immediate(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
+        carried fn $immediate + "_c"(buf: *const c_void, count: Count, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
             let sent = layer.start_send((buf, count, datatype), (dest, tag, comm), $mode)?;
             *request = layer.requests.add_send(comm, sent);
             Ok(())
@@ -129,7 +131,7 @@ macro_rules! sends {
             tally.begins(request, host)
         }
 
-        local fn $persistent(buf: *const c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
+        local fn $persistent + "_c"(buf: *const c_void, count: Count, datatype: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
             let on = layer.communicators.get(comm)?;
             let (data, to) = (Data::new(buf, count, datatype)?, (on.peer(dest)?, tag_of(tag)?));
             *request = layer.requests.add_persistent(comm, Rc::new(move || Operation::Send(send(&on, &data, to, $mode))));
@@ -148,8 +150,8 @@ sends! {
 }
 
 calls! {
-    carried fn MPI_Recv(
-        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
+    carried fn MPI_Recv + "_c"(
+        buf: *mut c_void, count: Count, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
         status: *mut MPI_Status,
     ) on comm, |layer| {
         let on = layer.communicators.get(comm)?;
@@ -166,8 +168,8 @@ calls! {
         host()
     }
 
-    carried fn MPI_Irecv(
-        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
+    carried fn MPI_Irecv + "_c"(
+        buf: *mut c_void, count: Count, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
         request: *mut MPI_Request,
     ) on comm, |layer| {
         let on = layer.communicators.get(comm)?;
@@ -185,8 +187,8 @@ calls! {
         tally.begins(request, host)
     }
 
-    local fn MPI_Recv_init(
-        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
+    local fn MPI_Recv_init + "_c"(
+        buf: *mut c_void, count: Count, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm,
         request: *mut MPI_Request,
     ) on comm, |layer| {
         let on = layer.communicators.get(comm)?;
@@ -196,32 +198,6 @@ calls! {
         Ok(())
     } => passing |tally, host| {
         tally.prepares(request, (-1, source), host)
-    }
-
-    carried fn MPI_Sendrecv(
-        sendbuf: *const c_void, sendcount: c_int, sendtype: MPI_Datatype, dest: c_int, sendtag: c_int,
-        recvbuf: *mut c_void, recvcount: c_int, recvtype: MPI_Datatype, source: c_int, recvtag: c_int,
-        comm: MPI_Comm, status: *mut MPI_Status,
-    ) on comm, |layer| {
-        let out = (Data::new(sendbuf, sendcount, sendtype)?, (dest, sendtag));
-        let back = (Data::new(recvbuf, recvcount, recvtype)?, (source, recvtag));
-        layer.exchange(layer.communicators.get(comm)?, out, back)?.write(status)
-    } => passing |tally, host| {
-        tally.sends(dest);
-        tally.receives(source);
-        host()
-    }
-
-    carried fn MPI_Sendrecv_replace(
-        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, dest: c_int, sendtag: c_int, source: c_int,
-        recvtag: c_int, comm: MPI_Comm, status: *mut MPI_Status,
-    ) on comm, |layer| {
-        let (on, data) = (layer.communicators.get(comm)?, Data::new(buf, count, datatype)?);
-        layer.exchange(on, (data.clone(), (dest, sendtag)), (data, (source, recvtag)))?.write(status)
-    } => passing |tally, host| {
-        tally.sends(dest);
-        tally.receives(source);
-        host()
     }
 
     carried fn MPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: *mut MPI_Status) on comm, |layer| {
@@ -250,8 +226,8 @@ calls! {
         found.map_or(Ok(()), |(done, _)| done.write(status))
     }
 
-    carried fn MPI_Mrecv(
-        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, message: *mut MPI_Message, status: *mut MPI_Status,
+    carried fn MPI_Mrecv + "_c"(
+        buf: *mut c_void, count: Count, datatype: MPI_Datatype, message: *mut MPI_Message, status: *mut MPI_Status,
     ) on &layer.requests.culprit, |layer| {
         let (comm, operation) = layer.requests.receive_message(&mut *message, Data::new(buf, count, datatype)?)?;
         layer.requests.culprit.set(comm);
@@ -261,8 +237,8 @@ calls! {
         host()
     }
 
-    carried fn MPI_Imrecv(
-        buf: *mut c_void, count: c_int, datatype: MPI_Datatype, message: *mut MPI_Message, request: *mut MPI_Request,
+    carried fn MPI_Imrecv + "_c"(
+        buf: *mut c_void, count: Count, datatype: MPI_Datatype, message: *mut MPI_Message, request: *mut MPI_Request,
     ) on COMM_WORLD, |layer| {
         let (comm, operation) = layer.requests.receive_message(&mut *message, Data::new(buf, count, datatype)?)?;
         *request = layer.requests.add(comm, operation);
@@ -270,5 +246,50 @@ calls! {
     } => passing |tally, host| {
         tally.receives(if *message == MESSAGE_NO_PROC { PROC_NULL } else { ANY_SOURCE });
         tally.begins(request, host)
+    }
+}
+
+/// Defines a send with a receive, and its non-blocking form. The body gives what is sent, and what is received.
+macro_rules! exchanges {
+    ($(fn $blocking:ident / $immediate:ident($($argument:ident: $type:ty),* $(,)?) |$dest:ident, $source:ident| $body:block)*) => {$(calls! {
+        carried fn $blocking + "_c"($($argument: $type,)* comm: MPI_Comm, status: *mut MPI_Status) on comm, |layer| {
+            let (out, back) = $body;
+            let (sent, receive) = exchange(layer.communicators.get(comm)?, out, back)?;
+            let done = layer.complete(receive);
+            layer.complete_send(sent);
+            done.write(status)
+        } => passing |tally, host| {
+            tally.sends($dest);
+            tally.receives($source);
+            host()
+        }
+
+        carried fn $immediate + "_c"($($argument: $type,)* comm: MPI_Comm, request: *mut MPI_Request) on comm, |layer| {
+            let (out, back) = $body;
+            let both = exchange(layer.communicators.get(comm)?, out, back)?;
+            *request = layer.requests.add(comm, Operation::Exchange(Box::new(both)));
+            Ok(())
+        } => passing |tally, host| {
+            tally.sends($dest);
+            tally.receives($source);
+            tally.begins(request, host)
+        }
+    })*};
+}
+
+exchanges! {
+    fn MPI_Sendrecv / MPI_Isendrecv(
+        sendbuf: *const c_void, sendcount: Count, sendtype: MPI_Datatype, dest: c_int, sendtag: c_int,
+        recvbuf: *mut c_void, recvcount: Count, recvtype: MPI_Datatype, source: c_int, recvtag: c_int,
+    ) |dest, source| {
+        let out = (Data::new(sendbuf, sendcount, sendtype)?, (dest, sendtag));
+        (out, (Data::new(recvbuf, recvcount, recvtype)?, (source, recvtag)))
+    }
+
+    fn MPI_Sendrecv_replace / MPI_Isendrecv_replace(
+        buf: *mut c_void, count: Count, datatype: MPI_Datatype, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
+    ) |dest, source| {
+        let data = Data::new(buf, count, datatype)?;
+        ((data.clone(), (dest, sendtag)), (data, (source, recvtag)))
     }
 }

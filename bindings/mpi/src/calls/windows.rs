@@ -1,18 +1,15 @@
 //! Making, synchronising and freeing windows.
 
 use std::ffi::{c_int, c_void};
-use std::fs::{self, File};
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
-use ftcore::messaging::{
-    Comm, LockChange, Segment, ToSupervisor, Window, WindowPart, hash, outside,
-};
-use ftcore_layer::{next, unlogged};
+use ftcore::messaging::{Comm, LockChange, Segment, Window, WindowPart, hash};
+use ftcore_layer::{SharedSegment, next};
 use ftcore_os::connection::host_name;
-use memmap2::MmapRaw;
 
+use crate::entry::calling_back;
 use crate::host::*;
 use crate::layer::Layer;
 use crate::tally::Tally;
@@ -46,10 +43,6 @@ impl Layer {
 
     /// Memory that all members map, in which each has a part of this size.
     fn share(&self, comm: &Comm, size: usize, unit: usize) -> Outcome<Shared> {
-        if comm.members.len() > 1 {
-            let why = "the program's ranks load and store in shared memory, which no log sees";
-            self.endpoint.announce(ToSupervisor::Unreplayable(why.into()));
-        }
         let (call, host) = (comm.collective(), hash::of_bytes(host_name().as_bytes()) as usize);
         let all = self.endpoint.block_on(call.all_gather(cast_slice(&[host, size, unit])));
         let (mut parts, mut end) = (pod_collect_to_vec::<u8, [usize; 3]>(&all.concat()), 0);
@@ -57,22 +50,8 @@ impl Layer {
         for [offset, size, _] in &mut parts {
             (*offset, end) = (end, end + *size);
         }
-        let name = format!("shared-{:x}-{}", comm.derive_context(0), comm.members[0]);
-        let path = self.program.outlet.plan().directory.join(name);
-        let map = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&path)
-            .and_then(|file| {
-                file.set_len(end.max(1) as u64)?;
-                MmapRaw::map_raw(&file)
-            });
-        self.endpoint.block_on(call.barrier());
-        // Every member tries, and one succeeds.
-        let _ = fs::remove_file(path);
-        Ok(Shared { map: map.map_err(|_| ERR_OTHER)?, parts })
+        let segment = SharedSegment::new(comm, end, self.program.outlet).map_err(|_| ERR_NO_MEM)?;
+        Ok(Shared { segment, parts })
     }
 
     fn positions_in(&self, win: &Win, group: MPI_Group) -> Outcome<Vec<usize>> {
@@ -99,18 +78,20 @@ fn counted(tally: &Tally, change: isize, host: impl FnOnce() -> c_int) -> c_int 
 }
 
 calls! {
-    carried fn MPI_Win_create(
-        base: *mut c_void, size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win,
+    carried fn MPI_Win_create + "_c"(
+        base: *mut c_void, size: MPI_Aint, unit: Displacement, info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win,
     ) on comm, |layer| {
+        let unit = c_int::try_from(unit.get()).map_err(|_| ERR_SIZE)?;
         let (on, handle) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
         let part = WindowPart::over(on.intra()?, Segment { address: base as usize, len: size as usize });
         *win = layer.open((&on.comm, handle), (part, size, unit), WIN_FLAVOR_CREATE, None);
         Ok(())
     } => passing |tally, host| { counted(tally, 1, host) }
 
-    carried fn MPI_Win_allocate(
-        size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
+    carried fn MPI_Win_allocate + "_c"(
+        size: MPI_Aint, unit: Displacement, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
     ) on comm, |layer| {
+        let unit = c_int::try_from(unit.get()).map_err(|_| ERR_SIZE)?;
         let (on, handle) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
         let part = WindowPart::allocate(on.intra()?, size as usize).map_err(|_| ERR_NO_MEM)?;
         *baseptr = part.address() as *mut c_void;
@@ -118,12 +99,13 @@ calls! {
         Ok(())
     } => passing |tally, host| { counted(tally, 1, host) }
 
-    carried fn MPI_Win_allocate_shared(
-        size: MPI_Aint, unit: c_int, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
+    carried fn MPI_Win_allocate_shared + "_c"(
+        size: MPI_Aint, unit: Displacement, info: MPI_Info, comm: MPI_Comm, baseptr: *mut *mut c_void, win: *mut MPI_Win,
     ) on comm, |layer| {
+        let unit = c_int::try_from(unit.get()).map_err(|_| ERR_SIZE)?;
         let (on, handle) = (layer.communicators.get(comm)?, layer.new_window_handle(size, unit, info)?);
         let shared = layer.share(on.intra()?, size as usize, unit as usize)?;
-        *baseptr = shared.map.as_mut_ptr().add(shared.parts[on.comm.position][0]).cast();
+        *baseptr = shared.segment.start().add(shared.parts[on.comm.position][0]).cast();
         let part = WindowPart::over(&on.comm, Segment { address: *baseptr as usize, len: size as usize });
         *win = layer.open((&on.comm, handle), (part, size, unit), WIN_FLAVOR_SHARED, Some(shared));
         Ok(())
@@ -138,11 +120,17 @@ calls! {
     local fn MPI_Win_free(handle: *mut MPI_Win) on *handle, |layer| {
         let (old, win) = (*handle, layer.windows.get(*handle)?);
         let call = layer.call("MPI_Win_free");
-        win.window.free();
+        if win.shared.is_some() {
+            // An image is of all members with the memory, or of all without it. None is long in the second wait.
+            win.window.fence();
+            layer.endpoint.without_stops(|| win.window.free());
+        } else {
+            win.window.free();
+        }
         drop(call);
         // The program's own functions delete the attributes.
-        handled(unlogged(|| outside(|| next!("PMPI_Win_free", (handle: *mut MPI_Win) -> c_int))))?;
-        layer.windows.remove(old);
+        handled(calling_back(|| next!("PMPI_Win_free", (handle: *mut MPI_Win) -> c_int)))?;
+        layer.windows.remove(old, &win);
         Ok(())
     } => passing |tally, host| { counted(tally, -1, host) }
 
@@ -157,15 +145,15 @@ calls! {
         layer.windows.get(handle).map(|win| win.window.detach(base as usize))
     }
 
-    local fn MPI_Win_shared_query(
-        handle: MPI_Win, rank: c_int, size: *mut MPI_Aint, unit: *mut c_int, baseptr: *mut *mut c_void,
+    local fn MPI_Win_shared_query + "_c"(
+        handle: MPI_Win, rank: c_int, size: *mut MPI_Aint, unit: *mut Displacement, baseptr: *mut *mut c_void,
     ) on handle, |layer| {
         let win = layer.windows.get(handle)?;
-        let Shared { map, parts } = win.shared.as_ref().ok_or(ERR_RMA_FLAVOR)?;
+        let Shared { segment, parts } = win.shared.as_ref().ok_or(ERR_RMA_FLAVOR)?;
         let first = || parts.iter().position(|&[_, size, _]| size > 0).unwrap_or(0);
         let [offset, len, own_unit] = parts[win.target(rank)?.unwrap_or_else(first)];
-        let base = if len == 0 { ptr::null_mut() } else { map.as_mut_ptr().add(offset).cast() };
-        (*size, *unit, *baseptr) = (len as MPI_Aint, own_unit as c_int, base);
+        let base = if len == 0 { ptr::null_mut() } else { segment.start().add(offset).cast() };
+        (*size, *unit, *baseptr) = (len as MPI_Aint, own_unit as Displacement, base);
         Ok(())
     }
 

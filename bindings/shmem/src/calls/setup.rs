@@ -48,7 +48,8 @@ fn start(call: &str, thread_level: c_int) -> c_int {
         Program::join(Capabilities { program: kind, communication: Communication::OpenShmem });
     let thread_level = thread_level.clamp(THREAD_FUNNELED, THREAD_MULTIPLE);
     if thread_level > THREAD_FUNNELED {
-        ftcore_layer::take_turns();
+        // Its waits take a turn for each look, so they never count as idle.
+        ftcore_os::turns::begin(false);
     }
     IDENTITY.get_or_init(|| PeIdentity {
         pe: program.endpoint.rank().index() as c_int,

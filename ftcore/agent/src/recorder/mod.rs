@@ -55,6 +55,8 @@ struct Changed {
     is_on_server: bool,
     /// Whether it has yet to have its final seal.
     awaits_seal: bool,
+    /// Whether other ranks may have replaced the file since this one last wrote to it.
+    is_handed_over: bool,
 }
 
 pub struct Recorder {
@@ -367,6 +369,7 @@ impl Recorder {
             self.changed.insert(key.clone(), Changed { old_len, ..Changed::default() });
         }
         let Some(changed) = self.changed.get_mut(key) else { return };
+        let is_handed_over = std::mem::take(&mut changed.is_handed_over);
         (changed.inode, changed.awaits_seal) = (Some(status.inode), !is_nameless);
         changed.is_on_server = status.volume == Volume::SHARED;
         changed.is_log |= matches!(write.reach, WriteExtent::Append(_))
@@ -389,7 +392,7 @@ impl Recorder {
             changed.syncs += u32::from(is_synced);
         }
         let saved = self.save(write, &ranges, is_synced);
-        let urgency = match (known && ranges.is_empty(), &write.reach) {
+        let urgency = match (known && ranges.is_empty() && !is_handed_over, &write.reach) {
             (false, _) if is_synced => Urgency::Synced,
             (false, _) | (_, WriteExtent::Truncate(_)) => Urgency::Appended,
             (true, _) => Urgency::Late,
@@ -487,6 +490,13 @@ impl Recorder {
         self.seal_finished();
         self.flush()?;
         self.sink.put(None, Urgency::None)
+    }
+
+    /// Other ranks may act on what this one has written, so its records have to be ahead of theirs.
+    pub fn hand_over(&mut self) -> io::Result<()> {
+        self.changed.values_mut().for_each(|changed| changed.is_handed_over = true);
+        self.flush()?;
+        self.sink.put(None, Urgency::Appended)
     }
 
     /// No call is under way, and none will be before the next step.

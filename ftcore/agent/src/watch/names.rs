@@ -153,6 +153,10 @@ impl Watch {
                 SyscallAnswer::Return(Ok(_)) => {}
                 answer => return Ok(answer),
             },
+            // No record of a change says that this rank uses the file.
+            None if creates && !self.recorder.is_rehearsable() => {
+                self.note_look(&place, Look::Stat)
+            }
             None => {}
         }
         match &mut self.rehearsal {

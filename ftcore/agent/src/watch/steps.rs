@@ -121,9 +121,10 @@ impl Watch {
         // A rehearsal would not repeat these looks.
         let was_marked = std::mem::replace(&mut self.recorder.is_marked, false);
         for OpenFile { file, description, .. } in open {
-            if description.is_readable() {
-                self.note_look(&file.place(), Look::Read);
-            }
+            self.note_look(
+                &file.place(),
+                if description.is_readable() { Look::Read } else { Look::Stat },
+            );
         }
         self.recorder.is_marked = was_marked;
         let mapped = std::mem::take(&mut self.recorder.mapped);

@@ -113,6 +113,9 @@ impl StallDetector {
         let all_delivered = is_whole
             && self.broken.is_empty()
             && total(|heartbeat| heartbeat.sent) == total(|heartbeat| heartbeat.received);
+        if all_delivered && self.heartbeats.values().any(|(_, it)| it.has_free_threads) {
+            self.moved = self.clock;
+        }
         // Measured to the oldest heartbeat: a job that waits for a silent process has not stalled.
         if oldest.saturating_sub(self.moved) < if all_delivered { DEADLOCK } else { self.patience }
         {

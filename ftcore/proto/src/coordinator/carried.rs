@@ -201,9 +201,15 @@ impl Coordinator {
                 return self.end(Status::Wrong, format!("the program {deed}"));
             }
             Replan::Trapped(deed) => {
+                let protection = match self.plan.program {
+                    ProgramKind::Unmarked => {
+                        "starts it from the beginning; if it has restart files, give --protocol rerun"
+                    }
+                    _ => "means a relaunch from its named buffers",
+                };
                 self.commands.warn(format!(
                     "the program {deed}, which ftrma does not carry, so it starts again on the \
-                     host's MPI"
+                     host's MPI. There a loss {protection}"
                 ));
                 self.plan.on_host_mpi(deed)
             }

@@ -4,7 +4,8 @@
 use super::{Command, Coordinator, Stage};
 use crate::control::Restart;
 use crate::error::Status;
-use crate::ids::Rank;
+use crate::event::Event;
+use crate::ids::{Rank, name_ranks};
 use crate::report::{CheckpointKind, Rung};
 
 /// The user is told of so many.
@@ -74,6 +75,42 @@ impl Coordinator {
         self.commands.warn(format!("{why}; the job goes on from the named buffers"));
         self.program.refuses_images = true;
         self.relaunch(why);
+    }
+
+    /// The program has done something that no log sees, so logs are of no more use.
+    pub(super) fn forbid_replays(&mut self, why: String) {
+        if self.program.unreplayable.replace(why.clone()).is_some() {
+            return;
+        }
+        if self.plan.protocol().logs() && self.end_logging(self.retry_limit.furthest()) {
+            let loss = self.loss_without_logs();
+            self.commands
+                .announce(Event::protection(format!("{why}, so from now on a lost rank {loss}")));
+        }
+        // A death may have been judged before this was heard.
+        if self.recovery.as_ref().is_some_and(|it| it.rung() == Rung::Local) {
+            self.abandon_rung(why);
+        }
+    }
+
+    /// These ranks have been restored, and cannot go on unless they are on one host.
+    pub(super) fn check_neighbors(&mut self, ranks: [Rank; 2]) {
+        let [one, other] = ranks.map(|rank| self.host_map.host_of(self.rank_map.process_of(rank)));
+        if one == other || self.stage != Stage::Running || self.is_deciding() {
+            return;
+        }
+        let why = format!(
+            "{} share a window's memory, and are no longer on one host",
+            name_ranks(&ranks)
+        );
+        // A new launch places ranks as the first did, where a spare may be anywhere.
+        match self.recovery.as_ref().is_some_and(|it| it.rung() < Rung::Relaunch) {
+            true => self.relaunch(why),
+            false => self.end(
+                Status::Lost,
+                format!("{why}; resume with as many ranks on each host as before"),
+            ),
+        }
     }
 
     /// Whether all ranks can go back to their images in new processes of the agents that they have.

@@ -66,7 +66,8 @@ impl Coordinator {
             ToSupervisor::Printed(printed) => {
                 self.results.handle_printed(rank, &printed, &mut self.commands)
             }
-            ToSupervisor::Unreplayable(why) => self.program.unreplayable = Some(why),
+            ToSupervisor::Unreplayable(why) => self.forbid_replays(why),
+            ToSupervisor::SharesMemory(other) => self.check_neighbors([rank, other]),
             ToSupervisor::StopAcknowledged => self.announce_stop(),
             ToSupervisor::Busy(true) => drop(self.program.busy.insert(rank)),
             ToSupervisor::Busy(false) => drop(self.program.busy.remove(&rank)),

@@ -136,6 +136,9 @@ impl Matcher {
     #[inline(always)]
     pub fn absorb(&mut self, from: Rank, piece: Record, pool: &Pool) {
         let slot = match (piece.envelope(), piece.is_last()) {
+            (Some(envelope), _) if envelope.tag == Tag::RECALL => {
+                return self.recall(from, envelope);
+            }
             (Some(envelope), true) => self.begin(from, envelope),
             (envelope, is_last) => self.go_on(from, envelope, is_last),
         };
@@ -146,6 +149,17 @@ impl Matcher {
             None => entry.payload.push(contents.to_span(pool)),
         }
         entry.is_whole = piece.is_last();
+    }
+
+    #[cold]
+    fn recall(&mut self, from: Rank, recall: Envelope) {
+        let is_meant = |it: &(Rank, Envelope, Slot)| (it.0, it.1.ticket) == (from, recall.ticket);
+        let index = self.unexpected.iter().rposition(is_meant);
+        if let Some((.., slot)) = index.and_then(|index| self.unexpected.remove(index)) {
+            self.slots[slot.0].payload.consume(|_, _| {});
+            self.release(slot);
+            self.matched.push((from, recall));
+        }
     }
 
     /// The slot for a piece of a message that has several. The first has the `envelope`.
@@ -255,7 +269,7 @@ impl Matcher {
         !self.matched.is_empty()
     }
 
-    /// A sender that is to be told of a match.
+    /// A sender that is to be told of a match, or with [`Tag::RECALL`] that there will be none.
     pub fn poll_matched(&mut self) -> Option<(Rank, Envelope)> {
         self.matched.pop()
     }

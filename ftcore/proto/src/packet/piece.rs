@@ -33,6 +33,8 @@ impl Tag {
     pub const COMPLETED: Self = Self(-4);
     /// For ranks that make a communicator with none that they share.
     pub const INTRODUCTION: Self = Self(-5);
+    /// Takes back the message with the same ticket, unless that has been matched.
+    pub const RECALL: Self = Self(-6);
 
     /// Of a communicator's collective with this number.
     #[inline]

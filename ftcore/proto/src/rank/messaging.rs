@@ -360,10 +360,12 @@ impl RankState {
 
     #[cold]
     fn send_matches(&mut self) {
-        while let Some((to, Envelope { context, ticket, .. })) =
+        while let Some((to, Envelope { context, ticket, tag, .. })) =
             self.messaging.matcher.poll_matched()
         {
-            self.send_whole(to, Envelope::new(context, Tag::of_ticket(ticket), 0), &[]);
+            // A byte says that the message has been taken back.
+            let word = &[0][..usize::from(tag == Tag::RECALL)];
+            self.send_whole(to, Envelope::new(context, Tag::of_ticket(ticket), word.len()), word);
         }
     }
 
