@@ -28,14 +28,11 @@ measure() {
     echo "[$EPOCHREALTIME - $start, $(<output), $(<memory) / 1024]"
 }
 
-# Each timed run follows an untimed one of its own kind.
-second() { measure "$@" >/dev/null && measure "$@"; }
-
 # row NAME COMMAND ARGUMENT...: COMMAND names one of the arrays above.
 row() {
     local -n contender=$2
     for _ in $(seq "${RUNS:-5}"); do
-        jq -nc "[$(second "${bare[@]}" "${@:3}"), $(second "${contender[@]}" "${@:3}")]"
+        jq -nc "[$(second measure "${bare[@]}" "${@:3}"), $(second measure "${contender[@]}" "${@:3}")]"
     done | jq -rs --arg name "$1" '
         def median(f): map(f) | sort | .[length / 2 | floor];
         def rounded: . * 100 | round / 100;

@@ -11,9 +11,6 @@ source "$(dirname "$0")/surroundings.sh"
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 cd "$work"
 
-# Each timed run follows an untimed one of its own kind.
-second() { "$@" >/dev/null && "$@"; }
-
 # turns NAME MEASURE COMMAND...: MEASURE runs a command, and prints its figure.
 turns() {
     for _ in $(seq "${RUNS:-7}"); do

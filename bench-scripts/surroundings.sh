@@ -13,6 +13,9 @@ fail() {
     exit 2
 }
 
+# Each timed run follows an untimed one of its own kind.
+second() { "$@" >/dev/null && "$@"; }
+
 [[ -x $ftrma && -x $build/access_cost ]] || fail "$build lacks the programs: run make benchmarks"
 command -v jq >/dev/null || fail "jq is missing"
 

@@ -24,19 +24,15 @@ for host in n1 n2; do
     ./pinning $host mount --bind "$work/$host.boot" /proc/sys/kernel/random/boot_id
 done
 
-# Each timed run follows an untimed one of its own kind.
-second() {
-    for _ in 1 2; do "$@" >output 2>errors </dev/null || fail "$(tail errors)"; done
-    cat output
-}
+measure() { "$@" 2>errors </dev/null || fail "$(tail errors)"; }
 
 echo "| Bytes | mpirun | ftrma run | Ratio | Of the means |"
 echo "|---|---|---|---|---|"
 for size in "8 20000" "1048576 500"; do
     read -ra words <<<"$size"
     for _ in $(seq "${RUNS:-5}"); do
-        jq -nc "[$(second mpirun -H n1,n2 --bind-to none --mca pml ob1 --mca btl tcp,self ./pingpong "${words[@]}"),
-            $(second "$ftrma" run -n 2 --hosts n1,n2 --protocol log -- ./pingpong "${words[@]}")]"
+        jq -nc "[$(second measure mpirun -H n1,n2 --bind-to none --mca pml ob1 --mca btl tcp,self ./pingpong "${words[@]}"),
+            $(second measure "$ftrma" run -n 2 --hosts n1,n2 --protocol log -- ./pingpong "${words[@]}")]"
     done | jq -rs --arg bytes "${words[0]}" '
         def median(f): map(f) | sort | .[length / 2 | floor];
         def rounded: . * 100 | round / 100;

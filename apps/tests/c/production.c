@@ -2,11 +2,14 @@
  * DIE=RANK@STEP kills a rank once. With HOLD=STEP it stays in that step, until it is resumed without. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/statvfs.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "expect.h"
@@ -223,6 +226,19 @@ static void hardware(void) {
 #endif
 }
 
+/* As NWChem does, it sends what it finds of a disk that it fills, and of its host. */
+static void surroundings(void) {
+    static char block[1 << 16];
+    struct statvfs disk;
+    struct sysinfo host;
+    char name[32];
+    sprintf(name, "scratch-%d-%d", getpid(), step);
+    FILE *file = fopen(name, "w");
+    EXPECT(fwrite(block, sizeof block, 1, file) && !fclose(file) && !statvfs(".", &disk) && !sysinfo(&host));
+    unsigned long found[] = {disk.f_bavail, host.freeram, mallinfo2().uordblks};
+    MPI_Allreduce(MPI_IN_PLACE, found, 3, MPI_UNSIGNED_LONG, MPI_MIN, WORLD);
+}
+
 #if MPI_VERSION >= 4
 static void newer(void) {
     static MPI_Request parts[2];
@@ -267,7 +283,7 @@ static const struct {
 } WAYS[] = {
     WAY(threads, MULTIPLE),   WAY(locks, MULTIPLE),    WAY(patient, MULTIPLE),   WAY(shared, FUNNELED),
     WAY(generalized, SINGLE), WAY(cancelled, MULTIPLE), WAY(persistent, SINGLE), WAY(distributed, SINGLE),
-    WAY(hardware, SINGLE),    WAY(newer, SERIALIZED),  WAY(gpu, SINGLE),
+    WAY(hardware, SINGLE),    WAY(newer, SERIALIZED),  WAY(gpu, SINGLE),        WAY(surroundings, SINGLE),
 };
 
 int main(int argc, char **argv) {

@@ -1,10 +1,10 @@
-//! The C library's clocks and random sources. A replay reads from them what the first run did.
+//! The C library's clocks. A replay reads from them what the first run did.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use libc::{clock_t, clockid_t, rusage, time_t, timespec, timeval, tms};
+use libc::{clock_t, clockid_t, time_t, timespec, timeval};
 
 use crate::current::{Caller, caller, for_program};
 use crate::forward;
@@ -89,24 +89,6 @@ fn logged(clock: clockid_t, now: u64) -> u64 {
     given
 }
 
-/// Logs memory that the C library has just filled, or replaces it.
-///
-/// # Safety
-/// `start` is null, or valid for reading and writing `len` bytes that no other thread uses.
-unsafe fn log_memory(start: *mut c_void, len: usize) {
-    if !IS_LOGGING.load(Relaxed) || start.is_null() {
-        return;
-    }
-    let Caller::Program(endpoint) = caller() else { return };
-    for_program(|| {
-        // SAFETY: `start` is not null, and so has `len` bytes that are this thread's alone.
-        let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u8>(), len) };
-        let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
-        endpoint.read(&mut words);
-        bytes.copy_from_slice(&bytemuck::cast_slice(&words)[..len]);
-    });
-}
-
 fn read(clock: clockid_t) -> u64 {
     let mut time = timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a live local.
@@ -162,46 +144,4 @@ unsafe extern "C" fn time(out: *mut time_t) -> time_t {
 #[unsafe(no_mangle)]
 extern "C" fn clock() -> clock_t {
     (read(libc::CLOCK_PROCESS_CPUTIME_ID) / 1000) as clock_t
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn times(used: *mut tms) -> clock_t {
-    // SAFETY: `used` is null, or valid for writing. `ticks` is a live local.
-    unsafe {
-        let mut ticks = forward!("times", (used: *mut tms) -> clock_t);
-        log_memory(used.cast(), size_of::<tms>());
-        log_memory((&raw mut ticks).cast(), size_of::<clock_t>());
-        ticks
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn getrusage(who: c_int, usage: *mut rusage) -> c_int {
-    // SAFETY: `usage` is valid for writing, and is logged only if the call has filled it.
-    unsafe {
-        let code = forward!("getrusage", (who: c_int, usage: *mut rusage) -> c_int);
-        // Its times and its peak memory, which are what programs report.
-        log_memory(usage.cast(), std::mem::offset_of!(rusage, ru_ixrss) * usize::from(code == 0));
-        code
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn getrandom(out: *mut c_void, len: usize, flags: c_uint) -> isize {
-    // SAFETY: `out` has room for `len` bytes, and only those that the call has written are logged.
-    unsafe {
-        let count = forward!("getrandom", (out: *mut c_void, len: usize, flags: c_uint) -> isize);
-        log_memory(out, count.max(0) as usize);
-        count
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn getentropy(out: *mut c_void, len: usize) -> c_int {
-    // SAFETY: `out` has room for `len` bytes, which are logged only if the call has written them.
-    unsafe {
-        let code = forward!("getentropy", (out: *mut c_void, len: usize) -> c_int);
-        log_memory(out, len * usize::from(code == 0));
-        code
-    }
 }

@@ -22,6 +22,7 @@ mod loaded;
 mod next;
 mod process_id;
 mod program;
+mod readings;
 mod restarts;
 mod segments;
 mod sockets;
