@@ -74,10 +74,17 @@ narrow_tiles() { tiles 64; }
 
 fresh() { cd "$work" && rm -rf run saved events output && cp -r input run && cd run; }
 results() { grep -Eo "$lines" ../output || true; eval "$files"; }
-check() { results | diff ../expected - >&2 || fail "$code gives other results $1: $(cat ../messages)"; }
 launch() { "$@" "${command[@]}" >>../output 2>../messages </dev/null; }
 protected() { launch "$ftrma" run -n 2 --events ../events "$@" --; }
 count() { grep -c "\"event\":\"$1\"" ../events 2>/dev/null || true; }
+
+check() {
+    # A rollback prints lines again if their timings differ, and says so.
+    local repeats=0
+    grep -q 'prints other lines' ../messages && repeats=1
+    diff <(awk "!$repeats || !seen[\$0]++" ../expected) <(results | awk "!$repeats || !seen[\$0]++") >&2 ||
+        fail "$code gives other results $1: $(cat ../messages)"
+}
 
 seconds() {
     fresh

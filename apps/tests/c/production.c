@@ -239,6 +239,20 @@ static void surroundings(void) {
     MPI_Allreduce(MPI_IN_PLACE, found, 3, MPI_UNSIGNED_LONG, MPI_MIN, WORLD);
 }
 
+__attribute__((noinline)) static void send_unset(void) {
+    char text[32768];
+    text[0] = step;
+    MPI_Bcast(text, sizeof text, MPI_CHAR, 1, WORLD);
+}
+
+/* As NWChem does, it sends more of its stack than it has filled, where other calls have just been. */
+static void unset(void) {
+    static char bytes[1 << 17];
+    MPI_Sendrecv_replace(bytes, sizeof bytes, MPI_CHAR, right, 0, left, 0, WORLD, IGNORE);
+    EXPECT(MPI_Wtime() > 0);
+    send_unset();
+}
+
 #if MPI_VERSION >= 4
 static void newer(void) {
     static MPI_Request parts[2];
@@ -284,6 +298,7 @@ static const struct {
     WAY(threads, MULTIPLE),   WAY(locks, MULTIPLE),    WAY(patient, MULTIPLE),   WAY(shared, FUNNELED),
     WAY(generalized, SINGLE), WAY(cancelled, MULTIPLE), WAY(persistent, SINGLE), WAY(distributed, SINGLE),
     WAY(hardware, SINGLE),    WAY(newer, SERIALIZED),  WAY(gpu, SINGLE),        WAY(surroundings, SINGLE),
+    WAY(unset, SINGLE),
 };
 
 int main(int argc, char **argv) {
@@ -303,7 +318,7 @@ int main(int argc, char **argv) {
 #endif
         int holds = getenv("HOLD") && atoi(getenv("HOLD")) == step;
         while (MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_INT, MPI_MIN, WORLD), holds) usleep(5000), holds = !!getenv("HOLD");
-        if (getenv("DIE")) sscanf(getenv("DIE"), "%d@%d", &victim, &fatal);
+        if (victim < 0 && getenv("DIE")) sscanf(getenv("DIE"), "%d@%d", &victim, &fatal);
         if (rank == victim && step == fatal && first_time("die")) raise(SIGKILL);
         WAYS[way].act();
         usleep(5000);

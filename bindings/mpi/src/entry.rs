@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ftcore::messaging::{InsideFlag, inside, is_inside, outside};
-use ftcore_layer::{gpu, unlogged, wake_caller};
+use ftcore_layer::{far_below, gpu, unlogged, wake_caller};
 use ftcore_os::turns::{self, Turn};
 
 use crate::layer::Layer;
@@ -53,7 +53,7 @@ impl Caller {
     #[inline(always)]
     pub fn run_inside<T>(self, work: impl FnOnce() -> T) -> T {
         self.inside.cell().set(true);
-        let value = work();
+        let value = far_below(work);
         self.inside.cell().set(false);
         value
     }
