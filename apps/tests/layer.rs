@@ -133,7 +133,11 @@ fn a_long_input_that_the_program_has_overwritten_is_put_back() {
 fn a_call_that_is_not_carried_is_named_and_runs_on_the_hosts_mpi() {
     let files = Files::new();
     let outcome = files.run(&PLAIN, "-n 3", &["trap"], "1@0").ok();
-    assert!(outcome.stderr.contains("calls MPI_Comm_disconnect"), "{}", outcome.stderr);
+    assert!(
+        outcome.stderr.contains("calls MPI_Comm_test_inter from a second thread"),
+        "{}",
+        outcome.stderr
+    );
     assert_eq!(lines(&outcome), ["= before", "= after, on 3 ranks", "= ended"]);
     assert_eq!((&*files.read("parallel"), outcome.kinds()), ("abc", vec!["relaunch"]));
     assert_eq!(outcome.report["protocol"], "checkpoint");

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "trap.h"
+
 enum { CELLS = 8192 };
 
 int main(int argc, char **argv) {
@@ -44,8 +46,7 @@ int main(int argc, char **argv) {
         if (trace && round % 10 == 0) fprintf(trace, " %d", round), printf("= round %d: %u\n", round, cells[5]);
     }
     if (is_trapped) {
-        MPI_Comm copy;
-        MPI_Comm_dup(ring, &copy), MPI_Comm_disconnect(&copy);
+        spring_trap();
     } else {
         MPI_Win_unlock_all(win);
         MPI_Barrier(ring);

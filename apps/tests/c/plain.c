@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "first_time.h"
+#include "trap.h"
 
 static int rank, size;
 
@@ -187,8 +188,8 @@ static void trapped(void) {
     MPI_File file;
     snprintf(path, sizeof path, "%s/parallel", getenv("FILES"));
     if (rank == 0) puts("= before");
-    MPI_Comm copy;
-    MPI_Comm_dup(MPI_COMM_WORLD, &copy), MPI_Barrier(copy), MPI_Comm_disconnect(&copy);
+    MPI_Barrier(MPI_COMM_WORLD);
+    spring_trap();
     MPI_File_open(MPI_COMM_WORLD, path, MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
     MPI_File_write_at_all(file, rank, &"abcdefgh"[rank], 1, MPI_CHAR, MPI_STATUS_IGNORE);
     MPI_File_close(&file);

@@ -65,8 +65,8 @@ struct Holding(Option<&'static Layer>);
 fn hold(layer: Option<&'static Layer>) -> Holding {
     AMID_CALL.set(layer.map(|layer| &layer.is_amid_call));
     // SAFETY: no other thread finds it.
-    let caller =
-        layer.map(|layer| Caller { layer, inside: unsafe { InsideFlag::of_this_thread() } });
+    let inside = unsafe { InsideFlag::of_this_thread() };
+    let caller = layer.map(|layer| Caller { layer, inside });
     Holding(LAYER.replace(caller).map(|old| old.layer))
 }
 

@@ -112,7 +112,7 @@ pub enum Operation {
     /// A send, and a receive.
     Exchange(Box<(Sent, Operation)>),
     /// A send whose partitions with these numbers are not yet ready.
-    Partitions(Box<BTreeSet<c_int>>, StartOperation),
+    Partitions(BTreeSet<c_int>, StartOperation),
     /// The host's own request, and whether the program has completed it.
     Generalized(MPI_Request, bool),
 }

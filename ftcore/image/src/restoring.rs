@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use ftcore_os::huge_pages::HUGE_PAGE;
+use ftcore_os::HUGE_PAGE;
 use ftcore_proto::checkpoint::StoredProcess;
 use ftcore_proto::format::BLOCK;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};

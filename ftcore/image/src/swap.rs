@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
+use ftcore_os::HUGE_PAGE;
 use ftcore_os::apart::{self, Holder};
-use ftcore_os::huge_pages::HUGE_PAGE;
 use object::{Object, ObjectSymbol, SymbolKind};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 

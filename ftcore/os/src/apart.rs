@@ -19,8 +19,7 @@ use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
-use crate::huge_pages::HUGE_PAGE;
-use crate::locked;
+use crate::{HUGE_PAGE, locked};
 
 const TIB: usize = 1 << 40;
 /// Linux puts nothing here unasked, and neither do OpenSHMEM's heap and AddressSanitizer.

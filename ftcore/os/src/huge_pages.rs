@@ -12,10 +12,8 @@ use rustix::mm::ProtFlags;
 use rustix::param::page_size;
 
 use crate::apart::{self, Holder};
-use crate::cpu_time;
 use crate::headroom::grow_in_steps;
-
-pub const HUGE_PAGE: usize = 2 << 20;
+use crate::{HUGE_PAGE, cpu_time};
 
 pub const HUGE_PAGES: Allocator = Allocator {
     own: |len| allocate(len, Holder::Library),

@@ -31,6 +31,8 @@ pub mod store;
 pub mod transfer;
 pub mod turns;
 
+pub const HUGE_PAGE: usize = 2 << 20;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Takes a lock even after a panic of its last holder, which ends the job anyway.

@@ -8,8 +8,8 @@ use ftcore_proto::memory::Identity;
 use rustix::mm::ProtFlags;
 use rustix::process::{Resource, getrlimit};
 
+use crate::HUGE_PAGE;
 use crate::apart::{self, Holder};
-use crate::huge_pages::HUGE_PAGE;
 use crate::shared_memory::{open_file_of, this_host};
 
 /// The huge pages that stay mapped. They count as this process's memory, though they are the peer's.

@@ -22,9 +22,9 @@ use rustix::process::{Resource, getrlimit};
 use crate::apart::{self, Holder};
 use crate::connection::host_name;
 use crate::host_command::start_time_of;
-use crate::huge_pages::{self, HUGE_PAGE, HUGE_PAGES};
-use crate::locked;
+use crate::huge_pages::{self, HUGE_PAGES};
 use crate::pid::Pid;
+use crate::{HUGE_PAGE, locked};
 
 /// Linux has it from 6.1 on. It gives huge pages even where shared memory gets none by default.
 const MADV_COLLAPSE: i32 = 25;

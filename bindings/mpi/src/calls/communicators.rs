@@ -10,6 +10,7 @@ use ftcore::messaging::{Comm, Members, Mode, Tag};
 use ftcore_layer::next;
 
 use super::attributes::copy_from_world;
+use super::collective::barrier;
 use super::environment::WORLD;
 use super::groups::compare;
 use crate::communicator::{Communicator, tag_of};
@@ -83,6 +84,20 @@ impl Layer {
             handled(calling_back(copy))?;
         }
         Ok(self.communicators.insert(Communicator { comm, handle, topology: old.topology.clone() }))
+    }
+
+    fn freeable(&self, comm: MPI_Comm) -> Outcome<Rc<Communicator>> {
+        require(comm != COMM_WORLD && comm != COMM_SELF, ERR_COMM).and(self.communicators.get(comm))
+    }
+
+    fn free(&self, handle: &mut MPI_Comm) -> Outcome {
+        let (old, on, comm) = (*handle, self.freeable(*handle)?, std::ptr::from_mut(handle));
+        // SAFETY: it is a handle of the host's. The program's own functions delete the attributes, and may still use it.
+        handled(calling_back(|| unsafe {
+            next!("PMPI_Comm_free", (comm: *mut MPI_Comm) -> c_int)
+        }))?;
+        self.communicators.remove(old, &on);
+        Ok(())
     }
 
     /// The member at `leader` calls `meet`, and the others learn what that gives.
@@ -183,12 +198,15 @@ calls! {
     }
 
     local fn MPI_Comm_free(comm: *mut MPI_Comm) on *comm, |layer| {
-        let old = *comm;
-        let on = require(old != COMM_WORLD && old != COMM_SELF, ERR_COMM).and(layer.communicators.get(old))?;
-        // The program's own functions delete the attributes, and may still use it.
-        handled(calling_back(|| next!("PMPI_Comm_free", (comm: *mut MPI_Comm) -> c_int)))?;
-        layer.communicators.remove(old, &on);
-        Ok(())
+        layer.free(&mut *comm)
+    }
+
+    // All ranks are of one job, so it only waits for them.
+    local fn MPI_Comm_disconnect(comm: *mut MPI_Comm) on *comm, |layer| {
+        let (on, call) = (layer.freeable(*comm)?, layer.call("MPI_Comm_disconnect"));
+        layer.endpoint.block_on(barrier(&on.comm))?;
+        drop(call);
+        layer.free(&mut *comm)
     }
 
     carried fn MPI_Comm_split(comm: MPI_Comm, color: c_int, key: c_int, new: *mut MPI_Comm) on comm, |layer| {

@@ -77,7 +77,7 @@ calls! {
         let leave: StartOperation = Rc::new(move || Operation::Send(send(&on, &data, to, Mode::Standard)));
         let start = move || match partitions {
             0 => leave(),
-            _ => Operation::Partitions(Box::new((0..partitions).collect()), leave.clone()),
+            _ => Operation::Partitions((0..partitions).collect(), leave.clone()),
         };
         *request = layer.requests.add_persistent(comm, Rc::new(start));
         Ok(())

@@ -94,8 +94,8 @@ pub fn to_external(data: &Data) -> Outcome<Vec<u8>> {
     let (mut bytes, count) =
         (vec![0; external_size(data.count, data.datatype)?], count_for_host(data.count)?);
     let (from, to, len) = (data.base.cast(), bytes.as_mut_ptr().cast(), bytes.len() as _);
-    // SAFETY: the promise of `Data::new`, and the bytes have room.
     quietly(|| {
+        // SAFETY: the promise of `Data::new`, and the bytes have room.
         checked(unsafe {
             ffi::PMPI_Pack_external(EXTERNAL.as_ptr(), from, count, data.datatype, to, len, &mut 0)
         })
@@ -108,8 +108,8 @@ pub fn from_external(bytes: &[u8], data: &Data) -> Outcome<usize> {
     let count = bytes.len() / external_size(1, data.datatype)?.max(1);
     let (from, len, to, own) =
         (bytes.as_ptr().cast(), bytes.len() as _, data.base.cast(), count_for_host(count)?);
-    // SAFETY: the promise of `Data::new`, which has at least so many elements.
     quietly(|| {
+        // SAFETY: the promise of `Data::new`, which has at least so many elements.
         checked(unsafe {
             ffi::PMPI_Unpack_external(EXTERNAL.as_ptr(), from, len, &mut 0, to, own, data.datatype)
         })
