@@ -1,7 +1,7 @@
 //! Where a call goes: to the layer, or to the host's MPI.
 
 use std::cell::Cell;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -10,6 +10,7 @@ use ftcore::messaging::{InsideFlag, inside, is_inside, outside};
 use ftcore_layer::{far_below, gpu, unlogged, wake_caller};
 use ftcore_os::turns::{self, Turn};
 
+use crate::host::Outcome;
 use crate::layer::Layer;
 use crate::trap::{AMID_CALL, trap};
 
@@ -49,11 +50,14 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// As `inside`, from the program's own code.
+    /// As `inside`, from the program's own code. It gives MPI's code, since an `Outcome` has bytes that are not set.
     #[inline(always)]
-    pub fn run_inside<T>(self, work: impl FnOnce() -> T) -> T {
+    pub fn run_inside(self, work: impl FnOnce() -> Outcome) -> c_int {
         self.inside.cell().set(true);
-        let value = far_below(work);
+        let value = far_below(
+            #[inline(always)]
+            || work().err().unwrap_or(0),
+        );
         self.inside.cell().set(false);
         value
     }
@@ -317,11 +321,11 @@ macro_rules! calls {
                     $crate::entry::Dispatch::Carry(caller) => {
                         let $layer = caller.layer;
                         let handle = $handle;
-                        let outcome = caller.run_inside(#[inline(always)] || -> $crate::host::Outcome {
+                        let code = caller.run_inside(#[inline(always)] || -> $crate::host::Outcome {
                             let _call = calls!(@$kind $layer, stringify!($name));
                             $body
                         });
-                        outcome.map_or_else(|code| $crate::raise::Raise::raise(handle, stringify!($name), code), |()| 0)
+                        if code == 0 { 0 } else { $crate::raise::Raise::raise(handle, stringify!($name), code) }
                     }
                     $crate::entry::Dispatch::Queue => $crate::entry::in_turn(stringify!($name), move || $name($($argument),*)),
                     $($crate::entry::Dispatch::Pass(layer) if layer.tally.is_kept => {
