@@ -12,9 +12,9 @@ use ftcore_os::{apart, locked};
 use rustix::mm::ProtFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::Obstacle;
 use crate::descriptors::Surroundings;
 use crate::files::{FileIdentity, Name, removed};
+use crate::{Obstacle, heap};
 
 /// A restore first maps all at addresses that are set apart.
 const MOST_MAPPED: usize = 4 << 40;
@@ -66,16 +66,20 @@ pub(crate) fn list_with_flags() -> Result<Vec<Listed>, Obstacle> {
     #[unsafe(link_section = "ftcore_apart")]
     static LAST: Mutex<Vec<Listed>> = Mutex::new(Vec::new());
     let (now, mut last) = (list()?, locked(&LAST));
-    let is_same = |(old, new): (&Listed, &Listed)| {
-        (old.range.start == new.range.start || old.range.end == new.range.end)
-            && (old.rights, old.inode, &old.path) == (new.rights, new.inode, &new.path)
-    };
-    *last = match last.len() == now.len() && last.iter().zip(&now).all(is_same) {
-        true => {
-            last.drain(..).zip(now).map(|(old, new)| Listed { flags: old.flags, ..new }).collect()
+    let with_flags = |new: Listed| {
+        // The library's heap comes and goes with each image's tables, and has none that matter.
+        if heap::SAVED.contains(&new.range.start) {
+            return Some(new);
         }
-        false => read("smaps")?,
+        let near = &last[last.partition_point(|old| old.range.end <= new.range.start)..];
+        let old = near.first().filter(|old| {
+            (old.range.start == new.range.start || old.range.end == new.range.end)
+                && (old.rights, old.inode, &old.path) == (new.rights, new.inode, &new.path)
+        })?;
+        Some(Listed { flags: old.flags.clone(), ..new })
     };
+    let known: Option<Vec<_>> = now.into_iter().map(with_flags).collect();
+    *last = known.map_or_else(|| read("smaps"), Ok)?;
     Ok(last.clone())
 }
 
