@@ -101,6 +101,7 @@ fn threads_wait_for_each_others_messages_and_all_go_back() {
 #[test]
 fn a_thread_that_waits_for_a_lock_lets_the_others_on() {
     survives("locks", "rollback");
+    survives("errand", "rollback");
 }
 
 #[test]
@@ -161,11 +162,6 @@ fn distributed_arrays_and_splits_by_hardware_are_replayed() {
 #[test]
 fn a_replay_finds_as_much_free_disk_and_memory_as_the_first_run() {
     survives("surroundings", "local");
-}
-
-#[test]
-fn a_replay_finds_on_its_stack_what_the_first_run_did() {
-    survives("unset", "local");
 }
 
 #[test]

@@ -117,13 +117,13 @@ static void mistakes(void) {
     EXPECT(class_of(MPI_File_open(WORLD, "tiles", MPI_MODE_RDONLY | MPI_MODE_CREATE, MPI_INFO_NULL, &file)) == MPI_ERR_AMODE);
     int exclusive = MPI_MODE_WRONLY | MPI_MODE_CREATE | MPI_MODE_EXCL;
     EXPECT(class_of(MPI_File_open(WORLD, "tiles", exclusive, MPI_INFO_NULL, &file)) == MPI_ERR_FILE_EXISTS);
-    OK(MPI_File_open(WORLD, "portable", exclusive, MPI_INFO_NULL, &file));
-    OK(MPI_File_set_size(file, 100));
+    OK(MPI_File_open(WORLD, "nfs:portable", exclusive, MPI_INFO_NULL, &file));
+    OK(MPI_File_set_size(file, 10) || MPI_File_preallocate(file, 100) || MPI_File_preallocate(file, 50));
     OK(MPI_File_set_atomicity(file, 1));
     OK(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "external32", MPI_INFO_NULL));
     OK(MPI_File_write_at(file, rank, &(int){0x01020304}, 1, MPI_INT, MPI_STATUS_IGNORE));
     OK(MPI_File_close(&file));
-    OK(MPI_File_open(WORLD, "portable", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
+    OK(MPI_File_open(WORLD, "nfs:portable", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
     OK(MPI_File_read_at(file, 4 * rank, bytes, 4, MPI_BYTE, MPI_STATUS_IGNORE));
     OK(MPI_File_get_size(file, &size));
     EXPECT(!memcmp(bytes, "\1\2\3\4", 4) && size == 100);
@@ -149,6 +149,9 @@ int main(int argc, char **argv) {
         while (MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_INT, MPI_MIN, WORLD), holds) usleep(5000), holds = !!getenv("HOLD");
         OK(MPI_File_write_shared(own, &step, 1, MPI_INT, MPI_STATUS_IGNORE));
         if (!is_alone) tiles(array);
+        /* No image can come between this write and the kill. The view is of the next rank's tile. */
+        int same = value(0, (rank + 1) % ranks * (COLUMNS / ranks));
+        if (!is_alone) OK(MPI_File_write_at(array, 0, &same, 1, MPI_INT, MPI_STATUS_IGNORE));
         if (rank == victim && step == fatal && first_time("die")) raise(SIGKILL);
         if (!is_alone) cyclic(), records(log);
         usleep(10000);

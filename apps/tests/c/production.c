@@ -74,6 +74,26 @@ static void locks(void) {
     MPI_Barrier(WORLD);
 }
 
+static void *add_and_tell(void *window) {
+    add_under_lock(window);
+    MPI_Send(&step, 1, MPI_INT, right, 0, WORLD);
+    return NULL;
+}
+
+/* The first thread waits for a message that follows the other's lock. */
+static void errand(void) {
+    static MPI_Win window;
+    static long total;
+    pthread_t thread;
+    if (!step) MPI_Win_create(&total, 8, 8, MPI_INFO_NULL, WORLD, &window);
+    if (!rank) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+    MPI_Barrier(WORLD);
+    if (!rank) usleep(4000), MPI_Win_unlock(0, window);
+    pthread_create(&thread, NULL, add_and_tell, &window), usleep(1000);
+    MPI_Recv(&(int){0}, 1, MPI_INT, left, 0, WORLD, IGNORE);
+    pthread_join(thread, NULL), MPI_Barrier(WORLD);
+}
+
 static void *send_late(void *unused) {
     sleep(4);
     MPI_Send(&step, 1, MPI_INT, right, 0, WORLD);
@@ -239,20 +259,6 @@ static void surroundings(void) {
     MPI_Allreduce(MPI_IN_PLACE, found, 3, MPI_UNSIGNED_LONG, MPI_MIN, WORLD);
 }
 
-__attribute__((noinline)) static void send_unset(void) {
-    char text[32768];
-    text[0] = step;
-    MPI_Bcast(text, sizeof text, MPI_CHAR, 1, WORLD);
-}
-
-/* As NWChem does, it sends more of its stack than it has filled, where other calls have just been. */
-static void unset(void) {
-    static char bytes[1 << 17];
-    MPI_Sendrecv_replace(bytes, sizeof bytes, MPI_CHAR, right, 0, left, 0, WORLD, IGNORE);
-    EXPECT(MPI_Wtime() > 0);
-    send_unset();
-}
-
 #if MPI_VERSION >= 4
 static void newer(void) {
     static MPI_Request parts[2];
@@ -284,6 +290,7 @@ static void newer(void) { persistent(); }
 /* The mock's memory cannot be read. The host's MPI takes it for a receive that gets nothing, and the layer must never see it. */
 static void gpu(void) {
     if (step != 2) return;
+    EXPECT(!dlopen("/absent/libcuda.so.1", RTLD_NOW));
     void *(*allocate)(void) = dlsym(getenv("RUNTIME") ? dlopen(getenv("RUNTIME"), RTLD_NOW) : RTLD_DEFAULT, "allocate");
     MPI_Sendrecv(&step, 0, MPI_INT, right, 0, allocate(), 1, MPI_INT, left, 0, WORLD, IGNORE);
     if (!rank) printf("= the device has been used\n");
@@ -298,7 +305,7 @@ static const struct {
     WAY(threads, MULTIPLE),   WAY(locks, MULTIPLE),    WAY(patient, MULTIPLE),   WAY(shared, FUNNELED),
     WAY(generalized, SINGLE), WAY(cancelled, MULTIPLE), WAY(persistent, SINGLE), WAY(distributed, SINGLE),
     WAY(hardware, SINGLE),    WAY(newer, SERIALIZED),  WAY(gpu, SINGLE),        WAY(surroundings, SINGLE),
-    WAY(unset, SINGLE),
+    WAY(errand, MULTIPLE),
 };
 
 int main(int argc, char **argv) {

@@ -8,7 +8,6 @@ use libc::{clock_t, clockid_t, time_t, timespec, timeval};
 
 use crate::current::{Caller, caller, for_program};
 use crate::forward;
-use crate::stack::far_below;
 
 pub(crate) const NANOSECONDS: u64 = 1_000_000_000;
 
@@ -104,7 +103,7 @@ pub fn monotonic_seconds() -> f64 {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
     // SAFETY: `time` is valid for writing, and the C library has filled it if it succeeds.
-    far_below(|| unsafe {
+    unsafe {
         let code = forward!("clock_gettime", (clock: clockid_t, time: *mut timespec) -> c_int);
         if code == 0 {
             let now = logged(clock, (*time).tv_sec as u64 * NANOSECONDS + (*time).tv_nsec as u64);
@@ -112,13 +111,13 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
                 timespec { tv_sec: (now / NANOSECONDS) as _, tv_nsec: (now % NANOSECONDS) as _ };
         }
         code
-    })
+    }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gettimeofday(time: *mut timeval, zone: *mut c_void) -> c_int {
     // SAFETY: each pointer is null, or valid for writing.
-    far_below(|| unsafe {
+    unsafe {
         let code = forward!("gettimeofday", (time: *mut timeval, zone: *mut c_void) -> c_int);
         if let Some(time) = time.as_mut().filter(|_| code == 0) {
             let now = time.tv_sec as u64 * NANOSECONDS + time.tv_usec as u64 * 1000;
@@ -129,7 +128,7 @@ unsafe extern "C" fn gettimeofday(time: *mut timeval, zone: *mut c_void) -> c_in
             };
         }
         code
-    })
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -20,21 +20,25 @@ const RUNTIMES: [&str; 12] = [
     "libaccdevice",
     "libnvshmem_host",
 ];
-/// A program that has CUDA's runtime linked into it loads the driver by this name.
-const DRIVER: &[u8] = b"libcuda.so.1\0";
 
 /// Those that were there once MPI had started, and so are MPI's.
 static EXCUSED: OnceLock<Vec<String>> = OnceLock::new();
 
-/// The file's name, if it is a runtime's. Python's packages put a hash after that.
-pub fn named_by(path: &CStr) -> Option<String> {
-    let name = loaded::file_name(path.to_bytes());
-    let stem = name.strip_suffix(b".so").unwrap_or(name);
-    let begins = |runtime: &&str| {
-        stem.strip_prefix(runtime.as_bytes())
-            .is_some_and(|rest| matches!(rest, [] | [b'.' | b'-', ..]))
-    };
-    RUNTIMES.iter().any(begins).then(|| String::from_utf8_lossy(name).into())
+/// Which of them a file is. Python's packages put a hash after the name.
+fn runtime_of(name: &[u8]) -> Option<&'static str> {
+    let rest = |runtime: &str| loaded::file_name(name).strip_prefix(runtime.as_bytes());
+    RUNTIMES.into_iter().find(|runtime| matches!(rest(runtime), Some([b'.' | b'-', ..])))
+}
+
+fn named_by(path: &CStr) -> Option<String> {
+    runtime_of(path.to_bytes())
+        .map(|_| String::from_utf8_lossy(loaded::file_name(path.to_bytes())).into())
+}
+
+/// The runtime that a program gets by this path, if MPI has loaded that already.
+pub fn loaded_as(path: &CStr) -> Option<String> {
+    let wanted = runtime_of(path.to_bytes())?;
+    all_loaded().into_iter().find(|name| runtime_of(name.as_bytes()) == Some(wanted))
 }
 
 fn all_loaded() -> Vec<String> {
@@ -55,6 +59,7 @@ pub fn in_use() -> Option<String> {
             users.iter().any(|user| is_own(user)) || users.is_empty() && excused.is_none()
         }
     };
-    let is_linked_in = || EXCUSED.get().is_none() && loaded::program_contains(DRIVER);
-    all_loaded().into_iter().find(is_programs).or_else(|| is_linked_in().then(|| "of CUDA".into()))
+    // This waits for a `dlopen` that another thread is in.
+    loaded::library_of(in_use as *mut _);
+    all_loaded().into_iter().find(is_programs)
 }

@@ -26,7 +26,6 @@ mod readings;
 mod restarts;
 mod segments;
 mod sockets;
-mod stack;
 mod symbols;
 mod thread_ids;
 
@@ -38,7 +37,6 @@ pub use loaded::imports;
 pub use next::{Next, Wrapper};
 pub use program::{Program, before_main, stand_aside};
 pub use segments::SharedSegment;
-pub use stack::far_below;
 
 /// AddressSanitizer insists on being the first library. It need not be, since this one passes every
 /// allocation on.

@@ -16,11 +16,10 @@ use ftcore_os::connection::{QUIET_VARIABLE, process_number};
 use crate::console::{self, ConsoleState};
 use crate::files::{ProgramFiles, SavedFiles};
 use crate::images::{self, Images};
-use crate::{buffers, clocks, current, loaded, segments, stack};
+use crate::{buffers, clocks, current, loaded, segments};
 
 /// For a library's constructor. A spare runs the program's first lines too, and so does a relaunch.
 pub fn before_main() {
-    stack::note_top();
     images::before_main();
     let first = std::env::var(QUIET_VARIABLE).ok().and_then(|first| first.parse::<usize>().ok());
     let is_quiet = process_number().zip(first).is_some_and(|(own, first)| own.index() >= first);

@@ -8,7 +8,6 @@ use libc::{clock_t, rusage, tms};
 use crate::clocks::IS_LOGGING;
 use crate::current::{Caller, caller, for_program};
 use crate::forward;
-use crate::stack::far_below;
 
 /// Logs memory that the C library has just filled, or replaces it.
 ///
@@ -31,43 +30,43 @@ unsafe fn log_memory(start: *mut c_void, len: usize) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn times(used: *mut tms) -> clock_t {
     // SAFETY: `used` is null, or valid for writing. `ticks` is a live local.
-    far_below(|| unsafe {
+    unsafe {
         let mut ticks = forward!("times", (used: *mut tms) -> clock_t);
         log_memory(used.cast(), size_of::<tms>());
         log_memory((&raw mut ticks).cast(), size_of::<clock_t>());
         ticks
-    })
+    }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getrusage(who: c_int, usage: *mut rusage) -> c_int {
     // SAFETY: `usage` is valid for writing, and is logged only if the call has filled it.
-    far_below(|| unsafe {
+    unsafe {
         let code = forward!("getrusage", (who: c_int, usage: *mut rusage) -> c_int);
         // Its times and its peak memory, which are what programs report.
         log_memory(usage.cast(), std::mem::offset_of!(rusage, ru_ixrss) * usize::from(code == 0));
         code
-    })
+    }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getrandom(out: *mut c_void, len: usize, flags: c_uint) -> isize {
     // SAFETY: `out` has room for `len` bytes, and only those that the call has written are logged.
-    far_below(|| unsafe {
+    unsafe {
         let count = forward!("getrandom", (out: *mut c_void, len: usize, flags: c_uint) -> isize);
         log_memory(out, count.max(0) as usize);
         count
-    })
+    }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getentropy(out: *mut c_void, len: usize) -> c_int {
     // SAFETY: `out` has room for `len` bytes, which are logged only if the call has written them.
-    far_below(|| unsafe {
+    unsafe {
         let code = forward!("getentropy", (out: *mut c_void, len: usize) -> c_int);
         log_memory(out, len * usize::from(code == 0));
         code
-    })
+    }
 }
 
 /// Each fills its last argument, and returns 0 if it has.
@@ -77,11 +76,11 @@ macro_rules! descriptions {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $function($($argument: $given,)? out: *mut $type) -> c_int {
             // SAFETY: `out` is valid for writing, and is logged only if the call has filled it.
-            far_below(|| unsafe {
+            unsafe {
                 let code = forward!(stringify!($function), ($($argument: $given,)? out: *mut $type) -> c_int);
                 log_memory(out.cast(), size_of::<$type>() * usize::from(code == 0));
                 code
-            })
+            }
         }
     };
 }
@@ -98,11 +97,11 @@ descriptions! {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gethostname(name: *mut c_char, len: usize) -> c_int {
     // SAFETY: `name` has room for `len` bytes, which are logged only if the call has succeeded.
-    far_below(|| unsafe {
+    unsafe {
         let code = forward!("gethostname", (name: *mut c_char, len: usize) -> c_int);
         log_memory(name.cast(), len.min(LONGEST_HOST_NAME + 1) * usize::from(code == 0));
         code
-    })
+    }
 }
 
 const LONGEST_HOST_NAME: usize = 64;
@@ -113,11 +112,11 @@ macro_rules! answers {
         #[unsafe(no_mangle)]
         extern "C" fn $function() -> $type {
             // SAFETY: the answer is plain data, and a live local.
-            far_below(|| unsafe {
+            unsafe {
                 let mut answer = forward!(stringify!($function), () -> $type);
                 log_memory((&raw mut answer).cast(), size_of::<$type>());
                 answer
-            })
+            }
         }
     )*};
 }

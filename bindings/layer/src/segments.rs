@@ -17,7 +17,7 @@ use std::{io, ptr, thread};
 use ftcore::Rank;
 use ftcore::messaging::{Comm, Generation, Outlet, StepId, ToSupervisor};
 use ftcore_os::locked;
-use rustix::fs::{FallocateFlags, fallocate};
+use ftcore_os::store::allocate;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 const NAP: Duration = Duration::from_micros(100);
@@ -81,10 +81,7 @@ impl Layout {
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).mode(0o600).open(path)?;
         file.set_len(self.len as u64)?;
-        for part in [0..self.head(), self.slice()].into_iter().filter(|it| !it.is_empty()) {
-            fallocate(&file, FallocateFlags::empty(), part.start as u64, part.len() as u64)?;
-        }
-        Ok(file)
+        allocate(&file, self.slice()).map(|()| file)
     }
 
     /// Maps it at `start`, or with 0 anywhere.

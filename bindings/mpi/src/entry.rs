@@ -1,16 +1,15 @@
 //! Where a call goes: to the layer, or to the host's MPI.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ftcore::messaging::{InsideFlag, inside, is_inside, outside};
-use ftcore_layer::{far_below, gpu, unlogged, wake_caller};
+use ftcore_layer::{gpu, unlogged, wake_caller};
 use ftcore_os::turns::{self, Turn};
 
-use crate::host::Outcome;
 use crate::layer::Layer;
 use crate::trap::{AMID_CALL, trap};
 
@@ -50,14 +49,11 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// As `inside`, from the program's own code. It gives MPI's code, since an `Outcome` has bytes that are not set.
+    /// As `inside`, from the program's own code.
     #[inline(always)]
-    pub fn run_inside(self, work: impl FnOnce() -> Outcome) -> c_int {
+    pub fn run_inside<T>(self, work: impl FnOnce() -> T) -> T {
         self.inside.cell().set(true);
-        let value = far_below(
-            #[inline(always)]
-            || work().err().unwrap_or(0),
-        );
+        let value = work();
         self.inside.cell().set(false);
         value
     }
@@ -100,7 +96,7 @@ pub fn is_carrying() -> bool {
 /// The program is about to load a library.
 pub fn before_loading(path: &CStr) {
     if !is_inside() && is_carrying() {
-        gpu::named_by(path).into_iter().for_each(refuse_gpu);
+        inside(|| gpu::loaded_as(path)).into_iter().for_each(refuse_gpu);
         MODE.store(WARY, SeqCst);
     }
 }
@@ -321,11 +317,11 @@ macro_rules! calls {
                     $crate::entry::Dispatch::Carry(caller) => {
                         let $layer = caller.layer;
                         let handle = $handle;
-                        let code = caller.run_inside(#[inline(always)] || -> $crate::host::Outcome {
+                        let outcome = caller.run_inside(#[inline(always)] || -> $crate::host::Outcome {
                             let _call = calls!(@$kind $layer, stringify!($name));
                             $body
                         });
-                        if code == 0 { 0 } else { $crate::raise::Raise::raise(handle, stringify!($name), code) }
+                        outcome.map_or_else(|code| $crate::raise::Raise::raise(handle, stringify!($name), code), |()| 0)
                     }
                     $crate::entry::Dispatch::Queue => $crate::entry::in_turn(stringify!($name), move || $name($($argument),*)),
                     $($crate::entry::Dispatch::Pass(layer) if layer.tally.is_kept => {

@@ -73,8 +73,8 @@ pub fn is_in_memory(file: impl AsFd) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC)
 }
 
-/// Adds these bytes to a file's end. A full file system is then an error here, and no SIGBUS later.
-pub(crate) fn allocate(file: &File, bytes: Range<usize>) -> io::Result<()> {
+/// Gives a file these bytes, which have nothing yet. A full file system is then an error here, and no SIGBUS later.
+pub fn allocate(file: &File, bytes: Range<usize>) -> io::Result<()> {
     let take = |step: Range<usize>| {
         let (start, more) = (step.start as u64, step.len() as u64);
         match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), start, more)) {

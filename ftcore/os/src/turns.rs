@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rustix::thread::futex;
 
+const POLL: futex::Timespec = futex::Timespec { tv_sec: 0, tv_nsec: 200_000 };
+
 static IS_ON: AtomicBool = AtomicBool::new(false);
 /// The next ticket to give out, and the one whose turn it is.
 static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -33,11 +35,9 @@ pub fn blocked_threads() -> Option<usize> {
     ARE_CONCURRENT.load(Relaxed).then(|| 1 + SLEEPERS.load(SeqCst) as usize)
 }
 
-fn await_change(word: &AtomicU32, old: u32) {
-    while word.load(SeqCst) == old {
-        // It ends early on a signal, or if the word has changed.
-        let _ = futex::wait(word, futex::Flags::PRIVATE, old, None);
-    }
+/// It ends early on a signal, or if the word has changed.
+fn await_change(word: &AtomicU32, old: u32, limit: Option<&futex::Timespec>) {
+    let _ = futex::wait(word, futex::Flags::PRIVATE, old, limit);
 }
 
 #[cold]
@@ -51,7 +51,7 @@ fn take(wake_holder: impl FnOnce()) {
     if SERVED.load(SeqCst) != ticket {
         wake_holder();
         while let Some(served) = Some(SERVED.load(SeqCst)).filter(|&it| it != ticket) {
-            await_change(&SERVED, served);
+            await_change(&SERVED, served, None);
         }
     }
 }
@@ -78,12 +78,13 @@ pub fn is_wanted() -> bool {
     NEXT.load(SeqCst).wrapping_sub(SERVED.load(SeqCst)) > 1
 }
 
-/// Lets that thread have it, and takes the next one after a change.
-pub fn give_way(wake_holder: impl FnOnce()) {
+/// Lets that thread have it, and takes the next one after a change. One that `polls` waits for
+/// something that no other thread would notice.
+pub fn give_way(polls: bool, wake_holder: impl FnOnce()) {
     let seen = CHANGES.load(SeqCst);
     SLEEPERS.fetch_add(1, SeqCst);
     pass_on();
-    await_change(&CHANGES, seen);
+    await_change(&CHANGES, seen, polls.then_some(&POLL));
     SLEEPERS.fetch_sub(1, SeqCst);
     take(wake_holder);
 }
@@ -132,7 +133,7 @@ mod tests {
         let add_at = |due| {
             let _turn = Turn::take(|| ());
             while count.load(Relaxed) != due {
-                if is_wanted() { give_way(|| ()) } else { std::thread::yield_now() }
+                if is_wanted() { give_way(false, || ()) } else { std::thread::yield_now() }
             }
             count.store(count.load(Relaxed) + 1, Relaxed);
         };

@@ -246,7 +246,7 @@ impl Endpoint {
     fn await_lock(&self) {
         turns::note_change();
         while self.threads.is_locking.get() {
-            self.give_way();
+            self.give_way(false);
         }
     }
 
@@ -282,6 +282,7 @@ impl Endpoint {
     ) -> T {
         loop {
             self.poll_background();
+            self.tell_threads();
             let takes_all = self.has_background_work() || self.threads.are_several.get();
             let want = if takes_all { Want::Any } else { Want::Urgent };
             let outcome = self.serve(self.awaited(), |state| match ready(state)? {
@@ -297,8 +298,8 @@ impl Endpoint {
             match outcome {
                 Ok(value) => return value,
                 Err(Take::Stop) => self.stop(),
-                Err(Take::Nothing) => self.give_way(),
-                Err(_) => turns::note_change(),
+                Err(Take::Nothing) => self.give_way(true),
+                Err(_) => {}
             }
         }
     }

@@ -134,6 +134,7 @@ pub struct Endpoint {
 pub(super) struct Threads {
     /// Whether one has ever wanted its turn while another waited.
     pub are_several: Cell<bool>,
+    pieces_seen: Cell<u64>,
     /// Whether one waits for a window's lock.
     pub is_locking: Cell<bool>,
     /// Why no rank can be replayed.
@@ -409,6 +410,7 @@ impl Endpoint {
     /// The same for all threads that wait. Or it lets another thread have its turn, which may do as much.
     #[cold]
     fn take_for_threads(&self) {
+        self.tell_threads();
         let take = self.serve(self.awaited(), |state| {
             Ok(match state.take_packet(Want::Any) {
                 Take::Nothing if turns::is_wanted() => Some(Take::Nothing),
@@ -419,18 +421,25 @@ impl Endpoint {
         match take {
             Take::Stop => self.stop(),
             Take::Taken => {}
-            _ => return self.give_way(),
+            _ => self.give_way(false),
         }
-        turns::note_change();
+    }
+
+    /// Wakes the threads that have given way, if a piece has been taken since: by a wait, a stop or the progress thread.
+    pub(super) fn tell_threads(&self) {
+        let taken = self.driver().state.pieces_taken();
+        if self.threads.pieces_seen.replace(taken) != taken {
+            turns::note_change();
+        }
     }
 
     /// Leaves the call while other threads have their turns.
     #[cold]
-    pub(super) fn give_way(&self) {
+    pub(super) fn give_way(&self, polls: bool) {
         self.threads.are_several.set(true);
         let (name, could_block, want) = (self.call.get(), self.may_block.take(), self.want.get());
         drop(name.map(|_| Call(Some(self))));
-        turns::give_way(|| self.scheduler().wake());
+        turns::give_way(polls, || self.scheduler().wake());
         std::mem::forget(name.map(|name| self.enter(name, false)));
         self.may_block.set(could_block);
         self.want.set(want);

@@ -9,7 +9,7 @@ use ftcore::messaging::{
 };
 use ftcore::{Buffer, Error, Step};
 use ftcore_c::carrier::{CARRIER, MpiLayer};
-use ftcore_layer::{Program, ProgramFiles, far_below, gpu, imports, monotonic_seconds, next};
+use ftcore_layer::{Program, ProgramFiles, gpu, imports, monotonic_seconds, next};
 use ftcore_os::connection::{ASIDE_VARIABLE, LAYER_VARIABLE, LOGS_VARIABLE};
 
 use super::attributes::{describe_job, is_set};
@@ -108,7 +108,7 @@ fn start(thread_level: c_int) -> Option<&'static Layer> {
         let has_threads = thread_level >= THREAD_SERIALIZED;
         entry::open(layer, CARRYING, has_threads.then_some(thread_level >= THREAD_MULTIPLE));
     }
-    entry::in_turn("MPI_Init", || far_below(|| program.begin("MPI_Init")));
+    entry::in_turn("MPI_Init", || program.begin("MPI_Init"));
     Some(layer)
 }
 

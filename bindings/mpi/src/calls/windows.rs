@@ -123,6 +123,7 @@ calls! {
         if win.shared.is_some() {
             // An image is of all members with the memory, or of all without it. None is long in the second wait.
             win.window.fence();
+            layer.endpoint.await_windows();
             layer.endpoint.without_stops(|| win.window.free());
         } else {
             win.window.free();

@@ -11,17 +11,17 @@ mod view;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_int};
+use std::fs;
 use std::rc::Rc;
-use std::{fs, io};
 
 use ahash::AHashMap;
 use bytemuck::{bytes_of, pod_collect_to_vec};
 use ftcore::messaging::{Comm, Memory};
 use ftcore_os::agent::{self, AgentRequest};
-use rustix::fs::{FallocateFlags, OFlags, fallocate};
+use rustix::fs::OFlags;
 
 use self::pointer::SharedPointer;
-use self::system::{as_program, path_of};
+use self::system::{SystemFile, as_program, path_of};
 use self::tiling::Tiling;
 use self::transfer::OpenCall;
 pub use self::view::View;
@@ -80,7 +80,7 @@ pub struct File {
     pub position: Cell<u64>,
     view: RefCell<Rc<View>>,
     shared: SharedPointer,
-    file: fs::File,
+    file: SystemFile,
 }
 
 /// Waits for all members, and gives one of their errors. It belongs inside a call.
@@ -100,10 +100,6 @@ fn in_call<T>(call: OpenCall, work: impl FnOnce() -> T) -> T {
     work()
 }
 
-fn length_of(file: &fs::File) -> Outcome<u64> {
-    as_program(|| Ok(file.metadata()?.len()))
-}
-
 impl File {
     /// It belongs inside a call.
     pub fn open(parent: &Comm, name: &CStr, mode: c_int) -> Outcome<Self> {
@@ -111,14 +107,11 @@ impl File {
         let is_same = comm.endpoint.block_on(comm.collective().largest(mode)) == mode;
         let flags =
             agree(&comm, flags.and_then(|flags| require(is_same, ERR_NOT_SAME).map(|()| flags)))?;
-        let first = agree(
-            &comm,
-            (comm.position == 0).then(|| system::open(path_of(name), flags)).transpose(),
-        )?;
-        let file = first
-            .map_or_else(|| system::open(path_of(name), flags - OFlags::CREATE - OFlags::EXCL), Ok);
-        let end = |file| {
-            if mode & MODE_APPEND == 0 { Ok((0, file)) } else { Ok((length_of(&file)?, file)) }
+        let open = |flags| SystemFile::open(name, flags, comm.members.len() > 1);
+        let first = agree(&comm, (comm.position == 0).then(|| open(flags)).transpose())?;
+        let file = first.map_or_else(|| open(flags - OFlags::CREATE - OFlags::EXCL), Ok);
+        let end = |file: SystemFile| {
+            if mode & MODE_APPEND == 0 { Ok((0, file)) } else { Ok((file.length()?, file)) }
         };
         let (start, file) = agree(&comm, file.and_then(end))?;
         Ok(Self {
@@ -144,7 +137,7 @@ impl File {
     /// It belongs inside a call.
     pub fn close(self) -> Outcome {
         let Self { comm, name, mode, shared, file, .. } = self;
-        let closed = system::close(file).and(Self::hand_over(&comm));
+        let closed = file.close().and(Self::hand_over(&comm));
         shared.free();
         let remove = || as_program(|| fs::remove_file(path_of(&name)));
         closed.and(if mode & MODE_DELETE_ON_CLOSE == 0 { Ok(()) } else { by_first(&comm, remove) })
@@ -155,7 +148,7 @@ impl File {
     }
 
     pub fn length(&self) -> Outcome<u64> {
-        length_of(&self.file)
+        self.file.length()
     }
 
     fn may_write(&self) -> Outcome {
@@ -228,15 +221,11 @@ impl File {
         let len =
             self.may_write().and(self.may_seek()).and(u64::try_from(len).map_err(|_| ERR_ARG));
         let len = agree(&self.comm, Self::hand_over(&self.comm).and(len))?;
-        let (file, flags) = (&self.file, FallocateFlags::empty());
-        let allocate = || match fallocate(file, flags, 0, len) {
-            _ if len == 0 => Ok(()),
-            Err(rustix::io::Errno::OPNOTSUPP) => file.set_len(len.max(file.metadata()?.len())),
-            outcome => outcome.map_err(io::Error::from),
-        };
-        by_first(&self.comm, || {
-            as_program(|| if only_grows { allocate() } else { file.set_len(len) })
-        })
+        let file = &self.file;
+        by_first(
+            &self.comm,
+            || if only_grows { file.preallocate(len) } else { file.set_length(len) },
+        )
     }
 
     /// The place of this rank's `units` among those of all members.
@@ -254,7 +243,7 @@ impl File {
 /// # Between calls
 impl File {
     pub fn sync(&self, call: OpenCall) -> Outcome {
-        let synced = self.may_write().and_then(|()| as_program(|| self.file.sync_data()));
+        let synced = self.may_write().and_then(|()| self.file.sync());
         in_call(call, || agree(&self.comm, synced.and(Self::hand_over(&self.comm))))
     }
 

@@ -3,14 +3,12 @@
 //! Each function here is unsafe as [`Runs::take`] is, for its `memory`, which has as many bytes as its `place`.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use bytemuck::{cast_slice, pod_collect_to_vec, pod_read_unaligned};
 use ftcore::messaging::{Call, Comm};
 
-use super::system::as_program;
+use super::system::{SystemFile, as_program};
 use super::tiling::{Runs, Tiling};
 use crate::host::*;
 
@@ -26,27 +24,18 @@ const STRIPE: u64 = 1 << 20;
 /// Begins a call of the rank's.
 pub type OpenCall<'c> = &'c dyn Fn() -> Call<'c>;
 
-/// Fewer bytes than there is room for mean the file's end.
-fn read_fully(file: &File, room: &mut [u8], offset: i64) -> io::Result<usize> {
-    let mut done = 0;
-    while done < room.len() {
-        match file.read_at(&mut room[done..], offset as u64 + done as u64) {
-            Ok(0) => break,
-            Ok(len) => done += len,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(done)
-}
-
 /// Whether the next call goes straight to or from memory, for a run of the file's of this length.
 fn is_direct(memory: &Runs, len: usize) -> bool {
     memory.peek().is_some_and(|(_, own)| own >= len.min(STAGED))
 }
 
 /// Returns how many bytes the file has had.
-pub unsafe fn read(file: &File, view: &Tiling, position: u64, mut memory: Runs) -> Outcome<u64> {
+pub unsafe fn read(
+    file: &SystemFile,
+    view: &Tiling,
+    position: u64,
+    mut memory: Runs,
+) -> Outcome<u64> {
     let (wanted, is_sieved) = (memory.left, view.grain()[1] < SIEVED);
     let (mut place, mut staged, mut start) = (view.runs(position, wanted), Vec::new(), 0);
     let end =
@@ -59,7 +48,7 @@ pub unsafe fn read(file: &File, view: &Tiling, position: u64, mut memory: Runs) 
             let done = unsafe {
                 if !is_staged && !is_sieved && is_direct(&memory, len) {
                     let room = memory.take(len);
-                    let done = read_fully(file, room, offset)?;
+                    let done = file.read(room, offset)?;
                     if done < room.len() {
                         return Ok(wanted - place.left + done as u64);
                     }
@@ -68,7 +57,7 @@ pub unsafe fn read(file: &File, view: &Tiling, position: u64, mut memory: Runs) 
                     if !is_staged {
                         let ahead = if is_sieved { (end - offset).max(0) as usize } else { 0 };
                         staged.resize(len.max(ahead).min(STAGED), 0);
-                        let done = read_fully(file, &mut staged, offset)?;
+                        let done = file.read(&mut staged, offset)?;
                         staged.truncate(done);
                         start = offset;
                     }
@@ -86,7 +75,7 @@ pub unsafe fn read(file: &File, view: &Tiling, position: u64, mut memory: Runs) 
     })
 }
 
-pub unsafe fn write(file: &File, mut place: Runs, mut memory: Runs) -> Outcome {
+pub unsafe fn write(file: &SystemFile, mut place: Runs, mut memory: Runs) -> Outcome {
     let mut staged = Vec::new();
     as_program(|| {
         while let Some((offset, len)) = place.peek() {
@@ -100,7 +89,7 @@ pub unsafe fn write(file: &File, mut place: Runs, mut memory: Runs) -> Outcome {
                     &staged[..]
                 }
             };
-            file.write_all_at(bytes, offset as u64)?;
+            file.write(bytes, offset as u64)?;
             place.skip(bytes.len());
         }
         Ok(())
@@ -145,7 +134,7 @@ unsafe fn pack(place: &mut Runs, memory: &mut Runs, start: u64, message: &mut Ve
 
 /// Writes the messages for the stripe at `start`, in as few calls as their gaps allow.
 fn write_stripe(
-    file: &File,
+    file: &SystemFile,
     start: u64,
     messages: &[Vec<u8>],
     stripe: &mut [u8],
@@ -164,13 +153,13 @@ fn write_stripe(
     all.sort();
     all.dedup_by(|next, run| (next.0 <= run.1).then(|| run.1 = run.1.max(next.1)).is_some());
     all.iter().try_for_each(|&(from, to)| {
-        file.write_all_at(&stripe[from as usize..to as usize], start + u64::from(from))
+        file.write(&stripe[from as usize..to as usize], start + u64::from(from))
     })
 }
 
 /// All members call it, with what [`interleaved`] has given.
 pub unsafe fn write_together(
-    (file, comm): (&File, &Comm),
+    (file, comm): (&SystemFile, &Comm),
     [mut start, end]: [u64; 2],
     (mut place, mut memory): (Runs, Runs),
     call: OpenCall,

@@ -99,6 +99,8 @@ pub struct Matcher {
     open: BTreeMap<Rank, Slot>,
     /// The tickets of messages that have been matched, whose senders have yet to be told.
     matched: Vec<(Rank, Envelope)>,
+    /// How many pieces it has been given.
+    pub pieces: u64,
 }
 
 impl Matcher {
@@ -135,6 +137,7 @@ impl Matcher {
     /// Adds the next piece from a rank.
     #[inline(always)]
     pub fn absorb(&mut self, from: Rank, piece: Record, pool: &Pool) {
+        self.pieces += 1;
         let slot = match (piece.envelope(), piece.is_last()) {
             (Some(envelope), _) if envelope.tag == Tag::RECALL => {
                 return self.recall(from, envelope);

@@ -376,6 +376,10 @@ impl RankState {
         }
     }
 
+    pub fn pieces_taken(&self) -> u64 {
+        self.messaging.matcher.pieces
+    }
+
     /// The most bytes of a message in one piece.
     #[inline]
     pub fn longest_piece(&self) -> usize {
