@@ -24,6 +24,7 @@ struct FileHead {
     flags: c_int,
     next: *const u8,
     end: *const u8,
+    start: *const u8,
 }
 
 /// All open streams. Their list stays locked until this is dropped, and `fclose` needs that lock
@@ -90,6 +91,13 @@ impl CStream<'_> {
     pub fn has_buffer(self) -> bool {
         // SAFETY: the stream is open.
         unsafe { __fbufsize(self.0) > 0 }
+    }
+
+    /// Whether its buffer has anything that it has read.
+    pub fn has_input(self) -> bool {
+        // SAFETY: the stream is open, and the pointers are only compared.
+        let FileHead { start, end, .. } = unsafe { self.0.cast::<FileHead>().read() };
+        start != end
     }
 
     /// A hash of what it has read ahead, and of where that is.

@@ -18,7 +18,7 @@ use rustix::io::Errno;
 
 use crate::buffers::c::{CStream, OpenStreams};
 use crate::buffers::{cpp, fortran};
-use crate::forward;
+use crate::{forward, loaded};
 
 /// What gfortran asks for when it needs one more character.
 const FORTRAN_READ_AHEAD: usize = 80;
@@ -45,7 +45,9 @@ pub(super) fn is_from_file() -> bool {
 }
 
 pub(super) fn has_been_read() -> bool {
-    BYTES_READ.load(Relaxed) > 0 || OpenStreams::lock().stdin().is_some_and(CStream::has_buffer)
+    // Python sets the stream's buffer as it starts, and reads past it.
+    let is_used = if loaded::has_python() { CStream::has_input } else { CStream::has_buffer };
+    BYTES_READ.load(Relaxed) > 0 || OpenStreams::lock().stdin().is_some_and(is_used)
 }
 
 /// Lets an image have the rest of it, or else all of it once more. The error is why it can have neither.
