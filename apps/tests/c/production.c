@@ -17,7 +17,7 @@
 #ifdef MARKED
 #include <ftcore.h>
 #endif
-#if MPI_VERSION < 4
+#if MPI_VERSION < 4 && OMPI_MAJOR_VERSION < 5
 #include <mpi-ext.h>
 #define MPI_Allreduce_init MPIX_Allreduce_init
 #define MPI_Alltoallw_init MPIX_Alltoallw_init
