@@ -52,15 +52,13 @@ impl Addresses {
         Self { range, used: AtomicUsize::new(0) }
     }
 
-    /// Has `map` make a mapping at the next free address, and leaves `room` bytes for it. It allocates
-    /// nothing.
+    /// Has `map` make a mapping at the next free multiple of `unit`, and leaves `room` bytes for it. It
+    /// allocates nothing.
     fn place(
         &self,
-        room: usize,
+        (room, unit): (usize, usize),
         map: impl Fn(*mut c_void, MapFlags) -> rustix::io::Result<*mut c_void>,
     ) -> rustix::io::Result<*mut c_void> {
-        // A file's huge page is mapped as one only at an address that is aligned to it.
-        let unit = if room >= HUGE_PAGE { HUGE_PAGE } else { page_size() };
         let padded = room.checked_next_multiple_of(page_size()).and_then(|it| it.checked_add(unit));
         let room = padded.ok_or(Errno::NOMEM)? - page_size();
         let last = self.range.len().checked_sub(room).ok_or(Errno::NOMEM)?;
@@ -76,10 +74,10 @@ impl Addresses {
         Err(Errno::NOMEM)
     }
 
-    /// Fresh private memory.
+    /// Fresh private memory. It follows the last directly, so a heap can join their free blocks.
     pub fn map(&self, len: usize, rights: ProtFlags) -> rustix::io::Result<*mut c_void> {
         // SAFETY: it replaces no mapping.
-        self.place(len, |at, flags| unsafe {
+        self.place((len, page_size()), |at, flags| unsafe {
             mm::mmap_anonymous(at, len, rights, flags | MapFlags::PRIVATE)
         })
     }
@@ -97,8 +95,10 @@ fn place(
     room: usize,
     map: impl Fn(*mut c_void, MapFlags) -> rustix::io::Result<*mut c_void>,
 ) -> io::Result<NonNull<u8>> {
+    // A file's huge page is mapped as one only at an address that is aligned to it.
+    let unit = if room >= HUGE_PAGE { HUGE_PAGE } else { page_size() };
     let start = match IS_ENABLED.load(Relaxed) {
-        true => MAPPINGS.place(room, map),
+        true => MAPPINGS.place((room, unit), map),
         false => map(ptr::null_mut(), MapFlags::empty()),
     };
     NonNull::new(start?.cast()).ok_or(io::ErrorKind::OutOfMemory.into())

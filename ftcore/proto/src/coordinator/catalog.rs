@@ -255,8 +255,13 @@ impl CheckpointCatalog {
     pub fn schedule(&mut self, plan: &Plan, now: Duration) {
         let cost = self.cost.map_or(self.estimate.as_secs_f64(), |cost| cost.complete_seconds);
         let period = plan.settings.interval.period(cost.max(1e-4), plan.settings.mtbf);
-        self.due_at =
-            period.filter(|_| plan.protocol() != Protocol::None).map(|period| now + period);
+        let due_at = period.map(|period| self.earliest_next(now).max(now + period));
+        self.due_at = due_at.filter(|_| plan.protocol() != Protocol::None);
+    }
+
+    /// After a checkpoint the program runs for at least as long as that took, however short the interval.
+    pub fn earliest_next(&self, now: Duration) -> Duration {
+        now + Duration::from_secs_f64(self.cost.map_or(0.0, |cost| cost.complete_seconds))
     }
 
     pub fn deadline(&self) -> Option<Duration> {

@@ -156,7 +156,7 @@ impl Coordinator {
         {
             self.end_logging(round.boundary);
         }
-        self.disk.handle_commit(&self.plan, round);
+        self.disk.handle_commit(&self.plan, round, self.catalog.earliest_next(self.now));
         self.start_writing();
     }
 

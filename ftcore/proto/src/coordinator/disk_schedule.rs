@@ -19,6 +19,7 @@ pub(super) struct DiskSchedule {
     next: u64,
     cost: Option<f64>,
     due_at: Option<Duration>,
+    earliest: Duration,
     /// The next coordinated checkpoint goes to disk.
     wanted: bool,
     /// The present one does, as soon as the write in progress is over.
@@ -133,7 +134,7 @@ impl DiskSchedule {
     pub fn schedule(&mut self, plan: &Plan, now: Duration) {
         let (cost, mtbf) = (self.cost.unwrap_or(FIRST_GUESS), plan.settings.mtbf);
         let period = plan.disk_interval().and_then(|interval| interval.period(cost, mtbf));
-        self.due_at = period.map(|period| now + period);
+        self.due_at = period.map(|period| self.earliest.max(now + period));
     }
 
     pub fn deadline(&self) -> Option<Duration> {
@@ -147,8 +148,9 @@ impl DiskSchedule {
         Some(self.request())
     }
 
-    /// A coordinated checkpoint has been committed in memory.
-    pub fn handle_commit(&mut self, plan: &Plan, round: Round) {
+    /// A coordinated checkpoint has been committed in memory. No other falls due before `earliest`.
+    pub fn handle_commit(&mut self, plan: &Plan, round: Round, earliest: Duration) {
+        (self.earliest, self.due_at) = (earliest, self.due_at.map(|at| at.max(earliest)));
         let on_schedule = plan.disk_interval().is_some_and(|i| i.falls_on(round.boundary));
         self.waiting |=
             std::mem::take(&mut self.wanted) || on_schedule || self.halted == Some(round);
