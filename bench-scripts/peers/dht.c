@@ -3,9 +3,10 @@
  *   mpicc -O3 -march=native dht.c -o dht -lm
  *   mpirun -n 2 --mca osc sm ./dht INSERTS [BATCH]
  *
- * It has the format of docs/dht.md, the same uniform keys and the same rounds: a batch is sorted by
- * owner, and each round ends in one flush. In its favour, it reads links and writes values with
- * plain gets and puts, which MPI does not make atomic, and it prefetches its own part.
+ * It has the format of docs/internals/algorithms.md, the same uniform keys and the same rounds: a
+ * batch is sorted by owner, and each round ends in one flush. In its favour, it reads links and
+ * writes values with plain gets and puts, which MPI does not make atomic, and it prefetches its
+ * own part.
  */
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 //! A check of the table's contents that reads the raw windows.
 //!
-//! It is written from the format in `docs/dht.md` and on purpose imports nothing from the rest of
-//! this crate, so that a mistake in the table's code cannot vouch for itself.
+//! It is written from the format in `docs/internals/algorithms.md` and on purpose imports nothing
+//! from the rest of this crate, so that a mistake in the table's code cannot vouch for itself.
 
 use std::hint::black_box;
 

@@ -179,7 +179,7 @@ impl Table {
         std::mem::take(&mut self.worker.port.accesses)
     }
 
-    /// The window that holds the table, in the format that `docs/dht.md` gives.
+    /// The window that holds the table, in the format that `docs/internals/algorithms.md` gives.
     #[doc(hidden)]
     pub fn window(&self) -> Window<u64> {
         self.worker.port.window

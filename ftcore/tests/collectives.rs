@@ -1,5 +1,5 @@
 //! Every algorithm of the collectives against a plain reference, in the simulator. The sizes and the
-//! rank counts lie on both sides of each threshold in `docs/collectives.md`.
+//! rank counts lie on both sides of each threshold in `docs/internals/collectives.md`.
 
 use std::ops::Range;
 use std::rc::Rc;

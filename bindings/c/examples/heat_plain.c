@@ -1,4 +1,4 @@
-// Heat on a ring, in an MPI program that knows nothing of ftcore. docs/mpi-programs.md adds marks to it.
+// Heat on a ring, in an MPI program that knows nothing of ftcore. docs/marks.md adds marks to it.
 //
 //   mpicc -O2 heat_plain.c
 //   ftrma run -n 4 --kill 1@100ms -- ./a.out

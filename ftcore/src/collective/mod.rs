@@ -3,8 +3,8 @@
 //! Each is a future over a [`Link`], so the same code serves a blocking call and a request. A member
 //! waits for one named peer at a time, so a blocking collective needs no determinant.
 //!
-//! Costs are for `p` members and `n` bytes, with `log p` rounded up. `docs/collectives.md` has them in
-//! one table.
+//! Costs are for `p` members and `n` bytes, with `log p` rounded up. `docs/internals/collectives.md`
+//! has them in one table.
 
 mod call;
 mod link;

@@ -129,7 +129,7 @@ impl Launcher {
         )))
     }
 
-    /// The variables that set MPI up. `docs/mpi.md` gives the reasons.
+    /// The variables that set MPI up. `docs/internals/mpi-settings.md` gives the reasons.
     fn variables(&self, plan: &Plan, directory: &Path) -> Vec<(String, OsString)> {
         match self.mpirun.implementation {
             MpiImplementation::OpenMpi4 | MpiImplementation::OpenMpi5 => {

@@ -2,7 +2,7 @@
 //!
 //! Each rank writes its own file in the background, from a checkpoint that is already committed in
 //! memory. The supervisor then adds the manifest, and commits the whole by renaming its directory.
-//! `docs/checkpoints.md` specifies the format, which every later release must read.
+//! `docs/internals/formats.md` specifies the format, which every later release must read.
 
 mod directory;
 mod inspect;
