@@ -165,6 +165,11 @@ fn a_replay_finds_as_much_free_disk_and_memory_as_the_first_run() {
 }
 
 #[test]
+fn a_replay_finds_on_its_stack_what_the_first_run_did() {
+    survives("unset", "local");
+}
+
+#[test]
 fn a_program_with_a_gpu_runtime_goes_to_the_hosts_mpi() {
     let run = Run::new();
     let mock = "#include <sys/mman.h>\nvoid *allocate(void) { return mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }";

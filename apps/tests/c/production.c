@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/statvfs.h>
 #include <sys/sysinfo.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "expect.h"
@@ -259,6 +260,26 @@ static void surroundings(void) {
     MPI_Allreduce(MPI_IN_PLACE, found, 3, MPI_UNSIGNED_LONG, MPI_MIN, WORLD);
 }
 
+__attribute__((noinline)) static void send_unset(void) {
+    char text[32768];
+    text[0] = step;
+    MPI_Bcast(text, sizeof text, MPI_CHAR, 1, WORLD);
+}
+
+/* As NWChem does, it sends more of its stack than it has filled, where other calls have just been. */
+static void unset(void) {
+    static char bytes[1 << 17];
+    struct timespec now;
+    MPI_Sendrecv_replace(bytes, sizeof bytes, MPI_CHAR, right, 0, left, 0, WORLD, IGNORE);
+    EXPECT(MPI_Wtime() > 0 && !clock_gettime(CLOCK_REALTIME, &now));
+    send_unset();
+    static FILE *file;
+    if (!file) EXPECT(file = fopen(rank ? "database-1" : "database-0", "w+"));
+    if (!step) EXPECT(!setvbuf(file, NULL, _IONBF, 0));
+    EXPECT(fputc('x', file) == 'x' && !fseek(file, 0, SEEK_END));
+    send_unset();
+}
+
 #if MPI_VERSION >= 4
 static void newer(void) {
     static MPI_Request parts[2];
@@ -305,6 +326,7 @@ static const struct {
     WAY(threads, MULTIPLE),   WAY(locks, MULTIPLE),    WAY(patient, MULTIPLE),   WAY(shared, FUNNELED),
     WAY(generalized, SINGLE), WAY(cancelled, MULTIPLE), WAY(persistent, SINGLE), WAY(distributed, SINGLE),
     WAY(hardware, SINGLE),    WAY(newer, SERIALIZED),  WAY(gpu, SINGLE),        WAY(surroundings, SINGLE),
+    WAY(unset, SINGLE),
     WAY(errand, MULTIPLE),
 };
 

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
+use ftcore::messaging::inside;
 use libc::{clock_t, clockid_t, time_t, timespec, timeval};
 
 use crate::current::{Caller, caller, for_program};
@@ -73,20 +74,25 @@ pub(crate) fn go_on_from(readings: [u64; 3], is_logging: bool) {
     IS_LOGGING.store(is_logging, Relaxed);
 }
 
-/// Logs a clock's reading in nanoseconds, or replaces it.
-fn logged(clock: clockid_t, now: u64) -> u64 {
-    let Caller::Program(endpoint) = caller() else { return now.saturating_add_signed(lead(clock)) };
-    let skew = Skew::of(clock);
-    let fresh = now + skew.map_or(0, |skew| skew.offset.load(Relaxed));
-    let read = || for_program(|| endpoint.read_clock(clock.into(), fresh));
-    let given = if IS_LOGGING.load(Relaxed) { read() } else { fresh };
-    if let Some(skew) = skew {
-        if skew.is_steady && given > fresh {
-            skew.offset.store(given - now, Relaxed);
+/// Has `ask` read a clock in nanoseconds, and logs the reading or replaces it.
+fn logged(clock: clockid_t, ask: impl FnOnce() -> Option<u64>) -> Option<u64> {
+    let Caller::Program(endpoint) = caller() else {
+        return Some(ask()?.saturating_add_signed(lead(clock)));
+    };
+    // A replay must not find the kernel's own reading on its stack.
+    inside(|| {
+        let (now, skew) = (ask()?, Skew::of(clock));
+        let fresh = now + skew.map_or(0, |skew| skew.offset.load(Relaxed));
+        let read = || for_program(|| endpoint.read_clock(clock.into(), fresh));
+        let given = if IS_LOGGING.load(Relaxed) { read() } else { fresh };
+        if let Some(skew) = skew {
+            if skew.is_steady && given > fresh {
+                skew.offset.store(given - now, Relaxed);
+            }
+            skew.lead.store(given.wrapping_sub(now) as i64, Relaxed);
         }
-        skew.lead.store(given.wrapping_sub(now) as i64, Relaxed);
-    }
-    given
+        Some(given)
+    })
 }
 
 fn read(clock: clockid_t) -> u64 {
@@ -104,13 +110,13 @@ pub fn monotonic_seconds() -> f64 {
 unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
     // SAFETY: `time` is valid for writing, and the C library has filled it if it succeeds.
     unsafe {
-        let code = forward!("clock_gettime", (clock: clockid_t, time: *mut timespec) -> c_int);
-        if code == 0 {
-            let now = logged(clock, (*time).tv_sec as u64 * NANOSECONDS + (*time).tv_nsec as u64);
-            *time =
-                timespec { tv_sec: (now / NANOSECONDS) as _, tv_nsec: (now % NANOSECONDS) as _ };
-        }
-        code
+        let ask = || {
+            let code = forward!("clock_gettime", (clock: clockid_t, time: *mut timespec) -> c_int);
+            (code == 0).then(|| (*time).tv_sec as u64 * NANOSECONDS + (*time).tv_nsec as u64)
+        };
+        let Some(now) = logged(clock, ask) else { return -1 };
+        *time = timespec { tv_sec: (now / NANOSECONDS) as _, tv_nsec: (now % NANOSECONDS) as _ };
+        0
     }
 }
 
@@ -118,16 +124,17 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
 unsafe extern "C" fn gettimeofday(time: *mut timeval, zone: *mut c_void) -> c_int {
     // SAFETY: each pointer is null, or valid for writing.
     unsafe {
-        let code = forward!("gettimeofday", (time: *mut timeval, zone: *mut c_void) -> c_int);
-        if let Some(time) = time.as_mut().filter(|_| code == 0) {
-            let now = time.tv_sec as u64 * NANOSECONDS + time.tv_usec as u64 * 1000;
-            let now = logged(libc::CLOCK_REALTIME, now);
-            *time = timeval {
-                tv_sec: (now / NANOSECONDS) as _,
-                tv_usec: (now % NANOSECONDS / 1000) as _,
-            };
+        let ask = || forward!("gettimeofday", (time: *mut timeval, zone: *mut c_void) -> c_int);
+        if time.is_null() {
+            return ask();
         }
-        code
+        let nanoseconds = || (*time).tv_sec as u64 * NANOSECONDS + (*time).tv_usec as u64 * 1000;
+        let Some(now) = logged(libc::CLOCK_REALTIME, || (ask() == 0).then(nanoseconds)) else {
+            return -1;
+        };
+        *time =
+            timeval { tv_sec: (now / NANOSECONDS) as _, tv_usec: (now % NANOSECONDS / 1000) as _ };
+        0
     }
 }
 

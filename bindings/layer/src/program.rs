@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ftcore::messaging::printed::OutputPosition;
 use ftcore::messaging::{
     Capabilities, Endpoint, Imager, Marks, Outlet, OwnFiles, ProcessState, ProgramKind, Refusal,
-    StepId, Stopper, ToSupervisor, call_before_abort, inside, with_hidden_threads,
+    StepId, Stopper, ToSupervisor, call_before_abort, inside, use_own_stack, with_hidden_threads,
 };
 use ftcore::{Buffer, Error, Rank, Result, Session, Step};
 use ftcore_os::connection::{QUIET_VARIABLE, process_number};
@@ -154,7 +154,11 @@ impl Program {
             &*Box::leak(Box::new(Self { endpoint, outlet, marks, process, session }))
         };
         let program = inside(|| with_hidden_threads(join));
-        clocks::IS_LOGGING.store(program.outlet.plan().protocol().logs(), Relaxed);
+        let logs = program.outlet.plan().protocol().logs();
+        clocks::IS_LOGGING.store(logs, Relaxed);
+        if logs && let Err(error) = use_own_stack() {
+            inside(|| program.endpoint.fail(&Error::lost(format!("cannot map a stack: {error}"))));
+        }
         // SAFETY: the handler is a function that stays loaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
         current::OUTLET.get_or_init(|| program.outlet);

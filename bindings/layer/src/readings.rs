@@ -1,9 +1,10 @@
 //! Logs what the program learns of its host and of its own use of it, which a replay would find changed.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_long, c_uint, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::{clock_t, rusage, tms};
+use ftcore::messaging::without_traces;
+use libc::{FILE, clock_t, rusage, tms};
 
 use crate::clocks::IS_LOGGING;
 use crate::current::{Caller, caller, for_program};
@@ -124,5 +125,22 @@ macro_rules! answers {
 answers! {
     mallinfo() -> libc::mallinfo;
     mallinfo2() -> libc::mallinfo2;
-    get_avphys_pages() -> libc::c_long;
+    get_avphys_pages() -> c_long;
 }
+
+/// To find a file's end, the C library puts its inode and its times on the stack.
+macro_rules! seeks {
+    ($($function:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $function(stream: *mut FILE, offset: c_long, from: c_int) -> c_int {
+            // SAFETY: the arguments go unchanged to the C library's function.
+            let seek = || unsafe {
+                forward!(stringify!($function), (stream: *mut FILE, offset: c_long, from: c_int) -> c_int)
+            };
+            let leaves_traces = from == libc::SEEK_END && matches!(caller(), Caller::Program(_));
+            if leaves_traces { without_traces(seek) } else { seek() }
+        }
+    )*};
+}
+
+seeks!(fseek, fseeko, fseeko64);

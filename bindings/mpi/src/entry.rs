@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ftcore::messaging::{InsideFlag, inside, is_inside, outside};
+use ftcore::messaging::{ThisThread, inside, is_inside, outside};
 use ftcore_layer::{gpu, unlogged, wake_caller};
 use ftcore_os::turns::{self, Turn};
 
@@ -45,18 +45,7 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub layer: &'static Layer,
-    inside: InsideFlag,
-}
-
-impl Caller {
-    /// As `inside`, from the program's own code.
-    #[inline(always)]
-    pub fn run_inside<T>(self, work: impl FnOnce() -> T) -> T {
-        self.inside.cell().set(true);
-        let value = work();
-        self.inside.cell().set(false);
-        value
-    }
+    pub thread: ThisThread,
 }
 
 /// Gives this thread the layer or takes it away, until this is dropped.
@@ -64,9 +53,7 @@ struct Holding(Option<&'static Layer>);
 
 fn hold(layer: Option<&'static Layer>) -> Holding {
     AMID_CALL.set(layer.map(|layer| &layer.is_amid_call));
-    // SAFETY: no other thread finds it.
-    let inside = unsafe { InsideFlag::of_this_thread() };
-    let caller = layer.map(|layer| Caller { layer, inside });
+    let caller = layer.map(|layer| Caller { layer, thread: ThisThread::get() });
     Holding(LAYER.replace(caller).map(|old| old.layer))
 }
 
@@ -118,7 +105,7 @@ pub enum Dispatch {
 #[inline(always)]
 pub fn route(name: &str) -> Dispatch {
     match (MODE.load(Relaxed), LAYER.get()) {
-        (_, Some(caller)) if caller.inside.cell().get() => Dispatch::Host,
+        (_, Some(caller)) if caller.thread.is_inside() => Dispatch::Host,
         (CARRYING, Some(caller)) => Dispatch::Carry(caller),
         (CARRYING.., _) => route_slowly(name),
         (PASSING, Some(caller)) => Dispatch::Pass(caller.layer),
@@ -317,7 +304,7 @@ macro_rules! calls {
                     $crate::entry::Dispatch::Carry(caller) => {
                         let $layer = caller.layer;
                         let handle = $handle;
-                        let outcome = caller.run_inside(#[inline(always)] || -> $crate::host::Outcome {
+                        let outcome = caller.thread.enter(#[inline(always)] || -> $crate::host::Outcome {
                             let _call = calls!(@$kind $layer, stringify!($name));
                             $body
                         });

@@ -27,58 +27,6 @@ const STREAK: u32 = 32;
 const SPIN: u64 = 1_000;
 const GRAIN: u64 = 20_000;
 
-thread_local! {
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether this thread is running the library's code, whose calls a layer must not take for the
-/// program's.
-#[inline]
-pub fn is_inside() -> bool {
-    IS_INSIDE.get()
-}
-
-/// A thread's own flag of [`is_inside`]. Finding it is a call in a shared library.
-#[derive(Clone, Copy)]
-pub struct InsideFlag(*const Cell<bool>);
-
-impl InsideFlag {
-    /// # Safety
-    /// It is used on this thread alone.
-    pub unsafe fn of_this_thread() -> Self {
-        Self(IS_INSIDE.with(std::ptr::from_ref))
-    }
-
-    #[inline(always)]
-    pub fn cell(&self) -> &Cell<bool> {
-        // SAFETY: it has no destructor, and so lasts as long as its thread.
-        unsafe { &*self.0 }
-    }
-}
-
-/// Where this thread has that, for its agent to read.
-pub fn inside_flag() -> *const bool {
-    IS_INSIDE.with(|flag| flag.as_ptr().cast_const())
-}
-
-#[inline]
-pub fn inside<T>(work: impl FnOnce() -> T) -> T {
-    with_inside(true, work)
-}
-
-/// For what may call back into the program.
-pub fn outside<T>(work: impl FnOnce() -> T) -> T {
-    with_inside(false, work)
-}
-
-#[inline]
-fn with_inside<T>(is_inside: bool, work: impl FnOnce() -> T) -> T {
-    let before = IS_INSIDE.replace(is_inside);
-    let value = work();
-    IS_INSIDE.set(before);
-    value
-}
-
 /// The readings of one clock, with no other call between.
 #[derive(Clone, Copy)]
 struct Streak {

@@ -11,6 +11,7 @@ mod busy_marks;
 mod collective;
 mod comm;
 mod endpoint;
+mod inside;
 mod marks;
 mod memory;
 mod origin;
@@ -23,7 +24,7 @@ mod window;
 
 pub use collective::Collective;
 pub use comm::{Comm, Members};
-pub use endpoint::{Call, Endpoint, InsideFlag, Spawned, inside, inside_flag, is_inside, outside};
+pub use endpoint::{Call, Endpoint, Spawned};
 pub use ftcore_agent::binding::{HardwareLevel, Processors};
 pub use ftcore_agent::family;
 pub use ftcore_proto::checkpoint::{ProcessImage, Slot, StoredProcess};
@@ -34,6 +35,9 @@ pub use ftcore_proto::message::Tag;
 pub use ftcore_proto::plan::{Plan, ProgramKind};
 pub use ftcore_proto::rma::{Arithmetic, Kernel, LockChange, NumberType, Segment, Verb};
 pub use ftcore_proto::{hash, printed};
+pub use inside::{
+    ThisThread, inside, inside_flag, is_inside, outside, use_own_stack, without_traces,
+};
 pub use marks::Marks;
 pub use memory::Memory;
 pub use origin::AccessBuffers;

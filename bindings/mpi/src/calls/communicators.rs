@@ -14,7 +14,7 @@ use super::collective::barrier;
 use super::environment::WORLD;
 use super::groups::compare;
 use crate::communicator::{Communicator, tag_of};
-use crate::entry::{Dispatch, calling_back, in_turn, is_carrying, route};
+use crate::entry::{Caller, Dispatch, calling_back, in_turn, is_carrying, route};
 use crate::hardware;
 use crate::host::*;
 use crate::layer::Layer;
@@ -129,7 +129,7 @@ macro_rules! queries {
             let is_world = comm == COMM_WORLD && is_carrying();
             let value = match (!is_world).then(|| route(stringify!($name))) {
                 None => Ok(WORLD[$index].load(Relaxed)),
-                Some(Dispatch::Carry(caller)) => caller.layer.communicators.get(comm).map($value),
+                Some(Dispatch::Carry(Caller { layer, thread })) => thread.enter(|| layer.communicators.get(comm).map($value)),
                 // SAFETY: these are the program's arguments.
                 Some(Dispatch::Queue) => return in_turn(stringify!($name), || unsafe { $name(comm, answer) }),
                 Some(_) => return host(),
