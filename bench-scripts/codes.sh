@@ -22,7 +22,8 @@ nwchem() {
         dft 'xc pbe0' end 'task dft gradient' 'task ccsd energy' >pair.nw
     # Its ranks draw their tasks from a counter, so the last digits vary under mpirun too.
     command=(nwchem.openmpi pair.nw) lines='(Total DFT|Total SCF) energy = +-[0-9]+\.[0-9]{7}|Total CCSD energy: +-[0-9]+\.[0-9]{7}'
-    files='ls'
+    # Its database has timings.
+    files='wc -c pair.*; cksum pair.{b*,c,p,zmat,ccsdints.*}; norm pair.cfock 35; norm pair.t2 28; norm pair.movecs 1007'
 }
 
 gromacs() {
@@ -53,7 +54,8 @@ espresso() {
         '&system ibrav=2, celldm(1)=10.26, nat=2, ntyp=1, ecutwfc=60 /' '&electrons conv_thr=1e-10 /' \
         ATOMIC_SPECIES 'Si 28.086 Si.pz-vbc.UPF' 'ATOMIC_POSITIONS alat' 'Si 0 0 0' 'Si 0.26 0.25 0.24' \
         'K_POINTS automatic' '4 4 4 1 1 1' >silicon
-    command=(pw.x -in silicon) lines='total energy += +-[0-9]+\.[0-9]{7}|Total force.*' files='find . -type f | sort'
+    command=(pw.x -in silicon) lines='total energy += .*|Total force.*'
+    files="find . -type f | sort; cksum pwscf.save/*.dat; grep -Ev 'DATE=|<cpu>|<wall>' pwscf.xml pwscf.save/*.xml"
 }
 
 h5py() {
@@ -71,6 +73,9 @@ tiles() {
     command=(../tiles array 11586 "${1:-5793}") lines='^$' files='cksum array'
 }
 narrow_tiles() { tiles 64; }
+
+# The norm of a file's doubles from an offset on, which neither rounding nor the signs of eigenvectors change.
+norm() { od -An -v -tf8 -w8 "-j$2" "$1" | awk '{ sum += $1 * $1 } END { printf "%.6e\n", sqrt(sum) }'; }
 
 fresh() { cd "$work" && rm -rf run saved events output && cp -r input run && cd run; }
 results() { grep -Eo "$lines" ../output || true; eval "$files"; }
