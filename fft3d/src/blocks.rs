@@ -11,9 +11,7 @@ pub type Element = [[f64; LANES]; 2];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stores {
     Cached,
-    /// Past the caches. This saves fetching lines only to overwrite them, whether from memory or
-    /// from the core that read the last message, so a put costs the same when its chunk is a fresh
-    /// log entry as when it is a buffer in constant use.
+    /// Past the caches, which saves fetching lines from memory only to overwrite them.
     Streamed,
 }
 
@@ -64,11 +62,14 @@ impl<F: Fn(usize) -> usize> Source<'_, F> {
             );
             return Ok(());
         }
+        // The log's hash and the target read a put at once, so it stays in the cache.
+        let (data, row_start, stride) = (self.data, &self.row_start, self.stride);
+        let cached = Source { data, row_start, stride, stores: Stores::Cached };
         let at = At::strided(start, width, pitch);
         step.put_with(window, Rank::new(rank), at, rows * width, |first, piece| {
             let (head, rest) = piece.split_at_mut(piece.len().min(width - first % width));
             let rows = std::iter::once(head).chain(rest.chunks_mut(width));
-            self.copy(first / width, first % width, rows);
+            cached.copy(first / width, first % width, rows);
         })
     }
 

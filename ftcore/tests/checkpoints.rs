@@ -4,8 +4,8 @@ use ftcore::sim::Sim;
 use ftcore::{Job, Options, Rank, Report, Result, Rung, Status};
 
 const BLOCK: usize = 4096;
-/// The simulated packet: three blocks with their row numbers.
-const CHUNK: usize = 3 * (BLOCK + 8);
+/// The simulated packet: three blocks with their row numbers and hashes.
+const CHUNK: usize = 3 * (BLOCK + 16);
 
 /// Each step stirs a part of each rank's bytes, and passes some on.
 fn stir(job: &mut Job, sizes: &[usize]) -> Result<()> {

@@ -123,6 +123,44 @@ pub fn map(len: usize, rights: ProtFlags, holder: Holder) -> io::Result<NonNull<
     }
 }
 
+/// Has `map` make a mapping of this length at an address that huge pages can be mapped at.
+pub(crate) fn at_huge_page(
+    len: usize,
+    map: impl FnOnce(*mut c_void) -> *mut c_void,
+) -> io::Result<*mut c_void> {
+    let base = self::map(len + HUGE_PAGE, ProtFlags::empty(), Holder::Library)?;
+    let base = base.as_ptr().cast::<c_void>();
+    // SAFETY: only addresses that have just been reserved are given back.
+    unsafe {
+        let head = HUGE_PAGE - base.addr() % HUGE_PAGE;
+        let start = base.byte_add(head);
+        if map(start) != start {
+            let error = io::Error::last_os_error();
+            libc::munmap(base, len + HUGE_PAGE);
+            return Err(error);
+        }
+        libc::munmap(base, head);
+        libc::munmap(start.byte_add(len), HUGE_PAGE - head);
+        Ok(start)
+    }
+}
+
+/// Moves a mapping to such an address, and makes it `len` bytes long.
+///
+/// # Safety
+/// Nothing refers to the old addresses afterwards.
+pub(crate) unsafe fn move_to_huge_page(
+    (start, old_len): (*mut c_void, usize),
+    len: usize,
+) -> io::Result<*mut c_void> {
+    let flags = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
+    // UCX puts a hook of its own on the C library's `mremap`, and that drops the new address.
+    // SAFETY: the new place has been reserved for this.
+    at_huge_page(len, |at| unsafe {
+        libc::syscall(libc::SYS_mremap, start, old_len, len, flags, at) as *mut c_void
+    })
+}
+
 /// All of a file, shared, to read and to write.
 pub struct FileMap {
     start: NonNull<u8>,
@@ -149,14 +187,19 @@ impl FileMap {
 
     /// The file has grown to `len`. The mapping may move.
     pub fn grow(&mut self, file: &File, len: usize) -> io::Result<()> {
-        let is_apart = IS_ENABLED.load(Relaxed);
-        let flags = if is_apart { MremapFlags::empty() } else { MremapFlags::MAYMOVE };
+        let old = (self.start.as_ptr().cast(), self.len);
+        let wants_huge_pages = len >= HUGE_PAGE && getrlimit(Resource::As).current.is_none();
         // SAFETY: the mapping is this value's own, and `&mut self` rules out any borrow.
-        match unsafe { mm::mremap(self.start.as_ptr().cast(), self.len, len, flags) } {
-            Ok(start) => (self.start, self.len) = (NonNull::new(start.cast()).unwrap(), len),
-            Err(_) if is_apart => *self = Self::with_room(file, ROOM_TO_GROW)?,
-            Err(error) => return Err(error.into()),
-        }
+        let start = unsafe {
+            match IS_ENABLED.load(Relaxed) {
+                true if mm::mremap(old.0, old.1, len, MremapFlags::empty()).is_ok() => old.0,
+                true => return Self::with_room(file, ROOM_TO_GROW).map(|map| *self = map),
+                // That takes both ranges of addresses for a moment.
+                false if wants_huge_pages => move_to_huge_page(old, len)?,
+                false => mm::mremap(old.0, old.1, len, MremapFlags::MAYMOVE)?,
+            }
+        };
+        (self.start, self.len) = (NonNull::new(start.cast()).expect("it is mapped"), len);
         Ok(())
     }
 

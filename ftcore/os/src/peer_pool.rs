@@ -5,11 +5,10 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use ftcore_proto::memory::Identity;
-use rustix::mm::ProtFlags;
 use rustix::process::{Resource, getrlimit};
 
 use crate::HUGE_PAGE;
-use crate::apart::{self, Holder};
+use crate::apart::{at_huge_page, move_to_huge_page};
 use crate::shared_memory::{open_file_of, this_host};
 
 /// The huge pages that stay mapped. They count as this process's memory, though they are the peer's.
@@ -26,25 +25,6 @@ pub struct PeerPool {
 // SAFETY: a mapping belongs to the process, and not to a thread.
 unsafe impl Send for PeerPool {}
 
-/// Has `map` make a mapping of this length at an address that huge pages can be mapped at.
-fn place(len: usize, map: impl FnOnce(*mut c_void) -> *mut c_void) -> io::Result<*mut c_void> {
-    let base = apart::map(len + HUGE_PAGE, ProtFlags::empty(), Holder::Library)?;
-    let base = base.as_ptr().cast::<c_void>();
-    // SAFETY: only addresses that have just been reserved are given back.
-    unsafe {
-        let head = HUGE_PAGE - base.addr() % HUGE_PAGE;
-        let start = base.byte_add(head);
-        if map(start) != start {
-            let error = io::Error::last_os_error();
-            libc::munmap(base, len + HUGE_PAGE);
-            return Err(error);
-        }
-        libc::munmap(base, head);
-        libc::munmap(start.byte_add(len), HUGE_PAGE - head);
-        Ok(start)
-    }
-}
-
 impl PeerPool {
     pub fn open(owner: &Identity) -> io::Result<Self> {
         // The peers' logs would take the addresses that the program is allowed.
@@ -55,7 +35,7 @@ impl PeerPool {
         let flags = libc::MAP_SHARED | libc::MAP_FIXED;
         // SAFETY: it replaces only addresses that were reserved for this.
         let map = |at| unsafe { libc::mmap(at, len, libc::PROT_READ, flags, file.as_raw_fd(), 0) };
-        let start = place(len, map)?;
+        let start = at_huge_page(len, map)?;
         for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
             // SAFETY: the advice changes no contents.
             unsafe { libc::madvise(start, len, advice) };
@@ -82,14 +62,8 @@ impl PeerPool {
     fn grow(&mut self, end: usize) -> io::Result<()> {
         let len = end.checked_add(end / 4).and_then(|len| len.checked_next_multiple_of(HUGE_PAGE));
         let len = len.ok_or(io::ErrorKind::InvalidData)?;
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        // UCX puts a hook of its own on the C library's `mremap`, and that drops the new address.
-        // SAFETY: nothing is borrowed from the old mapping, and the new place was reserved for it.
-        let map = |at: *mut c_void| unsafe {
-            libc::syscall(libc::SYS_mremap, self.start, self.len, len, flags as usize, at)
-                as *mut c_void
-        };
-        (self.start, self.len) = (place(len, map)?, len);
+        // SAFETY: the mapping is this value's own, and nothing is borrowed from it.
+        (self.start, self.len) = (unsafe { move_to_huge_page((self.start, self.len), len) }?, len);
         Ok(())
     }
 

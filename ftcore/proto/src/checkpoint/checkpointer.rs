@@ -21,7 +21,7 @@ use crate::control::{Rebuild, ToSupervisor};
 use crate::error::{Error, Result};
 use crate::format::{ImageDescriptor, RankFile};
 use crate::ids::{Rank, Round};
-use crate::packet::{Outbox, Packet, PacketKind};
+use crate::packet::{Outbox, Packet, PacketKind, PacketView};
 use crate::parity::{Holding, ParityGroup, Stripes};
 use crate::rma::Regions;
 
@@ -196,7 +196,7 @@ impl Checkpointer {
             }
         }
         self.sweep();
-        std::mem::take(&mut self.early).into_iter().try_for_each(|early| self.receive(early, out))
+        std::mem::take(&mut self.early).iter().try_for_each(|early| self.receive(early.view(), out))
     }
 
     fn remove_records(&mut self, round: Round) {
@@ -317,10 +317,10 @@ impl Checkpointer {
         Some(set)
     }
 
-    pub fn receive(&mut self, packet: Packet, out: &mut Outbox) -> Result<()> {
-        match packet.header().kind {
+    pub fn receive(&mut self, packet: PacketView, out: &mut Outbox) -> Result<()> {
+        match packet.header.kind {
             PacketKind::DELTA => self.receive_delta(packet, out),
-            _ => self.receive_share(&packet, out),
+            _ => self.receive_share(packet, out),
         }
         .map_err(store_error)
     }

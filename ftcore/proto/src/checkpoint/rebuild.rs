@@ -11,12 +11,12 @@ use super::image::Image;
 use super::store::{StoredBlock, Table};
 use super::stream::{
     BlockSource, BlockStream, COORDINATED_IMAGE, COORDINATED_PARITY, LATEST_IMAGE, RowBlock,
-    block_at, blocks_in_packet,
+    blocks_of_body,
 };
 use crate::control::{Rebuild, ToSupervisor};
 use crate::format::{ImageDescriptor, blocks_in};
 use crate::ids::{Rank, StepId};
-use crate::packet::{Outbox, Packet, PacketKind};
+use crate::packet::{Outbox, PacketKind, PacketView};
 use crate::parity::{Coefficient, Contribution, Multiplier};
 
 impl Checkpointer {
@@ -75,21 +75,19 @@ impl Checkpointer {
         self.streams.push_back(end);
     }
 
-    pub(super) fn receive_share(&mut self, packet: &Packet, out: &mut Outbox) -> io::Result<()> {
+    pub(super) fn receive_share(&mut self, packet: PacketView, out: &mut Outbox) -> io::Result<()> {
         let Some(rebuild) = &mut self.rebuild else { return Ok(()) };
-        let multiplier = Multiplier::new(Coefficient(packet.header().window as u16));
-        let (table, count) =
-            (&mut rebuild.tables[packet.header().tag as usize], blocks_in_packet(packet));
-        let mut writer = self.store.writer();
-        for index in 0..count {
-            let ((row, bytes), (next, _)) =
-                (block_at(packet, index), block_at(packet, (index + 1) % count));
-            let sum =
-                writer.add([table.get(row), table.get(next)], false, &[(multiplier, bytes)])?;
-            table.set(row, sum);
+        let multiplier = Multiplier::new(Coefficient(packet.header.window as u16));
+        let (table, mut writer) =
+            (&mut rebuild.tables[packet.header.tag as usize], self.store.writer());
+        let mut blocks = blocks_of_body(packet.body()).peekable();
+        while let Some(block) = blocks.next() {
+            let old = [block.row, blocks.peek().unwrap_or(&block).row].map(|row| table.get(row));
+            // The sum is hashed afresh, which is what finds damage in a survivor's store.
+            table.set(block.row, writer.add(old, false, (&[(multiplier, block.bytes)], None))?);
         }
         drop(writer);
-        rebuild.senders_left -= usize::from(packet.header().last);
+        rebuild.senders_left -= usize::from(packet.header.last);
         if rebuild.senders_left > 0 {
             return Ok(());
         }

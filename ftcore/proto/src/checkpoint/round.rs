@@ -8,15 +8,16 @@ use std::io;
 
 use super::checkpointer::{Checkpointer, OpenRound, record_name, store_error};
 use super::decision::CheckpointDecision;
+use super::deltas::{AddRow, PendingDeltas};
 use super::image::Image;
 use super::process::ProcessImage;
 use super::store::{StoredBlock, Table, ZEROS, hash_block};
-use super::stream::{BlockSource, BlockStream, RowBlock};
+use super::stream::{BlockSource, BlockStream, RowBlock, blocks_of_body};
 use crate::control::ToSupervisor;
 use crate::error::Result;
 use crate::format::{BLOCK, ImageDescriptor};
 use crate::ids::{Rank, Round};
-use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
+use crate::packet::{Outbox, PacketBuilder, PacketKind, PacketView};
 use crate::parity::Multiplier;
 use crate::rma::Regions;
 
@@ -127,12 +128,12 @@ impl Checkpointer {
         self.streams.push_back(BlockStream::end(holders, end, round.boundary, out));
     }
 
-    pub(super) fn receive_delta(&mut self, packet: Packet, out: &mut Outbox) -> io::Result<()> {
-        let (header, afresh) = (*packet.header(), self.codes_whole_images());
+    pub(super) fn receive_delta(&mut self, packet: PacketView, out: &mut Outbox) -> io::Result<()> {
+        let (header, afresh) = (*packet.header, self.codes_whole_images());
         let round = Round { generation: header.generation, boundary: header.step };
         let attempt = self.attempt.get_or_insert(OpenRound::new(round));
         if attempt.round != round {
-            self.early.push(packet);
+            self.early.push(packet.to_packet(&out.pool));
             return Ok(());
         }
         attempt.parity.get_or_insert_with(|| {
@@ -144,8 +145,17 @@ impl Checkpointer {
                 .stripes
                 .weight(stripe, out.rank, header.from)
                 .ok_or(io::ErrorKind::InvalidData)?;
-            attempt.deltas.push(stripe, || Multiplier::new(weight), packet);
-            return self.add_deltas((stripe, self.stripes.width(stripe)), out.rank);
+            let (multiplier, width) = (|| Multiplier::new(weight), self.stripes.width(stripe));
+            if width > 1 {
+                attempt.deltas.push(stripe, multiplier, packet.to_packet(&out.pool));
+                return self
+                    .add_to_parity(stripe, out.rank, |it, add| it.drain((stripe, width), add));
+            }
+            // There is no other rank to wait for, so the blocks are read where they arrived.
+            let (multiplier, mut blocks) = (multiplier(), blocks_of_body(packet.body()));
+            return self.add_to_parity(stripe, out.rank, |_, add| {
+                blocks.try_for_each(|it| add(it.row, &[(multiplier, it.bytes)], it.hash))
+            });
         }
         attempt.senders += 1;
         let decision = CheckpointDecision::decode(packet.body());
@@ -155,11 +165,9 @@ impl Checkpointer {
         {
             return Ok(());
         }
-        attempt
-            .deltas
-            .stripes()
-            .into_iter()
-            .try_for_each(|stripe| self.add_deltas((stripe, 1), out.rank))?;
+        for stripe in attempt.deltas.stripes() {
+            self.add_to_parity(stripe, out.rank, |deltas, add| deltas.drain((stripe, 1), add))?;
+        }
         if let Some(parity) =
             self.attempt.as_ref().and_then(|a| a.parity.as_ref()).filter(|_| decision.all)
         {
@@ -171,18 +179,24 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Adds a stripe's deltas to the parity that `own` holds, while this many `senders` have some here.
-    fn add_deltas(&mut self, (stripe, senders): (usize, usize), own: Rank) -> io::Result<()> {
+    /// Lets `feed` add rows of a stripe to the parity that `own` holds.
+    fn add_to_parity(
+        &mut self,
+        stripe: usize,
+        own: Rank,
+        feed: impl FnOnce(&mut PendingDeltas, &mut AddRow) -> io::Result<()>,
+    ) -> io::Result<()> {
         let Some(OpenRound { parity: Some(parity), deltas, .. }) = &mut self.attempt else {
             return Ok(());
         };
         let (share, is_copy) = (self.stripes.parity_share(stripe, own), self.stripes.are_copies());
         let (committed, mut writer) = (&self.latest.parity, self.store.writer());
-        deltas.drain((stripe, senders), |row, terms| {
+        feed(deltas, &mut |row, terms, hashes| {
             let index = share.block(row);
             let old = [index, share.block(row + 1)]
                 .map(|at| if is_copy { StoredBlock::default() } else { parity.get(at) });
-            parity.set(index, writer.add(old, old[0] == committed.get(index), terms)?);
+            let shares = old[0] == committed.get(index);
+            parity.set(index, writer.add(old, shares, (terms, Some(hashes)))?);
             Ok(())
         })
     }

@@ -27,6 +27,7 @@ pub struct StoredBlock {
     pub hash: u64,
 }
 
+/// It is linear: the hash of the XOR of two blocks is the XOR of their hashes.
 pub fn hash_block(bytes: &[u8]) -> u64 {
     hash::crc(bytes) ^ *HASH_OF_ZEROS
 }
@@ -151,7 +152,8 @@ impl Writer<'_> {
                 return Ok(old);
             }
         }
-        let new = self.write(bytes, old, bytes.as_ptr().wrapping_add(2 * BLOCK))?;
+        let next = bytes.as_ptr().wrapping_add(2 * BLOCK);
+        let new = self.write((bytes, hash_block(bytes)), old, next)?;
         self.1 = new == old;
         Ok(new)
     }
@@ -159,11 +161,11 @@ impl Writer<'_> {
     /// `next` is what will be read next.
     fn write(
         &mut self,
-        bytes: &[u8],
+        (bytes, hash): (&[u8], u64),
         old: StoredBlock,
         next: *const u8,
     ) -> io::Result<StoredBlock> {
-        match hash_block(bytes) {
+        match hash {
             hash if hash == old.hash && bytes == self.0.read(old) => Ok(old),
             0 if bytes == ZEROS => Ok(StoredBlock::default()),
             hash => {
@@ -179,17 +181,21 @@ impl Writer<'_> {
     }
 
     /// `old` plus the products of the `terms`, in `old`'s place unless a committed table `shares` it.
-    /// `old` must be from before this writer. `next` is the one that will be added to next.
+    /// `old` must be from before this writer. `next` is the one that will be added to next. The XOR of
+    /// the terms' `hashes`, if given, spares hashing a plain sum.
     pub fn add(
         &mut self,
         [old, next]: [StoredBlock; 2],
         shares: bool,
-        terms: &[(Multiplier, &[u8])],
+        (terms, hashes): (&[(Multiplier, &[u8])], Option<u64>),
     ) -> io::Result<StoredBlock> {
-        let next = self.0.read(next).as_ptr();
+        let is_plain = terms.iter().all(|(multiplier, _)| matches!(multiplier, Multiplier::One));
+        let hash = hashes.filter(|_| is_plain).map(|hashes| hashes ^ old.hash);
+        let hashed = |bytes| hash.unwrap_or_else(|| hash_block(bytes));
         if let (0, [(Multiplier::One, bytes)]) = (old.place, terms) {
-            return self.write(bytes, old, next);
+            return self.write((bytes, hashed(bytes)), old, bytes.as_ptr_range().end);
         }
+        let next = self.0.read(next).as_ptr();
         let mut sum = [0; BLOCK];
         sum_products(&mut sum, terms);
         if old.place != 0 {
@@ -198,7 +204,7 @@ impl Writer<'_> {
         if !shares && old.place != 0 {
             self.0.free.push(old.place);
         }
-        self.write(&sum, StoredBlock::default(), next)
+        self.write((&sum, hashed(&sum)), StoredBlock::default(), next)
     }
 }
 

@@ -1,16 +1,16 @@
 //! Blocks on their way to other ranks, packed only as fast as the transport takes them.
 //!
-//! A packet's body is its blocks, then a row number for each.
+//! A packet's body is its blocks, then a row number and a hash for each.
 
 use super::image::padded;
-use super::store::{Store, StoredBlock};
+use super::store::{Store, StoredBlock, hash_block};
 use crate::format::BLOCK;
 use crate::ids::{Rank, StepId};
-use crate::memory::xor_fetching;
+use crate::memory::{copy_fetching, xor_fetching};
 use crate::packet::{Outbox, Packet, PacketBuilder, PacketKind};
 use crate::rma::Regions;
 
-const ROW: usize = size_of::<u64>();
+const LABEL: usize = size_of::<[u64; 2]>();
 
 /// The tables of a replacement that a share can be for.
 pub(super) const LATEST_IMAGE: usize = 0;
@@ -68,33 +68,35 @@ impl BlockStream {
             Self::Blocks { items, .. } if items.len() == 0 => return true,
             Self::Blocks { to, kind, boundary, code, table, items } => {
                 let count = items.len().min(blocks_per_packet(out));
-                let mut builder = PacketBuilder::new(&out.pool, *kind, count * (BLOCK + ROW));
+                let mut builder = PacketBuilder::new(&out.pool, *kind, count * (BLOCK + LABEL));
                 let header = builder.header_mut();
                 (header.step, header.window, header.tag) = (*boundary, *code, *table as u64);
-                let body = builder.extend(&out.pool, count * (BLOCK + ROW));
-                let (blocks, rows) = body.split_at_mut(count * BLOCK);
-                let places = blocks.chunks_mut(BLOCK).zip(rows.chunks_mut(ROW));
-                for (block, row) in places {
+                let body = builder.extend(&out.pool, count * (BLOCK + LABEL));
+                let (blocks, labels) = body.split_at_mut(count * BLOCK);
+                let places = blocks.chunks_mut(BLOCK).zip(labels.chunks_mut(LABEL));
+                for (block, label) in places {
                     let Some(item) = items.next() else { break };
-                    match item.source {
+                    let hash = match item.source {
                         BlockSource::Stored(a, b) => {
                             let next = match items.as_slice().first() {
                                 Some(&RowBlock { source: BlockSource::Stored(a, b), .. }) => [a, b],
                                 _ => [a, b],
                             };
-                            xor_fetching(
-                                block,
-                                [a, b].map(|b| store.read(b)),
-                                next.map(|b| store.read(b)),
-                            );
+                            let [now, next] = [[a, b], next].map(|it| it.map(|it| store.read(it)));
+                            match b.place {
+                                0 => copy_fetching(block, now[0], next[0]),
+                                _ => xor_fetching(block, now, next),
+                            }
+                            a.hash ^ b.hash
                         }
                         BlockSource::Live { region, position } => {
                             let bytes =
                                 &regions.iter().as_slice()[region].bytes()[position * BLOCK..];
                             block.copy_from_slice(&padded(&bytes[..bytes.len().min(BLOCK)]));
+                            hash_block(block)
                         }
-                    }
-                    row.copy_from_slice(&(item.row as u64).to_ne_bytes());
+                    };
+                    label.copy_from_slice(bytemuck::bytes_of(&[item.row as u64, hash]));
                 }
                 (to, out.seal(builder), items.len() == 0)
             }
@@ -105,18 +107,25 @@ impl BlockStream {
 }
 
 fn blocks_per_packet(out: &Outbox) -> usize {
-    (out.chunk / (BLOCK + ROW)).max(1)
+    (out.chunk / (BLOCK + LABEL)).max(1)
 }
 
-pub(super) fn blocks_in_packet(packet: &Packet) -> usize {
-    packet.body().len() / (BLOCK + ROW)
+/// A block as it arrives.
+#[derive(Clone, Copy)]
+pub(super) struct ArrivedBlock<'p> {
+    pub row: usize,
+    pub bytes: &'p [u8],
+    /// What it was when its sender stored it.
+    pub hash: u64,
 }
 
-/// A packet's block at `index`, with its row.
-pub(super) fn block_at(packet: &Packet, index: usize) -> (usize, &[u8]) {
-    let (blocks, rows) = packet.body().split_at(blocks_in_packet(packet) * BLOCK);
-    (
-        u64::from_ne_bytes(rows.as_chunks::<ROW>().0[index]) as usize,
-        &blocks[index * BLOCK..][..BLOCK],
-    )
+/// The blocks in a packet's body.
+pub(super) fn blocks_of_body(body: &[u8]) -> impl ExactSizeIterator<Item = ArrivedBlock<'_>> {
+    (0..body.len() / (BLOCK + LABEL)).map(|index| block_at(body, index))
+}
+
+pub(super) fn block_at(body: &[u8], index: usize) -> ArrivedBlock<'_> {
+    let (blocks, labels) = body.split_at(body.len() / (BLOCK + LABEL) * BLOCK);
+    let [row, hash]: [u64; 2] = bytemuck::cast(labels.as_chunks::<LABEL>().0[index]);
+    ArrivedBlock { row: row as usize, bytes: &blocks[index * BLOCK..][..BLOCK], hash }
 }

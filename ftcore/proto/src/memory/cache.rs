@@ -63,6 +63,12 @@ pub fn xor_fetching(out: &mut [u8], [a, b]: [&[u8]; 2], next: [&[u8]; 2]) {
     }
 }
 
+/// The same for a copy.
+pub fn copy_fetching(out: &mut [u8], from: &[u8], next: &[u8]) {
+    (0..from.len()).step_by(LINE).for_each(|offset| prefetch(next, offset));
+    out.copy_from_slice(from);
+}
+
 /// Copies whole, aligned cache lines that will not be read soon, without first fetching what they
 /// overwrite. Meanwhile it fetches as much again from `next`.
 ///

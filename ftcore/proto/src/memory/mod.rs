@@ -8,7 +8,8 @@ mod pool;
 mod span;
 
 pub use cache::{
-    copy, copy_past_cache, finish_copies, prefetch, prefetch_at, prefetch_for_writing, xor_fetching,
+    copy, copy_fetching, copy_past_cache, finish_copies, prefetch, prefetch_at,
+    prefetch_for_writing, xor_fetching,
 };
 pub use host::{HostMemory, Identity, Preemption};
 pub use limit::Limit;

@@ -78,8 +78,13 @@ pub fn sum_products(sum: &mut [u8], terms: &[(Multiplier, &[u8])]) {
                 .all(|(multiplier, _)| matches!(multiplier, Multiplier::One) || fits(multiplier))
         };
         if x86::has_gfni() && all(|it| matches!(it, Multiplier::Matrices(_))) {
-            // SAFETY: the processor has both features.
-            return unsafe { x86::sum_products(sum, terms) };
+            // SAFETY: the processor has each one's features.
+            return unsafe {
+                match is_x86_feature_detected!("avx512bw") {
+                    true => x86::sum_wide_products(sum, terms),
+                    false => x86::sum_products(sum, terms),
+                }
+            };
         } else if is_x86_feature_detected!("avx2") && all(|it| matches!(it, Multiplier::Tables(_)))
         {
             // SAFETY: the processor has the feature.
@@ -106,22 +111,19 @@ fn add_plain(sum: &mut [u8], block: &[u8]) {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{
-        __m256i, _mm256_and_si256, _mm256_broadcastsi128_si256, _mm256_gf2p8affine_epi64_epi8,
-        _mm256_set1_epi8, _mm256_set1_epi64x, _mm256_shuffle_epi8, _mm256_srli_epi64,
-        _mm256_xor_si256,
-    };
-
+    use std::arch::x86_64::*;
     use std::array::from_fn;
 
     use bytemuck::cast;
 
     use super::{Coefficient, LANE, Multiplier};
-    use crate::format::BLOCK;
     use crate::memory::prefetch;
 
     /// The lanes whose sums are kept in registers together. The tables leave room for no more.
     const RUN: usize = 2;
+    const WIDE_RUN: usize = 4;
+    /// The bytes by which fetching is ahead. With more, a wide stripe's blocks push each other out of the cache.
+    const AHEAD: usize = 1024;
 
     pub fn has_gfni() -> bool {
         is_x86_feature_detected!("gfni") && is_x86_feature_detected!("avx2")
@@ -149,7 +151,7 @@ mod x86 {
     /// Memory would lie idle during the products, and a packet's next block follows this one.
     #[inline(always)]
     fn fetch_ahead(block: &[u8], first: usize, lanes: usize) {
-        (first..first + lanes).for_each(|lane| prefetch(block, BLOCK + lane * LANE));
+        (first..first + lanes).for_each(|lane| prefetch(block, AHEAD + lane * LANE));
     }
 
     #[inline]
@@ -248,6 +250,36 @@ mod x86 {
                     _ => pairs.for_each(|(sum, lane)| *sum = add_lane(*sum, lane)),
                 }
             }
+            *out = cast(sums);
+        }
+    }
+
+    /// A register has a whole lane. What each half adds to the other is summed apart, and swapped once at the end.
+    #[target_feature(enable = "avx512f,avx512bw,gfni")]
+    pub fn sum_wide_products(sum: &mut [u8], terms: &[(Multiplier, &[u8])]) {
+        let for_halves = |low: u64, high: u64| {
+            _mm512_inserti64x4::<1>(_mm512_set1_epi64(low as i64), _mm256_set1_epi64x(high as i64))
+        };
+        for (index, out) in sum.as_chunks_mut::<{ WIDE_RUN * LANE }>().0.iter_mut().enumerate() {
+            let [mut straight, mut crossed] = [[_mm512_setzero_si512(); WIDE_RUN]; 2];
+            for (multiplier, block) in terms {
+                let lanes: [__m512i; WIDE_RUN] =
+                    cast(block.as_chunks::<{ WIDE_RUN * LANE }>().0[index]);
+                fetch_ahead(block, index * WIDE_RUN, WIDE_RUN);
+                let Multiplier::Matrices([to_low, to_high]) = multiplier else {
+                    straight = from_fn(|it| _mm512_xor_si512(straight[it], lanes[it]));
+                    continue;
+                };
+                let add = |sums: [__m512i; WIDE_RUN], matrices| {
+                    let product = |it| _mm512_gf2p8affine_epi64_epi8::<0>(it, matrices);
+                    from_fn(|it| _mm512_xor_si512(sums[it], product(lanes[it])))
+                };
+                straight = add(straight, for_halves(to_low[0], to_high[1]));
+                crossed = add(crossed, for_halves(to_high[0], to_low[1]));
+            }
+            let swapped = |lane| _mm512_shuffle_i64x2::<0b01_00_11_10>(lane, lane);
+            let sums: [_; WIDE_RUN] =
+                from_fn(|it| _mm512_xor_si512(straight[it], swapped(crossed[it])));
             *out = cast(sums);
         }
     }

@@ -40,8 +40,18 @@ impl RankState {
             }
             return is_next;
         }
-        self.keep_packet(packet.to_packet(&self.out.pool));
+        let is_current =
+            packet.header.generation == self.out.generation && self.premature.is_empty();
+        match packet.header.kind {
+            PacketKind::DELTA | PacketKind::SHARE if is_current => self.handle_blocks(packet),
+            _ => self.keep_packet(packet.to_packet(&self.out.pool)),
+        }
         false
+    }
+
+    fn handle_blocks(&mut self, packet: PacketView) {
+        let outcome = self.checkpointer.as_mut().map(|c| c.receive(packet, &mut self.out));
+        self.keep_error(outcome.unwrap_or(Ok(())));
     }
 
     fn keep_packet(&mut self, packet: Packet) {
@@ -63,8 +73,7 @@ impl RankState {
                 self.logs.acknowledge((header.held_step, header.held_index), &mut self.out);
             }
             PacketKind::DELTA | PacketKind::SHARE if is_current => {
-                let outcome = self.checkpointer.as_mut().map(|c| c.receive(packet, &mut self.out));
-                self.keep_error(outcome.unwrap_or(Ok(())));
+                self.handle_blocks(packet.view())
             }
             kind if kind.is_for_replay() && is_current => {
                 self.replay.iter_mut().for_each(|replay| replay.handle_packet(&packet));

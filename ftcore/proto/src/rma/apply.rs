@@ -11,12 +11,15 @@ use super::region::{Geometry, Region, RegionId, Regions};
 use super::word::{WORD, Word, combine_words, copy_bytes, read_word};
 use crate::error::{Error, Result};
 use crate::ids::Rank;
-use crate::memory::{Pool, prefetch};
+use crate::memory::{Pool, copy_past_cache, finish_copies, prefetch};
 use crate::packet::{Packet, PacketBuilder, PacketKind};
 
 /// How many indexed blocks ahead to ask for memory.
 const LOOKAHEAD: usize = 24;
 const WORD_LOOKAHEAD: usize = 64;
+/// Blocks of this many bytes that are scattered over a window of that many would leave the cache unread.
+const LONG_BLOCK: usize = 512;
+const LARGE_WINDOW: usize = 32 << 20;
 
 /// Applies every access in order, and returns the reply if the batch needs one.
 pub(super) fn apply(
@@ -215,6 +218,15 @@ impl<'a> Blocks<'a> {
         (self.head.index_width, self.head.block, self.element) == (4, 1, WORD)
     }
 
+    /// Whether they are several long ones at a stride, which leaves them apart.
+    fn are_long(&self) -> bool {
+        let Head { index_width, blocks, block, stride, .. } = *self.head;
+        index_width == 0
+            && blocks > 1
+            && stride >= block.into()
+            && block as usize * self.element >= LONG_BLOCK
+    }
+
     #[cold]
     fn out_of_bounds(&self, origin: Rank, start: usize, region: &Region) -> Error {
         let block = self.head.block as usize;
@@ -321,6 +333,15 @@ fn write(blocks: &Blocks, window: &mut [u8], operands: &[u8], fetched: &mut [u8]
                 // A branch on a word that is still on its way would stall the fetching of the next.
                 *word = select_unpredictable(*word == expected[number], new[number], *word);
             })
+        }
+        _ if replaces && blocks.are_long() && window.len() >= LARGE_WINDOW => {
+            let applied = blocks.each(window, |window, here, there| {
+                let (next, to) = (operands.as_ptr().wrapping_add(there.end), &mut window[here]);
+                // SAFETY: the blocks do not overlap, and the fence follows the last.
+                unsafe { copy_past_cache(to, &operands[there], next) };
+            });
+            finish_copies();
+            applied
         }
         _ if replaces => blocks.each(
             window,
