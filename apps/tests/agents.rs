@@ -167,7 +167,7 @@ fn output_that_was_opened_before_mpi_reaches_the_user_from_a_replacement() {
 fn a_program_that_gets_past_the_layer_runs_on_the_hosts_mpi() {
     for script in ["exec $0 dlsym", "LD_PRELOAD= exec $0 work 1"] {
         let (outcome, _) = run("-n 2", script);
-        let outcome = outcome.fails(0, "starts MPI past the layer");
+        let outcome = outcome.fails(0, "bypasses MPI interception");
         let right = [vec!["2 ranks"; 2], vec!["rank 0: 40", "rank 1: 40", "the end"]];
         assert!(right.contains(&lines(&outcome)), "{}", outcome.stderr);
     }

@@ -511,7 +511,7 @@ fn with_no_watch_work_is_repeated_only_under_files_leave() {
     let run = Run::new();
     let outcome = unwatched(&run, "--kill 0@25").fails(3, "give --files leave");
     assert!(
-        outcome.stderr.lines().next().unwrap().contains("files cannot be watched"),
+        outcome.stderr.lines().next().unwrap().contains("files cannot be tracked"),
         "{}",
         outcome.stderr
     );

@@ -145,7 +145,7 @@ fn memory_that_is_never_touched_takes_no_room() {
 fn a_socket_or_a_child_postpones_images_and_the_job_says_so() {
     for (way, why) in [("socket", "has a socket open"), ("child", "has a child process")] {
         let (outcome, _) = recovers(&PLAIN, OFTEN, &format!("DIE=1@25 {way}"), "local");
-        let words = format!("since the program {why}; meanwhile a lost rank is replayed");
+        let words = format!("because the program {why}; meanwhile a lost rank is replayed");
         assert_eq!(outcome.stderr.matches(&words).count(), 1, "{}", outcome.stderr);
     }
 }

@@ -249,7 +249,7 @@ fn cpp_streams_are_flushed_and_keep_their_places() {
     let linked = Program::compile_with("apps/tests/c/streams.cc", &["-static-libstdc++"]);
     recovers(&linked, "--kill 0@15", "", &clean, &[("local", 10)]);
     let outcome = recovers(&linked, BUFFERS, "", &clean, &[("relaunch", 0)]);
-    assert!(outcome.stderr.contains("a buffer that is out of reach"), "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("a buffer that ftrma cannot flush"), "{}", outcome.stderr);
 }
 
 #[test]

@@ -141,7 +141,7 @@ fn the_images_of_a_program_that_fills_its_cgroup_go_to_disk() {
     let flags = format!("--interval 1s --checkpoint-dir {}", saved.path().display());
     let outcome = group.run(&PLAIN, &flags, orders);
     assert!(outcome.report["recoveries"][0]["from_step"].as_u64() > Some(1), "{}", outcome.stderr);
-    assert!(!outcome.stderr.contains("can have no image"), "{}", outcome.stderr);
+    assert!(!outcome.stderr.contains("cannot take an image"), "{}", outcome.stderr);
     assert_ends(outcome, 2, "", &["local"]);
     let outcome = group.run(&PLAIN, "--interval 200ms", "fill=300 image send=2");
     assert_ends(outcome, 2, "there is no --checkpoint-dir on a disk; meanwhile", &[]);

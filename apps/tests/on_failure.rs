@@ -164,6 +164,6 @@ fn a_call_that_names_a_hole_can_return_an_error_instead() {
     let careless = harness::Running::own_with(flags, |command| {
         command.env("CARELESS", "1");
     });
-    careless.finish().fails(1, "flush names rank 1, which is blank");
+    careless.finish().fails(1, "flush names rank 1, which failed and was not replaced");
     ftrma("fft3d --holes error").fails(2, "--on-failure blank");
 }

@@ -240,6 +240,14 @@ fn intervals_by_time_and_by_dalys_formula_follow_the_clock() {
     assert_eq!((count("interval=1h"), count("mtbf=24h")), (0, 0));
 }
 
+#[test]
+fn an_interval_that_is_shorter_than_a_checkpoint_leaves_the_program_time_to_compute() {
+    let report = run(&[64 * BLOCK; 2], "interval=1us", sweep);
+    let cost = report.checkpoint_cost.unwrap().complete_seconds;
+    let spent = report.checkpoints.coordinated as f64 * cost;
+    assert!(spent > 0.0 && spent < 0.6 * report.seconds, "{report:?}");
+}
+
 /// Rank 0 takes checkpoints on demand, for which rank 2 holds no parity. Rank 2 may not yet have
 /// read rank 0's last word of the step before.
 #[test]

@@ -154,7 +154,7 @@ fn a_checkpoint_that_cannot_gather_every_rank_is_put_off() {
         })
     });
     assert_eq!(report.status, Status::Done, "{report:?}");
-    assert!(report.warnings.iter().any(|warning| warning.contains("put off")), "{report:?}");
+    assert!(report.warnings.iter().any(|warning| warning.contains("postponed")), "{report:?}");
 }
 
 struct Nothing;

@@ -63,7 +63,7 @@ static void await_checkpoints(void) {
         int count = 0;
         for (char line[4096]; events && fgets(line, sizeof line, events);) {
             count += !!strstr(line, "\"memory\"");
-            is_over |= !!strstr(line, "can have no image");
+            is_over |= !!strstr(line, "cannot take an image");
         }
         if (events) fclose(events);
         if (first < 0) first = count;

@@ -92,7 +92,7 @@ pub fn handled(code: c_int) -> Outcome {
 /// For a call whose arguments have been checked, at a place where its error has nobody to go to.
 #[track_caller]
 pub fn expected<T>(outcome: Outcome<T>) -> T {
-    outcome.unwrap_or_else(|code| panic!("the host's MPI has failed with the error {code}"))
+    outcome.unwrap_or_else(|code| panic!("the system MPI has failed with the error {code}"))
 }
 
 #[track_caller]

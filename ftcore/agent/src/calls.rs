@@ -326,7 +326,7 @@ pub fn table() -> impl Iterator<Item = (u32, Rule)> {
 pub fn decode(number: u32, arguments: SyscallArguments) -> Syscall {
     match table().find(|&(known, _)| known == number) {
         Some((_, Rule::Watched(_, decode))) => decode(arguments),
-        _ => Syscall::Opaque("a system call that the watch does not know"),
+        _ => Syscall::Opaque("a system call that ftrma does not know"),
     }
 }
 

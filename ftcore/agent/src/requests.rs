@@ -147,7 +147,7 @@ impl WatchedCommand {
                 let mut watch = watch();
                 let outcome = watch.recorder.hand_over();
                 if !watch.survives(outcome) {
-                    return Err(io::Error::other("the journal is out of reach"));
+                    return Err(io::Error::other("the journal cannot be reached"));
                 }
             }
             AgentRequest::Sync => {

@@ -103,7 +103,7 @@ pub fn probe() -> Result<(), String> {
         .map_err(|error| format!("/proc cannot be read: {error}"))?;
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
-        return Err("the watch does not know this processor".into());
+        return Err("file tracking does not support this processor".into());
     } else if (kernel.major, kernel.minor) < OLDEST_KERNEL {
         return Err(format!("the kernel is older than {}.{}", OLDEST_KERNEL.0, OLDEST_KERNEL.1));
     } else if scope.trim() == "3" || scope.trim() == "2" && !rustix::process::geteuid().is_root() {

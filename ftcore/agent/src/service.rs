@@ -299,7 +299,7 @@ impl Agent {
         }
         for name in family::members().into_iter().filter_map(family::name_if_alive) {
             say(format_args!(
-                "`{name}` has outlived its command, and is ended with the watch on its files"
+                "`{name}` has outlived its command, and is ended because its files can no longer be tracked"
             ));
         }
         self.finish(0);

@@ -43,9 +43,9 @@ impl Step<'_> {
     /// Whether a call is to do nothing, because the rank that it names is blank.
     pub(super) fn meets_hole(&self, call: &str, rank: Rank) -> Result<bool> {
         match (self.job.is_hole(rank), self.job.plan.settings.holes) {
-            (true, Holes::Error) => {
-                Err(Error::hole(format!("{call} names rank {rank}, which is blank")))
-            }
+            (true, Holes::Error) => Err(Error::hole(format!(
+                "{call} names rank {rank}, which failed and was not replaced"
+            ))),
             (is_hole, _) => Ok(is_hole),
         }
     }

@@ -82,7 +82,7 @@ impl<'job> Marks<'job> {
             Refusal::StartOver(why) => endpoint.await_end(ToSupervisor::Unrestorable(why)),
             Refusal::Relaunch(why) => endpoint.abandon_recovery(why),
             Refusal::Lost(why) => {
-                endpoint.fail(&Error::lost(format!("the job cannot go back: {why}")))
+                endpoint.fail(&Error::lost(format!("the job cannot recover: {why}")))
             }
         };
         let of_process = saved.as_ref().map(|saved| &saved.process[..]);

@@ -235,7 +235,7 @@ fn check_mode(endpoint: &Endpoint, saved: &Saved, is_on_host_mpi: bool) {
     }
     let needs_layer = !saved.messages.is_empty() || saved.windows > 0 || !saved.is_in_step;
     if is_on_host_mpi && needs_layer {
-        let why = "the checkpoint has messages, windows or uneven iterations, which the host's MPI \
+        let why = "the checkpoint has messages, windows or uneven iterations, which the system MPI \
                    cannot take over";
         endpoint.await_end(ToSupervisor::Unrestorable(why.into()));
     }

@@ -81,7 +81,10 @@ impl Courier {
         thread::Builder::new().name("ftcore-courier".into()).spawn(move || {
             // The heartbeats end with this thread, and the supervisor then gives the agent up.
             let Err(error) = carrier.run(doorbells.of(number), spin, &received, &flag);
-            crate::say(format_args!("the courier of agent {} has failed: {error}", number.0));
+            crate::say(format_args!(
+                "the network thread of agent {} has failed: {error}",
+                number.0
+            ));
         })?;
         Ok(Self { orders, has_come_round })
     }

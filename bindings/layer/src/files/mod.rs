@@ -164,7 +164,7 @@ impl ProgramFiles {
             let comes_back = stream.appends() && !has_closed_one;
             if holders.are_hidden && (stream.is_writable() || stream.offset > 0) {
                 saved.obstacle = Some(format!(
-                    "the program has {name} open, with a buffer that is out of reach"
+                    "the program has {name} open, with a buffer that ftrma cannot flush"
                 ));
             } else if has_changed && (stream.path.is_none() || stream.key.0 == TEMPORARY) {
                 saved.obstacle =

@@ -38,7 +38,7 @@ fn start(call: &str, thread_level: c_int) -> c_int {
         None => {}
     }
     if let Some(name) = ["MPI_Init", "MPI_Init_thread"].into_iter().find(|name| imports(&[name])) {
-        quit(&format!("the program calls {name} beside OpenSHMEM, which ftrma does not carry"));
+        quit(&format!("the program calls {name} beside OpenSHMEM, which ftrma does not support"));
     }
     let executable = OwnExecutable::find()
         .unwrap_or_else(|| quit("an OpenSHMEM program must be linked by ftshcc, or with -no-pie"));

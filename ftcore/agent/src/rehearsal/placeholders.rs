@@ -154,7 +154,7 @@ impl Placeholders {
         let failed = |why: &dyn std::fmt::Display| {
             let name = names.last().unwrap_or(backing).display();
             io::Error::other(format!(
-                "the set-up reads {name}, which cannot be had as it first was: {why}"
+                "the set-up reads {name}, whose original contents are unavailable: {why}"
             ))
         };
         let (ContentsSource::File(source), false) = (&origin.source, is_overwritten) else {

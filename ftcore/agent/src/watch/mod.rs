@@ -153,7 +153,9 @@ impl Watch {
         }
         let name = family::name_if_alive(stopped.thread).unwrap_or_default();
         let why = match errno {
-            Some(_) => format!("the watch cannot follow what `{name}` does to its files: {error}"),
+            Some(_) => {
+                format!("file tracking cannot follow what `{name}` does to its files: {error}")
+            }
             None => error.to_string(),
         };
         if self.rehearsal.is_none() {
@@ -211,7 +213,7 @@ impl Watch {
                 let [flags, mode, resolve] = context.thread.read_value::<[u64; 3]>(how)?;
                 if resolve & libc::RESOLVE_IN_ROOT != 0 {
                     return Err(io::Error::other(
-                        "the program uses openat2 with RESOLVE_IN_ROOT, which the watch cannot follow",
+                        "the program uses openat2 with RESOLVE_IN_ROOT, which file tracking cannot follow",
                     ));
                 }
                 self.open(context, path, flags as i32, mode as u32)
@@ -245,8 +247,7 @@ impl Watch {
                 Ok(SyscallAnswer::Continue)
             }
             Syscall::Opaque(what) => {
-                let why =
-                    format!("the program uses {what}, which the watch on its files cannot follow");
+                let why = format!("the program uses {what}, which file tracking cannot follow");
                 Err(io::Error::other(why))
             }
         }

@@ -294,7 +294,7 @@ impl Watch {
             },
             [Resolved::Place(place), Resolved::Foreign]
             | [Resolved::Foreign, Resolved::Place(place)] => {
-                let why = "is linked or moved to or from a place that is not watched";
+                let why = "is linked or moved to or from a place that is not tracked";
                 return Err(io::Error::other(format!("{} {why}", place.path.display())));
             }
             _ => SyscallAnswer::Continue,
@@ -411,7 +411,7 @@ impl Watch {
         };
         if first.status.is_directory() || second.status.is_directory() {
             return Err(io::Error::other(format!(
-                "the watch cannot follow an exchange of the directory {}",
+                "file tracking cannot follow an exchange of the directory {}",
                 first.path.display()
             )));
         }

@@ -44,7 +44,7 @@ pub(crate) fn find(mpi: MpiImplementation, embedded: &[u8]) -> Result<Option<Pat
 fn unpack(layer: &[u8]) -> Result<PathBuf> {
     let cache = dirs::cache_dir().map(|cache| cache.join("ftrma"));
     let cache = cache
-        .ok_or_else(|| Error::input("the layer for MPI programs needs HOME or XDG_CACHE_HOME"))?;
+        .ok_or_else(|| Error::input("the interception library needs HOME or XDG_CACHE_HOME"))?;
     let path = cache.join(format!("libftcore-{:016x}.so", hash::of_bytes(layer)));
     let write = || -> io::Result<()> {
         fs::create_dir_all(&cache)?;
@@ -56,7 +56,7 @@ fn unpack(layer: &[u8]) -> Result<PathBuf> {
         write().map_err(|why| {
             let cache = cache.display();
             Error::input(format!(
-                "cannot put the layer for MPI programs in {cache}: {why}; set XDG_CACHE_HOME"
+                "cannot put the interception library in {cache}: {why}; set XDG_CACHE_HOME"
             ))
         })?;
     }

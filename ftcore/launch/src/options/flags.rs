@@ -64,7 +64,7 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.loggers = count(v)?;
     "checksum-ranks" Some("C"), "Checksum ranks of your own program under --protocol abft",
         |o, v| o.checksum_ranks = count(v)?;
-    "own-mpi" None, "The program makes its own MPI calls; saves the false start that would find this out",
+    "own-mpi" None, "The program makes its own MPI calls; saves the first attempt that would find this out",
         |o, v| o.own_mpi = switch(v)?;
     "speculate" None, "Store pages that have settled ahead of a checkpoint, to shorten its stop",
         |o, v| o.speculate = switch(v)?;
@@ -84,7 +84,7 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.inputs.push(v.into());
     "images" Some("on|off"), "Whether a checkpoint of an MPI or OpenSHMEM program is an image of its process, or has only its named buffers [default: on, unless there is a --problem]",
         |o, v| o.images = v.parse()?;
-    "files" Some("undo|leave"), "Whether an MPI or OpenSHMEM program's files are watched, and put back when it goes back [default: undo]",
+    "files" Some("undo|leave"), "Whether an MPI or OpenSHMEM program's files are tracked, and restored in a recovery [default: undo]",
         |o, v| o.files = v.parse()?;
     "time-limit" Some("DURATION"), "Checkpoint to disk and stop with status 75 after this long [default: just before a Slurm allocation ends]",
         |o, v| o.time_limit = Some(duration(v)?);
@@ -114,7 +114,7 @@ pub const FLAGS: &[Flag] = flags! {
         |o, v| o.patience = duration(v)?;
     "on-failure" Some("MODE"), "rebuild, shrink, blank or abort [default: rebuild]",
         |o, v| o.on_failure = v.parse()?;
-    "holes" Some("MODE"), "ignore or error: what a call does that names a blank rank [default: ignore]",
+    "holes" Some("MODE"), "ignore or error: what a call does that names a missing rank [default: ignore]",
         |o, v| o.holes = v.parse()?;
     "json" None, "Print the report as JSON, alone on standard output",
         |o, v| o.json = switch(v)?;

@@ -71,7 +71,7 @@ impl Supervisor {
         let layer = layer.transpose()?.flatten();
         if linkage == Linkage::Mpi && layer.is_none() {
             return Err(Error::input(format!(
-                "the layer that takes the calls of {} is not installed: run `make install` with \
+                "the interception library for {} is not installed: run `make install` with \
                  MPICC set to that MPI's mpicc",
                 launcher.mpi()
             )));
@@ -99,14 +99,16 @@ impl Supervisor {
             _ if is_rerun => None,
             _ if plan.layer.is_some() => Some(ftcore_agent::probe()),
             Linkage::OpenShmem(_) => Some(ftcore_agent::probe()),
-            Linkage::OwnMpi => Some(Err("the layer for this MPI is not installed".into())),
+            Linkage::OwnMpi => {
+                Some(Err("the interception library for this MPI is not installed".into()))
+            }
             _ => None,
         };
         if matches!(watch, Some(Err(_)))
             && options.files == settings::Files::Undo
             && linkage != Linkage::Unknown
         {
-            plan.recover_by_relaunch("no watch on the program's files can be had".into());
+            plan.recover_by_relaunch("the program's files cannot be tracked".into());
         }
         if linkage == Linkage::Mpi && !own_mpi && !plan.needs_layer() {
             *plan = plan.on_host_mpi("is not logged");

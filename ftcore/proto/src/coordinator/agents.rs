@@ -29,7 +29,7 @@ impl Coordinator {
 
     /// A process has started the launcher's MPI, and no layer has its calls.
     pub fn handle_bypass(&mut self) {
-        const DEED: &str = "starts MPI past the layer";
+        const DEED: &str = "bypasses MPI interception";
         if self.plan.joining != Joining::ByAgents || self.is_terminating() || self.is_over() {
             return;
         } else if self.program.has_joined && self.stage != Stage::Launching {
@@ -38,7 +38,7 @@ impl Coordinator {
         }
         self.commands.warn(format!(
             "the program {DEED}, by dlopen, a static library or an LD_PRELOAD of its own, so it \
-             starts again on the host's MPI"
+             starts again on the system MPI"
         ));
         self.launch_as(self.plan.unseen(DEED));
     }

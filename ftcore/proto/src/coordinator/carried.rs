@@ -36,7 +36,7 @@ impl Coordinator {
                 GatheringAction::Order(rank, order) => self.send(rank, ToRank::Boundary(order)),
                 GatheringAction::Failed if self.plan.stops_anywhere() => {}
                 GatheringAction::Failed => self.commands.warn(
-                    "a checkpoint was put off, because not every rank came to the top of its loop \
+                    "a checkpoint was postponed, because not every rank came to the top of its loop \
                      while the others waited there"
                         .into(),
                 ),
@@ -117,7 +117,7 @@ impl Coordinator {
             }
             Refusal::Relaunch(why) => self.handle_broken_launch(&why),
             Refusal::StartOver(why) => self.start_over(why),
-            Refusal::Lost(why) => self.end(Status::Lost, format!("the job cannot go back: {why}")),
+            Refusal::Lost(why) => self.end(Status::Lost, format!("the job cannot recover: {why}")),
         }
     }
 
@@ -173,7 +173,7 @@ impl Coordinator {
             && (self.program.refuses_images || self.losses.since_commit().iter().any(lacks_image));
         let fallback = match self.results.is_logging_stopped() {
             _ if has_buffers => "the checkpoint has no image to replay from",
-            true => "the logs had lapsed",
+            true => "logging had stopped",
             false if self.program.has_lost_logger => "an event logger had been lost",
             false => "a process was lost during a recovery",
         };
@@ -208,8 +208,8 @@ impl Coordinator {
                     _ => "means a relaunch from its named buffers",
                 };
                 self.commands.warn(format!(
-                    "the program {deed}, which ftrma does not carry, so it starts again on the \
-                     host's MPI. There a loss {protection}"
+                    "the program {deed}, which ftrma does not support, so it starts again on the \
+                     system MPI. There a loss {protection}"
                 ));
                 self.plan.on_host_mpi(deed)
             }

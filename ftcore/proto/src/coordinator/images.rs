@@ -58,8 +58,9 @@ impl Coordinator {
         if self.program.obstacles.len() < MOST_OBSTACLES
             && self.program.obstacles.insert(why.into())
         {
-            self.commands
-                .warn(format!("rank {rank} can have no image, since {why}; meanwhile {meanwhile}"));
+            self.commands.warn(format!(
+                "rank {rank} cannot take an image, because {why}; meanwhile {meanwhile}"
+            ));
         }
         self.gather();
     }

@@ -103,7 +103,7 @@ impl Coordinator {
             replaying.iter().map(|&rank| self.catalog.boundary_of(rank)).collect();
         let together = format!("{} were lost together", name_ranks(lost));
         let why = if log_holders > 1 && replaying.iter().any(is_nondeterministic) {
-            format!("{together}, and logs serve one at a time when the order of accesses is free")
+            format!("{together}, and this program's ranks can only be replayed one at a time")
         } else if replaying.iter().any(|&rank| self.retry_limit.is_on_last_try(rank)) {
             // It may be the logs themselves that are too much for its memory.
             "replacements kept dying in their replay".into()

@@ -11,8 +11,8 @@ use crate::printed::{OutputPosition, Printed};
 /// The most lines of a set-up that are remembered, and the most of the latest ones.
 const SETUP_LINES: usize = 10_000;
 const RECENT_LINES: usize = 100_000;
-const OTHER_LINES: &str = "the program prints other lines than before it went back, so some of what it \
-                           printed then may no longer hold";
+const OTHER_LINES: &str = "the program prints other lines than before the recovery, so some of its \
+                           earlier lines may be out of date";
 
 #[derive(Clone, Default)]
 pub(super) struct OutputStream {

@@ -198,7 +198,7 @@ impl Replay {
     /// The choice that was due has been made again, as the determinant with this key.
     pub fn made(&mut self, key: Key) {
         if self.determinants.pop_first().is_none_or(|(first, _)| first != key) {
-            self.depart(key.0, "a determinant is missing");
+            self.depart(key.0, "a logged event is missing");
         }
     }
 

@@ -117,7 +117,7 @@ impl Files {
     pub fn statement(&self) -> Option<String> {
         let FileWatchMode::Unwatched(why) = &self.mode else { return None };
         Some(format!(
-            "the program's files cannot be watched ({why}), so a loss ends the job unless it has --files leave"
+            "the program's files cannot be tracked ({why}), so a loss ends the job unless it has --files leave"
         ))
     }
 
@@ -156,7 +156,7 @@ impl Files {
         match &self.mode {
             FileWatchMode::Unwatched(why) if self.has_begun || self.launch.is_rehearsed => {
                 Err(Refusal::Lost(format!(
-                    "the program's files are not watched, since {why}; {REMEDY}"
+                    "the program's files are not tracked, because {why}; {REMEDY}"
                 )))
             }
             _ => Ok(()),
@@ -249,7 +249,7 @@ impl Files {
         let failure = self.agents.iter().filter_map(AgentRecord::take_failure).min();
         if let Some((journal, why)) = self.journal.as_mut().zip(failure) {
             let why = format!("the journal of the program's files cannot be written: {why}");
-            self.warnings.push(format!("{why}, so the job can no longer go back"));
+            self.warnings.push(format!("{why}, so the job can no longer restore them"));
             if let Err(error) = journal.spoil(why) {
                 self.warnings
                     .push(format!("cannot remove the journal of the program's files: {error}"));
@@ -406,7 +406,7 @@ impl Files {
         let left = Vec::from_iter(left.iter().map(|path| path.display().to_string()));
         if !left.is_empty() {
             self.warnings.push(format!(
-                "what going back took out of the program's files is set aside in {}",
+                "data that a recovery removed from the program's files is set aside in {}",
                 left.join(" and ")
             ));
         }

@@ -55,14 +55,14 @@ impl Files {
             (settings::Files::Leave, _) => FileWatchMode::Left,
             (_, Some(Err(why))) if is_followed => return Err(refuse(&why)),
             (_, Some(Err(why))) => FileWatchMode::Unwatched(why),
-            (_, None) if is_followed => return Err(refuse("this job has no agents to watch them")),
+            (_, None) if is_followed => return Err(refuse("this job has no agents to track them")),
             (_, None) => return Ok(files),
             _ if matches!(
                 newest.and_then(|it| it.journal.as_ref()),
                 Some(JournalState::Unwatched)
             ) =>
             {
-                return Err(refuse("they were not watched when the checkpoint was taken"));
+                return Err(refuse("they were not tracked when the checkpoint was taken"));
             }
             _ => FileWatchMode::Watched,
         };
