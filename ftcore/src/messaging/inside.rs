@@ -145,7 +145,8 @@ mod switch {
 
     /// Calls `run` with the first two arguments, on the stack that `other` has if any, and leaves this one there.
     ///
-    /// The registers are cleared since the loader saves them all on the stack when it binds a symbol.
+    /// Registers are cleared both ways, since functions save them on the stack. The loader saves even the vector
+    /// registers there when it binds a symbol.
     #[unsafe(naked)]
     unsafe extern "C-unwind" fn call(
         work: *mut u8,
@@ -158,8 +159,14 @@ mod switch {
             "mov rax, [rcx]; test rax, rax; jnz 2f; jmp rdx",
             "2: push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
             "mov rbp, rsp; .cfi_def_cfa_register rbp",
-            "mov [rcx], rsp; mov rsp, rax; call rdx",
-            "leave; .cfi_def_cfa rsp, 8",
+            "push rbx; push r12; push r13; push r14; push r15; sub rsp, 8",
+            ".cfi_offset rbx, -24; .cfi_offset r12, -32; .cfi_offset r13, -40",
+            ".cfi_offset r14, -48; .cfi_offset r15, -56",
+            "mov [rcx], rsp; mov rsp, rax",
+            ".irp r, ebx, ecx, r8d, r9d, r10d, r11d, r12d, r13d, r14d, r15d; xor \\r, \\r; .endr",
+            "call rdx",
+            "lea rsp, [rbp - 40]; pop r15; pop r14; pop r13; pop r12; pop rbx",
+            "pop rbp; .cfi_def_cfa rsp, 8",
             ".irp r, eax, ecx, edx, esi, edi, r8d, r9d, r10d, r11d; xor \\r, \\r; .endr",
             "cmp byte ptr [rip + {avx}], 0; je 3f; vzeroupper",
             "cmp byte ptr [rip + {avx512}], 0; je 3f",

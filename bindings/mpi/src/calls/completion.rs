@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
 
+use ftcore::messaging::inside;
 use ftcore_layer::next;
 
 use crate::data::free_later;
@@ -238,7 +239,7 @@ calls! {
 
 export!(MPI_Type_free(datatype: *mut MPI_Datatype) -> c_int, |host| {
     // SAFETY: MPI's standard has it point to a handle.
-    match unsafe { datatype.as_mut() }.filter(|datatype| with_layer("MPI_Type_free", |layer| layer.is_some() && free_later(**datatype))) {
+    match unsafe { datatype.as_mut() }.filter(|datatype| with_layer("MPI_Type_free", |layer| layer.is_some() && inside(|| free_later(**datatype)))) {
         Some(datatype) => *datatype = DATATYPE_NULL,
         None => return host(),
     }

@@ -166,9 +166,9 @@ export!(MPI_Get_processor_name(name: *mut c_char, len: *mut c_int) -> c_int, |ho
         return host();
     };
     // A replacement may be on another host.
-    let mut words = vec![0_u64; (MAX_PROCESSOR_NAME as usize).div_ceil(8)];
     // SAFETY: both names have the length that MPI asks for.
     inside(|| unsafe {
+        let mut words = vec![0_u64; (MAX_PROCESSOR_NAME as usize).div_ceil(8)];
         expect_success(ffi::PMPI_Get_processor_name(words.as_mut_ptr().cast(), len));
         layer.endpoint.read(&mut words);
         *len = libc::strlen(words.as_ptr().cast()) as c_int;
