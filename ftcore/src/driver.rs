@@ -130,6 +130,16 @@ impl Driver {
         self.waste.update(&mut self.state, || self.io.clock.cpu());
     }
 
+    /// A free loop may catch up with its lost work long before its step ends.
+    pub fn begin_iteration(&mut self, iteration: u64) {
+        let was_behind = self.state.redo().is_some();
+        self.state.begin_iteration(iteration);
+        if was_behind && self.state.redo().is_none() {
+            self.measure_waste();
+            self.flush();
+        }
+    }
+
     /// A checkpoint that a log demanded has stopped the program for this long.
     pub fn note_demand_checkpoint(&mut self, stop: Duration) {
         let parity = self.state.plan().settings.parity;

@@ -366,9 +366,10 @@ pub enum ToSupervisor {
         status: Status,
         message: String,
     },
+    /// What the process has used so far. It says so now and then, since it may die without a word.
+    ProcessorTime(Duration),
     /// The process is about to exit, having used this much.
     Leaving {
-        cpu: Duration,
         peak_memory: u64,
     },
 }

@@ -101,6 +101,8 @@ pub enum Event {
     },
     /// The job is protected again.
     Recovered(Recovery),
+    /// Follows each [`Recovered`](Self::Recovered), once its `lost_seconds` are known.
+    CaughtUp(Recovery),
     /// The program has printed a line.
     #[non_exhaustive]
     Output {
@@ -146,7 +148,8 @@ impl Event {
             Self::Stopping => Some("taking a checkpoint before stopping".into()),
             Self::Failure { cause, .. } => Some(cause.clone()),
             Self::Fault { text, .. } | Self::Mended { text, .. } => Some(text.clone()),
-            Self::Recovered(recovery) => Some(recovery.to_string()),
+            Self::Recovered(recovery) if recovery.lost_seconds.is_some() => None,
+            Self::Recovered(recovery) | Self::CaughtUp(recovery) => Some(recovery.to_string()),
             Self::Warning { text } => Some(format!("warning: {text}")),
             _ => None,
         }

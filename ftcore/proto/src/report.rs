@@ -48,7 +48,7 @@ pub struct Recovery {
     pub seconds: f64,
     /// From noticing the failure until every rank was computing again.
     pub restart_seconds: f64,
-    /// From noticing the failure until every rank was as far as it had been. Only the report has it.
+    /// From noticing the failure until every rank was as far as it had been. `None` until that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost_seconds: Option<f64>,
     /// The processor time that the application ranks used from then until the end of the step in
@@ -69,7 +69,17 @@ impl fmt::Display for Recovery {
             Rung::Rollback => "by a rollback to",
             Rung::Relaunch => "by a relaunch from",
         };
-        write!(f, "recovered {who} {how} step {}, in {:.2} s", self.from_step, self.seconds)?;
+        let step = self.from_step;
+        match self.lost_seconds {
+            None => write!(f, "recovering {who} {how} step {step}")?,
+            Some(lost) => {
+                write!(f, "recovered {who} {how} step {step}, in {lost:.2} s")?;
+                let repeated = lost - self.restart_seconds;
+                if repeated >= 0.005 {
+                    write!(f, ", counting {repeated:.2} s to repeat its work")?;
+                }
+            }
+        }
         self.reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
     }
 }
@@ -155,9 +165,9 @@ pub struct Report {
     pub seconds: f64,
     /// The whole job.
     pub wall_seconds: f64,
-    /// The processor time of the processes that reached the end.
+    /// The processor time of all processes. One that died counts up to its last report of it.
     pub cpu_seconds: f64,
-    /// The sum of those processes' peak resident memory.
+    /// The sum of the peak resident memory of the processes that reached the end.
     pub peak_memory_bytes: u64,
     /// The program's work over `seconds`.
     pub rate: Option<Rate>,
@@ -172,7 +182,7 @@ pub struct Report {
     pub log_peak_bytes: u64,
     /// The most that any rank's log was allowed to hold.
     pub log_budget_bytes: Option<u64>,
-    /// The share of receptions that needed a determinant.
+    /// The share of events that needed a determinant: of receptions, readings and polls in vain.
     pub nondeterministic_share: Option<f64>,
     /// For each compute rank, the steps that it began again.
     pub steps_repeated: Vec<u64>,

@@ -129,7 +129,7 @@ impl Step<'_> {
         let is_run = !self.is_beyond_loop(iteration);
         self.job.free().position.iteration += u64::from(is_run);
         let next = self.job.free().position.iteration;
-        self.job.runtime.lock().state.begin_iteration(next.saturating_sub(1));
+        self.job.runtime.lock().begin_iteration(next.saturating_sub(1));
         self.kill.take_if(|_| !is_run);
         if std::mem::take(&mut self.job.free().position.has_any_locks) {
             for window in std::mem::take(&mut self.job.free().position.locked) {

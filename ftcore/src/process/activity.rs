@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use ftcore_os::connection::Heartbeat;
 use ftcore_os::turns;
@@ -84,14 +83,13 @@ impl Activity {
     }
 }
 
-/// This process's processor time, and its peak resident memory in bytes.
-pub(super) fn usage() -> (Duration, u64) {
+/// This process's peak resident memory in bytes.
+pub(super) fn peak_memory() -> u64 {
     // SAFETY: `rusage` is plain data, and the pointer is to a live one.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
         libc::getrusage(libc::RUSAGE_SELF, &mut usage);
         usage
     };
-    let time = |t: libc::timeval| Duration::new(t.tv_sec as u64, t.tv_usec as u32 * 1000);
-    (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64 * 1024)
+    usage.ru_maxrss as u64 * 1024
 }

@@ -158,8 +158,9 @@ fn leave(supervisor: &SupervisorConnection, outcome: Result<()>) {
         );
     }
     let _ = std::io::stdout().flush();
-    let (cpu, peak_memory) = activity::usage();
-    supervisor.notify(Generation::default(), ToSupervisor::Leaving { cpu, peak_memory });
+    supervisor.report_processor_time();
+    let peak_memory = activity::peak_memory();
+    supervisor.notify(Generation::default(), ToSupervisor::Leaving { peak_memory });
 }
 
 /// `None` for a spare that was never needed.

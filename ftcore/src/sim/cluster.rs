@@ -263,7 +263,7 @@ impl<'p> Cluster<'p> {
             return running.make_progress();
         }
         if !running.resume() {
-            let farewell = ToSupervisor::Leaving { cpu: Duration::ZERO, peak_memory: 0 };
+            let farewell = ToSupervisor::Leaving { peak_memory: 0 };
             self.network.lock().push(
                 Some(process),
                 None,

@@ -147,7 +147,7 @@ impl Coordinator {
             self.count_progress(round.boundary);
         }
         (self.program.has_obstacle, self.program.refuses_images) = (false, false);
-        self.results.note_commit(step, self.now);
+        self.recovery_log.note_commit(step, self.now);
         self.results.settle(round.boundary, &mut self.commands);
         self.losses.take();
         self.finish_recovery();

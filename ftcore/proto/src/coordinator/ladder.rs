@@ -401,8 +401,12 @@ impl Coordinator {
         }
         let from = recovery.resumed_at().unwrap_or(self.retry_limit.furthest());
         let recovery = recovery.finish(self.results.index_of(from), self.now);
-        self.results.note_recovery(recovery.clone(), self.now);
-        self.commands.announce(Event::Recovered(recovery));
+        self.results.forget_positions();
+        let has_no_steps =
+            self.plan.program == ProgramKind::Unmarked || self.plan.joining == Joining::Unseen;
+        let estimated_since =
+            has_no_steps.then(|| self.results.running_since().unwrap_or(self.now));
+        self.recovery_log.add(recovery, estimated_since, self.now, &mut self.commands);
     }
 }
 

@@ -34,9 +34,10 @@ impl Coordinator {
                 self.results.blame(process);
                 self.end(status, message);
             }
-            (ToSupervisor::Leaving { cpu, peak_memory }, _) => {
-                self.results.note_exit(cpu, peak_memory)
+            (ToSupervisor::ProcessorTime(cpu), _) => {
+                self.results.note_cpu(self.rank_map.launch(), process, cpu)
             }
+            (ToSupervisor::Leaving { peak_memory }, _) => self.results.note_exit(peak_memory),
             (message, Some(rank)) => self.handle_of_any_generation(rank, generation, message),
             (_, None) => {}
         }
@@ -89,7 +90,12 @@ impl Coordinator {
             {
                 self.handle_restored(rank, generation)
             }
-            ToSupervisor::Wasted(recovery, cpu) => self.results.note_waste(recovery, cpu, self.now),
+            ToSupervisor::Wasted(recovery, cpu) => {
+                self.recovery_log.note_waste(recovery, cpu);
+                if generation == self.generation {
+                    self.recovery_log.note_caught_up(rank, recovery, self.now, &mut self.commands);
+                }
+            }
             ToSupervisor::Progress(step) => self.handle_progress(step),
             ToSupervisor::LastStep(step) => self.results.note_last_step(step),
             ToSupervisor::Corrupted(flip) => self.injector.note_corrupted(flip),
@@ -254,6 +260,7 @@ impl Coordinator {
         }
         self.recovery.take_if(|recovery| !recovery.is_under_way());
         self.finish_recovery();
+        self.recovery_log.close(self.now, &mut self.commands);
         self.results.warn_of_undone_lines(StepId::NEVER, &mut self.commands);
         self.stage = Stage::Ending;
         for process in Vec::from_iter(self.rank_map.living()) {

@@ -12,6 +12,7 @@
 //! | `Gathering` | which ranks of a free loop have stopped for a checkpoint |
 //! | `Losses` | which ranks were lost since the last coordinated checkpoint |
 //! | `ActiveRecovery` | how far the recovery in progress has come |
+//! | `RecoveryLog` | what the recoveries so far have cost |
 //! | `RetryLimit` | when to stop trying |
 //! | `MpiRecord` | whether MPI goes on after a death |
 //! | `Injector` | the faults that `--kill` and `--corrupt` have yet to cause |
@@ -36,6 +37,7 @@ mod mpi_record;
 mod printed;
 mod rank_map;
 mod recovery;
+mod recovery_log;
 mod results;
 mod retry_limit;
 mod shrink;
@@ -57,6 +59,7 @@ use self::losses::Losses;
 use self::mpi_record::MpiRecord;
 use self::rank_map::RankMap;
 use self::recovery::ActiveRecovery;
+use self::recovery_log::RecoveryLog;
 use self::results::Results;
 use self::retry_limit::RetryLimit;
 use self::signals::Forwarded;
@@ -107,6 +110,7 @@ pub struct Coordinator {
     catalog: CheckpointCatalog,
     disk: DiskSchedule,
     recovery: Option<ActiveRecovery>,
+    recovery_log: RecoveryLog,
     retry_limit: RetryLimit,
     mpi_record: MpiRecord,
     injector: Injector,
@@ -164,6 +168,7 @@ impl Coordinator {
             catalog: CheckpointCatalog::new(&plan),
             disk: DiskSchedule::default(),
             recovery: None,
+            recovery_log: RecoveryLog::default(),
             retry_limit: RetryLimit::default(),
             mpi_record: MpiRecord::default(),
             injector: Injector::new(&plan),
@@ -182,6 +187,7 @@ impl Coordinator {
     pub fn replan(&mut self, plan: Arc<Plan>) {
         let old = std::mem::replace(self, Self::new(plan, self.now));
         (self.disk, self.results, self.commands) = (old.disk, old.results, old.commands);
+        self.recovery_log = old.recovery_log;
         self.rank_map = RankMap::new(&self.plan, old.rank_map.launch() + 1);
         self.commands.push(Command::Launch(self.rank_map.launch()));
     }
@@ -194,6 +200,9 @@ impl Coordinator {
 
     /// The next thing for the driver to do.
     pub fn poll_command(&mut self) -> Option<Command> {
+        if self.stage == Stage::Over {
+            self.recovery_log.close(self.now, &mut self.commands);
+        }
         self.commands.pop()
     }
 
@@ -323,7 +332,13 @@ impl Coordinator {
             let why = format!("{fault} never fired: the job did not get there");
             self.results.fail(Status::BadInput, why);
         }
-        self.results.into_report(&self.plan, &self.catalog, self.commands.into_warnings())
+        let recoveries = self.recovery_log.for_report();
+        self.results.into_report(
+            &self.plan,
+            &self.catalog,
+            recoveries,
+            self.commands.into_warnings(),
+        )
     }
 
     fn end(&mut self, status: Status, why: String) {

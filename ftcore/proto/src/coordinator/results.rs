@@ -7,15 +7,15 @@ use super::catalog::CheckpointCatalog;
 use super::command::Commands;
 use super::printed::{PrintedLines, Repetition};
 use super::stream::OutputStream;
-use crate::control::{LogUsage, Redo, StepOutput};
+use crate::control::{LogUsage, StepOutput};
 use crate::error::Status;
 use crate::event::Event;
 use crate::format::ResultSummary;
 use crate::hash;
 use crate::ids::{ProcessId, Rank, StepId};
-use crate::plan::{Plan, ProgramKind};
+use crate::plan::Plan;
 use crate::printed::Printed;
-use crate::report::{Rate, Recovery, Report, Rung};
+use crate::report::{Rate, Recovery, Report};
 use crate::settings::Protocol;
 
 #[derive(Clone, Default)]
@@ -36,12 +36,6 @@ pub(super) struct Results {
     last_step: Option<StepId>,
     /// The last step that any rank is known to have been in.
     latest: StepId,
-    /// Each with the time at which it began.
-    recoveries: Vec<(Recovery, Duration)>,
-    /// The processor time that each of those has cost, by its place, and when the last rank had caught up.
-    waste: BTreeMap<usize, (Duration, Duration)>,
-    /// When the job first had each of its checkpoints, by their steps.
-    commits: BTreeMap<u64, Duration>,
     logged_until: Option<StepId>,
     running_since: Option<Duration>,
     finished_at: Option<Duration>,
@@ -56,7 +50,8 @@ pub(super) struct Results {
     culprit: Option<ProcessId>,
     program_status: Option<i32>,
     usage: LogUsage,
-    cpu: Duration,
+    /// What each process of each launch has last said of its processor time. The dead stay in it.
+    cpu: BTreeMap<(u32, ProcessId), Duration>,
     peak_memory: u64,
 }
 
@@ -200,44 +195,9 @@ impl Results {
         }
     }
 
-    pub fn note_recovery(&mut self, recovery: Recovery, now: Duration) {
-        // Positions are only good for the recovery that they were given in.
+    /// Positions are only good for the recovery that they were given in.
+    pub fn forget_positions(&mut self) {
         self.ranks.iter_mut().for_each(|results| results.position = None);
-        let began = now.saturating_sub(Duration::from_secs_f64(recovery.seconds));
-        self.recoveries.push((recovery, began));
-    }
-
-    pub fn note_commit(&mut self, step: u64, now: Duration) {
-        self.commits.entry(step).or_insert(now);
-    }
-
-    /// A program that stops anywhere has no steps to tell how far it was. Its replay lasts until it is there.
-    /// After a rollback it is taken to need as long as it first did.
-    fn timed_recoveries(&self, plan: &Plan) -> Vec<Recovery> {
-        let timed = |(place, (recovery, began)): (usize, &(Recovery, Duration))| {
-            let (waste, from) = (self.waste.get(&place), self.commits.get(&recovery.from_step));
-            let since = from.copied().or(self.running_since).unwrap_or(*began);
-            let lost = match waste {
-                Some((_, end)) if plan.program != ProgramKind::Unmarked => {
-                    end.saturating_sub(*began).as_secs_f64().max(recovery.restart_seconds)
-                }
-                _ if recovery.kind <= Rung::Local => recovery.seconds,
-                _ => recovery.restart_seconds + began.saturating_sub(since).as_secs_f64(),
-            };
-            let wasted_cpu_seconds = waste.map(|(cpu, _)| cpu.as_secs_f64());
-            Recovery { lost_seconds: Some(lost), wasted_cpu_seconds, ..recovery.clone() }
-        };
-        self.recoveries.iter().enumerate().map(timed).collect()
-    }
-
-    /// What the recovery in progress has to do again.
-    pub fn redo(&self) -> Redo {
-        Redo { recovery: self.recoveries.len(), until: self.latest }
-    }
-
-    pub fn note_waste(&mut self, recovery: usize, cpu: Duration, now: Duration) {
-        let waste = self.waste.entry(recovery).or_default();
-        *waste = (waste.0 + cpu, now);
     }
 
     /// True the first time.
@@ -284,8 +244,12 @@ impl Results {
         self.usage.determinants += usage.determinants;
     }
 
-    pub fn note_exit(&mut self, cpu: Duration, peak_memory: u64) {
-        self.cpu += cpu;
+    pub fn note_cpu(&mut self, launch: u32, process: ProcessId, cpu: Duration) {
+        let known = self.cpu.entry((launch, process)).or_default();
+        *known = cpu.max(*known);
+    }
+
+    pub fn note_exit(&mut self, peak_memory: u64) {
         self.peak_memory += peak_memory;
     }
 
@@ -340,9 +304,9 @@ impl Results {
         self,
         plan: &Plan,
         catalog: &CheckpointCatalog,
+        recoveries: Vec<Recovery>,
         warnings: Vec<String>,
     ) -> Report {
-        let recoveries = self.timed_recoveries(plan);
         let logged_until_step = self.logged_until.map(|step| self.index_of(step));
         let protocol = logged_until_step.map_or(plan.protocol(), |_| Protocol::Checkpoint);
         let (start, stop) =
@@ -376,7 +340,7 @@ impl Results {
             digest: digest.filter(|_| finished).map(|digest: u128| format!("{digest:032x}")),
             seconds,
             wall_seconds: 0.0,
-            cpu_seconds: self.cpu.as_secs_f64(),
+            cpu_seconds: self.cpu.values().map(Duration::as_secs_f64).fold(0.0, |a, b| a + b),
             peak_memory_bytes: self.peak_memory,
             rate: rate.filter(|_| finished),
             checkpoints: catalog.counts(),

@@ -1,7 +1,7 @@
 //! Tells every rank what a new generation asks of it.
 
 use super::Coordinator;
-use crate::control::{Rebuild, Restart, ToRank, ViewChange};
+use crate::control::{Rebuild, Redo, Restart, ToRank, ViewChange};
 
 impl Coordinator {
     /// Starts a generation, with these rebuilds from parity.
@@ -31,6 +31,12 @@ impl Coordinator {
             self.gathering.want();
         }
         let failed = self.recovery.as_ref().map(|recovery| recovery.lost()).unwrap_or_default();
+        let redo = self.recovery.is_some().then(|| Redo {
+            recovery: self.recovery_log.next_place(),
+            until: self.results.latest(),
+        });
+        self.recovery_log.close(self.now, &mut self.commands);
+        self.recovery_log.await_ranks(self.app_ranks());
         for rank in self.all_ranks() {
             let group = self.catalog.group_of(rank);
             // Only a lost rank's own group has a part in rebuilding it.
@@ -48,7 +54,7 @@ impl Coordinator {
                 unrestored: self.losses.unrestored(),
                 rebuilds: rebuilds.iter().filter(is_in_group).cloned().collect(),
                 is_logging_stopped: self.results.is_logging_stopped(),
-                redo: self.recovery.as_ref().map(|_| self.results.redo()),
+                redo,
                 unsaved,
                 lacks_parity,
                 is_unchecked: self.catalog.is_unchecked(),

@@ -69,7 +69,11 @@ impl RankState {
         match (step, next) {
             (StepId::REPAIR, Some(next)) => self.out.notify(ToSupervisor::Resumed(next)),
             (_, Some(StepId::FINISH)) => self.out.notify(ToSupervisor::LastStep(step)),
-            (_, None) => self.out.notify(ToSupervisor::Done(self.logs.usage())),
+            (_, None) => {
+                let mut usage = self.logs.usage();
+                usage.events += self.logged_polls;
+                self.out.notify(ToSupervisor::Done(usage));
+            }
             _ => {}
         }
         if !self.is_catching_up() {

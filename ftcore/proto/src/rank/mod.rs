@@ -121,6 +121,8 @@ pub struct RankState {
     /// The ranks whose failure the last view change recovers from.
     failed: Vec<Rank>,
     redo: Option<Redo>,
+    /// The determinants that vouch for polls in vain. The logs see no event that goes with them.
+    logged_polls: u64,
     has_asked_to_stop_logging: bool,
     /// About how much the process's next image has, if it takes any.
     image_bytes: usize,
@@ -160,6 +162,7 @@ impl RankState {
             resume: None,
             failed: Vec::new(),
             redo: None,
+            logged_polls: 0,
             has_asked_to_stop_logging: false,
             image_bytes: 0,
             premature: Vec::new(),

@@ -94,7 +94,10 @@ impl RankState {
                 assert_eq!(choice, due, "a replay makes only the choices of the first run");
                 replay.made(self.logs.repeat(step, self.position.local_accesses, choice));
             }
-            _ => self.logs.record(step, self.position.local_accesses, choice, &mut self.out),
+            _ => {
+                self.logged_polls += u64::from(choice == Choice::REACHED);
+                self.logs.record(step, self.position.local_accesses, choice, &mut self.out)
+            }
         }
     }
 

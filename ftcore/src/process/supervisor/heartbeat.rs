@@ -1,11 +1,11 @@
 //! The thread that tells the supervisor that this process lives, and what it has noticed.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ftcore_launch::HostLock;
 use ftcore_os::connection::{FromProcess, HEARTBEAT_PERIOD, Heartbeat};
 use ftcore_os::interfaces::Interface;
-use ftcore_os::locked;
+use ftcore_os::{cpu_time, locked};
 use ftcore_proto::control::ToSupervisor;
 use ftcore_proto::ids::Generation;
 
@@ -14,22 +14,32 @@ use crate::process::activity::ActivitySample;
 use crate::process::signals::Deferred;
 use crate::process::threads::{self, follow_last_thread};
 
+/// A process reports its processor time again once that has grown by this part, and by this much. So
+/// the ranks of a long job seldom do.
+const CPU_GROWTH: (u32, Duration) = (100, Duration::from_millis(20));
+
 /// What the last heartbeat has said.
 pub(super) struct Beats {
     sample: ActivitySample,
     links: Vec<String>,
     last: Instant,
+    cpu: Duration,
 }
 
 impl Beats {
     pub fn new() -> Self {
-        Self { sample: ActivitySample::default(), links: Vec::new(), last: Instant::now() }
+        Self {
+            sample: ActivitySample::default(),
+            links: Vec::new(),
+            last: Instant::now(),
+            cpu: Duration::ZERO,
+        }
     }
 }
 
 impl SupervisorConnection {
     pub(super) fn beat(&self) {
-        let Beats { sample, links, last } = &mut *locked(&self.beats);
+        let Beats { sample, links, last, cpu } = &mut *locked(&self.beats);
         loop {
             if let Some(host_lock) = &self.host_lock {
                 host_lock.renew();
@@ -54,7 +64,16 @@ impl SupervisorConnection {
                 self.notify(Generation::default(), ToSupervisor::StoreDeleted);
             }
             self.write(&FromProcess::Heartbeat(self.activity.heartbeat(sample)));
+            if cpu_time::of_process() > *cpu + (*cpu / CPU_GROWTH.0).max(CPU_GROWTH.1) {
+                *cpu = self.report_processor_time();
+            }
         }
+    }
+
+    pub fn report_processor_time(&self) -> Duration {
+        let cpu = cpu_time::of_process();
+        self.notify(Generation::default(), ToSupervisor::ProcessorTime(cpu));
+        cpu
     }
 
     /// For the program's thread, while that is the only one. It is at work.

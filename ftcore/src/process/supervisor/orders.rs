@@ -67,6 +67,7 @@ impl SupervisorConnection {
 
     /// An injected failure, as if the node had gone.
     fn die(&self, store: StoreId) {
+        self.report_processor_time();
         let _silence = locked(&self.stream);
         // The supervisor removes whatever this leaves.
         let _ = fs::remove_dir_all(self.welcome.directory.join(store.to_string()));

@@ -310,6 +310,13 @@ impl<'a> EventLoop<'a> {
                 launch.stalls.heartbeat(process, heartbeat, works);
                 self.hear(process);
             }
+            // It comes with a heartbeat, and so is no sign that the program moves.
+            LoopInput::Line(
+                process,
+                FromProcess::ToSupervisor(generation, message @ ToSupervisor::ProcessorTime(_)),
+            ) => {
+                self.coordinator.handle_message(process, generation, message);
+            }
             LoopInput::Line(process, FromProcess::ToSupervisor(generation, message)) => {
                 launch.stalls.heard(process);
                 // It has run its host's host commands.
