@@ -22,3 +22,23 @@ pub fn word(variant: impl serde::Serialize) -> String {
     let value = serde_json::to_value(variant).unwrap_or_default();
     value.as_str().unwrap_or_default().to_owned()
 }
+
+/// A share with its sign, as in `+8.5%`.
+pub fn overhead(share: f64) -> String {
+    format!("{:+.1}%", 100.0 * share)
+}
+
+/// At least one line, and none of over `width` characters. Only a longer word is broken.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let (mut lines, mut rest) = (Vec::new(), text);
+    while let Some((beyond, next)) = rest.char_indices().nth(width) {
+        let (line, after) = match rest[..beyond + next.len_utf8()].rfind(' ') {
+            Some(space) => (&rest[..space], &rest[space + 1..]),
+            None => rest.split_at(beyond),
+        };
+        lines.push(line.to_owned());
+        rest = after;
+    }
+    lines.push(rest.to_owned());
+    lines
+}

@@ -14,6 +14,7 @@ mod job;
 mod job_flags;
 mod manual;
 mod plan;
+mod published;
 mod summary;
 mod table;
 

@@ -3,9 +3,10 @@
 mod harness;
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
-use harness::{Outcome, Running, await_some, be_program, plain, signal};
+use harness::{Outcome, Running, await_some, be_program, job_file, plain, signal};
 use serde_json::Value;
 
 const TINY: &str = "dht --inserts 4000";
@@ -57,7 +58,11 @@ fn an_interrupted_sweep_goes_on_and_merges_with_another() {
     let read = |name| fs::read_to_string(directory.path().join(name)).unwrap();
     assert_eq!(read("r.csv").lines().count(), 4);
     assert!(read("r.html").contains(killed["command"].as_str().unwrap()));
-    assert!(read("svg/1-dht-timeline-1-log.svg").contains("being restored"));
+    let timeline = read("svg/1-dht-timeline-1-log.svg");
+    assert!(
+        ["being restored", "replaying", "waiting"].iter().all(|state| timeline.contains(state))
+    );
+    assert!(killed["lost_seconds"].as_f64() > Some(0.0) && clean["lost_seconds"].is_null());
 }
 
 fn kept_runs(out: &Path) -> Vec<(std::path::PathBuf, Value)> {
@@ -85,6 +90,108 @@ fn protocols_meet_the_same_failures_and_the_baseline_writes_nothing() {
     }
     kills.sort();
     assert_eq!(kills, ["1 checkpoint 1@25", "1 log 1@25", "2 checkpoint 1@21", "2 log 1@21"]);
+}
+
+#[test]
+fn each_timed_run_follows_an_untimed_one_of_its_own_case() {
+    be_program(|job| {
+        if job.rank().index() == 0 {
+            let mut order =
+                fs::File::options().append(true).create(true).open(job_file("order"))?;
+            writeln!(order, "{}", job.protocol())?;
+        }
+        job.steps(2, |_| Ok(()))
+    });
+    let directory = tempfile::tempdir().unwrap();
+    let compare = "compare --protocols none,checkpoint,log --engines messages --no-failures --repeats 2 \
+                   --files leave --json --";
+    let job = Running::spawn(|command, _| {
+        command.args(compare.split_whitespace()).arg(std::env::current_exe().unwrap());
+        command.args(["--exact", "each_timed_run_follows_an_untimed_one_of_its_own_case"]);
+        command.env("TEST_DIRECTORY", directory.path());
+    });
+    let outcome = job.finish().ok();
+    let order = fs::read_to_string(directory.path().join("order")).unwrap();
+    let order: Vec<_> = order.lines().collect();
+    // The trials, and two rounds.
+    assert_eq!(order.len(), 3 + 2 * 6, "{order:?}");
+    for round in order[3..].chunks(6) {
+        let mut turns = Vec::from_iter(round.chunks(2));
+        turns.sort();
+        assert_eq!(turns, [["checkpoint"; 2], ["log"; 2], ["none"; 2]], "{order:?}");
+    }
+    for row in rows(&outcome) {
+        assert!(
+            row["times"].as_array().unwrap().len() == 2 && row["cold_seconds"].is_f64(),
+            "{row}"
+        );
+    }
+}
+
+#[test]
+fn the_table_fits_a_terminal_however_long_its_cases_are() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = directory.path().display();
+    let cases = "--protocols none,log-puts --engines messages --interval 1000 --parity 1 --log-budget 64MiB --kill 1@2";
+    let table = run(&format!("compare {TINY} {cases} --repeats 1 --out {at}")).ok().stdout;
+    assert!(table.lines().all(|line| line.chars().count() <= 120), "{table}");
+    assert!(table.contains("kill 1@2") && !table.contains("ckpts"), "{table}");
+    let wide = run(&format!("report {at} --wide")).ok().stdout;
+    assert!(
+        wide.contains("log-puts, interval 1000, parity 1, log-budget 64MiB + kill 1@2"),
+        "{wide}"
+    );
+    assert!(wide.contains("ckpts") && wide.contains("redone"), "{wide}");
+}
+
+#[test]
+fn overheads_of_the_timed_part_stand_beside_the_commands_and_the_published_ones() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = directory.path().display();
+    run(&format!("compare {TINY} --protocols none,log,ml --engines messages --no-failures --repeats 1 --out {at}")).ok();
+    for (path, mut run) in kept_runs(directory.path()) {
+        fs::remove_file(&path).unwrap();
+        let times = match run["report"]["protocol"].as_str().unwrap() {
+            _ if run["repeat"] == 0 => continue,
+            "none" => [(4.0, 8.0), (2.0, 4.0), (9.0, 10.0)],
+            "log" => [(6.0, 10.0), (4.0, 6.0), (9.0, 11.0)],
+            _ => [(8.0, 12.0), (3.0, 5.0), (9.0, 13.0)],
+        };
+        for (repeat, (timed, wall)) in (1..).zip(times) {
+            run["repeat"] = repeat.into();
+            (run["report"]["seconds"], run["report"]["wall_seconds"]) = (timed.into(), wall.into());
+            fs::write(path.with_extension(format!("{repeat}.json")), run.to_string()).unwrap();
+        }
+    }
+    for (flag, overheads, answer) in [
+        (
+            "",
+            [0.5, 0.25],
+            "log costs least: +50.0% on the timed part and +25.0% on the whole command",
+        ),
+        (
+            "--best",
+            [1.0, 0.5],
+            "ml costs least: +50.0% on the timed part and +25.0% on the whole command",
+        ),
+    ] {
+        let outcome = run(&format!("report {at} --json --html {at}/page.html {flag}")).ok();
+        let log = &rows(&outcome)[1];
+        assert_eq!(
+            [&log["timed_slowdown"], &log["slowdown"]].map(Value::as_f64),
+            overheads.map(Some)
+        );
+        let page = fs::read_to_string(directory.path().join("page.html")).unwrap();
+        let parts = [
+            answer,
+            "Overhead by protocol",
+            "<td>33%</td>",
+            "RDMA hardware at scale",
+            "Every case",
+        ];
+        let places = parts.map(|part| page.find(part).unwrap_or_else(|| panic!("no {part:?}")));
+        assert!(places.is_sorted(), "{places:?}");
+    }
 }
 
 #[test]
@@ -153,6 +260,7 @@ fn a_dry_run_shows_a_sweep_that_this_machine_could_not_hold() {
         run(&format!("compare fft3d --class D {sweep} --weak --dry-run --json")).ok().report;
     // For each size: none, and ml at two budgets without and with a failure.
     assert_eq!(report["runs"], 2 * (3 + 5 * 10));
+    assert_eq!(report["untimed_runs"], 2 * 5 * 10);
     assert_eq!(report["slots"], 512 + 2);
     assert!(report["memory_bytes"].as_u64() > Some(16 << 34));
     let largest = &report["cases"][9]["case"]["workload"]["flags"];

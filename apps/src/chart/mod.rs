@@ -46,6 +46,8 @@ pub enum Mark {
     Line(Vec<Point>),
     /// Along a lane of [`Axis::lanes`]. However short, it stays visible.
     Bar { lane: usize, from: f64, to: f64 },
+    /// A bar from 0 with its label, at one of several places across its lane.
+    Strip { lane: usize, place: usize, places: usize, to: f64, label: String },
     /// A range, over a bar.
     Whisker { lane: usize, from: f64, to: f64 },
 }
@@ -117,6 +119,13 @@ impl Chart {
                         let (top, bottom) = (lane as f64 - 0.35, lane as f64 + 0.35);
                         let to = to.max(from + self.x.hair());
                         plot.draw(&Rectangle::new([(from, top), (to, bottom)], colour.filled()))?;
+                    }
+                    Mark::Strip { lane, place, places, to, ref label } => {
+                        let edge = |at: f64| lane as f64 - 0.4 + 0.8 * at / places as f64;
+                        let (top, bottom) = (edge(place as f64), edge(place as f64 + 0.9));
+                        plot.draw(&Rectangle::new([(0.0, top), (to, bottom)], colour.filled()))?;
+                        let text = Text::new(label.clone(), (5, 1), (FONT, 14));
+                        plot.draw(&(EmptyElement::at((to.max(0.0), top)) + text))?;
                     }
                     Mark::Whisker { lane, from, to } => {
                         let end = |x| [-0.2, 0.2, 0.0].map(|offset| (x, lane as f64 + offset));

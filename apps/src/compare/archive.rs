@@ -18,10 +18,13 @@ const RUNS: &str = "runs";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
     pub case: Case,
-    /// 0 for the warm-up.
+    /// 0 for the trial, which enters no figure.
     pub repeat: u32,
     pub command: String,
     pub machine: Machine,
+    /// The wall time of the untimed run before it.
+    #[serde(default)]
+    pub cold_seconds: Option<f64>,
     #[serde(flatten)]
     pub ended: Ended,
 }

@@ -103,7 +103,7 @@ impl Case {
     }
 }
 
-/// When every case fails in a round, by its warm-up: in a step, or for a program with none, after a
+/// When every case fails in a round, by its trial: in a step, or for a program with none, after a
 /// time. One fixed step would favour the intervals that divide it, whose checkpoint is then always fresh.
 pub fn kill_moment(report: &Report, events: &[Timed], repeat: u32) -> String {
     let offset = (0.5 + f64::from(repeat.saturating_sub(1)) * GOLDEN_RATIO).fract() - 0.5;

@@ -1,17 +1,28 @@
 //! The charts of a study.
 
+use ftcore::Protocol;
+
 use super::results::{Row, Study};
-use super::timeline;
+use super::statistics::Statistic;
+use super::{papers, timeline};
 use crate::chart::{Axis, Chart, Mark, Series};
+use crate::format;
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 /// Room beyond the largest value.
 const MARGIN: f64 = 1.05;
+/// The same where a label follows it, as a share of the axis.
+const LABEL_ROOM: f64 = 0.15;
 
-/// Each with a name for its file.
+/// Each with a name for its file. The first is the one that answers best.
 pub fn of(study: &Study) -> Vec<(String, Chart)> {
-    let sizes: Vec<_> = study.rows.chunk_by(|a, b| a.case.ranks == b.case.ranks).collect();
+    let sizes = study.sizes();
     let mut figures = Vec::new();
+    for (name, failed) in [("overhead", false), ("overhead-with-failure", true)] {
+        figures.extend(
+            sizes.last().and_then(|rows| overheads(rows, failed)).map(|chart| (name.into(), chart)),
+        );
+    }
     if sizes.len() > 1 {
         let curves = [
             (
@@ -30,7 +41,8 @@ pub fn of(study: &Study) -> Vec<(String, Chart)> {
     for rows in &sizes {
         let ranks = rows[0].case.ranks;
         let time = |row: &Row| (row.seconds, Some(row.quartile_seconds));
-        let title = format!("Wall time on {ranks} ranks: median and quartiles");
+        let statistic = if study.statistic == Statistic::Best { "best" } else { "median" };
+        let title = format!("Wall time on {ranks} ranks: {statistic} and quartiles");
         figures.push((format!("time-n{ranks}"), bars(rows, title, "seconds", time)));
     }
     if let Some(rows) = sizes.last() {
@@ -46,6 +58,49 @@ pub fn of(study: &Study) -> Vec<(String, Chart)> {
         figures.extend(timeline::chart(row.typical).map(|chart| (name, chart)));
     }
     figures
+}
+
+/// Of the protected cases with or without a failure. `None` if there are none, or no `none` to compare with.
+fn overheads(rows: &[Row], failed: bool) -> Option<Chart> {
+    let is_shown = |row: &&Row| {
+        row.case.protocol != Protocol::None
+            && row.case.failure.is_some() == failed
+            && row.slowdown.is_some()
+    };
+    let rows: Vec<_> = rows.iter().filter(is_shown).collect();
+    let ranks = rows.first()?.case.ranks;
+    type Labelled = fn(&Row) -> Option<(f64, String)>;
+    let mut kinds: Vec<(&str, usize, Labelled)> = vec![
+        ("timed part", 0, |row| row.timed_slowdown.map(|it| (it, format::overhead(it)))),
+        ("whole command", 5, |row| row.slowdown.map(|it| (it, format::overhead(it)))),
+        ("published, at scale", 8, |row| {
+            papers::of_same_app(row).map(|it| (it.most, it.to_string()))
+        }),
+    ];
+    kinds.retain(|kind| rows.iter().any(|row| kind.2(row).is_some()));
+    let (mut series, mut least, mut most) = (Vec::new(), 0.0_f64, 1.0_f64);
+    for (place, &(name, colour, value)) in kinds.iter().enumerate() {
+        let mut marks = Vec::new();
+        for (lane, row) in rows.iter().enumerate() {
+            let Some((share, label)) = value(row) else { continue };
+            let to = 100.0 * share;
+            (least, most) = (least.min(to), most.max(to));
+            marks.push(Mark::Strip { lane, place, places: kinds.len(), to, label });
+        }
+        series.push(Series { name: name.into(), colour, marks });
+    }
+    let failure = if failed { "with" } else { "without" };
+    Some(Chart {
+        title: format!("Overhead by protocol on {ranks} ranks, {failure} a failure"),
+        x: Axis::between(
+            "% more time than none",
+            MARGIN * least,
+            most + LABEL_ROOM * (most - least),
+        ),
+        y: Axis::lanes(rows.iter().map(|row| row.case.variant()).collect())
+            .with_strips(kinds.len()),
+        series,
+    })
 }
 
 /// A row's value, and its range if it has one.

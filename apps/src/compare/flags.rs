@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use ftcore::Protocol;
 
+use super::statistics::Statistic;
+
 #[derive(clap::Args)]
 #[command(override_usage = "ftrma compare APP [OPTIONS] [its flags] [job flags]\n       \
                       ftrma compare [OPTIONS] [job flags] -- PROGRAM [ARGS]")]
@@ -46,7 +48,7 @@ pub struct Flags {
     /// Grow the problem with the ranks, from its size on the fewest
     #[arg(long, help_heading = "Sweeps")]
     pub(super) weak: bool,
-    /// Timed runs of each case, after one warm-up
+    /// Timed runs of each case, each after an untimed one
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub(super) repeats: u32,
     /// The failure [default: the last rank, near the middle of the run]
@@ -87,6 +89,12 @@ pub struct ReportFlags {
 
 #[derive(clap::Args)]
 pub(super) struct Outputs {
+    /// Give each case's best time, and not its median
+    #[arg(long)]
+    best: bool,
+    /// Print every column, and not only those that fit 120 characters
+    #[arg(long)]
+    pub wide: bool,
     /// Print the results as JSON, in place of the table
     #[arg(long)]
     pub json: bool,
@@ -96,4 +104,10 @@ pub(super) struct Outputs {
     /// Write one self-contained page, with charts
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+}
+
+impl Outputs {
+    pub fn statistic(&self) -> Statistic {
+        if self.best { Statistic::Best } else { Statistic::Median }
+    }
 }

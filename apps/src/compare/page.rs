@@ -4,9 +4,9 @@ use bytesize::ByteSize;
 use ftcore::Result;
 
 use super::results::{Results, Study};
-use super::{columns, figures};
-use crate::chart;
+use super::{columns, figures, papers};
 use crate::table::Table;
+use crate::{chart, published};
 
 const STYLE: &str = include_str!("page.css");
 
@@ -36,14 +36,28 @@ fn section(study: &Study) -> Result<String> {
             chart::svg(&[figure])?
         ))
     };
-    let figures = figures::of(study).into_iter().map(figure).collect::<Result<String>>()?;
+    let mut figures = figures::of(study).into_iter().map(figure);
+    let first = figures.next().transpose()?.unwrap_or_default();
+    let others = figures.collect::<Result<String>>()?;
     let commands: Vec<_> = study.rows.iter().map(|row| escape(row.command)).collect();
+    let published = papers::table(study).map(|beside| {
+        format!(
+            "<h3>Beside the published figures</h3>{}{}",
+            table(&beside),
+            list([published::CAVEAT.into()])
+        )
+    });
     Ok(format!(
-        "<section><h2>{}</h2>\n{}{}<div class=\"figures\">{figures}</div>\
+        "<section><h2>{}</h2>\n<p class=\"answer\">{}</p>\n{first}{}<h3>Every case</h3>{}{}\
+         <details><summary>More columns</summary>{}{}</details><h3>Times, memory and timelines</h3>{others}\
          <h3>Machine and versions</h3>{}<h3>Commands</h3><pre>{}</pre></section>\n",
         escape(&study.title()),
-        table(&columns::table(study)),
+        escape(&study.answer),
+        published.unwrap_or_default(),
+        table(&columns::main_table(study)),
         list(columns::notes(study)),
+        table(&columns::further_table(study)),
+        list([columns::FURTHER_KEY.into()]),
         list(machine(study)),
         commands.join("\n"),
     ))
@@ -72,19 +86,22 @@ fn machine(study: &Study) -> Vec<String> {
 }
 
 fn table(table: &Table) -> String {
-    let rows = table.rows.iter().enumerate().map(|(index, row)| {
+    let mut rows = String::new();
+    for (index, row) in table.rows.iter().enumerate() {
         let tag = if index == 0 { "th" } else { "td" };
-        format!("<tr>{}</tr>\n", elements(tag, row.iter().cloned()))
-    });
-    format!("<div class=\"table\"><table>{}</table></div>", rows.collect::<String>())
+        let cell = |(column, text): (usize, &String)| {
+            let class = if column < table.labels { " class=\"label\"" } else { "" };
+            format!("<{tag}{class}>{}</{tag}>", escape(text))
+        };
+        rows += &format!("<tr>{}</tr>\n", row.iter().enumerate().map(cell).collect::<String>());
+    }
+    format!("<div class=\"table\"><table>{rows}</table></div>")
 }
 
 fn list(items: impl IntoIterator<Item = String>) -> String {
-    format!("<ul>{}</ul>\n", elements("li", items))
-}
-
-fn elements(tag: &str, texts: impl IntoIterator<Item = String>) -> String {
-    texts.into_iter().map(|text| format!("<{tag}>{}</{tag}>", escape(&text))).collect()
+    let items: String =
+        items.into_iter().map(|text| format!("<li>{}</li>", escape(&text))).collect();
+    format!("<ul>{items}</ul>\n")
 }
 
 fn escape(text: &str) -> String {

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ftcore::{Event, Protocol, Report, Rung};
+use ftcore::{Event, Protocol, Recovery, Report, Rung};
 use serde::Serialize;
 
+use super::answer;
 use super::archive::Run;
 use super::case::Case;
 use super::machine::Machine;
-use super::statistics::{differ, median, quantile};
+use super::statistics::{Statistic, differ, median, quantile};
 use super::sweep::PROTOCOLS;
 use crate::child::{Answer, Workload};
 
@@ -17,6 +18,7 @@ const ENOUGH_CHECKPOINTS: f64 = 3.0;
 
 #[derive(Serialize)]
 pub struct Results<'a> {
+    pub statistic: Statistic,
     pub studies: Vec<Study<'a>>,
     pub failures: Vec<Failed<'a>>,
 }
@@ -32,13 +34,18 @@ pub struct Failed<'a> {
 #[derive(Serialize)]
 pub struct Study<'a> {
     pub problem: String,
+    /// What it shows, in a sentence or two.
+    pub answer: String,
     pub weak: bool,
     pub machine: &'a Machine,
     pub hosts: BTreeSet<&'a str>,
     pub rows: Vec<Row<'a>>,
+    #[serde(skip)]
+    pub statistic: Statistic,
 }
 
-/// The repeats that ran as one case. Every figure is their median unless its name says otherwise.
+/// The repeats that ran as one case. `seconds`, `timed_seconds` and `rate` are the
+/// chosen statistic of them, and the other figures their medians.
 #[derive(Serialize)]
 pub struct Row<'a> {
     /// Its place in the study, from 1.
@@ -52,6 +59,8 @@ pub struct Row<'a> {
     pub times: Vec<f64>,
     pub seconds: f64,
     pub quartile_seconds: (f64, f64),
+    /// Of the untimed runs, each of which followed another case.
+    pub cold_seconds: Option<f64>,
     /// The part that the program times itself, which `rate` is of.
     pub timed_seconds: f64,
     pub rate: Option<f64>,
@@ -61,6 +70,8 @@ pub struct Row<'a> {
     pub spares: usize,
     /// Against the faster engine's `none`, as a share.
     pub slowdown: Option<f64>,
+    /// The same for the timed part, as the papers give it.
+    pub timed_slowdown: Option<f64>,
     pub within_noise: bool,
     /// The other rows, of the same size and failure, whose times cannot be told from these.
     pub ties: Vec<usize>,
@@ -68,19 +79,23 @@ pub struct Row<'a> {
     pub peak_memory_bytes: f64,
     pub log_peak_bytes: f64,
     pub checkpoints: f64,
+    /// Until the job was protected again.
     pub recovery_seconds: Option<f64>,
+    /// Until it was as far as it had been.
+    pub lost_seconds: Option<f64>,
+    pub wasted_cpu_seconds: Option<f64>,
     pub recovery_kinds: BTreeSet<Rung>,
     /// Over all ranks.
     pub steps_repeated: f64,
     pub shares_cores: bool,
     pub few_checkpoints: bool,
-    /// The run with the median time.
+    /// The run that is nearest to `seconds`.
     #[serde(skip)]
     pub typical: &'a Run,
 }
 
 impl<'a> Results<'a> {
-    pub fn new(runs: &'a [Run]) -> Self {
+    pub fn new(runs: &'a [Run], statistic: Statistic) -> Self {
         let (mut good, mut failures) = (Vec::new(), Vec::new());
         for run in runs {
             match check(run, runs) {
@@ -91,7 +106,8 @@ impl<'a> Results<'a> {
         let studies = group(good, |a, b| {
             problem(&a.case) == problem(&b.case) && a.machine.is_like(&b.machine)
         });
-        Self { studies: studies.into_iter().filter_map(Study::new).collect(), failures }
+        let studies = studies.into_iter().filter_map(|runs| Study::new(runs, statistic)).collect();
+        Self { statistic, studies, failures }
     }
 }
 
@@ -114,7 +130,7 @@ fn group<'a>(runs: Vec<Good<'a>>, same: impl Fn(&Run, &Run) -> bool) -> Vec<Vec<
 }
 
 /// A run must end well, and a recovery must keep the digest of the undisturbed case, or its lines.
-fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
+pub fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
     let report = run.ended.success().ok_or_else(|| run.ended.why())?;
     if run.case.failure.is_none() || report.recoveries.iter().any(|r| r.kind == Rung::Abft) {
         return Ok(report);
@@ -129,11 +145,11 @@ fn check<'a>(run: &'a Run, runs: &[Run]) -> Result<&'a Report, String> {
 }
 
 impl<'a> Study<'a> {
-    fn new(runs: Vec<Good<'a>>) -> Option<Self> {
+    fn new(runs: Vec<Good<'a>>, statistic: Statistic) -> Option<Self> {
         let first = runs.first()?.0;
         let hosts = runs.iter().flat_map(|(run, _)| hosts_by_rank(run).into_values()).collect();
         let cases = group(runs, |a, b| a.case_as_run() == b.case_as_run());
-        let mut rows: Vec<_> = cases.iter().filter_map(|runs| Row::new(runs)).collect();
+        let mut rows: Vec<_> = cases.iter().filter_map(|runs| Row::new(runs, statistic)).collect();
         let order: Vec<_> =
             cases.iter().map(|runs| runs[0].0.case.as_run(runs[0].1).undisturbed()).collect();
         rows.sort_by_cached_key(|Row { case, .. }| {
@@ -147,11 +163,18 @@ impl<'a> Study<'a> {
         let (workload, weak) = problem(&first.case);
         (!rows.is_empty()).then(|| Self {
             problem: workload.to_string(),
+            answer: answer::of(&rows),
+            statistic,
             weak,
             machine: &first.machine,
             hosts,
             rows,
         })
+    }
+
+    /// The rows of each number of ranks, from the fewest.
+    pub fn sizes(&self) -> Vec<&[Row<'a>]> {
+        self.rows.chunk_by(|a, b| a.case.ranks == b.case.ranks).collect()
     }
 
     /// A word that is safe in a file's name.
@@ -175,10 +198,14 @@ fn set_against_others(rows: &mut [Row], index: usize) {
     let ties = rivals.filter(|other| is_tie(other)).map(|other| other.number).collect();
     let unprotected = alike.filter(|other| other.case.protocol == Protocol::None);
     let base = unprotected.min_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let slowdown = base.map(|base| row.seconds / base.seconds - 1.0).filter(|s| s.is_finite());
+    let against_base = |time: fn(&Row) -> f64| {
+        base.map(|base| time(row) / time(base) - 1.0).filter(|share| share.is_finite())
+    };
+    let slowdowns = (against_base(|row| row.seconds), against_base(|row| row.timed_seconds));
     let within_noise = base.is_some_and(is_tie);
     let row = &mut rows[index];
-    (row.slowdown, row.within_noise, row.ties) = (slowdown, within_noise, ties);
+    (row.slowdown, row.timed_slowdown) = slowdowns;
+    (row.within_noise, row.ties) = (within_noise, ties);
 }
 
 /// The last host of each rank.
@@ -201,16 +228,21 @@ fn shares_cores(run: &Run, report: &Report) -> bool {
 }
 
 impl<'a> Row<'a> {
-    fn new(runs: &[Good<'a>]) -> Option<Self> {
+    fn new(runs: &[Good<'a>], statistic: Statistic) -> Option<Self> {
         let mut runs: Vec<_> = runs.iter().copied().filter(|(run, _)| run.repeat > 0).collect();
         let times: Vec<_> = runs.iter().map(|(_, report)| report.wall_seconds).collect();
         runs.sort_by(|a, b| a.1.wall_seconds.total_cmp(&b.1.wall_seconds));
-        let (typical, report) = *runs.get(runs.len() / 2)?;
+        let (typical, report) = *runs.get((runs.len() as f64 * statistic.share()) as usize)?;
         let reports = || runs.iter().map(|&(_, report)| report);
         let middle = |figure: fn(&Report) -> f64| median(reports().map(figure));
         let checkpoints =
             middle(|r| (r.checkpoints.coordinated + r.checkpoints.uncoordinated) as f64)?;
-        let recovered = reports().filter(|report| !report.recoveries.is_empty());
+        let of_recoveries = |figure: fn(&Recovery) -> Option<f64>| {
+            let recovered = reports().filter(|report| !report.recoveries.is_empty());
+            median(recovered.filter_map(|report| report.recoveries.iter().map(figure).sum()))
+        };
+        let timed: Vec<_> = reports().map(|report| report.seconds).collect();
+        let rates: Vec<_> = reports().filter_map(|it| Some(it.rate.as_ref()?.value)).collect();
         let first_launch =
             typical.ended.events.iter().take_while(|t| !matches!(t.event, Event::Failure { .. }));
         let case = typical.case.as_run(report);
@@ -219,26 +251,28 @@ impl<'a> Row<'a> {
             command: &typical.command,
             transport: &report.transport,
             threads: report.threads,
-            seconds: quantile(&times, 0.5)?,
+            seconds: quantile(&times, statistic.share())?,
             quartile_seconds: (quantile(&times, 0.25)?, quantile(&times, 0.75)?),
             times,
-            timed_seconds: middle(|report| report.seconds)?,
-            rate: median(reports().filter_map(|report| Some(report.rate.as_ref()?.value))),
+            cold_seconds: median(runs.iter().filter_map(|(run, _)| run.cold_seconds)),
+            timed_seconds: quantile(&timed, statistic.share())?,
+            rate: quantile(&rates, 1.0 - statistic.share()),
             rate_unit: report.rate.as_ref().map(|rate| rate.unit.as_str()),
             extra_processes: report.processes.saturating_sub(report.ranks),
             spares: first_launch
                 .filter(|t| matches!(t.event, Event::Started { rank: None, .. }))
                 .count(),
             slowdown: None,
+            timed_slowdown: None,
             within_noise: false,
             ties: Vec::new(),
             cpu_seconds: middle(|report| report.cpu_seconds)?,
             peak_memory_bytes: middle(|report| report.peak_memory_bytes as f64)?,
             log_peak_bytes: middle(|report| report.log_peak_bytes as f64)?,
             checkpoints,
-            recovery_seconds: median(
-                recovered.map(|r| r.recoveries.iter().map(|r| r.seconds).sum()),
-            ),
+            recovery_seconds: of_recoveries(|recovery| Some(recovery.seconds)),
+            lost_seconds: of_recoveries(|recovery| recovery.lost_seconds),
+            wasted_cpu_seconds: of_recoveries(|recovery| recovery.wasted_cpu_seconds),
             recovery_kinds: reports().flat_map(|r| &r.recoveries).map(|r| r.kind).collect(),
             steps_repeated: middle(|report| report.steps_repeated.iter().sum::<u64>() as f64)?,
             shares_cores: shares_cores(typical, report),

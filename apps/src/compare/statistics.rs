@@ -1,5 +1,25 @@
 //! Medians, and whether two sets of times differ.
 
+use serde::Serialize;
+
+/// Which of a case's times stands for it.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Statistic {
+    Median,
+    Best,
+}
+
+impl Statistic {
+    /// Its place among the times, from 0 for the shortest to 1 for the longest.
+    pub fn share(self) -> f64 {
+        match self {
+            Self::Median => 0.5,
+            Self::Best => 0.0,
+        }
+    }
+}
+
 /// The two-sided 5% point of the normal distribution.
 const CRITICAL: f64 = 1.96;
 

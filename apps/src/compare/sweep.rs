@@ -67,11 +67,11 @@ impl Sweep {
         Ok(Self(entries))
     }
 
-    /// Round 0 is the warm-up. Every later round has each case once, in an order of its own, so
-    /// that a drift of the machine or a case's predecessor favours nobody.
+    /// Round 0 has the trials. Every later round has each case once, in an order of its own, so that a
+    /// drift of the machine favours nobody.
     pub fn schedule(&self, repeats: u32) -> Vec<(u32, &Entry)> {
-        let warm_up = self.0.iter().filter(|entry| entry.case.failure.is_none());
-        let mut schedule: Vec<_> = warm_up.map(|entry| (0, entry)).collect();
+        let trials = self.0.iter().filter(|entry| entry.case.failure.is_none());
+        let mut schedule: Vec<_> = trials.map(|entry| (0, entry)).collect();
         for repeat in 1..=repeats {
             let start = schedule.len();
             schedule.extend(self.0.iter().map(|entry| (repeat, entry)));
@@ -82,12 +82,13 @@ impl Sweep {
 
     pub fn print_needs(&self, flags: &Flags) -> Result<()> {
         let runs = self.schedule(flags.repeats).len();
+        let untimed = self.0.len() * flags.repeats as usize;
         let slots = self.0.iter().map(|entry| entry.needs.slots).max().unwrap_or(0);
         let memory = self.0.iter().map(|entry| entry.needs.memory_bytes).max().unwrap_or(0);
         if flags.outputs.json {
             let case = |Entry { case, needs }: &Entry| json!({"case": case, "slots": needs.slots, "memory_bytes": needs.memory_bytes});
             let cases: Vec<_> = self.0.iter().map(case).collect();
-            let all = json!({"runs": runs, "slots": slots, "memory_bytes": memory, "cases": cases});
+            let all = json!({"runs": runs, "untimed_runs": untimed, "slots": slots, "memory_bytes": memory, "cases": cases});
             return files::print(files::json(&all)?);
         }
         let mut table = Table::new(2, ["problem", "case", "ranks", "slots", "memory"]);
@@ -102,7 +103,7 @@ impl Sweep {
             ""
         };
         files::print(format_args!(
-            "{table}{runs} runs, one at a time, in at most {slots} slots and {}. Logs{unknown} come on top.\n",
+            "{table}{runs} runs and {untimed} untimed ones, one at a time, in at most {slots} slots and {}. Logs{unknown} come on top.\n",
             ByteSize(memory)
         ))
     }

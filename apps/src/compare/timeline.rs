@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ftcore::{Event, Rung};
+use ftcore::{Event, Recovery, Report, Rung};
 
 use super::archive::Run;
 use crate::chart::{Axis, Chart, Mark, Series};
@@ -12,18 +12,22 @@ const MOST_LANES: usize = 24;
 #[derive(Clone, Copy)]
 enum State {
     Running,
-    Surviving,
     Unprotected,
+    Waiting,
+    Replaying,
+    Recomputing,
     Restoring,
     Dead,
     Checkpoint,
 }
 
-/// In the order of `State`, with their colours.
-const LEGEND: [(&str, usize); 6] = [
+/// In the order of `State`, with their colours. Later ones are drawn on top.
+const LEGEND: [(&str, usize); 8] = [
     ("running", 5),
-    ("keeps its state", 8),
     ("running, not yet protected", 2),
+    ("waiting", 8),
+    ("replaying from logs", 4),
+    ("recomputing", 6),
     ("being restored", 1),
     ("dead", 3),
     ("checkpoint complete", 7),
@@ -48,7 +52,7 @@ pub fn chart(run: &Run) -> Option<Chart> {
             series[state as usize].marks.push(Mark::Bar { lane, from, to });
         };
         add(State::Running, start, start + end);
-        follow(run, rank, &mut add);
+        follow(run, report, rank, &mut add);
     }
     let name =
         |&rank: &usize| format!("rank {rank}{}", if rank < report.ranks { "" } else { " (extra)" });
@@ -66,8 +70,9 @@ pub fn chart(run: &Run) -> Option<Chart> {
 }
 
 /// Calls `add` for each span in which the rank did something other than run.
-fn follow(run: &Run, rank: usize, add: &mut impl FnMut(State, f64, f64)) {
-    let mut died = None;
+fn follow(run: &Run, report: &Report, rank: usize, add: &mut impl FnMut(State, f64, f64)) {
+    // The report has each recovery with all that was learnt of it after its event.
+    let (mut died, mut recoveries) = (None, report.recoveries.iter());
     for timed in &run.ended.events {
         match &timed.event {
             Event::Failure { rank: Some(lost), .. } if lost.index() == rank => {
@@ -82,14 +87,36 @@ fn follow(run: &Run, rank: usize, add: &mut impl FnMut(State, f64, f64)) {
                 add(State::Checkpoint, timed.time, timed.time);
             }
             Event::Recovered(recovery) => {
+                let recovery = recoveries.next().unwrap_or(recovery);
                 let noticed = timed.time - recovery.seconds;
-                let restarted = noticed + recovery.restart_seconds;
-                let survives = matches!(recovery.kind, Rung::Local | Rung::Abft)
-                    && recovery.ranks.iter().all(|lost| lost.index() != rank);
-                add(if survives { State::Surviving } else { State::Restoring }, noticed, restarted);
-                add(State::Unprotected, restarted, timed.time);
+                for (state, from, to) in spans(recovery, report, rank) {
+                    if from < to {
+                        add(state, noticed + from, noticed + to);
+                    }
+                }
             }
             _ => {}
         }
     }
+}
+
+/// What a rank did in a recovery, in seconds from the failure.
+fn spans(recovery: &Recovery, report: &Report, rank: usize) -> [(State, f64, f64); 3] {
+    let restarted = recovery.restart_seconds;
+    let caught_up = recovery.lost_seconds.unwrap_or(restarted);
+    let is_lost = recovery.ranks.iter().any(|lost| lost.index() == rank);
+    let has_repeated = report.steps_repeated.get(rank).is_some_and(|&steps| steps > 0);
+    let keeps_state = recovery.kind <= Rung::Local && !is_lost;
+    let then = match recovery.kind {
+        Rung::Local if is_lost && rank < report.ranks => State::Replaying,
+        Rung::Local => State::Waiting,
+        Rung::Abft if !has_repeated => State::Running,
+        _ if rank < report.ranks => State::Recomputing,
+        _ => State::Waiting,
+    };
+    [
+        (if keeps_state { State::Waiting } else { State::Restoring }, 0.0, restarted),
+        (then, restarted, caught_up),
+        (State::Unprotected, restarted, recovery.seconds),
+    ]
 }
