@@ -87,6 +87,67 @@ fn nodes_that_never_failed_count_if_the_trace_can_be_the_machines() {
 }
 
 #[test]
+fn rows_that_are_no_nodes_faults_are_passed_over_and_told_of() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let with = |rows: &str| {
+        fs::write(&file, format!("time_hours,node\n0,a\n90,b\n300,a\n{rows}")).unwrap();
+        plan(&format!("--trace {} --json", file.path().display()))
+    };
+    let (clean, untidy) = (with("").ok(), with("400,\n500, \n1290,Total\n").ok());
+    assert_eq!(untidy.report, clean.report);
+    assert!(
+        untidy.stderr.contains("2 rows with no node in the trace, the first on line 5"),
+        "{}",
+        untidy.stderr
+    );
+    assert!(untidy.stderr.contains("1 row of totals in the trace, on line 7"), "{}", untidy.stderr);
+    assert!(!clean.stderr.contains("passed over"));
+}
+
+/// How much more of the planned machine's time `log` keeps than `checkpoint`, and the plan's word on that.
+fn lead_of_logging(flags: &str) -> (f64, serde_json::Value) {
+    let report =
+        plan(&format!("--ranks-per-node 1 --mtbf node=160y --group 16 --parity 3 {flags} --json"))
+            .ok()
+            .report;
+    let logging = &report["logging"];
+    let size =
+        report["sizes"].as_array().unwrap().iter().find(|it| it["ranks"] == logging["ranks"]);
+    let share = |name: &str| {
+        let protocols = size.unwrap()["protocols"].as_array().unwrap();
+        protocols.iter().find(|it| it["protocol"] == name).unwrap()["useful_share"]
+            .as_f64()
+            .unwrap()
+    };
+    let lead = share("log") - share("checkpoint");
+    assert_eq!(logging["pays"], lead > 0.0);
+    (lead, logging.clone())
+}
+
+#[test]
+fn logging_wins_just_below_its_break_even_cost_and_just_above_its_break_even_size() {
+    let (_, logging) = lead_of_logging("--machine node=100000 --overhead log=1%");
+    let cost = logging["break_even_overhead"].as_f64().unwrap();
+    let ranks = logging["pays_from_ranks"].as_f64().unwrap();
+    for (factor, wins) in [(0.95, true), (1.05, false)] {
+        let (lead, _) =
+            lead_of_logging(&format!("--machine node=100000 --overhead log={}", factor * cost));
+        assert_eq!(lead > 0.0, wins, "{factor} of {cost}");
+    }
+    for (factor, wins) in [(0.8, false), (1.2, true)] {
+        let (lead, _) =
+            lead_of_logging(&format!("--machine node={:.0} --overhead log=1%", factor * ranks));
+        assert_eq!(lead > 0.0, wins, "{factor} of {ranks}");
+    }
+}
+
+#[test]
+fn logging_never_wins_if_a_replay_is_slower_than_a_rollback() {
+    let text = plan("--replay-speed 0.5").ok().stdout;
+    assert!(text.contains("even if it cost nothing") && text.contains("at no size"), "{text}");
+}
+
+#[test]
 fn takes_costs_from_a_real_job() {
     be_program(|job| {
         let cells = job.window::<u64>("cells", 1 << 14)?;

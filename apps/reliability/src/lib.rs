@@ -33,6 +33,7 @@ pub use arrivals::Arrivals;
 pub use error::Error;
 pub use layout::Layout;
 pub use machine::Machine;
+pub use records::PassedOver;
 pub use risk::{Hazard, catastrophe_rate, daily_risk, recorded_rate};
 pub use simulation::{Costs, Future, Response};
 pub use trace::Trace;

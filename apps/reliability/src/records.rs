@@ -23,8 +23,10 @@ const UNITS: [(&str, f64); 4] = [
     ("seconds s sec secs", 1.0),
 ];
 
-/// What stands for the end of a fault that had not ended.
-const UNKNOWN: [&str; 7] = ["", "unknown", "none", "null", "na", "n/a", "-"];
+/// What stands for the end of a fault that had not ended, or for a node that was not recorded.
+const UNKNOWN: [&str; 8] = ["", "unknown", "none", "null", "na", "n/a", "-", "?"];
+/// The labels of a spreadsheet's summary rows, by their letters alone.
+const TOTAL: &str = "total totals subtotal grandtotal sum summe gesamt average mean";
 
 /// One fault. Times are in seconds, from any origin.
 pub(crate) struct Fault {
@@ -33,9 +35,20 @@ pub(crate) struct Fault {
     pub down: f64,
 }
 
-pub(crate) fn read(text: &str) -> Result<Vec<Fault>, Error> {
+/// The lines of the rows that are no node's fault, and so are passed over.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PassedOver {
+    /// Rows that name no node.
+    pub without_node: Vec<u64>,
+    /// Rows that sum up others, such as `Total`.
+    pub totals: Vec<u64>,
+}
+
+type Records = (Vec<Fault>, PassedOver);
+
+pub(crate) fn read(text: &str) -> Result<Records, Error> {
     if text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{')) {
-        return read_events(text);
+        return Ok((read_events(text)?, PassedOver::default()));
     }
     b",;\t|".iter().find_map(|&delimiter| read_table(text, delimiter)).unwrap_or_else(|| {
         Err(Error("no header names the columns time_hours and node, or start and node".into()))
@@ -72,7 +85,7 @@ fn read_events(text: &str) -> Result<Vec<Fault>, Error> {
 }
 
 /// `None` if there is no header under this delimiter.
-fn read_table(text: &str, delimiter: u8) -> Option<Result<Vec<Fault>, Error>> {
+fn read_table(text: &str, delimiter: u8) -> Option<Result<Records, Error>> {
     let mut reader = ReaderBuilder::new();
     reader.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
     let mut rows = reader.from_reader(text.as_bytes()).into_records();
@@ -81,7 +94,19 @@ fn read_table(text: &str, delimiter: u8) -> Option<Result<Vec<Fault>, Error>> {
     let is_blank =
         |row: &StringRecord| row.iter().all(str::is_empty) || row[0].split(' ').next() == Some("#");
     let rows = rows.filter(|row| !row.as_ref().is_ok_and(is_blank)).collect::<Result<Vec<_>, _>>();
-    Some(rows.map_err(|e| Error(e.to_string())).and_then(|rows| columns.faults(&rows, delimiter)))
+    Some(rows.map_err(|e| Error(e.to_string())).and_then(|rows| columns.faults(rows, delimiter)))
+}
+
+fn letters(text: &str) -> String {
+    text.to_lowercase().replace(|c: char| !c.is_alphabetic(), "")
+}
+
+fn is_unknown(text: &str) -> bool {
+    UNKNOWN.contains(&&*text.to_lowercase())
+}
+
+fn line_of(row: &StringRecord) -> u64 {
+    row.position().map_or(0, csv::Position::line)
 }
 
 /// A column of times or durations.
@@ -104,7 +129,6 @@ struct Columns {
 
 impl Columns {
     fn find(header: &StringRecord) -> Option<Self> {
-        let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
         let names: Vec<String> = header.iter().map(letters).collect();
         let position = |name: &str| names.iter().position(|found| found == name);
         let plain = |known: &str| known.split_whitespace().find_map(position);
@@ -129,15 +153,46 @@ impl Columns {
         })
     }
 
-    fn faults(&self, rows: &[StringRecord], delimiter: u8) -> Result<Vec<Fault>, Error> {
+    /// A summary's label is in its first cell, or where the node or the time would be. A name with a
+    /// number in it, such as `sum01`, is a node's.
+    fn is_total(&self, row: &StringRecord) -> bool {
+        let is_label = |text: &str| {
+            !text.contains(|c: char| c.is_ascii_digit())
+                && TOTAL.split(' ').any(|label| letters(text) == label)
+        };
+        [0, self.node, self.start.index]
+            .into_iter()
+            .filter_map(|index| row.get(index))
+            .any(is_label)
+    }
+
+    fn faults(&self, all: Vec<StringRecord>, delimiter: u8) -> Result<Records, Error> {
+        let (mut rows, mut passed_over) = (Vec::new(), PassedOver::default());
+        for row in all {
+            match row.get(self.node) {
+                _ if self.is_total(&row) => passed_over.totals.push(line_of(&row)),
+                // The row may have been cut off, or have another delimiter.
+                None => {
+                    return Err(Error(format!(
+                        "line {}: the node is missing: the row ends before its column",
+                        line_of(&row)
+                    )));
+                }
+                Some(node) if is_unknown(node) => passed_over.without_node.push(line_of(&row)),
+                Some(_) => rows.push(row),
+            }
+        }
+        if rows.is_empty() && !passed_over.without_node.is_empty() {
+            return Err(Error("no row names a node".into()));
+        }
         let dated = [Some(&self.start), self.end.as_ref()].into_iter().flatten();
         let dates = dated.flat_map(|column| rows.iter().filter_map(|row| row.get(column.index)));
         let notation = Notation::of(dates, delimiter);
         let fault = |row: &StringRecord| {
-            let line = row.position().map_or(0, csv::Position::line);
+            let line = line_of(row);
             self.fault(row, notation).map_err(|why| Error(format!("line {line}: {why}")))
         };
-        rows.iter().map(fault).collect()
+        Ok((rows.iter().map(fault).collect::<Result<_, _>>()?, passed_over))
     }
 
     fn fault(&self, row: &StringRecord, notation: Notation) -> Result<Fault, String> {
@@ -147,7 +202,7 @@ impl Columns {
             value.map_err(|why| format!("{} is {text:?}; {why}", column.name))
         };
         let if_known = |column: &Option<Timed>| {
-            let known = |c: &&Timed| !UNKNOWN.contains(&&*field(c.index).to_lowercase());
+            let known = |c: &&Timed| !is_unknown(field(c.index));
             column.as_ref().filter(known).map(|c| seconds(c, field(c.index))).transpose()
         };
         let start = format!("{} {}", field(self.start.index), self.clock.map_or("", field));
@@ -158,7 +213,6 @@ impl Columns {
             None => if_known(&self.end)?.map_or(0.0, |end| (end - time).max(0.0)),
         };
         let node = match (self.system.map(field), field(self.node)) {
-            (_, "") => return Err("the node is missing".into()),
             (Some(system), node) => format!("{system}/{node}"),
             (None, node) => node.to_owned(),
         };

@@ -100,6 +100,22 @@ impl Future {
         kept / (1.0 + costs.overhead) / self.length()
     }
 
+    /// The overhead at which a protocol keeps just the `rival`'s useful share. `None` if it keeps no
+    /// more than that even with no overhead, or if the rival keeps nothing.
+    pub fn break_even_overhead(&self, costs: &Costs, interval: f64, rival: f64) -> Option<f64> {
+        let share = |overhead| self.useful_share(&Costs { overhead, ..*costs }, interval);
+        if rival <= 0.0 || share(0.0) <= rival {
+            return None;
+        }
+        // Beyond `high` it would keep less even on a machine that never fails.
+        let (mut low, mut high) = (0.0, 1.0 / rival - 1.0);
+        while high - low > 1e-4 * high {
+            let middle = (low + high) / 2.0;
+            (low, high) = if share(middle) > rival { (middle, high) } else { (low, middle) };
+        }
+        Some(low)
+    }
+
     /// The interval with the highest useful share, or `None` where there are no checkpoints.
     pub fn best_interval(&self, costs: &Costs) -> Option<f64> {
         if matches!(costs.response, Response::StartOver | Response::Repair) {

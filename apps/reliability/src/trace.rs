@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::error::Error;
-use crate::records;
+use crate::records::{self, PassedOver};
 
 /// The times at which a machine lost nodes.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,13 +14,14 @@ pub struct Trace {
     numbers: Option<Vec<usize>>,
     nodes: usize,
     ignored: usize,
+    passed_over: PassedOver,
 }
 
 impl Trace {
     /// Reads a table of faults, as CSV or JSON. Faults of a node that is already down are ignored,
     /// since no job runs on it.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let mut rows = records::read(text)?;
+        let (mut rows, passed_over) = records::read(text)?;
         rows.sort_by(|a, b| a.time.total_cmp(&b.time).then(b.down.total_cmp(&a.down)));
         let (mut nodes, mut names, mut faults) = (HashMap::new(), Vec::new(), Vec::new());
         for row in &rows {
@@ -37,7 +38,7 @@ impl Trace {
             return Err(Error("it takes faults at two different times to tell a rate".into()));
         }
         let ignored = rows.len() - faults.len();
-        Ok(Self { faults, numbers: numbers_in(&names), nodes: names.len(), ignored })
+        Ok(Self { faults, numbers: numbers_in(&names), nodes: names.len(), ignored, passed_over })
     }
 
     /// Says how many nodes were watched, those that never failed included.
@@ -68,6 +69,11 @@ impl Trace {
     /// The faults of nodes that were already down.
     pub fn ignored(&self) -> usize {
         self.ignored
+    }
+
+    /// The rows that were no node's fault.
+    pub fn passed_over(&self) -> &PassedOver {
+        &self.passed_over
     }
 
     /// From the first fault to the last, and one mean gap more, after which a replay begins again.

@@ -103,6 +103,16 @@ fn a_trace_reads_the_same_however_it_writes_its_times() {
 }
 
 #[test]
+fn a_trace_passes_over_totals_and_rows_with_no_node() {
+    let text = "cause,node,time_hours\nsum01,total7,1\npower,,2\npower,N/A,when\ndisk,b,9\n\
+                Total:,2,12\n,Grand total,12\n,2,SUM\nTotal\n";
+    let trace = Trace::parse(text).unwrap();
+    assert_eq!((trace.faults(), trace.nodes(), trace.span()), (2, 2, 16.0 * HOUR));
+    assert_eq!(trace.passed_over().without_node, [3, 4]);
+    assert_eq!(trace.passed_over().totals, [6, 7, 8, 9]);
+}
+
+#[test]
 fn a_bad_trace_is_refused_with_its_line() {
     for (text, words) in [
         ("when,node\n1,a\n", "time_hours and node"),
@@ -113,6 +123,7 @@ fn a_bad_trace_is_refused_with_its_line() {
         ("start,node\n13/2/2020,a\n2/14/2020,b\n", "line 3"),
         ("time,node\n1,a\n2,b\n", "a unit"),
         ("time_hours,node\n1,a\n2\n", "line 3: the node"),
+        ("time_hours,node\n1,\n2,\n", "no row names a node"),
         ("time_hours,node\n1,a\n1,b\n", "two different times"),
     ] {
         let error = Trace::parse(text).unwrap_err().to_string();

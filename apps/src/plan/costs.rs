@@ -8,16 +8,15 @@ use reliability::{Costs, Response};
 use serde::Serialize;
 
 use super::Flags;
-use crate::files;
+use crate::{files, published};
 
-/// With the overheads that stand in for measured ones: Besta and Hoefler's for the FFT (2014), and
-/// Bosilca, Delmas, Dongarra and Langou's for PDGEMM (2009).
+/// With the published overheads that stand in for measured ones.
 pub const PROTOCOLS: [(Protocol, Option<f64>); 5] = [
     (Protocol::None, None),
     (Protocol::Checkpoint, None),
-    (Protocol::Log, Some(0.09)),
-    (Protocol::Ml, Some(0.18)),
-    (Protocol::Abft, Some(0.12)),
+    (Protocol::Log, Some(published::FFT_LOG.most)),
+    (Protocol::Ml, Some(published::FFT_ML.most)),
+    (Protocol::Abft, Some(published::PDGEMM_ABFT.most)),
 ];
 
 #[derive(Clone, Copy, Serialize)]
@@ -127,8 +126,8 @@ fn overheads(given: &[(String, f64)], reports: &[Report]) -> Result<BTreeMap<Str
         Some(machine_time(report) / mean(twins.map(machine_time))?)
     };
     let mut overheads = BTreeMap::new();
-    for (protocol, published) in PROTOCOLS {
-        let Some(value) = published else { continue };
+    for (protocol, default) in PROTOCOLS {
+        let Some(value) = default else { continue };
         let measured = mean(undisturbed(protocol).filter_map(ratio));
         let measured =
             measured.map(|ratio| Input { value: (ratio - 1.0).max(0.0), source: "measured" });

@@ -1,7 +1,9 @@
 //! `ftrma plan`: groups, parity and interval for a machine.
 
+mod break_even;
 mod costs;
 mod flags;
+mod outlook;
 mod prediction;
 mod site;
 mod view;

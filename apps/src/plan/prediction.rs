@@ -1,14 +1,15 @@
 //! Tries every choice on the machine, picks one, and simulates the protocols with it.
 
 use ftcore::{Error, Protocol, Result, daly_interval};
-use reliability::{Future, Layout, daily_risk};
+use reliability::{Layout, daily_risk};
 use serde::Serialize;
 
 use super::Flags;
-use super::costs::{CostModel, PROTOCOLS};
+use super::break_even::BreakEven;
+use super::costs::CostModel;
+use super::outlook::{Simulator, Size};
 use super::site::Site;
 
-const SIMULATED_FAILURES: usize = 50_000;
 const SIZES: [usize; 6] = [1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20];
 /// A store holds the committed checkpoint and the next.
 const STORED_SETS: f64 = 2.0;
@@ -44,20 +45,6 @@ pub struct Recommendation {
 }
 
 #[derive(Serialize)]
-pub struct Outlook {
-    pub protocol: Protocol,
-    pub useful_share: f64,
-    pub interval_seconds: Option<f64>,
-}
-
-#[derive(Serialize)]
-pub struct Size {
-    pub ranks: usize,
-    pub mtbf_seconds: f64,
-    pub protocols: Vec<Outlook>,
-}
-
-#[derive(Serialize)]
 pub struct Prediction {
     /// Keeps a script from taking this for a measurement.
     kind: &'static str,
@@ -67,6 +54,7 @@ pub struct Prediction {
     pub choices: Vec<Choice>,
     pub recommendation: Recommendation,
     pub sizes: Vec<Size>,
+    pub logging: BreakEven,
 }
 
 impl Prediction {
@@ -77,21 +65,10 @@ impl Prediction {
         let choice = pick(&choices, flags.risk)?.clone();
         let (ranks, mtbf) = (site.machine.count(0), site.mtbf());
         let catastrophic = mtbf * site.catastrophe_rate(&choice.layout, costs.exposed());
-        let simulate = |ranks| {
-            let future = Future::draw(site.arrivals(ranks), SIMULATED_FAILURES, flags.seed);
-            let outlook = |(protocol, _)| {
-                let costs = costs.of(protocol, catastrophic);
-                let interval_seconds = future.best_interval(&costs);
-                let interval = interval_seconds.unwrap_or(costs.job_length);
-                Outlook {
-                    protocol,
-                    useful_share: future.useful_share(&costs, interval),
-                    interval_seconds,
-                }
-            };
-            Size { ranks, mtbf_seconds: future.mtbf(), protocols: PROTOCOLS.map(outlook).into() }
-        };
+        let simulator = Simulator { site: &site, costs: &costs, catastrophic, seed: flags.seed };
+        let simulate = |ranks| simulator.size(ranks);
         let own = simulate(ranks);
+        let logging = BreakEven::new(&simulator, &own);
         let daly = daly_interval(costs.checkpoint_seconds.value, mtbf);
         let checkpoints = own.protocols.iter().find(|o| o.protocol == Protocol::Checkpoint);
         let recommendation = Recommendation {
@@ -113,6 +90,7 @@ impl Prediction {
             choices,
             recommendation,
             sizes,
+            logging,
         })
     }
 }

@@ -1,7 +1,9 @@
 //! The machine that is planned for, and how it fails.
 
 use ftcore::{Error, Result};
-use reliability::{Arrivals, Hazard, Layout, Machine, Trace, catastrophe_rate, recorded_rate};
+use reliability::{
+    Arrivals, Hazard, Layout, Machine, PassedOver, Trace, catastrophe_rate, recorded_rate,
+};
 use serde::Serialize;
 
 use super::Flags;
@@ -106,13 +108,17 @@ impl Site {
         1.0 / self.rate(|_| true)
     }
 
+    pub fn ranks_per_node(&self) -> usize {
+        self.machine.ranks_in(NODES)
+    }
+
     /// The failures of a machine of the same parts with this many ranks.
     pub fn arrivals(&self, ranks: usize) -> Arrivals<'_> {
         let scale = ranks as f64 / self.machine.count(0) as f64;
         match &self.trace {
             Some(trace) => Arrivals::Recorded {
                 trace,
-                nodes: ranks.div_ceil(self.machine.ranks_in(NODES)),
+                nodes: ranks.div_ceil(self.ranks_per_node()),
                 other_rate: scale * self.rate(|level| level != NODES),
             },
             None => Arrivals::Weibull { mtbf: self.mtbf() / scale, shape: self.shape },
@@ -138,6 +144,17 @@ fn check_names(names: &[&str], flags: &Flags) -> Result<()> {
 fn read_trace(flags: &Flags, planned: usize) -> Result<Option<Trace>> {
     let Some(path) = &flags.trace else { return Ok(None) };
     let trace = Trace::parse(&files::read(path)?).map_err(|why| files::bad(path, why))?;
+    let PassedOver { without_node, totals } = trace.passed_over();
+    for (lines, what) in [(without_node, "with no node"), (totals, "of totals")] {
+        match lines[..] {
+            [] => {}
+            [line] => say(format_args!("passed over 1 row {what} in the trace, on line {line}")),
+            [first, ..] => say(format_args!(
+                "passed over {} rows {what} in the trace, the first on line {first}",
+                lines.len()
+            )),
+        }
+    }
     let nodes = flags.trace_nodes.unwrap_or_else(|| {
         let nodes = if trace.fits(planned) { planned } else { trace.nodes() };
         if trace.nodes() != planned {

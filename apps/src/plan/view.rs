@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::break_even::{BreakEven, MOST_RANKS};
 use super::costs::{Input, PROTOCOLS};
-use super::prediction::{Choice, Prediction, Size};
+use super::outlook::Size;
+use super::prediction::{Choice, Prediction};
 use crate::chart::{Axis, Chart, Mark, Series};
 use crate::format::{figure, time};
 use crate::table::Table;
@@ -30,6 +32,7 @@ impl fmt::Display for Prediction {
         writeln!(f, "{}", self.risks())?;
         writeln!(f, "Predicted useful share of machine time, each protocol at its best interval")?;
         writeln!(f, "{}", self.shares())?;
+        writeln!(f, "Logging against checkpoints alone\n{}", self.logging)?;
         let (advice, choice) = (&self.recommendation, &self.recommendation.choice);
         let interval = if advice.interval_seconds < 10.0 {
             Duration::from_millis(((1e3 * advice.interval_seconds) as u64).max(1))
@@ -55,6 +58,27 @@ impl fmt::Display for Prediction {
             "  interval   {}; Daly's is {daly}, for a failure every {mtbf}",
             time(advice.interval_seconds)
         )
+    }
+}
+
+impl fmt::Display for BreakEven {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (ranks, cost) = (self.ranks, sourced(self.overhead, percent));
+        let verdict = if self.pays { "wins" } else { "loses" };
+        write!(f, "  On these {ranks} ranks logging {verdict}")?;
+        match self.break_even_overhead {
+            Some(limit) => {
+                writeln!(f, ": it beats checkpoints if it costs under {}%.", figure(100.0 * limit))?
+            }
+            None if self.pays => writeln!(f, ": checkpoints alone keep no work.")?,
+            None => writeln!(f, ", and would do so even if it cost nothing.")?,
+        }
+        write!(f, "  At its cost of {cost}, logging beats checkpoints ")?;
+        match (self.pays_from_ranks, self.pays_up_to_ranks) {
+            (Some(from), Some(to)) => writeln!(f, "from about {from} to about {to} ranks."),
+            (Some(from), None) => writeln!(f, "from about {from} ranks on."),
+            (None, _) => writeln!(f, "at no size up to {} ranks.", MOST_RANKS.max(ranks)),
+        }
     }
 }
 
@@ -115,11 +139,17 @@ impl Prediction {
 
     fn shares(&self) -> Table {
         let protocols = PROTOCOLS.map(|(protocol, _)| protocol.to_string());
-        let mut table = Table::new(0, ["ranks".into(), "MTBF".into()].into_iter().chain(protocols));
-        table.rows.extend(self.sizes.iter().map(|size| {
-            let shares = size.protocols.iter().map(|outlook| percent(outlook.useful_share));
-            [size.ranks.to_string(), time(size.mtbf_seconds)].into_iter().chain(shares).collect()
-        }));
+        let header = ["ranks".into(), "MTBF".into()].into_iter().chain(protocols);
+        let mut table = Table::new(0, header.chain(["log wins below a cost of".into()]));
+        for size in &self.sizes {
+            let mut row = vec![size.ranks.to_string(), time(size.mtbf_seconds)];
+            row.extend(size.protocols.iter().map(|outlook| percent(outlook.useful_share)));
+            row.push(
+                size.break_even_overhead
+                    .map_or("-".into(), |it| format!("{}%", figure(100.0 * it))),
+            );
+            table.rows.push(row);
+        }
         table
     }
 }
