@@ -27,7 +27,7 @@ demo: build
 	$(FTRMA) fft3d --class A -n 4 --interval 2 --kill 2@3
 
 test:
-	@scripts/install-packages $(if $(shell command -v gfortran),,gfortran) $(if $(shell command -v g++),,g++)
+	@scripts/install-packages $(if $(shell command -v gfortran),,gfortran) $(if $(shell command -v g++),,g++) $(if $(shell command -v jq),,jq)
 	CARGO='$(CARGO)' scripts/run-tests --workspace --features ftcore/ndarray --locked
 
 lint: packages

@@ -3,8 +3,9 @@
 #
 #   bench-scripts/calls.sh [messages] [windows]     default: both
 #
-# MESSAGES and WINDOWS are the sizes in bytes. RUNS is the number of runs of which the best counts (3).
+# MESSAGES and WINDOWS are the sizes in bytes. RUNS is the number of rounds (3): see timing.sh.
 # FROM is the language: c, fortran, python or rust. Rust uses a `Step`'s calls, and is set beside C.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
@@ -18,14 +19,6 @@ case ${FROM:-c} in
     *) fail "expected c, fortran, python or rust in FROM, not $FROM" ;;
 esac
 
-# Prints the lines of RUNS runs, which follow an untimed one of their own kind.
-runs() {
-    for run in $(seq 0 "${RUNS:-3}"); do
-        "$@" >output 2>errors </dev/null || fail "$(tail errors)"
-        ((run == 0)) || grep '^\[' output
-    done
-}
-
 (($# > 0)) || set -- messages windows
 echo "| Call | Bytes | mpirun | ftrma run | Ratio |"
 echo "|---|---|---|---|---|"
@@ -36,12 +29,14 @@ for group in "$@"; do
         *) fail "expected messages or windows, not $group" ;;
     esac
     for bytes in $sizes; do
-        runs mpirun -n 2 "${theirs[@]}" "$group" "$bytes" >theirs
-        runs "$ftrma" run -n 2 --protocol log -- "${ours[@]}" "$group" "$bytes" >ours
-        jq -rn --slurpfile theirs theirs --slurpfile ours ours '
-            def best($name): map(select(.[0] == $name)[2]) | min;
-            def rounded(scale): . * scale | round / scale;
-            $ours | unique_by(.[0])[] as [$name, $bytes] | [($theirs, $ours) | best($name)] as [$a, $b]
-            | "| \($name) | \($bytes) | \($a | rounded(1000)) µs | \($b | rounded(1000)) µs | \($b / $a | rounded(100)) |"'
+        enter theirs mpirun -n 2 "${theirs[@]}" "$group" "$bytes"
+        enter ours "$ftrma" run -n 2 --protocol log -- "${ours[@]}" "$group" "$bytes"
+        take_turns 3
+        summary '
+            def calls: .out | if type == "string" then split("\n")[] | select(startswith("[")) | fromjson else . end;
+            (map(select(.name == "ours") | calls) | unique_by(.[0])[]) as [$call, $bytes]
+            | def micros: calls | select(.[0] == $call)[2];
+            "| \($call) | \($bytes) | \(cost("theirs"; micros) | rounded(1000)) µs"
+            + " | \(cost("ours"; micros) | rounded(1000)) µs | \(ratio("ours"; "theirs"; micros) | rounded) |"'
     done
 done | sort -s -t '|' -k 2,2

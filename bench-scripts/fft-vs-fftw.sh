@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
 # Times one 3D transform in ftrma, FFTW-MPI and ducc0, in turn, with one rank or thread on each core.
 #
-#   bench-scripts/fft-vs-fftw.sh [CLASS [RANKS [RUNS]]]     defaults: A 2 5
+#   bench-scripts/fft-vs-fftw.sh [CLASS [RANKS [RUNS]]]     defaults: A 2 5; see timing.sh
 #
 # ftrma's time is that of the whole benchmark over its transforms, so it also pays for the random
 # fill, the evolution and the checksums. The peers' is the transform alone, as is that of the routine
 # fft3d::Fft. Needs libfftw3-mpi-dev, and ducc0 for $PYTHON (python3).
 # FFTW_WISDOM names a file that keeps the plans.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
-class=${1:-A} ranks=${2:-2} runs=${3:-5}
+class=${1:-A} ranks=${2:-2} runs=${3:-${RUNS:-5}}
 
 case $class in
     S) size=(64 64 64) ;;
@@ -29,32 +30,23 @@ python=${PYTHON:-python3}
 
 # Prints the seconds of one transform under these flags, and fails unless the run verified.
 ours() {
-    "$ftrma" fft3d --class "$class" -n "$ranks" --threads 1 "$@" --json 2>"$work/stderr" |
-        jq -e 'select(.verified) | .seconds / (1 + (.result.checksums | length))' ||
-        { cat "$work/stderr" >&2 && return 1; }
+    "$ftrma" fft3d --class "$class" -n "$ranks" --threads 1 "$@" --json |
+        jq -e 'select(.verified) | .seconds / (1 + (.result.checksums | length))'
 }
 
 routine() {
     "$ftrma" run -n "$ranks" --threads 1 --protocol none --json -- \
-        "$build/fft_round_trip" "${size[0]}x${size[1]}x${size[2]}" 2>"$work/stderr" |
-        jq -e 'select(.verified) | .result.seconds' || { cat "$work/stderr" >&2 && return 1; }
+        "$build/fft_round_trip" "${size[0]}x${size[1]}x${size[2]}" | jq -e 'select(.verified) | .result.seconds'
 }
 
-median() {
-    sort -g "$1" | awk '{ v[NR] = $1 } END { print (v[int((NR + 1) / 2)] + v[int(NR / 2) + 1]) / 2 }'
-}
+enter FFTW-MPI mpirun -n "$ranks" --bind-to core "$work/fftw" "${size[@]}" "${FFTW_WISDOM:-$work/wisdom}"
+enter ducc0 "$python" "$here/peers/ducc.py" "${size[@]}" "$ranks"
+enter routine routine
+enter unprotected ours --protocol none
+enter default ours
+enter logged ours --protocol log
+RUNS=$runs take_turns 5
 
-for ((run = 0; run < runs; run++)); do
-    mpirun -n "$ranks" --bind-to core "$work/fftw" "${size[@]}" "${FFTW_WISDOM:-$work/wisdom}" >>"$work/FFTW-MPI"
-    "$python" "$here/peers/ducc.py" "${size[@]}" "$ranks" >>"$work/ducc0"
-    routine >>"$work/routine"
-    ours --protocol none >>"$work/unprotected"
-    ours >>"$work/default"
-    ours --protocol log >>"$work/logged"
-done
-
-echo "class $class on $ranks ranks, median of $runs runs"
-for side in FFTW-MPI ducc0 routine unprotected default logged; do
-    awk -v side="$side" -v time="$(median "$work/$side")" -v peer="$(median "$work/ducc0")" \
-        'BEGIN { printf "%-12s %8.2f ms a transform  %5.2f times as fast as ducc0\n", side, 1000 * time, peer / time }'
-done
+echo "class $class on $ranks ranks, $statistic of $runs rounds"
+summary 'names as $side | [$side, 1000 * cost($side; .out), ratio("ducc0"; $side; .out)] | @tsv' |
+    awk '{ printf "%-12s %8.2f ms a transform  %5.2f times as fast as ducc0\n", $1, $2, $3 }'

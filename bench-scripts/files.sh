@@ -3,9 +3,9 @@
 #
 #   bench-scripts/files.sh [stream|small|growth|block|tcp]...
 #
-# Needs GNU time, and 10 GiB on the disk of the build. RUNS is the number of runs of which the median
-# counts (5). MIB (1024), FILES (50000) and LONG (10G) are the sizes.
-# shellcheck disable=SC2034 # `row` uses arrays by their names.
+# Needs GNU time, and 10 GiB on the disk of the build. RUNS is the number of rounds (5): see
+# timing.sh. MIB (1024), FILES (50000) and LONG (10G) are the sizes.
+# shellcheck disable=SC2016,SC2034 # The variables in single quotes are jq's, and `row` uses arrays by their names.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
@@ -20,25 +20,24 @@ bare=(mpirun -n 2 ../plain)
 watched=("$ftrma" run -n 2 -- ../plain)
 saved=("$ftrma" run -n 2 --checkpoint-dir saved --interval 1s -- ../marked)
 
-# Runs a command in an empty directory. Prints its seconds, those of its loop, and the MiB of its largest process.
+before_each_run() { rm -rf run && mkdir run && sync; }
+
+# Runs a command in the empty directory. Prints the seconds of its loop, and the MiB of its largest process.
 measure() {
-    rm -rf run && mkdir run && sync
-    local start=$EPOCHREALTIME
-    (cd run && command time -o ../memory -f %M "$@") >output 2>errors </dev/null || fail "$(tail errors)"
-    echo "[$EPOCHREALTIME - $start, $(<output), $(<memory) / 1024]"
+    cd run && command time -o ../memory -f %M "$@" >../output &&
+        echo "{\"loop\": $(<../output), \"mib\": $(($(<../memory) / 1024))}"
 }
 
 # row NAME COMMAND ARGUMENT...: COMMAND names one of the arrays above.
 row() {
     local -n contender=$2
-    for _ in $(seq "${RUNS:-5}"); do
-        jq -nc "[$(second measure "${bare[@]}" "${@:3}"), $(second measure "${contender[@]}" "${@:3}")]"
-    done | jq -rs --arg name "$1" '
-        def median(f): map(f) | sort | .[length / 2 | floor];
-        def rounded: . * 100 | round / 100;
-        def ratio(i): median(.[1][i]) / median(.[0][i]) | rounded;
-        "| \($name) | \(median(.[0][0]) | rounded) s | \(median(.[1][0]) | rounded) s"
-        + " | \(ratio(0)) | \(ratio(1)) | \(median(.[1][2]) | round) |"'
+    enter theirs measure "${bare[@]}" "${@:3}"
+    enter ours measure "${contender[@]}" "${@:3}"
+    take_turns 5
+    summary --arg name "$1" '
+        "| \($name) | \(cost("theirs"; .wall) | rounded) s | \(cost("ours"; .wall) | rounded) s"
+        + " | \(ratio("ours"; "theirs"; .wall) | rounded) | \(ratio("ours"; "theirs"; .out.loop) | rounded)"
+        + " | \(median("ours"; .out.mib) | round) |"'
 }
 
 (($#)) || set -- stream small growth block tcp

@@ -3,21 +3,24 @@
 # runs on 2 ranks under its default protection, with checkpoints.
 #
 #   bench-scripts/growth.sh [RUNS]
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
-runs=${1:-3}
+RUNS=${1:-${RUNS:-3}}
 
 # grow NAME WORK "ARGUMENTS" "LARGER ARGUMENTS": WORK is a jq expression over a report.
 grow() {
-    for _ in $(seq "$runs"); do
-        for arguments in "$3" "$4"; do
-            # shellcheck disable=SC2086 # One word an argument.
-            "$ftrma" $arguments -n 2 --json 2>/dev/null | jq -ce "select(.status == \"done\") | .work = ($2)"
-        done | jq -s .
-    done | jq -rs --arg name "$1" '
-        def ratio(f): map((.[1] | f) / (.[0] | f)) | sort | .[length / 2 | floor] * 10 | round / 10;
-        "| \($name) | \(ratio(.work)) | \(ratio(.seconds)) | \(ratio(.peak_memory_bytes)) |"'
+    local small large
+    read -ra small <<<"$3"
+    read -ra large <<<"$4"
+    enter small "$ftrma" "${small[@]}" -n 2 --json
+    enter large "$ftrma" "${large[@]}" -n 2 --json
+    take_turns 3
+    summary --arg name "$1" "def work: $2;"'
+        def grown(f): median("large"; .out | f) / median("small"; .out | f) | rounded(10);
+        "| \($name) | \(grown(work)) | \(ratio("large"; "small"; .out.seconds) | rounded(10))"
+        + " | \(grown(.peak_memory_bytes)) |"'
 }
 
 operations='.rate.value * .seconds'

@@ -3,13 +3,14 @@
 #
 #     bench-scripts/pdgemm-peers.sh [N [ROUNDS]]
 #
-# ScaLAPACK runs on each of GRIDS with each of BLOCKS, and its best median counts.
+# ScaLAPACK runs on each of GRIDS with each of BLOCKS, and the fastest of those counts. See timing.sh.
 # Needs libscalapack-openmpi-dev.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
 size=${1:-4096}
-rounds=${2:-3}
+RUNS=${2:-${RUNS:-3}}
 read -ra grids <<<"${GRIDS:-1x2 2x1}"
 read -ra blocks <<<"${BLOCKS:-32 64 128 256 512}"
 
@@ -18,33 +19,22 @@ export OPENBLAS_NUM_THREADS=1
 # OpenBLAS chooses its best kernels itself.
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
 
-peer() {
-    mpirun -n 2 --bind-to core "$work/scalapack" "$size" "${2%x*}" "${2#*x}" "$3" |
-        jq --arg name "$1" '{name: $name, rate: .}'
-}
+# Each prints its GFLOP/s.
+peer() { mpirun -n 2 --bind-to core "$work/scalapack" "$size" "${1%x*}" "${1#*x}" "$2"; }
+ours() { "$ftrma" pdgemm --size "$size" -n 2 --threads 1 --protocol "$1" --json | jq .rate.value; }
 
-ours() {
-    "$ftrma" pdgemm --size "$size" -n 2 --threads 1 --protocol "$2" --json |
-        jq --arg name "$1" '{name: $name, rate: .rate.value}'
-}
-
-for ((round = 0; round < rounds; round++)); do
-    peer dgemm 1x2 0
-    ours ftrma none
-    ours "ftrma, log" log
-    for grid in "${grids[@]}"; do
-        for block in "${blocks[@]}"; do
-            peer "ScaLAPACK $grid, block $block" "$grid" "$block"
-        done
+enter dgemm peer 1x2 0
+enter ftrma ours none
+enter "ftrma, log" ours log
+for grid in "${grids[@]}"; do
+    for block in "${blocks[@]}"; do
+        enter "ScaLAPACK $grid, block $block" peer "$grid" "$block"
     done
-done >"$work/runs"
+done
+take_turns 3
 
-jq -rs '
-    def rounded: . * 100 | round / 100;
-    group_by(.name) | map({key: .[0].name, value: (map(.rate) | sort | .[length / 2 | floor])})
-    | (map(select(.key | startswith("ScaLAPACK")).value) | max) as $best
-    | (.[] | "\(.key): \(.value | rounded) GFLOP/s"),
-      (from_entries
-       | "ftrma / best ScaLAPACK: \(.ftrma / $best | rounded)",
-         "ftrma / dgemm: \(.ftrma / .dgemm | rounded)")
-' "$work/runs"
+summary '
+    ([(names | select(startswith("ScaLAPACK"))) as $name | rate($name; .out)] | max) as $best
+    | (names as $name | "\($name): \(rate($name; .out) | rounded) GFLOP/s"),
+      "ftrma / best ScaLAPACK: \(rate("ftrma"; .out) / $best | rounded)",
+      (("ftrma", "ftrma, log") as $name | "\($name) / dgemm: \(rate($name; .out) / rate("dgemm"; .out) | rounded)")'

@@ -4,36 +4,32 @@
 #
 #   bench-scripts/relaunch.sh
 #
-# MIB is each rank's state (128), and RUNS the runs of which the median counts (5).
+# MIB is each rank's state (128), and RUNS the number of rounds (5): see timing.sh.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
-mib=${MIB:-128} runs=${RUNS:-5}
+mib=${MIB:-128}
 ln -s "$build/libftcore_c.so" "$work/libftcore.so.0"
 "${MPICC:-mpicc}" -O2 -I "$here/../bindings/c/include" "$here/relaunch.c" "$work/libftcore.so.0" \
     -Wl,-rpath,"$work" -o "$work/relaunch"
 echo '#include <mpi.h>
 int main(void) { return MPI_Init(0, 0) || MPI_Finalize(); }' | "${MPICC:-mpicc}" -x c - -o "$work/bare"
 
-median() {
-    for _ in $(seq "$runs"); do "$@"; done | jq -s 'sort | .[length / 2 | floor]'
-}
+before_each_run() { rm -f "$work/stamp"; }
 
-# after_kill [FLAG]... -- PROGRAM...
+# after_kill [FLAG]... -- PROGRAM...: the stamp has the time of the kill, so a recovery must not put that file back.
 after_kill() {
-    rm -f "$work/stamp"
-    "$ftrma" run -n 2 --own-mpi --interval 4 "$@" 2>/dev/null | sed -n 's/^computing after \(.*\) ms/\1/p'
-}
-
-whole() {
-    local start=$EPOCHREALTIME
-    rm -f "$work/stamp"
-    "$@" &>/dev/null
-    jq -n "($EPOCHREALTIME - $start) * 1e3 | round"
+    "$ftrma" run -n 2 --own-mpi --files leave --interval 4 "$@" | sed -n 's/^computing after \(.*\) ms/\1/p' | grep .
 }
 
 program=("$work/relaunch" "$mib" "$work/stamp")
-echo "the process killed: computing after $(median after_kill -- "${program[@]}" 11) ms"
-echo "its store lost too: computing after $(median after_kill --kill 1@11 -- "${program[@]}") ms"
-echo "an empty job: $(median whole "$ftrma" run -n 2 --own-mpi -- "$work/relaunch" 0 "$work/stamp") ms"
-echo "an empty job under mpirun: $(median whole "${MPIRUN:-mpirun}" -n 2 "$work/bare") ms"
+enter "the process killed" after_kill -- "${program[@]}" 11
+enter "its store lost too" after_kill --kill 1@11 -- "${program[@]}"
+take_turns 5
+summary 'names as $name | "\($name): computing after \(cost($name; .out)) ms"'
+
+enter "an empty job" "$ftrma" run -n 2 --own-mpi -- "$work/relaunch" 0 "$work/stamp"
+enter "an empty job under mpirun" "${MPIRUN:-mpirun}" -n 2 "$work/bare"
+take_turns 5
+summary 'names as $name | "\($name): \(cost($name; .wall) * 1e3 | round) ms"'

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-# Sourced by each benchmark: where the programs are, and a directory that goes when the script ends.
+# Sourced by each benchmark: where the programs are, a directory that goes when the script ends, and timing.sh.
 # BUILD names another directory than target/release.
 set -euo pipefail
 export LC_ALL=C OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -13,12 +13,12 @@ fail() {
     exit 2
 }
 
-# Each timed run follows an untimed one of its own kind.
-second() { "$@" >/dev/null && "$@"; }
-
 [[ -x $ftrma && -x $build/access_cost ]] || fail "$build lacks the programs: run make benchmarks"
 command -v jq >/dev/null || fail "jq is missing"
 
 # Hosts of a Slurm allocation need to share it, so it is not under /tmp.
 work=$(mktemp -d "$build/scratch-XXXXXX")
 trap 'rm -rf "$work"' EXIT
+
+# shellcheck source=bench-scripts/timing.sh
+source "$here/timing.sh"

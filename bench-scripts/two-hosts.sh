@@ -3,7 +3,8 @@
 #
 #   bench-scripts/two-hosts.sh
 #
-# Each host has one core. RUNS is the number of runs of which the median counts (5).
+# Each host has one core. RUNS is the number of rounds (5): see timing.sh.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
@@ -24,18 +25,14 @@ for host in n1 n2; do
     ./pinning $host mount --bind "$work/$host.boot" /proc/sys/kernel/random/boot_id
 done
 
-measure() { "$@" 2>errors </dev/null || fail "$(tail errors)"; }
-
 echo "| Bytes | mpirun | ftrma run | Ratio | Of the means |"
 echo "|---|---|---|---|---|"
 for size in "8 20000" "1048576 500"; do
     read -ra words <<<"$size"
-    for _ in $(seq "${RUNS:-5}"); do
-        jq -nc "[$(second measure mpirun -H n1,n2 --bind-to none --mca pml ob1 --mca btl tcp,self ./pingpong "${words[@]}"),
-            $(second measure "$ftrma" run -n 2 --hosts n1,n2 --protocol log -- ./pingpong "${words[@]}")]"
-    done | jq -rs --arg bytes "${words[0]}" '
-        def median(f): map(f) | sort | .[length / 2 | floor];
-        def rounded: . * 100 | round / 100;
-        def ratio(i): median(.[1][i]) / median(.[0][i]) | rounded;
-        "| \($bytes) | \(median(.[0][0]) | rounded) µs | \(median(.[1][0]) | rounded) µs | \(ratio(0)) | \(ratio(1)) |"'
+    enter theirs mpirun -H n1,n2 --bind-to none --mca pml ob1 --mca btl tcp,self ./pingpong "${words[@]}"
+    enter ours "$ftrma" run -n 2 --hosts n1,n2 --protocol log -- ./pingpong "${words[@]}"
+    take_turns 5
+    summary --arg bytes "${words[0]}" '
+        "| \($bytes) | \(cost("theirs"; .out[0]) | rounded) µs | \(cost("ours"; .out[0]) | rounded) µs"
+        + " | \(ratio("ours"; "theirs"; .out[0]) | rounded) | \(ratio("ours"; "theirs"; .out[1]) | rounded) |"'
 done
