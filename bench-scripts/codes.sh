@@ -4,14 +4,15 @@
 #
 #   bench-scripts/codes.sh [nwchem|gromacs|openfoam|espresso|h5py|coarrays|tiles|narrow_tiles]...
 #
-# KILLS is the number of kills (20), and RUNS that of the timed runs of which the median counts (5).
+# KILLS is the number of kills (20), and RUNS that of the timed rounds (5): see timing.sh.
 # Needs nwchem-openmpi, gromacs, openfoam, openfoam-examples, quantum-espresso, python3-h5py-mpi and
 # libcoarrays-openmpi-dev.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
 # shellcheck source=bench-scripts/surroundings.sh
 source "$(dirname "$0")/surroundings.sh"
 
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 WM_PROJECT_DIR=/usr/share/openfoam
-kills=${KILLS:-20} runs=${RUNS:-5}
+kills=${KILLS:-20}
 
 # Each of these writes a code's input, and sets its command, a pattern for the lines that have results, and a
 # command that shows the files which have no timings in them.
@@ -91,12 +92,8 @@ check() {
         fail "$code gives other results $1: $(cat ../messages)"
 }
 
-seconds() {
-    fresh
-    local start=$EPOCHREALTIME
-    "$@" || fail "$code has failed: $(cat ../messages)"
-    jq -n "$EPOCHREALTIME - $start"
-}
+must() { "$@" || fail "$code has failed: $(cat ../messages)"; }
+before_each_run() { fresh; }
 
 # Waits while the job runs, until it has had so many events of a kind. False if it has ended.
 await() {
@@ -137,9 +134,11 @@ echo '|---|---|---|---|---|'
 for code in "$@"; do
     cd "$work" && rm -rf input && mkdir input && cd input && : >../recoveries
     "$code" >../messages 2>&1 || fail "$code cannot be set up: $(cat ../messages)"
-    seconds launch mpirun -n 2 >/dev/null
-    cd "$work/run" && results >../expected
-    seconds protected >/dev/null
+    fresh
+    must launch mpirun -n 2
+    results >../expected
+    fresh
+    must protected
     check "with no fault"
     span=$(jq -s 'map({(.event): .time}) | add | (.finished - .running) * 1e3 | round' ../events)
     grep warning ../messages && fail "$code gets a warning with no fault"
@@ -147,13 +146,12 @@ for code in "$@"; do
         while (($(wc -l <../recoveries) < kills)); do run_with_kills; done
         ((kills == 0)) || stop_and_resume
     fi
-    for _ in $(seq "$runs"); do
-        echo "[$(second seconds launch mpirun -n 2), $(second seconds protected)]"
-    done | jq -rs --arg code "$code" --slurpfile all "$work/recoveries" '
-        def median(f): map(f) | sort | .[length / 2 | floor];
-        def rounded: if . then . * 100 | round / 100 else "" end;
-        "| \($code) | \(median(.[0]) | rounded) | \(median(.[1] / .[0]) | rounded)"
+    enter theirs must launch mpirun -n 2
+    enter ours must protected
+    take_turns 5
+    summary --arg code "$code" --slurpfile all "$work/recoveries" '
+        "| \($code) | \(cost("theirs"; .wall) | rounded) | \(ratio("ours"; "theirs"; .wall) | rounded)"
         + " | \($all | group_by(.kind) | map("\(length) \(.[0].kind)") | join(", "))"
-        + " | \($all | median(.seconds) | rounded) |"'
+        + " | \($all | map(.lost_seconds) | sort | middle | rounded) |"'
     jq -r 'select(.kind != "local") | "\(.kind): \(.reason)"' "$work/recoveries" | sort | uniq -c >&2
 done
