@@ -142,8 +142,8 @@ fn logging_wins_just_below_its_break_even_cost_and_just_above_its_break_even_siz
 }
 
 #[test]
-fn logging_never_wins_if_a_replay_is_slower_than_a_rollback() {
-    let text = plan("--replay-speed 0.5").ok().stdout;
+fn logging_never_wins_if_a_replay_is_no_faster_than_a_rollback() {
+    let text = plan("--replay-speed 1 --overhead log=0%").ok().stdout;
     assert!(text.contains("even if it cost nothing") && text.contains("at no size"), "{text}");
 }
 

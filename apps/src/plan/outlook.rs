@@ -8,6 +8,8 @@ use super::costs::{CostModel, PROTOCOLS};
 use super::site::Site;
 
 const SIMULATED_FAILURES: usize = 50_000;
+/// The noise of so many, as a part of the time that a protocol loses.
+const NOISE: f64 = 0.005;
 
 #[derive(Serialize)]
 pub struct Outlook {
@@ -42,7 +44,11 @@ impl Simulator<'_> {
         let pair = of(Protocol::Log).zip(of(Protocol::Checkpoint));
         let break_even_overhead = pair.and_then(|(log, checkpoint)| {
             let costs = self.costs.of(Protocol::Log, self.catastrophic);
-            future.break_even_overhead(&costs, log.interval_seconds?, checkpoint.useful_share)
+            future.break_even_overhead(
+                &costs,
+                log.interval_seconds?,
+                clearly_above(checkpoint.useful_share),
+            )
         });
         Size { ranks, mtbf_seconds: future.mtbf(), protocols, break_even_overhead }
     }
@@ -51,7 +57,7 @@ impl Simulator<'_> {
     pub fn logging_pays(&self, ranks: usize) -> bool {
         let future = self.future(ranks);
         let share = |protocol| self.outlook(&future, protocol).useful_share;
-        share(Protocol::Log) > share(Protocol::Checkpoint)
+        share(Protocol::Log) > clearly_above(share(Protocol::Checkpoint))
     }
 
     fn future(&self, ranks: usize) -> Future {
@@ -65,4 +71,9 @@ impl Simulator<'_> {
             future.useful_share(&costs, interval_seconds.unwrap_or(costs.job_length));
         Outlook { protocol, useful_share, interval_seconds }
     }
+}
+
+/// The useful share that beats this one by more than luck could.
+fn clearly_above(share: f64) -> f64 {
+    share + NOISE * (1.0 - share)
 }

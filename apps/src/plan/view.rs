@@ -70,7 +70,6 @@ impl fmt::Display for BreakEven {
             Some(limit) => {
                 writeln!(f, ": it beats checkpoints if it costs under {}%.", figure(100.0 * limit))?
             }
-            None if self.pays => writeln!(f, ": checkpoints alone keep no work.")?,
             None => writeln!(f, ", and would do so even if it cost nothing.")?,
         }
         write!(f, "  At its cost of {cost}, logging beats checkpoints ")?;
