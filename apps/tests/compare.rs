@@ -6,7 +6,9 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use harness::{Outcome, Running, await_some, be_program, job_file, plain, signal};
+use harness::{
+    Outcome, Program, Running, await_some, be_program, first_time, job_file, plain, signal,
+};
 use serde_json::Value;
 
 const TINY: &str = "dht --inserts 4000";
@@ -126,6 +128,40 @@ fn each_timed_run_follows_an_untimed_one_of_its_own_case() {
             "{row}"
         );
     }
+}
+
+#[test]
+fn an_unmarked_program_is_killed_by_the_clock_and_not_at_its_first_image() {
+    let program = Program::compile("apps/tests/c/polls.c");
+    let compare = "compare --protocols log --engines messages --repeats 1 --json --";
+    let outcome = run(&format!("{compare} {} 2000", program.path().display())).ok();
+    let command = rows(&outcome)[1]["command"].as_str().unwrap();
+    let kill = command.split_once("--kill 1@").unwrap().1;
+    // Half of the 400 ms that it sleeps.
+    assert!(kill.split_once("us ").unwrap().0.parse::<u64>().unwrap() >= 200_000, "{command}");
+}
+
+#[test]
+fn an_untimed_run_with_a_wrong_result_is_reported_and_not_timed() {
+    be_program(|job| {
+        let mut is_wrong = false;
+        job.steps(4, |step| {
+            // Only the first replacement of the whole comparison finds its predecessor's note.
+            if step.rank().index() == 1 && step.index() == 0 {
+                let note = job_file(&std::env::var("FTCORE_JOB").unwrap().replace('/', "-"));
+                is_wrong = fs::File::create_new(note).is_err() && first_time("wrong");
+            }
+            step.digest(step.index(), &[u64::from(is_wrong)]);
+            Ok(())
+        })
+    });
+    let compare = "compare --protocols checkpoint --engines messages --repeats 1 --kill 1@2 --files leave --json --";
+    let test = "an_untimed_run_with_a_wrong_result_is_reported_and_not_timed";
+    let program = std::env::current_exe().unwrap();
+    let words = compare.split_whitespace().chain([program.to_str().unwrap(), "--exact", test]);
+    let outcome = plain(words).fails(1, "its result is not the clean run's");
+    assert_eq!(outcome.report["failures"].as_array().unwrap().len(), 1);
+    assert_eq!(rows(&outcome)[1]["times"].as_array().unwrap().len(), 1);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use ftcore::Protocol;
 
-use super::results::Row;
+use super::row::Row;
 use crate::format::{overhead, time};
 
 /// For the most ranks that `rows` have. They are in order of their ranks.

@@ -117,6 +117,12 @@ pub fn kill_moment(report: &Report, events: &[Timed], repeat: u32) -> String {
 /// The steps that a job took. One that ends its loop early says so in `iterations`.
 fn steps(report: &Report, events: &[Timed]) -> u64 {
     let declared = events.iter().rev().find_map(|timed| match timed.event {
+        // An unmarked program's steps only count its checkpoints and its end, so they do not tell the time.
+        Event::Progress { step, steps: u64::MAX, .. }
+            if step <= report.checkpoints.coordinated + 1 =>
+        {
+            Some(0)
+        }
         Event::Progress { step, steps: u64::MAX, .. } => Some(step),
         Event::Progress { steps, .. } => Some(steps),
         _ => None,

@@ -2,7 +2,8 @@
 
 use bytesize::ByteSize;
 
-use super::results::{Results, Row, Study};
+use super::results::{Results, Study};
+use super::row::Row;
 use super::statistics::Statistic;
 use crate::format::{figure, overhead, time, word, wrap};
 use crate::table::Table;

@@ -2,7 +2,8 @@
 
 use ftcore::Protocol;
 
-use super::results::{Row, Study};
+use super::results::Study;
+use super::row::Row;
 use super::statistics::Statistic;
 use super::{papers, timeline};
 use crate::chart::{Axis, Chart, Mark, Series};

@@ -10,6 +10,7 @@ mod machine;
 mod page;
 mod papers;
 mod results;
+mod row;
 mod spreadsheet;
 mod statistics;
 mod sweep;

@@ -1,6 +1,7 @@
 //! Sets a study's overheads beside the published ones.
 
-use super::results::{Row, Study};
+use super::results::Study;
+use super::row::Row;
 use crate::format::overhead;
 use crate::published::{self, Published};
 use crate::table::Table;

@@ -5,7 +5,8 @@ use std::io;
 use ftcore::Result;
 
 use super::columns;
-use super::results::{Results, Row};
+use super::results::Results;
+use super::row::Row;
 
 type Column = (&'static str, fn(&Row) -> String);
 

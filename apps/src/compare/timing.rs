@@ -33,7 +33,7 @@ pub fn measure(flags: &Flags, sweep: &Sweep, archive: &mut Archive) -> Result<(V
             continue;
         }
         let Some(job) = job_of(case, repeat, &runs) else { continue };
-        let Some(run) = timer.take_turn(case, repeat, job, &runs)? else {
+        let Some(Turn { run, suspect }) = timer.take_turn(case, repeat, job, &runs)? else {
             return Ok((runs, false));
         };
         let ended = &run.ended;
@@ -56,10 +56,18 @@ pub fn measure(flags: &Flags, sweep: &Sweep, archive: &mut Archive) -> Result<(V
             Some((report, ran)) => format!("{}, as {}", time(report.wall_seconds), ran.variant()),
         };
         say(format_args!("{place}: {outcome}"));
-        archive.keep(&run)?;
-        runs.push(run);
+        for run in suspect.into_iter().chain([run]) {
+            archive.keep(&run)?;
+            runs.push(run);
+        }
     }
     Ok((runs, true))
+}
+
+struct Turn {
+    run: Run,
+    /// The untimed run, if its result looks wrong. It is kept as a trial, to be reported but not timed.
+    suspect: Option<Run>,
 }
 
 /// Its methods return `None` if they are interrupted.
@@ -69,21 +77,23 @@ struct Timer {
 }
 
 impl Timer {
-    /// A trial, or a timed run after its untimed one. An untimed run that is wrong takes the timed
-    /// one's place, so that it is reported.
+    /// A trial, or a timed run after its untimed one. An untimed run that fails ends the turn.
     fn take_turn(
         &self,
         case: &Case,
         repeat: u32,
         mut job: Workload,
         earlier: &[Run],
-    ) -> Result<Option<Run>> {
+    ) -> Result<Option<Turn>> {
         let Some(untimed) = self.run(case, repeat, &mut job)? else { return Ok(None) };
-        let cold_seconds = match results::check(&untimed, earlier) {
-            Ok(report) if repeat > 0 => Some(report.wall_seconds),
-            _ => return Ok(Some(untimed)),
+        let cold_seconds = match untimed.ended.success() {
+            Some(report) if repeat > 0 => Some(report.wall_seconds),
+            _ => return Ok(Some(Turn { run: untimed, suspect: None })),
         };
-        Ok(self.run(case, repeat, &mut job)?.map(|timed| Run { cold_seconds, ..timed }))
+        let is_suspect = results::check(&untimed, earlier).is_err();
+        let suspect = is_suspect.then_some(Run { repeat: 0, ..untimed });
+        let timed = self.run(case, repeat, &mut job)?;
+        Ok(timed.map(|timed| Turn { run: Run { cold_seconds, ..timed }, suspect }))
     }
 
     /// A kill that is timed by the trial comes too late for a run that is twice as quick. That run was
