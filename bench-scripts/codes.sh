@@ -117,7 +117,7 @@ run_with_kills() {
     wait $job || fail "$code has failed after a kill: $(cat ../messages)"
     check "after kills"
     ((made > 0)) || fail "$code has ended before it could be killed"
-    jq -c 'select(.event == "recovered")' ../events >>../recoveries
+    jq -c 'select(.event == "caught-up")' ../events >>../recoveries
 }
 
 stop_and_resume() {
