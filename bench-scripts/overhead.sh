@@ -40,7 +40,7 @@ protocols() {
 }
 
 # The kill comes 18 steps after a checkpoint.
-fft=("$ftrma" fft3d --size "${SIZE:-256x256x128}" --iterations 39 --interval 20 --json)
+fft=("$ftrma" fft3d --size "${SIZE:-256x256x128}" --iterations 39 --interval 20 --log-budget 8G --json)
 
 recovery() {
     for protocol in log checkpoint; do
@@ -48,6 +48,7 @@ recovery() {
         enter $protocol-killed "${fft[@]}" --protocol $protocol --kill 1@38
     done
     take_turns 5
+    [[ $(summary 'all(.[].out.recoveries[]; .from_step == 20)') == true ]] || fail "a log has demanded a later checkpoint"
     summary '
         def added($way): cost($way + "-killed"; .wall) - cost($way; .wall);
         def lost($way): cost($way + "-killed"; .out.recoveries[0].lost_seconds) | rounded;

@@ -17,8 +17,8 @@ const TOGETHER: usize = 256;
 pub struct Audit {
     window: Window<u64>,
     slots: usize,
-    /// The cells of this rank's part that hold an expected key.
-    expected: Vec<bool>,
+    /// A bit for each cell of this rank's part, set if it holds an expected key. Bits stay in the cache.
+    expected: Vec<u64>,
     missing: u64,
     wrong: u64,
 }
@@ -48,7 +48,7 @@ impl Findings {
 
 impl Audit {
     pub(crate) fn new(window: Window<u64>, slots: usize, words: usize) -> Self {
-        Self { window, slots, expected: vec![false; words / 3], missing: 0, wrong: 0 }
+        Self { window, slots, expected: vec![0; (words / 3).div_ceil(64)], missing: 0, wrong: 0 }
     }
 
     /// Adds keys that must be there with the value `value_of(key)`. Any rank may name any key,
@@ -74,7 +74,7 @@ impl Audit {
             for (&key, home) in keys.iter().zip(homes) {
                 match reach(cells, key, home).and_then(|at| Some((at, entry(cells, at)?))) {
                     Some((at, (_, value))) => {
-                        self.expected[at] = true;
+                        self.expected[at / 64] |= 1 << (at % 64);
                         self.wrong += u64::from(value != value_of(key));
                     }
                     None => self.missing += 1,
@@ -89,11 +89,11 @@ impl Audit {
         let (mut entries, mut fingerprint, mut stray) = (0, 0u64, 0);
         let part = step.local(&self.window)?;
         let (cells, _) = part.as_chunks();
-        for (at, &expected) in self.expected.iter().enumerate() {
+        for at in 0..cells.len() {
             if let Some((key, value)) = entry(cells, at) {
                 entries += 1;
                 fingerprint = fingerprint.wrapping_add(hash(hash(!key).wrapping_add(value)));
-                stray += u64::from(!expected);
+                stray += !self.expected[at / 64] >> (at % 64) & 1;
             }
         }
         drop(part);
