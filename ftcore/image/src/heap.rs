@@ -203,3 +203,24 @@ pub(crate) fn thaw() {
         unsafe { Heap.dealloc(ptr::with_exposed_provenance_mut(block), layout) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An image's table does so, since the image has the table before it.
+    #[test]
+    fn a_block_that_is_replaced_by_ever_longer_ones_takes_little_more_room() {
+        let layout = |round: usize| Layout::array::<u8>((4 << 20) + round * (20 << 10)).unwrap();
+        // SAFETY: each block is freed once, with its own layout.
+        unsafe {
+            let mut block = Heap.alloc(layout(0));
+            for round in 1..200 {
+                let longer = Heap.alloc(layout(round));
+                let offset = longer.addr() - SAVED.start;
+                assert!(offset < 5 * layout(round).size(), "{offset} in round {round}");
+                Heap.dealloc(std::mem::replace(&mut block, longer), layout(round - 1));
+            }
+        }
+    }
+}

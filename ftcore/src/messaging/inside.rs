@@ -212,3 +212,30 @@ mod switch {
         work()
     }
 }
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[inline(never)]
+    fn stack_address() -> usize {
+        let local = 0_u8;
+        std::hint::black_box(&raw const local).addr()
+    }
+
+    #[test]
+    fn each_side_keeps_to_its_stack_also_when_they_nest_and_after_an_exception() {
+        let program = stack_address();
+        use_own_stack().unwrap();
+        let top = SIDES.with(|sides| sides.other_stack.get());
+        let side = || ((top - STACK..top).contains(&stack_address()), is_inside());
+        let nested = || [side(), inside(side), outside(side), outside(|| inside(side))];
+        assert_eq!(inside(nested), [(true, true), (true, true), (false, false), (true, true)]);
+        assert_eq!(without_traces(|| [side(), inside(side)]), [(true, false), (true, true)]);
+        assert!(inside(|| outside(stack_address)) < program);
+
+        let throw = || std::panic::resume_unwind(Box::new(()));
+        assert!(std::panic::catch_unwind(|| inside(|| outside(throw))).is_err());
+        assert_eq!((side(), SIDES.with(|sides| sides.other_stack.get())), ((false, false), top));
+    }
+}
