@@ -37,7 +37,7 @@ lint: packages
 	scripts/check-proto
 	scripts/check-imports.py
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --locked
-	git grep -lE '^#!.*\<(ba)?sh$$|^# shellcheck shell=' | xargs shellcheck -x
+	git grep -lE '^#!.*\<(ba)?sh$$|^# shellcheck shell=' -- ':!*.md' | xargs shellcheck -x
 
 # A million simulated jobs with random kills, and 100,000 more with free loops and tagged messages.
 soak: packages

@@ -65,7 +65,7 @@ fn recovers(program: &Program, flags: &str, words: &str, kind: &str) -> (Outcome
 #[test]
 fn a_replay_has_the_memory_threads_and_descriptors_of_its_image() {
     for victim in 0..2 {
-        let (outcome, from) = recovers(&PLAIN, OFTEN, &format!("DIE={victim}@30"), "local");
+        let (outcome, from) = recovers(&PLAIN, OFTEN, &format!("DIE={victim}@30 AWAIT=1"), "local");
         assert!(from > 1 && outcome.report["checkpoint_kind"] == "image", "{}", outcome.stdout);
         assert!(!outcome.stderr.contains("warning"), "{}", outcome.stderr);
     }
@@ -201,6 +201,9 @@ fn images_outlive_a_host_and_resume_on_others_on_test_hosts() {
     let job = run.start(PLAIN.path(), &flags, "HOLD=30 id");
     await_some("the last step", || {
         job.events().iter().filter(|it| it["event"] == "output").nth(29).map(drop)
+    });
+    await_some("a second image", || {
+        job.events().iter().filter(|it| it["level"] == "memory").nth(1).map(drop)
     });
     run.1.iter().for_each(|hosts| hosts.switch_off("n2"));
     assert!(job.await_event("recovered", 1)["from_step"].as_u64() > Some(1));

@@ -36,7 +36,7 @@ fn carried(outcome: Outcome, kinds: &[&str]) -> Outcome {
 #[track_caller]
 fn survives(way: &str, kind: &str) {
     let outcome = Run::new()
-        .start(PLAIN.path(), &format!("-n 3 {OFTEN}"), &format!("DIE=1@25 {way}"))
+        .start(PLAIN.path(), &format!("-n 3 {OFTEN}"), &format!("DIE=1@25 AWAIT=1 {way}"))
         .finish();
     let outcome = carried(outcome, &[kind]);
     assert!(outcome.report["recoveries"][0]["from_step"].as_u64() > Some(1), "{}", outcome.stderr);

@@ -1,6 +1,6 @@
 /* A program that names none of its state, and checks all of it. With -DMARKED it names only its counter.
  * The argument adds a way to its steps, and DIE=RANK@STEP kills a rank once. With HOLD=STEP it stays
- * in that step, until it is resumed without. */
+ * in that step, until it is resumed without. With AWAIT it waits for checkpoints in step 15. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,6 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "await_checkpoints.h"
 #include "expect.h"
 #include "first_time.h"
 #ifdef MARKED
@@ -152,6 +153,7 @@ int main(int argc, char **argv) {
             ftcore_mark();
 #endif
         } while (is_held() && !usleep(5000));
+        if (getenv("AWAIT") && step == 15) await_checkpoints(!victim);
         if (rank == victim && step == fatal && first_time("die")) raise(SIGKILL);
         if (step == 3) lazy = calloc(1, sizeof *lazy);
         if (step == 12) EXPECT(!mkdir(rank ? "later-1" : "later-0", 0777) && !chdir(rank ? "later-1" : "later-0"));

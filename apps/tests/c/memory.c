@@ -18,6 +18,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "await_checkpoints.h"
 #include "first_time.h"
 #ifdef MARKED
 #include <ftcore.h>
@@ -54,24 +55,6 @@ static void *take(const char *way, size_t len) {
     return block == MAP_FAILED ? NULL : block;
 }
 
-/* A replay would count otherwise, so only rank 0 does, which is never killed. */
-static void await_checkpoints(void) {
-    int rank, first = -1, is_over = 0;
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    for (; !is_over; usleep(10000)) {
-        FILE *events = rank ? NULL : fopen(getenv("EVENTS"), "r");
-        int count = 0;
-        for (char line[4096]; events && fgets(line, sizeof line, events);) {
-            count += !!strstr(line, "\"memory\"");
-            is_over |= !!strstr(line, "cannot take an image");
-        }
-        if (events) fclose(events);
-        if (first < 0) first = count;
-        is_over |= count >= first + 2;
-        MPI_Bcast(&is_over, 1, MPI_INT, 0, MPI_COMM_WORLD);
-    }
-}
-
 int main(int argc, char **argv) {
     int rank, is_finalized = 0, provided;
     long sum = 0, sent = 0, measured = 0;
@@ -100,7 +83,7 @@ int main(int argc, char **argv) {
         } else if (!strcmp(word, "fill")) {
             for (long i = 0; i < count && rank; i++) memset(kept = malloc(MIB), 1, MIB), usleep(2000);
         } else if (!strcmp(word, "image")) {
-            await_checkpoints();
+            await_checkpoints(0);
         } else if (!strcmp(word, "die")) {
             if (rank && first_time("die")) raise(SIGKILL);
         } else if (!strcmp(word, "refused")) {

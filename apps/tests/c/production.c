@@ -1,5 +1,6 @@
 /* What production codes ask of MPI. The argument chooses what each step does, and the program checks itself.
- * DIE=RANK@STEP kills a rank once. With HOLD=STEP it stays in that step, until it is resumed without. */
+ * DIE=RANK@STEP kills a rank once. With HOLD=STEP it stays in that step, until it is resumed without.
+ * With AWAIT it waits for checkpoints in step 10. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <malloc.h>
@@ -13,6 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "await_checkpoints.h"
 #include "expect.h"
 #include "first_time.h"
 #ifdef MARKED
@@ -274,8 +276,11 @@ static void unset(void) {
     EXPECT(MPI_Wtime() > 0 && !clock_gettime(CLOCK_REALTIME, &now));
     send_unset();
     static FILE *file;
-    if (!file) EXPECT(file = fopen(rank ? "database-1" : "database-0", "w+"));
-    if (!step) EXPECT(!setvbuf(file, NULL, _IONBF, 0));
+    if (!file) {
+        char name[32];
+        sprintf(name, "database-%d", rank);
+        EXPECT((file = fopen(name, "w+")) && !setvbuf(file, NULL, _IONBF, 0));
+    }
     EXPECT(fputc('x', file) == 'x' && !fseek(file, 0, SEEK_END));
     send_unset();
 }
@@ -348,6 +353,7 @@ int main(int argc, char **argv) {
         int holds = getenv("HOLD") && atoi(getenv("HOLD")) == step;
         while (MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_INT, MPI_MIN, WORLD), holds) usleep(5000), holds = !!getenv("HOLD");
         if (victim < 0 && getenv("DIE")) sscanf(getenv("DIE"), "%d@%d", &victim, &fatal);
+        if (getenv("AWAIT") && step == 10) await_checkpoints(!victim);
         if (rank == victim && step == fatal && first_time("die")) raise(SIGKILL);
         WAYS[way].act();
         usleep(5000);

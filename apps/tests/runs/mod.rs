@@ -28,6 +28,7 @@ impl Run {
             command
                 .args(["run", "--json", "--events"])
                 .arg(events)
+                .env("EVENTS", events)
                 .args((!flags.contains("-n ")).then_some(["-n", "2"]).into_iter().flatten());
             command.args(flags.split_whitespace()).arg("--").arg(program).args(arguments);
             command.envs(variables.iter().filter_map(|it| it.split_once('='))).current_dir(&self.0);
