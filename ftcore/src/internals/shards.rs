@@ -31,14 +31,14 @@ impl Shards {
         let mut shards = self.memory[start..].chunks_exact_mut(self.length + STAGGER);
         let data: Vec<_> = shards.by_ref().take(self.data).collect();
         let mut parities: Vec<_> = shards.collect();
-        let mut terms = Vec::new();
+        let row = |weights: &Vec<_>| Vec::from_iter(weights.iter().map(|&it| (it, &[][..])));
+        let mut rows = Vec::from_iter(self.weights.iter().map(row));
         for offset in (0..self.length).step_by(RUN) {
-            for (parity, weights) in parities.iter_mut().zip(&self.weights) {
-                terms.clear();
-                terms.extend(
-                    weights.iter().copied().zip(data.iter().map(|shard| &shard[offset..][..RUN])),
-                );
-                sum_products(&mut parity[offset..][..RUN], &terms);
+            for (parity, terms) in parities.iter_mut().zip(&mut rows) {
+                for ((_, block), shard) in terms.iter_mut().zip(&data) {
+                    *block = &shard[offset..][..RUN];
+                }
+                sum_products(&mut parity[offset..][..RUN], terms);
             }
         }
         std::hint::black_box(&parities);
