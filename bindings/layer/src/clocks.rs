@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use ftcore::messaging::inside;
+use ftcore::messaging::without_traces;
 use libc::{clock_t, clockid_t, time_t, timespec, timeval};
 
 use crate::current::{Caller, caller, for_program};
@@ -80,7 +80,7 @@ fn logged(clock: clockid_t, ask: impl FnOnce() -> Option<u64>) -> Option<u64> {
         return Some(ask()?.saturating_add_signed(lead(clock)));
     };
     // A replay must not find the kernel's own reading on its stack.
-    inside(|| {
+    without_traces(|| {
         let (now, skew) = (ask()?, Skew::of(clock));
         let fresh = now + skew.map_or(0, |skew| skew.offset.load(Relaxed));
         let read = || for_program(|| endpoint.read_clock(clock.into(), fresh));

@@ -69,12 +69,7 @@ pub(crate) fn caller() -> Caller {
 /// Runs `work` for a [`Caller::Program`], which finds its `errno` as it was.
 #[inline]
 pub(crate) fn for_program<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the pointer is to this thread's `errno`. No reference is made, since `work` writes there.
-    let before = unsafe { libc::__errno_location().read() };
-    let value = in_turn(|| inside(work));
-    // SAFETY: the same thread has the same `errno`.
-    unsafe { libc::__errno_location().write(before) };
-    value
+    in_turn(|| inside(work))
 }
 
 /// Runs its function also when an exception passes.

@@ -2,7 +2,8 @@
 //!
 //! A program may send a local buffer that it has only partly filled, as NWChem does. The library takes another
 //! course in a replay, so what it left on the program's stack would make that message differ. The thread that
-//! joins therefore runs the library on a stack of its own, and comes back with its scratch registers cleared.
+//! joins therefore runs the library on a stack of its own, and comes back with its scratch registers cleared
+//! and its `errno` as it was.
 
 use std::cell::Cell;
 use std::io;
@@ -54,10 +55,24 @@ impl ThisThread {
     pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
         let Sides { is_inside, other_stack } = self.sides();
         is_inside.set(true);
-        let value = switch::on_other_stack(other_stack, work);
+        let value = switch::on_other_stack(
+            other_stack,
+            #[inline(always)]
+            || keeping_errno(work),
+        );
         is_inside.set(false);
         value
     }
+}
+
+#[inline(always)]
+fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the pointer is to this thread's `errno`. No reference is made, since `work` writes there.
+    let (errno, before) = unsafe { (libc::__errno_location(), libc::__errno_location().read()) };
+    let value = work();
+    // SAFETY: the same thread has the same `errno`.
+    unsafe { errno.write(before) };
+    value
 }
 
 /// Whether this thread is running the library's code, whose calls a layer must not take for the
@@ -77,7 +92,8 @@ pub fn inside<T>(work: impl FnOnce() -> T) -> T {
     let thread = ThisThread::get();
     let Sides { is_inside, other_stack } = thread.sides();
     let (was_inside, none) = (is_inside.replace(true), Cell::new(0));
-    let value = switch::on_other_stack(if was_inside { &none } else { other_stack }, work);
+    let other = if was_inside { &none } else { other_stack };
+    let value = switch::on_other_stack(other, || keeping_errno(work));
     is_inside.set(was_inside);
     value
 }
@@ -102,13 +118,16 @@ pub fn without_traces<T>(work: impl FnOnce() -> T) -> T {
     if is_inside.get() {
         return work();
     }
-    thread.enter(|| {
+    is_inside.set(true);
+    let value = switch::on_other_stack(other_stack, || {
         other_stack.set(0);
         is_inside.set(false);
         let value = work();
         is_inside.set(true);
         value
-    })
+    });
+    is_inside.set(false);
+    value
 }
 
 /// From now on this thread, which is outside, runs the library on a stack of its own. An image has that stack.
@@ -233,6 +252,13 @@ mod tests {
         assert_eq!(inside(nested), [(true, true), (true, true), (false, false), (true, true)]);
         assert_eq!(without_traces(|| [side(), inside(side)]), [(true, false), (true, true)]);
         assert!(inside(|| outside(stack_address)) < program);
+
+        let fail = |path| _ = std::fs::File::open(path);
+        fail("/absent");
+        inside(|| fail("/dev/null/below"));
+        assert_eq!(io::Error::last_os_error().kind(), io::ErrorKind::NotFound);
+        without_traces(|| fail("/dev/null/below"));
+        assert_eq!(io::Error::last_os_error().kind(), io::ErrorKind::NotADirectory);
 
         let throw = || std::panic::resume_unwind(Box::new(()));
         assert!(std::panic::catch_unwind(|| inside(|| outside(throw))).is_err());
