@@ -273,7 +273,7 @@ fn a_job_resumes_from_the_checkpoint_that_it_is_told_to() {
 }
 
 #[test]
-fn another_binary_or_a_damaged_image_is_refused_and_nothing_changes() {
+fn another_binary_other_ranks_or_a_damaged_image_are_refused_and_nothing_changes() {
     let (run, resume) = (Run::new(), format!("{SAVED} --resume"));
     let printed = run.stop(PLAIN.path(), &format!("{SAVED} --keep 1"), "HOLD=30", 2).stderr;
     let own_files = || {
@@ -286,6 +286,11 @@ fn another_binary_or_a_damaged_image_is_refused_and_nothing_changes() {
     let refused = run.start(other.path(), &resume, "").finish().fails(3, &words);
     assert!(refused.events.iter().all(|event| event["event"] != "resumed"), "{}", refused.stderr);
     assert_same(&own_files(), &before, "another binary");
+    for ranks in [1, 3] {
+        let job = run.start(PLAIN.path(), &format!("{resume} -n {ranks}"), "");
+        job.finish().fails(2, "resume with -n 2");
+        assert_same(&own_files(), &before, "other ranks");
+    }
 
     let number = numbers_on_disk(&run)[0];
     let path = run.path(&format!("saved/ftcore-{number:06}/rank-1"));

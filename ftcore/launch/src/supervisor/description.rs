@@ -3,7 +3,7 @@
 use ftcore_proto::parity::Holding;
 use ftcore_proto::placement::Survival;
 use ftcore_proto::plan::{Joining, Plan, ProgramKind};
-use ftcore_proto::settings::{OnFailure, Protocol};
+use ftcore_proto::settings::{Interval, OnFailure, Protocol};
 
 pub(crate) fn of(plan: &Plan) -> String {
     [protection(plan)]
@@ -87,6 +87,12 @@ fn in_memory(plan: &Plan) -> String {
     }
     let (interval, m, size) =
         (plan.settings.interval, plan.settings.parity, largest.ranks().count());
+    let interval = match interval {
+        Interval::Steps(_) if plan.stops_anywhere() => {
+            format!("{interval} (an unchanged program has no steps, so give it a time)")
+        }
+        _ => interval.to_string(),
+    };
     let checkpoints = if plan.has_images() { "images of the processes" } else { "checkpoints" };
     let how = match plan.protocol() {
         Protocol::Abft => format!(

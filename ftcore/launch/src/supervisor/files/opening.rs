@@ -44,6 +44,13 @@ impl Files {
         let newest = checkpoints.and_then(|checkpoints| checkpoints.manifests().last());
         let is_followed =
             newest.is_some_and(|newest| newest.journal.is_some() || is_of_layer(newest));
+        // Such a program cannot share out its state, and would find that out with its files taken back to the start.
+        if let Some(newest) = newest.filter(|_| is_followed && plan.restart_source.is_some()) {
+            let (old, new) = (newest.ranks, plan.settings.ranks);
+            return Err(Error::input(format!(
+                "the checkpoint is of {old} ranks, and this job has {new}: resume with -n {old}"
+            )));
+        }
         let directory = plan.settings.checkpoint_dir.as_deref();
         let places = || Places::new(random_hex::<6>()?, &std::env::current_dir()?, directory);
         let refuse = |why: &str| {
