@@ -7,24 +7,39 @@ use ftcore::{Error, Event, Report, Result, Rung};
 use super::Ended;
 
 /// How often each line was printed. Ranks print side by side, so the order is not fixed.
-type Lines<'a> = BTreeMap<&'a str, usize>;
+type Lines = BTreeMap<String, usize>;
 
 pub struct Answer<'a> {
     report: &'a Report,
     ignored: &'a [String],
     /// Those that the clean runs share. A program's digest or check is taken instead.
-    lines: Lines<'a>,
+    lines: Lines,
     /// `None` if the clean runs differ in it.
     line_count: Option<usize>,
 }
 
-fn lines<'a>(ended: &'a Ended, ignored: &[String]) -> Lines<'a> {
+fn lines(ended: &Ended, ignored: &[String]) -> Lines {
+    let mut lines = whole_lines(ended.events.iter().map(|timed| &timed.event));
+    lines.retain(|line, _| !ignored.iter().any(|part| line.contains(part)));
+    lines
+}
+
+/// A line that the program writes in parts may come as several events, and as one in the next run.
+fn whole_lines<'e>(events: impl Iterator<Item = &'e Event>) -> Lines {
+    let mut streams = BTreeMap::<_, Vec<u8>>::new();
+    for event in events {
+        match event {
+            Event::Output { text, rank, .. } => {
+                streams.entry(rank).or_default().extend(text.bytes().chain(*b"\n"))
+            }
+            Event::Bytes { bytes, rank, .. } => streams.entry(rank).or_default().extend(bytes),
+            _ => {}
+        }
+    }
     let mut lines = Lines::new();
-    for timed in &ended.events {
-        if let Event::Output { text, .. } = &timed.event
-            && !ignored.iter().any(|part| text.contains(part))
-        {
-            *lines.entry(text).or_default() += 1;
+    for stream in streams.values() {
+        for line in String::from_utf8_lossy(stream).lines() {
+            *lines.entry(line.into()).or_default() += 1;
         }
     }
     lines
@@ -72,7 +87,7 @@ impl<'a> Answer<'a> {
             return Some("its result is not the clean run's".into());
         }
         let printed = lines(ended, self.ignored);
-        let times = |line| printed.get(line).copied().unwrap_or(0);
+        let times = |line: &str| printed.get(line).copied().unwrap_or(0);
         if let Some((line, wanted)) = self.lines.iter().find(|&(line, &n)| times(line) != n) {
             return Some(format!("it printed {line:?} {} times and not {wanted}", times(line)));
         }
@@ -83,5 +98,25 @@ impl<'a> Answer<'a> {
         let most = |wanted| wanted + if has_gone_back { wanted - count(&self.lines) } else { 0 };
         let wanted = self.line_count.filter(|&it| !(it..=most(it)).contains(&count(&printed)))?;
         Some(format!("it printed {} lines and not {wanted}", count(&printed)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_line_counts_once_however_it_is_cut() {
+        let events: Vec<Event> = serde_json::from_value(json!([
+            {"event": "bytes", "bytes": b"sum", "rank": 0},
+            {"event": "output", "text": "sum 7", "rank": 1},
+            {"event": "output", "text": " 7", "rank": 0},
+            {"event": "bytes", "bytes": b"no end", "rank": 1},
+        ]))
+        .unwrap();
+        let expected = [("sum 7".into(), 2), ("no end".into(), 1)];
+        assert_eq!(whole_lines(events.iter()), expected.into());
     }
 }
