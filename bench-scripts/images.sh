@@ -44,7 +44,7 @@ summary 'def ms(f): cost("write"; .out | f * 1e3) | round;
 # The program prints the time of day at which it first computes.
 resumes() {
     local start=$EPOCHREALTIME
-    stops --resume --time-limit 1s && head -n 1 output | cut -d ' ' -f 2 | jq ". - $start"
+    stops --resume --time-limit 3s && head -n 1 output | cut -d ' ' -f 2 | jq ". - $start"
 }
 enter resume resumes
 take_turns 1
